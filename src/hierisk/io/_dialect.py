@@ -1,0 +1,173 @@
+"""What the first lines of a text table tell: its separator, its width and where it starts."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+
+from hierisk.errors import HieriskError
+from hierisk.io.source import Source
+
+# "#1,0.5" is a row, and "#id,a" a header: a comment has a space, a second mark or no separator.
+COMMENT = r"#(?:[ #].*|[^\t,;\n]*)"
+
+_SAMPLE_ROWS = 200
+_SAMPLE_BYTES = 2**20
+_FEWEST_SAMPLE_ROWS = 20
+_FRACTION = re.compile(r"\s*[-+]?\d*[.,]\d+(?:[eE][-+]?\d+)?\s*%?\s*")
+
+# The csv module refuses cells over 128 kB; here the limit on the length of a line applies.
+csv.field_size_limit(2**31 - 1)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str  # " " stands for any run of spaces and tabs
+    padded: bool  # the spaces around cells are layout, not content
+    width: int
+    fields: int  # the width, with trailing empty columns
+    head: list[list[str]]
+    titles: list[str]
+    first_row: int  # byte offsets
+    second_row: int
+
+
+@dataclass(frozen=True)
+class _Line:
+    text: str
+    start: int
+    end: int
+
+
+def sniff(source: Source, ignored: re.Pattern[str]) -> Dialect:
+    """Study the start of a file, leaving out the lines that match `ignored`."""
+    lines = _sample(source, ignored)
+    if not lines:
+        raise HieriskError(f"{source.name} has no rows")
+    separator = _separator([line.text for line in lines])
+    rows = [_split(line.text, separator) for line in lines]
+    start = _count_titles(rows)
+    titles, lines, rows = [line.text for line in lines[:start]], lines[start:], rows[start:]
+    if _lacks_corner(rows):
+        rows[0].insert(0, "")
+    fields = max(map(len, rows)) if _is_ragged(rows) else max(len(rows[0]), _usual_width(rows))
+    width = min(fields, max(2, *map(_filled_width, rows)))
+    padded = separator == " " or _is_padded(rows)
+    if padded:
+        rows = [[cell.strip() for cell in row] for row in _resplit(lines, separator)]
+        rows[0][:0] = [""] * _lacks_corner(rows)
+    head = [(row + [""] * width)[:width] for row in rows]
+    return Dialect(separator, padded, width, fields, head, titles, lines[0].start, lines[0].end)
+
+
+def _sample(source: Source, ignored: re.Pattern[str]) -> list[_Line]:
+    lines: list[_Line] = []
+    with source.path.open("rb") as file:
+        while len(lines) < _SAMPLE_ROWS and (raw := file.readline()):
+            start = file.tell() - len(raw)
+            if raw.count(b'"') % 2 and re.search(rb'(?:^|[\t,;])"', raw):
+                raw += _rest_of_quoted_cell(list(islice(file, _SAMPLE_ROWS)))
+                file.seek(start + len(raw))
+            text = raw.decode().rstrip("\r\n")
+            if text.strip(' \t,;"') and not ignored.fullmatch(text):
+                lines.append(_Line(text, start, file.tell()))
+            if file.tell() > _SAMPLE_BYTES and len(lines) >= _FEWEST_SAMPLE_ROWS:
+                break
+    return lines
+
+
+def _rest_of_quoted_cell(following: list[bytes]) -> bytes:
+    last = next((at for at, line in enumerate(following) if line.count(b'"') % 2), -1)
+    return b"".join(following[: last + 1])
+
+
+def _split(line: str, separator: str, *, padded: bool = False) -> list[str]:
+    if separator == " ":
+        line, padded = line.replace("\t", " ").strip(), True
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=padded))
+    except csv.Error:
+        return line.split(separator)
+
+
+def _resplit(lines: list[_Line], separator: str) -> list[list[str]]:
+    return [_split(line.text, separator, padded=True) for line in lines]
+
+
+def _body(rows: list[list[str]]) -> list[list[str]]:
+    """The later half of the sample, which titles do not reach."""
+    return rows[len(rows) // 2 :]
+
+
+def _separator(lines: list[str]) -> str:
+    tables = {mark: [_split(line, mark) for line in lines] for mark in "\t;, "}
+    shares = {mark: _share_split(rows) for mark, rows in tables.items()}
+    if any(shares[mark] > 0.5 and _commas_are_decimal(tables[mark]) for mark in "\t; "):
+        shares[","] = 0
+    best = max("\t;,", key=lambda mark: (round(shares[mark], 1), _agreeing_rows(tables[mark])))
+    if shares[best] > 0.5 or (shares[best] > 0 and shares[" "] <= shares[best]):
+        return best
+    if shares[" "] > 0.5 and not _is_ragged(tables[" "]):
+        return " "
+    # A single column, or one whose later rows all lack their second cell.
+    return next((mark for mark in "\t," if len(tables[mark][0]) > 1), "\t")
+
+
+def _share_split(rows: list[list[str]]) -> float:
+    body = _body(rows)
+    return sum(len(row) > 1 for row in body) / len(body)
+
+
+def _commas_are_decimal(rows: list[list[str]]) -> bool:
+    return all(_FRACTION.fullmatch(cell) for row in _body(rows) for cell in row if "," in cell)
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    widths = Counter(map(len, _body(rows)))
+    everywhere = Counter(map(len, rows))
+    return max(widths, key=lambda width: (width > 1, widths[width], everywhere[width], width))
+
+
+def _agreeing_rows(rows: list[list[str]]) -> int:
+    return [len(row) for row in rows].count(_usual_width(rows))
+
+
+def _is_ragged(rows: list[list[str]]) -> bool:
+    body, usual = _body(rows), _usual_width(rows)
+    return sum(len(row) not in (1, usual) for row in body) > max(1, len(body) / 10)
+
+
+def _filled_width(row: list[str]) -> int:
+    return next((at for at in range(len(row), 0, -1) if row[at - 1].strip()), 0)
+
+
+def _count_titles(rows: list[list[str]]) -> int:
+    usual, ragged = _usual_width(rows), _is_ragged(rows)
+    filled = min(usual, max(map(_filled_width, _body(rows))))
+    for at, row in enumerate(rows):
+        if filled > 1 and _filled_width(row) == 1:
+            # In two columns, a lone word is more likely a root with an empty parent.
+            if filled > 2 or len(row) == 1 or " " in row[0].strip():
+                continue
+            return at
+        fits = filled <= len(row) and _filled_width(row) <= usual
+        if fits or ragged or _FRACTION.fullmatch(row[-1]) or _lacks_corner(rows[at:]):
+            return at
+    return 0
+
+
+def _lacks_corner(rows: list[list[str]]) -> bool:
+    """Whether the header has no cell above the row names, as R and printed frames write it."""
+    return (
+        len(rows) > 1
+        and len(rows[0]) + 1 == len(rows[1]) == _usual_width(rows) > 2
+        and all(_FRACTION.fullmatch(cell) or cell.isdecimal() for cell in rows[1][1:])
+        and any(_FRACTION.fullmatch(cell) for cell in rows[1][1:])
+    )
+
+
+def _is_padded(rows: list[list[str]]) -> bool:
+    return 2 * sum(any(cell != cell.strip() for cell in row) for row in rows) > len(rows)

@@ -1,0 +1,284 @@
+"""Rows and columns from delimited text or Parquet, in blocks of bounded size.
+
+Columns are named by position: "0", "1" and so on. Whether the first row is a header is for the
+caller to say, since only the caller knows what the rows should hold.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import BinaryIO, Protocol
+
+import polars as pl
+from polars.exceptions import PolarsError
+
+from hierisk.errors import HieriskError, listing
+from hierisk.io._dialect import COMMENT, sniff
+from hierisk.io.source import Notes, Source, counted, line_at, no_notes
+
+BLOCK_BYTES = 16 * 2**20
+_PARQUET_CELL_BYTES = 8
+_PARQUET_HEAD_ROWS = 20
+_LONGEST_QUOTED_CELL = 2**20
+
+Types = Mapping[int, pl.DataType]
+"""The type of each column that is not to be text, by position."""
+
+
+class Block(Protocol):
+    """Consecutive rows of a table."""
+
+    def text(self) -> pl.DataFrame:
+        """Every cell as it is spelt; an empty or absent cell is ""."""
+
+    def typed(self, types: Types) -> pl.DataFrame | None:
+        """The same rows parsed in one step, or None if anything in them needs a closer look."""
+
+    def place(self, row: int) -> str:
+        """The file and line of one of these rows, for a message."""
+
+
+class Table(ABC):
+    """`head` holds the first rows. Those of a Parquet file start with its column names."""
+
+    name: str
+    width: int
+    head: list[list[str]]
+    separator: str | None  # None for Parquet
+
+    @abstractmethod
+    def blocks(self, header: bool) -> Iterator[Block]:
+        """All rows, without the first if it is a `header`. Parquet's names are never a row."""
+
+    def batches(self, header: bool) -> Iterator[pl.DataFrame]:
+        """The text of each block that has rows."""
+        return (frame for block in self.blocks(header) if (frame := block.text()).height)
+
+    def read(self, header: bool) -> pl.DataFrame:
+        """The text of all rows."""
+        return pl.concat([pl.DataFrame(schema=_schema(self.width)), *self.batches(header)])
+
+    def place(self, row: int, header: bool) -> str:
+        """The file and line of row `row` of `read(header)`, for a message."""
+        for block in self.blocks(header):
+            height = block.text().height
+            if row < height:
+                return block.place(row)
+            row -= height
+        return self.name
+
+
+def open_table(source: Source, *, note: Notes = no_notes, skip: str | None = None) -> Table:
+    """Find the shape of a table. Lines that match the pattern `skip` are left out, and counted."""
+    return _ParquetTable(source) if source.kind == "parquet" else _TextTable(source, note, skip)
+
+
+def _schema(width: int, types: Types | None = None) -> dict[str, pl.DataType]:
+    return {str(at): (types or {}).get(at, pl.String()) for at in range(width)}
+
+
+def _has_nulls(frame: pl.DataFrame) -> bool:
+    return any(column.has_nulls() for column in frame)
+
+
+class _TextTable(Table):
+    def __init__(self, source: Source, note: Notes, skip: str | None) -> None:
+        self.source, self.name, self._note = source, source.name, note
+        self.ignored = re.compile(rf"^(?:{COMMENT}|{skip or COMMENT})\r?$", re.MULTILINE)
+        self.dialect = sniff(source, self.ignored)
+        self.width, self.head = self.dialect.width, self.dialect.head
+        self.separator = self.dialect.separator
+        self._reported = False
+        if titles := self.dialect.titles:
+            shown = listing([title[:60] for title in titles], 2)
+            note(f"{self.name}: skipped {counted(len(titles), 'title line')}: {shown}")
+
+    def blocks(self, header: bool) -> Iterator[Block]:
+        with self.source.path.open("rb") as file:
+            skipped = len(self.ignored.findall(file.read(self.dialect.first_row).decode()))
+            file.seek(self.dialect.second_row if header else self.dialect.first_row)
+            while data := _whole_rows(file):
+                block = _TextBlock(self, data, file.tell() - len(data))
+                yield block
+                skipped += block.skipped
+        if skipped and not self._reported:
+            self._note(f"{self.name}: skipped {counted(skipped, 'line')} of comments or metadata")
+        self._reported = True
+
+
+def _whole_rows(file: BinaryIO) -> bytes:
+    """About a block of bytes, ending at a line break outside quotes."""
+    parts = [file.read(BLOCK_BYTES), file.readline()]
+    quotes = sum(part.count(b'"') for part in parts if b'"' in part)
+    give_up = file.tell() + _LONGEST_QUOTED_CELL
+    while quotes % 2 and file.tell() < give_up and (line := file.readline()):
+        parts.append(line)
+        quotes += line.count(b'"')
+    return b"".join(parts)
+
+
+@dataclass
+class _TextBlock:
+    """Polars parses it if it can. The csv module takes irregular quoting, and finds lines."""
+
+    table: _TextTable
+    data: bytes
+    offset: int
+    skipped: int = 0
+
+    def typed(self, types: Types) -> pl.DataFrame | None:
+        dialect = self.table.dialect
+        commented = b"#" in self.data and (self.data.startswith(b"#") or b"\n#" in self.data)
+        if commented or (dialect.padded and dialect.separator != " "):
+            return None
+        frame = self._parse(self.data, types)
+        return None if frame is None or _has_nulls(frame) else frame
+
+    def text(self) -> pl.DataFrame:
+        return self._text
+
+    def place(self, row: int) -> str:
+        lines = [line for line, _ in self._records()]
+        return self._place_of_line(lines[row])
+
+    @cached_property
+    def _text(self) -> pl.DataFrame:
+        dialect = self.table.dialect
+        text, self.skipped = self.table.ignored.subn("", self.data.decode())
+        frame = None
+        if '"' not in text or not (self.skipped or dialect.padded):
+            if dialect.separator == " ":
+                text = _single_spaced(text)
+            frame = self._parse(text.encode())
+        if frame is None:
+            rows = [cells for _, cells in self._records()]
+            frame = pl.DataFrame(rows, schema=_schema(dialect.width), orient="row")
+        cells = pl.all().fill_null("")
+        frame = frame.select(cells.str.strip_chars() if dialect.padded else cells)
+        return frame.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
+
+    def _parse(self, data: bytes, types: Types | None = None) -> pl.DataFrame | None:
+        dialect = self.table.dialect
+        schema = _schema(dialect.fields, types)
+        # Polars takes the number of columns from the first line, which may be a short one.
+        names = dialect.separator.join(schema).encode()
+        try:
+            frame = pl.read_csv(
+                b"\n".join([names, data]),
+                schema=schema,
+                separator=dialect.separator,
+                decimal_comma=dialect.separator == ";",
+            )
+        except PolarsError:
+            return None
+        extra = frame.columns[dialect.width :]
+        return None if any((frame[name] != "").any() for name in extra) else frame.drop(extra)
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row that is not empty, with its line, counted from 0 within the block."""
+        dialect, width = self.table.dialect, self.table.width
+        line = self.skipped = 0
+
+        def lines() -> Iterator[str]:
+            for at, text in enumerate(io.StringIO(self.data.decode(), newline="\n")):
+                if at == line and self.table.ignored.fullmatch(text.removesuffix("\n")):
+                    self.skipped += 1
+                    yield ""
+                else:
+                    yield text.replace("\t", " ").strip() if dialect.separator == " " else text
+
+        reader = csv.reader(
+            lines(), delimiter=dialect.separator, skipinitialspace=dialect.padded, strict=True
+        )
+        try:
+            for cells in reader:
+                self._check_width(cells, line)
+                if "".join(cells).strip():
+                    yield line, (cells + [""] * width)[:width]
+                line = reader.line_num
+        except csv.Error as error:
+            raise HieriskError(
+                f"{self._place_of_line(line)}: the quoting is broken or the file is truncated "
+                f"({error})"
+            ) from None
+
+    def _check_width(self, cells: Sequence[str], line: int) -> None:
+        if "".join(cells[self.table.width :]).strip():
+            raise HieriskError(
+                f"{self._place_of_line(line)} has {len(cells)} cells, but the table has "
+                f"{counted(self.table.width, 'column')}; a cell that holds the separator "
+                f"{self.table.separator!r} must be in double quotes"
+            )
+
+    def _place_of_line(self, line: int) -> str:
+        return f"{self.table.name}, line {line_at(self.table.source.path, self.offset) + line}"
+
+
+def _single_spaced(text: str) -> str:
+    spaced = pl.Series([text]).str.replace_all(r"[ \t]{2,}|\t", " ")
+    return str(spaced.str.replace_all(r"(?mR)^ | $", "").item())
+
+
+class _ParquetTable(Table):
+    separator = None
+
+    def __init__(self, source: Source) -> None:
+        self.name, self._path = source.name, source.path
+        with self._reading():
+            self._scan = pl.scan_parquet(source.path.absolute(), glob=False)
+            first = self._scan.head(_PARQUET_HEAD_ROWS).collect()
+        if nested := [column.name for column in first if column.dtype.is_nested()]:
+            raise HieriskError(
+                f"{self.name}: column {listing(nested)} holds lists or records; "
+                "save a table with one value in each cell"
+            )
+        self.width = first.width
+        self.head = [first.columns, *map(list, _ParquetBlock(self, first, 0).text().rows())]
+
+    def blocks(self, header: bool) -> Iterator[Block]:
+        rows = max(1, BLOCK_BYTES // (_PARQUET_CELL_BYTES * self.width))
+        offset = 0
+        with self._reading():
+            for frame in self._scan.collect_batches(chunk_size=rows):
+                yield _ParquetBlock(self, frame, offset)
+                offset += frame.height
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (PolarsError, OSError) as error:
+            raise HieriskError(
+                f"{self.name}: the Parquet data is truncated or damaged ({error})"
+            ) from None
+
+
+@dataclass(frozen=True)
+class _ParquetBlock:
+    table: _ParquetTable
+    frame: pl.DataFrame
+    offset: int
+
+    def text(self) -> pl.DataFrame:
+        return self._cast({}).fill_null("")
+
+    def typed(self, types: Types) -> pl.DataFrame | None:
+        frame = self._cast(types)
+        return None if _has_nulls(frame) else frame
+
+    def place(self, row: int) -> str:
+        return f"{self.table.name}, row {self.offset + row + 1}"
+
+    def _cast(self, types: Types) -> pl.DataFrame:
+        schema = _schema(self.frame.width, types)
+        return pl.DataFrame(
+            column.cast(kind, strict=False).alias(name)
+            for column, (name, kind) in zip(self.frame, schema.items(), strict=True)
+        )
