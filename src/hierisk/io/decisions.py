@@ -1,0 +1,156 @@
+"""Decisions as CSV, TSV, JSON Lines or Parquet, written a batch at a time."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from hierisk.errors import HieriskError
+from hierisk.io.output import is_gzip_name, open_output
+
+if TYPE_CHECKING:
+    from hierisk.decoding import Decision
+
+_FORMATS_BY_ENDING = {
+    "": "csv",
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+}
+
+# Not a semicolon: many spreadsheets split a line there, and a label would start a cell.
+_LIST_SEPARATOR = "|"
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where decisions go, and in what form. No path means standard output."""
+
+    path: Path | None
+    format: str
+    long: bool = False
+
+    @classmethod
+    def choose(cls, path: Path | None, format: str = "auto") -> Target:
+        """Follow the ending of `path`, unless `format` names a file format."""
+        long = format == "long"
+        if long or format == "auto":
+            format = _format_by_ending(path)
+        if format == "parquet" and is_gzip_name(path):
+            raise HieriskError(f"cannot write {path}: Parquet is compressed already; drop the .gz")
+        return cls(path, format, long)
+
+
+def decision_frame(ids: pl.Series, decision: Decision) -> pl.DataFrame:
+    """One row a decision, with its labels as a list of text in column order."""
+    rows, columns = decision.labels.nonzero()
+    used, positions = np.unique(columns, return_inverse=True)
+    names = pl.Series([str(decision.nodes[column]) for column in used], dtype=pl.String)
+    labels = (
+        pl.DataFrame({"row": rows.astype(np.int64), "labels": names.gather(positions)})
+        .group_by("row")
+        .agg("labels")
+    )
+    return (
+        pl.DataFrame({"row": np.arange(len(ids), dtype=np.int64)})
+        .join(labels, on="row", how="left", maintain_order="left")
+        .select(
+            id=ids,
+            labels=pl.col("labels").fill_null([]),
+            risk=pl.Series(decision.risk),
+            optimal=pl.Series(decision.optimal),
+            lower_bound=pl.Series(decision.lower_bound),
+        )
+    )
+
+
+def write_decisions(frames: Iterable[pl.DataFrame], target: Target) -> None:
+    """Write one or more results of `decision_frame`. A failure leaves nothing behind."""
+    if target.long:
+        frames = map(_one_label_a_row, frames)
+    with open_output(target.path) as stream:
+        if target.format == "parquet":
+            _write_parquet(frames, stream)
+        else:
+            for index, frame in enumerate(frames):
+                stream.write(_as_text(frame, target.format, header=index == 0).encode())
+
+
+def guard_formula(cell: pl.Expr) -> pl.Expr:
+    """Put an apostrophe before text that a spreadsheet would run."""
+    return pl.when(_needs_guard(cell)).then(cell.str.replace("^", "'")).otherwise(cell)
+
+
+def unguard_formula(cell: pl.Expr) -> pl.Expr:
+    """The inverse of `guard_formula`."""
+    return pl.when(_needs_guard(cell)).then(cell.str.strip_prefix("'")).otherwise(cell)
+
+
+def join_labels(labels: pl.Expr) -> pl.Expr:
+    """A list of labels as one cell, with a backslash before their own bars and backslashes."""
+    escaped = pl.element().str.replace_all(rf"[\\{_LIST_SEPARATOR}]", r"\${0}")
+    return labels.list.eval(escaped).list.join(_LIST_SEPARATOR)
+
+
+def split_labels(cell: pl.Expr) -> pl.Expr:
+    """The inverse of `join_labels`."""
+    labels = cell.fill_null("").str.extract_all(rf"(?s)(?:\\.|[^{_LIST_SEPARATOR}])+")
+    return labels.list.eval(pl.element().str.replace_all(rf"\\([\\{_LIST_SEPARATOR}])", "${1}"))
+
+
+def _needs_guard(cell: pl.Expr) -> pl.Expr:
+    # Text that looks guarded already is guarded again, or the guard could not be undone.
+    risky = cell.str.contains(r"^'*(?:[\t\r]|\s*[=+\-@])")
+    return risky & ~cell.str.contains(r"^'*-[0-9]+(?:\.[0-9]+)?$")
+
+
+def _format_by_ending(path: Path | None) -> str:
+    if path is None:
+        return "csv"
+    ending = (path.with_suffix("") if is_gzip_name(path) else path).suffix.lower()
+    if ending not in _FORMATS_BY_ENDING:
+        raise HieriskError(
+            f"cannot tell how to write {path} from its ending; "
+            "use .csv, .tsv, .jsonl or .parquet, or name one of them with --format"
+        )
+    return _FORMATS_BY_ENDING[ending]
+
+
+def _one_label_a_row(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.select("id", label="labels").explode("label", empty_as_null=True)
+
+
+def _as_text(frame: pl.DataFrame, format: str, *, header: bool) -> str:
+    if format == "jsonl":
+        return frame.write_ndjson()
+    cells = frame.with_columns(join_labels(pl.col(pl.List(pl.String))))
+    return cells.with_columns(
+        guard_formula(pl.col(name)).replace("", None)
+        for name, dtype in cells.schema.items()
+        if dtype == pl.String
+    ).write_csv(separator="\t" if format == "tsv" else ",", include_header=header)
+
+
+def _write_parquet(frames: Iterable[pl.DataFrame], stream: IO[bytes]) -> None:
+    # Polars cannot append to a file, so the batches wait on disk and are merged as a stream.
+    with tempfile.TemporaryDirectory(prefix="hierisk-") as folder:
+        parts = []
+        for index, frame in enumerate(frames):
+            parts.append(Path(folder, f"{index}.arrow"))
+            parts[-1].write_bytes(frame.write_ipc(None, compression="lz4").getvalue())
+        merged = Path(folder, "merged.parquet")
+        try:
+            pl.scan_ipc(parts, glob=False).sink_parquet(merged)
+        except pl.exceptions.ComputeError as error:
+            raise OSError(str(error)) from error
+        with merged.open("rb") as finished:
+            shutil.copyfileobj(finished, stream)
