@@ -1,0 +1,66 @@
+"""What the benchmark scripts share: data, timing and tables."""
+
+import os
+import platform
+import sys
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import hierisk as hr
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+SCORE_SETS = ("eisen_FUN", "eisen_GO")
+
+
+def data_folder():
+    folder = Path(os.environ.get("HIERISK_DATA", REPOSITORY.parent / "shared" / "data"))
+    if not folder.is_dir():
+        sys.exit("This benchmark needs the public data sets: set HIERISK_DATA to their folder.")
+    return folder
+
+
+def load_scores(name):
+    """A score set's dense float64 scores, in the order of its hierarchy, and that hierarchy."""
+    folder = data_folder() / "scores"
+    h = hr.read_hierarchy(next(folder.glob(f"{name}.hierarchy.*")))
+    path = next(folder.glob(f"{name}.scores.*"))
+    if ".csv" in path.suffixes:
+        return pl.read_csv(path).select(h.nodes).to_numpy(order="c"), h
+    ids, labels, values = pl.read_csv(path, separator="\t", has_header=False)
+    scores = np.zeros((ids.n_unique(), len(h.nodes)))
+    columns = labels.replace_strict(list(h.nodes), list(range(len(h.nodes))))
+    scores[ids.rank("dense") - 1, columns] = values
+    return scores, h
+
+
+def best_times(calls, repeats):
+    """The least seconds of each named call. They take turns, so that drift affects all alike."""
+    best = dict.fromkeys(calls, float("inf"))
+    for _ in range(repeats):
+        for name, call in calls.items():
+            start = time.perf_counter()
+            call()
+            best[name] = min(best[name], time.perf_counter() - start)
+    return best
+
+
+def print_table(rows):
+    """Print dictionaries that share their keys as a Markdown table."""
+    lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    print(*(f"| {' | '.join(map(str, line))} |" for line in lines), sep="\n", end="\n\n")
+
+
+def hardware(*packages):
+    """One line on the machine and the versions of Python, NumPy, numba and `packages`."""
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    versions = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", *packages))
+    return (
+        f"{next(models, platform.machine())}, {os.cpu_count()} cores, {platform.system()}; "
+        f"Python {platform.python_version()}, {versions}"
+    )

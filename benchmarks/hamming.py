@@ -1,0 +1,141 @@
+"""Exact Hamming decoding against a plain threshold, OR-Tools' max-flow and HiGHS."""
+
+import argparse
+import math
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from itertools import product
+
+import numpy as np
+from common import SCORE_SETS, best_times, hardware, load_scores, print_table
+from ortools.graph.python import max_flow
+from scipy import optimize, sparse
+
+import hierisk as hr
+
+MISSES = (1, 4)
+# OR-Tools takes whole capacities. The scores have four decimals, so nothing is rounded away.
+CAPACITY_SCALE = 10_000
+FIRST_CALL = """
+import time
+start = time.perf_counter()
+import hierisk as hr
+h = hr.Hierarchy.from_edges([(0, 1), (0, 2), (1, 3), (2, 3)])
+hr.decode([[0.9, 0.4, 0.4, 0.9]], h)
+print(time.perf_counter() - start)
+"""
+
+
+def edge_columns(h):
+    return np.array([(h.index(parent), h.index(child)) for parent, child in h.edges]).T
+
+
+def max_flow_solver(h):
+    """A function from weights to their best closure's total. The graph is built only once."""
+    parents, children = edge_columns(h)
+    nodes = np.arange(len(h.nodes))
+    source, sink = len(nodes), len(nodes) + 1
+    graph = max_flow.SimpleMaxFlow()
+    graph.add_arcs_with_capacity(children, parents, np.full_like(parents, 2**40))
+    tails = np.concatenate([np.full_like(nodes, source), nodes])
+    heads = np.concatenate([nodes, np.full_like(nodes, sink)])
+    terminal_arcs = graph.add_arcs_with_capacity(tails, heads, np.zeros_like(tails))
+
+    def solve(weights):
+        whole = np.rint(weights * CAPACITY_SCALE).astype(np.int64)
+        graph.set_arcs_capacity(terminal_arcs, np.concatenate([whole, -whole]).clip(0))
+        graph.solve(source, sink)
+        return weights[[node for node in graph.get_source_side_min_cut() if node < source]].sum()
+
+    return solve
+
+
+def highs_solver(h):
+    """The same function as a linear program, whose optimum is integral."""
+    parents, children = edge_columns(h)
+    node = sparse.eye_array(len(h.nodes), format="csr")
+    closed = optimize.LinearConstraint(node[children] - node[parents], ub=0)
+    return lambda weights: -optimize.milp(-weights, constraints=closed, bounds=(0, 1)).fun
+
+
+def peer_risks(solve, scores, miss):
+    return [miss * row.sum() - solve(miss * row - (1 - row)) for row in scores]
+
+
+def decoder(scores, h, miss, n_jobs=1):
+    call = partial(hr.decode, scores, h, loss=hr.losses.Hamming(miss=miss), n_jobs=n_jobs)
+    call()  # Compiles, or loads the cache.
+    return call
+
+
+def against_threshold(scores, h, miss, repeats):
+    calls = {
+        "threshold": lambda: scores > 1 / (1 + miss),
+        1: decoder(scores, h, miss),
+        2: decoder(scores, h, miss, n_jobs=2),
+    }
+    seconds = best_times(calls, repeats)
+    return {
+        "Rows": f"{len(scores):,}",
+        "Type": scores.dtype,
+        "miss": miss,
+        "`scores > t`, ms": f"{seconds['threshold'] * 1e3:.1f}",
+        "1 thread, ms": f"{seconds[1] * 1e3:.1f}",
+        "Times the threshold": f"{seconds[1] / seconds['threshold']:.1f}",
+        "2 threads, ms": f"{seconds[2] * 1e3:.1f}",
+    }
+
+
+def against_peers(scores, sample, h, miss, repeats):
+    """hierisk decodes all of `scores`, and each peer the rows of `sample`."""
+    solvers = {"OR-Tools": max_flow_solver(h), "HiGHS": highs_solver(h)}
+    peers = {name: partial(peer_risks, solve, sample, miss) for name, solve in solvers.items()}
+    our_risks = decoder(sample, h, miss)().risk
+    for name, call in peers.items():
+        np.testing.assert_allclose(call(), our_risks, rtol=1e-7, err_msg=f"{name} disagrees")
+    seconds = best_times({"hierisk": decoder(scores, h, miss), **peers}, repeats)
+    ours = seconds["hierisk"] / len(scores)
+    row = {"miss": miss, "hierisk, µs a row": f"{ours * 1e6:.2f}"}
+    for name in peers:
+        theirs = seconds[name] / len(sample)
+        row[f"{name}, µs a row"] = f"{theirs * 1e6:,.0f}"
+        row[f"{name} / hierisk"] = f"{theirs / ours:,.0f}"
+    return row
+
+
+def first_calls():
+    """Import and decode one row in a new process, twice over one cache that starts empty."""
+    with tempfile.TemporaryDirectory() as cache:
+        command, environment = [sys.executable, "-c", FIRST_CALL], {"NUMBA_CACHE_DIR": cache}
+        for state in ("cold", "warm"):
+            seconds = float(subprocess.check_output(command, env=os.environ | environment))
+            yield {"numba cache": state, "Import and first call, s": f"{seconds:.2f}"}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="a small run, to check the script")
+    quick = parser.parse_args().quick
+    cells, sample_rows, repeats = (1, 4, 1) if quick else (30_000_000, 24, 5)
+
+    thresholds, peers = [], []
+    for name in SCORE_SETS:
+        scores, h = load_scores(name)
+        tiled = np.tile(scores, (math.ceil(cells / scores.size), 1))
+        sample = np.random.default_rng(0).choice(scores, sample_rows, replace=False)
+        for dtype, miss in product((np.float64, np.float32), MISSES):
+            typed = tiled.astype(dtype, copy=False)
+            thresholds.append({"Set": name} | against_threshold(typed, h, miss, repeats))
+        for miss in MISSES:
+            peers.append({"Set": name} | against_peers(tiled, sample, h, miss, repeats))
+
+    print(hardware("scipy", "ortools"), end="\n\n")
+    for table in (thresholds, peers, list(first_calls())):
+        print_table(table)
+
+
+if __name__ == "__main__":
+    main()
