@@ -1,0 +1,71 @@
+"""Dense and sparse matrices behind one set of operations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from scipy import sparse
+
+Array: TypeAlias = NDArray[Any]
+Matrix: TypeAlias = Any
+"""A two-dimensional ndarray or a `csr_array`."""
+
+
+def is_sparse(matrix: Matrix) -> bool:
+    return not isinstance(matrix, np.ndarray) and sparse.issparse(matrix)
+
+
+def dense(matrix: Matrix, dtype: DTypeLike = np.float64) -> Array:
+    return np.ascontiguousarray(matrix.toarray() if is_sparse(matrix) else matrix, dtype=dtype)
+
+
+def frozen(array: Array, dtype: DTypeLike = None) -> Array:
+    """A C-ordered, read-only view: each other layout or flag would compile a kernel again."""
+    view = np.ascontiguousarray(array, dtype=dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+def csr_parts(matrix: Matrix) -> tuple[Array, Array, Array]:
+    """Row pointers, columns and values, in the types that the kernels are compiled for."""
+    return (
+        frozen(matrix.indptr, np.int64),
+        frozen(matrix.indices, np.int32),
+        frozen(matrix.data, np.float64),
+    )
+
+
+def indicator(pointers: Array, columns: Array, width: int) -> Matrix:
+    values = np.ones(len(columns), dtype=bool)
+    return sparse.csr_array((values, columns, pointers), shape=(len(pointers) - 1, width))
+
+
+def row_range(matrix: Matrix, start: int, stop: int) -> Matrix:
+    if start == 0 and stop >= matrix.shape[0]:
+        return matrix
+    return matrix[start:stop]
+
+
+def stack(parts: Sequence[Matrix]) -> Matrix:
+    if len(parts) == 1:
+        return parts[0]
+    return sparse.vstack(parts, format="csr") if is_sparse(parts[0]) else np.concatenate(parts)
+
+
+def row_dot(left: Matrix, right: Matrix) -> Array:
+    """The sum of each row of the elementwise product."""
+    if is_sparse(right):
+        left, right = right, left
+    if is_sparse(left):
+        return np.asarray(left.multiply(right).sum(axis=1), dtype=np.float64)
+    return np.einsum("ij,ij->i", left, right, dtype=np.float64)
+
+
+def weighted_sums(matrix: Matrix, weights: Array) -> Array:
+    """`matrix @ weights`, without BLAS, whose rounding depends on the number of rows."""
+    if is_sparse(matrix):
+        return np.asarray(matrix @ weights, dtype=np.float64)
+    return np.einsum("ij,j->i", matrix, weights, dtype=np.float64)

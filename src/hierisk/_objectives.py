@@ -1,0 +1,1 @@
+"""What a loss hands to a solver."""

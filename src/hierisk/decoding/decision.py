@@ -1,0 +1,82 @@
+"""The result of decoding."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from hierisk._arrays import Array, Matrix, dense
+from hierisk.spaces.columns import NO_ORIGIN, Origin
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Decision:
+    """The chosen labels of each row, what they are expected to cost, and what is proven."""
+
+    labels: Matrix
+    """Bools, (rows, nodes); a `csr_array` for sparse input."""
+    risk: Array
+    """The expected loss of each row."""
+    optimal: Array
+    """For each row, whether no valid prediction has less risk under the posterior given."""
+    lower_bound: Array
+    """A risk that no valid prediction of the row can beat; the risk itself where `optimal`."""
+    method: str
+    """The solver, and any assumption or repair that was applied."""
+    nodes: Sequence[Hashable]
+    """The name of each column."""
+    _origin: Origin = field(default=NO_ORIGIN)
+
+    def __len__(self) -> int:
+        return len(self.risk)
+
+    def __repr__(self) -> str:
+        mean = f"mean risk {self.risk.mean():.6g}, " if len(self) else ""
+        proven = f"{self.optimal.sum():,} proven optimal"
+        return f"<Decision: {len(self):,} rows, {mean}{proven}; {self.method}>"
+
+    def to_sets(self) -> list[set[Hashable]]:
+        """The labels of each row, by name."""
+        chosen = sparse.csr_array(self.labels)
+        names = [self.nodes[column] for column in chosen.indices.tolist()]
+        return [set(names[start:stop]) for start, stop in pairwise(chosen.indptr.tolist())]
+
+    def to_frame(self, *, long: bool = False) -> Any:
+        """The labels as a data frame: pandas if pandas came in, and otherwise Polars.
+
+        There is one bool column for each node, or with `long` one (id, label) row for each label.
+        """
+        return self._long_frame() if long else self._wide_frame()
+
+    def _wide_frame(self) -> Any:
+        labels, ids = dense(self.labels, bool), self._origin.ids
+        if self._origin.backend == "pandas":
+            import pandas as pd
+
+            return pd.DataFrame(labels, index=ids, columns=list(self.nodes))
+        import polars as pl
+
+        frame = pl.DataFrame(labels, schema=[str(node) for node in self.nodes], orient="row")
+        if ids is None:
+            return frame
+        id_name = "id"
+        while id_name in frame.columns:
+            id_name = f"_{id_name}"
+        return frame.insert_column(0, pl.Series(id_name, list(ids)))
+
+    def _long_frame(self) -> Any:
+        rows, columns = self.labels.nonzero()
+        ids = rows if self._origin.ids is None else np.asarray(self._origin.ids)[rows]
+        table = {"id": ids.tolist(), "label": [self.nodes[column] for column in columns.tolist()]}
+        if self._origin.backend == "pandas":
+            import pandas as pd
+
+            return pd.DataFrame(table)
+        import polars as pl
+
+        return pl.DataFrame(table, strict=False)

@@ -1,0 +1,65 @@
+"""Per-node weights: one number, an array in column order, or a mapping from nodes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hierisk._arrays import Array, frozen
+from hierisk.errors import HieriskError, listing
+from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.propagate import split_costs
+
+PerNode: TypeAlias = float | ArrayLike | Mapping[Any, float]
+Costs: TypeAlias = Literal["uniform", "split"] | PerNode
+
+
+def checked(weights: Any, name: str) -> Any:
+    """A private copy of valid weights, so that a loss cannot change after it is made."""
+    if name == "costs" and isinstance(weights, str):
+        if weights not in ("uniform", "split"):
+            raise HieriskError(
+                f"costs must be 'uniform', 'split', an array or a mapping, not {weights!r}"
+            )
+        return weights
+    if hasattr(weights, "items"):
+        return {node: _number(value, f"{name}[{node!r}]") for node, value in weights.items()}
+    if isinstance(weights, str) or not np.iterable(weights):
+        return _number(weights, name)
+    return tuple(_number(value, f"{name}[{column}]") for column, value in enumerate(weights))
+
+
+def per_node(weights: Any, name: str, hierarchy: Hierarchy) -> Array:
+    """Checked weights, one for each column."""
+    if weights == "split":
+        return frozen(split_costs(hierarchy._graph))
+    if isinstance(weights, dict):
+        return frozen(_from_mapping(weights, name, hierarchy))
+    if isinstance(weights, tuple) and len(weights) != len(hierarchy):
+        raise HieriskError(
+            f"{name} has {len(weights):,} values, but there are {len(hierarchy):,} nodes"
+        )
+    return frozen(np.full(len(hierarchy), 1 if weights == "uniform" else weights, np.float64))
+
+
+def _from_mapping(weights: dict[Hashable, float], name: str, hierarchy: Hierarchy) -> Array:
+    values = np.full(len(hierarchy), np.nan)
+    for node, value in weights.items():
+        values[hierarchy._locate(node, f"{name} names the unknown node")] = value
+    if missing := hierarchy._named(np.flatnonzero(np.isnan(values))):
+        raise HieriskError(f"{name} has no value for node {listing(missing)}")
+    return values
+
+
+def _number(value: Any, name: str) -> float:
+    try:
+        number = math.nan if isinstance(value, str) else float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise HieriskError(f"{name} must be a finite number that is not negative, not {value!r}")
+    return value if type(value) is int else number

@@ -1,0 +1,1 @@
+"""Which allowed prediction has the most weight. Solvers see weights and structure, never a loss."""

@@ -1,0 +1,1 @@
+"""Which predictions are allowed: plain, immutable data."""

@@ -1,0 +1,174 @@
+"""Callers' arrays, sparse matrices and data frames, brought into the column order of the nodes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+
+from hierisk._arrays import Array, Matrix, is_sparse
+from hierisk.errors import HieriskError, listing, suggestion
+
+if TYPE_CHECKING:
+    from hierisk.spaces.hierarchy import Hierarchy
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a caller's data frame had besides its numbers."""
+
+    backend: str = "polars"
+    columns: Sequence[Hashable] | None = None
+    ids: Any = None
+
+    def name_row(self, row: int) -> str:
+        if self.ids is None or (name := plain(self.ids[row])) == row:
+            return f"row {row}"
+        return f"row {row} ({name!r})"
+
+
+NO_ORIGIN = Origin()
+
+
+def plain(label: Any) -> Any:
+    """A NumPy scalar as the Python value that it stands for."""
+    return label.item() if isinstance(label, np.generic) else label
+
+
+def as_matrix(data: Any, what: str) -> tuple[Matrix, Origin]:
+    """`data` as a two-dimensional numeric array or canonical CSR array, copied only if need be."""
+    origin = NO_ORIGIN
+    if is_sparse(data):
+        matrix = _canonical(data)
+    elif hasattr(data, "columns"):
+        matrix, origin = _from_frame(data, what)
+    else:
+        matrix = _from_nested(data, what)
+    if matrix.ndim != 2:
+        hint = "; write [row] for a single row" if matrix.ndim == 1 else ""
+        raise HieriskError(
+            f"{what} must have two dimensions, (rows, columns), not shape {matrix.shape}{hint}"
+        )
+    if matrix.dtype.kind not in "biuf":
+        raise HieriskError(f"{what} must be real numbers, not of type {matrix.dtype}")
+    return matrix, origin
+
+
+def align(matrix: Matrix, origin: Origin, hierarchy: Hierarchy, what: str) -> Matrix:
+    """The columns in the order of `hierarchy.nodes`, matched by name where they have names."""
+    names = origin.columns
+    if names is not None and not _are_positions(names, hierarchy):
+        order = _match(names, hierarchy, what)
+        return matrix if np.array_equal(order, np.arange(len(order))) else matrix.take(order, 1)
+    if matrix.shape[1] != len(hierarchy):
+        raise HieriskError(
+            f"{what} have shape {matrix.shape}, so {matrix.shape[1]:,} columns, "
+            f"but the hierarchy has {len(hierarchy):,} nodes"
+        )
+    return matrix
+
+
+def as_labels(labels: Any, hierarchy: Hierarchy, what: str = "labels") -> Matrix:
+    """An indicator matrix as bools, dense or CSR as it came. Sets are read as they stand."""
+    if holds_sets(labels):
+        return hierarchy._indicate(labels).toarray()
+    matrix, origin = as_matrix(labels, what)
+    matrix = align(matrix, origin, hierarchy, what)
+    if matrix.dtype != bool:
+        values = matrix.data if is_sparse(matrix) else matrix
+        if (place := first_place(matrix, (values != 0) & (values != 1))) is not None:
+            raise HieriskError(
+                f"{what} must be 0 or 1, but {origin.name_row(place[0])}, "
+                f"column {hierarchy.nodes[place[1]]!r} is {matrix[place]}"
+            )
+        matrix = matrix.astype(bool)
+    if is_sparse(matrix) and not matrix.data.all():
+        matrix = matrix.copy()
+        matrix.eliminate_zeros()
+    return matrix
+
+
+def holds_sets(labels: Any) -> bool:
+    return isinstance(labels, list | tuple) and any(
+        isinstance(row, set | frozenset) for row in labels[:1]
+    )
+
+
+def first_place(matrix: Matrix, marked: Array) -> tuple[int, int] | None:
+    """The row and column of the first mark; for a sparse matrix the marks are on its data."""
+    if not marked.any():
+        return None
+    first = int(marked.argmax())
+    if is_sparse(matrix):
+        return int(np.searchsorted(matrix.indptr, first, "right")) - 1, int(matrix.indices[first])
+    return divmod(first, matrix.shape[1])
+
+
+def _canonical(data: Any) -> Matrix:
+    if data.ndim != 2:
+        return data
+    matrix = data if isinstance(data, sparse.csr_array) else sparse.csr_array(data)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
+def _from_nested(data: Any, what: str) -> Array:
+    try:
+        if isinstance(data, np.ma.MaskedArray):
+            return data.astype(np.float64).filled(np.nan)
+        array = np.asarray(data)
+        return array.astype(np.float64) if array.dtype == object and array.ndim else array
+    except (TypeError, ValueError) as error:
+        raise HieriskError(f"{what} must be rows of numbers, all equally long: {error}") from None
+
+
+def _from_frame(data: Any, what: str) -> tuple[Array, Origin]:
+    import narwhals as nw
+
+    try:
+        frame = nw.from_native(data, eager_only=True)
+    except (TypeError, ValueError) as error:
+        raise HieriskError(f"{what} cannot be read as a data frame: {error}") from None
+    ids = nw.maybe_get_index(frame)
+    other = [
+        name for name, kind in frame.schema.items() if not kind.is_numeric() and kind != nw.Boolean
+    ]
+    # Polars has no index, so ids come as the first column.
+    if other and other[0] == frame.columns[0]:
+        ids = frame.get_column(other[0]).to_numpy()
+        frame = frame.drop([other.pop(0)])
+    if other:
+        raise HieriskError(f"{what} must be numbers, but column {listing(other)} is not numeric")
+    origin = Origin(frame.implementation.name.lower(), frame.columns, ids)
+    values = frame.to_numpy()
+    if values.dtype == object:
+        values = frame.select(nw.all().cast(nw.Float64)).to_numpy()
+    return values, origin
+
+
+def _are_positions(names: Sequence[Hashable], hierarchy: Hierarchy) -> bool:
+    """Whether these are the numbers that pandas gives to columns without names."""
+    return list(names) == list(range(len(names))) and all(
+        hierarchy._find(name) is None for name in names
+    )
+
+
+def _match(names: Sequence[Hashable], hierarchy: Hierarchy, what: str) -> Array:
+    found = [hierarchy._find(name) for name in names]
+    if unknown := [name for name, node in zip(names, found, strict=True) if node is None]:
+        raise HieriskError(
+            f"{what} have columns that the hierarchy lacks: "
+            f"{listing(unknown)}{suggestion(unknown[0], hierarchy.nodes)}"
+        )
+    counts = Counter(found)
+    if repeated := [name for name, node in zip(names, found, strict=True) if counts[node] > 1]:
+        raise HieriskError(f"{what} have several columns for one node: {listing(repeated)}")
+    if missing := [name for node, name in enumerate(hierarchy.nodes) if node not in counts]:
+        raise HieriskError(f"{what} have no column for node {listing(missing)}")
+    return np.argsort(np.array(found))

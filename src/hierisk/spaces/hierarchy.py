@@ -1,0 +1,290 @@
+"""Named nodes in a tree, a forest or a directed acyclic graph."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
+from types import MappingProxyType
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from hierisk import _limits
+from hierisk._arrays import Array, Matrix, indicator
+from hierisk.errors import HieriskError, listing, suggestion
+from hierisk.spaces.columns import as_labels, plain
+from hierisk.spaces.graph import CycleFound, Graph
+
+Rule = Literal["and", "or"]
+Derived = TypeVar("Derived")
+
+_MOST_REMEMBERED = 64
+_MOST_CYCLE_NODES_SHOWN = 20
+
+
+class Hierarchy:
+    """An immutable tree, forest or DAG. Build one with `from_edges` or `from_paths`.
+
+    Under the rule "and" a node can be on only if all its parents are; under "or" one is enough.
+    Parentless nodes hang from an implicit root that is always on and has no column.
+    """
+
+    def __init__(
+        self,
+        nodes: Sequence[Hashable],
+        edges: Array,
+        rule: Rule = "and",
+        aliases: Mapping[Hashable, Hashable] | None = None,
+    ) -> None:
+        if rule not in ("and", "or"):
+            raise HieriskError(f"rule must be 'and' or 'or', not {rule!r}")
+        if not len(nodes):
+            raise HieriskError("a hierarchy needs at least one node, and none was given")
+        _limits.NODES.check(len(nodes), "the hierarchy")
+        _limits.EDGES.check(len(edges), "the hierarchy")
+        self._nodes = tuple(nodes)
+        self._rule = rule
+        self._aliases = dict(aliases or {})
+        self._remembered: dict[Hashable, Any] = {}
+        try:
+            self._graph = Graph(len(nodes), _distinct(edges, len(nodes)), rule == "or")
+        except CycleFound as found:
+            raise _cycle_error([self._nodes[node] for node in found.cycle]) from None
+
+    @classmethod
+    def from_edges(
+        cls,
+        pairs: Iterable[Sequence[Hashable]],
+        nodes: Iterable[Hashable] | None = None,
+        rule: Rule = "and",
+    ) -> Hierarchy:
+        """Build from (parent, child) pairs.
+
+        `nodes` sets the column order and may add isolated nodes. Without it, nodes come in the
+        order in which they first appear.
+        """
+        listed = [] if nodes is None else [_checked_label(node, "nodes") for node in nodes]
+        position = {node: column for column, node in enumerate(listed)}
+        if len(position) < len(listed):
+            repeated = [node for node, count in Counter(listed).items() if count > 1]
+            raise HieriskError(f"nodes lists {listing(repeated)} more than once")
+        ends: list[int] = []
+        for number, pair in enumerate(pairs):
+            try:
+                parent, child = () if isinstance(pair, str | bytes) else pair
+                ends.append(position.setdefault(parent, len(position)))
+                ends.append(position.setdefault(child, len(position)))
+            except (TypeError, ValueError):
+                raise HieriskError(
+                    f"edge {number} must be a (parent, child) pair of labels, not {pair!r}"
+                ) from None
+        added = [_checked_label(node, "an edge") for node in list(position)[len(listed) :]]
+        if nodes is not None and added:
+            raise HieriskError(
+                f"the edges name {listing(added)}, which nodes lacks{suggestion(added[0], listed)}"
+            )
+        return cls(listed + added, np.array(ends, dtype=np.int64).reshape(-1, 2), rule)
+
+    @classmethod
+    def from_paths(cls, paths: Iterable[str | Sequence[Hashable]], sep: str = "/") -> Hierarchy:
+        """Build a forest from paths such as "a/b/c" or ("a", "b", "c").
+
+        A node's name is its whole path. Listed nodes keep their order; an ancestor that is not
+        listed comes just before the first path that needs it.
+        """
+        if not sep or isinstance(paths, str):
+            raise HieriskError("from_paths needs a list of paths and a separator that is not empty")
+        names = [_path_name(path, sep, number) for number, path in enumerate(paths)]
+        listed = set(names)
+        parent_of: dict[str, str] = {}
+        for name in names:
+            branch = [(name, name.rpartition(sep)[0])]
+            while (above := branch[-1][1]) and above not in listed and above not in parent_of:
+                branch.append((above, above.rpartition(sep)[0]))
+            parent_of.update(reversed(branch))
+        pairs = [(parent, child) for child, parent in parent_of.items() if parent]
+        return cls.from_edges(pairs, nodes=parent_of)
+
+    @property
+    def nodes(self) -> tuple[Hashable, ...]:
+        """The labels, in column order."""
+        return self._nodes
+
+    @cached_property
+    def edges(self) -> tuple[tuple[Hashable, Hashable], ...]:
+        """The distinct (parent, child) pairs."""
+        nodes = self._nodes
+        return tuple((nodes[above], nodes[below]) for above, below in self._graph.edges.tolist())
+
+    @property
+    def rule(self) -> Rule:
+        return self._rule
+
+    @property
+    def aliases(self) -> Mapping[Hashable, Hashable]:
+        """Other spellings of nodes, each with the node that it stands for."""
+        return MappingProxyType(self._aliases)
+
+    @property
+    def is_tree(self) -> bool:
+        """Whether no node has two parents. A forest is a tree under the implicit root."""
+        return self._graph.is_forest
+
+    @property
+    def roots(self) -> tuple[Hashable, ...]:
+        return self._named(np.flatnonzero(self._graph.is_root))
+
+    @property
+    def leaves(self) -> tuple[Hashable, ...]:
+        return self._named(np.flatnonzero(self._graph.is_leaf))
+
+    @property
+    def depth(self) -> int:
+        """The number of nodes on the longest path."""
+        return int(self._graph.depths.max())
+
+    def parents(self, node: Hashable) -> tuple[Hashable, ...]:
+        return self._named(self._graph.parents_of(self.index(node)))
+
+    def children(self, node: Hashable) -> tuple[Hashable, ...]:
+        return self._named(self._graph.children_of(self.index(node)))
+
+    def index(self, node: Hashable) -> int:
+        """The column of a node."""
+        return self._locate(node, "the hierarchy has no node")
+
+    def encode(self, label_sets: Iterable[Any], *, sparse: bool = False) -> Matrix:
+        """A bool matrix, (rows, nodes), of each row's labels and all their ancestors.
+
+        A row is a collection of labels or a single label.
+        """
+        from hierisk.spaces.propagate import close_upward
+
+        closed = close_upward(self._indicate(label_sets), self._graph)
+        return closed if sparse else closed.toarray()
+
+    def is_valid(self, labels: Any) -> Array:
+        """For each row of an indicator matrix, whether its on nodes have the parents they need."""
+        from hierisk.spaces.propagate import is_valid
+
+        return is_valid(as_labels(labels, self), self._graph)
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._nodes)
+
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Hashable) and node in self._position
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Hierarchy):
+            return NotImplemented
+        same_nodes = (self.nodes, self.rule) == (other.nodes, other.rule)
+        return same_nodes and set(self.edges) == set(other.edges)
+
+    def __hash__(self) -> int:
+        return hash((self._nodes, self._rule))
+
+    def __repr__(self) -> str:
+        kind = "tree" if self.is_tree else f"{self._rule.upper()}-DAG"
+        return f"<Hierarchy: {kind}, {len(self):,} nodes, {len(self._graph.edges):,} edges>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._nodes, self._graph.edges, self._rule, self._aliases)
+
+    def __deepcopy__(self, memo: object) -> Hierarchy:
+        return self
+
+    @cached_property
+    def _position(self) -> dict[Hashable, int]:
+        return {node: column for column, node in enumerate(self._nodes)}
+
+    @cached_property
+    def _other_spellings(self) -> dict[Hashable, int]:
+        # Polars and text files can only spell the node 7 as "7".
+        spellings: dict[Hashable, int] = {
+            str(node): column for node, column in self._position.items() if type(node) is not str
+        }
+        return spellings | {alias: self._position[node] for alias, node in self._aliases.items()}
+
+    def _find(self, label: Any) -> int | None:
+        try:
+            column = self._position.get(label)
+        except TypeError:
+            return None
+        return self._other_spellings.get(label) if column is None else column
+
+    def _locate(self, label: Any, complaint: str) -> int:
+        column = self._find(label)
+        if column is None:
+            raise HieriskError(f"{complaint} {plain(label)!r}{suggestion(label, self._nodes)}")
+        return column
+
+    def _named(self, columns: Array) -> tuple[Hashable, ...]:
+        return tuple(self._nodes[column] for column in columns.tolist())
+
+    def _indicate(self, label_sets: Iterable[Any]) -> Matrix:
+        """The labels as they stand, in a sparse indicator matrix."""
+        pointers, columns = [0], []
+        for row, labels in enumerate(label_sets):
+            single = isinstance(labels, str) or not isinstance(labels, Iterable) or labels in self
+            complaint = f"row {row} has the unknown label"
+            found = {self._locate(label, complaint) for label in ([labels] if single else labels)}
+            columns += sorted(found)
+            pointers.append(len(columns))
+        return indicator(np.array(pointers), np.array(columns, dtype=np.int32), len(self))
+
+    def _remember(self, key: Hashable, derive: Callable[[], Derived]) -> Derived:
+        """`derive()`, worked out once. Racing threads may both derive it, which does no harm."""
+        remembered = self._remembered
+        if key not in remembered:
+            if len(remembered) >= _MOST_REMEMBERED:
+                remembered = self._remembered = {}
+            remembered[key] = derive()
+        return remembered[key]
+
+
+def flat_hierarchy(width: int, names: Sequence[Hashable] | None = None) -> Hierarchy:
+    """Unrelated labels, named by their columns or else numbered."""
+    return _numbered(width) if names is None else Hierarchy.from_edges((), nodes=names)
+
+
+@lru_cache(maxsize=8)
+def _numbered(width: int) -> Hierarchy:
+    return Hierarchy(range(width), np.empty((0, 2), dtype=np.int64))
+
+
+def _distinct(edges: Array, size: int) -> Array:
+    _, first = np.unique(edges[:, 0].astype(np.int64) * size + edges[:, 1], return_index=True)
+    return edges if len(first) == len(edges) else edges[np.sort(first)]
+
+
+def _checked_label(label: Any, place: str) -> Hashable:
+    if type(label) is str:
+        return label
+    if label is None or not isinstance(label, Hashable) or label != label:
+        raise HieriskError(f"{place} has {label!r}, which cannot be a label; a root needs no edge")
+    return plain(label)
+
+
+def _path_name(path: Any, sep: str, number: int) -> str:
+    if isinstance(path, str) or not isinstance(path, Iterable):
+        steps = str(path).split(sep)
+    else:
+        steps = [str(step) for step in path]
+        if any(sep in step for step in steps):
+            raise HieriskError(f"path {number}, {path!r}, holds {sep!r}; choose another sep")
+    if path is None or not steps or not all(steps):
+        raise HieriskError(f"path {number}, {path!r}, has an empty step")
+    return sep.join(steps)
+
+
+def _cycle_error(cycle: list[Hashable]) -> HieriskError:
+    steps = [repr(node) for node in cycle[:_MOST_CYCLE_NODES_SHOWN]]
+    if len(cycle) > _MOST_CYCLE_NODES_SHOWN:
+        steps += [f"... ({len(cycle) - 1:,} nodes in all)", steps[0]]
+    kind = "a self-loop, the smallest cycle" if len(cycle) == 2 else "a cycle"
+    return HieriskError(f"the hierarchy has {kind}: {' -> '.join(steps)}")

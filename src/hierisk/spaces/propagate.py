@@ -1,0 +1,134 @@
+"""Values and labels carried along the edges of a graph."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+
+from hierisk._arrays import Array, Matrix, csr_parts, dense, frozen, is_sparse
+from hierisk._jit import kernel
+from hierisk.spaces.graph import Graph, Links
+
+
+def lift(values: Matrix, graph: Graph) -> Matrix:
+    """Each node's maximum over itself and its descendants. Sparse values must not be negative."""
+    if not is_sparse(values):
+        return _lift_dense(np.array(values, dtype=np.float64, order="C"), graph.links)
+    lifted = _lift_sparse(*csr_parts(values), graph.links)
+    return sparse.csr_array(lifted, shape=values.shape)
+
+
+def close_upward(labels: Matrix, graph: Graph) -> Matrix:
+    """The labels with all their ancestors."""
+    if is_sparse(labels):
+        return lift(labels, graph).astype(bool)
+    return _lift_dense(np.array(labels, dtype=bool, order="C"), graph.links)
+
+
+def is_valid(labels: Matrix, graph: Graph) -> Array:
+    if is_sparse(labels):
+        pointers, columns, _ = csr_parts(labels)
+        return _valid_sparse(pointers, columns, graph.links, graph.any_parent)
+    return _valid_dense(frozen(dense(labels, bool)), graph.links, graph.any_parent)
+
+
+def split_costs(graph: Graph) -> Array:
+    """A cost of 1, split among the roots and then by each node among its children."""
+    return _split_costs(graph.links, 1 / max(1, int(graph.is_root.sum())))
+
+
+@kernel
+def _lift_dense(values: Array, links: Links) -> Array:
+    for row in values:
+        for node in links.order[::-1]:
+            for edge in range(links.parent_start[node], links.parent_start[node + 1]):
+                parent = links.parents[edge]
+                row[parent] = max(row[parent], row[node])
+    return values
+
+
+@kernel
+def _lift_sparse(
+    pointers: Array, columns: Array, values: Array, links: Links
+) -> tuple[Array, Array, Array]:
+    size = len(links.order)
+    lifted, reached = np.zeros(size), np.empty(size, np.int32)
+    out_pointers = np.zeros(len(pointers), np.int64)
+    out_columns = np.empty(2 * len(columns) + size, np.int32)
+    out_values = np.empty(len(out_columns))
+    for row in range(len(pointers) - 1):
+        first, count = pointers[row], 0
+        # From the largest value down, so that each ancestor is settled when first reached.
+        for entry in first + np.argsort(-values[first : pointers[row + 1]]):
+            if values[entry] <= 0 or lifted[columns[entry]] > 0:
+                continue
+            done, reached[count] = count, columns[entry]
+            lifted[columns[entry]] = values[entry]
+            count += 1
+            while done < count:
+                node = reached[done]
+                done += 1
+                for edge in range(links.parent_start[node], links.parent_start[node + 1]):
+                    parent = links.parents[edge]
+                    if lifted[parent] == 0:
+                        lifted[parent], reached[count] = values[entry], parent
+                        count += 1
+        end = out_pointers[row]
+        if end + count > len(out_columns):
+            out_columns = np.concatenate((out_columns, out_columns))
+            out_values = np.concatenate((out_values, out_values))
+        reached[:count].sort()
+        for node in reached[:count]:
+            out_columns[end], out_values[end] = node, lifted[node]
+            lifted[node] = 0
+            end += 1
+        out_pointers[row + 1] = end
+    total = out_pointers[-1]
+    return out_values[:total].copy(), out_columns[:total].copy(), out_pointers
+
+
+@kernel
+def _is_supported(node: int, on: Array, links: Links, any_parent: bool) -> bool:
+    first, last = links.parent_start[node], links.parent_start[node + 1]
+    count = 0
+    for edge in range(first, last):
+        count += on[links.parents[edge]]
+    return count == last - first or (any_parent and count > 0)
+
+
+@kernel
+def _valid_dense(labels: Array, links: Links, any_parent: bool) -> Array:
+    valid = np.ones(len(labels), np.bool_)
+    for row, on in enumerate(labels):
+        for node in range(len(on)):
+            if on[node] and not _is_supported(node, on, links, any_parent):
+                valid[row] = False
+                break
+    return valid
+
+
+@kernel
+def _valid_sparse(pointers: Array, columns: Array, links: Links, any_parent: bool) -> Array:
+    valid = np.ones(len(pointers) - 1, np.bool_)
+    on = np.zeros(len(links.order), np.bool_)
+    for row in range(len(valid)):
+        nodes = columns[pointers[row] : pointers[row + 1]]
+        for node in nodes:
+            on[node] = True
+        for node in nodes:
+            valid[row] &= _is_supported(node, on, links, any_parent)
+        for node in nodes:
+            on[node] = False
+    return valid
+
+
+@kernel
+def _split_costs(links: Links, root_cost: float) -> Array:
+    costs = np.zeros(len(links.order))
+    for node in links.order:
+        if links.parent_start[node] == links.parent_start[node + 1]:
+            costs[node] = root_cost
+        first, last = links.child_start[node], links.child_start[node + 1]
+        for edge in range(first, last):
+            costs[links.children[edge]] += costs[node] / (last - first)
+    return costs
