@@ -107,6 +107,11 @@ def test_an_unknown_column_is_named(scores, library):
         hr.decode(frame(library, scores, [*NAMES[:3], "botom"]), DIAMOND)
 
 
+def test_a_missing_column_is_named(scores):
+    with pytest.raises(hr.HieriskError, match="no column for node 'left'"):
+        hr.decode(frame(pl, scores).drop("left"), DIAMOND)
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf, -0.25, 1.5])
 @pytest.mark.parametrize(
     "container",

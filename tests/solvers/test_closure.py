@@ -48,17 +48,18 @@ def pruned_and_lifted(parents, row, weights):
 
 
 @CONTAINERS
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(("dtype", "steps"), [(np.float64, 10), (np.float32, 8)])
 @pytest.mark.parametrize("shape", cases.SHAPES)
-def test_ties_go_to_the_smaller_prediction(shape, dtype, container):
+def test_ties_go_to_the_smaller_prediction(shape, dtype, steps, container):
+    """Tenths tie despite float64 rounding. In float32, .4 + .6 is measurably more than 1."""
     rng = np.random.default_rng(1)
     weights, ties = cases.unit_weights(6), 0
     for _ in range(40):
-        parents, tenths = cases.random_graph(rng, shape, 6), rng.integers(11, size=(8, 6))
+        parents, marks = cases.random_graph(rng, shape, 6), rng.integers(steps + 1, size=(8, 6))
         smallest_first = oracle.valid_labelings(parents)
-        decision = hr.decode(container((tenths / 10).astype(dtype)), cases.hierarchy(parents))
-        for row, labels in zip(tenths.tolist(), dense(decision.labels), strict=True):
-            exact = [Fraction(tenth, 10) for tenth in row]
+        decision = hr.decode(container((marks / steps).astype(dtype)), cases.hierarchy(parents))
+        for row, labels in zip(marks.tolist(), dense(decision.labels), strict=True):
+            exact = [Fraction(mark, steps) for mark in row]
             risks = [oracle.hamming_risk(exact, on, **weights) for on in smallest_first]
             assert cases.as_set(labels) == smallest_first[risks.index(min(risks))], (parents, row)
             ties += risks.count(min(risks)) > 1

@@ -14,7 +14,7 @@ def test_structure_of_a_dag():
     h = hr.Hierarchy.from_edges(EDGES)
     assert list(h.nodes) == ["animal", "pet", "feline", "cat"]
     assert set(h.edges) == set(EDGES)
-    assert (h.rule, h.is_tree) == ("and", False)
+    assert (h.rule, h.is_tree, h.depth) == ("and", False, 3)
     assert (list(h.roots), list(h.leaves)) == (["animal"], ["cat"])
     assert set(h.parents("cat")) == set(h.children("animal")) == {"pet", "feline"}
     assert h.index("feline") == 2
