@@ -74,6 +74,10 @@ class Table(ABC):
             row -= height
         return self.name
 
+    def restore(self, cells: pl.Series, column: int) -> pl.Series:
+        """Cells of a column as text, or as integers if that is how the file stores them."""
+        return cells.cast(pl.String)
+
 
 def open_table(source: Source, *, note: Notes = no_notes, skip: str | None = None) -> Table:
     """Find the shape of a table. Lines that match the pattern `skip` are left out, and counted."""
@@ -239,7 +243,7 @@ class _ParquetTable(Table):
                 f"{self.name}: column {listing(nested)} holds lists or records; "
                 "save a table with one value in each cell"
             )
-        self.width = first.width
+        self.width, self._stored = first.width, first.dtypes
         self.head = [first.columns, *map(list, _ParquetBlock(self, first, 0).text().rows())]
 
     def blocks(self, header: bool) -> Iterator[Block]:
@@ -249,6 +253,10 @@ class _ParquetTable(Table):
             for frame in self._scan.collect_batches(chunk_size=rows):
                 yield _ParquetBlock(self, frame, offset)
                 offset += frame.height
+
+    def restore(self, cells: pl.Series, column: int) -> pl.Series:
+        text, stored = super().restore(cells, column), self._stored[column]
+        return text.cast(stored) if stored.is_integer() else text
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -279,6 +287,12 @@ class _ParquetBlock:
     def _cast(self, types: Types) -> pl.DataFrame:
         schema = _schema(self.frame.width, types)
         return pl.DataFrame(
-            column.cast(kind, strict=False).alias(name)
+            _convert(column, kind).alias(name)
             for column, (name, kind) in zip(self.frame, schema.items(), strict=True)
         )
+
+
+def _convert(column: pl.Series, kind: pl.DataType) -> pl.Series:
+    if not (kind.is_numeric() and (column.dtype.is_numeric() or column.dtype == pl.Boolean)):
+        column = column.cast(pl.String, strict=False)
+    return column.cast(kind, strict=False)

@@ -1,0 +1,39 @@
+"""Numbering names in order of first appearance, across the blocks of a file."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+_UNSEEN = -1
+
+
+class Numbering:
+    """Polars gives each name a code as it parses, but its threads do so in no fixed order."""
+
+    def __init__(self) -> None:
+        self.dtype = pl.Categorical(pl.Categories.random())
+        self.count = 0
+        # Polars forgets its codes once no series uses them, so these stay categorical.
+        self._names = [pl.Series(dtype=self.dtype)]
+        self._number_of_code = np.empty(0, dtype=np.int32)
+
+    def number(self, names: pl.Series) -> NDArray[np.int32]:
+        """The number of each name in a series of type `dtype`."""
+        codes = names.to_physical().to_numpy()
+        if (lacking := int(codes.max(initial=0)) + 1 - len(self._number_of_code)) > 0:
+            self._number_of_code = np.pad(
+                self._number_of_code, (0, lacking), constant_values=_UNSEEN
+            )
+        numbers = self._number_of_code[codes]
+        if (unseen := numbers == _UNSEEN).any():
+            new = names.filter(pl.Series(unseen)).unique(maintain_order=True)
+            self._number_of_code[new.to_physical().to_numpy()] = self.count + np.arange(len(new))
+            self._names.append(new)
+            self.count += len(new)
+            numbers = self._number_of_code[codes]
+        return numbers
+
+    def names(self) -> pl.Series:
+        return pl.concat(self._names).cast(pl.String)

@@ -1,0 +1,46 @@
+"""What a reader of scores is told, and what it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Literal, Protocol, get_args, get_type_hints
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from hierisk.errors import HieriskError, listing
+
+Scale = Literal["probability", "logit", "percent"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreOptions:
+    layout: Literal["auto", "wide", "long"] = "auto"
+    unknown: Literal["error", "drop"] = "error"
+    missing: Literal["error", "zero", "descendants"] = "error"
+    scale: Scale = "probability"
+    id_column: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("layout", "unknown", "missing", "scale"):
+            value, choices = getattr(self, name), get_args(get_type_hints(ScoreOptions)[name])
+            if value not in choices:
+                raise HieriskError(f"--{name} must be one of {listing(choices)}, not {value!r}")
+
+
+@dataclass(frozen=True)
+class ScoreBatch:
+    """One row of `values` for each id: dense from a wide file, sparse from a long one."""
+
+    ids: pl.Series
+    values: NDArray[np.float64] | csr_array
+
+
+class Scores(Protocol):
+    nodes: tuple[Hashable, ...]
+
+    def batches(self) -> Iterator[ScoreBatch]:
+        """Every id once, in order of first appearance, with columns in the order of `nodes`."""

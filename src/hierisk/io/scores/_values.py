@@ -1,0 +1,85 @@
+"""From the cells of a block to checked probabilities."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from hierisk.errors import HieriskError
+from hierisk.io.scores._types import Scale
+from hierisk.io.tables import Block, Types
+
+_ADVICE = {
+    "probability": "outside [0, 1]; use --scale logit for logits, or --scale percent for 0-100",
+    "percent": "outside [0, 100]; use --scale logit for logits",
+}
+
+
+@dataclass(frozen=True)
+class BlockReader:
+    keys: Types  # the columns of ids and labels
+    scores: Sequence[int]
+    names: Sequence[str]  # how messages call each column
+    scale: Scale
+
+    def read(self, block: Block) -> tuple[list[pl.Series], NDArray[np.float64]]:
+        """The key columns, and the scores as (rows, score columns)."""
+        frame = block.typed({**self.keys, **dict.fromkeys(self.scores, pl.Float64())})
+        if frame is not None:
+            values = self._rescale(frame[:, list(self.scores)].to_numpy())
+            if values.size == 0 or (values.min() >= 0 and values.max() <= 1):
+                return [frame.to_series(at) for at in self.keys], values
+        return [self._key(block, at) for at in self.keys], self._from_text(block)
+
+    def _key(self, block: Block, column: int) -> pl.Series:
+        cells = block.text().to_series(column)
+        if (empty := (cells == "").arg_true()).len():
+            raise HieriskError(f"{self._place(block, empty[0], column)}: the cell is empty")
+        return cells.cast(self.keys[column])
+
+    def _from_text(self, block: Block) -> NDArray[np.float64]:
+        frame = block.text()
+        cells = pl.concat([frame.to_series(at) for at in self.scores], rechunk=True)
+        numbers = _numbers(cells)
+        values = self._rescale(numbers)
+        percentages = cells.str.contains("%", literal=True).to_numpy()
+        values = np.where(percentages, numbers / 100, values)
+        values = values.reshape(len(self.scores), frame.height).T
+        if (wrong := np.argwhere(~((values >= 0) & (values <= 1)))).size:
+            row, at = map(int, wrong[0])
+            cell = cells[at * frame.height + row]
+            fault = self._fault(cell, is_number=not np.isnan(values[row, at]))
+            raise HieriskError(f"{self._place(block, row, self.scores[at])}: {fault}")
+        return values
+
+    def _rescale(self, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+        if self.scale == "logit":
+            return np.asarray(expit(numbers))
+        return numbers / 100 if self.scale == "percent" else numbers
+
+    def _fault(self, cell: str, *, is_number: bool) -> str:
+        if not cell.strip():
+            return "the score is missing; the cell is empty, or the row is cut short"
+        if not is_number:
+            return f"the score {cell[:60]!r} is not a number"
+        if "%" in cell:
+            return f"the score {cell} is outside [0%, 100%]"
+        return f"the score {cell} is {_ADVICE[self.scale]}"
+
+    def _place(self, block: Block, row: int, column: int) -> str:
+        return f"{block.place(row)}, column {self.names[column]}"
+
+
+def _numbers(cells: pl.Series) -> NDArray[np.float64]:
+    """Numbers as spreadsheets write them, with NaN for anything else."""
+    numbers = cells.cast(pl.Float64, strict=False)
+    if numbers.has_nulls():
+        bare = cells.str.strip_chars().str.strip_suffix("%").str.strip_chars_end()
+        plain = bare.str.replace_many([",", "\N{MINUS SIGN}"], [".", "-"])
+        numbers = plain.cast(pl.Float64, strict=False)
+    return numbers.to_numpy()

@@ -1,0 +1,134 @@
+"""Wide scores: a row for each id, and a column for each label."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hierisk.errors import HieriskError, listing
+from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
+from hierisk.io.scores._layout import WideLayout
+from hierisk.io.scores._numbering import Numbering
+from hierisk.io.scores._types import ScoreBatch, ScoreOptions
+from hierisk.io.scores._values import BlockReader
+from hierisk.io.source import Notes, counted
+from hierisk.io.tables import Block, Table
+
+BATCH_CELLS = 2**22
+
+
+class WideScores:
+    def __init__(
+        self,
+        table: Table,
+        layout: WideLayout,
+        matcher: LabelMatcher | None,
+        options: ScoreOptions,
+        note: Notes,
+    ) -> None:
+        self._table, self._id, self._options, self._note = table, layout.id, options, note
+        self._hierarchy = None if matcher is None else matcher.hierarchy
+        labels = self._labels(layout.scores)
+        self.nodes: tuple[Hashable, ...] = (
+            tuple(labels) if matcher is None else matcher.hierarchy.nodes
+        )
+        columns = np.arange(len(labels)) if matcher is None else self._match(labels, matcher)
+        self._scores = np.array(layout.scores)[columns != UNKNOWN].tolist()
+        self._columns = columns[columns != UNKNOWN]
+        self._missing = np.setdiff1d(np.arange(len(self.nodes)), self._columns)
+        self._merged = len(self._columns) + len(self._missing) - len(self.nodes)
+        self._settle_missing()
+        if self._merged:
+            merged = counted(self._merged, "column")
+            note(f"{table.name}: merged {merged} into another for the same node, by the maximum")
+        if layout.id is None:
+            note(f"{table.name} has no id column, so rows are numbered from 1")
+
+    def batches(self) -> Iterator[ScoreBatch]:
+        seen = Numbering()
+        keys = {} if self._id is None else {self._id: seen.dtype}
+        names = [repr(name) for name in self._table.head[0]]
+        reader = BlockReader(keys, self._scores, names, self._options.scale)
+        step, done = max(1, BATCH_CELLS // len(self.nodes)), 0
+        for block in self._table.blocks(header=True):
+            found, values = reader.read(block)
+            if self._id is None:
+                ids = pl.int_range(done + 1, done + len(values) + 1, eager=True)
+            else:
+                self._check_unique(found[0], seen, block)
+                ids = self._table.restore(found[0], self._id)
+            for start in range(0, len(values), step):
+                rows = slice(start, start + step)
+                yield ScoreBatch(ids[rows].alias("id"), self._in_node_order(values[rows]))
+            done += len(values)
+        if not done:
+            raise HieriskError(f"{self._table.name} has a header but no rows of scores")
+
+    def _labels(self, positions: list[int]) -> list[str]:
+        labels = [self._table.head[0][at] for at in positions]
+        if "" in labels:
+            number = positions[labels.index("")] + 1
+            raise HieriskError(f"{self._table.name}: column {number} has no label in the header")
+        if repeated := [label for label, uses in Counter(labels).items() if uses > 1]:
+            raise HieriskError(f"{self._table.name}: the header repeats {listing(repeated)}")
+        return labels
+
+    def _match(self, labels: list[str], matcher: LabelMatcher) -> NDArray[np.int32]:
+        columns = matcher.match(labels, any_case=True)
+        unknown = [labels[at] for at in np.flatnonzero(columns == UNKNOWN)]
+        if len(unknown) == len(labels):
+            raise HieriskError(
+                f"{self._table.name}: no column is a node of the hierarchy. The header has "
+                f"{listing(labels)}, and the hierarchy has {listing(self.nodes)}. "
+                "If the rows are id, label and score, use --layout long"
+            )
+        if unknown:
+            matcher.settle_unknown(
+                unknown,
+                drop=self._options.unknown == "drop",
+                amount=counted(len(unknown), "column"),
+                place=lambda: f"{self._table.name}, header",
+            )
+        return columns
+
+    def _settle_missing(self) -> None:
+        if not self._missing.size:
+            return
+        names = listing([self.nodes[at] for at in self._missing])
+        lack = f"{self._table.name} has no column for {counted(len(self._missing), 'node')}"
+        if self._options.missing == "error":
+            raise HieriskError(
+                f"{lack} of the hierarchy: {names}. Use --missing descendants to give each the "
+                "highest score below it, or --missing zero"
+            )
+        fill = "0" if self._options.missing == "zero" else "the highest score among descendants"
+        self._note(f"{lack}, filled with {fill}: {names}")
+
+    def _check_unique(self, ids: pl.Series, seen: Numbering, block: Block) -> None:
+        expected = seen.count + np.arange(len(ids))
+        numbers = seen.number(ids)
+        if (repeats := np.flatnonzero(numbers != expected)).size:
+            row = int(repeats[0])
+            first = self._table.place(int(numbers[row]), header=True)
+            raise HieriskError(
+                f"{block.place(row)}: the id {ids[row]!r} is repeated from {first}. A wide table "
+                "has one row for each id; see --id-column and --layout"
+            )
+
+    def _in_node_order(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        if np.array_equal(self._columns, np.arange(len(self.nodes))):
+            return np.array(values, order="C")
+        ordered = np.zeros((len(values), len(self.nodes)))
+        if self._merged:
+            np.maximum.at(ordered.T, self._columns, values.T)
+        else:
+            ordered[:, self._columns] = values
+        if self._hierarchy and self._missing.size and self._options.missing == "descendants":
+            from hierisk.spaces.propagate import lift
+
+            ordered[:, self._missing] = lift(ordered, self._hierarchy.graph)[:, self._missing]
+        return ordered
