@@ -1,0 +1,54 @@
+"""The command line. Commands import the library when they run, which keeps `--help` quick."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from hierisk import __version__
+from hierisk.cli import decode, terminal
+from hierisk.errors import HieriskError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command(no_args_is_help=True)(decode.decode)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"hierisk {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Turn any model's scores into the valid prediction with the least expected loss."""
+
+
+def main() -> None:
+    """Run the program, and report a user's mistake as one message."""
+    _clean_up_when_stopped()
+    try:
+        app(prog_name="hierisk")
+    except HieriskError as error:
+        terminal.fail(str(error))
+    except MemoryError:
+        terminal.fail("out of memory; split the input by rows, or lower --jobs")
+
+
+def _clean_up_when_stopped() -> None:
+    """Exit by an exception, so that unfinished files are removed as they are on Ctrl-C."""
+    for number in signal.Signals:
+        # A signal that is ignored, as under nohup, stays ignored.
+        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
