@@ -18,7 +18,7 @@ def choose_writer(
     output: Path | None, format: str, *, inputs: Iterable[str | None]
 ) -> Callable[[Iterable[pl.DataFrame]], None]:
     """Settle the output options before any work is done."""
-    path = None if output == Path("-") else output
+    path = None if output in (Path("-"), Path("/dev/stdout")) else output
     on_terminal = path is None and sys.stdout.isatty()
     if format == "table" and path is not None:
         raise HieriskError("--format table shows only the first rows, so it cannot go with -o")
