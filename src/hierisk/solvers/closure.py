@@ -300,7 +300,7 @@ def _add(held: float, amount: float) -> float:
 
 @step
 def _pass_upward(network: _Network, size: int) -> None:
-    """Children pay their parents' debts and pass the rest on. On a forest that is the whole flow."""
+    """Children pay their parents' debts and pass the rest on: on a forest, the whole flow."""
     excess, flow = network.excess, network.flow
     for place in range(size - 1, -1, -1):
         first, last = network.up_start[place], network.up_start[place + 1]
