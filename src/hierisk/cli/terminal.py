@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import io
+import os
 import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NoReturn
@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from hierisk.io.output import open_output
 from hierisk.io.source import counted
 
 if TYPE_CHECKING:
@@ -30,6 +31,11 @@ def report(message: str) -> None:
 
 def fail(message: str) -> NoReturn:
     _tell(message, "error: ", "bold red")
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # Python flushes again as it exits, and would report the same failure a second time.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(1)
 
 
@@ -50,12 +56,13 @@ def show_decisions(frames: Iterable[pl.DataFrame]) -> None:
                 "yes" if row["optimal"] else "no",
             )
         rows += frame.height
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     console = Console(highlight=False)
-    console.print(table)
-    if hidden := rows - table.row_count:
-        console.print(f"and {counted(hidden, 'more row')}; -o FILE or a pipe gets them all")
+    with console.capture() as shown:
+        console.print(table)
+        if hidden := rows - table.row_count:
+            console.print(f"and {counted(hidden, 'more row')}; -o FILE or a pipe gets them all")
+    with open_output(None) as stream:
+        stream.write(shown.get().encode(console.encoding, "backslashreplace"))
 
 
 def _label_cell(labels: list[str]) -> Text:
