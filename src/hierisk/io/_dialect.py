@@ -12,7 +12,8 @@ from hierisk.errors import HieriskError
 from hierisk.io.source import Source
 
 # "#1,0.5" is a row, and "#id,a" a header: a comment has a space, a second mark or no separator.
-COMMENT = r"#(?:[ #].*|[^\t,;\n]*)"
+# Backticks are the fence around a table copied from Markdown.
+COMMENT = r"#(?:[ #].*|[^\t,;\n]*)|```\w*"
 
 _SAMPLE_ROWS = 200
 _SAMPLE_BYTES = 2**20
@@ -51,14 +52,13 @@ def sniff(source: Source, ignored: re.Pattern[str]) -> Dialect:
     rows = [_split(line.text, separator) for line in lines]
     start = _count_titles(rows)
     titles, lines, rows = [line.text for line in lines[:start]], lines[start:], rows[start:]
+    padded = separator == " " or _is_padded(rows)
+    if padded:
+        rows = [_split_padded(line.text, separator) for line in lines]
     if _lacks_corner(rows):
         rows[0].insert(0, "")
     fields = max(map(len, rows)) if _is_ragged(rows) else max(len(rows[0]), _usual_width(rows))
     width = min(fields, max(2, *map(_filled_width, rows)))
-    padded = separator == " " or _is_padded(rows)
-    if padded:
-        rows = [[cell.strip() for cell in row] for row in _resplit(lines, separator)]
-        rows[0][:0] = [""] * _lacks_corner(rows)
     head = [(row + [""] * width)[:width] for row in rows]
     return Dialect(separator, padded, width, fields, head, titles, lines[0].start, lines[0].end)
 
@@ -93,8 +93,8 @@ def _split(line: str, separator: str, *, padded: bool = False) -> list[str]:
         return line.split(separator)
 
 
-def _resplit(lines: list[_Line], separator: str) -> list[list[str]]:
-    return [_split(line.text, separator, padded=True) for line in lines]
+def _split_padded(line: str, separator: str) -> list[str]:
+    return [cell.strip() for cell in _split(line, separator, padded=True)]
 
 
 def _body(rows: list[list[str]]) -> list[list[str]]:
@@ -170,4 +170,4 @@ def _lacks_corner(rows: list[list[str]]) -> bool:
 
 
 def _is_padded(rows: list[list[str]]) -> bool:
-    return 2 * sum(any(cell != cell.strip() for cell in row) for row in rows) > len(rows)
+    return 2 * sum(row != list(map(str.strip, row)) for row in rows) > len(rows)

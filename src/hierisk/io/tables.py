@@ -89,13 +89,14 @@ def _schema(width: int, types: Types | None = None) -> dict[str, pl.DataType]:
 
 
 def _has_nulls(frame: pl.DataFrame) -> bool:
-    return any(column.has_nulls() for column in frame)
+    return any(frame.null_count().row(0))
 
 
 class _TextTable(Table):
     def __init__(self, source: Source, note: Notes, skip: str | None) -> None:
         self.source, self.name, self._note = source, source.name, note
-        self.ignored = re.compile(rf"^(?:{COMMENT}|{skip or COMMENT})\r?$", re.MULTILINE)
+        ignored = COMMENT if skip is None else f"{COMMENT}|{skip}"
+        self.ignored = re.compile(rf"^(?:{ignored})\r?$", re.MULTILINE)
         self.dialect = sniff(source, self.ignored)
         self.width, self.head = self.dialect.width, self.dialect.head
         self.separator = self.dialect.separator
@@ -119,8 +120,13 @@ class _TextTable(Table):
 
 def _whole_rows(file: BinaryIO) -> bytes:
     """About a block of bytes, ending at a line break outside quotes."""
-    parts = [file.read(BLOCK_BYTES), file.readline()]
-    quotes = sum(part.count(b'"') for part in parts if b'"' in part)
+    start = file.tell()
+    file.seek(BLOCK_BYTES, io.SEEK_CUR)
+    file.readline()
+    size = file.tell() - start
+    file.seek(start)
+    parts = [data := file.read(size)]
+    quotes = data.count(b'"') if b'"' in data else 0
     give_up = file.tell() + _LONGEST_QUOTED_CELL
     while quotes % 2 and file.tell() < give_up and (line := file.readline()):
         parts.append(line)

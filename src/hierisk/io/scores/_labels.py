@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -27,9 +27,11 @@ class LabelMatcher:
 
     def column(self, label: str, *, any_case: bool = False) -> int:
         """The position of the node that `label` names, or UNKNOWN."""
-        found = self._columns.get(label, self._columns.get(label.strip(), UNKNOWN))
+        if label in self._columns:
+            return self._columns[label]
+        found = self._by_look.get(_look(label), UNKNOWN)
         if found == UNKNOWN and any_case:
-            return self._caseless.get(label.strip().casefold(), UNKNOWN)
+            return self._by_caseless_look.get(_caseless_look(label), UNKNOWN)
         return found
 
     def match(self, labels: Sequence[str], *, any_case: bool = False) -> NDArray[np.int32]:
@@ -62,7 +64,26 @@ class LabelMatcher:
         self._note(f"{self._file}: dropped {amount} with {lacking}: {listing(labels)}")
 
     @cached_property
-    def _caseless(self) -> dict[str, int]:
-        uses = Counter(name.casefold() for name in self._columns)
-        folded = ((name.casefold(), at) for name, at in self._columns.items())
-        return {name: at for name, at in folded if uses[name] == 1}
+    def _by_look(self) -> dict[str, int]:
+        return self._indexed_by(_look)
+
+    @cached_property
+    def _by_caseless_look(self) -> dict[str, int]:
+        return self._indexed_by(_caseless_look)
+
+    def _indexed_by(self, key: Callable[[str], str]) -> dict[str, int]:
+        """A key that two nodes share names neither."""
+        columns: dict[str, int] = {}
+        for name, at in self._columns.items():
+            if columns.setdefault(shared := key(name), at) != at:
+                columns[shared] = UNKNOWN
+        return columns
+
+
+def _look(label: str) -> str:
+    """The same for labels that differ only in outer spaces, kind of space or coding of accents."""
+    return unicodedata.normalize("NFC", label).replace("\N{NO-BREAK SPACE}", " ").strip()
+
+
+def _caseless_look(label: str) -> str:
+    return _look(label).casefold()

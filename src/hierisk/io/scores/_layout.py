@@ -42,7 +42,7 @@ def find_layout(
     head = _Head(table, matcher, options)
     layout: WideLayout | LongLayout | None = None
     if options.layout != "wide":
-        layout = head.long_by_name() or head.long_by_position()
+        layout = head.long_by_name() or head.long_by_position(note)
     if layout is None and options.layout == "long":
         raise HieriskError(
             f"{table.name} has {counted(table.width, 'column')}, but --layout long needs three, "
@@ -75,9 +75,9 @@ class _Head:
         labels, scores = self._named(_LABEL), self._named(_SCORE)
         if not labels or not scores:
             return None
-        if self.options.layout == "auto" and self._holds_fractions(labels[0]):
-            return None
         others = [at for at in range(self.table.width) if at not in (labels[0], scores[0])]
+        if self.options.layout == "auto" and self._may_be_wide(labels[0], others):
+            return None
         named = [at for at in others if at not in self.indexes]
         ids = [at for at in (*self._chosen_id(), *self._named(_ID)) if at in others]
         if not ids and len(named) > 1:
@@ -93,7 +93,7 @@ class _Head:
         ids = ids or named or others
         return LongLayout(ids[0], labels[0], scores[0], header=True) if ids else None
 
-    def long_by_position(self) -> LongLayout | None:
+    def long_by_position(self, note: Notes) -> LongLayout | None:
         start = int(self.table.width == 4 and 0 in self.indexes)
         if self.table.width - start != 3:
             return None
@@ -109,7 +109,11 @@ class _Head:
             or self.names[ids] in self._cells(ids)
         )
         # A frame saved without column names has their positions in that place.
-        return LongLayout(ids, label, score, not first_is_data or self._is_numbered(start))
+        header = not first_is_data or self._is_numbered(start)
+        if header:
+            names = listing([self.names[at] for at in (ids, label, score)])
+            note(f"{self.table.name}: took {names} as the header of the ids, labels and scores")
+        return LongLayout(ids, label, score, header)
 
     def wide(self) -> WideLayout:
         unmatched = [self.names[at] for at in self.other_than_nodes]
@@ -128,6 +132,12 @@ class _Head:
             )
         return WideLayout(ids, scores)
 
+    def _may_be_wide(self, label: int, others: list[int]) -> bool:
+        """Wide tables often carry each row's true label and top score as extra columns."""
+        if self.matcher is not None:
+            return any(self._is_node(self.names[at]) for at in others)
+        return self._holds_fractions(label) or sum(map(self._holds_fractions, others)) > 1
+
     def _looks_long(self, ids: int, label: int, score: int) -> bool:
         if self._holds_text(score) and not _is(_NUMBER, self.names[score]):
             return False
@@ -140,11 +150,11 @@ class _Head:
         if self._holds_fractions(label):
             return False
         # The middle column holds whole numbers, which may be labels or scores.
-        repeats = len(set(self._cells(ids))) < len(self.rows)
         if self.matcher is None:
+            repeats = len({self.names[ids], *self._cells(ids)}) <= len(self.rows)
             return repeats and not set(self._cells(label)) <= {"0", "1"}
         if self._is_node(self.names[label]) and self._is_node(self.names[score]):
-            return repeats and ids not in self._named(_ID) and not self._is_node(self.names[ids])
+            return self.names[ids] in self._cells(ids) and not self._is_node(self.names[ids])
         return any(map(self._is_node, self._cells(label)))
 
     def _wide_id(self) -> int | None:
@@ -152,7 +162,9 @@ class _Head:
             for at in candidates:
                 if self.options.id_column is not None or not self._holds_fractions(at):
                     return at
-        text = next((at for at in self.other_than_nodes if self._holds_text(at)), None)
+        first_row = self.rows[0] if self.rows else self.names
+        suspects = (at for at in self.other_than_nodes if not _is(_NUMBER, first_row[at]))
+        text = next((at for at in suspects if self._holds_text(at)), None)
         if text is not None:
             return text
         first = next((at for at in self.other_than_nodes if at in self.indexes), 0)

@@ -52,6 +52,9 @@ class LongScores:
             if matcher is None
             else self._match(labels, matcher)
         )
+        self._report_lookalikes(self._ids.cast(pl.String), "id")
+        if matcher is None:
+            self._report_lookalikes(pl.Series(labels), "label")
         if options.missing == "descendants":
             note(f"{table.name} is long, so an absent score is 0 and --missing does not apply")
 
@@ -83,6 +86,15 @@ class LongScores:
         if not ids.count:
             raise HieriskError(f"{table.name} has a header but no rows of scores")
         return table.restore(ids.names(), layout.id).alias("id"), labels.names().to_list()
+
+    def _report_lookalikes(self, names: pl.Series, noun: str) -> None:
+        looks = names.str.normalize("NFKC").str.strip_chars()
+        if looks.n_unique() < len(names):
+            alike = names.filter(looks.is_duplicated()).to_list()
+            self._note(
+                f"{self._table.name}: kept apart {counted(len(alike), noun)} that differ only in "
+                f"spaces or in how a character is coded: {listing(alike)}"
+            )
 
     def _match(self, labels: list[str], matcher: LabelMatcher) -> NDArray[np.int32]:
         columns = matcher.match(labels)

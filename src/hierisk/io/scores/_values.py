@@ -23,7 +23,7 @@ _ADVICE = {
 @dataclass(frozen=True)
 class BlockReader:
     keys: Types  # the columns of ids and labels
-    scores: Sequence[int]
+    scores: Sequence[int]  # ascending
     names: Sequence[str]  # how messages call each column
     scale: Scale
 
@@ -31,7 +31,8 @@ class BlockReader:
         """The key columns, and the scores as (rows, score columns)."""
         frame = block.typed({**self.keys, **dict.fromkeys(self.scores, pl.Float64())})
         if frame is not None:
-            values = self._rescale(frame[:, list(self.scores)].to_numpy())
+            others = set(range(frame.width)).difference(self.scores)
+            values = self._rescale(frame.drop(map(str, others)).to_numpy())
             if values.size == 0 or (values.min() >= 0 and values.max() <= 1):
                 return [frame.to_series(at) for at in self.keys], values
         return [self._key(block, at) for at in self.keys], self._from_text(block)

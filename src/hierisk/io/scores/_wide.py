@@ -128,7 +128,7 @@ class WideScores:
         else:
             ordered[:, self._columns] = values
         if self._hierarchy and self._missing.size and self._options.missing == "descendants":
-            from hierisk.spaces.propagate import lift
+            from hierisk.spaces.propagate import lift  # loads numba
 
-            ordered[:, self._missing] = lift(ordered, self._hierarchy.graph)[:, self._missing]
+            ordered[:, self._missing] = lift(ordered, self._hierarchy._graph)[:, self._missing]
         return ordered

@@ -1,0 +1,124 @@
+import gzip
+import io
+import subprocess
+import sys
+
+import pytest
+import xlsxwriter
+
+from hierisk.errors import HieriskError
+from hierisk.io.source import open_source
+
+TEXT = "id,café\n01,€5\n"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content):
+        path = tmp_path / "input"
+        path.write_bytes(content)
+        return path
+
+    return save
+
+
+def workbook(*sheets):
+    buffer = io.BytesIO()
+    with xlsxwriter.Workbook(buffer) as book:
+        for rows in sheets:
+            sheet = book.add_worksheet()
+            for at, row in enumerate(rows):
+                sheet.write_row(at, 0, row)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+def test_every_way_of_saving_gives_the_same_text(saved, pack, ending, encoding):
+    with open_source(saved(pack(TEXT.replace("\n", ending).encode(encoding)))) as source:
+        assert source.text() == TEXT
+        assert list(source.lines()) == ["id,café", "01,€5"]
+        assert source.path.read_bytes().replace(b"\r\n", b"\n") == TEXT.encode()
+
+
+def test_plain_text_is_read_in_place_and_copies_are_removed(saved):
+    path = saved(TEXT.encode())
+    with open_source(path) as source:
+        assert source.path == path
+    with open_source(saved(gzip.compress(b"a"))) as source:
+        assert source.path.exists()
+    assert not source.path.exists()
+
+
+def test_a_character_may_span_chunks(saved):
+    text = "a" * (2**20 - 1) + "é\n"
+    with open_source(saved(text.encode())) as source:
+        assert source.text() == text
+
+
+def test_standard_input(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(TEXT.encode()))))
+    with open_source("-") as source:
+        assert (source.name, source.text()) == ("standard input", TEXT)
+
+
+def test_a_workbook_keeps_text_and_every_digit_and_reports_other_sheets(saved):
+    notes = []
+    content = workbook([], [["01", "1.10", "NA"], [7, 0.123456789012, 1e-12]], [["more"]])
+    with open_source(saved(content), note=notes.append) as source:
+        assert list(source.lines()) == ["01\t1.10\tNA", "7\t0.123456789012\t1e-12"]
+    assert "read the sheet 'Sheet2', and not 'Sheet1', 'Sheet3'" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (b" \r\n\n", "is empty"),
+        (gzip.compress(b""), "is empty"),
+        (workbook([]), "is empty"),
+        (gzip.compress(TEXT.encode())[:-6], "gzip data is truncated"),
+        (workbook([["a"]])[:-40], "truncated xlsx"),
+        (TEXT.encode("utf-16")[:-1], "truncated"),
+        ("é\nb\n".encode() + "é\n".encode("cp1252"), "line 3: the text is UTF-8 up to here"),
+        (b"abc\ndef\x00ghi", "line 2: this is binary"),
+        (b"\x93NUMPY\x01\x00", "NumPy array"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_content_is_refused(saved, content, message):
+    with pytest.raises(HieriskError, match=message), open_source(saved(content)):
+        pass
+
+
+@pytest.mark.parametrize(("name", "message"), [("absent", "no such file"), (".", "directory")])
+def test_bad_paths_are_refused(tmp_path, name, message):
+    with pytest.raises(HieriskError, match=message), open_source(tmp_path / name):
+        pass
+
+
+def test_line_limit(saved, monkeypatch):
+    monkeypatch.setenv("HIERISK_MAX_LINE_BYTES", "10")
+    with open_source(saved(b"ab\n" + b"x" * 10 + b"\nc")):
+        pass
+    path = saved(b"ab\n" + b"x" * 11 + b"\nc")
+    with pytest.raises(HieriskError, match=r"line 2 .*MAX_LINE_BYTES"), open_source(path):
+        pass
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_size_limit_applies_only_to_files_read_whole(saved, monkeypatch, pack):
+    monkeypatch.setenv("HIERISK_MAX_FILE_BYTES", "100")
+    path = saved(pack(b"a\n" * 51))
+    with open_source(path) as source:
+        assert len(source.text()) == 102
+    with pytest.raises(HieriskError, match="MAX_FILE_BYTES"), open_source(path, whole=True):
+        pass
+
+
+def test_importing_loads_no_array_library():
+    code = "import sys, hierisk.io.source; sys.exit(bool({'polars', 'numpy'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
