@@ -160,6 +160,7 @@ def test_scales(read):
         ("id,a,b,c,a\nx,1,1,1,1\n", {}, "header repeats 'a'"),
         ("id,a,b\nx,1,1\n", {}, "no column for 1 node .*'c'.*--missing"),
         ("id,a,b,c,d\nx,1,1,1,1\n", {}, "unknown label 'd'.*--unknown drop"),
+        ('id,a,b,c\nx,1,1,1\ny,1,1,"', {}, "line 3: the quoting is broken"),
         ("id,a,b,c\n", {}, "no rows"),
         ("id,label,score\n", {}, "no rows"),
         ("0.1,0.2,0.3\n0.4,0.5,0.6\n", {}, "needs a header"),

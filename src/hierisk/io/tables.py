@@ -126,12 +126,16 @@ def _whole_rows(file: BinaryIO) -> bytes:
     size = file.tell() - start
     file.seek(start)
     parts = [data := file.read(size)]
-    quotes = data.count(b'"') if b'"' in data else 0
+    quotes = _quotes(data)
     give_up = file.tell() + _LONGEST_QUOTED_CELL
     while quotes % 2 and file.tell() < give_up and (line := file.readline()):
         parts.append(line)
-        quotes += line.count(b'"')
+        quotes += _quotes(line)
     return b"".join(parts)
+
+
+def _quotes(data: bytes) -> int:
+    return data.count(b'"') if b'"' in data else 0  # searching is far quicker than counting
 
 
 @dataclass
@@ -175,6 +179,8 @@ class _TextBlock:
         return frame.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
 
     def _parse(self, data: bytes, types: Types | None = None) -> pl.DataFrame | None:
+        if _quotes(data) % 2:  # Polars can panic on a quote that is never closed
+            return None
         dialect = self.table.dialect
         schema = _schema(dialect.fields, types)
         # Polars takes the number of columns from the first line, which may be a short one.
