@@ -78,11 +78,11 @@ class LongScores:
         names = [
             repr(name) if layout.header else f"{at}" for at, name in enumerate(table.head[0], 1)
         ]
-        keys = {layout.id: ids.dtype, layout.label: labels.dtype}
+        keys = [layout.id, layout.label]
         reader = BlockReader(keys, [layout.score], names, self._options.scale)
         for block in table.blocks(layout.header):
             (block_ids, block_labels), scores = reader.read(block)
-            self._runs.add(ids.number(block_ids), labels.number(block_labels), scores[:, 0])
+            self._runs.add(ids.number_runs(block_ids), labels.number(block_labels), scores[:, 0])
         if not ids.count:
             raise HieriskError(f"{table.name} has a header but no rows of scores")
         return table.restore(ids.names(), layout.id).alias("id"), labels.names().to_list()
@@ -157,7 +157,7 @@ class _Runs:
         if (rows[1:] < rows[:-1]).any():
             run = run.take(np.argsort(rows))
         try:
-            self._file.write(run.tobytes())
+            self._file.write(run.data)
             self._file.flush()
         except OSError as error:
             raise HieriskError(

@@ -10,17 +10,18 @@ _UNSEEN = -1
 
 
 class Numbering:
-    """Polars gives each name a code as it parses, but its threads do so in no fixed order."""
+    """Polars gives each name a code, but promises nothing about their order."""
 
     def __init__(self) -> None:
-        self.dtype = pl.Categorical(pl.Categories.random())
+        self._dtype = pl.Categorical(pl.Categories.random())
         self.count = 0
         # Polars forgets its codes once no series uses them, so these stay categorical.
-        self._names = [pl.Series(dtype=self.dtype)]
+        self._names = [pl.Series(dtype=self._dtype)]
         self._number_of_code = np.empty(0, dtype=np.int32)
 
     def number(self, names: pl.Series) -> NDArray[np.int32]:
-        """The number of each name in a series of type `dtype`."""
+        """The number of each name."""
+        names = names.cast(self._dtype)
         codes = names.to_physical().to_numpy()
         if (lacking := int(codes.max(initial=0)) + 1 - len(self._number_of_code)) > 0:
             self._number_of_code = np.pad(
@@ -34,6 +35,11 @@ class Numbering:
             self.count += len(new)
             numbers = self._number_of_code[codes]
         return numbers
+
+    def number_runs(self, names: pl.Series) -> NDArray[np.int32]:
+        """The same as `number`, and quicker where equal names follow one another."""
+        runs = names.rle().struct.unnest()
+        return np.repeat(self.number(runs["value"]), runs["len"].to_numpy())
 
     def names(self) -> pl.Series:
         return pl.concat(self._names).cast(pl.String)

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from hierisk.errors import HieriskError
 from hierisk.io.scores._types import Scale
-from hierisk.io.tables import Block, Types
+from hierisk.io.tables import Block
 
 _ADVICE = {
     "probability": "outside [0, 1]; use --scale logit for logits, or --scale percent for 0-100",
@@ -22,14 +22,14 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class BlockReader:
-    keys: Types  # the columns of ids and labels
+    keys: Sequence[int]  # the columns of ids and labels
     scores: Sequence[int]  # ascending
     names: Sequence[str]  # how messages call each column
     scale: Scale
 
     def read(self, block: Block) -> tuple[list[pl.Series], NDArray[np.float64]]:
         """The key columns, and the scores as (rows, score columns)."""
-        frame = block.typed({**self.keys, **dict.fromkeys(self.scores, pl.Float64())})
+        frame = block.typed(dict.fromkeys(self.scores, pl.Float64()))
         if frame is not None:
             others = set(range(frame.width)).difference(self.scores)
             values = self._rescale(frame.drop(map(str, others)).to_numpy())
@@ -41,7 +41,7 @@ class BlockReader:
         cells = block.text().to_series(column)
         if (empty := (cells == "").arg_true()).len():
             raise HieriskError(f"{self._place(block, empty[0], column)}: the cell is empty")
-        return cells.cast(self.keys[column])
+        return cells
 
     def _from_text(self, block: Block) -> NDArray[np.float64]:
         frame = block.text()

@@ -50,7 +50,7 @@ class WideScores:
 
     def batches(self) -> Iterator[ScoreBatch]:
         seen = Numbering()
-        keys = {} if self._id is None else {self._id: seen.dtype}
+        keys = [] if self._id is None else [self._id]
         names = [repr(name) for name in self._table.head[0]]
         reader = BlockReader(keys, self._scores, names, self._options.scale)
         step, done = max(1, BATCH_CELLS // len(self.nodes)), 0
