@@ -20,7 +20,9 @@ _CHUNK_CELLS = 2**21
 _HAMMING = Hamming()
 
 
-def _bind(posterior: Any, h: Hierarchy | None) -> tuple[Matrix, Hierarchy, Origin]:
+def _bind(posterior: Any, h: Hierarchy | None, loss: Any) -> tuple[Matrix, Hierarchy, Origin]:
+    if not isinstance(loss, Hamming):
+        raise HieriskError(f"loss must be an instance from hierisk.losses, not {loss!r}")
     scores, origin = as_matrix(posterior, "the scores")
     if h is None:
         h = flat_hierarchy(scores.shape[1], origin.columns)
@@ -35,7 +37,7 @@ def decode(
     n_jobs: int | None = None,
 ) -> Decision:
     """The valid labels with the least expected loss, for each row."""
-    scores, hierarchy, origin = _bind(posterior, h)
+    scores, hierarchy, origin = _bind(posterior, h, loss)
     if hierarchy._graph.any_parent:
         raise HieriskError("decoding needs a tree or a DAG with rule='and'")
     solver = hierarchy._remember(
@@ -73,7 +75,7 @@ def risk(
     labels: Any, posterior: Any, h: Hierarchy | None = None, *, loss: Hamming = _HAMMING
 ) -> Array:
     """The expected loss of each row of `labels`."""
-    scores, hierarchy, origin = _bind(posterior, h)
+    scores, hierarchy, origin = _bind(posterior, h, loss)
     check_probabilities(scores, hierarchy.nodes, origin)
     labels = as_labels(labels, hierarchy)
     if labels.shape != scores.shape:
