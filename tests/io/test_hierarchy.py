@@ -31,7 +31,7 @@ def read(tmp_path, notes):
         *(EDGES.replace(",", mark) for mark in ["\t", ";", " ", ", "]),
         EDGES.replace("\n", ",\r\n"),
         EDGES.encode("utf-16"),
-        gzip.compress(EDGES.encode()),
+        gzip.compress(EDGES.encode(), mtime=0),
         "parent,child\n" + EDGES,
         "source,target\n" + EDGES,
         "Category,Sub-category\n" + EDGES,

@@ -78,9 +78,9 @@ def test_a_workbook_keeps_text_and_every_digit_and_reports_other_sheets(saved):
     [
         (b"", "is empty"),
         (b" \r\n\n", "is empty"),
-        (gzip.compress(b""), "is empty"),
+        (gzip.compress(b"", mtime=0), "is empty"),
         (workbook([]), "is empty"),
-        (gzip.compress(TEXT.encode())[:-6], "gzip data is truncated"),
+        (gzip.compress(TEXT.encode(), mtime=0)[:-6], "gzip data is truncated"),
         (workbook([["a"]])[:-40], "truncated xlsx"),
         (TEXT.encode("utf-16")[:-1], "truncated"),
         ("é\nb\n".encode() + "é\n".encode("cp1252"), "line 3: the text is UTF-8 up to here"),
