@@ -6,28 +6,43 @@ from typing import TYPE_CHECKING, Any
 from hierisk.errors import HieriskError
 
 if TYPE_CHECKING:
-    from hierisk import losses
-    from hierisk.decoding import Decision, decode, risk
+    from hierisk import constraints, losses
+    from hierisk.decoding import Decision, decode, decode_by_size, rank, risk
     from hierisk.io.hierarchy import read_hierarchy
+    from hierisk.posterior.coherence import make_coherent
+    from hierisk.posterior.kinds import Conditionals, Outcomes, Softmax
     from hierisk.spaces.hierarchy import Hierarchy
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Conditionals",
     "Decision",
     "Hierarchy",
     "HieriskError",
+    "Outcomes",
+    "Softmax",
+    "constraints",
     "decode",
+    "decode_by_size",
     "losses",
+    "make_coherent",
+    "rank",
     "read_hierarchy",
     "risk",
 ]
 
 # Names load on first use, since importing numba takes most of a second.
 _HOMES = {
+    "Conditionals": "posterior.kinds",
     "Decision": "decoding",
     "Hierarchy": "spaces.hierarchy",
+    "Outcomes": "posterior.kinds",
+    "Softmax": "posterior.kinds",
     "decode": "decoding",
+    "decode_by_size": "decoding",
+    "make_coherent": "posterior.coherence",
+    "rank": "decoding",
     "read_hierarchy": "io.hierarchy",
     "risk": "decoding",
 }

@@ -22,7 +22,11 @@ def dense(matrix: Matrix, dtype: DTypeLike = np.float64) -> Array:
     return np.ascontiguousarray(matrix.toarray() if is_sparse(matrix) else matrix, dtype=dtype)
 
 
-def frozen(array: Array, dtype: DTypeLike = None) -> Array:
+def compressed(matrix: Matrix) -> Matrix:
+    return matrix if is_sparse(matrix) else sparse.csr_array(matrix)
+
+
+def frozen(array: Array, dtype: DTypeLike | None = None) -> Array:
     """A C-ordered, read-only view: each other layout or flag would compile a kernel again."""
     view = np.ascontiguousarray(array, dtype=dtype).view()
     view.flags.writeable = False
@@ -55,6 +59,24 @@ def stack(parts: Sequence[Matrix]) -> Matrix:
     return sparse.vstack(parts, format="csr") if is_sparse(parts[0]) else np.concatenate(parts)
 
 
+def row_sums(matrix: Matrix) -> Array:
+    return np.asarray(matrix.sum(axis=1, dtype=np.float64))
+
+
+def quotient(numerator: Any, denominator: Any, otherwise: float) -> Array:
+    """The elementwise quotient, with `otherwise` where the denominator is 0."""
+    out = np.full(np.broadcast(numerator, denominator).shape, otherwise, dtype=np.float64)
+    return np.divide(numerator, denominator, out=out, where=np.asarray(denominator) != 0)
+
+
+def distinct_rows(labels: Array) -> tuple[Array, Array]:
+    """The distinct rows of a bool matrix, and which of them each row is."""
+    packed = np.ascontiguousarray(np.packbits(labels, axis=1))
+    keys = packed.view(f"V{packed.shape[1]}").ravel()
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return labels[first], inverse
+
+
 def row_dot(left: Matrix, right: Matrix) -> Array:
     """The sum of each row of the elementwise product."""
     if is_sparse(right):
@@ -69,3 +91,11 @@ def weighted_sums(matrix: Matrix, weights: Array) -> Array:
     if is_sparse(matrix):
         return np.asarray(matrix @ weights, dtype=np.float64)
     return np.einsum("ij,j->i", matrix, weights, dtype=np.float64)
+
+
+def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
+    """A float64 copy with each row multiplied by its factor."""
+    if not is_sparse(matrix):
+        return matrix * factors[:, None]
+    values = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
+    return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Collection, Iterable
 from itertools import islice
+from typing import get_args
 
 # Near matches cost a string comparison per known name, and an error must come quickly.
 _MOST_NAMES_COMPARED = 50_000
@@ -25,3 +26,10 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     by_text = {str(item).casefold(): item for item in islice(known, _MOST_NAMES_COMPARED)}
     near = difflib.get_close_matches(str(name).casefold()[:200], by_text, n=3, cutoff=0.7)
     return f" (did you mean {' or '.join(repr(by_text[text]) for text in near)}?)" if near else ""
+
+
+def check_choice(name: str, value: object, choices: object) -> None:
+    """Refuse a value that the `Literal` type `choices` does not list."""
+    if not isinstance(value, str) or value not in get_args(choices):
+        allowed = ", ".join(map(repr, get_args(choices)))
+        raise HieriskError(f"{name} must be one of {allowed}, not {value!r}")

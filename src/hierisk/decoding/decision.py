@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from hierisk._arrays import Array, Matrix, dense
-from hierisk.spaces.columns import NO_ORIGIN, Origin
+from hierisk.spaces.columns import NO_ORIGIN, Origin, like_input
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,23 +51,9 @@ class Decision:
 
         There is one bool column for each node, or with `long` one (id, label) row for each label.
         """
-        return self._long_frame() if long else self._wide_frame()
-
-    def _wide_frame(self) -> Any:
-        labels, ids = dense(self.labels, bool), self._origin.ids
-        if self._origin.backend == "pandas":
-            import pandas as pd
-
-            return pd.DataFrame(labels, index=ids, columns=list(self.nodes))
-        import polars as pl
-
-        frame = pl.DataFrame(labels, schema=[str(node) for node in self.nodes], orient="row")
-        if ids is None:
-            return frame
-        id_name = "id"
-        while id_name in frame.columns:
-            id_name = f"_{id_name}"
-        return frame.insert_column(0, pl.Series(id_name, list(ids)))
+        if long:
+            return self._long_frame()
+        return like_input(dense(self.labels, bool), self.nodes, self._origin)
 
     def _long_frame(self) -> Any:
         rows, columns = self.labels.nonzero()

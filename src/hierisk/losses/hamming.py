@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from hierisk._arrays import Array, Matrix, is_sparse, weighted_sums
+from hierisk._arrays import Array, Matrix, quotient, weighted_sums
+from hierisk._objectives import Scale, Scaled
 from hierisk.losses.base import Loss, Prices
 from hierisk.losses.costs import Costs, PerNode
+from hierisk.posterior.belief import Belief
 from hierisk.spaces.hierarchy import Hierarchy
 
 
@@ -24,6 +24,8 @@ class Hamming(Loss):
     costs: Costs = "uniform"
     normalize: bool = False
 
+    _counts_sparse = True
+
     def _prices(self, hierarchy: Hierarchy) -> Prices:
         miss, false_alarm = super()._prices(hierarchy)
         total = self._per_node("costs", hierarchy).sum() if self.normalize else 0
@@ -31,19 +33,21 @@ class Hamming(Loss):
 
     def _realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
         prices = self._prices(hierarchy)
-        if is_sparse(truth) != is_sparse(prediction):
-            from scipy.sparse import csr_array
-
-            truth, prediction = csr_array(truth), csr_array(prediction)
         missed, false_alarms = truth > prediction, prediction > truth
         return weighted_sums(missed, prices.miss) + weighted_sums(false_alarms, prices.false_alarm)
 
-    def _scale(self, hierarchy: Hierarchy) -> tuple[Array, Array, Array]:
+    def _objective(self, belief: Belief) -> Scaled:
+        hierarchy = belief.hierarchy
+        scale = hierarchy._remember((self, "scale"), lambda: self._scale(hierarchy))
+        return Scaled(belief.scores(), scale, belief.check)
+
+    def _risk(self, prediction: Matrix, belief: Belief) -> Array:
+        belief.check()
+        return self._objective(belief).risk(prediction)
+
+    def _scale(self, hierarchy: Hierarchy) -> Scale:
         prices = self._prices(hierarchy)
-        miss, false_alarm = (
-            self._per_node("miss", hierarchy),
-            self._per_node("false_alarm", hierarchy),
-        )
-        total = miss + false_alarm
-        threshold = np.divide(false_alarm, total, out=np.ones_like(total), where=total > 0)
-        return prices.miss + prices.false_alarm, threshold, prices.miss
+        # Without the costs, so that a score of exactly b / (a + b) is a tie at every node.
+        false_alarm = self._per_node("false_alarm", hierarchy)
+        threshold = quotient(false_alarm, self._per_node("miss", hierarchy) + false_alarm, 1)
+        return Scale(prices.miss + prices.false_alarm, threshold, prices.miss)

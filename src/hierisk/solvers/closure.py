@@ -7,13 +7,16 @@ cut. Of several optimal sets, the smallest is returned.
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from hierisk._arrays import Array, Matrix, csr_parts, frozen, indicator, is_sparse
 from hierisk._jit import kernel, step, summing_step
-from hierisk.spaces.graph import Graph, Links
+from hierisk._objectives import Scale
+from hierisk.spaces.graph import Links
+from hierisk.spaces.region import Region
 
 # Weights that cancel to within this share are tied, as .8 - .5 and .2 - .5 should be.
 _ROUNDING = 1e-12
@@ -21,9 +24,7 @@ _ROUNDING = 1e-12
 _UNSEEN, _SAFE = 0, -1
 
 
-class Scale(NamedTuple):
-    """A score x of node i weighs `slope[i] * (x - threshold[i])` and adds `base[i] * x`."""
-
+class _Scale(NamedTuple):
     slope: Array
     threshold: Array
     base: Array
@@ -52,43 +53,47 @@ class _Search(NamedTuple):
     next_edge: Array
 
 
-class ClosureSolver:
-    """Solves rows of scores under one scale. `required` and `forbidden` must be closed masks."""
+class Closure(NamedTuple):
+    labels: Matrix
+    value: Array
+    offset: Array
+    in_range: bool
+    """Whether every score lay in [0, 1]."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        scale: Scale | None = None,
-        required: Array | None = None,
-        forbidden: Array | None = None,
-    ) -> None:
-        self._graph = graph
-        ones, zeros = np.ones(graph.size), np.zeros(graph.size)
-        self._scale = Scale(*(frozen(part, np.float64) for part in scale or (ones, zeros, zeros)))
+
+@lru_cache(maxsize=32)
+def closure_solver(region: Region, scale: Scale | None = None) -> ClosureSolver:
+    return ClosureSolver(region, scale)
+
+
+class ClosureSolver:
+    """Heeds a region's mandatory edges and its pins. Without a scale, scores are the weights."""
+
+    def __init__(self, region: Region, scale: Scale | None) -> None:
+        self._graph = region.graph.mandatory
+        ones, zeros = np.ones(region.graph.size), np.zeros(region.graph.size)
+        parts = (scale.slope, scale.threshold, scale.base) if scale else (ones, zeros, zeros)
+        self._scale = _Scale(*(frozen(part, np.float64) for part in parts))
         cutoff = np.where(self._scale.slope > 0, self._scale.threshold, np.inf)
-        for pinned, limit in ((required, -np.inf), (forbidden, np.inf)):
-            if pinned is not None:
-                cutoff[pinned] = limit
+        cutoff[region.required], cutoff[region.forbidden] = -np.inf, np.inf
         # Rounded down, a float32 cutoff passes exactly the float32 scores that the true one does.
         single = cutoff.astype(np.float32)
         single = np.where(single > cutoff, np.nextafter(single, np.float32(-np.inf)), single)
         self._cutoff, self._single_cutoff = frozen(cutoff), frozen(single)
         self._passing_at_zero = frozen(np.flatnonzero(cutoff < 0), np.int32)
 
-    def solve(self, scores: Matrix, out: Array | None = None) -> tuple[Matrix, Array, Array, bool]:
-        """The labels, their weight, the sum of the base terms, and whether all x are in [0, 1]."""
+    def solve(self, scores: Matrix, out: Array | None = None) -> Closure:
         graph, rows = self._graph, scores.shape[0]
         value, base = np.empty(rows), np.empty(rows)
         shared = (self._scale, graph.links, graph.is_forest, value, base)
         if is_sparse(scores):
-            pointers, columns, in_range = _solve_sparse(
-                *csr_parts(scores), self._cutoff, self._passing_at_zero, *shared
-            )
-            return indicator(pointers, columns, graph.size), value, base, in_range
+            given = *csr_parts(scores), self._cutoff, self._passing_at_zero
+            pointers, columns, in_range = _solve_sparse(*given, *shared)
+            return Closure(indicator(pointers, columns, graph.size), value, base, in_range)
         labels = np.empty(scores.shape, dtype=bool) if out is None else out
         cutoff = self._single_cutoff if scores.dtype == np.float32 else self._cutoff
         in_range = _solve_dense(frozen(scores, cutoff.dtype), cutoff, labels, *shared)
-        return labels, value, base, in_range
+        return Closure(labels, value, base, in_range)
 
 
 @kernel
@@ -96,7 +101,7 @@ def _solve_dense(
     scores: Array,
     cutoff: Array,
     labels: Array,
-    scale: Scale,
+    scale: _Scale,
     links: Links,
     is_forest: bool,
     value: Array,
@@ -120,7 +125,7 @@ def _solve_sparse(
     scores: Array,
     cutoff: Array,
     passing_at_zero: Array,
-    scale: Scale,
+    scale: _Scale,
     links: Links,
     is_forest: bool,
     value: Array,
@@ -221,7 +226,7 @@ def _settle(
     x: Array,
     on: Array,
     count: int,
-    scale: Scale,
+    scale: _Scale,
     links: Links,
     is_forest: bool,
     search: _Search,

@@ -24,8 +24,11 @@ class Origin:
     backend: str = "polars"
     columns: Sequence[Hashable] | None = None
     ids: Any = None
+    first_row: int = 0
+    """Where the rows at hand begin among the caller's."""
 
     def name_row(self, row: int) -> str:
+        row += self.first_row
         if self.ids is None or (name := plain(self.ids[row])) == row:
             return f"row {row}"
         return f"row {row} ({name!r})"
@@ -70,6 +73,23 @@ def align(matrix: Matrix, origin: Origin, hierarchy: Hierarchy, what: str) -> Ma
             f"but the hierarchy has {len(hierarchy):,} nodes"
         )
     return matrix
+
+
+def like_input(values: Array, nodes: Sequence[Hashable], origin: Origin) -> Any:
+    """A data frame with a column for each node: pandas if pandas came in, and otherwise Polars."""
+    if origin.backend == "pandas":
+        import pandas as pd
+
+        return pd.DataFrame(values, index=origin.ids, columns=list(nodes))
+    import polars as pl
+
+    frame = pl.DataFrame(values, schema=[str(node) for node in nodes], orient="row")
+    if origin.ids is None:
+        return frame
+    id_name = "id"
+    while id_name in frame.columns:
+        id_name = f"_{id_name}"
+    return frame.insert_column(0, pl.Series(id_name, list(origin.ids)))
 
 
 def as_labels(labels: Any, hierarchy: Hierarchy, what: str = "labels") -> Matrix:
@@ -121,7 +141,7 @@ def _canonical(data: Any) -> Matrix:
 def _from_nested(data: Any, what: str) -> Array:
     try:
         if isinstance(data, np.ma.MaskedArray):
-            return data.astype(np.float64).filled(np.nan)
+            return np.ma.filled(data.astype(np.float64), np.nan)
         array = np.asarray(data)
         return array.astype(np.float64) if array.dtype == object and array.ndim else array
     except (TypeError, ValueError) as error:

@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from hierisk._arrays import Array, frozen
+from hierisk._arrays import Array, Matrix, frozen
 
 
 class Links(NamedTuple):
@@ -62,6 +63,30 @@ class Graph:
     @cached_property
     def is_leaf(self) -> Array:
         return frozen(self.child_count == 0)
+
+    @cached_property
+    def first_parent(self) -> Array:
+        """Each node's first parent, or -1 for a root."""
+        padded = np.append(self.links.parents, -1)
+        return frozen(np.where(self.is_root, -1, padded[self.links.parent_start[:-1]]), np.int32)
+
+    @cached_property
+    def rank(self) -> Array:
+        """Each node's place in the topological order."""
+        return frozen(np.argsort(self.links.order), np.int32)
+
+    @cached_property
+    def parent_matrix(self) -> Matrix:
+        """Row i has a 1 for each parent of node i."""
+        above, below = self.edges.T
+        return sparse.csr_array((np.ones(len(above)), (below, above)), (self.size, self.size))
+
+    @cached_property
+    def mandatory(self) -> Graph:
+        """The edges whose child cannot be on without the parent, read as AND."""
+        if not self.any_parent:
+            return self
+        return Graph(self.size, self.edges[self.parent_count[self.edges[:, 1]] == 1])
 
     @cached_property
     def depths(self) -> Array:

@@ -12,8 +12,8 @@ import numpy as np
 
 from hierisk import _limits
 from hierisk._arrays import Array, Matrix, indicator
-from hierisk.errors import HieriskError, listing, suggestion
-from hierisk.spaces.columns import as_labels, plain
+from hierisk.errors import HieriskError, check_choice, listing, suggestion
+from hierisk.spaces.columns import Origin, align, as_labels, as_matrix, plain
 from hierisk.spaces.graph import CycleFound, Graph
 
 Rule = Literal["and", "or"]
@@ -37,8 +37,7 @@ class Hierarchy:
         rule: Rule = "and",
         aliases: Mapping[Hashable, Hashable] | None = None,
     ) -> None:
-        if rule not in ("and", "or"):
-            raise HieriskError(f"rule must be 'and' or 'or', not {rule!r}")
+        check_choice("rule", rule, Rule)
         if not len(nodes):
             raise HieriskError("a hierarchy needs at least one node, and none was given")
         _limits.NODES.check(len(nodes), "the hierarchy")
@@ -245,6 +244,23 @@ class Hierarchy:
                 remembered = self._remembered = {}
             remembered[key] = derive()
         return remembered[key]
+
+
+def bind_columns(data: Any, h: Hierarchy | None, what: str) -> tuple[Matrix, Hierarchy, Origin]:
+    """`data` with its columns in node order. Without a hierarchy, its columns are a flat one."""
+    matrix, origin = as_matrix(data, what)
+    if h is None:
+        h = flat_hierarchy(matrix.shape[1], origin.columns)
+    return align(matrix, origin, checked_hierarchy(h), what), h, origin
+
+
+def checked_hierarchy(h: Any) -> Hierarchy:
+    if not isinstance(h, Hierarchy):
+        raise HieriskError(
+            f"the hierarchy must be a Hierarchy, not {type(h).__name__}; "
+            "make one with Hierarchy.from_edges, Hierarchy.from_paths or read_hierarchy"
+        )
+    return h
 
 
 def flat_hierarchy(width: int, names: Sequence[Hashable] | None = None) -> Hierarchy:

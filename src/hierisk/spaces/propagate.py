@@ -25,6 +25,27 @@ def close_upward(labels: Matrix, graph: Graph) -> Matrix:
     return _lift_dense(np.array(labels, dtype=bool, order="C"), graph.links)
 
 
+def cap(values: Array, graph: Graph) -> Array:
+    """Each node's minimum over itself and its ancestors."""
+    return _cap(np.array(values, dtype=np.float64, order="C"), graph.links, False)
+
+
+def reachable(labels: Array, graph: Graph) -> Array:
+    """The largest valid subset of each row: what pruning from the top leaves."""
+    return _cap(np.array(labels, dtype=np.float64, order="C"), graph.links, graph.any_parent) > 0
+
+
+def over_parents(values: Array, graph: Graph, combine: np.ufunc, at_root: float) -> Array:
+    """For each node, its parents' values combined; `at_root` where there are none."""
+    combined = values.take(graph.first_parent, axis=1)
+    combined[:, graph.is_root] = at_root
+    several = np.flatnonzero(graph.parent_count > 1)
+    if len(several):
+        joins = graph.parent_matrix[several]
+        combined[:, several] = combine.reduceat(values[:, joins.indices], joins.indptr[:-1], axis=1)
+    return combined
+
+
 def is_valid(labels: Matrix, graph: Graph) -> Array:
     if is_sparse(labels):
         pointers, columns, _ = csr_parts(labels)
@@ -44,6 +65,19 @@ def _lift_dense(values: Array, links: Links) -> Array:
             for edge in range(links.parent_start[node], links.parent_start[node + 1]):
                 parent = links.parents[edge]
                 row[parent] = max(row[parent], row[node])
+    return values
+
+
+@kernel
+def _cap(values: Array, links: Links, any_parent: bool) -> Array:
+    for row in values:
+        for node in links.order:
+            first, last = links.parent_start[node], links.parent_start[node + 1]
+            limit = row[links.parents[first]] if first < last else np.inf
+            for edge in range(first + 1, last):
+                other = row[links.parents[edge]]
+                limit = max(limit, other) if any_parent else min(limit, other)
+            row[node] = min(row[node], limit)
     return values
 
 

@@ -12,6 +12,10 @@ from hierisk.errors import HieriskError
 
 Result = TypeVar("Result")
 
+DENSE_CELLS = 2**17
+"""Cells in a chunk that is passed over several times, and so should stay in the cache."""
+ONE_PASS_CELLS = 2**21
+
 
 def thread_count(n_jobs: int | None) -> int:
     """None and -1 are every core that the process may use, -2 all but one, and so on."""

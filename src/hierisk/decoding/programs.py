@@ -1,0 +1,102 @@
+"""Rows that need a MILP, each cut down to the nodes that can matter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hierisk._arrays import Array
+from hierisk._objectives import Interacting, Program
+from hierisk.decoding.job import Job
+from hierisk.solvers.closure import closure_solver
+from hierisk.solvers.milp import solve_program
+from hierisk.solvers.solution import Solution
+from hierisk.solvers.top import heaviest_nodes
+from hierisk.spaces.propagate import cap, close_upward
+from hierisk.spaces.region import Infeasible, Region
+
+_MOST_TIGHTENINGS = 8
+
+
+def nodes_that_matter(gains: Array, closed: Array, region: Region, exact: bool = True) -> Array:
+    """A mask that holds an optimum. `closed` is the best closure under `gains`, which bound what
+    each node can add, or are `exact`ly that.
+    """
+    graph = region.graph
+    if region.allows_subsets and not graph.any_parent:
+        # What lies outside the best closure never weighs more than 0.
+        return closed
+    worthwhile = (gains > 0) | region.required | region.may_be_needed
+    if region.end_at_leaves:
+        worthwhile = np.ones(gains.shape, dtype=bool)
+    elif region.min_size > 0:
+        can_swap = exact and region.only_pins_and_size and not region.forbidden.any()
+        worthwhile |= _fillers(gains, region) if can_swap else True
+    return close_upward(worthwhile, graph)
+
+
+def _fillers(weights: Array, region: Region) -> Array:
+    """Some valid set of the least size has no node lighter than a level, and so can replace any."""
+    along_path = cap(weights, region.graph)
+    filler = heaviest_nodes(along_path, region.unpinned().with_size(region.min_size)).labels
+    return filler | (weights > np.where(filler, along_path, np.inf).min(axis=1, keepdims=True))
+
+
+def solve_rows(
+    program_of: Callable[[int, Array], Program],
+    cost_of: Callable[[Array], Array],
+    maybe_on: Array,
+    surely_on: Array,
+    job: Job,
+) -> Solution:
+    """Minimise a cost between two masks. The solution's value is the negative of that cost."""
+    region = job.region
+    labels, least = np.array(surely_on), np.full(len(maybe_on), np.nan)
+    has_fallback = region.contains(labels)
+    undecided = (maybe_on & ~surely_on & ~region.forbidden).any(axis=1)
+    if not (undecided | has_fallback).all():
+        raise Infeasible
+    for row in np.flatnonzero(undecided):
+        nodes = np.flatnonzero(maybe_on[row])
+        program = program_of(row, nodes)
+        found, bound = solve_program(program, nodes, surely_on[row], region, job.seconds)
+        if found is not None:
+            labels[row] = found
+        elif not has_fallback[row]:
+            raise job.out_of_time(row)
+        least[row] = np.nan if bound is None else bound
+    value = -cost_of(labels)
+    return Solution(labels, value, np.fmax(value, -least))
+
+
+def minimise_interacting(objective: Interacting, rows: int, job: Job) -> Solution:
+    """Bounds on each node's gain settle most nodes by closures; HiGHS gets the others."""
+    region, closure = job.region, closure_solver(job.region)
+    surely_on = np.tile(region.required, (rows, 1))
+    gains = objective.most_gain(surely_on)
+    closed = closure.solve(gains).labels
+    maybe_on = nodes_that_matter(gains, closed, region, exact=False)
+    if not region.graph.any_parent:
+        least, most = _squeeze(objective, surely_on, closed, region)
+        # Without further rules the optimum lies between them; if they meet, it may still be allowed.
+        settled = region.only_pins | ((least == most).all(axis=1) & region.contains(most))
+        surely_on[settled], maybe_on[settled] = least[settled], most[settled]
+    return solve_rows(objective.program, objective.cost, maybe_on, surely_on, job)
+
+
+def _squeeze(
+    objective: Interacting, least: Array, most: Array, region: Region
+) -> tuple[Array, Array]:
+    closure = closure_solver(region)
+    for _ in range(_MOST_TIGHTENINGS):
+        gains = objective.least_gain(most)
+        if gains is None:
+            break
+        grown = least | closure.solve(np.where(most, np.where(least, 0, gains), -1)).labels
+        gains = np.where(most, np.where(grown, 0, objective.most_gain(grown)), -1)
+        shrunk = grown | closure.solve(gains).labels
+        if np.array_equal(grown, least) and np.array_equal(shrunk, most):
+            break
+        least, most = grown, shrunk
+    return least, most

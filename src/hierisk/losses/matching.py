@@ -1,0 +1,91 @@
+"""The matching loss: a mistake costs its distance to the nearest right node."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hierisk import _limits
+from hierisk._arrays import Array, dense, frozen, weighted_sums
+from hierisk._jit import kernel
+from hierisk._objectives import Linear, Objective
+from hierisk.losses.base import Loss
+from hierisk.losses.costs import Costs, PerNode
+from hierisk.losses.coverage import Coverage, Metric
+from hierisk.posterior.belief import Belief, Marginals
+from hierisk.spaces.constraints import Constraint
+from hierisk.spaces.distance import distances_to
+from hierisk.spaces.hierarchy import Hierarchy
+
+
+@dataclass(frozen=True, eq=False)
+class Matching(Loss):
+    """Each true node costs `miss` times its distance to the prediction, and each predicted node
+    `false_alarm` times its distance to the truth.
+
+    A distance is the undirected shortest path to an on node or to the implicit root, and an edge
+    costs what the node below it does.
+    """
+
+    miss: PerNode = 1
+    false_alarm: PerNode = 1
+    costs: Costs = "split"
+
+    def _realised(self, truth: Array, prediction: Array, hierarchy: Hierarchy) -> Array:
+        miss, false_alarm, costs = self._weights(hierarchy)
+        missed = truth * distances_to(prediction, hierarchy._graph, costs)
+        spurious = prediction * distances_to(truth, hierarchy._graph, costs)
+        return weighted_sums(missed, miss) + weighted_sums(spurious, false_alarm)
+
+    def _risk_holds_within(self) -> tuple[Constraint, ...]:
+        return ()
+
+    def _cells_per_row(self, belief: Belief) -> int:
+        if belief.graph.is_forest:
+            return belief.cells_per_row(as_table=False)
+        return max(belief.cells_per_row(as_table=True), belief.graph.size**2 // 64)
+
+    def _objective(self, belief: Belief) -> Objective:
+        graph, marginals = belief.graph, frozen(dense(belief.marginals))
+        miss, false_alarm, costs = self._weights(belief.hierarchy)
+        if graph.is_forest:
+            above = np.where(graph.is_root, graph.size, graph.first_parent).astype(np.uint32)
+            order = graph.links.order.astype(np.uint32)
+            return Linear(*_forest_weights(marginals, order, above, miss, false_alarm, costs))
+        metric = belief.hierarchy._remember((self, "metric"), lambda: Metric(graph, costs))
+        if isinstance(belief, Marginals):
+            belief.trace.assume("assumed that a node is on whenever a less likely one is")
+            to_truth = np.reshape([metric.to_level_sets(row) for row in marginals], marginals.shape)
+        else:
+            table = belief.as_table().in_use()
+            _limits.TABLE_CELLS.check(table.labelings.shape[0] * graph.size, "the distance table")
+            to_truth = table.expect(distances_to(dense(table.labelings, bool), graph, costs))
+        return Coverage(marginals * miss, to_truth * false_alarm, metric)
+
+    def _weights(self, hierarchy: Hierarchy) -> list[Array]:
+        return [self._per_node(name, hierarchy) for name in ("miss", "false_alarm", "costs")]
+
+
+@kernel
+def _forest_weights(
+    marginals: Array, order: Array, above: Array, miss: Array, false_alarm: Array, costs: Array
+) -> tuple[Array, Array]:
+    """An edge saves its cost for all the mass below it. Index `size` is the implicit root."""
+    rows, size = marginals.shape
+    weights, offset = np.empty((rows, size)), np.empty(rows)
+    mass, to_truth = np.zeros(size + 1), np.zeros(size + 1)
+    for row in range(rows):
+        for node in range(size):
+            mass[node] = miss[node] * marginals[row, node]
+        total = 0.0
+        for place in range(size - 1, -1, -1):
+            node = order[place]
+            mass[above[node]] += mass[node]
+            total += costs[node] * mass[node]
+        for node in order:
+            to_truth[node] = to_truth[above[node]] + costs[node] * (1 - marginals[row, node])
+        for node in range(size):
+            weights[row, node] = costs[node] * mass[node] - false_alarm[node] * to_truth[node]
+        offset[row] = total
+    return weights, offset

@@ -1,0 +1,156 @@
+"""The single-path losses: how far the predicted node is from the true one."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hierisk import _limits
+from hierisk._arrays import Array, Matrix, dense, frozen, indicator, row_sums, weighted_sums
+from hierisk._jit import kernel
+from hierisk._objectives import ByEndNode, Objective
+from hierisk.errors import HieriskError
+from hierisk.losses.base import Loss
+from hierisk.losses.costs import Costs, PerNode
+from hierisk.losses.hamming import Hamming
+from hierisk.posterior.belief import Belief, ChainRule, Marginals, Table
+from hierisk.spaces.ancestry import ancestor_sums, lineages
+from hierisk.spaces.constraints import Constraint, SinglePath
+from hierisk.spaces.hierarchy import Hierarchy
+
+# Scores in files are rounded, so children may sum to slightly more than their parent.
+_MASS_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class TreeDistance(Loss):
+    """The length of the path between the predicted and the true node, or its square root.
+
+    The prediction is a single path on a tree. An edge costs what the node below it does; with
+    `costs="split"`, `miss` and `false_alarm`, this is the loss of Cai and Hofmann.
+    """
+
+    sqrt: bool = False
+    _: KW_ONLY
+    miss: PerNode = 1
+    false_alarm: PerNode = 1
+    costs: Costs = "uniform"
+
+    _counts_sparse = True
+
+    @cached_property
+    def _hamming(self) -> Hamming:
+        return Hamming(self.miss, self.false_alarm, self.costs)
+
+    def _implied_constraints(self, hierarchy: Hierarchy) -> tuple[Constraint, ...]:
+        _check_tree(hierarchy)
+        return (SinglePath(),)
+
+    def _risk_holds_within(self) -> tuple[Constraint, ...] | None:
+        return (SinglePath(),) if self.sqrt else None
+
+    def _realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
+        _check_tree(hierarchy)
+        distance = self._hamming._realised(truth, prediction, hierarchy)
+        return np.sqrt(distance) if self.sqrt else distance
+
+    def _risk(self, prediction: Matrix, belief: Belief) -> Array:
+        _check_tree(belief.hierarchy)
+        if self.sqrt:
+            return super()._risk(prediction, belief)
+        return self._hamming._risk(prediction, belief)
+
+    def _cells_per_row(self, belief: Belief) -> int:
+        return belief.cells_per_row(as_table=self.sqrt and isinstance(belief, ChainRule))
+
+    def _objective(self, belief: Belief) -> Objective:
+        if not self.sqrt:
+            return self._hamming._objective(belief)
+        hierarchy, graph = belief.hierarchy, belief.graph
+        unit_costs = all((price == 1).all() for price in self._prices(hierarchy))
+        table = _as_ends(belief) if isinstance(belief, Marginals) else belief.as_table()
+        ends = _ends_of_paths(table)
+        if unit_costs and ends is not None:
+            height = int(graph.depths.max())
+            _limits.TABLE_CELLS.check(graph.size * 2 * height, "the table of distances")
+            mass = frozen(dense(table.expect(ends)))
+            risks = _by_histograms(mass, graph.links.order + 1, graph.first_parent + 1, height)
+        else:
+            table = table.in_use()
+            risks = table.expect(np.sqrt(self._distances(table.labelings, hierarchy)))
+        return ByEndNode(risks, graph.depths)
+
+    def _distances(self, outcomes: Matrix, hierarchy: Hierarchy) -> Array:
+        """From each outcome to the empty path and to the path that ends at each node."""
+        _limits.TABLE_CELLS.check(outcomes.shape[0] * len(hierarchy), "the table of distances")
+        truth, prices, graph = dense(outcomes), self._prices(hierarchy), hierarchy._graph
+        true_cost = weighted_sums(outcomes, prices.miss)[:, None]
+        missed = true_cost - ancestor_sums(truth * prices.miss, graph)
+        # The square root would magnify what rounding leaves of a zero.
+        missed[ancestor_sums(truth, graph) == row_sums(outcomes)[:, None]] = 0
+        spurious = ancestor_sums((1 - truth) * prices.false_alarm, graph)
+        return np.hstack([true_cost, np.maximum(missed, 0) + spurious])
+
+
+def _check_tree(hierarchy: Hierarchy) -> None:
+    if not hierarchy.is_tree:
+        raise HieriskError(
+            "TreeDistance needs a tree; on a DAG use Matching, or Hamming with SinglePath()"
+        )
+
+
+def _as_ends(belief: Marginals) -> Table:
+    """Marginals as the mass that ends at the implicit root and at each node."""
+    graph, marginals = belief.graph, dense(belief.marginals)
+    at_root = 1 - weighted_sums(marginals, graph.is_root)
+    mass = np.column_stack([at_root, marginals - marginals @ graph.parent_matrix])
+    if len(mass) and mass.min() < -_MASS_TOLERANCE:
+        row, end = np.argwhere(mass < -_MASS_TOLERANCE)[0]
+        siblings = f"children of {belief.hierarchy.nodes[end - 1]!r}" if end else "roots"
+        raise HieriskError(
+            f"the square root of TreeDistance needs one true path, but in "
+            f"{belief.origin.name_row(int(row))} the {siblings} sum to more than their parent; "
+            "pass Softmax, Conditionals or Outcomes, or use sqrt=False"
+        )
+    mass = np.maximum(mass, 0)
+    paths = belief.hierarchy._remember("paths", lambda: lineages(np.arange(-1, graph.size), graph))
+    weights = mass / mass.sum(axis=1, keepdims=True)
+    return Table(weights, belief.hierarchy, belief.origin, paths, trace=belief.trace)
+
+
+def _ends_of_paths(table: Table) -> Matrix | None:
+    """(K, 1 + nodes), marking where each outcome ends, if every one is a single path."""
+    depths = table.labelings.multiply(table.graph.depths).tocsr()
+    sizes = np.diff(table.labelings.indptr)
+    if (depths.max(axis=1).toarray() != sizes).any():
+        return None
+    ends = np.zeros(len(sizes), np.int32)
+    ends[sizes > 0] = depths.indices[depths.data == np.repeat(sizes, sizes)] + 1
+    return indicator(np.arange(len(sizes) + 1), ends, table.graph.size + 1)
+
+
+@kernel
+def _by_histograms(mass: Array, order: Array, parent: Array, height: int) -> Array:
+    """Each node's mass by distance, in one pass up and one down. Index 0 is the implicit root."""
+    width = 2 * height + 1
+    roots, risks = np.sqrt(np.arange(width)), np.zeros(mass.shape)
+    below, around = np.empty((mass.shape[1], width)), np.empty((mass.shape[1], width))
+    for row in range(len(mass)):
+        below[:] = 0
+        below[:, 0] = mass[row]
+        for node in order[::-1]:
+            for distance in range(height):
+                below[parent[node - 1], distance + 1] += below[node, distance]
+        around[0] = below[0]
+        for node in order:
+            above = parent[node - 1]
+            around[node, 0], around[node, 1] = below[node, 0], below[node, 1] + around[above, 0]
+            for distance in range(2, width):
+                outside = around[above, distance - 1] - below[node, distance - 2]
+                around[node, distance] = below[node, distance] + outside
+        for node in range(mass.shape[1]):
+            for distance in range(width):
+                risks[row, node] += around[node, distance] * roots[distance]
+    return risks

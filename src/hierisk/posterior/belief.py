@@ -1,0 +1,230 @@
+"""A posterior bound to a hierarchy: what a loss may ask about a chunk of rows.
+
+Each kind answers exactly where it can. Where it must assume or sample, it says so in its `trace`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from hierisk._arrays import Array, Matrix, dense, is_sparse, quotient, row_range, stack
+from hierisk._chunks import DENSE_CELLS, map_chunks
+from hierisk.posterior import chain_rule
+from hierisk.posterior.coherence import Repair, repair
+from hierisk.posterior.validation import check_probabilities
+from hierisk.spaces.ancestry import ancestor_products
+from hierisk.spaces.columns import Origin
+from hierisk.spaces.graph import Graph
+from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.propagate import over_parents
+
+SAMPLES = 4000
+
+
+@dataclass
+class Trace:
+    """What was done on the way to a decision, for its `method`."""
+
+    remarks: set[str] = field(default_factory=set)
+    exact: bool = True
+    """Whether the objective has the same best prediction as the true risk."""
+
+    def assume(self, remark: str) -> None:
+        self.remarks.add(remark)
+        self.exact = False
+
+
+@dataclass(frozen=True, eq=False)
+class Belief(ABC):
+    values: Matrix
+    """The numbers that differ from row to row."""
+    hierarchy: Hierarchy
+    origin: Origin
+    trace: Trace = field(default_factory=Trace, kw_only=True)
+
+    def __len__(self) -> int:
+        return int(self.values.shape[0])
+
+    @property
+    def graph(self) -> Graph:
+        return self.hierarchy._graph
+
+    @property
+    def is_sparse(self) -> bool:
+        return is_sparse(self.values)
+
+    def chunk(self, start: int, stop: int) -> Self:
+        origin = replace(self.origin, first_row=self.origin.first_row + start)
+        return replace(
+            self, values=row_range(self.values, start, stop), origin=origin, trace=Trace()
+        )
+
+    def cells_per_row(self, as_table: bool) -> int:
+        return max(self.graph.size, self.values.shape[1])
+
+    def scores(self) -> Matrix:
+        """The marginals as they came, neither checked nor repaired."""
+        return self.marginals
+
+    def check(self) -> None:  # noqa: B027
+        """Refuse scores that are not probabilities. Other kinds are checked as they are bound."""
+
+    @property
+    @abstractmethod
+    def marginals(self) -> Matrix:
+        """Coherent marginals, as float64."""
+
+    @abstractmethod
+    def parents_allow(self) -> Array:
+        """The probability that each node's parent condition holds, for trees and AND-DAGs."""
+
+    @abstractmethod
+    def as_table(self) -> Table: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Belief):
+    """Weighted outcomes: `values` is (rows, K) and sums to 1 in each row."""
+
+    labelings: Matrix
+    """Sparse, (K, nodes)."""
+
+    @cached_property
+    def marginals(self) -> Matrix:
+        marginals = self.expect(self.labelings)
+        if self.is_sparse:
+            marginals.sort_indices()
+        held = marginals.data if self.is_sparse else marginals
+        np.minimum(held, 1, out=held)
+        return marginals
+
+    def expect(self, by_outcome: Matrix) -> Matrix:
+        """The weighted mean of the rows of a (K, columns) matrix, the same in any chunk."""
+        if is_sparse(by_outcome) and not self.is_sparse:
+            return dense(self.values @ by_outcome)
+        return sparse.csr_array(self.values) @ by_outcome
+
+    def expect_pairs(self, labels: Array, measure: Callable[[Array, Array], Array]) -> Array:
+        """The weighted mean of `measure(outcome, row of labels)`, which takes rows of pairs."""
+        pairs = sparse.coo_array(self.values)
+
+        def measure_some(start: int, stop: int) -> Array:
+            outcomes = dense(self.labelings[pairs.col[start:stop]], bool)
+            return measure(outcomes, labels[pairs.row[start:stop]])
+
+        measured = stack(map_chunks(measure_some, pairs.nnz, DENSE_CELLS // self.graph.size, 1))
+        return np.bincount(pairs.row, pairs.data * measured, len(self))
+
+    def parents_allow(self) -> Array:
+        allowed = self.expect(chain_rule.parents_allow(self.labelings, self.graph))
+        return np.minimum(dense(allowed) + self.graph.is_root, 1)
+
+    def as_table(self) -> Table:
+        return self
+
+    def in_use(self) -> Table:
+        """Without the outcomes to which no row gives weight."""
+        used = np.flatnonzero(self.values.sum(axis=0))
+        return replace(self, values=self.values[:, used], labelings=self.labelings[used])
+
+
+@dataclass(frozen=True, eq=False)
+class ChainRule(Belief):
+    """`values` is the probability of each node, given that its parent condition holds."""
+
+    samples: int = SAMPLES
+    seed: int = 0
+
+    @cached_property
+    def conditionals(self) -> Array:
+        return dense(self.values)
+
+    def cells_per_row(self, as_table: bool) -> int:
+        return max(self.graph.size, self._table_cells() if as_table or self.graph.any_parent else 0)
+
+    @cached_property
+    def marginals(self) -> Matrix:
+        if self.graph.any_parent:
+            # Only the parent condition is estimated, which is exact at the roots and varies less.
+            return self.conditionals * self.as_table().parents_allow()
+        return ancestor_products(self.conditionals, self.graph)
+
+    def parents_allow(self) -> Array:
+        least = over_parents(self.marginals, self.graph, np.minimum, 1)
+        if self.graph.is_forest:
+            return least
+        # Where a node's own probability is 0, it cannot be divided out of its marginal.
+        never = self.conditionals == 0
+        without = ancestor_products(np.where(never, 1, self.conditionals), self.graph)
+        return np.where(least > 0, without / np.where(never, 1, self.conditionals), 0)
+
+    def as_table(self) -> Table:
+        every = chain_rule.all_labelings(self.graph)
+        if every is not None:
+            labelings = sparse.csr_array(every)
+            weights = chain_rule.probabilities_of(labelings, self.conditionals, self.graph)
+        else:
+            self.trace.assume(f"sampled the joint ({self.samples:,} draws, seed {self.seed})")
+            labelings = chain_rule.sample(self.conditionals, self.graph, self.samples, self.seed)
+            draws = np.arange(labelings.shape[0] + 1)
+            shares = np.full(len(draws) - 1, 1 / self.samples)
+            weights = sparse.csr_array(
+                (shares, draws[:-1], draws[:: self.samples]), (len(self), len(shares))
+            )
+        return Table(weights, self.hierarchy, self.origin, labelings, trace=self.trace)
+
+    def _table_cells(self) -> int:
+        every = chain_rule.all_labelings(self.graph)
+        return self.samples * 16 if every is None else len(every) // 8
+
+
+@dataclass(frozen=True, eq=False)
+class Marginals(Belief):
+    """`values` is a model's score for each node, coherent or not."""
+
+    repair: Repair = "isotonic"
+
+    def cells_per_row(self, as_table: bool) -> int:
+        chain = ChainRule(self.values, self.hierarchy, self.origin)
+        return chain.cells_per_row(True) if as_table else self.graph.size
+
+    def scores(self) -> Matrix:
+        return self.values
+
+    def check(self) -> None:
+        check_probabilities(self.values, self.hierarchy.nodes, self.origin)
+
+    @cached_property
+    def marginals(self) -> Matrix:
+        self.check()
+        repaired = repair(self.values, self.graph, self.repair)
+        changed = repaired != self.values
+        if changed.nnz if self.is_sparse else changed.any():
+            self.trace.remarks.add(f"incoherent scores repaired ({self.repair})")
+        return repaired
+
+    def parents_allow(self) -> Array:
+        if not self.graph.is_forest:
+            self.trace.assume("assumed that a node's parents are all on when the least likely is")
+        return over_parents(dense(self.marginals), self.graph, np.minimum, 1)
+
+    def as_chain_rule(self) -> ChainRule:
+        marginals = dense(self.marginals)
+        if self.graph.any_parent:
+            allowed = 1 - over_parents(1 - marginals, self.graph, np.multiply, 0)
+        else:
+            allowed = over_parents(marginals, self.graph, np.minimum, 1)
+        flat = not len(self.graph.edges)
+        self.trace.assume(f"assumed independent labels{'' if flat else ' given their parents'}")
+        conditionals = np.minimum(quotient(marginals, allowed, 0), 1)
+        return ChainRule(conditionals, self.hierarchy, self.origin, trace=self.trace)
+
+    def as_table(self) -> Table:
+        return self.as_chain_rule().as_table()

@@ -1,0 +1,137 @@
+"""The posteriors that say more than marginals do."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from hierisk._arrays import Matrix, compressed, is_sparse, row_sums, scale_rows, stack
+from hierisk._chunks import DENSE_CELLS, map_chunks
+from hierisk.errors import HieriskError, check_choice
+from hierisk.posterior.belief import SAMPLES, Belief, ChainRule, Marginals, Table
+from hierisk.posterior.coherence import Repair
+from hierisk.posterior.validation import check_probabilities, check_sums
+from hierisk.spaces.ancestry import lineages
+from hierisk.spaces.columns import as_labels, as_matrix, first_place, holds_sets, plain
+from hierisk.spaces.hierarchy import Hierarchy, bind_columns, checked_hierarchy, flat_hierarchy
+from hierisk.spaces.propagate import is_valid
+
+
+class Posterior(ABC):
+    def marginals(self, h: Hierarchy | None = None) -> Matrix:
+        """The probability of each node, (rows, nodes)."""
+        belief = self._bind(h)
+        parts = map_chunks(
+            lambda start, stop: belief.chunk(start, stop).marginals,
+            len(belief),
+            DENSE_CELLS // belief.cells_per_row(as_table=False),
+            None,
+        )
+        return stack([compressed(part) for part in parts] if belief.is_sparse else parts)
+
+    @abstractmethod
+    def _bind(self, h: Hierarchy | None) -> Belief: ...
+
+
+class Conditionals(Posterior):
+    """`t[row, node]` is the probability that the node is on, given that its parents allow it.
+
+    Where a risk on a large DAG needs the joint, `samples` labelings are drawn for each row.
+    """
+
+    def __init__(self, t: Any, *, samples: int = SAMPLES, seed: int = 0) -> None:
+        for name, value, least in (("samples", samples, 1), ("seed", seed, 0)):
+            if not isinstance(value, Integral) or value < least:
+                raise HieriskError(f"{name} must be a whole number from {least} up, not {value!r}")
+        self.t, self.samples, self.seed = t, samples, seed
+
+    def _bind(self, h: Hierarchy | None) -> Belief:
+        matrix, h, origin = bind_columns(self.t, h, "the conditionals")
+        check_probabilities(matrix, h.nodes, origin)
+        return ChainRule(matrix, h, origin, self.samples, self.seed)
+
+
+class Softmax(Posterior):
+    """One class is true in each row, and with it all its ancestors.
+
+    `classes` names the node of each column, inner nodes included. A data frame names its own.
+    """
+
+    def __init__(self, probabilities: Any, classes: Iterable[Hashable] | None = None) -> None:
+        self.probabilities = probabilities
+        self.classes = None if classes is None else [plain(label) for label in classes]
+
+    def _bind(self, h: Hierarchy | None) -> Belief:
+        matrix, origin = as_matrix(self.probabilities, "the class probabilities")
+        classes = origin.columns if self.classes is None else self.classes
+        if origin.columns and classes and set(origin.columns) == set(classes):
+            classes = origin.columns
+        if classes is None and h is not None:
+            raise HieriskError("Softmax needs classes, the node that each column stands for")
+        h = flat_hierarchy(matrix.shape[1], classes) if h is None else checked_hierarchy(h)
+        classes = h.nodes if classes is None else classes
+        if len(classes) != matrix.shape[1]:
+            raise HieriskError(
+                f"Softmax has {len(classes):,} classes but {matrix.shape[1]:,} columns"
+            )
+        check_probabilities(matrix, classes, origin)
+        totals = check_sums(row_sums(matrix), origin.name_row)
+
+        def locate() -> Matrix:
+            nodes = [h._locate(label, "Softmax has the unknown class") for label in classes]
+            if len(set(nodes)) < len(nodes):
+                repeated = h.nodes[int(np.bincount(nodes).argmax())]
+                raise HieriskError(f"Softmax has several columns for the class {repeated!r}")
+            return lineages(np.array(nodes), h._graph)
+
+        labelings = h._remember(("classes", tuple(classes)), locate)
+        return Table(scale_rows(matrix, 1 / totals), h, origin, labelings)
+
+
+class Outcomes(Posterior):
+    """A joint given as K valid labelings, (K, nodes), and each row's weights for them, (rows, K).
+
+    Weights are divided by their sum, so counts will do. Without weights, the labelings are equally
+    likely samples for one row.
+    """
+
+    def __init__(self, labelings: Any, weights: Any = None) -> None:
+        self.labelings, self.weights = labelings, weights
+
+    def _bind(self, h: Hierarchy | None) -> Belief:
+        if h is None and not holds_sets(self.labelings):
+            h = bind_columns(self.labelings, None, "the labelings")[1]
+        h = checked_hierarchy(h)
+        labelings = sparse.csr_array(as_labels(self.labelings, h, "the labelings"))
+        if not (valid := is_valid(labelings, h._graph)).all():
+            raise HieriskError(
+                f"labeling {valid.argmin()} has a node without its parent; "
+                "Hierarchy.encode closes labels upward"
+            )
+        given = np.ones((1, len(valid))) if self.weights is None else self.weights
+        weights, origin = as_matrix(given, "the weights")
+        if weights.shape[1] != len(valid):
+            raise HieriskError(
+                f"there are {len(valid):,} labelings, but weights for {weights.shape[1]:,}"
+            )
+        held = weights.data if is_sparse(weights) else weights
+        if (place := first_place(weights, ~(np.isfinite(held) & (held >= 0)))) is not None:
+            raise HieriskError(
+                f"the weight in {origin.name_row(place[0])}, column {place[1]} is "
+                f"{weights[place]}; weights must be finite and not negative"
+            )
+        if not (totals := row_sums(weights)).all():
+            raise HieriskError(f"the weights of {origin.name_row(int(totals.argmin()))} are all 0")
+        return Table(scale_rows(weights, 1 / totals), h, origin, labelings)
+
+
+def bind(posterior: Any, h: Hierarchy | None, repair: Repair) -> Belief:
+    check_choice("repair", repair, Repair)
+    if isinstance(posterior, Posterior):
+        return posterior._bind(h)
+    return Marginals(*bind_columns(posterior, h, "the scores"), repair)

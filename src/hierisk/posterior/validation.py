@@ -1,0 +1,41 @@
+"""Checks that numbers are probabilities."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+
+from hierisk._arrays import Array, Matrix, is_sparse
+from hierisk.errors import HieriskError
+from hierisk.spaces.columns import Origin, first_place
+
+# Wide enough for half precision and for files written with a few decimals.
+_SUM_TOLERANCE = 0.011
+
+
+def check_probabilities(matrix: Matrix, columns: Sequence[Hashable], origin: Origin) -> None:
+    """Raise an error that names the first entry outside [0, 1], if there is one."""
+    values = matrix.data if is_sparse(matrix) else matrix
+    if values.size == 0 or (values.min() >= 0 and values.max() <= 1):
+        return
+    place = first_place(matrix, ~((values >= 0) & (values <= 1)))
+    assert place is not None
+    value = matrix[place]
+    where = f"{origin.name_row(place[0])}, column {columns[place[1]]!r}"
+    if np.isnan(value):
+        raise HieriskError(f"the score in {where} is NaN")
+    raise HieriskError(
+        f"the score in {where} is {value}, outside [0, 1]; "
+        "pass logits through scipy.special.expit, and divide percentages by 100"
+    )
+
+
+def check_sums(totals: Array, name_place: Callable[[int], str]) -> Array:
+    """Refuse distributions whose sum is further from 1 than rounding explains."""
+    if (wrong := np.abs(totals - 1) > _SUM_TOLERANCE).any():
+        first = int(wrong.argmax())
+        raise HieriskError(
+            f"the probabilities of {name_place(first)} sum to {totals[first]:.6g}, not 1"
+        )
+    return totals

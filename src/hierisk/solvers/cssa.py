@@ -1,0 +1,183 @@
+"""Condensing sort and select (Bi and Kwok, 2011): CSSA on trees, CSSAG on DAGs.
+
+The supernode of greatest mean weight is selected if its parents are, and is otherwise merged
+upward. Within a supernode the heaviest addable node comes first, so one order serves every size.
+It is a heuristic: a prefix is optimal only where it meets a bound.
+"""
+
+from __future__ import annotations
+
+import heapq
+from typing import NamedTuple
+
+import numpy as np
+
+from hierisk._arrays import Array, frozen
+from hierisk._jit import kernel
+from hierisk.spaces.graph import Links
+from hierisk.spaces.region import Region
+
+_FREE, _MERGED, _CHOSEN, _PLACED, _FORBIDDEN = range(5)
+
+
+class Greedy(NamedTuple):
+    order: Array
+    """(rows, nodes that may be on); the pinned ones come first."""
+    rate: Array
+    """The mean weight of the supernode at each place. On a forest, its prefix sums are the LP's."""
+
+
+def condense(weights: Array, region: Region, pinned: Array) -> Greedy:
+    graph = region.graph
+    start = np.where(region.forbidden, _FORBIDDEN, np.where(pinned, _CHOSEN, _FREE)).astype(np.int8)
+    shape = (len(weights), graph.size - int(region.forbidden.sum()))
+    greedy = Greedy(np.empty(shape, np.int64), np.empty(shape))
+    _condense(frozen(weights), start, graph.links, graph.any_parent, greedy)
+    return greedy
+
+
+@kernel
+def _condense(weights: Array, start: Array, links: Links, any_parent: bool, greedy: Greedy) -> None:
+    pinned = np.flatnonzero(start == _CHOSEN)
+    for row in range(len(weights)):
+        state, order, rate = start.copy(), greedy.order[row], greedy.rate[row]
+        count = _place(pinned, weights[row], state, links, any_parent, order, rate, 0)
+        if any_parent:
+            _condense_or(weights[row], state, links, order, rate, count)
+        else:
+            _condense_and(weights[row], state, links, order, rate, count)
+
+
+@kernel
+def _is_addable(node: int, state: Array, links: Links, any_parent: bool) -> bool:
+    first, last, placed = links.parent_start[node], links.parent_start[node + 1], 0
+    for edge in range(first, last):
+        placed += state[links.parents[edge]] == _PLACED
+    return placed == last - first or (any_parent and placed > 0)
+
+
+@kernel
+def _place(
+    members: Array,
+    weights: Array,
+    state: Array,
+    links: Links,
+    any_parent: bool,
+    order: Array,
+    rate: Array,
+    count: int,
+) -> int:
+    """Append a selected supernode to the order, the heaviest addable node first."""
+    state[members] = _CHOSEN
+    rate[count : count + len(members)] = weights[members].sum() / max(1, len(members))
+    heap = [(-weights[n], n) for n in members if _is_addable(n, state, links, any_parent)]
+    heapq.heapify(heap)
+    while heap:
+        node = heapq.heappop(heap)[1]
+        if state[node] == _PLACED:
+            continue
+        state[node], order[count] = _PLACED, node
+        count += 1
+        for child in links.children[links.child_start[node] : links.child_start[node + 1]]:
+            if state[child] == _CHOSEN and _is_addable(child, state, links, any_parent):
+                heapq.heappush(heap, (-weights[child], np.int64(child)))
+    return count
+
+
+@kernel
+def _find(node: int, owner: Array) -> int:
+    while owner[node] != node:
+        owner[node] = owner[owner[node]]
+        node = owner[node]
+    return node
+
+
+@kernel
+def _condense_and(
+    weights: Array, state: Array, links: Links, order: Array, rate: Array, count: int
+) -> None:
+    """Merge into the unselected parent of least mean. Members and open edges are circular lists."""
+    size = len(weights)
+    owner, next_member = np.arange(size), np.arange(size)
+    total, members = weights.copy(), np.ones(size, np.int64)
+    # Each node heads a ring of the edges above it; edge e is entry size + e.
+    next_edge = np.arange(size + len(links.parents))
+    for node in range(size):
+        for edge in range(links.parent_start[node], links.parent_start[node + 1]):
+            next_edge[size + edge], next_edge[node] = next_edge[node], size + edge
+
+    heap = [(-weights[node], node, 1) for node in range(size) if state[node] == _FREE]
+    heapq.heapify(heap)
+    while heap:
+        _, head, members_then = heapq.heappop(heap)
+        if state[head] != _FREE or members[head] != members_then:
+            continue
+        target, previous = -1, head
+        while (entry := next_edge[previous]) != head:
+            above = head if entry < size else _find(links.parents[entry - size], owner)
+            if above == head or state[above] == _PLACED:
+                next_edge[previous] = next_edge[entry]
+                continue
+            if target < 0 or total[above] / members[above] < total[target] / members[target]:
+                target = above
+            previous = entry
+        if target < 0:
+            ring = np.full(members[head], head)
+            for index in range(1, len(ring)):
+                ring[index] = next_member[ring[index - 1]]
+            count = _place(ring, weights, state, links, False, order, rate, count)
+            continue
+        state[head], owner[head] = _MERGED, target
+        total[target] += total[head]
+        members[target] += members[head]
+        next_member[head], next_member[target] = next_member[target], next_member[head]
+        next_edge[head], next_edge[target] = next_edge[target], next_edge[head]
+        heapq.heappush(heap, (-total[target] / members[target], target, members[target]))
+
+
+@kernel
+def _through_merged(seeds: Array, start: Array, ends: Array, state: Array, seen: Array) -> Array:
+    """The seeds, and the nodes reached from them along these edges by way of merged nodes."""
+    found = list(seeds)
+    seen[seeds], done = True, 0
+    while done < len(found):
+        node = found[done]
+        if done < len(seeds) or state[node] == _MERGED:
+            for other in ends[start[node] : start[node + 1]]:
+                if state[other] <= _MERGED and not seen[other]:
+                    seen[other] = True
+                    found.append(np.int64(other))
+        done += 1
+    reached = np.array(found)
+    seen[reached] = False
+    return reached
+
+
+@kernel
+def _copy_under(head: int, state: Array, links: Links, seen: Array) -> Array:
+    reached = _through_merged(np.full(1, head), links.child_start, links.children, state, seen)
+    return reached[(state[reached] == _MERGED) | (reached == head)]
+
+
+@kernel
+def _condense_or(
+    weights: Array, state: Array, links: Links, order: Array, rate: Array, count: int
+) -> None:
+    """Every parent gets a copy, so a supernode is its head with all the merged nodes under it."""
+    seen, version = np.zeros(len(weights), np.bool_), np.zeros(len(weights), np.int64)
+    heap = [(-weights[node], node, 0) for node in range(len(weights)) if state[node] == _FREE]
+    heapq.heapify(heap)
+    while heap:
+        _, head, version_then = heapq.heappop(heap)
+        if state[head] != _FREE or version[head] != version_then:
+            continue
+        if _is_addable(head, state, links, True):
+            changed = _copy_under(head, state, links, seen)
+            count = _place(changed, weights, state, links, True, order, rate, count)
+        else:
+            changed, state[head] = np.full(1, head), _MERGED
+        for other in _through_merged(changed, links.parent_start, links.parents, state, seen):
+            if state[other] == _FREE:
+                version[other] += 1
+                mean = weights[_copy_under(other, state, links, seen)].mean()
+                heapq.heappush(heap, (-mean, other, version[other]))

@@ -1,0 +1,102 @@
+"""Constraints on a prediction, as users state them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from hierisk._arrays import dense
+from hierisk.errors import HieriskError
+from hierisk.spaces.columns import plain
+
+
+class Constraint:
+    """A rule that every row's prediction must meet."""
+
+
+@dataclass(frozen=True)
+class Size(Constraint):
+    """The number of on nodes lies between `min` and `max`. The implicit root does not count."""
+
+    min: int | None = None
+    max: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, bound in (("min", self.min), ("max", self.max)):
+            if bound is not None and (not isinstance(bound, Integral) or bound < 0):
+                raise HieriskError(f"Size needs a whole number from 0 up as {name}, not {bound!r}")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise HieriskError(f"Size has min={self.min} above max={self.max}")
+
+
+@dataclass(frozen=True)
+class SinglePath(Constraint):
+    """At most one path down from a root. On an AND-DAG, one node with all its ancestors."""
+
+
+@dataclass(frozen=True)
+class EndAtLeaves(Constraint):
+    """Every on inner node has an on child. So has the implicit root: nothing is not an answer."""
+
+
+@dataclass(frozen=True)
+class _OnNodes(Constraint):
+    nodes: Iterable[Hashable]
+
+    def __post_init__(self) -> None:
+        single = isinstance(self.nodes, str) or not isinstance(self.nodes, Iterable)
+        nodes = [self.nodes] if single else [plain(node) for node in self.nodes]
+        if not all(isinstance(node, Hashable) for node in nodes):
+            raise HieriskError(f"{type(self).__name__} needs a list of nodes, not {self.nodes!r}")
+        object.__setattr__(self, "nodes", tuple(dict.fromkeys(nodes)))
+
+
+class Require(_OnNodes):
+    """All these nodes are on."""
+
+
+class Forbid(_OnNodes):
+    """All these nodes are off."""
+
+
+class Exclusive(_OnNodes):
+    """At most one of these nodes is on."""
+
+
+@dataclass(frozen=True)
+class Linear(Constraint):
+    """`min <= coefficients @ prediction <= max`.
+
+    `coefficients` maps nodes to numbers, with 0 for the rest, or is a vector in column order, or is
+    a matrix with one constraint a row; `min` and `max` may then be vectors.
+    """
+
+    coefficients: Any
+    min: Any = None
+    max: Any = None
+    _names: tuple[Hashable, ...] | None = field(default=None, repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.min is None and self.max is None:
+            raise HieriskError("Linear needs min, max or both")
+        given = self.coefficients
+        if hasattr(given, "keys") and not hasattr(given, "toarray"):
+            object.__setattr__(self, "_names", tuple(given.keys()))
+            given = [value for _, value in given.items()]
+        try:
+            matrix = np.atleast_2d(dense(given))
+            low, high = (
+                np.broadcast_to(np.asarray(default if bound is None else bound, float), len(matrix))
+                for bound, default in ((self.min, -np.inf), (self.max, np.inf))
+            )
+        except (TypeError, ValueError) as error:
+            raise HieriskError(f"Linear needs numbers, with one bound a row: {error}") from None
+        if matrix.ndim != 2 or not np.isfinite(matrix).all() or not (low <= high).all():
+            raise HieriskError("Linear needs a finite vector or matrix, and min at or below max")
+        object.__setattr__(self, "coefficients", tuple(map(tuple, matrix.tolist())))
+        object.__setattr__(self, "min", tuple(low.tolist()))
+        object.__setattr__(self, "max", tuple(high.tolist()))

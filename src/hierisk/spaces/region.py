@@ -1,0 +1,194 @@
+"""The predictions that a hierarchy and its constraints allow, in the terms of columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from hierisk._arrays import Array, Matrix, frozen
+from hierisk.errors import HieriskError, listing
+from hierisk.spaces import constraints as rules
+from hierisk.spaces.graph import Graph
+from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.propagate import close_upward, is_valid, reachable
+
+_FEASIBILITY = 1e-9
+
+
+class Infeasible(Exception):
+    """The region is empty."""
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    graph: Graph
+    required: Array
+    """With every ancestor that a required node cannot do without."""
+    forbidden: Array
+    """With every descendant that is cut off by a forbidden node."""
+    min_size: int
+    max_size: int
+    single_path: bool
+    end_at_leaves: bool
+    rows: Matrix
+    """Further linear rules: `low <= rows @ prediction <= high`."""
+    low: Array
+    high: Array
+
+    @property
+    def has_size(self) -> bool:
+        return self.min_size > 0 or self.max_size < self.graph.size
+
+    @property
+    def has_rows(self) -> bool:
+        return len(self.low) > 0
+
+    @property
+    def only_pins_and_size(self) -> bool:
+        return not (self.has_rows or self.single_path or self.end_at_leaves)
+
+    @property
+    def only_pins(self) -> bool:
+        return self.only_pins_and_size and not self.has_size
+
+    @property
+    def is_plain_path(self) -> bool:
+        return self.single_path and not (self.has_rows or self.has_size or self.required.any())
+
+    @cached_property
+    def may_be_needed(self) -> Array:
+        """The nodes that a linear rule can call for, whatever they weigh."""
+        raising = self.rows[np.isfinite(self.low)] > 0
+        lowering = self.rows[np.isfinite(self.high)] < 0
+        return raising.sum(axis=0) + lowering.sum(axis=0) > 0
+
+    @cached_property
+    def allows_subsets(self) -> bool:
+        """Whether a prediction stays allowed when it loses nodes that are not required."""
+        return not (
+            self.min_size > 0
+            or self.end_at_leaves
+            or self.may_be_needed.any()
+            or (self.single_path and not self.graph.is_forest)
+        )
+
+    def with_size(self, size: int) -> Region:
+        return replace(self, min_size=max(size, self.min_size), max_size=min(size, self.max_size))
+
+    def unpinned(self) -> Region:
+        return replace(self, required=np.zeros_like(self.required))
+
+    def contains(self, labels: Array) -> Array:
+        """For each row of dense labels, whether it is allowed."""
+        allowed = is_valid(labels, self.graph)
+        allowed &= labels[:, self.required].all(axis=1) & ~labels[:, self.forbidden].any(axis=1)
+        if self.has_size:
+            sizes = np.count_nonzero(labels, axis=1)
+            allowed &= (self.min_size <= sizes) & (sizes <= self.max_size)
+        if self.has_rows:
+            allowed &= self.meets_rows(labels @ self.rows.T)
+        if self.end_at_leaves or self.single_path:
+            ends = labels & (labels @ self.graph.parent_matrix == 0)
+        if self.end_at_leaves:
+            allowed &= ends.any(axis=1) & ~(ends & ~self.graph.is_leaf).any(axis=1)
+        if self.single_path:
+            allowed &= self._is_chain(labels) if self.graph.any_parent else ends.sum(axis=1) <= 1
+        return allowed
+
+    def meets_rows(self, activity: Array) -> Array:
+        above, below = activity >= self.low - _FEASIBILITY, activity <= self.high + _FEASIBILITY
+        return np.all(above & below, axis=1)
+
+    def _is_chain(self, labels: Array) -> Array:
+        """Whether each on node, in topological order, is a child of the one before it."""
+        order = self.graph.links.order
+        rows, ranks = np.nonzero(labels[:, order])
+        follows = np.flatnonzero(rows[1:] == rows[:-1])
+        above, below = order[ranks[follows]], order[ranks[follows + 1]]
+        linked = self.graph.parent_matrix[below, above] > 0 if len(follows) else follows > 0
+        return np.bincount(rows[follows[~linked]], minlength=len(labels)) == 0
+
+
+def region_of(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) -> Region:
+    return hierarchy._remember(("region", constraints), lambda: _compile(hierarchy, constraints))
+
+
+def as_constraints(given: Any) -> tuple[rules.Constraint, ...]:
+    """One constraint, several or None, as a tuple."""
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    constraints = () if given is None else tuple(given) if several else (given,)
+    for constraint in constraints:
+        if not isinstance(constraint, rules.Constraint):
+            raise HieriskError(
+                f"{constraint!r} is not a constraint; "
+                "pass instances from hierisk.constraints, such as [Size(max=10), EndAtLeaves()]"
+            )
+    return constraints
+
+
+def _compile(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) -> Region:
+    graph = hierarchy._graph
+
+    def of_kind(kind: type) -> list[Any]:
+        return [constraint for constraint in constraints if isinstance(constraint, kind)]
+
+    required = _mark(of_kind(rules.Require), hierarchy)
+    forbidden = _mark(of_kind(rules.Forbid), hierarchy)
+    if required.any():
+        required = close_upward(required[None], graph.mandatory)[0]
+    if forbidden.any():
+        forbidden = ~reachable(~forbidden[None], graph)[0]
+    if clash := hierarchy._named(np.flatnonzero(required & forbidden)):
+        raise HieriskError(
+            f"row 0 has no valid prediction, nor has any other: Require needs {listing(clash)}, "
+            "which Forbid rules out"
+        )
+    linear = of_kind(rules.Linear) + [
+        rules.Linear(dict.fromkeys(group.nodes, 1), max=1) for group in of_kind(rules.Exclusive)
+    ]
+    matrix = np.vstack([np.empty((0, graph.size)), *(_rows(rule, hierarchy) for rule in linear)])
+    # Tolerances, ours and HiGHS's, are absolute, so each row is brought to the scale of 1.
+    scale = np.abs(matrix).max(axis=1, initial=0)
+    scale[scale == 0] = 1
+    sizes = of_kind(rules.Size)
+    return Region(
+        graph,
+        frozen(required),
+        frozen(forbidden),
+        min_size=int(max([0, *(size.min or 0 for size in sizes)])),
+        max_size=int(min([graph.size, *(size.max for size in sizes if size.max is not None)])),
+        single_path=bool(of_kind(rules.SinglePath)),
+        end_at_leaves=bool(of_kind(rules.EndAtLeaves)),
+        rows=sparse.csr_array(matrix / scale[:, None]),
+        low=np.array([bound for rule in linear for bound in rule.min]) / scale,
+        high=np.array([bound for rule in linear for bound in rule.max]) / scale,
+    )
+
+
+def _columns(nodes: Iterable[Any], hierarchy: Hierarchy) -> list[int]:
+    return [hierarchy._locate(node, "a constraint names the unknown node") for node in nodes]
+
+
+def _mark(constraints: list[Any], hierarchy: Hierarchy) -> Array:
+    marked = np.zeros(len(hierarchy), dtype=bool)
+    for constraint in constraints:
+        marked[_columns(constraint.nodes, hierarchy)] = True
+    return marked
+
+
+def _rows(rule: rules.Linear, hierarchy: Hierarchy) -> Array:
+    given = np.array(rule.coefficients)
+    if rule._names is not None:
+        row = np.zeros((1, len(hierarchy)))
+        row[:, _columns(rule._names, hierarchy)] = given
+        return row
+    if given.shape[1] != len(hierarchy):
+        raise HieriskError(
+            f"Linear has {given.shape[1]:,} coefficients, but there are {len(hierarchy):,} nodes"
+        )
+    return given
