@@ -1,4 +1,4 @@
-"""What a loss hands to a solver: the risk of a chunk of rows, as a function of their predictions."""
+"""What a loss hands to a solver: the risk of some rows as a function of their predictions."""
 
 from __future__ import annotations
 

@@ -57,7 +57,7 @@ def solve_rows(
     undecided = (maybe_on & ~surely_on & ~region.forbidden).any(axis=1)
     if not (undecided | has_fallback).all():
         raise Infeasible
-    for row in np.flatnonzero(undecided):
+    for row in np.flatnonzero(undecided).tolist():
         nodes = np.flatnonzero(maybe_on[row])
         program = program_of(row, nodes)
         found, bound = solve_program(program, nodes, surely_on[row], region, job.seconds)
@@ -79,7 +79,7 @@ def minimise_interacting(objective: Interacting, rows: int, job: Job) -> Solutio
     maybe_on = nodes_that_matter(gains, closed, region, exact=False)
     if not region.graph.any_parent:
         least, most = _squeeze(objective, surely_on, closed, region)
-        # Without further rules the optimum lies between them; if they meet, it may still be allowed.
+        # The optimum without further rules lies between them, and may happen to meet those rules.
         settled = region.only_pins | ((least == most).all(axis=1) & region.contains(most))
         surely_on[settled], maybe_on[settled] = least[settled], most[settled]
     return solve_rows(objective.program, objective.cost, maybe_on, surely_on, job)

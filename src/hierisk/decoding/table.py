@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hierisk._objectives import ByEndNode, BySize, Interacting, Linear, Listed, Objective, Ratio
+from hierisk._objectives import ByEndNode, BySize, Interacting, Linear, Listed, Ratio
 from hierisk.spaces.region import Region
 
 
@@ -16,7 +16,7 @@ class Solver:
     """Whether it finds the optimum of its objective, given the time."""
     cost: str
     """For one row of N nodes and E edges, with a size limit L and K outcomes."""
-    objective: type[Objective] = Linear
+    objective: type = Linear
     serves: Callable[[Region], bool] = lambda _: True
 
 
@@ -69,5 +69,5 @@ SOLVERS = (
 """The first that serves is taken. CSSA runs only when it is asked for."""
 
 
-def choose(objective: type[Objective], region: Region) -> Solver:
+def choose(objective: type, region: Region) -> Solver:
     return next(s for s in SOLVERS if issubclass(objective, s.objective) and s.serves(region))

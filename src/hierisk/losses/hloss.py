@@ -78,7 +78,9 @@ class _OverOutcomes(Interacting):
         table, graph = self.table.chunk(row, row + 1).in_use(), self.table.graph
         outcomes, masses = dense(table.labelings, bool), dense(table.values)[0]
         ancestry = lineages(np.arange(graph.size), graph)
-        needs_on, needs_off, charges = [], [], []
+        needs_on: list[sparse.csr_array] = []
+        needs_off: list[sparse.csr_array] = []
+        charges = []
         for node in nodes:
             lineage = ancestry.indices[ancestry.indptr[node] : ancestry.indptr[node + 1]]
             patterns, which = distinct_rows(outcomes[:, lineage])

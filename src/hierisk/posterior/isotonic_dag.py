@@ -2,7 +2,7 @@
 
 In a block of nodes, surplus over the block's mean flows up the edges towards deficits. The nodes
 that cannot reach a deficit end at or above the mean and the rest below, so the two parts are solved
-apart. A block that does not split takes its mean. Only scores present and their ancestors take part.
+apart. A block that does not split takes its mean. Only nonzero scores and their ancestors count.
 """
 
 from __future__ import annotations
@@ -104,7 +104,7 @@ def _link(
                     count += 1
 
 
-@step
+@kernel
 def _drop_isolated(block: Array, arcs: _Arcs) -> Array:
     count = 0
     for place in range(len(block)):

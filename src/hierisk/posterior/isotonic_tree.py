@@ -21,9 +21,9 @@ class _Blocks(NamedTuple):
     """Indexed by the top node of each block."""
 
     total: Array
-    count: Array
+    members: Array
     below: Array
-    """The heap of the blocks just below, once `count` is above 1."""
+    """The heap of the blocks just below, once `members` is above 1."""
     first: Array
     sibling: Array
 
@@ -46,7 +46,7 @@ def _project(scores: Array, inner_upward: Array, links: Links) -> Array:
 
 @step
 def _project_row(mean: Array, inner_upward: Array, links: Links, blocks: _Blocks) -> None:
-    blocks.count[:] = 1
+    blocks.members[:] = 1
     for node in inner_upward:
         highest = 0.0
         for edge in range(links.child_start[node], links.child_start[node + 1]):
@@ -64,16 +64,16 @@ def _absorb(node: int, mean: Array, links: Links, blocks: _Blocks) -> None:
     total, count = mean[node], 1.0
     top = _heap_of_children(node, mean, links, blocks)
     while top != _NONE and mean[top] * count > total:
-        if blocks.count[top] > 1:
+        if blocks.members[top] > 1:
             total += blocks.total[top]
             below = blocks.below[top]
         else:
             total += mean[top]
             below = _heap_of_children(top, mean, links, blocks)
-        count += blocks.count[top]
+        count += blocks.members[top]
         top = _meld(_without_top(top, mean, blocks), below, mean, blocks)
     mean[node] = total / count
-    blocks.total[node], blocks.count[node], blocks.below[node] = total, count, top
+    blocks.total[node], blocks.members[node], blocks.below[node] = total, count, top
 
 
 @step

@@ -14,7 +14,7 @@ _ROUNDING = 1e-12
 
 
 def heaviest_of_any_size(objective: BySize, region: Region) -> Solution:
-    """It heeds only the size limits. Ties go to ancestors, so monotone weights give valid labels."""
+    """Heeds only the size limits. Ties go to ancestors, so monotone weights give valid labels."""
     labels = np.zeros((len(objective.empty), region.graph.size), dtype=bool)
     value = objective.empty.copy() if region.min_size == 0 else np.full(len(labels), -np.inf)
     entries = objective.pointers, objective.nodes, objective.shares

@@ -106,20 +106,21 @@ def _condense_and(
         for edge in range(links.parent_start[node], links.parent_start[node + 1]):
             next_edge[size + edge], next_edge[node] = next_edge[node], size + edge
 
-    heap = [(-weights[node], node, 1) for node in range(size) if state[node] == _FREE]
+    heap = [(-weights[n], n, members[n]) for n in np.flatnonzero(state == _FREE)]
     heapq.heapify(heap)
     while heap:
         _, head, members_then = heapq.heappop(heap)
         if state[head] != _FREE or members[head] != members_then:
             continue
-        target, previous = -1, head
-        while (entry := next_edge[previous]) != head:
+        target, least, previous = -1, np.inf, head
+        while next_edge[previous] != head:
+            entry = next_edge[previous]
             above = head if entry < size else _find(links.parents[entry - size], owner)
             if above == head or state[above] == _PLACED:
                 next_edge[previous] = next_edge[entry]
                 continue
-            if target < 0 or total[above] / members[above] < total[target] / members[target]:
-                target = above
+            if total[above] / members[above] < least:
+                target, least = above, total[above] / members[above]
             previous = entry
         if target < 0:
             ring = np.full(members[head], head)
@@ -165,7 +166,7 @@ def _condense_or(
 ) -> None:
     """Every parent gets a copy, so a supernode is its head with all the merged nodes under it."""
     seen, version = np.zeros(len(weights), np.bool_), np.zeros(len(weights), np.int64)
-    heap = [(-weights[node], node, 0) for node in range(len(weights)) if state[node] == _FREE]
+    heap = [(-weights[n], n, version[n]) for n in np.flatnonzero(state == _FREE)]
     heapq.heapify(heap)
     while heap:
         _, head, version_then = heapq.heappop(heap)

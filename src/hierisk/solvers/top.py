@@ -28,7 +28,7 @@ def _select(weights: Array, free: Array, least: int, most: int, labels: Array) -
     value = np.zeros(len(weights))
     for row in range(len(weights)):
         candidates = weights[row][free]
-        count = min(max(np.count_nonzero(candidates > 0), least), most)
+        count = min(max(int(np.count_nonzero(candidates > 0)), least), most)
         if count:
             lightest = _largest(candidates, count)
             ties = count - np.count_nonzero(candidates > lightest)

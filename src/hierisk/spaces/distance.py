@@ -28,10 +28,10 @@ def _dijkstra(labels: Array, links: Links, costs: Array) -> Array:
 
     distances = np.empty(labels.shape)
     for row in range(len(labels)):
-        distances[row] = from_root
-        for node in np.flatnonzero(labels[row]):
-            distances[row, node] = 0
-            heap.append((0.0, node))
+        for node in range(len(costs)):
+            distances[row, node] = 0 if labels[row, node] else from_root[node]
+            if labels[row, node]:
+                heap.append((0.0, node))
         _spread(heap, distances[row], links, costs)
     return distances
 
