@@ -204,3 +204,16 @@ def random_posterior(rng, name, parents, rule, rows, container=np.asarray):
 
 def as_sets(labels):
     return [as_set(row) for row in (labels.toarray() if hasattr(labels, "toarray") else labels)]
+
+
+# Under this loss, a node with the score `scores_weighing(w)` takes w off the risk when it is on.
+WEIGHING = hr.losses.Hamming(costs=16)
+
+
+def scores_weighing(weights):
+    return 0.5 + np.atleast_2d(weights) / 32
+
+
+def weight_reached(risk, weights):
+    """The total weight of the predictions that have this risk under `WEIGHING`."""
+    return (16 * scores_weighing(weights).sum(axis=1) - risk.T).T
