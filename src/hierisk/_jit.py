@@ -33,6 +33,11 @@ def step(function: Function) -> Function:
     return _compile(function, _nrt=False, fastmath=False)
 
 
+def inlined_step(function: Function) -> Function:
+    """A step so short that passing its arrays would cost more than its work."""
+    return _compile(function, _nrt=False, fastmath=False, forceinline=True)
+
+
 def summing_step(function: Function) -> Function:
     """A step whose sums may be reordered, which lets them vectorise. NaN keeps its meaning."""
     return _compile(function, _nrt=False, fastmath={"reassoc", "nsz"})

@@ -16,6 +16,7 @@ from hierisk.losses.coverage import Coverage, Metric
 from hierisk.posterior.belief import Belief, Marginals
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.distance import distances_to
+from hierisk.spaces.graph import Tree
 from hierisk.spaces.hierarchy import Hierarchy
 
 
@@ -50,9 +51,7 @@ class Matching(Loss):
         graph, marginals = belief.graph, frozen(dense(belief.marginals))
         miss, false_alarm, costs = self._weights(belief.hierarchy)
         if graph.is_forest:
-            above = np.where(graph.is_root, graph.size, graph.first_parent).astype(np.uint32)
-            order = graph.links.order.astype(np.uint32)
-            return Linear(*_forest_weights(marginals, order, above, miss, false_alarm, costs))
+            return Linear(*_forest_weights(marginals, graph.tree, miss, false_alarm, costs))
         metric = belief.hierarchy._remember((self, "metric"), lambda: Metric(graph, costs))
         if isinstance(belief, Marginals):
             belief.trace.assume("assumed that a node is on whenever a less likely one is")
@@ -69,22 +68,24 @@ class Matching(Loss):
 
 @kernel
 def _forest_weights(
-    marginals: Array, order: Array, above: Array, miss: Array, false_alarm: Array, costs: Array
+    marginals: Array, tree: Tree, miss: Array, false_alarm: Array, costs: Array
 ) -> tuple[Array, Array]:
-    """An edge saves its cost for all the mass below it. Index `size` is the implicit root."""
+    """An edge saves its cost for all the mass below it."""
     rows, size = marginals.shape
     weights, offset = np.empty((rows, size)), np.empty(rows)
-    mass, to_truth = np.zeros(size + 1), np.zeros(size + 1)
+    mass, to_truth, own = np.zeros(size + 1), np.zeros(size + 1), np.empty(size)
     for row in range(rows):
         for node in range(size):
             mass[node] = miss[node] * marginals[row, node]
+            own[node] = costs[node] * (1 - marginals[row, node])
         total = 0.0
-        for place in range(size - 1, -1, -1):
-            node = order[place]
-            mass[above[node]] += mass[node]
-            total += costs[node] * mass[node]
-        for node in order:
-            to_truth[node] = to_truth[above[node]] + costs[node] * (1 - marginals[row, node])
+        for place in range(size):
+            # The pass up and the pass down wait on memory in turn, so they share a loop.
+            back = np.uint32(size - 1 - place)
+            below, node = tree.nodes[back], tree.nodes[place]
+            total += costs[below] * mass[below]
+            mass[tree.parents[back]] += mass[below]
+            to_truth[node] = to_truth[tree.parents[place]] + own[node]
         for node in range(size):
             weights[row, node] = costs[node] * mass[node] - false_alarm[node] * to_truth[node]
         offset[row] = total

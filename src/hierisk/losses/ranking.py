@@ -15,6 +15,7 @@ from hierisk.losses.base import Loss
 from hierisk.losses.costs import Costs
 from hierisk.posterior.belief import Belief, ChainRule, Marginals, Trace
 from hierisk.spaces.columns import first_place, holds_sets
+from hierisk.spaces.graph import Tree
 from hierisk.spaces.hierarchy import Hierarchy, bind_columns
 
 
@@ -62,13 +63,13 @@ class Ranking(Loss):
         """Of the total cost of the true nodes. It shifts the risk and never the best prediction."""
         graph, costs = belief.graph, self._per_node("costs", belief.hierarchy)
         if isinstance(belief, Marginals) or (isinstance(belief, ChainRule) and graph.is_forest):
-            above = np.full(graph.size, -1) if graph.any_parent else graph.first_parent
+            tree = graph.tree
+            if graph.any_parent:
+                tree = Tree(tree.nodes, frozen(np.full_like(tree.parents, graph.size)))
             if isinstance(belief, Marginals):
-                given = "" if (above < 0).all() else " given their first parents"
+                given = "" if (tree.parents == graph.size).all() else " given their first parents"
                 belief.trace.remarks.add(f"the risk's constant assumes independent labels{given}")
-            above = np.where(above < 0, graph.size, above).astype(np.uint32)
-            upward = graph.links.order[::-1].astype(np.uint32)
-            return _forest_variance(frozen(dense(belief.marginals)), upward, above, costs)
+            return _forest_variance(frozen(dense(belief.marginals)), tree, costs)
         aside = Trace()
         table = replace(belief, trace=aside).as_table()
         belief.trace.remarks |= {f"{remark} for the risk's constant" for remark in aside.remarks}
@@ -96,7 +97,7 @@ def _misordered(scores: Array, truth: Array, costs: Array) -> Array:
 
 
 @kernel
-def _forest_variance(marginals: Array, upward: Array, above: Array, costs: Array) -> Array:
+def _forest_variance(marginals: Array, tree: Tree, costs: Array) -> Array:
     """Under the chain rule, node i adds S_i^2 (1/p_i - 1/p_parent), with S_i its subtree's mean."""
     rows, size = marginals.shape
     variance, mass, inverse = np.empty(rows), np.zeros(size + 1), np.ones(size + 1)
@@ -105,8 +106,9 @@ def _forest_variance(marginals: Array, upward: Array, above: Array, costs: Array
             mass[node] = costs[node] * marginals[row, node]
             inverse[node] = 1 / max(marginals[row, node], 1e-300)
         total = 0.0
-        for node in upward:
-            total += mass[node] * mass[node] * (inverse[node] - inverse[above[node]])
-            mass[above[node]] += mass[node]
+        for place in range(size - 1, -1, -1):
+            node, parent = tree.nodes[np.uint32(place)], tree.parents[np.uint32(place)]
+            total += mass[node] * mass[node] * (inverse[node] - inverse[parent])
+            mass[parent] += mass[node]
         variance[row] = total
     return variance

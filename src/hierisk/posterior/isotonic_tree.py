@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hierisk._arrays import Array, frozen
-from hierisk._jit import kernel, step
-from hierisk.spaces.graph import Graph, Links
+from hierisk._jit import inlined_step, kernel, step
+from hierisk.spaces.graph import Graph, Links, Tree
 
 _NONE = -1
 
@@ -29,37 +29,43 @@ class _Blocks(NamedTuple):
 
 
 def isotonic_on_forest(scores: Array, graph: Graph) -> Array:
-    inner = graph.links.order[~graph.is_leaf[graph.links.order]]
-    return _project(frozen(scores, np.float64), inner[::-1].copy(), graph.links)
+    return _project(frozen(scores, np.float64), graph.tree, graph.links)
 
 
 @kernel
-def _project(scores: Array, inner_upward: Array, links: Links) -> Array:
-    size = scores.shape[1]
+def _project(scores: Array, tree: Tree, links: Links) -> Array:
+    rows, size = scores.shape
     heaps = np.empty((3, size), np.int32)
     blocks = _Blocks(np.empty(size), np.empty(size), heaps[0], heaps[1], heaps[2])
-    means = scores.copy()
-    for mean in means:
-        _project_row(mean, inner_upward, links, blocks)
-    return means
+    fitted, mean, highest_child = np.empty((rows, size)), np.ones(size + 1), np.empty(size + 1)
+    for row in range(rows):
+        _project_row(scores[row], fitted[row], mean, highest_child, tree, links, blocks)
+    return fitted
 
 
 @step
-def _project_row(mean: Array, inner_upward: Array, links: Links, blocks: _Blocks) -> None:
-    blocks.members[:] = 1
-    for node in inner_upward:
-        highest = 0.0
-        for edge in range(links.child_start[node], links.child_start[node + 1]):
-            highest = max(highest, mean[links.children[edge]])
-        if highest > mean[node]:
+def _project_row(
+    scores: Array,
+    fitted: Array,
+    mean: Array,
+    highest_child: Array,
+    tree: Tree,
+    links: Links,
+    blocks: _Blocks,
+) -> None:
+    for node in range(len(scores)):
+        mean[node], highest_child[node], blocks.members[node] = scores[node], 0, 1
+    for place in range(len(scores) - 1, -1, -1):
+        node, parent = tree.nodes[np.uint32(place)], tree.parents[np.uint32(place)]
+        if highest_child[node] > mean[node]:
             _absorb(node, mean, links, blocks)
-    for node in inner_upward[::-1]:
-        for edge in range(links.child_start[node], links.child_start[node + 1]):
-            child = links.children[edge]
-            mean[child] = min(mean[child], mean[node])
+        highest_child[parent] = max(highest_child[parent], mean[node])
+    for place in range(len(scores)):
+        node = tree.nodes[place]
+        fitted[node] = mean[node] = min(mean[node], mean[tree.parents[place]])
 
 
-@step
+@inlined_step
 def _absorb(node: int, mean: Array, links: Links, blocks: _Blocks) -> None:
     total, count = mean[node], 1.0
     top = _heap_of_children(node, mean, links, blocks)
@@ -76,7 +82,7 @@ def _absorb(node: int, mean: Array, links: Links, blocks: _Blocks) -> None:
     blocks.total[node], blocks.members[node], blocks.below[node] = total, count, top
 
 
-@step
+@inlined_step
 def _heap_of_children(node: int, mean: Array, links: Links, blocks: _Blocks) -> int:
     top = _NONE
     for edge in range(links.child_start[node], links.child_start[node + 1]):
@@ -86,7 +92,7 @@ def _heap_of_children(node: int, mean: Array, links: Links, blocks: _Blocks) -> 
     return top
 
 
-@step
+@inlined_step
 def _meld(one: int, other: int, mean: Array, blocks: _Blocks) -> int:
     if one == _NONE or other == _NONE:
         return max(one, other)
@@ -95,7 +101,7 @@ def _meld(one: int, other: int, mean: Array, blocks: _Blocks) -> int:
     return high
 
 
-@step
+@inlined_step
 def _without_top(top: int, mean: Array, blocks: _Blocks) -> int:
     """The two passes of a pairing heap: meld in pairs, then meld the pairs from the last."""
     pairs, one = _NONE, blocks.first[top]

@@ -15,13 +15,18 @@ import numpy as np
 from hierisk._arrays import Array, Matrix, csr_parts, frozen, indicator, is_sparse
 from hierisk._jit import kernel, step, summing_step
 from hierisk._objectives import Scale
-from hierisk.spaces.graph import Links
+from hierisk.spaces.graph import Links, Tree
 from hierisk.spaces.region import Region
 
 # Weights that cancel to within this share are tied, as .8 - .5 and .2 - .5 should be.
 _ROUNDING = 1e-12
 
 _UNSEEN, _SAFE = 0, -1
+# The cutoff of a node that weighs nothing. Infinite cutoffs are for pinned nodes.
+_NEVER_PASSED = 1e38
+
+# Searching up from a node costs about as much as sweeping over this many.
+_SEARCH_COST = 10
 
 
 class _Scale(NamedTuple):
@@ -74,7 +79,7 @@ class ClosureSolver:
         ones, zeros = np.ones(region.graph.size), np.zeros(region.graph.size)
         parts = (scale.slope, scale.threshold, scale.base) if scale else (ones, zeros, zeros)
         self._scale = _Scale(*(frozen(part, np.float64) for part in parts))
-        cutoff = np.where(self._scale.slope > 0, self._scale.threshold, np.inf)
+        cutoff = np.where(self._scale.slope > 0, self._scale.threshold, _NEVER_PASSED)
         cutoff[region.required], cutoff[region.forbidden] = -np.inf, np.inf
         # Rounded down, a float32 cutoff passes exactly the float32 scores that the true one does.
         single = cutoff.astype(np.float32)
@@ -92,7 +97,7 @@ class ClosureSolver:
             return Closure(indicator(pointers, columns, graph.size), value, base, in_range)
         labels = np.empty(scores.shape, dtype=bool) if out is None else out
         cutoff = self._single_cutoff if scores.dtype == np.float32 else self._cutoff
-        in_range = _solve_dense(frozen(scores, cutoff.dtype), cutoff, labels, *shared)
+        in_range = _solve_dense(frozen(scores, cutoff.dtype), cutoff, labels, graph.tree, *shared)
         return Closure(labels, value, base, in_range)
 
 
@@ -101,6 +106,7 @@ def _solve_dense(
     scores: Array,
     cutoff: Array,
     labels: Array,
+    tree: Tree,
     scale: _Scale,
     links: Links,
     is_forest: bool,
@@ -114,7 +120,10 @@ def _solve_dense(
         base[row], row_in_range = _threshold(x, cutoff, scale.base, on)
         in_range &= row_in_range
         count = _list_passed(on, on[: len(on) // 8 * 8].view(np.uint64), search.passed)
-        value[row], _ = _settle(x, on, count, scale, links, is_forest, search, network)
+        if is_forest and count * _SEARCH_COST > len(x):
+            value[row] = _sweep_forest(x, cutoff, on, scale, tree, network.excess, search.stack)
+        else:
+            value[row], _ = _settle(x, on, count, scale, links, is_forest, search, network)
     return in_range
 
 
@@ -219,6 +228,36 @@ def _move_out(nodes: Array, count: int, on: Array, out: Array, end: int) -> int:
             on[node], out[end] = False, node
             end += 1
     return end
+
+
+@step
+def _sweep_forest(
+    x: Array, cutoff: Array, on: Array, scale: _Scale, tree: Tree, worth: Array, kept: Array
+) -> float:
+    """The dynamic program on all nodes, for a row in which too many passed to search from each."""
+    size = len(x)
+    for node in range(size):
+        weight = scale.slope[node] * (x[node] - scale.threshold[node])
+        # Shaded down, so that a subtree whose weights cancel is not worth keeping.
+        shaded = min(weight, weight * (1 + _ROUNDING))
+        worth[node] = -cutoff[node] if abs(cutoff[node]) == np.inf else shaded
+    worth[size], kept[size] = 0, 1
+    for place in range(size - 1, -1, -1):
+        node, parent = tree.nodes[np.uint32(place)], tree.parents[np.uint32(place)]
+        worth[parent] += max(worth[node], 0.0)
+    for place in range(size):
+        node = tree.nodes[place]
+        kept[node] = kept[tree.parents[place]] & (worth[node] > 0)
+    return _keep(x, kept, on, scale)
+
+
+@summing_step
+def _keep(x: Array, kept: Array, on: Array, scale: _Scale) -> float:
+    value = 0.0
+    for node in range(len(x)):
+        on[node] = kept[node] != 0
+        value += kept[node] * scale.slope[node] * (x[node] - scale.threshold[node])
+    return value
 
 
 @step

@@ -22,6 +22,16 @@ class Links(NamedTuple):
     """Every node after its parents."""
 
 
+class Tree(NamedTuple):
+    """Nodes in topological order, each beside its parent; index `size` is the implicit root.
+
+    One flat loop over these has no branch to mispredict, and unsigned indices need no wraparound.
+    """
+
+    nodes: Array
+    parents: Array
+
+
 class CycleFound(Exception):
     def __init__(self, cycle: list[int]) -> None:
         self.cycle = cycle
@@ -69,6 +79,17 @@ class Graph:
         """Each node's first parent, or -1 for a root."""
         padded = np.append(self.links.parents, -1)
         return frozen(np.where(self.is_root, -1, padded[self.links.parent_start[:-1]]), np.int32)
+
+    @cached_property
+    def tree(self) -> Tree:
+        """The forest of first parents."""
+        above = np.where(self.is_root, self.size, self.first_parent)[self.links.order]
+        return Tree(frozen(self.links.order, np.uint32), frozen(above, np.uint32))
+
+    @cached_property
+    def edges_upward(self) -> Array:
+        """(parent, child) pairs, each after all those below its child."""
+        return frozen(self.edges[np.argsort(-self.rank[self.edges[:, 1]])], np.uint32)
 
     @cached_property
     def rank(self) -> Array:

@@ -13,7 +13,7 @@ from hierisk.spaces.graph import Graph, Links
 def lift(values: Matrix, graph: Graph) -> Matrix:
     """Each node's maximum over itself and its descendants. Sparse values must not be negative."""
     if not is_sparse(values):
-        return _lift_dense(np.array(values, dtype=np.float64, order="C"), graph.links)
+        return _lift_dense(np.array(values, dtype=np.float64, order="C"), graph.edges_upward)
     lifted = _lift_sparse(*csr_parts(values), graph.links)
     return sparse.csr_array(lifted, shape=values.shape)
 
@@ -22,7 +22,7 @@ def close_upward(labels: Matrix, graph: Graph) -> Matrix:
     """The labels with all their ancestors."""
     if is_sparse(labels):
         return lift(labels, graph).astype(bool)
-    return _lift_dense(np.array(labels, dtype=bool, order="C"), graph.links)
+    return _lift_dense(np.array(labels, dtype=bool, order="C"), graph.edges_upward)
 
 
 def cap(values: Array, graph: Graph) -> Array:
@@ -59,12 +59,11 @@ def split_costs(graph: Graph) -> Array:
 
 
 @kernel
-def _lift_dense(values: Array, links: Links) -> Array:
+def _lift_dense(values: Array, edges_upward: Array) -> Array:
     for row in values:
-        for node in links.order[::-1]:
-            for edge in range(links.parent_start[node], links.parent_start[node + 1]):
-                parent = links.parents[edge]
-                row[parent] = max(row[parent], row[node])
+        for edge in range(len(edges_upward)):
+            parent, child = edges_upward[edge, 0], edges_upward[edge, 1]
+            row[parent] = max(row[parent], row[child])
     return values
 
 
