@@ -28,6 +28,9 @@ def nodes_that_matter(gains: Array, closed: Array, region: Region, exact: bool =
         # What lies outside the best closure never weighs more than 0.
         return closed
     worthwhile = (gains > 0) | region.required | region.may_be_needed
+    if region.single_path and not graph.any_parent:
+        # A node with several parents joins their lines into one lineage, whatever it weighs.
+        worthwhile |= graph.parent_count > 1
     if region.end_at_leaves:
         worthwhile = np.ones(gains.shape, dtype=bool)
     elif region.min_size > 0:

@@ -40,7 +40,8 @@ def _raise_parents(values: Array, links: Links) -> None:
     for row in values:
         for node in links.order[::-1]:
             parents = links.parents[links.parent_start[node] : links.parent_start[node + 1]]
-            if len(parents) and (shortfall := row[node] - _sum(row, parents)) > 0:
+            shortfall = row[node] - _sum(row, parents)
+            if len(parents) and shortfall > 0:
                 row[parents[row[parents].argmax()]] += shortfall
 
 
