@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import io
 import subprocess
@@ -122,3 +123,15 @@ def test_size_limit_applies_only_to_files_read_whole(saved, monkeypatch, pack):
 def test_importing_loads_no_array_library():
     code = "import sys, hierisk.io.source; sys.exit(bool({'polars', 'numpy'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("content", [gzip.compress(b"a,b\n"), "a,b\n".encode("utf-16")])
+def test_a_failed_copy_blames_the_temporary_folder(tmp_path, monkeypatch, content):
+    (tmp_path / "input").write_bytes(content)
+    absent = contextlib.nullcontext(tmp_path / "absent")
+    monkeypatch.setattr("tempfile.TemporaryDirectory", lambda prefix: absent)
+    with (
+        pytest.raises(HieriskError, match=r"cannot write a temporary file.*TMPDIR"),
+        open_source(tmp_path / "input"),
+    ):
+        pass

@@ -1,48 +1,91 @@
 """From command-line options to a loss."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from hierisk import losses
-from hierisk.cli import terminal
+import hierisk as hr
+from hierisk.cli import options, terminal
+from hierisk.cli.groups import flag, given
 from hierisk.errors import HieriskError
-from hierisk.io.costs import read_costs
-from hierisk.spaces.hierarchy import Hierarchy
 
-_LOSSES = {"hamming": losses.Hamming}
+if TYPE_CHECKING:
+    from hierisk.losses import Loss
+
+_PRICES = ("miss", "false_alarm", "costs")
+# Each loss's class and the options that it takes. Defaults are left to the class.
+_LOSSES = {
+    "hamming": ("Hamming", (*_PRICES, "normalize")),
+    "hloss": ("HLoss", _PRICES),
+    "matching": ("Matching", _PRICES),
+    "ranking": ("Ranking", ("costs",)),
+    "zero-one": ("ZeroOne", ()),
+    "top-k": ("TopK", ("k",)),
+    "tree-distance": ("TreeDistance", (*_PRICES, "sqrt")),
+    "fbeta": ("FBeta", ("beta", "f_method")),
+    "f1": ("FBeta", ("f_method",)),
+}
+_SPELLINGS = {"h-loss": "hloss"}
 _NAMED_COSTS = ("uniform", "split")
 
 
 @dataclass(frozen=True)
 class LossOptions:
-    name: str
-    miss: float
-    false_alarm: float
-    costs: str | None
-    normalize: bool
+    loss: options.LossName = "hamming"
+    miss: options.Miss = None
+    false_alarm: options.FalseAlarm = None
+    costs: options.Costs = None
+    normalize: options.Normalize = False
+    k: options.K = None
+    sqrt: options.Sqrt = False
+    beta: options.Beta = None
+    f_method: options.FMethod = None
 
     def __post_init__(self) -> None:
-        for option, weight in (("--miss", self.miss), ("--false-alarm", self.false_alarm)):
+        for name in given(self):
+            if name not in ("loss", *self._entry[1]):
+                takers = ", ".join(loss for loss, (_, takes) in _LOSSES.items() if name in takes)
+                raise HieriskError(
+                    f"{flag(name)} does not apply to --loss {self.loss}, only to {takers}"
+                )
+        for name, weight in given(self, "miss", "false_alarm").items():
             if not 0 <= weight < math.inf:
-                raise HieriskError(f"{option} must be a finite number, 0 or more, not {weight:g}")
+                raise HieriskError(
+                    f"{flag(name)} must be a finite number, 0 or more, not {weight:g}"
+                )
         if self.miss == self.false_alarm == 0:
             raise HieriskError("--miss and --false-alarm are both 0, so no mistake costs anything")
         if self.costs not in (None, "-", *_NAMED_COSTS) and not Path(str(self.costs)).exists():
             raise HieriskError(f"--costs takes uniform, split or a file, not {self.costs!r}")
+        if self.beta is not None and not 0 < self.beta < math.inf:
+            raise HieriskError(f"--beta must be a finite number above 0, not {self.beta:g}")
+        if self.loss == "top-k" and self.k is None:
+            raise HieriskError("--loss top-k needs --k, the number of labels to predict")
 
     @property
-    def threshold(self) -> float:
-        """The score above which a label is worth predicting, taken on its own."""
-        return self.false_alarm / (self.miss + self.false_alarm)
+    def threshold(self) -> float | None:
+        """The score above which a label is worth predicting on its own, if the loss has one."""
+        miss, false_alarm = (1 if w is None else w for w in (self.miss, self.false_alarm))
+        return false_alarm / (miss + false_alarm) if self.loss == "hamming" else None
 
-    def build(self, hierarchy: Hierarchy) -> losses.Hamming:
-        loss, costs = _LOSSES[self.name], self.costs or "uniform"
-        return loss(
-            miss=self.miss,
-            false_alarm=self.false_alarm,
-            costs=costs if costs in _NAMED_COSTS else read_costs(costs, hierarchy, terminal.note),
-            normalize=self.normalize,
-        )
+    @property
+    def repairs_scores(self) -> bool:
+        """Whether the loss makes marginals coherent by itself."""
+        return self.sqrt or self.loss not in ("hamming", "tree-distance")
+
+    def build(self, hierarchy: "hr.Hierarchy") -> "Loss":
+        from hierisk.io.costs import read_costs
+
+        settings = given(self)
+        settings.pop("loss", None)
+        if self.f_method is not None:
+            settings["method"] = settings.pop("f_method")
+        if self.costs and self.costs not in _NAMED_COSTS:
+            settings["costs"] = read_costs(self.costs, hierarchy, terminal.note)
+        loss: Loss = getattr(hr.losses, self._entry[0])(**settings)
+        return loss
+
+    @property
+    def _entry(self) -> tuple[str, tuple[str, ...]]:
+        return _LOSSES[_SPELLINGS.get(self.loss, self.loss)]

@@ -8,39 +8,57 @@ from typing import TYPE_CHECKING, Any
 from hierisk.io.source import counted
 
 if TYPE_CHECKING:
-    from hierisk.decoding import Decision
+    from hierisk.decoding import Decision, Ranked
     from hierisk.spaces.hierarchy import Hierarchy
 
 
 @dataclass
 class Summary:
     hierarchy: Hierarchy
-    threshold: float
+    threshold: float | None
+    """None where no plain threshold answers the same question."""
     rows: int = 0
+    predictions: int = 0
     proven: int = 0
     invalid_by_threshold: int = 0
     total_risk: float = 0.0
-    methods: list[str] = field(default_factory=list)
+    methods: dict[str, None] = field(default_factory=dict)
 
-    def add(self, scores: Any, decision: Decision) -> None:
-        self.rows += len(decision.risk)
+    def add_scores(self, scores: Any) -> None:
+        self.rows += scores.shape[0]
+        if self.threshold is not None:
+            valid = self.hierarchy.is_valid(scores > self.threshold)
+            self.invalid_by_threshold += int((~valid).sum())
+
+    def add_decision(self, decision: Decision) -> None:
+        self.predictions += len(decision)
         self.proven += int(decision.optimal.sum())
-        self.invalid_by_threshold += int((~self.hierarchy.is_valid(scores > self.threshold)).sum())
-        self.total_risk += float(decision.risk.sum())
-        if decision.method not in self.methods:
-            self.methods.append(decision.method)
+        self.add_risk(decision)
+
+    def add_risk(self, result: Decision | Ranked) -> None:
+        self.total_risk += float(result.risk.sum())
+        self.add_method(result.method)
+
+    def add_method(self, method: str) -> None:
+        self.methods |= dict.fromkeys(method.split("; "))
 
     def __str__(self) -> str:
-        lines = [
-            f"Decoded {counted(self.rows, 'row')} over "
-            f"{counted(len(self.hierarchy.nodes), 'label')}; {self.proven:,} proven optimal."
-        ]
-        if self.hierarchy.depth > 1:
+        lines = [self._headline()]
+        if self.threshold is not None and self.hierarchy.depth > 1:
             lines.append(
                 f"A plain threshold at {self.threshold:g} would have left "
                 f"{counted(self.invalid_by_threshold, 'row')} invalid."
             )
-        if self.rows:
+        if self.rows and self.predictions <= self.rows:
             lines.append(f"Mean risk: {self.total_risk / self.rows:.6f}")
+        if self.methods:
             lines.append(f"Method: {'; '.join(self.methods)}")
         return "\n".join(lines)
+
+    def _headline(self) -> str:
+        extent = f"{counted(self.rows, 'row')} over {counted(len(self.hierarchy), 'label')}"
+        if not self.predictions:
+            return f"Ranked {extent}."
+        if self.predictions > self.rows:
+            extent += f" into {self.predictions:,} predictions, one for each size"
+        return f"Decoded {extent}; {self.proven:,} proven optimal."

@@ -42,19 +42,17 @@ def fail(message: str) -> NoReturn:
 def show_decisions(frames: Iterable[pl.DataFrame]) -> None:
     """Print the first rows, once every row has been decoded."""
     table = Table()
-    table.add_column("id", overflow="fold")
-    table.add_column("labels", overflow="fold")
-    table.add_column("risk", justify="right", no_wrap=True)
-    table.add_column("optimal", no_wrap=True)
     rows = 0
     for frame in frames:
-        for row in frame.head(_ROWS_SHOWN - table.row_count).iter_rows(named=True):
-            table.add_row(
-                _literal(str(row["id"])),
-                _label_cell(row["labels"]),
-                f"{row['risk']:.4f}",
-                "yes" if row["optimal"] else "no",
-            )
+        first = frame.head(_ROWS_SHOWN - table.row_count).drop("lower_bound", strict=False)
+        if not table.columns:
+            for name, dtype in first.schema.items():
+                if name != "id" and dtype.is_numeric():
+                    table.add_column(name, justify="right", no_wrap=True)
+                else:
+                    table.add_column(name, overflow="fold", no_wrap=name == "optimal")
+        for row in first.iter_rows():
+            table.add_row(*map(_cell, row))
         rows += frame.height
     console = Console(highlight=False)
     with console.capture() as shown:
@@ -63,6 +61,17 @@ def show_decisions(frames: Iterable[pl.DataFrame]) -> None:
             console.print(f"and {counted(hidden, 'more row')}; -o FILE or a pipe gets them all")
     with open_output(None) as stream:
         stream.write(shown.get().encode(console.encoding, "backslashreplace"))
+
+
+def _cell(value: object) -> Text:
+    match value:
+        case list():
+            return _label_cell(value)
+        case bool():
+            return Text("yes" if value else "no")
+        case float():
+            return Text(f"{value:.4f}")
+    return _literal("" if value is None else str(value))
 
 
 def _label_cell(labels: list[str]) -> Text:

@@ -12,11 +12,12 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 import polars as pl
 
+from hierisk._arrays import dense
 from hierisk.errors import HieriskError
 from hierisk.io.output import is_gzip_name, open_output
 
 if TYPE_CHECKING:
-    from hierisk.decoding import Decision
+    from hierisk.decoding import Decision, Ranked
 
 _FORMATS_BY_ENDING = {
     "": "csv",
@@ -73,8 +74,28 @@ def decision_frame(ids: pl.Series, decision: Decision) -> pl.DataFrame:
     )
 
 
+def ranking_frame(ids: pl.Series, ranked: Ranked) -> pl.DataFrame:
+    """One row for each id and label that scores above 0, best first; an id with none keeps one."""
+    scores = np.take_along_axis(dense(ranked.scores), ranked.order, axis=1)
+    rows, places = np.nonzero(scores)
+    names = pl.Series([str(node) for node in ranked.nodes], dtype=pl.String)
+    entries = pl.DataFrame(
+        {
+            "row": rows.astype(np.int64),
+            "rank": places + 1,
+            "label": names.gather(ranked.order[rows, places]),
+            "score": scores[rows, places],
+        }
+    )
+    return (
+        pl.DataFrame({"row": np.arange(len(ids), dtype=np.int64), "id": ids, "risk": ranked.risk})
+        .join(entries, on="row", how="left", maintain_order="left_right")
+        .select("id", "rank", "label", "score", "risk")
+    )
+
+
 def write_decisions(frames: Iterable[pl.DataFrame], target: Target) -> None:
-    """Write one or more results of `decision_frame`. A failure leaves nothing behind."""
+    """Write one or more frames of decisions or rankings. A failure leaves nothing behind."""
     if target.long:
         frames = map(_one_label_a_row, frames)
     with open_output(target.path) as stream:
@@ -126,7 +147,9 @@ def _format_by_ending(path: Path | None) -> str:
 
 
 def _one_label_a_row(frame: pl.DataFrame) -> pl.DataFrame:
-    return frame.select("id", label="labels").explode("label", empty_as_null=True)
+    if "labels" not in frame.columns:
+        return frame
+    return frame.select(pl.col("^(id|size)$"), label="labels").explode("label", empty_as_null=True)
 
 
 def _as_text(frame: pl.DataFrame, format: str, *, header: bool) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import gzip
 import os
-import shutil
 import sys
 import tempfile
 import zlib
@@ -84,7 +83,9 @@ def open_source(
     A caller that will hold all of it in memory passes `whole`, which limits its unpacked size.
     """
     name = "standard input" if path == "-" else os.fspath(path)
-    with tempfile.TemporaryDirectory(prefix="hierisk-") as scratch:
+    with writing_temporary():
+        folder = tempfile.TemporaryDirectory(prefix="hierisk-")
+    with folder as scratch:
         opener = _Opener(name, Path(scratch), whole, note)
         try:
             source = opener.open(None if path == "-" else Path(path))
@@ -95,6 +96,18 @@ def open_source(
         except OSError as error:
             raise HieriskError(f"{name} cannot be read: {error.strerror or error}") from None
         yield source
+
+
+@contextmanager
+def writing_temporary() -> Iterator[None]:
+    """Blame a failure on the temporary folder, and not on the input that is being copied."""
+    try:
+        yield
+    except OSError as error:
+        raise HieriskError(
+            f"cannot write a temporary file ({error.strerror or error}); "
+            "set TMPDIR to another folder"
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -134,11 +147,13 @@ class _Opener:
 
     def _save(self, read: Callable[[int], bytes], stage: str) -> Path:
         copy = self.scratch / stage
-        with copy.open("wb") as file:
-            while chunk := read(_CHUNK_BYTES):
+        while True:
+            chunk = read(_CHUNK_BYTES)
+            with writing_temporary(), copy.open("ab") as file:
                 file.write(chunk)
                 self._check_size(file.tell())
-        return copy
+            if not chunk:
+                return copy
 
     def _check_size(self, size: int) -> None:
         if self.whole:
@@ -148,7 +163,8 @@ class _Opener:
         from hierisk.io._workbook import write_first_sheet
 
         copy = self.scratch / "sheet"
-        write_first_sheet(path, copy, self.name, self.note)
+        with writing_temporary():
+            write_first_sheet(path, copy, self.name, self.note)
         return copy
 
     def _as_utf8(self, path: Path) -> Path:
@@ -157,18 +173,13 @@ class _Opener:
         old_mac = b"\r" in start and not any(b"\n" in chunk for chunk in _chunks(path))
         if encoding == "utf-8" and not old_mac:
             return path
-        copy = self.scratch / "decoded"
         try:
-            with (
-                path.open(encoding=encoding, newline=None if old_mac else "") as original,
-                copy.open("w", encoding="utf-8", newline="") as file,
-            ):
-                shutil.copyfileobj(original, file, _CHUNK_BYTES)
+            with path.open(encoding=encoding, newline=None if old_mac else "") as original:
+                return self._save(lambda size: original.read(size).encode(), "decoded")
         except UnicodeError:
             raise HieriskError(
                 f"{self.name} is truncated, or is not text in UTF-8, UTF-16 or Windows-1252"
             ) from None
-        return copy
 
     def _narrow_encoding(self, path: Path) -> str:
         decoder = codecs.getincrementaldecoder("utf-8")()

@@ -21,7 +21,7 @@ from hierisk.io.scores._layout import LongLayout
 from hierisk.io.scores._numbering import Numbering
 from hierisk.io.scores._types import ScoreBatch, ScoreOptions
 from hierisk.io.scores._values import BlockReader
-from hierisk.io.source import Notes, counted
+from hierisk.io.source import Notes, counted, writing_temporary
 from hierisk.io.tables import Table
 
 BATCH_ENTRIES = 2**20
@@ -156,13 +156,9 @@ class _Runs:
         run["row"], run["label"], run["score"] = rows, labels, scores
         if (rows[1:] < rows[:-1]).any():
             run = run.take(np.argsort(rows))
-        try:
+        with writing_temporary():
             self._file.write(run.data)
             self._file.flush()
-        except OSError as error:
-            raise HieriskError(
-                f"cannot write a temporary file ({error.strerror}); set TMPDIR to another folder"
-            ) from None
         self._ends.append(self._ends[-1] + len(run))
         self._row_uses = _tally(self._row_uses, rows)
         self.label_uses = _tally(self.label_uses, labels)

@@ -1,0 +1,117 @@
+"""From command-line options to a hierarchy and batches of a posterior."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import hierisk as hr
+from hierisk.cli import options, terminal
+from hierisk.cli.groups import given, refuse
+from hierisk.errors import HieriskError
+
+if TYPE_CHECKING:
+    from hierisk.io.scores import Scores
+
+
+@dataclass(frozen=True)
+class HierarchyOptions:
+    hierarchy_file: options.HierarchyFile = None
+    hierarchy_format: options.HierarchyFormat = "auto"
+    path_separator: options.PathSeparator = None
+    rule: options.Rule = "and"
+
+    def read(self) -> "hr.Hierarchy | None":
+        if self.hierarchy_file is None:
+            refuse(given(self, "rule"), "needs --hierarchy")
+            return None
+        return hr.read_hierarchy(
+            self.hierarchy_file,
+            rule=self.rule,
+            format=self.hierarchy_format,
+            sep=self.path_separator,
+            note=terminal.note,
+        )
+
+
+@dataclass(frozen=True)
+class ReadingOptions:
+    layout: options.Layout = "auto"
+    unknown: options.Unknown = "error"
+    missing: options.Missing = "error"
+    scale: options.Scale = "probability"
+    id_column: options.IdColumn = None
+
+
+@dataclass(frozen=True)
+class Input:
+    hierarchy: "hr.Hierarchy"
+    scores: "Scores"
+    as_posterior: Callable[[Any], Any]
+    """What the library is given for the values of one batch."""
+
+
+@dataclass(frozen=True)
+class PosteriorOptions:
+    posterior: options.PosteriorKind = "marginals"
+    labelings: options.Labelings = None
+    samples: options.Samples = None
+    seed: options.Seed = None
+    repair: options.Repair = None
+
+    def __post_init__(self) -> None:
+        for kind, names in (
+            ("marginals", ["repair"]),
+            ("conditionals", ["samples", "seed"]),
+            ("outcomes", ["labelings"]),
+        ):
+            if self.posterior != kind:
+                refuse(given(self, *names), f"applies only to --posterior {kind}")
+        if self.posterior == "outcomes" and self.labelings is None:
+            raise HieriskError(
+                "--posterior outcomes needs --labelings, a table of outcome and label"
+            )
+
+    @contextmanager
+    def open(
+        self, score_file: str, hierarchy: "hr.Hierarchy | None", reading: ReadingOptions
+    ) -> Iterator[Input]:
+        from hierisk.io.labelings import read_labelings
+        from hierisk.io.scores import ScoreOptions, read_scores
+
+        how = ScoreOptions(**asdict(self._suited(reading)))
+        columns = hierarchy if self.labelings is None else None
+        with read_scores(score_file, columns, options=how, note=terminal.note) as scores:
+            if self.labelings is not None:
+                named = read_labelings(self.labelings, hierarchy, terminal.note)
+                outcomes = partial(hr.Outcomes, named.select(scores.nodes, terminal.note))
+                yield Input(named.hierarchy, scores, outcomes)
+            else:
+                hierarchy = hierarchy or hr.Hierarchy.from_edges([], nodes=scores.nodes)
+                yield Input(hierarchy, scores, partial(self._over_nodes, hierarchy))
+
+    def _suited(self, reading: ReadingOptions) -> ReadingOptions:
+        if self.posterior == "outcomes":
+            refuse(given(reading, "unknown", "missing"), "does not apply to --posterior outcomes")
+        if self.posterior != "marginals" and reading.missing == "descendants":
+            raise HieriskError("--missing descendants applies only to --posterior marginals")
+        if self.posterior != "softmax":
+            return reading
+        if reading.scale == "logit":
+            raise HieriskError(
+                "--scale logit converts each score alone, so it does not apply to "
+                "--posterior softmax; give the class probabilities"
+            )
+        # A node that is no class has no probability of its own.
+        return replace(reading, missing="zero")
+
+    def _over_nodes(self, hierarchy: "hr.Hierarchy", values: Any) -> Any:
+        if self.posterior == "conditionals":
+            return hr.Conditionals(values, **given(self, "samples", "seed"))
+        return hr.Softmax(values, hierarchy.nodes) if self.posterior == "softmax" else values
+
+
+def check_standard_input(files: list[str | None]) -> None:
+    if files.count("-") > 1:
+        raise HieriskError("standard input can hold only one of the input files")

@@ -1,0 +1,73 @@
+"""Named labelings: a table with a row for each outcome and label."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from hierisk._arrays import Matrix
+from hierisk.errors import HieriskError, listing, suggestion
+from hierisk.io.source import Notes, counted, no_notes, open_source
+from hierisk.io.tables import Table, open_table
+from hierisk.spaces.hierarchy import Hierarchy
+
+
+@dataclass(frozen=True)
+class Labelings:
+    file: str
+    hierarchy: Hierarchy
+    by_name: dict[Hashable, list[str]]
+
+    def select(self, names: Sequence[Hashable], note: Notes = no_notes) -> Matrix:
+        """The valid labelings of the outcomes that a score file names, (names, nodes)."""
+        if unknown := [name for name in names if name not in self.by_name]:
+            raise HieriskError(
+                f"the scores give weight to {listing(unknown)}, which {self.file} lacks"
+                f"{suggestion(unknown[0], self.by_name)}"
+            )
+        if unused := len(self.by_name) - len(names):
+            note(f"{self.file}: the scores give no weight to {counted(unused, 'outcome')}")
+        label_sets = [self.by_name[name] for name in names]
+        labelings = self.hierarchy._indicate(label_sets)
+        if (valid := self.hierarchy.is_valid(labelings)).all():
+            return labelings
+        if self.hierarchy._graph.any_parent:
+            raise HieriskError(
+                f"{self.file}: the outcome {names[int(valid.argmin())]!r} has a label with none of its "
+                "parents; under --rule or, list the ancestors that are on"
+            )
+        note(f"{self.file}: added the missing ancestors to {counted((~valid).sum(), 'outcome')}")
+        return self.hierarchy.encode(label_sets, sparse=True)
+
+
+def read_labelings(path: str, hierarchy: Hierarchy | None, note: Notes = no_notes) -> Labelings:
+    """An empty label stands for none. Without a hierarchy, the file's labels are the nodes."""
+    with open_source(path, whole=True, note=note) as source:
+        table = open_table(source, note=note)
+        pairs = _pairs(table)
+        labels = [label for label in pairs["label"].unique(maintain_order=True) if label]
+        if hierarchy is None:
+            hierarchy = Hierarchy.from_edges([], nodes=labels)
+        if unknown := [label for label in labels if label not in hierarchy]:
+            place = table.place(pairs["label"].index_of(unknown[0]) or 0, _has_header(table))
+            raise HieriskError(
+                f"{place}: unknown label {unknown[0]!r}{suggestion(unknown[0], hierarchy)}"
+            )
+    label = pl.col("label")
+    grouped = pairs.group_by("outcome", maintain_order=True).agg(label.filter(label != ""))
+    return Labelings(table.name, hierarchy, dict(grouped.rows()))
+
+
+def _pairs(table: Table) -> pl.DataFrame:
+    if table.width != 2:
+        raise HieriskError(
+            f"{table.name} has {counted(table.width, 'column')}; "
+            "labelings need two: outcome and label"
+        )
+    return table.read(_has_header(table)).rename({"0": "outcome", "1": "label"})
+
+
+def _has_header(table: Table) -> bool:
+    return table.head[0][1].casefold() == "label"

@@ -1,0 +1,55 @@
+"""Linear constraints as text, such as `1 <= 2*a + b - c <= 3`."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable
+
+from hierisk.errors import HieriskError
+from hierisk.io.source import Notes, no_notes, open_source
+from hierisk.spaces.constraints import Linear
+from hierisk.spaces.hierarchy import Hierarchy
+
+_NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
+_RULE = re.compile(
+    rf"(?:(?P<low>{_NUMBER})\s*<=\s*)?(?P<sum>\S.*?)(?P<relation><=|>=|==?)\s*(?P<bound>{_NUMBER})"
+)
+# Labels often hold hyphens and spaces, so only a sign between spaces ends a term.
+_TERM = re.compile(
+    rf"(?P<sign>[+-]?)\s*(?:(?P<factor>{_NUMBER})\s*\*\s*)?"
+    r'(?:"(?P<quoted>(?:[^"]|"")*)"|(?P<bare>.+?))(?:\s+(?=[+-]\s)|$)'
+)
+
+
+def parse_linear(text: str, hierarchy: Hierarchy, place: str) -> Linear:
+    """One rule. `place` says where it stands, for messages."""
+    rule = _RULE.fullmatch(text.strip())
+    if rule is None or (rule["low"] and rule["relation"] != "<="):
+        raise HieriskError(
+            f"{place}: cannot read {text[:200]!r}; write a rule such as '2*a + b - c <= 2', "
+            "'a + b >= 1', 'a - b = 0' or '1 <= a + b <= 2'"
+        )
+    coefficients: dict[Hashable, float] = defaultdict(float)
+    for term in _TERM.finditer(rule["sum"].strip()):
+        label = term["bare"] or term["quoted"].replace('""', '"')
+        node = hierarchy.nodes[hierarchy._locate(label, f"{place} names the unknown label")]
+        coefficients[node] += float(term["factor"] or 1) * (-1 if term["sign"] == "-" else 1)
+    low = rule["low"] if rule["relation"] == "<=" else rule["bound"]
+    high = None if rule["relation"] == ">=" else rule["bound"]
+    try:
+        return Linear(coefficients, *(None if end is None else float(end) for end in (low, high)))
+    except HieriskError:
+        raise HieriskError(
+            f"{place}: {text[:200]!r} needs finite numbers, and the lower bound first"
+        ) from None
+
+
+def read_linear(path: str, hierarchy: Hierarchy, note: Notes = no_notes) -> list[Linear]:
+    """One rule a line. Empty lines and those that start with # are skipped."""
+    with open_source(path, whole=True, note=note) as source:
+        return [
+            parse_linear(line, hierarchy, f"{source.name}, line {number}")
+            for number, line in enumerate(source.lines(), 1)
+            if line.strip() and not line.lstrip().startswith("#")
+        ]
