@@ -64,3 +64,10 @@ def test_decode_refuses(h, options, message):
 def test_a_bad_argument_is_named(call, message):
     with pytest.raises(hr.HieriskError, match=message):
         call()
+
+
+def test_rules_that_fail_only_by_parity_are_not_blamed_on_the_time_limit():
+    """HiGHS's presolve ends in an error on this model."""
+    rules = [Linear([2, 3, 2, -2, -2], 4, 4), Exclusive([3, 0]), Require(1)]
+    with pytest.raises(hr.HieriskError, match="row 0 has no valid prediction"):
+        hr.decode([[0.2] * 5], constraints=rules)
