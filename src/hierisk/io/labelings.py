@@ -35,8 +35,8 @@ class Labelings:
             return labelings
         if self.hierarchy._graph.any_parent:
             raise HieriskError(
-                f"{self.file}: the outcome {names[int(valid.argmin())]!r} has a label with none of its "
-                "parents; under --rule or, list the ancestors that are on"
+                f"{self.file}: the outcome {names[int(valid.argmin())]!r} has a label with no "
+                "parent; under --rule or, list the ancestors that are on"
             )
         note(f"{self.file}: added the missing ancestors to {counted((~valid).sum(), 'outcome')}")
         return self.hierarchy.encode(label_sets, sparse=True)
