@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 from hierisk.errors import HieriskError
 
 if TYPE_CHECKING:
-    from hierisk import constraints, losses
+    from hierisk import constraints, losses, sequences
     from hierisk.decoding import Decision, decode, decode_by_size, rank, risk
+    from hierisk.decoding.sequence import decode_sequences, sequence_risk
     from hierisk.io.hierarchy import read_hierarchy
     from hierisk.posterior.coherence import make_coherent
     from hierisk.posterior.kinds import Conditionals, Outcomes, Softmax
@@ -25,11 +26,14 @@ __all__ = [
     "constraints",
     "decode",
     "decode_by_size",
+    "decode_sequences",
     "losses",
     "make_coherent",
     "rank",
     "read_hierarchy",
     "risk",
+    "sequence_risk",
+    "sequences",
 ]
 
 # Names load on first use, since importing numba takes most of a second.
@@ -41,10 +45,12 @@ _HOMES = {
     "Softmax": "posterior.kinds",
     "decode": "decoding",
     "decode_by_size": "decoding",
+    "decode_sequences": "decoding.sequence",
     "make_coherent": "posterior.coherence",
     "rank": "decoding",
     "read_hierarchy": "io.hierarchy",
     "risk": "decoding",
+    "sequence_risk": "decoding.sequence",
 }
 
 

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Literal
 
 from hierisk import _limits
 from hierisk._arrays import Array
 from hierisk.decoding.table import Solver
+from hierisk.errors import HieriskError
 from hierisk.spaces.region import Region
 
 Method = Literal["auto", "cssa"]
+
+
+def checked_seconds(time_limit: float | None) -> float:
+    if time_limit is None:
+        return _limits.MILP_SECONDS.value
+    if not (isinstance(time_limit, Real) and time_limit > 0):
+        raise HieriskError(f"time_limit must be a positive number, not {time_limit!r}")
+    return float(time_limit)
 
 
 class OutOfTime(Exception):
@@ -24,14 +34,10 @@ class OutOfTime(Exception):
 class Job:
     region: Region
     method: Method
-    time_limit: float | None
+    seconds: float
     used: set[Solver] = field(default_factory=set)
     rows: Array | None = None
     """Where the rows at hand stand in the chunk, if they are only some of them."""
-
-    @property
-    def seconds(self) -> float:
-        return _limits.MILP_SECONDS.value if self.time_limit is None else self.time_limit
 
     def on_rows(self, rows: Array) -> Job:
         return replace(self, rows=rows if self.rows is None else self.rows[rows])

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any, TypeVar
 
 from hierisk._chunks import DENSE_CELLS, ONE_PASS_CELLS, map_chunks
-from hierisk.decoding.job import Job, Method, OutOfTime
+from hierisk.decoding.job import Job, Method, OutOfTime, checked_seconds
 from hierisk.decoding.linear import needs_only_closure
 from hierisk.decoding.table import SOLVERS, Solver
 from hierisk.errors import HieriskError, check_choice
@@ -47,11 +46,9 @@ class Problem:
         n_jobs: int | None = None,
     ) -> Problem:
         check_choice("method", method, Method)
-        if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
-            raise HieriskError(f"time_limit must be a positive number, not {time_limit!r}")
         belief, loss = bind(posterior, h, repair), checked_loss(loss)
         rules = as_constraints(constraints) + loss._implied_constraints(belief.hierarchy)
-        job = Job(region_of(belief.hierarchy, rules), method, time_limit)
+        job = Job(region_of(belief.hierarchy, rules), method, checked_seconds(time_limit))
         return cls(belief, loss, rules, job, n_jobs)
 
     def map(self, work: Callable[[Belief, slice], Result], cells: int = 0) -> list[Result]:

@@ -6,6 +6,7 @@ from hierisk.losses.hamming import Hamming
 from hierisk.losses.hloss import HLoss
 from hierisk.losses.matching import Matching
 from hierisk.losses.ranking import Ranking
+from hierisk.losses.sequence import SymbolHamming
 from hierisk.losses.top_k import TopK
 from hierisk.losses.tree_distance import TreeDistance
 from hierisk.losses.zero_one import ZeroOne
@@ -17,6 +18,7 @@ __all__ = [
     "Loss",
     "Matching",
     "Ranking",
+    "SymbolHamming",
     "TopK",
     "TreeDistance",
     "ZeroOne",

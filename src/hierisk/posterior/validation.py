@@ -11,7 +11,7 @@ from hierisk.errors import HieriskError
 from hierisk.spaces.columns import Origin, first_place
 
 # Wide enough for half precision and for files written with a few decimals.
-_SUM_TOLERANCE = 0.011
+SUM_TOLERANCE = 0.011
 
 
 def check_probabilities(matrix: Matrix, columns: Sequence[Hashable], origin: Origin) -> None:
@@ -33,7 +33,7 @@ def check_probabilities(matrix: Matrix, columns: Sequence[Hashable], origin: Ori
 
 def check_sums(totals: Array, name_place: Callable[[int], str]) -> Array:
     """Refuse distributions whose sum is further from 1 than rounding explains."""
-    if (wrong := np.abs(totals - 1) > _SUM_TOLERANCE).any():
+    if (wrong := np.abs(totals - 1) > SUM_TOLERANCE).any():
         first = int(wrong.argmax())
         raise HieriskError(
             f"the probabilities of {name_place(first)} sum to {totals[first]:.6g}, not 1"

@@ -106,7 +106,7 @@ def _condense_and(
         for edge in range(links.parent_start[node], links.parent_start[node + 1]):
             next_edge[size + edge], next_edge[node] = next_edge[node], size + edge
 
-    heap = [(-weights[n], n, members[n]) for n in np.flatnonzero(state == _FREE)]
+    heap = [(-weights[n], int(n), members[n]) for n in np.flatnonzero(state == _FREE)]
     heapq.heapify(heap)
     while heap:
         _, head, members_then = heapq.heappop(heap)
@@ -166,7 +166,7 @@ def _condense_or(
 ) -> None:
     """Every parent gets a copy, so a supernode is its head with all the merged nodes under it."""
     seen, version = np.zeros(len(weights), np.bool_), np.zeros(len(weights), np.int64)
-    heap = [(-weights[n], n, version[n]) for n in np.flatnonzero(state == _FREE)]
+    heap = [(-weights[n], int(n), version[n]) for n in np.flatnonzero(state == _FREE)]
     heapq.heapify(heap)
     while heap:
         _, head, version_then = heapq.heappop(heap)

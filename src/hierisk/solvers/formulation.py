@@ -3,22 +3,14 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from hierisk._arrays import Array, Matrix
+from hierisk.solvers.highs import Inequalities
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.region import Region
-
-
-class Inequalities(NamedTuple):
-    """low <= matrix @ variables <= high"""
-
-    matrix: Matrix
-    low: Any
-    high: Any
 
 
 def join(blocks: list[Inequalities]) -> Inequalities:

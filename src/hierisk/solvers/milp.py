@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import sparse
 
 from hierisk._arrays import Array
 from hierisk._objectives import Program
-from hierisk.solvers.formulation import Inequalities, formulate, join
+from hierisk.solvers.formulation import formulate, join
+from hierisk.solvers.highs import Inequalities, minimise
 from hierisk.spaces.region import Infeasible, Region
-
-# HiGHS stops at an absolute gap of 1e-6, so costs are scaled up until that is mere rounding.
-_LARGEST_COST = 1e6
-# Just above that gap: of two tied predictions, the smaller wins.
-_TIE_BREAK = 1e-5
-_PROVEN, _INFEASIBLE = 0, 2
 
 
 def linear_program(weights: Array) -> Program:
@@ -33,22 +28,17 @@ def solve_program(
     columns = np.concatenate([nodes, np.arange(size, rules.matrix.shape[1])])
     blocks = [rules._replace(matrix=rules.matrix[:, columns])]
     blocks += _tie_terms(program, len(columns) - len(nodes))
-    matrix, low, high = _without_idle_rows(join(blocks))
+    system = _without_idle_rows(join(blocks))
 
-    costs = np.zeros(matrix.shape[1])
+    costs = np.zeros(system.matrix.shape[1])
     costs[: len(nodes)], costs[len(columns) :] = -program.weights, program.charges
-    scale = _LARGEST_COST / (np.abs(costs).max() or 1)
     is_node = np.arange(len(costs)) < len(nodes)
     least, most = np.zeros(len(costs)), np.ones(len(costs))
     least[is_node], most[is_node] = surely_on[nodes], ~region.forbidden[nodes]
-    result = optimize.milp(
-        costs * scale + _TIE_BREAK * is_node,
-        integrality=is_node,
-        bounds=optimize.Bounds(least, most),
-        constraints=optimize.LinearConstraint(matrix, low, high),
-        options={"time_limit": seconds, "mip_rel_gap": 0},
+    result = minimise(
+        costs, system, (least, most), integral=is_node, reluctance=is_node, seconds=seconds
     )
-    if result.status == _INFEASIBLE:
+    if result is None:
         raise Infeasible
     labels = None
     if result.x is not None:
@@ -56,10 +46,9 @@ def solve_program(
         labels[nodes] = result.x[is_node] > 0.5
         # HiGHS allows itself a looser tolerance on linear rules than we do.
         labels = labels if region.contains(labels[None])[0] else None
-    if result.status == _PROVEN and labels is not None:
+    if result.proven and labels is not None:
         return labels, None
-    bound = -np.inf if result.mip_dual_bound is None else result.mip_dual_bound
-    return labels, program.offset + (bound - _TIE_BREAK * len(nodes)) / scale
+    return labels, program.offset + result.bound
 
 
 def _tie_terms(program: Program, helpers: int) -> list[Inequalities]:

@@ -17,7 +17,7 @@ from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import close_upward, is_valid, reachable
 
-_FEASIBILITY = 1e-9
+FEASIBILITY = 1e-9
 
 
 class Infeasible(Exception):
@@ -101,7 +101,7 @@ class Region:
         return allowed
 
     def meets_rows(self, activity: Array) -> Array:
-        above, below = activity >= self.low - _FEASIBILITY, activity <= self.high + _FEASIBILITY
+        above, below = activity >= self.low - FEASIBILITY, activity <= self.high + FEASIBILITY
         return np.all(above & below, axis=1)
 
     def _is_chain(self, labels: Array) -> Array:

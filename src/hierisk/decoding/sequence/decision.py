@@ -1,0 +1,65 @@
+"""The result of decoding sequences."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hierisk._arrays import Array
+from hierisk.decoding.decision import Decision
+
+
+class Candidate(NamedTuple):
+    labels: Array
+    symbols: list[Hashable]
+    risk: float
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SequenceDecision(Decision):
+    """`labels[r]` is the symbol indices of row r, and `nodes` is the symbols."""
+
+    _by_position: bool
+    _starts: Array
+    _ranked_labels: Array
+    _ranked_risks: Array
+
+    def to_symbols(self) -> list[list[Hashable]]:
+        """Each row's symbols, by name."""
+        return [self._spell(labels) for labels in self.labels]
+
+    def k_best(self, row: int) -> list[Candidate]:
+        """A row's best valid outputs, best first: as many as `k` asked for, or all there are."""
+        row = range(len(self))[row]
+        strings = self._ranked_labels[:, self._starts[row] : self._starts[row + 1]]
+        return [
+            Candidate(labels, self._spell(labels), float(risk))
+            for labels, risk in zip(strings, self._ranked_risks[:, row], strict=True)
+            if risk < np.inf
+        ]
+
+    def to_sets(self) -> list[set[Hashable]]:
+        """Each row as a set of (position, symbol) pairs."""
+        return [set(enumerate(symbols)) for symbols in self.to_symbols()]
+
+    def to_frame(self, *, long: bool = False) -> Any:
+        """A Polars frame with each row's list of labels, or with `long` one row for each token."""
+        import polars as pl
+
+        labels = pl.Series("labels", self.to_symbols(), strict=False)
+        frame = pl.DataFrame({"id": np.arange(len(self)), "labels": labels})
+        if not long:
+            return frame.with_columns(risk=self.risk, optimal=self.optimal)
+        tokens = frame.select(
+            "id", position=pl.int_ranges(pl.col("labels").list.len()), label="labels"
+        )
+        return tokens.explode("position", "label", empty_as_null=False)
+
+    def _spell(self, labels: Array) -> list[Hashable]:
+        names: Any = self.nodes
+        if self._by_position:
+            return [alphabet[index] for alphabet, index in zip(names, labels.tolist(), strict=True)]
+        return [names[index] for index in labels.tolist()]

@@ -1,0 +1,1 @@
+"""What we believe about a string of symbols."""

@@ -1,0 +1,198 @@
+"""Rows of per-position numbers, in whatever shape they come, laid end to end."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from hierisk._arrays import Array, frozen
+from hierisk.errors import HieriskError, listing
+from hierisk.spaces.columns import plain
+from hierisk.spaces.sequence.rule import Symbols
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    values: Array
+    """(tokens, symbols)"""
+    starts: Array
+    symbols: Symbols
+    length: int | None
+    """The length of every row, if they came as one array."""
+    alphabets: tuple[Symbols, ...] | None = None
+    """Each position's own symbols, if they differ; `symbols` is then their union."""
+    first_row: int = 0
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @cached_property
+    def lengths(self) -> Array:
+        return np.diff(self.starts)
+
+    @cached_property
+    def positions(self) -> Array:
+        """Each token's position in its row."""
+        return np.arange(len(self.values)) - np.repeat(self.starts[:-1], self.lengths)
+
+    @cached_property
+    def own_index(self) -> Array:
+        """(positions, symbols): each symbol's index in that position's alphabet, or -1."""
+        own = [{symbol: i for i, symbol in enumerate(each)} for each in self.alphabets or ()]
+        return np.array([[index.get(symbol, -1) for symbol in self.symbols] for index in own])
+
+    def to_own_indices(self, labels: Array) -> Array:
+        """Indices among all the symbols, one for each token, as indices in its own alphabet."""
+        return labels if self.alphabets is None else self.own_index[self.positions, labels]
+
+    def from_own_indices(self, labels: Array) -> Array:
+        """The inverse, with -1 for an index that the alphabet lacks."""
+        if self.alphabets is None:
+            return np.where((labels >= 0) & (labels < len(self.symbols)), labels, -1)
+        matches = (self.own_index[self.positions] == labels[..., None]) & (labels[..., None] >= 0)
+        return np.where(matches.any(axis=-1), matches.argmax(axis=-1), -1)
+
+    def chunk(self, start: int, stop: int) -> Rows:
+        starts = self.starts[start : stop + 1]
+        values = self.values[starts[0] : starts[-1]]
+        return replace(self, values=values, starts=starts - starts[0], first_row=start)
+
+    def name_token(self, token: int) -> str:
+        row = int(np.searchsorted(self.starts, token, "right")) - 1
+        return f"row {self.first_row + row}, position {token - self.starts[row]}"
+
+    def sum_by_row(self, by_token: Array) -> Array:
+        return np.bincount(np.repeat(np.arange(len(self)), self.lengths), by_token, len(self))
+
+    def split(self, by_token: Array) -> Any:
+        """One array if the rows came as one, and otherwise a list."""
+        if self.length is not None:
+            return by_token.reshape(len(self), self.length, *by_token.shape[1:])
+        return [by_token[start:stop] for start, stop in pairwise(self.starts.tolist())]
+
+
+def as_rows(
+    data: Any, symbols: Any, default: Symbols | None, what: str, binary: bool = True
+) -> Rows:
+    """Read a 3-D array, a list of 2-D arrays, P(1) alone, or rows with alphabets of their own.
+
+    `default` names the columns if `symbols` does not.
+    """
+    names, alphabets = as_symbols(symbols)
+    values, lengths, length, widths = _flatten(data, what)
+    only_ones = values.ndim == 1
+    if only_ones and len(values) and not binary:
+        raise HieriskError(f"{what} must be (rows, positions, symbols); write [row] for one row")
+    if only_ones:
+        values = np.column_stack([1 - values, values])
+    starts = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    if not len(values) and (names or default):
+        values = np.empty((0, len(names or default or ())))
+    if names is None:
+        names = default or tuple(range(values.shape[1]))
+        alphabets = None if widths is None else tuple(names[:width] for width in widths)
+    rows = Rows(frozen(values), starts, names, length, alphabets)
+    if alphabets is not None:
+        return _on_union(rows, widths, what)
+    if len(names) != values.shape[1] or widths is not None:
+        given = values.shape[1] if widths is None else f"from {min(widths)} to {max(widths)}"
+        hint = "; two dimensions mean P(1) alone, so write [row] for one row" if only_ones else ""
+        raise HieriskError(f"there are {len(names)} symbols, but {what} have {given} columns{hint}")
+    return rows
+
+
+def as_symbols(symbols: Any) -> tuple[Symbols | None, tuple[Symbols, ...] | None]:
+    if symbols is None:
+        return None, None
+    listed = list(symbols)
+    if listed and all(isinstance(each, list | tuple | range | np.ndarray) for each in listed):
+        alphabets = tuple(map(_distinct, listed))
+        return tuple(dict.fromkeys(symbol for each in alphabets for symbol in each)), alphabets
+    return _distinct(listed), None
+
+
+def _distinct(symbols: Iterable[Hashable]) -> Symbols:
+    names = tuple(map(plain, symbols))
+    if repeated := [symbol for symbol, times in Counter(names).items() if times > 1]:
+        raise HieriskError(f"symbols lists {listing(repeated)} more than once")
+    return names
+
+
+def _numbers(data: Any) -> Array | None:
+    try:
+        array = np.asarray(data)
+        if array.dtype.kind not in "biufO":
+            return None
+        return array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
+    except (TypeError, ValueError):
+        return None
+
+
+def _flatten(data: Any, what: str) -> tuple[Array, Any, int | None, list[int] | None]:
+    """The values by token, each row's length, their common length, and each position's width."""
+    is_list = isinstance(data, list | tuple) or getattr(data, "dtype", None) == np.dtype(object)
+    whole = _numbers(data)
+    if whole is not None and whole.ndim in (2, 3):
+        count, length = whole.shape[:2]
+        return whole.reshape(count * length, *whole.shape[2:]), [length] * count, length, None
+    if not is_list or (whole is not None and whole.size):
+        shape = "" if whole is None else f", not of shape {whole.shape}; write [row] for one row"
+        raise HieriskError(
+            f"{what} must be numbers as (rows, positions, symbols), a list of (positions, symbols) "
+            f"arrays, or P(1) as (rows, positions){shape}"
+        )
+    arrays = [_numbers(row) for row in data]
+    if any(array is None for array in arrays):
+        return _flatten_uneven(data, what)
+    filled = [
+        (r, array)
+        for r, array in enumerate(arrays)
+        if array is not None and array.shape[:1] != (0,)
+    ]
+    for row, array in filled:
+        if array.ndim not in (1, 2) or array.shape[1:] != filled[0][1].shape[1:]:
+            raise HieriskError(
+                f"row {row} of {what} has shape {array.shape}, but row {filled[0][0]} has "
+                f"{filled[0][1].shape}; each must be (positions, symbols), with the same symbols"
+            )
+    values = np.concatenate([array for _, array in filled]) if filled else np.empty(0)
+    return values, [len(row) for row in data], None, None
+
+
+def _flatten_uneven(data: Any, what: str) -> tuple[Array, Any, int | None, list[int]]:
+    """Rows whose positions have different numbers of symbols, padded with zeros."""
+    try:
+        widths = [len(position) for position in data[0]]
+        values = np.zeros((len(data), len(widths), max(widths)))
+        for position, width in enumerate(widths):
+            values[:, position, :width] = np.array(
+                [row[position] for row in data], np.float64
+            ).reshape(len(data), width)
+        if any(len(row) != len(widths) for row in data):
+            raise ValueError
+    except (TypeError, ValueError, IndexError):
+        raise HieriskError(
+            f"{what} must be numbers, and where the number of symbols differs between positions, "
+            "every row must have the shape of row 0"
+        ) from None
+    return values.reshape(-1, max(widths)), [len(widths)] * len(data), len(widths), widths
+
+
+def _on_union(rows: Rows, widths: list[int] | None, what: str) -> Rows:
+    """Move each position's leading columns to where its symbols stand among all the symbols."""
+    sizes = [len(alphabet) for alphabet in rows.alphabets or ()]
+    if (
+        (rows.lengths != len(sizes)).any()
+        or sizes != (widths or sizes)
+        or max(sizes) > rows.values.shape[1]
+    ):
+        raise HieriskError(f"symbols has alphabets of sizes {sizes}, which do not fit {what}")
+    own = rows.own_index[rows.positions]
+    values = np.where(own >= 0, np.take_along_axis(rows.values, np.maximum(own, 0), axis=1), 0)
+    return replace(rows, values=frozen(values))

@@ -1,0 +1,1 @@
+"""The allowed string of greatest weight, where each position weighs each symbol."""

@@ -1,0 +1,1 @@
+"""Which strings of symbols are allowed."""

@@ -1,0 +1,206 @@
+"""Rules that a finite automaton can check, and their compilation to arrays."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hierisk import _limits
+from hierisk._arrays import Array, frozen
+from hierisk.errors import HieriskError
+from hierisk.spaces.sequence.rule import Alphabet, Rule, Symbols
+
+
+class Machine(NamedTuple):
+    """A deterministic automaton whose states are found as they are reached."""
+
+    start: Hashable
+    moves: Callable[[Any], Iterable[tuple[int, Hashable]]]
+    """A state's (symbol index, next state) pairs, by rising symbol."""
+    accepts: Callable[[Any], bool]
+
+
+@dataclass(frozen=True, eq=False)
+class Dfa:
+    """State 0 is the start, and state q has the arcs `first_arc[q]:first_arc[q + 1]`."""
+
+    first_arc: Array
+    symbol: Array
+    target: Array
+    accepting: Array
+
+    def moves(self, state: int) -> dict[int, int]:
+        arcs = slice(self.first_arc[state], self.first_arc[state + 1])
+        return dict(zip(self.symbol[arcs].tolist(), self.target[arcs].tolist(), strict=True))
+
+    def accepts(self, sequence: Iterable[int]) -> bool:
+        state: int | None = 0
+        for symbol in sequence:
+            state = None if state is None else self.moves(state).get(symbol)
+        return state is not None and bool(self.accepting[state])
+
+
+def explore(machine: Machine, name: str) -> Dfa:
+    """Number the reachable states, and stop as soon as they pass the limit."""
+    most_states, most_arcs = _limits.AUTOMATON_STATES.value, _limits.AUTOMATON_ARCS.value
+    number, states = {machine.start: 0}, [machine.start]
+    first_arc, symbols, targets = [0], [], []
+    for state in states:
+        for symbol, following in machine.moves(state):
+            target = number.setdefault(following, len(states))
+            if target == len(states):
+                states.append(following)
+            symbols.append(symbol)
+            targets.append(target)
+        first_arc.append(len(symbols))
+        if len(states) > most_states:
+            raise _limits.AUTOMATON_STATES.exceeded(name)
+        if len(symbols) > most_arcs:
+            raise _limits.AUTOMATON_ARCS.exceeded(name)
+    arrays = (frozen(np.array(part), np.uint32) for part in (first_arc, symbols, targets))
+    accepting = frozen(np.array([machine.accepts(state) for state in states]), bool)
+    return Dfa(next(arrays), next(arrays), next(arrays), accepting)
+
+
+class Regular(Rule):
+    """A rule with a finite automaton, which is built once for each alphabet that it meets."""
+
+    def __init__(
+        self, name: str, machine: Callable[[Symbols], Machine], symbols: Symbols | None = None
+    ) -> None:
+        """`machine` must be a module's function or a partial of one, so that rules pickle."""
+        self._name, self._machine, self._symbols = name, machine, symbols
+        self._compiled: dict[Symbols, Dfa] = {}
+
+    def __repr__(self) -> str:
+        return self._name
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_compiled": {}}
+
+    def accepts(
+        self, sequence: Iterable[Hashable], symbols: Iterable[Hashable] | None = None
+    ) -> bool:
+        """Whether a sequence of symbols is allowed."""
+        alphabet = self._alphabet(symbols)
+        find = Alphabet(alphabet)
+        return self._dfa(alphabet).accepts(find.index(each, "the sequence") for each in sequence)
+
+    def count(self, length: int, symbols: Iterable[Hashable] | None = None) -> int:
+        """The number of allowed sequences of this length."""
+        dfa = self._dfa(self._alphabet(symbols))
+        sources = np.repeat(np.arange(len(dfa.accepting)), np.diff(dfa.first_arc))
+        # Python integers, as counts soon pass 64 bits.
+        ways = dfa.accepting.astype(int).astype(object)
+        for _ in range(length):
+            ways, later = np.zeros_like(ways), ways
+            np.add.at(ways, sources, later[dfa.target])
+        return int(ways[0])
+
+    def _alphabet(self, symbols: Iterable[Hashable] | None) -> Symbols:
+        return (self._symbols or (0, 1)) if symbols is None else tuple(symbols)
+
+    def _dfa(self, symbols: Symbols) -> Dfa:
+        if symbols not in self._compiled:
+            self._compiled[symbols] = explore(self._machine(symbols), f"the rule {self._name}")
+        return self._compiled[symbols]
+
+    def _meet(self, other: Rule) -> Rule | None:
+        if not isinstance(other, Regular):
+            return None
+        both = partial(_product, self, other)
+        return Regular(f"{self!r} & {other!r}", both, self._symbols or other._symbols)
+
+
+def _product(one: Regular, other: Regular, symbols: Symbols) -> Machine:
+    left, right = one._dfa(symbols), other._dfa(symbols)
+    left_moves, right_moves = cache(left.moves), cache(right.moves)
+
+    def moves(pair: tuple[int, int]) -> Iterable[tuple[int, Hashable]]:
+        shared = right_moves(pair[1])
+        return [(s, (to, shared[s])) for s, to in left_moves(pair[0]).items() if s in shared]
+
+    return Machine((0, 0), moves, lambda pair: left.accepting[pair[0]] and right.accepting[pair[1]])
+
+
+class Automaton(Regular):
+    """Any finite automaton, deterministic or not.
+
+    `transitions` is a list of (state, symbol, next state), or a mapping from (state, symbol) to the
+    next state, or from each state to such a mapping from symbols. The symbol None reads nothing.
+    `accept` lists the states in which a sequence may end; by default it may end in any.
+    """
+
+    def __init__(
+        self, transitions: Any, start: Hashable = 0, accept: Iterable[Hashable] | None = None
+    ) -> None:
+        arcs = _as_arcs(transitions)
+        states = {state for source, _, target in arcs for state in (source, target)}
+        single = isinstance(accept, str) or not isinstance(accept, Iterable)
+        ends = states | {start} if accept is None else {accept} if single else set(accept)
+        for state in (start, *ends):
+            if arcs and state not in states:
+                raise HieriskError(f"the automaton has no transition to or from state {state!r}")
+        _limits.AUTOMATON_STATES.check(len(states), "the automaton")
+        name = f"Automaton({len(states):,} states)"
+        super().__init__(name, partial(_from_arcs, arcs, start, ends))
+
+
+def _as_arcs(transitions: Any) -> list[tuple[Hashable, Hashable, Hashable]]:
+    try:
+        if not isinstance(transitions, Mapping):
+            arcs = [(source, symbol, target) for source, symbol, target in transitions]
+        elif all(isinstance(moves, Mapping) for moves in transitions.values()):
+            arcs = [(q, s, to) for q, moves in transitions.items() for s, to in moves.items()]
+        else:
+            arcs = [(source, symbol, target) for (source, symbol), target in transitions.items()]
+        return list(dict.fromkeys(arcs))
+    except (TypeError, ValueError):
+        raise HieriskError(
+            "transitions must be (state, symbol, next state) triples, "
+            "{(state, symbol): next state} or {state: {symbol: next state}}"
+        ) from None
+
+
+def _from_arcs(arcs: list[Any], start: Hashable, ends: set[Hashable], symbols: Symbols) -> Machine:
+    find = Alphabet(symbols)
+    indexed = [
+        (source, None if symbol is None else find.index(symbol, "the automaton"), target)
+        for source, symbol, target in arcs
+    ]
+    return determinise(indexed, start, ends)
+
+
+def determinise(
+    arcs: Iterable[tuple[Hashable, int | None, Hashable]], start: Hashable, ends: set[Hashable]
+) -> Machine:
+    """The subset construction, on (state, symbol index or None, next state) arcs."""
+    silent, reading = defaultdict(list), defaultdict(list)
+    for source, symbol, target in arcs:
+        if symbol is None:
+            silent[source].append(target)
+        else:
+            reading[source].append((symbol, target))
+
+    def close(states: set[Hashable]) -> frozenset[Hashable]:
+        waiting = list(states)
+        while waiting:
+            fresh = [state for state in silent.get(waiting.pop(), ()) if state not in states]
+            states.update(fresh)
+            waiting += fresh
+        # States that neither read nor accept would only tell equal subsets apart.
+        return frozenset(state for state in states if state in reading or state in ends)
+
+    def moves(states: frozenset[Hashable]) -> Iterable[tuple[int, Hashable]]:
+        reached = defaultdict(set)
+        for state in states:
+            for symbol, target in reading.get(state, ()):
+                reached[symbol].add(target)
+        return [(symbol, close(reached[symbol])) for symbol in sorted(reached)]
+
+    return Machine(close({start}), moves, lambda states: not ends.isdisjoint(states))
