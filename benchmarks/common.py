@@ -1,5 +1,6 @@
-"""What the benchmark scripts share: data, timing and tables."""
+"""What the benchmark scripts share: data, timing, and tables for the docs."""
 
+import argparse
 import os
 import platform
 import sys
@@ -48,10 +49,36 @@ def best_times(calls, repeats):
     return best
 
 
-def print_table(rows):
-    """Print dictionaries that share their keys as a Markdown table."""
+def table(rows):
+    """Dictionaries that share their keys as a Markdown table."""
     lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    print(*(f"| {' | '.join(map(str, line))} |" for line in lines), sep="\n", end="\n\n")
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def options(description):
+    """The command line of every script, to which it may add."""
+    parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--quick", action="store_true", help="a small run, to check the script")
+    mode.add_argument("--write", action="store_true", help="update the figures in docs/benchmarks")
+    return parser
+
+
+def publish(page, name, text):
+    """Print `text`. With --write, also put it in docs/benchmarks/PAGE.md.
+
+    It replaces whatever lies between `<!-- NAME -->` and `<!-- /NAME -->`.
+    """
+    print(text, end="\n\n", flush=True)
+    if "--write" not in sys.argv:
+        return
+    path = REPOSITORY / "docs" / "benchmarks" / f"{page}.md"
+    opening, closing = f"<!-- {name} -->", f"<!-- /{name} -->"
+    before, _, rest = path.read_text(encoding="utf-8").partition(opening)
+    _, found, after = rest.partition(closing)
+    if not found:
+        sys.exit(f"{path} needs the markers {opening} and {closing}.")
+    path.write_text(f"{before}{opening}\n\n{text}\n\n{closing}{after}", encoding="utf-8")
 
 
 def hardware(*packages):

@@ -1,6 +1,5 @@
 """Exact Hamming decoding against a plain threshold, OR-Tools' max-flow and HiGHS."""
 
-import argparse
 import math
 import os
 import subprocess
@@ -10,7 +9,7 @@ from functools import partial
 from itertools import product
 
 import numpy as np
-from common import SCORE_SETS, best_times, hardware, load_scores, print_table
+from common import SCORE_SETS, best_times, hardware, load_scores, options, publish, table
 from ortools.graph.python import max_flow
 from scipy import optimize, sparse
 
@@ -116,9 +115,7 @@ def first_calls():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a small run, to check the script")
-    quick = parser.parse_args().quick
+    quick = options(__doc__).parse_args().quick
     cells, sample_rows, repeats = (1, 4, 1) if quick else (30_000_000, 24, 5)
 
     thresholds, peers = [], []
@@ -132,9 +129,10 @@ def main():
         for miss in MISSES:
             peers.append({"Set": name} | against_peers(tiled, sample, h, miss, repeats))
 
-    print(hardware("scipy", "ortools"), end="\n\n")
-    for table in (thresholds, peers, list(first_calls())):
-        print_table(table)
+    publish("hamming", "hardware", hardware("scipy", "ortools"))
+    publish("hamming", "threshold", table(thresholds))
+    publish("hamming", "solvers", table(peers))
+    publish("hamming", "first call", table(list(first_calls())))
 
 
 if __name__ == "__main__":
