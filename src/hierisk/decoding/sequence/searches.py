@@ -18,7 +18,8 @@ from hierisk.solvers.sequence.found import Found
 from hierisk.solvers.sequence.linear import best_under_inequalities
 from hierisk.solvers.sequence.listed import best_listed
 from hierisk.solvers.sequence.partition import k_best
-from hierisk.solvers.sequence.viterbi import Trellis, best_paths, build_trellis, plain_trellis
+from hierisk.solvers.sequence.trellis import Trellis, build_trellis, plain_trellis
+from hierisk.solvers.sequence.viterbi import best_paths
 from hierisk.spaces.sequence.automaton import Dfa, Machine, Regular, explore
 from hierisk.spaces.sequence.explicit import Linear, OneOf
 from hierisk.spaces.sequence.grammar import Grammar
@@ -42,7 +43,7 @@ def choose_search(rule: Rule | None, rows: Rows, chain: Chained | None, seconds:
         dfa = (rule or _ANYTHING)._dfa(symbols)
         trellis = plain_trellis(dfa) if chain is None else _chain_trellis(dfa, chain)
         name = "argmax" if rule is None and chain is None else "best path through the automaton"
-        effort = max(1, len(trellis.move_symbol) // max(1, len(symbols)))
+        effort = max(1, len(trellis.symbol) // max(1, len(symbols)))
         return Search(
             name, lambda weights, starts, k: best_paths(weights, starts, trellis, k), effort
         )

@@ -1,14 +1,11 @@
-"""The heaviest paths through a deterministic automaton.
+"""The heaviest path through a deterministic automaton.
 
-Values are worked out from the end, so the path is read from the start and ties go to the lowest
-symbol. Moves that the same states share, as every state of BIO shares O and B-X, are weighed once.
+Rows of like length run side by side in lanes, so the innermost loops vectorise. Values are worked
+out from the end, so a path is read from the start and ties go to the lowest symbol.
 """
 
 from __future__ import annotations
 
-import heapq
-from collections import defaultdict
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,168 +13,115 @@ import numpy as np
 from hierisk import _limits
 from hierisk._arrays import Array, frozen
 from hierisk._jit import inlined_step, kernel, step
+from hierisk.solvers.sequence.detours import k_best_paths
 from hierisk.solvers.sequence.found import Found
-from hierisk.spaces.sequence.automaton import Dfa
+from hierisk.solvers.sequence.trellis import Trellis
 
+LANES = 64
+_MOST_CHOICES = 2**24
 _ROUNDING = 1e-13
 
 
-class Trellis(NamedTuple):
-    first_arc: Array
-    arc_symbol: Array
-    arc_target: Array
-    first_move: Array
-    """Group g has the moves `first_move[g]:first_move[g + 1]`."""
-    move_symbol: Array
-    move_target: Array
-    first_group: Array
-    """State q has the groups `groups[first_group[q]:first_group[q + 1]]`."""
-    groups: Array
-    arc_bonus: Array
-    move_bonus: Array
-    final: Array
-    """The weight of ending in each state; -inf where that is not allowed."""
+class _Lanes(NamedTuple):
+    """The last axis of each is the lane."""
 
-
-@lru_cache(maxsize=16)
-def plain_trellis(dfa: Dfa) -> Trellis:
-    return build_trellis(dfa, np.zeros(len(dfa.symbol)), np.zeros(len(dfa.accepting)))
-
-
-def build_trellis(dfa: Dfa, arc_bonus: Array, final_bonus: Array) -> Trellis:
-    """Each arc, and each state as the last, adds its bonus to a path's weight."""
-    states = np.arange(len(dfa.accepting))
-    sources = np.repeat(states, np.diff(dfa.first_arc)).tolist()
-    sharing = defaultdict(list)
-    for source, *move in zip(
-        sources, dfa.symbol.tolist(), dfa.target.tolist(), arc_bonus.tolist(), strict=True
-    ):
-        sharing[tuple(move)].append(source)
-    moves_of = defaultdict(list)
-    for shared, its_sources in sharing.items():
-        moves_of[tuple(its_sources)].append(shared)
-    groups_of: list[list[int]] = [[] for _ in states]
-    for group, members in enumerate(moves_of):
-        for state in members:
-            groups_of[state].append(group)
-    moves = np.reshape([move for group in moves_of.values() for move in group], (-1, 3))
-    indices = (
-        dfa.first_arc,
-        dfa.symbol,
-        dfa.target,
-        np.cumsum([0, *map(len, moves_of.values())]),
-        moves[:, 0],
-        moves[:, 1],
-        np.cumsum([0, *map(len, groups_of)]),
-        np.array([group for groups in groups_of for group in groups]),
-    )
-    bonuses = (arc_bonus, moves[:, 2], np.where(dfa.accepting, final_bonus, -np.inf))
-    return Trellis._make(
-        [frozen(part, np.uint32) for part in indices]
-        + [frozen(part, np.float64) for part in bonuses]
-    )
+    weights: Array
+    ahead: Array
+    """For each state, the most weight that the rest of the row can add."""
+    group_best: Array
+    group_move: Array
+    choices: Array
+    """The best move of each state, by the number of positions that follow."""
 
 
 def best_paths(weights: Array, starts: Array, trellis: Trellis, k: int = 1) -> Found:
-    longest = int(np.diff(starts).max(initial=0))
-    _limits.TABLE_CELLS.check(longest * len(trellis.final), "the longest row under this automaton")
-    ahead = np.empty((longest + 1, len(trellis.final)))
-    found = Found.nothing(k, starts)
-    search = _best if k == 1 else _k_best
-    search(frozen(weights), frozen(starts), trellis, ahead, found.labels, found.value)
+    lengths, states = np.diff(starts), len(trellis.final)
+    longest = int(lengths.max(initial=0))
+    _limits.TABLE_CELLS.check(longest * states, "the longest row under this automaton")
+    if k > 1:
+        return k_best_paths(weights, starts, trellis, k)
+    width = max(1, min(LANES, len(lengths), _MOST_CHOICES // max(1, longest * states)))
+    groups = len(trellis.group_start) - 1
+    lanes = _Lanes(
+        np.empty((weights.shape[1], width)),
+        np.empty((states, width)),
+        np.empty((groups, width)),
+        np.empty((groups, width), np.int32),
+        np.empty((longest, states, width), np.int32),
+    )
+    found, longest_first = Found.nothing(1, starts), np.argsort(-lengths, kind="stable")
+    _best(frozen(weights), frozen(starts), longest_first, trellis, lanes, *found[:2])
     return found
 
 
 @kernel
 def _best(
-    weights: Array, starts: Array, trellis: Trellis, ahead: Array, labels: Array, value: Array
+    weights: Array,
+    starts: Array,
+    rows: Array,
+    trellis: Trellis,
+    lanes: _Lanes,
+    labels: Array,
+    value: Array,
 ) -> None:
-    by_group = np.empty(len(trellis.first_move))
-    for row in range(len(starts) - 1):
-        own = weights[starts[row] : starts[row + 1]]
-        _look_ahead(own, trellis, ahead, by_group)
-        value[0, row] = ahead[0, 0]
-        if ahead[0, 0] > -np.inf:
-            _follow(own, trellis, ahead, 0, 0, labels[0, starts[row] : starts[row + 1]])
+    width = lanes.ahead.shape[1]
+    for first in range(0, len(rows), width):
+        batch = rows[first : first + width]
+        _choose(weights, starts, batch, trellis, lanes)
+        for lane, row in enumerate(batch):
+            value[0, row], state, end = lanes.ahead[0, lane], np.uint32(0), starts[row + 1]
+            for token in range(starts[row], end if value[0, row] > -np.inf else 0):
+                move = np.uint32(lanes.choices[np.uint64(end - 1 - token), state, lane])
+                labels[0, np.uint64(token)], state = trellis.symbol[move], trellis.target[move]
 
 
 @step
-def _look_ahead(weights: Array, trellis: Trellis, ahead: Array, by_group: Array) -> None:
-    """`ahead[t, q]` is the most weight that positions t and later can add from state q."""
-    states = len(trellis.final)
-    for state in range(states):
-        ahead[len(weights), state] = trellis.final[state]
-    for position in range(len(weights) - 1, -1, -1):
-        here, later, now = weights[position], ahead[position + 1], ahead[position]
-        for group in range(len(trellis.first_move) - 1):
-            best, move, end = -np.inf, trellis.first_move[group], trellis.first_move[group + 1]
-            while move < end:
-                gain = here[trellis.move_symbol[move]] + trellis.move_bonus[move]
-                best = max(best, gain + later[trellis.move_target[move]])
-                move += np.uint32(1)
-            by_group[group] = best
-        for state in range(states):
-            best, entry, end = -np.inf, trellis.first_group[state], trellis.first_group[state + 1]
-            while entry < end:
-                best = max(best, by_group[trellis.groups[entry]])
-                entry += np.uint32(1)
-            now[state] = best
+def _choose(weights: Array, starts: Array, batch: Array, trellis: Trellis, lanes: _Lanes) -> None:
+    """Rows are aligned at their ends, and a lane rests once its row is done."""
+    active = len(batch)
+    for state in range(len(trellis.final)):
+        for lane in range(active):
+            lanes.ahead[state, lane] = trellis.final[state]
+    for following in range(starts[batch[0] + 1] - starts[batch[0]]):
+        while starts[batch[active - 1] + 1] - starts[batch[active - 1]] <= following:
+            active -= 1
+        for lane in range(active):
+            token = np.uint64(starts[batch[lane] + 1] - 1 - following)
+            for symbol in range(weights.shape[1]):
+                lanes.weights[symbol, lane] = weights[token, symbol]
+        _weigh_groups(active, trellis, lanes)
+        _weigh_states(active, trellis, lanes, lanes.choices[following])
 
 
 @inlined_step
-def _through(arc: int, here: Array, later: Array, trellis: Trellis) -> float:
-    return here[trellis.arc_symbol[arc]] + trellis.arc_bonus[arc] + later[trellis.arc_target[arc]]
+def _weigh_groups(active: int, trellis: Trellis, lanes: _Lanes) -> None:
+    for group in range(len(lanes.group_best)):
+        best, best_move = lanes.group_best[group], lanes.group_move[group]
+        for lane in range(active):
+            best[lane] = -np.inf
+        for entry in range(trellis.group_start[group], trellis.group_start[group + 1]):
+            move = trellis.group_moves[entry]
+            own, later = lanes.weights[trellis.symbol[move]], lanes.ahead[trellis.target[move]]
+            bonus = trellis.bonus[move]
+            for lane in range(active):
+                gain, held, held_move = own[lane] + bonus + later[lane], best[lane], best_move[lane]
+                wins = gain - _ROUNDING * abs(gain) > held
+                best[lane] = max(held, gain)
+                best_move[lane] = np.int32(move) if wins else held_move
 
 
 @inlined_step
-def _best_arc(state: int, here: Array, later: Array, best: float, trellis: Trellis) -> int:
-    enough, arc = best - _ROUNDING * abs(best), trellis.first_arc[state]
-    while _through(arc, here, later, trellis) < enough:
-        arc += np.uint32(1)
-    return arc
-
-
-@step
-def _follow(
-    weights: Array, trellis: Trellis, ahead: Array, start: int, state: int, labels: Array
-) -> None:
-    for position in range(start, len(weights)):
-        arc = _best_arc(
-            state, weights[position], ahead[position + 1], ahead[position, state], trellis
-        )
-        labels[position], state = trellis.arc_symbol[arc], trellis.arc_target[arc]
-
-
-@kernel
-def _k_best(
-    weights: Array, starts: Array, trellis: Trellis, ahead: Array, labels: Array, value: Array
-) -> None:
-    """Every further path leaves an earlier one by a single arc, and then goes the best way."""
-    by_group = np.empty(len(trellis.first_move))
-    for row in range(len(starts) - 1):
-        own, paths = (
-            weights[starts[row] : starts[row + 1]],
-            labels[:, starts[row] : starts[row + 1]],
-        )
-        _look_ahead(own, trellis, ahead, by_group)
-        # (-weight, the path that it leaves, the position where it does, the arc)
-        detours = [(-ahead[0, 0], 0, -1, 0)]
-        for rank in range(len(labels)):
-            if not detours or detours[0][0] == np.inf:
-                break
-            cost, source, turn, arc = heapq.heappop(detours)
-            value[rank, row], state = -cost, 0
-            if turn >= 0:
-                for position in range(turn):
-                    paths[rank, position] = paths[source, position]
-                paths[rank, turn], state = trellis.arc_symbol[arc], trellis.arc_target[arc]
-            for position in range(turn + 1, len(own)):
-                here, later, best = own[position], ahead[position + 1], ahead[position, state]
-                taken = _best_arc(state, here, later, best, trellis)
-                for other in range(
-                    np.int64(trellis.first_arc[state]), np.int64(trellis.first_arc[state + 1])
-                ):
-                    if other != taken:
-                        loss = best - _through(other, here, later, trellis)
-                        heapq.heappush(detours, (cost + loss, rank, position, other))
-                paths[rank, position], state = trellis.arc_symbol[taken], trellis.arc_target[taken]
+def _weigh_states(active: int, trellis: Trellis, lanes: _Lanes, choices: Array) -> None:
+    for state in range(len(trellis.final)):
+        best, best_move = lanes.ahead[state], choices[state]
+        for lane in range(active):
+            best[lane] = -np.inf
+        for entry in range(trellis.state_start[state], trellis.state_start[state + 1]):
+            group = trellis.state_groups[entry]
+            gains, moves = lanes.group_best[group], lanes.group_move[group]
+            for lane in range(active):
+                gain, move, held, held_move = gains[lane], moves[lane], best[lane], best_move[lane]
+                margin = _ROUNDING * abs(gain)
+                wins = (gain - margin > held) | ((gain + margin >= held) & (move < held_move))
+                best[lane] = max(held, gain)
+                best_move[lane] = move if wins else held_move
