@@ -1,0 +1,220 @@
+"""Reading a regular expression into a tree over symbol indices."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple, TypeAlias
+
+from hierisk.errors import HieriskError
+from hierisk.spaces.sequence.rule import Alphabet, Symbols
+
+_DEEPEST = 100
+_WORD = re.compile(r"[^\s\\.^$|?*+()\[\]{}<]+")
+_NAME = re.compile(r"<([^<>]+)>")
+_COUNTS = re.compile(r"\{(?=,?[0-9])([0-9]{0,18})(,?)([0-9]{0,18})\}")
+_REPEATS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+_CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
+
+
+class Choice(NamedTuple):
+    branches: list[list[Tree]]
+
+
+class Repeat(NamedTuple):
+    part: Tree
+    least: int
+    most: int | None
+
+
+Tree: TypeAlias = frozenset[int] | Choice | Repeat
+"""A set of indices stands for any one of those symbols."""
+
+
+def parse(pattern: str, symbols: Symbols | None) -> Tree:
+    """Without `symbols` only the syntax is checked, and every set in the tree is empty."""
+    return _Parser(pattern, symbols).whole()
+
+
+class _Parser:
+    def __init__(self, pattern: str, symbols: Symbols | None) -> None:
+        self._pattern, self._at = pattern, 0
+        self._alphabet = None if symbols is None else Alphabet(symbols)
+        self._texts = [str(symbol) for symbol in symbols or ()]
+        self._all = frozenset(range(len(self._texts)))
+        self._has_names = any(len(text) > 1 for text in self._texts)
+        self._spelled_until = 0
+
+    def whole(self) -> Tree:
+        tree = self._choice(0)
+        if self._peek():
+            raise self._error("this ')' closes no group")
+        return tree
+
+    def _choice(self, depth: int) -> Tree:
+        branches = [self._branch(depth)]
+        while self._take("|"):
+            branches.append(self._branch(depth))
+        return Choice(branches)
+
+    def _branch(self, depth: int) -> list[Tree]:
+        parts = []
+        if depth == 0:
+            self._take("^")
+        while self._peek() not in ("", "|", ")"):
+            if depth == 0 and self._take("$"):
+                if self._peek() not in ("", "|"):
+                    raise self._error("nothing may follow '$'; write \\$ for the symbol")
+            else:
+                parts.append(self._repeated(self._atom(depth)))
+        return parts
+
+    def _repeated(self, part: Tree) -> Tree:
+        mark = self._peek()
+        if mark in _REPEATS:
+            self._at += 1
+            repeat = Repeat(part, *_REPEATS[mark])
+        elif mark == "{":
+            repeat = Repeat(part, *self._counts())
+        else:
+            return part
+        # A lazy repeat allows the same whole sequences as a greedy one.
+        self._take("?")
+        return repeat
+
+    def _counts(self) -> tuple[int, int | None]:
+        match = _COUNTS.match(self._pattern, self._at)
+        if match is None or (match[3] and not match[2]):
+            raise self._error("expected {n}, {m,}, {,n} or {m,n}; write \\{ for the symbol")
+        least = int(match[1] or 0)
+        most = int(match[3]) if match[3] else None if match[2] else least
+        if most is not None and most < least:
+            raise self._error(f"the counts of {match[0]} are in the wrong order")
+        self._at = match.end()
+        return least, most
+
+    def _atom(self, depth: int) -> Tree:
+        mark = self._peek()
+        if mark in "*+?{":
+            raise self._error(f"{mark!r} must follow a symbol or a group; or write \\{mark}")
+        if mark in "^$":
+            raise self._error(f"{mark!r} belongs at an end, outside groups; or write \\{mark}")
+        if mark == "(":
+            return self._group(depth + 1)
+        if mark == "[":
+            return self._class()
+        return self._all if self._take(".") else self._symbols(self._item())
+
+    def _group(self, depth: int) -> Tree:
+        if depth > _DEEPEST:
+            raise self._error(f"groups are nested more than {_DEEPEST} deep")
+        opened = self._at
+        if not self._match(r"\((\?:|\?P<\w+>|(?!\?))"):
+            raise self._error("look-around, back-references and flags are not supported")
+        tree = self._choice(depth)
+        if not self._take(")"):
+            raise self._error("this '(' is never closed", opened)
+        return tree
+
+    def _class(self) -> frozenset[int]:
+        opened = self._at
+        negated = self._match(r"\[\^?") == "[^"
+        members: list[frozenset[int]] = []
+        while not (members and self._take("]")):
+            if not self._peek():
+                raise self._error("this '[' is never closed", opened)
+            members.append(self._member())
+        chosen = frozenset[int]().union(*members)
+        return self._all - chosen if negated else chosen
+
+    def _member(self) -> frozenset[int]:
+        began, low = self._at, self._item()
+        if not isinstance(low, str) or not self._match(r"-(?=[^\]\s])"):
+            return self._symbols(low)
+        high = self._item()
+        if self._alphabet is None:
+            return frozenset()
+        written = self._pattern[began : self._at]
+        if not isinstance(high, str) or high < low:
+            raise self._error(f"{written!r} is neither a range nor a symbol", began)
+        within = frozenset(
+            i for i, text in enumerate(self._texts) if len(text) == 1 and low <= text <= high
+        )
+        if not within:
+            raise self._error(f"no symbol lies in the range {written!r}", began)
+        return within
+
+    def _item(self) -> str | frozenset[int]:
+        """The next character, or the symbols of the next name or shorthand."""
+        began = self._at
+        if name := _NAME.match(self._pattern, began):
+            self._at = name.end()
+            bracketed = name[0] in self._texts and name[1] not in self._texts
+            return self._named(name[0] if bracketed else name[1], began)
+        if self._pattern[began] == "\\":
+            return self._escape()
+        if began >= self._spelled_until and (word := _WORD.match(self._pattern, began)):
+            if len(word[0]) > 1 and self._is_name(word[0]):
+                self._at = word.end()
+                return self._named(word[0], began)
+            self._spelled_until = word.end()
+        self._at += 1
+        return self._pattern[began]
+
+    def _is_name(self, word: str) -> bool:
+        """A word that cannot be spelled out counts as a name, so that its error shows all of it."""
+        if word in self._texts:
+            return True
+        spelled = re.sub(r".-.|-", "", word)
+        return self._has_names and not set(spelled) <= set(self._texts)
+
+    def _escape(self) -> str | frozenset[int]:
+        mark = self._pattern[self._at + 1 : self._at + 2]
+        if not mark:
+            raise self._error("nothing follows the backslash")
+        if mark.isdigit():
+            raise self._error("back-references are not supported, as they are not regular")
+        if mark.isalpha() and mark not in "dDsSwW" and mark not in _CONTROLS:
+            raise self._error(f"\\{mark} is not supported")
+        self._at += 2
+        if mark not in "dDsSwW":
+            return _CONTROLS.get(mark, mark)
+        kind = re.compile(f"\\{mark.lower()}")
+        fitting = frozenset(i for i, text in enumerate(self._texts) if kind.fullmatch(text))
+        return fitting if mark.islower() else self._all - fitting
+
+    def _symbols(self, item: str | frozenset[int]) -> frozenset[int]:
+        return self._named(item, self._at - 1) if isinstance(item, str) else item
+
+    def _named(self, name: str, at: int) -> frozenset[int]:
+        if self._alphabet is None:
+            return frozenset()
+        return frozenset([self._alphabet.index(name, self._place(at))])
+
+    def _peek(self) -> str:
+        """The next character, or nothing at the end. White space counts only if it is a symbol."""
+        while (
+            mark := self._pattern[self._at : self._at + 1]
+        ).isspace() and mark not in self._texts:
+            self._at += 1
+        return mark
+
+    def _take(self, mark: str) -> bool:
+        found = self._peek() == mark
+        self._at += found
+        return found
+
+    def _match(self, expected: str) -> str:
+        match = re.compile(expected).match(self._pattern, self._at)
+        text = match[0] if match else ""
+        self._at += len(text)
+        return text
+
+    def _error(self, problem: str, at: int | None = None) -> HieriskError:
+        return HieriskError(f"{self._place(self._at if at is None else at)}: {problem}")
+
+    def _place(self, at: int) -> str:
+        return f"position {at} of the pattern {shortened(self._pattern)}"
+
+
+def shortened(pattern: str) -> str:
+    return repr(pattern if len(pattern) <= 80 else pattern[:77] + "...")
