@@ -57,6 +57,9 @@ CASES = {
         lambda s: all(MASK[a][b] for a, b in pairwise(s)) and s[:1] != [2] and s[-1:] != [0],
     ),
     "regex": Case(sq.regex("(a|bc)*c?"), "abc", lambda s: re.fullmatch("(a|bc)*c?", "".join(s))),
+    "grammar": Case(
+        sq.Grammar("S -> 'a' S 'a' | 'b' S 'b' | 'a' | 'b' | ε"), "ab", lambda s: s == s[::-1]
+    ),
     "dfa": Case(
         sq.Automaton({0: {0: 0, 1: 1}, 1: {0: 0}}), (0, 1), lambda s: (1, 1) not in pairwise(s)
     ),
@@ -161,7 +164,7 @@ def test_the_best_outputs_are_those_of_enumeration(name, form, loss_name):
     width, lengths = len(case.symbols), lengths_for(case, form)
     posterior, loss = posterior_for(case, form, lengths), make_loss(loss_name, width)[0]
     decode = partial(hr.decode_sequences, posterior, case.rule, case.symbols, loss=loss)
-    if name in BY_MILP and "chain" in form and loss_name == "zero-one":
+    if name in (*BY_MILP, "grammar") and "chain" in form and loss_name == "zero-one":
         with pytest.raises(hr.HieriskError, match="0/1 loss of a Chain"):
             decode()
         return
