@@ -17,7 +17,8 @@ from hierisk.solvers.sequence.detours import k_best_paths
 from hierisk.solvers.sequence.found import Found
 from hierisk.solvers.sequence.trellis import Trellis
 
-LANES = 64
+# Not a power of two, which would map the rows of a table onto the same cache sets.
+_LANES = 112
 _MOST_CHOICES = 2**24
 _ROUNDING = 1e-13
 
@@ -40,7 +41,7 @@ def best_paths(weights: Array, starts: Array, trellis: Trellis, k: int = 1) -> F
     _limits.TABLE_CELLS.check(longest * states, "the longest row under this automaton")
     if k > 1:
         return k_best_paths(weights, starts, trellis, k)
-    width = max(1, min(LANES, len(lengths), _MOST_CHOICES // max(1, longest * states)))
+    width = max(1, min(_LANES, len(lengths), _MOST_CHOICES // max(1, longest * states)))
     groups = len(trellis.group_start) - 1
     lanes = _Lanes(
         np.empty((weights.shape[1], width)),
@@ -97,12 +98,14 @@ def _choose(weights: Array, starts: Array, batch: Array, trellis: Trellis, lanes
 def _weigh_groups(active: int, trellis: Trellis, lanes: _Lanes) -> None:
     for group in range(len(lanes.group_best)):
         best, best_move = lanes.group_best[group], lanes.group_move[group]
-        for lane in range(active):
-            best[lane] = -np.inf
         for entry in range(trellis.group_start[group], trellis.group_start[group + 1]):
             move = trellis.group_moves[entry]
             own, later = lanes.weights[trellis.symbol[move]], lanes.ahead[trellis.target[move]]
             bonus = trellis.bonus[move]
+            if entry == trellis.group_start[group]:
+                for lane in range(active):
+                    best[lane], best_move[lane] = own[lane] + bonus + later[lane], move
+                continue
             for lane in range(active):
                 gain, held, held_move = own[lane] + bonus + later[lane], best[lane], best_move[lane]
                 wins = gain - _ROUNDING * abs(gain) > held
@@ -114,11 +117,16 @@ def _weigh_groups(active: int, trellis: Trellis, lanes: _Lanes) -> None:
 def _weigh_states(active: int, trellis: Trellis, lanes: _Lanes, choices: Array) -> None:
     for state in range(len(trellis.final)):
         best, best_move = lanes.ahead[state], choices[state]
-        for lane in range(active):
+        first, last = trellis.state_start[state], trellis.state_start[state + 1]
+        for lane in range(active if first == last else 0):
             best[lane] = -np.inf
-        for entry in range(trellis.state_start[state], trellis.state_start[state + 1]):
+        for entry in range(first, last):
             group = trellis.state_groups[entry]
             gains, moves = lanes.group_best[group], lanes.group_move[group]
+            if entry == first:
+                for lane in range(active):
+                    best[lane], best_move[lane] = gains[lane], moves[lane]
+                continue
             for lane in range(active):
                 gain, move, held, held_move = gains[lane], moves[lane], best[lane], best_move[lane]
                 margin = _ROUNDING * abs(gain)
