@@ -96,7 +96,7 @@ def _best_rule(
     return best, lowest, chosen, chosen_split
 
 
-@step
+@kernel
 def _read(grammar: BinaryGrammar, value: Array, order: Array, shift: Array, labels: Array) -> None:
     waiting = [(grammar.start, 0, len(labels))]
     while waiting:

@@ -162,10 +162,8 @@ class _Parser:
 
     def _is_name(self, word: str) -> bool:
         """A word that cannot be spelled out counts as a name, so that its error shows all of it."""
-        if word in self._texts:
-            return True
-        spelled = re.sub(r".-.|-", "", word)
-        return self._has_names and not set(spelled) <= set(self._texts)
+        spellable = set(word) <= {"-", *self._texts}
+        return word in self._texts or (self._has_names and not spellable)
 
     def _escape(self) -> str | frozenset[int]:
         mark = self._pattern[self._at + 1 : self._at + 2]
