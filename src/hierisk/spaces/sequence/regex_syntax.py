@@ -147,6 +147,8 @@ class _Parser:
         """The next character, or the symbols of the next name or shorthand."""
         began = self._at
         if name := _NAME.match(self._pattern, began):
+            if "<" in self._texts and {name[0], name[1]}.isdisjoint(self._texts):
+                raise self._error(f"{name[0]!r} names no symbol; write \\< for the character")
             self._at = name.end()
             bracketed = name[0] in self._texts and name[1] not in self._texts
             return self._named(name[0] if bracketed else name[1], began)
