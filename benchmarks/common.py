@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from scipy import optimize, sparse
 
 import hierisk as hr
 
@@ -24,18 +25,52 @@ def data_folder():
     return folder
 
 
-def load_scores(name):
-    """A score set's dense float64 scores, in the order of its hierarchy, and that hierarchy."""
+def read_scores(name):
+    """A set's row ids, its dense float64 scores in its hierarchy's order, and that hierarchy."""
     folder = data_folder() / "scores"
     h = hr.read_hierarchy(next(folder.glob(f"{name}.hierarchy.*")))
     path = next(folder.glob(f"{name}.scores.*"))
     if ".csv" in path.suffixes:
-        return pl.read_csv(path).select(h.nodes).to_numpy(order="c"), h
+        wide = pl.read_csv(path)
+        return wide["id"], wide.select(h.nodes).to_numpy(order="c"), h
     ids, labels, values = pl.read_csv(path, separator="\t", has_header=False)
     scores = np.zeros((ids.n_unique(), len(h.nodes)))
     columns = labels.replace_strict(list(h.nodes), list(range(len(h.nodes))))
     scores[ids.rank("dense") - 1, columns] = values
-    return scores, h
+    return ids.unique().sort(), scores, h
+
+
+def load_scores(name):
+    return read_scores(name)[1:]
+
+
+def some_rows(array, count):
+    """At most `count` rows drawn at random; the same ones from any array of that length."""
+    return array[np.random.default_rng(0).choice(len(array), min(count, len(array)), replace=False)]
+
+
+def edge_columns(h):
+    return np.array([(h.index(parent), h.index(child)) for parent, child in h.edges]).T
+
+
+def highs_solver(h, max_size=None):
+    """A function from weights to their best closure's total, by a plain model built only once.
+
+    Without a size limit the linear program has an integral optimum.
+    """
+    parents, children = edge_columns(h)
+    node = sparse.eye_array(len(h.nodes), format="csr")
+    rules = [optimize.LinearConstraint(node[children] - node[parents], ub=0)]
+    model = {"constraints": rules, "bounds": (0, 1)}
+    if max_size is not None:
+        rules.append(optimize.LinearConstraint(np.ones(len(h.nodes)), ub=max_size))
+        model |= {"integrality": 1, "options": {"mip_rel_gap": 0}}
+    return lambda weights: -optimize.milp(-weights, **model).fun
+
+
+def peer_risks(solve, scores, miss):
+    """The least Hamming risk of each row, from another solver of closures."""
+    return [miss * row.sum() - solve(miss * row - (1 - row)) for row in scores]
 
 
 def best_times(calls, repeats):

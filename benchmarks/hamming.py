@@ -9,9 +9,20 @@ from functools import partial
 from itertools import product
 
 import numpy as np
-from common import SCORE_SETS, best_times, hardware, load_scores, options, publish, table
+from common import (
+    SCORE_SETS,
+    best_times,
+    edge_columns,
+    hardware,
+    highs_solver,
+    load_scores,
+    options,
+    peer_risks,
+    publish,
+    some_rows,
+    table,
+)
 from ortools.graph.python import max_flow
-from scipy import optimize, sparse
 
 import hierisk as hr
 
@@ -26,10 +37,6 @@ h = hr.Hierarchy.from_edges([(0, 1), (0, 2), (1, 3), (2, 3)])
 hr.decode([[0.9, 0.4, 0.4, 0.9]], h)
 print(time.perf_counter() - start)
 """
-
-
-def edge_columns(h):
-    return np.array([(h.index(parent), h.index(child)) for parent, child in h.edges]).T
 
 
 def max_flow_solver(h):
@@ -50,18 +57,6 @@ def max_flow_solver(h):
         return weights[[node for node in graph.get_source_side_min_cut() if node < source]].sum()
 
     return solve
-
-
-def highs_solver(h):
-    """The same function as a linear program, whose optimum is integral."""
-    parents, children = edge_columns(h)
-    node = sparse.eye_array(len(h.nodes), format="csr")
-    closed = optimize.LinearConstraint(node[children] - node[parents], ub=0)
-    return lambda weights: -optimize.milp(-weights, constraints=closed, bounds=(0, 1)).fun
-
-
-def peer_risks(solve, scores, miss):
-    return [miss * row.sum() - solve(miss * row - (1 - row)) for row in scores]
 
 
 def decoder(scores, h, miss, n_jobs=1):
@@ -122,7 +117,7 @@ def main():
     for name in SCORE_SETS:
         scores, h = load_scores(name)
         tiled = np.tile(scores, (math.ceil(cells / scores.size), 1))
-        sample = np.random.default_rng(0).choice(scores, sample_rows, replace=False)
+        sample = some_rows(scores, sample_rows)
         for dtype, miss in product((np.float64, np.float32), MISSES):
             typed = tiled.astype(dtype, copy=False)
             thresholds.append({"Set": name} | against_threshold(typed, h, miss, repeats))
