@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from hierisk import __version__
-from hierisk.cli import decode, terminal
+from hierisk.cli import decode, sequence, terminal
 from hierisk.errors import HieriskError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command(no_args_is_help=True)(decode.decode)
+app.command(no_args_is_help=True)(sequence.sequence)
 
 
 def _show_version(wanted: bool) -> None:
@@ -38,6 +39,7 @@ def _program(
 def main() -> None:
     """Run the program, and report a user's mistake as one message."""
     _clean_up_when_stopped()
+    terminal.reserve_standard_output()
     try:
         app(prog_name="hierisk")
     except HieriskError as error:

@@ -29,7 +29,9 @@ class ConstraintOptions:
 
     @property
     def files(self) -> list[str]:
-        return [text for text in self.linear or () if not set(text) & set("<=>")]
+        from hierisk.io.linear import is_file_name
+
+        return list(filter(is_file_name, self.linear or ()))
 
     def build(self, hierarchy: "hr.Hierarchy") -> Iterator["Constraint"]:
         from hierisk.io.linear import parse_linear, read_linear

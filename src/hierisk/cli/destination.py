@@ -1,5 +1,6 @@
 """Where a command's decisions go: a table on the terminal, a pipe or a file."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ class OutputOptions:
         from hierisk.io.decisions import Target, write_decisions
 
         format = self.output_format
-        path = None if self.output in (Path("-"), Path("/dev/stdout")) else self.output
+        path = output_path(self.output, inputs)
         on_terminal = path is None and sys.stdout.isatty()
         if format == "table" and path is not None:
             raise HieriskError("--format table shows only the first rows, so it cannot go with -o")
@@ -32,9 +33,23 @@ class OutputOptions:
             return terminal.show_decisions
         if format == "parquet" and on_terminal:
             raise HieriskError("Parquet is not text; name a file with -o, or use a pipe")
-        if path is not None and any(_is_same_file(path, name) for name in inputs if name):
-            raise HieriskError(f"{path} is an input of this command; give -o another name")
         return partial(write_decisions, target=Target.choose(path, format))
+
+
+def output_path(path: Path | None, inputs: Iterable[str | None]) -> Path | None:
+    """The file that -o names, or None for standard output."""
+    if path is None or _is_standard_output(path):
+        return None
+    if any(_is_same_file(path, name) for name in inputs if name):
+        raise HieriskError(f"{path} is an input of this command; give -o another name")
+    return path
+
+
+def _is_standard_output(path: Path) -> bool:
+    try:
+        return path == Path("-") or os.path.samestat(path.stat(), os.fstat(1))
+    except OSError:
+        return False
 
 
 def _is_same_file(path: Path, other: str) -> bool:

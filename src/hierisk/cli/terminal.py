@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from collections.abc import Iterable
@@ -19,6 +20,23 @@ if TYPE_CHECKING:
 
 _ROWS_SHOWN = 20
 _LABELS_SHOWN = 12
+
+
+def reserve_standard_output() -> None:
+    """Move `sys.stdout` off descriptor 1, where HiGHS prints stray lines from C++.
+
+    It is never moved back, as C empties its buffer only when the process ends. Descriptor 1
+    becomes a pipe that nobody reads, and not the null device, so that /dev/stdout and its aliases
+    can still be told from /dev/null.
+    """
+    old = sys.stdout
+    if not isinstance(old, io.TextIOWrapper) or old is not sys.__stdout__:
+        return
+    old.flush()
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding=old.encoding, errors=old.errors)
+    _, unread = os.pipe()
+    os.set_blocking(unread, False)
+    os.dup2(unread, 1)
 
 
 def note(message: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from hierisk.errors import HieriskError
 from hierisk.io.source import Notes, no_notes, open_source
@@ -22,34 +23,62 @@ _TERM = re.compile(
 )
 
 
-def parse_linear(text: str, hierarchy: Hierarchy, place: str) -> Linear:
-    """One rule. `place` says where it stands, for messages."""
+class Inequality(NamedTuple):
+    terms: list[tuple[str, float]]
+    low: float | None
+    high: float | None
+
+
+def parse_inequality(text: str, place: str) -> Inequality:
+    """One rule, with its labels as they are spelt. `place` says where it stands, for messages."""
     rule = _RULE.fullmatch(text.strip())
     if rule is None or (rule["low"] and rule["relation"] != "<="):
         raise HieriskError(
             f"{place}: cannot read {text[:200]!r}; write a rule such as '2*a + b - c <= 2', "
             "'a + b >= 1', 'a - b = 0' or '1 <= a + b <= 2'"
         )
-    coefficients: dict[Hashable, float] = defaultdict(float)
-    for term in _TERM.finditer(rule["sum"].strip()):
-        label = term["bare"] or term["quoted"].replace('""', '"')
-        node = hierarchy.nodes[hierarchy._locate(label, f"{place} names the unknown label")]
-        coefficients[node] += float(term["factor"] or 1) * (-1 if term["sign"] == "-" else 1)
+    terms = [
+        (
+            term["bare"] or term["quoted"].replace('""', '"'),
+            float(term["factor"] or 1) * (-1 if term["sign"] == "-" else 1),
+        )
+        for term in _TERM.finditer(rule["sum"].strip())
+    ]
     low = rule["low"] if rule["relation"] == "<=" else rule["bound"]
     high = None if rule["relation"] == ">=" else rule["bound"]
+    return Inequality(terms, *(None if end is None else float(end) for end in (low, high)))
+
+
+def parse_linear(text: str, hierarchy: Hierarchy, place: str) -> Linear:
+    """One rule over the nodes of a hierarchy."""
+    terms, low, high = parse_inequality(text, place)
+    coefficients: dict[Hashable, float] = defaultdict(float)
+    for label, factor in terms:
+        node = hierarchy.nodes[hierarchy._locate(label, f"{place} names the unknown label")]
+        coefficients[node] += factor
     try:
-        return Linear(coefficients, *(None if end is None else float(end) for end in (low, high)))
+        return Linear(coefficients, low, high)
     except HieriskError:
         raise HieriskError(
             f"{place}: {text[:200]!r} needs finite numbers, and the lower bound first"
         ) from None
 
 
-def read_linear(path: str, hierarchy: Hierarchy, note: Notes = no_notes) -> list[Linear]:
-    """One rule a line. Empty lines and those that start with # are skipped."""
+def is_file_name(text: str) -> bool:
+    """Whether an argument names a file of rules, and is not a rule itself."""
+    return not set(text) & set("<=>")
+
+
+def read_rule_lines(path: str, note: Notes = no_notes) -> list[tuple[str, str]]:
+    """Each line with its place. Empty lines and those that start with # are skipped."""
     with open_source(path, whole=True, note=note) as source:
         return [
-            parse_linear(line, hierarchy, f"{source.name}, line {number}")
+            (line, f"{source.name}, line {number}")
             for number, line in enumerate(source.lines(), 1)
             if line.strip() and not line.lstrip().startswith("#")
         ]
+
+
+def read_linear(path: str, hierarchy: Hierarchy, note: Notes = no_notes) -> list[Linear]:
+    """One rule a line."""
+    return [parse_linear(line, hierarchy, place) for line, place in read_rule_lines(path, note)]

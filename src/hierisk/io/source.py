@@ -22,10 +22,10 @@ Notes = Callable[[str], None]
 """Takes one sentence about something that a reader dropped, merged or remapped."""
 
 _CHUNK_BYTES = 2**20
-_GZIP, _ZIP, _PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"PAR1"
+_GZIP, _ZIP, _PARQUET, _NPY = b"\x1f\x8b", b"PK\x03\x04", b"PAR1", b"\x93NUMPY"
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook; save it as xlsx or CSV",
-    b"\x93NUMPY": "a NumPy array; save it as CSV or Parquet, with column names",
+    _NPY: "a NumPy array; save it as CSV or Parquet, with column names",
     b"\xfd7zXZ": "compressed with xz; unpack it, or use gzip",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
     b"BZh91AY": "compressed with bzip2; unpack it, or use gzip",
@@ -55,7 +55,7 @@ class Source:
 
     name: str
     path: Path
-    kind: Literal["text", "parquet"]
+    kind: Literal["text", "parquet", "npy"]
 
     def text(self) -> str:
         """The whole text, with every line ending as a newline."""
@@ -76,17 +76,22 @@ class Source:
 
 @contextmanager
 def open_source(
-    path: str | os.PathLike[str], *, whole: bool = False, note: Notes = no_notes
+    path: str | os.PathLike[str],
+    *,
+    whole: bool = False,
+    arrays: bool = False,
+    note: Notes = no_notes,
 ) -> Iterator[Source]:
     """Open a file, or standard input for "-". Its content tells the format, never its name.
 
     A caller that will hold all of it in memory passes `whole`, which limits its unpacked size.
+    One that can read a .npy file passes `arrays`.
     """
     name = "standard input" if path == "-" else os.fspath(path)
     with writing_temporary():
         folder = tempfile.TemporaryDirectory(prefix="hierisk-")
     with folder as scratch:
-        opener = _Opener(name, Path(scratch), whole, note)
+        opener = _Opener(name, Path(scratch), whole, arrays, note)
         try:
             source = opener.open(None if path == "-" else Path(path))
         except FileNotFoundError:
@@ -117,6 +122,7 @@ class _Opener:
     name: str
     scratch: Path
     whole: bool
+    arrays: bool
     note: Notes
 
     def open(self, path: Path | None) -> Source:
@@ -128,6 +134,8 @@ class _Opener:
         start = _start(path)
         if start.startswith(_PARQUET) and b"\0" in start:
             return Source(self.name, path, "parquet")
+        if self.arrays and start.startswith(_NPY):
+            return Source(self.name, path, "npy")
         for magic, advice in _UNSUPPORTED.items():
             if start.startswith(magic):
                 raise HieriskError(f"{self.name} is {advice}")

@@ -16,7 +16,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import BinaryIO, Protocol
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from polars.exceptions import PolarsError
 
 from hierisk.errors import HieriskError, listing
@@ -82,6 +84,16 @@ class Table(ABC):
 def open_table(source: Source, *, note: Notes = no_notes, skip: str | None = None) -> Table:
     """Find the shape of a table. Lines that match the pattern `skip` are left out, and counted."""
     return _ParquetTable(source) if source.kind == "parquet" else _TextTable(source, note, skip)
+
+
+def parse_numbers(cells: pl.Series) -> NDArray[np.float64]:
+    """Numbers as spreadsheets write them, with NaN for anything else."""
+    numbers = cells.cast(pl.Float64, strict=False)
+    if numbers.has_nulls():
+        bare = cells.str.strip_chars().str.strip_suffix("%").str.strip_chars_end()
+        plain = bare.str.replace_many([",", "\N{MINUS SIGN}"], [".", "-"])
+        numbers = plain.cast(pl.Float64, strict=False)
+    return numbers.to_numpy()
 
 
 def _schema(width: int, types: Types | None = None) -> dict[str, pl.DataType]:

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from hierisk.errors import HieriskError
 from hierisk.io.scores._types import Scale
-from hierisk.io.tables import Block
+from hierisk.io.tables import Block, parse_numbers
 
 _ADVICE = {
     "probability": "outside [0, 1]; use --scale logit for logits, or --scale percent for 0-100",
@@ -46,7 +46,7 @@ class BlockReader:
     def _from_text(self, block: Block) -> NDArray[np.float64]:
         frame = block.text()
         cells = pl.concat([frame.to_series(at) for at in self.scores], rechunk=True)
-        numbers = _numbers(cells)
+        numbers = parse_numbers(cells)
         values = self._rescale(numbers)
         percentages = cells.str.contains("%", literal=True).to_numpy()
         values = np.where(percentages, numbers / 100, values)
@@ -74,13 +74,3 @@ class BlockReader:
 
     def _place(self, block: Block, row: int, column: int) -> str:
         return f"{block.place(row)}, column {self.names[column]}"
-
-
-def _numbers(cells: pl.Series) -> NDArray[np.float64]:
-    """Numbers as spreadsheets write them, with NaN for anything else."""
-    numbers = cells.cast(pl.Float64, strict=False)
-    if numbers.has_nulls():
-        bare = cells.str.strip_chars().str.strip_suffix("%").str.strip_chars_end()
-        plain = bare.str.replace_many([",", "\N{MINUS SIGN}"], [".", "-"])
-        numbers = plain.cast(pl.Float64, strict=False)
-    return numbers.to_numpy()

@@ -1,0 +1,88 @@
+"""hierisk sequence"""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+import hierisk as hr
+from hierisk.cli import options, terminal
+from hierisk.cli.destination import output_path
+from hierisk.cli.groups import given, refuse, with_groups
+from hierisk.cli.inputs import check_standard_input
+from hierisk.cli.sequence.loss import SequenceLossOptions
+from hierisk.cli.sequence.rules import RuleOptions
+from hierisk.cli.sequence.scores import ScoreOptions
+from hierisk.cli.solver import SolverOptions
+from hierisk.cli.wording import reworded
+from hierisk.errors import HieriskError
+
+_File = Annotated[
+    str,
+    Argument(metavar="FILE", help="A token table, JSON Lines or .npy; - for standard input."),
+]
+_Output = Annotated[
+    Path | None,
+    Option(
+        "--output",
+        "-o",
+        metavar="OUT",
+        readable=False,
+        help="Write here. The ending picks the format: .conll, .tsv, .csv, .parquet, .jsonl, .npy.",
+        rich_help_panel="Output",
+    ),
+]
+_Format = Annotated[
+    Literal["conll", "tsv", "csv", "parquet", "jsonl", "npy"] | None,
+    Option(
+        "--format",
+        metavar="FORMAT",
+        help="One of those, whatever the ending. Default: conll.",
+        rich_help_panel="Output",
+    ),
+]
+_KBest = Annotated[
+    int, Option(min=1, metavar="K", help="The K best valid outputs.", rich_help_panel="Output")
+]
+
+
+@with_groups
+def sequence(
+    file: _File,
+    rules: RuleOptions,
+    pricing: SequenceLossOptions,
+    reading: ScoreOptions,
+    output: _Output = None,
+    output_format: _Format = None,
+    k_best: _KBest = 1,
+    time_limit: options.TimeLimit = None,
+    n_jobs: options.Jobs = None,
+) -> None:
+    """Give each sequence the valid string of symbols with the least expected loss."""
+    from hierisk.cli.sequence.summary import summarise
+    from hierisk.io.sequences import read_sequences
+    from hierisk.io.sequences.results import format_by_ending, write_sequences
+    from hierisk.spaces.sequence.rule import as_rule
+
+    solver = SolverOptions(time_limit=time_limit, n_jobs=n_jobs)
+    if not rules.linear:
+        refuse(given(solver, "time_limit"), "applies only to --linear")
+    files = [file, *rules.files, *pricing.files, *reading.files]
+    check_standard_input(files)
+    path = output_path(output, files)
+    format = output_format or format_by_ending(path)
+    if format in ("npy", "parquet") and path is None and sys.stdout.isatty():
+        raise HieriskError(f"{format} is not text; name a file with -o, or use a pipe")
+
+    with read_sequences(file, reading.request()) as sequences:
+        with reworded():
+            rule = as_rule(list(rules.build(sequences)))
+            posterior, loss = reading.posterior(sequences), pricing.build(sequences.symbols)
+        with reworded(sequences.name):
+            decision = hr.decode_sequences(
+                posterior, rule, sequences.symbols, loss=loss, k=k_best, **given(solver)
+            )
+        summary = summarise(sequences, rule, decision)
+    write_sequences(sequences, decision, path, format, terminal.note)
+    terminal.report(summary)

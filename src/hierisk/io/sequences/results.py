@@ -1,0 +1,117 @@
+"""Decoded sequences as CoNLL-style columns, a token table, JSON Lines or an array."""
+
+from __future__ import annotations
+
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from hierisk._arrays import Array
+from hierisk.errors import HieriskError
+from hierisk.io.decisions import guard_formula
+from hierisk.io.output import is_gzip_name, open_output
+from hierisk.io.sequences._types import Sequences
+from hierisk.io.source import Notes, counted
+
+if TYPE_CHECKING:
+    from hierisk.decoding.sequence.decision import SequenceDecision
+
+_ENDINGS = {"": "conll", "txt": "conll", "ndjson": "jsonl"} | {
+    name: name for name in ("conll", "csv", "tsv", "jsonl", "parquet", "npy")
+}
+
+
+def format_by_ending(path: Path | None) -> str:
+    if path is None:
+        return "conll"
+    ending = (path.with_suffix("") if is_gzip_name(path) else path).suffix[1:].lower()
+    if ending not in _ENDINGS:
+        raise HieriskError(
+            f"cannot tell how to write {path} from its ending; use .conll, .tsv, .csv, .parquet, "
+            ".jsonl or .npy, or name one of them with --format"
+        )
+    return _ENDINGS[ending]
+
+
+def write_sequences(
+    sequences: Sequences, decision: SequenceDecision, path: Path | None, format: str, note: Notes
+) -> None:
+    data = io.BytesIO()
+    if format == "npy":
+        np.save(data, _padded(sequences, decision), allow_pickle=False)
+    elif format == "jsonl":
+        _by_sequence(sequences, decision).write_ndjson(data)
+    else:
+        if empty := int((sequences.lengths == 0).sum()):
+            note(f"{counted(empty, 'empty sequence')} left out; JSON Lines keeps them")
+        _write_tokens(_by_token(sequences, decision), format, data)
+    with open_output(path) as stream:
+        stream.write(data.getbuffer())
+
+
+def _positions(sequences: Sequences) -> tuple[Array, Array]:
+    """Each token's sequence, and its position there."""
+    rows = np.repeat(np.arange(len(sequences.ids)), sequences.lengths)
+    return rows, np.arange(len(rows)) - sequences.starts[rows]
+
+
+def _padded(sequences: Sequences, decision: SequenceDecision) -> Array:
+    labels, found = decision._ranked_labels, np.isfinite(decision._ranked_risks)
+    rows, positions = _positions(sequences)
+    array = np.full((len(sequences.ids), len(labels), sequences.lengths.max()), -1, np.int64)
+    array[rows, :, positions] = np.where(found[:, rows], labels, -1).T
+    return array if len(labels) > 1 else array[:, 0]
+
+
+def _by_sequence(sequences: Sequences, decision: SequenceDecision) -> pl.DataFrame:
+    """One row for each sequence and rank, with lists of tokens and labels."""
+    risks = decision._ranked_risks
+    rows, ranks = np.nonzero(np.isfinite(risks).T)
+    starts, lengths = sequences.starts[rows], sequences.lengths[rows]
+    frame = pl.DataFrame({"id": sequences.ids.gather(rows), "rank": ranks + 1})
+
+    if sequences.tokens is not None:
+        frame = frame.with_columns(tokens=_slices(sequences.tokens, starts, lengths))
+    names = pl.Series(sequences.symbols).gather(decision._ranked_labels.ravel().clip(0))
+    return frame.with_columns(
+        labels=_slices(names, starts + ranks * len(sequences.values), lengths),
+        risk=risks[ranks, rows],
+        optimal=decision.optimal[rows] & (ranks == 0),
+    ).drop([] if len(risks) > 1 else ["rank"])
+
+
+def _slices(cells: pl.Series, starts: Array, lengths: Array) -> pl.Series:
+    spans = pl.int_ranges(pl.Series(starts), pl.Series(starts + lengths), eager=True)
+    return spans.list.eval(pl.element().map_batches(cells.gather, cells.dtype, is_elementwise=True))
+
+
+def _by_token(sequences: Sequences, decision: SequenceDecision) -> pl.DataFrame:
+    frame = _by_sequence(sequences, decision).rename(
+        {"tokens": "token", "labels": "label"}, strict=False
+    )
+    if sequences.tokens is None:
+        positions = pl.int_ranges(1, pl.col("label").list.len() + 1).alias("position")
+        frame = frame.insert_column(frame.get_column_index("label"), positions)
+    lists = [name for name, dtype in frame.schema.items() if dtype.is_nested()]
+    return frame.explode(lists, empty_as_null=False)
+
+
+def _write_tokens(frame: pl.DataFrame, format: str, data: io.BytesIO) -> None:
+    text = pl.col(pl.String)
+    if format == "parquet":
+        frame.write_parquet(data)
+    elif format == "conll":
+        cells = frame.drop("risk", "optimal").with_columns(
+            text.str.replace_many(["\t", "\n", "\r"], [r"\t", r"\n", r"\r"])
+        )
+        block = pl.struct("^(id|rank)$")
+        gap = pl.when(block.ne_missing(block.shift(-1))).then(pl.lit("\n")).otherwise(pl.lit(""))
+        lines = cells.select(pl.concat_str(pl.all(), separator="\t") + gap)
+        lines.write_csv(data, include_header=False, quote_style="never")
+    else:
+        # Punctuation alone, such as "=" or "--", is a common token and cannot be a formula.
+        guarded = pl.when(text.str.contains(r"\w")).then(guard_formula(text)).otherwise(text)
+        frame.with_columns(guarded).write_csv(data, separator="\t" if format == "tsv" else ",")
