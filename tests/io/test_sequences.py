@@ -52,6 +52,7 @@ def test_tokens_survive(path, form):
         ("id,token,gold,b,a\ns,x,a,0.75,0.25", "ab", "ab"),
         ('{"id": "s", "probabilities": [[0.25, 0.75]]}', "ab", "ab"),
         ('{"id": "s", "probabilities": [0.75]}', None, "01"),
+        ('```json\n# run 3\n{"id": "s", "probabilities": [0.75]}\n```', None, "01"),
         ('[{"id": "s", "probabilities": [{"b": 0.75, "a": 0.25}]}]', "ab", "ab"),
     ],
 )

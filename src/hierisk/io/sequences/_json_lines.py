@@ -33,9 +33,14 @@ class _Record:
 
 
 def is_json(source: Source) -> bool:
-    return source.kind == "text" and bool(
-        _OPENING.match(next(filter(str.strip, source.lines()), ""))
-    )
+    return source.kind == "text" and bool(_OPENING.match(next(_content(source), (0, ""))[1]))
+
+
+def _content(source: Source) -> Iterator[tuple[int, str]]:
+    """Numbered lines, without empty ones, comments and Markdown fences."""
+    for number, line in enumerate(source.lines(), 1):
+        if line.strip() and not line.lstrip().startswith(("#", "//", "```")):
+            yield number, line
 
 
 def parse_json(text: str, file: str, first_line: int = 1) -> Any:
@@ -65,7 +70,7 @@ def read_json_lines(source: Source, request: Request) -> Sequences:
 
 
 def _objects(source: Source) -> Iterator[tuple[Any, str]]:
-    lines = [(number, line) for number, line in enumerate(source.lines(), 1) if line.strip()]
+    lines = list(_content(source))
     if lines[0][1].lstrip().startswith("[") or lines[0][1].strip() == "{":
         whole = parse_json(source.text(), source.name)
         for number, fields in enumerate(whole if isinstance(whole, list) else [whole], 1):
