@@ -49,7 +49,7 @@ class SequenceDecision(Decision):
         """A Polars frame with each row's list of labels, or with `long` one row for each token."""
         import polars as pl
 
-        labels = pl.Series("labels", self.to_symbols(), strict=False)
+        labels = pl.Series("labels", self.to_symbols() or [[]], strict=False).head(len(self))
         frame = pl.DataFrame({"id": np.arange(len(self)), "labels": labels})
         if not long:
             return frame.with_columns(risk=self.risk, optimal=self.optimal)

@@ -48,7 +48,7 @@ class _Additive(Goal):
         bound = found.value[0] if found.bound is None else found.bound
         return found.labels, _risks(found.value, to_risk), _risks(bound, to_risk)
 
-    def risk(self, belief: PerPosition, labels: Array) -> Array:
+    def risk(self, belief: Any, labels: Array) -> Array:
         weights, to_risk = self.weigh(belief)
         return to_risk(belief.rows.sum_by_row(weights[np.arange(len(labels)), labels]))
 

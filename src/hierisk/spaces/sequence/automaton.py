@@ -142,7 +142,8 @@ class Automaton(Regular):
         arcs = _as_arcs(transitions)
         states = {state for source, _, target in arcs for state in (source, target)}
         single = isinstance(accept, str) or not isinstance(accept, Iterable)
-        ends = states | {start} if accept is None else {accept} if single else set(accept)
+        listed: Any = [accept] if single else accept
+        ends = states | {start} if accept is None else set(listed)
         for state in (start, *ends):
             if arcs and state not in states:
                 raise HieriskError(f"the automaton has no transition to or from state {state!r}")
