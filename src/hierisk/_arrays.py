@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -99,3 +100,14 @@ def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
         return matrix * factors[:, None]
     values = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
     return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def distinct_sparse_rows(labels: Matrix) -> tuple[Matrix, Array]:
+    """`distinct_rows` for a canonical sparse indicator matrix, in order of first appearance."""
+    kinds: dict[bytes, int] = {}
+    columns, ends = (
+        labels.indices.tobytes(),
+        (labels.indptr * np.int64(labels.indices.itemsize)).tolist(),
+    )
+    kind = np.array([kinds.setdefault(columns[a:b], len(kinds)) for a, b in pairwise(ends)], int)
+    return labels[np.unique(kind, return_index=True)[1]], kind

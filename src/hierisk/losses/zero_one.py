@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
-from hierisk._arrays import Array, Matrix, csr_parts, row_sums
+from hierisk._arrays import Array, Matrix, distinct_sparse_rows, indicator, row_sums
 from hierisk._objectives import Listed, Objective
 from hierisk.losses.base import Loss
 from hierisk.losses.gated import gated
@@ -48,10 +47,6 @@ def _from_surprisal(surprisal: Array) -> Array:
 
 def _listed(table: Table) -> Listed:
     """Equal outcomes pool their weight."""
-    pointers, columns, _ = csr_parts(table.labelings)
-    kinds: dict[bytes, int] = {}
-    kind_of = [
-        kinds.setdefault(on.tobytes(), len(kinds)) for on in np.split(columns, pointers[1:-1])
-    ]
-    pooling = sparse.csr_array((np.ones(len(kind_of)), (np.arange(len(kind_of)), kind_of)))
-    return Listed(table.labelings[np.unique(kind_of, return_index=True)[1]], table.expect(pooling))
+    labelings, kind = distinct_sparse_rows(table.labelings)
+    pooling = indicator(np.arange(len(kind) + 1), kind, labelings.shape[0])
+    return Listed(labelings, table.expect(pooling))

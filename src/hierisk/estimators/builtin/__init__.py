@@ -1,0 +1,1 @@
+"""The built-in model: a forest, a kernel machine and networks, blended on held-out scores."""
