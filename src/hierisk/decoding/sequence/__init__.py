@@ -21,6 +21,7 @@ from hierisk.posterior.sequence.rows import Rows
 from hierisk.spaces.sequence.rule import Rule, as_rule
 
 _CHUNK_CELLS = 2**19
+_LEAST_CHUNK_ROWS = 32
 
 
 def decode_sequences(
@@ -99,7 +100,9 @@ def sequence_risk(
 
 
 def _chunk_rows(belief: PerPosition, effort: int) -> int:
-    return _CHUNK_CELLS * len(belief.rows) // max(1, effort * belief.rows.values.size)
+    rows = _CHUNK_CELLS * len(belief.rows) / max(1, effort * belief.rows.values.size)
+    # Long rows get larger chunks, as the path solver needs many rows side by side.
+    return int(max(rows, min(32 * rows, _LEAST_CHUNK_ROWS)))
 
 
 def _no_output(rows: Rows, row: int, rule: Rule | None, timed_out: bool) -> HieriskError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -147,6 +148,10 @@ def _flatten(data: Any, what: str) -> tuple[Array, Any, int | None, list[int] | 
             f"{what} must be numbers as (rows, positions, symbols), a list of (positions, symbols) "
             f"arrays, or P(1) as (rows, positions){shape}"
         )
+    with suppress(TypeError, ValueError):
+        values = _numbers(np.concatenate(data))
+        if values is not None and values.ndim <= 2:
+            return values, list(map(len, data)), None, None
     arrays = [_numbers(row) for row in data]
     if any(array is None for array in arrays):
         return _flatten_uneven(data, what)
