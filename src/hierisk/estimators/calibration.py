@@ -1,0 +1,190 @@
+"""Scores made into probabilities that mean what they say, and coherent ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.model_selection import KFold, check_cv
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from hierisk._arrays import Array, Matrix, dense, distinct_sparse_rows, is_sparse, row_range, stack
+from hierisk._chunks import ONE_PASS_CELLS, map_chunks
+from hierisk.errors import HieriskError, check_choice
+from hierisk.estimators.curves import EMPTY_TALLY, Curve, Method, Tally, fit_curve
+from hierisk.estimators.targets import read_targets, read_weights
+from hierisk.posterior.coherence import Repair, make_coherent
+from hierisk.posterior.validation import check_probabilities
+from hierisk.spaces.columns import Origin, align, as_matrix, like_input
+from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
+
+
+class Calibrator(TransformerMixin, BaseEstimator):
+    """Maps a model's scores, (rows, nodes), to calibrated and coherent marginals.
+
+    Fit it on rows that the model was not trained on. An entry absent from sparse scores stays 0.
+
+    Args:
+        method: "sigmoid" scales and shifts the logit, "beta" bends each end on its own, and
+            "isotonic" is any map that never falls.
+        hierarchy: Without one, it is inferred from `y`.
+        min_examples: A node with this many positives and as many negatives, by weight, gets its
+            own map. The other nodes share one.
+        repair: How coherence is restored; see `make_coherent`.
+
+    Attributes:
+        hierarchy_: The hierarchy given or inferred.
+        own_map_: For each node, whether it has its own map.
+    """
+
+    def __init__(
+        self,
+        method: Method = "sigmoid",
+        hierarchy: Hierarchy | None = None,
+        *,
+        min_examples: float = 30,
+        repair: Repair = "isotonic",
+    ) -> None:
+        self.method = method
+        self.hierarchy = hierarchy
+        self.min_examples = min_examples
+        self.repair = repair
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from the scores `X` and the truth `y`, in any form that the classifiers take."""
+        matrix, origin = as_matrix(X, "the scores")
+        labels, hierarchy, _ = read_targets(y, self.hierarchy)
+        if self.hierarchy is None and hierarchy == flat_hierarchy(matrix.shape[1]):
+            hierarchy = flat_hierarchy(matrix.shape[1], origin.columns)
+        if matrix.shape[0] != labels.shape[0]:
+            raise HieriskError(
+                f"the scores have {matrix.shape[0]:,} rows, but y has {labels.shape[0]:,}"
+            )
+        weights = read_weights(sample_weight, labels.shape[0])
+        return self._learn(_checked(matrix, origin, hierarchy), labels, weights, hierarchy)
+
+    def transform(self, X: Any) -> Any:
+        """Marginals in node order: dense, sparse or a data frame, as the scores `X` are."""
+        check_is_fitted(self)
+        matrix, origin = as_matrix(X, "the scores")
+        matrix = _checked(matrix, origin, self.hierarchy_)
+        mapped = self._map_sparse(matrix) if is_sparse(matrix) else self._map_dense(matrix)
+        coherent = make_coherent(mapped, self.hierarchy_, self.repair)
+        return like_input(coherent, self.hierarchy_.nodes, origin) if origin.columns else coherent
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The nodes, as text."""
+        check_is_fitted(self)
+        return np.array([str(node) for node in self.hierarchy_.nodes], dtype=object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.positive_only = True
+        tags.target_tags.required = True
+        return tags
+
+    def _learn(self, scores: Matrix, labels: Matrix, weights: Array, hierarchy: Hierarchy) -> Self:
+        check_choice("method", self.method, Method)
+        check_choice("repair", self.repair, Repair)
+        if not isinstance(self.min_examples, Real) or not self.min_examples > 0:
+            raise HieriskError(f"min_examples must be a positive number, not {self.min_examples!r}")
+        own: dict[int, Curve] = {}
+        rare = every = EMPTY_TALLY
+        for node, tally in enumerate(_tallies(scores, labels, weights)):
+            every = every.plus(tally)
+            if tally.rarer_class >= self.min_examples:
+                own[node] = fit_curve(tally, self.method)
+            else:
+                rare = rare.plus(tally)
+        pool = rare if rare.rarer_class >= self.min_examples else every
+        self.hierarchy_, self.n_features_in_ = hierarchy, len(hierarchy)
+        self.own_map_ = np.isin(np.arange(len(hierarchy)), list(own))
+        self.curves_, self.shared_curve_ = tuple(own.values()), fit_curve(pool, self.method)
+        return self
+
+    def _own_curves(self) -> Iterator[tuple[int, Curve]]:
+        return zip(np.flatnonzero(self.own_map_).tolist(), self.curves_, strict=True)
+
+    def _map_dense(self, scores: Array) -> Array:
+        def map_shared(start: int, stop: int) -> None:
+            mapped[start:stop, rare] = self.shared_curve_(row_range(scores, start, stop)[:, rare])
+
+        mapped, rare = np.empty(scores.shape), ~self.own_map_
+        map_chunks(map_shared, len(scores), ONE_PASS_CELLS // len(rare), 1)
+        for node, curve in self._own_curves():
+            mapped[:, node] = curve(scores[:, node])
+        return mapped
+
+    def _map_sparse(self, scores: Matrix) -> Matrix:
+        by_node = _stored_by_node(scores)
+        mapped = self.shared_curve_(by_node.data)
+        for node, curve in self._own_curves():
+            entries = slice(*by_node.indptr[node : node + 2])
+            mapped[entries] = curve(by_node.data[entries])
+        by_node.data = mapped
+        return by_node.tocsr()
+
+
+def calibrate_out_of_fold(
+    fit_and_score: Callable[[Array, Array], Matrix],
+    labels: Matrix,
+    weights: Array,
+    hierarchy: Hierarchy,
+    method: Method,
+    cv: Any,
+    random_state: Any,
+) -> Calibrator:
+    """A calibrator of the marginals that `fit_and_score(train_rows, test_rows)` gives."""
+    check_choice("calibration", method, Method)
+    folds = _folds(labels, cv, random_state)
+    scores = stack([fit_and_score(train, test) for train, test in folds])
+    rows = np.concatenate([test for _, test in folds])
+    return Calibrator(method, hierarchy)._learn(scores, labels[rows], weights[rows], hierarchy)
+
+
+def _folds(labels: Matrix, cv: Any, random_state: Any) -> list[tuple[Array, Array]]:
+    rows = np.arange(labels.shape[0])
+    try:
+        if cv is None or isinstance(cv, Integral):
+            cv = KFold(5 if cv is None else cv, shuffle=True, random_state=random_state)
+        # A stratified splitter takes each distinct labeling as a class.
+        splits = check_cv(cv).split(rows, distinct_sparse_rows(labels)[1])
+        folds = [(rows[train], rows[test]) for train, test in splits]
+    except (ValueError, IndexError) as error:
+        raise HieriskError(f"cv cannot split {len(rows):,} rows to calibrate: {error}") from None
+    if not folds:
+        raise HieriskError("cv gave no folds to calibrate on; a generator can be used only once")
+    return folds
+
+
+def _checked(matrix: Matrix, origin: Origin, hierarchy: Hierarchy) -> Matrix:
+    matrix = align(matrix, origin, hierarchy, "the scores")
+    check_probabilities(matrix, hierarchy.nodes, origin)
+    return matrix
+
+
+def _stored_by_node(scores: Matrix) -> Matrix:
+    by_node = sparse.csc_array(scores, dtype=np.float64, copy=True)
+    by_node.eliminate_zeros()
+    return by_node
+
+
+def _tallies(scores: Matrix, labels: Matrix, weights: Array) -> Iterator[Tally]:
+    """One for each node. Absent entries are not mapped, and so not learnt from either."""
+    true = sparse.csc_array(labels)
+    stored = _stored_by_node(scores) if is_sparse(scores) else None
+    for node, (start, stop) in enumerate(pairwise(true.indptr)):
+        truth = np.zeros(len(weights), dtype=bool)
+        truth[true.indices[start:stop]] = True
+        if stored is None:
+            yield Tally.of(dense(scores[:, node]), truth, weights)
+        else:
+            entries = slice(*stored.indptr[node : node + 2])
+            rows = stored.indices[entries]
+            yield Tally.of(stored.data[entries], truth[rows], weights[rows])
