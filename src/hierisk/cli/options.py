@@ -30,12 +30,12 @@ HierarchyFile = Annotated[
     Option(
         "--hierarchy",
         metavar="FILE",
-        help="An edge list or a path list. Without it, labels are independent.",
+        help="An edge list, a path list, an ARFF header or a .taxonomy file.",
         rich_help_panel=_HIERARCHY,
     ),
 ]
 HierarchyFormat = Annotated[
-    Literal["auto", "edges", "paths"],
+    Literal["auto", "edges", "paths", "arff", "taxonomy"],
     Option(help="The file's form, where its content leaves doubt.", rich_help_panel=_HIERARCHY),
 ]
 PathSeparator = Annotated[

@@ -6,16 +6,18 @@ import os
 import unicodedata
 
 from hierisk.errors import HieriskError, listing
+from hierisk.io.hierarchy.arff import read_arff
 from hierisk.io.hierarchy.edges import read_edges
 from hierisk.io.hierarchy.paths import read_paths
 from hierisk.io.hierarchy.request import Request
 from hierisk.io.hierarchy.shape import recognise
+from hierisk.io.hierarchy.taxonomy import read_taxonomy
 from hierisk.io.source import Notes, counted, no_notes, open_source
 from hierisk.spaces.hierarchy import Hierarchy, Rule
 
 __all__ = ["read_hierarchy"]
 
-_READERS = {"edges": read_edges, "paths": read_paths}
+_READERS = {"edges": read_edges, "paths": read_paths, "arff": read_arff, "taxonomy": read_taxonomy}
 
 
 def read_hierarchy(
@@ -26,10 +28,11 @@ def read_hierarchy(
     sep: str | None = None,
     note: Notes | None = None,
 ) -> Hierarchy:
-    """Read an edge list or a path list. Every label is text, spelt as in the file.
+    """Read an edge list, a path list, a Clus ARFF header or a .taxonomy file.
 
-    The content tells the format; where it leaves doubt, pass "edges" or "paths". `sep` parts the
-    levels of a path. `note` is called with a sentence about anything skipped, merged or assumed.
+    Every label is text, spelt as in the file. The content tells the format; where it leaves
+    doubt, pass "edges", "paths", "arff" or "taxonomy". `sep` parts the levels of a path. `note` is
+    called with a sentence about anything skipped, merged or assumed.
     """
     if format != "auto" and format not in _READERS:
         raise HieriskError(f"format must be one of {listing(['auto', *_READERS])}, not {format!r}")

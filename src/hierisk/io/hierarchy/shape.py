@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from itertools import islice
 
 from hierisk.errors import HieriskError
+from hierisk.io._arff import is_arff
 from hierisk.io.hierarchy.edges import named_columns
 from hierisk.io.hierarchy.paths import SAMPLE_LINES, as_path, content_lines, find_separator, nested
+from hierisk.io.hierarchy.taxonomy import ROOT, family
 from hierisk.io.source import Source
 
 _DELIMITERS = "\t,; "
@@ -21,7 +23,6 @@ _OTHER_FORMATS = {
     "OBO": re.compile(r"^(format-version:|\[Term\])", re.MULTILINE),
     "JSON": re.compile(r'\A\s*(\{\s*["}]|\[\s*[\[{"\]])'),
     "XML": re.compile(r"\A\s*<[?!a-zA-Z]"),
-    "ARFF": re.compile(r"^@relation\s", re.MULTILINE | re.IGNORECASE),
     "a list of arrows": re.compile(r"\S ?-> ?\S"),
 }
 
@@ -29,16 +30,28 @@ _OTHER_FORMATS = {
 def recognise(source: Source) -> str:
     if source.kind == "parquet":
         return "edges"
+    if is_arff(source):
+        return "arff"
     sample = islice(content_lines(source), SAMPLE_LINES)
     lines = [line[:_LONGEST_SAMPLED_LINE] for _, line in sample]
     if not lines:
         raise HieriskError(f"{source.name} has no nodes, only comments or empty rows")
+    if _is_taxonomy([family(line) for line in lines]):
+        return "taxonomy"
     tables = {delimiter: _split(lines, delimiter) for delimiter in _DELIMITERS}
     if any(named_columns(row) for rows in tables.values() for row in rows[:_HEADER_WITHIN_LINES]):
         return "edges"
     _refuse_other_formats(source.name, "\n".join(lines[:_HEADER_WITHIN_LINES]))
     pairs = next(filter(None, (_pairs(rows, key) for key, rows in tables.items())), [])
     return _edges_or_paths(source.name, [as_path(line) for line in lines], pairs)
+
+
+def _is_taxonomy(rows: list[list[str]]) -> bool:
+    """An edge list has no wide rows, and a table of levels starts many rows with its root."""
+    parents = [row[0] for row in rows if row]
+    wide = any(len(row) > 2 for row in rows)
+    headed = named_columns(rows[0]) is not None and rows[0][0] != ROOT
+    return wide and parents.count(ROOT) == 1 and not headed
 
 
 def _edges_or_paths(name: str, paths: list[str], pairs: list[list[str]]) -> str:

@@ -1,0 +1,172 @@
+"""The rows of an ARFF file, dense or sparse."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
+
+from hierisk._arrays import Array
+from hierisk.errors import HieriskError, listing
+from hierisk.io._arff import CELL, QUOTED, Attribute, read_header
+from hierisk.io.datasets.sheet import Sheet
+from hierisk.io.hierarchy.arff import declared_hierarchy
+from hierisk.io.hierarchy.request import Request
+from hierisk.io.source import Notes, Source, counted
+
+_SPARSE_ENTRY = rf"\s*\d+\s+(?:{QUOTED})\s*|[^,]+"
+
+
+def read_arff(source: Source, note: Notes) -> Sheet:
+    header = read_header(source)
+    request = Request(source, "and", None, note)
+    lines = (
+        pl.DataFrame({"text": list(source.lines())})
+        .with_row_index("number", offset=1)
+        .slice(header.lines)
+        .with_columns(pl.col("text").str.strip_chars())
+        .filter(~pl.col("text").str.contains("^(%|$)"))
+    )
+    if lines.is_empty():
+        raise HieriskError(f"{source.name} has no rows after @data")
+    body = _Body(source.name, _named_apart(header.attributes, request), *lines)
+    sheet = body.sparse() if body.lines[0].startswith("{") else body.dense()
+    targets = [each for each in body.attributes if each.kind == "hierarchical"]
+    if len(targets) != 1:
+        return sheet
+    name, entries = targets[0].name, targets[0].values
+    hierarchy = declared_hierarchy(entries, request) if entries else None
+    return replace(sheet, label_column=name, hierarchy=hierarchy)
+
+
+def _named_apart(attributes: Sequence[Attribute], request: Request) -> list[Attribute]:
+    seen: Counter[str] = Counter()
+    named = []
+    for each in attributes:
+        seen[each.name] += 1
+        count = seen[each.name]
+        named.append(each if count == 1 else replace(each, name=f"{each.name} ({count})"))
+    if repeated := [name for name, count in seen.items() if count > 1]:
+        request.note(f"numbered the attributes that share a name: {listing(repeated)}")
+    return named
+
+
+@dataclass(frozen=True)
+class _Body:
+    name: str
+    attributes: list[Attribute]
+    line_numbers: pl.Series
+    lines: pl.Series
+
+    def place(self, row: int) -> str:
+        return f"{self.name}, line {self.line_numbers[int(row)]}"
+
+    def dense(self) -> Sheet:
+        rows, width = _split(self.lines, CELL), len(self.attributes)
+        for row in (rows.list.len() != width).arg_true().head(1):
+            raise HieriskError(
+                f"{self.place(row)} has {counted(len(rows[row]), 'value')}, but the header "
+                f"declares {counted(width, 'attribute')}"
+            )
+        cells = _values(rows.explode(empty_as_null=False))
+        columns = (
+            self._column(cells.gather_every(width, at), each)
+            for at, each in enumerate(self.attributes)
+        )
+        return Sheet(self.name, pl.DataFrame(list(columns)), self.place)
+
+    def sparse(self) -> Sheet:
+        rows, columns, cells = self._entries()
+        # Sparse files often declare the presence of a word as {0,1}.
+        numeric = np.array([a.kind == "number" or a.values == ("0", "1") for a in self.attributes])
+        chosen = numeric[columns]
+        numbers = self._numbers(
+            cells.filter(chosen),
+            lambda at: (rows[chosen][at], self.attributes[columns[chosen][at]]),
+        )
+        shape = len(self.lines), len(numeric)
+        matrix = csr_array((numbers, (rows[chosen], columns[chosen])), shape)[:, numeric]
+        names = [self.attributes[at].name for at in np.flatnonzero(numeric)]
+        others = (
+            self._filled(cells.filter(columns == at), rows[columns == at], self.attributes[at])
+            for at in np.flatnonzero(~numeric)
+        )
+        return Sheet(
+            self.name, pl.DataFrame(list(others)), self.place, sparse=matrix, sparse_names=names
+        )
+
+    def _entries(self) -> tuple[Array, Array, pl.Series]:
+        """The row, column and text of each value of a sparse file."""
+        inner = self.lines.str.extract(r"^\{\s*([^}].*)?\}$", 0)
+        for row in (inner.is_null() | inner.str.contains(r"\}\s*,\s*\{[^{]*$")).arg_true().head(1):
+            raise HieriskError(f"{self.place(row)}: a sparse row must be {{index value, ...}}")
+        entries = (
+            _split(inner.str.strip_chars("{} \t"), _SPARSE_ENTRY)
+            .to_frame("entry")
+            .with_row_index("row")
+            .explode("entry", empty_as_null=False)
+            .filter(pl.col("entry") != "")
+            .with_columns(
+                index=pl.col("entry").str.extract(r"^\s*(\d+)\s").cast(pl.Int32, strict=False),
+                value=pl.col("entry").str.replace(r"^\s*\d+\s", ""),
+            )
+        )
+        width, index = len(self.attributes), pl.col("index")
+        # Weka counts attributes from 0 and Clus from 1.
+        first = int((entries["index"] == width).any() and not (entries["index"] == 0).any())
+        repeated = ~pl.struct("row", "index").is_first_distinct()
+        wrong = entries.filter(index.is_null() | (index >= width + first) | repeated)
+        for row, entry in wrong.select("row", "entry").head(1).iter_rows():
+            raise HieriskError(
+                f"{self.place(row)}: {entry.strip()[:60]!r} must be an index from {first} to "
+                f"{width + first - 1} that the row has not used, then a value"
+            )
+        rows = entries["row"].cast(pl.Int32).to_numpy()
+        return rows, entries["index"].to_numpy() - first, _values(entries["value"])
+
+    def _filled(self, cells: pl.Series, rows: Array, attribute: Attribute) -> pl.Series:
+        omitted = attribute.values[0] if attribute.kind == "nominal" and attribute.values else ""
+        column = pl.repeat(omitted, len(self.lines), eager=True)
+        return self._column(column.scatter(rows, cells), attribute)
+
+    def _column(self, cells: pl.Series, attribute: Attribute) -> pl.Series:
+        if attribute.kind == "number":
+            numbers = self._numbers(cells, lambda row: (row, attribute))
+            return pl.Series(attribute.name, numbers)
+        if attribute.kind == "nominal":
+            for row in (~cells.is_in(attribute.values)).arg_true().head(1):
+                raise HieriskError(
+                    f"{self.place(row)}: {cells[row]!r} is not among the values of "
+                    f"{attribute.name!r}: {listing(attribute.values)}"
+                )
+        if attribute.kind == "hierarchical":
+            cells = cells.fill_null("?").str.extract_all("[^@]+")
+        return cells.alias(attribute.name)
+
+    def _numbers(self, cells: pl.Series, locate: Callable[[int], tuple[int, Attribute]]) -> Array:
+        numbers = cells.cast(pl.Float64, strict=False)
+        for at in (numbers.is_null() & cells.is_not_null()).arg_true().head(1):
+            row, attribute = locate(at)
+            raise HieriskError(
+                f"{self.place(row)}: {attribute.name!r} is numeric, "
+                f"but holds {cells[at][:60]!r}; a missing value is ?"
+            )
+        return numbers.to_numpy()
+
+
+def _split(lines: pl.Series, quoted_cell: str) -> pl.Series:
+    has_quotes = lines.str.contains_any(["'", '"']).any()
+    return lines.str.extract_all(quoted_cell) if has_quotes else lines.str.split(",")
+
+
+def _values(cells: pl.Series) -> pl.Series:
+    """Cells without padding or quotes, and null where they are missing."""
+    cells = cells.str.strip_chars().replace("?", None)
+    quoted = (cells.str.starts_with("'") | cells.str.starts_with('"')).arg_true()
+    inner = cells.gather(quoted).str.replace(r"""^'(.*)'$|^"(.*)"$""", "${1}${2}")
+    escapes = {r"\\": "\\", r"\n": "\n", r"\t": "\t", r"\r": "\r", r"\'": "'", r"\"": '"'}
+    return cells.scatter(quoted, inner.str.replace_many(escapes))
