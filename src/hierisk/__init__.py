@@ -9,6 +9,12 @@ if TYPE_CHECKING:
     from hierisk import constraints, losses, sequences
     from hierisk.decoding import Decision, decode, decode_by_size, rank, risk
     from hierisk.decoding.sequence import decode_sequences, sequence_risk
+    from hierisk.estimators.calibration import Calibrator
+    from hierisk.estimators.chain_rule import ChainRuleClassifier
+    from hierisk.estimators.decoded import DecodedClassifier
+    from hierisk.estimators.hierarchical import HierarchicalClassifier
+    from hierisk.estimators.model_file import load_model, save_model
+    from hierisk.io.datasets import read_dataset
     from hierisk.io.hierarchy import read_hierarchy
     from hierisk.posterior.coherence import make_coherent
     from hierisk.posterior.kinds import Conditionals, Outcomes, Softmax
@@ -17,8 +23,12 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Calibrator",
+    "ChainRuleClassifier",
     "Conditionals",
     "Decision",
+    "DecodedClassifier",
+    "HierarchicalClassifier",
     "Hierarchy",
     "HieriskError",
     "Outcomes",
@@ -27,29 +37,39 @@ __all__ = [
     "decode",
     "decode_by_size",
     "decode_sequences",
+    "load_model",
     "losses",
     "make_coherent",
     "rank",
+    "read_dataset",
     "read_hierarchy",
     "risk",
+    "save_model",
     "sequence_risk",
     "sequences",
 ]
 
 # Names load on first use, since importing numba takes most of a second.
 _HOMES = {
+    "Calibrator": "estimators.calibration",
+    "ChainRuleClassifier": "estimators.chain_rule",
     "Conditionals": "posterior.kinds",
     "Decision": "decoding",
+    "DecodedClassifier": "estimators.decoded",
+    "HierarchicalClassifier": "estimators.hierarchical",
     "Hierarchy": "spaces.hierarchy",
     "Outcomes": "posterior.kinds",
     "Softmax": "posterior.kinds",
     "decode": "decoding",
     "decode_by_size": "decoding",
     "decode_sequences": "decoding.sequence",
+    "load_model": "estimators.model_file",
     "make_coherent": "posterior.coherence",
     "rank": "decoding",
+    "read_dataset": "io.datasets",
     "read_hierarchy": "io.hierarchy",
     "risk": "decoding",
+    "save_model": "estimators.model_file",
     "sequence_risk": "decoding.sequence",
 }
 

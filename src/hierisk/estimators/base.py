@@ -1,0 +1,227 @@
+"""What the classifiers share: reading X and y, and the way from a posterior to a prediction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from hierisk._arrays import Array, Matrix, compressed, dense, quotient, row_dot, row_sums, stack
+from hierisk.decoding import Decision, decode
+from hierisk.decoding.hierarchical import HAMMING
+from hierisk.errors import HieriskError
+from hierisk.estimators.forms import typed
+from hierisk.estimators.table import as_rows, by_name, take_rows
+from hierisk.estimators.targets import read_targets
+from hierisk.losses import Loss, TopK
+from hierisk.losses.base import checked_loss
+from hierisk.spaces.columns import Origin
+from hierisk.spaces.constraints import Constraint
+from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.region import as_constraints, region_of
+
+Constraints = Constraint | Iterable[Constraint]
+Result = TypeVar("Result")
+
+_BATCH_CELLS = 2**22
+_MOST_BATCH_ROWS = 2**14
+
+
+class DecisionClassifier(ClassifierMixin, BaseEstimator):
+    """A subclass fits a model, and gives `_marginals`, and `_posterior` if it knows more."""
+
+    hierarchy: Hierarchy | None
+    loss: Loss | None
+    constraints: Constraints
+    n_jobs: int | None
+    random_state: Any
+
+    def predict(self, X: Any) -> Any:
+        """The valid labels with the least expected loss, in the form and type that y had."""
+        X = self._checked(X)
+        labels = self._decide(X, self._loss(), self._constraints(), sparse=True).labels
+        return self.form_.restore(labels, self.hierarchy_, _index_of(X))
+
+    def predict_proba(self, X: Any) -> Array:
+        """Coherent probabilities, with one column for each of `hierarchy_.nodes`."""
+        return stack(self._in_batches(lambda rows: dense(self._marginals(rows)), self._checked(X)))
+
+    def decide(
+        self,
+        X: Any,
+        loss: Loss | None = None,
+        constraints: Constraints | None = None,
+        **options: Any,
+    ) -> Decision:
+        """The full decision under any loss, without refitting.
+
+        Args:
+            X: The features.
+            loss: The estimator's own by default.
+            constraints: By default those that `predict` uses. Any that are given replace them all.
+            options: `method`, `repair`, `time_limit` and `n_jobs`, as for `decode`.
+        """
+        X = self._checked(X)
+        loss = self._loss() if loss is None else checked_loss(loss)
+        if constraints is None:
+            # The k best nodes are rarely one whole path, which a single label would have to be.
+            constraints = self.constraints if isinstance(loss, TopK) else self._constraints()
+        sparse = self.form_.container.library.endswith(("_array", "_matrix"))
+        return self._decide(X, loss, as_constraints(constraints), sparse=sparse, **options)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The mean over rows of the hierarchical F1. For flat single labels that is accuracy."""
+        X = self._checked(X)
+        truth, sizes = self._truth(y)
+        _check_lengths(X, truth)
+        chosen = self._decide(X, self._loss(), self._constraints(), sparse=True).labels
+        f1 = quotient(2 * row_dot(truth, chosen), sizes + row_sums(chosen), 1)
+        return float(np.average(f1, weights=_checked_weights(sample_weight, len(f1))))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        inputs = tags.input_tags
+        inputs.sparse = inputs.allow_nan = inputs.string = True
+        return tags
+
+    def _marginals(self, X: Any) -> Array:
+        raise NotImplementedError
+
+    def _posterior(self, X: Any, loss: Loss) -> Any:
+        return self._marginals(X)
+
+    def _begin_fit(
+        self, X: Any, y: Any, sample_weight: Any, hierarchy: Hierarchy | None = None
+    ) -> tuple[Any, Matrix, Array]:
+        """X with rows that `take_rows` can take, the labels, and a weight for each row."""
+        X = self._validated(as_rows(X), reset=True)
+        given = self.hierarchy if hierarchy is None else hierarchy
+        labels, self.hierarchy_, self.form_ = read_targets(y, given)
+        _check_lengths(X, labels)
+        if self.form_.kind == "labels":
+            self.classes_ = typed(self.form_.spellings, self.form_.container.dtype)
+        else:
+            self.classes_ = typed(self.hierarchy_.nodes)
+        # A mistake in these should not wait until the model is trained.
+        self._loss()
+        region_of(self.hierarchy_, self._constraints())
+        return X, labels, _checked_weights(sample_weight, labels.shape[0])
+
+    def _seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _loss(self) -> Loss:
+        return HAMMING if self.loss is None else checked_loss(self.loss)
+
+    def _constraints(self) -> tuple[Constraint, ...]:
+        return self.form_.constraints_with(as_constraints(self.constraints))
+
+    def _checked(self, X: Any) -> Any:
+        check_is_fitted(self, "hierarchy_")
+        names = getattr(self, "feature_names_in_", None)
+        return self._validated(by_name(as_rows(X), names), reset=False)
+
+    def _validated(self, X: Any, *, reset: bool) -> Any:
+        if 0 in X.shape:
+            lacking = "feature" if X.shape[0] else "sample"
+            raise HieriskError(
+                f"X has 0 {lacking}(s) (shape={X.shape}) while a minimum of 1 is required."
+            )
+        if len(X.shape) == 1 and not reset and hasattr(self, "n_features_in_"):
+            raise HieriskError(
+                f"X has shape {X.shape}. Reshape your data to (rows, {self.n_features_in_})"
+            )
+        try:
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        except (TypeError, ValueError) as error:
+            raise HieriskError(str(error)) from None
+
+    def _truth(self, y: Any) -> tuple[Matrix, Array]:
+        """The true nodes, and each row's count of them with those that training never showed."""
+        h, kind = self.hierarchy_, self.form_.kind
+        inferred = self.hierarchy is None and kind != "matrix"
+        labels, own, form = read_targets(y, None if inferred else h, like=kind)
+        if inferred and form.kind == "matrix":
+            labels, own, _ = read_targets(y, h)
+        sizes = row_sums(labels)
+        if own is not h:
+            labels.resize((labels.shape[0], len(own) + 1))
+            labels = labels[:, [own._position.get(node, len(own)) for node in h.nodes]]
+        return labels, sizes
+
+    def _decide(
+        self,
+        X: Any,
+        loss: Loss,
+        constraints: tuple[Constraint, ...],
+        *,
+        sparse: bool,
+        **options: Any,
+    ) -> Decision:
+        options.setdefault("n_jobs", self.n_jobs)
+
+        def decide(rows: Any) -> Decision:
+            posterior = self._posterior(rows, loss)
+            part = decode(posterior, self.hierarchy_, loss, constraints, **options)
+            labels = compressed(part.labels) if sparse else dense(part.labels, bool)
+            return replace(part, labels=labels)
+
+        parts = self._in_batches(decide, X)
+        remarks = dict.fromkeys(remark for part in parts for remark in part.method.split("; "))
+        index = _index_of(X)
+        return Decision(
+            stack([part.labels for part in parts]),
+            stack([part.risk for part in parts]),
+            stack([part.optimal for part in parts]),
+            stack([part.lower_bound for part in parts]),
+            "; ".join(remarks),
+            self.hierarchy_.nodes,
+            Origin() if index is None else Origin("pandas", ids=index),
+        )
+
+    def _in_batches(self, work: Callable[[Any], Result], X: Any) -> list[Result]:
+        size = int(np.clip(_BATCH_CELLS // len(self.hierarchy_), 1, _MOST_BATCH_ROWS))
+        if X.shape[0] <= size:
+            return [work(X)]
+        results = []
+        for start in range(0, X.shape[0], size):
+            try:
+                results.append(work(take_rows(X, slice(start, start + size))))
+            except HieriskError as error:
+                if not start:
+                    raise
+                raise HieriskError(f"{error} (rows are counted from row {start} of X)") from None
+        return results
+
+
+def _index_of(X: Any) -> Any:
+    return X.index if hasattr(X, "iloc") else None
+
+
+def _check_lengths(X: Any, labels: Matrix) -> None:
+    if X.shape[0] != labels.shape[0]:
+        raise HieriskError(f"X has {X.shape[0]:,} rows, but y has {labels.shape[0]:,}")
+
+
+def _checked_weights(sample_weight: Any, rows: int) -> Array:
+    try:
+        weights = np.asarray(1 if sample_weight is None else sample_weight, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise HieriskError(f"sample_weight must be numbers: {error}") from None
+    if weights.ndim and weights.shape != (rows,):
+        raise HieriskError(f"sample_weight has shape {weights.shape}, but X has {rows:,} rows")
+    weights = np.full(rows, weights)
+    if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
+        raise HieriskError(
+            f"sample_weight is {weights[bad.argmax()]} in row {bad.argmax()}; "
+            "weights must be finite and not negative"
+        )
+    if not weights.any():
+        raise HieriskError("every sample weight is zero; at least one must be positive")
+    return weights

@@ -1,0 +1,105 @@
+"""The built-in model as a scikit-learn classifier."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hierisk._arrays import Array, Matrix
+from hierisk.estimators.base import Constraints, DecisionClassifier
+from hierisk.estimators.builtin.model import Model
+from hierisk.estimators.features import FeatureEncoder, Selection
+from hierisk.estimators.paths import end_probabilities, path_marginals
+from hierisk.estimators.table import take_rows
+from hierisk.losses import FBeta, HLoss, Loss, Matching, TreeDistance, ZeroOne
+from hierisk.posterior.kinds import Outcomes, Softmax
+from hierisk.spaces.hierarchy import Hierarchy
+
+
+class HierarchicalClassifier(DecisionClassifier):
+    """A blend of a forest, a kernel machine and small networks, which needs no tuning.
+
+    Args:
+        hierarchy: Without one, it is inferred from level columns, and other labels are unrelated.
+        loss: What `predict` minimises; `losses.Hamming()` by default.
+        constraints: Further rules from `hierisk.constraints`.
+        text_features: The columns, by name or position, that hold text. By default, the string
+            columns whose values are mostly different and of several words.
+        categorical_features: Columns to read as categories besides those that are not numbers.
+        random_state: The seed.
+        n_jobs: Threads; all cores by default.
+    """
+
+    def __init__(
+        self,
+        hierarchy: Hierarchy | None = None,
+        *,
+        loss: Loss | None = None,
+        constraints: Constraints = (),
+        text_features: Selection = None,
+        categorical_features: Selection = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.hierarchy = hierarchy
+        self.loss = loss
+        self.constraints = constraints
+        self.text_features = text_features
+        self.categorical_features = categorical_features
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> HierarchicalClassifier:
+        """Train the model. `progress(done, total)` is called as its steps finish."""
+        X, labels, weights = self._begin_fit(X, y, sample_weight)
+        if len(kept := np.flatnonzero(weights)) < len(weights):
+            X, labels, weights = take_rows(X, kept), labels[kept], weights[kept]
+        self.encoder_ = FeatureEncoder.fit(
+            X, text=self.text_features, categorical=self.categorical_features
+        )
+        self.model_ = Model.fit(
+            self.encoder_.transform(X),
+            labels,
+            weights,
+            seed=self._seed(),
+            n_jobs=self.n_jobs,
+            progress=progress or (lambda done, total: None),
+        )
+        return self
+
+    def _marginals(self, X: Any) -> Array:
+        graph, ends = self.hierarchy_._graph, self.form_.ends
+        marginals = self._by_model(self.model_.marginals, X)
+        if ends is None:
+            return marginals
+        return path_marginals(end_probabilities(marginals, ends, graph), ends, graph)
+
+    def _posterior(self, X: Any, loss: Loss) -> Any:
+        h, ends = self.hierarchy_, self.form_.ends
+        if ends is not None:
+            marginals = self._by_model(self.model_.marginals, X)
+            return Softmax(end_probabilities(marginals, ends, h._graph), h._named(ends))
+        if _needs_joint(loss, h):
+            return Outcomes(self.model_.labelings, self._by_model(self.model_.outcome_weights, X))
+        return self._marginals(X)
+
+    def _by_model(self, method: Callable[..., Matrix], X: Any) -> Matrix:
+        return method(self.encoder_.transform(X), self.hierarchy_._graph, self.n_jobs)
+
+
+def _needs_joint(loss: Loss, h: Hierarchy) -> bool:
+    """Whether the marginals leave the risk open."""
+    if isinstance(loss, FBeta):
+        return loss.method != "approximate"
+    if isinstance(loss, TreeDistance):
+        return loss.sqrt
+    return isinstance(loss, ZeroOne) or (isinstance(loss, HLoss | Matching) and not h.is_tree)
