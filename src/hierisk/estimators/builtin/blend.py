@@ -1,77 +1,95 @@
-"""One logistic regression, shared by all nodes, from the members' scores to a probability."""
+"""From the members' scores to one probability, with a few numbers that all nodes share."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
-from scipy.special import expit
+from scipy.special import logit, softmax
 
-from hierisk._arrays import Array
+from hierisk._arrays import Array, Matrix
 from hierisk.estimators.builtin.network import sigmoid
 
-_MOST_CELLS = 400_000
-# The terms are the three members' logits, the prior's, two bends and a constant.
-_EVEN = np.array([1 / 3, 1 / 3, 1 / 3, 0, 0, 0, 0])
-# With few rows the weights stay near an even blend.
+_USUAL_MIX = np.array([0.25, 0.25, 0.5])
+# The usual mix counts as this many true labels, so that a small data set cannot stray far.
 _PULL = 20.0
+_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
+_TEMPERATURES = (1.0, 2.0)
+_MOST_ROWS = 3000
 
 
 class Scores(NamedTuple):
-    """Arrays of one shape, or that broadcast to it."""
+    """Each member's estimate, (rows, modelled columns)."""
 
     forest: Array
     ridge: Array
     network: Array
-    """As logits."""
-    prior: Array
-
-    def terms(self) -> list[Array]:
-        forest = 0.95 * self.forest + 0.05 * self.prior
-        # Ridge scores leave [0, 1], so they are bent smoothly back at the scale of the prior.
-        softness = np.minimum(self.prior, 1 - self.prior) / 2 + np.float32(0.002)
-        on, off = _soft_positive(self.ridge, softness), _soft_positive(1 - self.ridge, softness)
-        logits = [_logit(forest), np.log(on / off), self.network, _logit(self.prior)]
-        return [*logits, np.clip(self.ridge, -0.5, 1.5), np.sqrt(forest), np.ones(1, np.float32)]
 
 
 @dataclass(frozen=True)
 class Blend:
-    coefficients: Array
+    mix: Array
+    slope: float = 1.0
+    shift: float = 0.0
+    """With `slope`, a calibration of the mix's logit."""
+    share: float = 0.0
+    """How much of the result comes from letting the known labelings compete."""
+    temperature: float = 1.0
 
     @classmethod
-    def fit(cls, scores: Scores, truth: Array, weights: Array, rng: np.random.Generator) -> Blend:
-        """`scores` must come from members that did not see these rows."""
-        # Nearly all cells are easy negatives, so those are sampled and weighted up.
-        chance = np.maximum(truth, np.minimum(1, 20 * scores.forest + _MOST_CELLS / truth.size))
-        chance *= min(1, 4 * _MOST_CELLS / chance.sum())
-        rows, columns = np.nonzero(rng.random(truth.shape, np.float32) < chance)
-        sample = Scores(*(np.broadcast_to(part, truth.shape)[rows, columns] for part in scores))
-        terms = np.column_stack(np.broadcast_arrays(*sample.terms())).astype(np.float64)
-        on, share = truth[rows, columns], weights[rows] / chance[rows, columns]
+    def fit(cls, scores: Scores, truth: Array, weights: Array, labelings: Matrix) -> Blend:
+        """Least squared error, on scores from members that did not see these rows."""
+        columns = [np.clip(member, 0, 1) * np.sqrt(weights)[:, None] for member in scores]
+        target = truth * np.sqrt(weights)[:, None]
+        gram = np.array([[np.vdot(one, other) for one in columns] for other in columns], float)
+        moments = np.array([np.vdot(column, target) for column in columns], float)
+        mix = np.linalg.solve(gram + _PULL * np.eye(3), moments + _PULL * _USUAL_MIX).clip(1e-3)
+        blend = cls(mix / mix.sum())
 
-        def loss(coefficients: Array) -> tuple[float, Array]:
-            logits, away = terms @ coefficients, coefficients - _EVEN
-            value = share @ (np.logaddexp(0, logits) - on * logits) + _PULL / 2 * away @ away
-            return value, (share * (expit(logits) - on)) @ terms + _PULL * away
+        scores = Scores(*(member[:_MOST_ROWS] for member in scores))
+        truth, weights = truth[:_MOST_ROWS], weights[:_MOST_ROWS]
+        slope, shift = _calibrate(blend._logits(scores), truth, weights)
+        blend = replace(blend, slope=slope, shift=shift)
+        logits = blend._logits(scores)
+        alone, trials = sigmoid(logits), []
+        for temperature in _TEMPERATURES:
+            competing = _compete(logits / temperature, labelings)
+            for share in _SHARES:
+                error = weights @ np.square(alone + share * (competing - alone) - truth).sum(axis=1)
+                trials.append((error, share, temperature))
+        _, share, temperature = min(trials)
+        return replace(blend, share=share, temperature=temperature)
 
-        def curvature(coefficients: Array) -> Array:
-            fitted = expit(terms @ coefficients)
-            return (terms.T * (share * fitted * (1 - fitted))) @ terms + _PULL * np.eye(len(_EVEN))
+    def predict(self, scores: Scores, labelings: Matrix) -> Array:
+        logits = self._logits(scores)
+        if not self.share:
+            return sigmoid(logits)
+        competing = _compete(logits / self.temperature, labelings)
+        return np.minimum((1 - self.share) * sigmoid(logits) + self.share * competing, 1)
 
-        return cls(optimize.minimize(loss, _EVEN, jac=True, hess=curvature, method="trust-exact").x)
-
-    def predict(self, scores: Scores) -> Array:
-        terms = zip(self.coefficients.tolist(), scores.terms(), strict=True)
-        return sigmoid(sum(coefficient * term for coefficient, term in terms))
-
-
-def _logit(probability: Array) -> Array:
-    probability = np.clip(probability, 1e-6, 1 - 1e-6)
-    return np.log(probability / (1 - probability))
+    def _logits(self, scores: Scores) -> Array:
+        parts = zip(self.mix.tolist(), scores, strict=True)
+        mixed = sum(weight * np.clip(member, 0, 1) for weight, member in parts)
+        return self.slope * logit(np.clip(mixed, 1e-6, 1 - 1e-6)) + self.shift
 
 
-def _soft_positive(values: Array, softness: Array) -> Array:
-    return np.maximum((values + np.hypot(values, softness)) / 2, 1e-7)
+def _compete(logits: Array, labelings: Matrix) -> Array:
+    """The marginals if only these labelings can occur. It helps where labels exclude each other."""
+    return softmax(logits @ labelings.T, axis=1) @ labelings
+
+
+def _calibrate(logits: Array, truth: Array, weights: Array) -> tuple[float, float]:
+    """Cells are pooled in narrow bins of the logit, since there are millions of them."""
+    bins = np.round((logits - logits.min()) * 20).astype(np.int32).ravel()
+    by_cell = np.broadcast_to(weights[:, None], logits.shape).ravel()
+    total, on = np.bincount(bins, by_cell), np.bincount(bins, by_cell * truth.ravel())
+    centres = logits.min() + np.arange(len(total)) / 20
+
+    def loss(line: Array) -> float:
+        fitted = line[0] * centres + line[1]
+        return total @ np.logaddexp(0, fitted) - on @ fitted + (line[0] - 1) ** 2 + line[1] ** 2
+
+    slope, shift = optimize.minimize(loss, [1, 0], bounds=[(0.1, 10), (-10, 10)]).x
+    return float(slope), float(shift)

@@ -113,13 +113,14 @@ class Model:
         estimate = dense(weights @ self.labelings)
         marginals = np.minimum(0.9 * estimate + 0.1 * self.frequency, 1)
         if (members := self.members) is not None:
-            logits = sum(network.logits(compact) for network in members.networks) / len(
-                members.networks
+            scores = Scores(
+                dense(weights @ members.targets, np.float32),
+                members.ridge.predict(full),
+                np.mean([network.predict(compact) for network in members.networks], axis=0),
             )
-            by_forest = dense(weights @ members.targets, np.float32)
-            scores = Scores(by_forest, members.ridge.predict(full), logits, members.ridge.prior)
+            blended = members.blend.predict(scores, members.targets)
             modelled = members.column >= 0
-            marginals[:, modelled] = members.blend.predict(scores)[:, members.column[modelled]]
+            marginals[:, modelled] = blended[:, members.column[modelled]]
         # Both repairs are coherent, and so is their mean, which is near the isotonic one.
         return (repair(marginals, graph, "max") + repair(marginals, graph, "min")) / 2, weights
 

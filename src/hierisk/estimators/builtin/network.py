@@ -14,7 +14,8 @@ from hierisk._jit import summing_step
 from hierisk.estimators.builtin.training import Training
 
 _BATCH = 128
-_DECAY = 0.02
+_ROWS_FOR_LARGER_BATCHES = 20_000
+_DECAY = 0.1
 _EPSILON = 1e-4
 
 
@@ -26,13 +27,17 @@ class Recipe(NamedTuple):
     epochs: int
 
 
-RECIPES = (
-    Recipe((512,), 0.2, 0.7, 3e-3, 40),
-    Recipe((384, 384), 0.05, 0.25, 4e-3, 50),
-)
-"""One for noisy labels and one for clean ones. The held-out loss chooses."""
+Family = tuple[Recipe, ...]
+"""Recipes that take turns within one ensemble."""
 
-_LEAST_STEPS, _MOST_STEPS = 150, 8000
+_DEEP = Recipe((512, 256, 256), 0.2, 0.5, 3e-3, 80)
+FAMILIES: tuple[Family, ...] = (
+    (_DEEP, Recipe((512, 256), 0.1, 0.7, 3e-3, 80), _DEEP),
+    (Recipe((384, 384), 0.05, 0.25, 4e-3, 80),),
+)
+"""One for noisy labels and one for clean ones. The held-out error chooses."""
+
+_LEAST_STEPS, _MOST_STEPS = 100, 4000
 
 
 @dataclass(frozen=True)
@@ -43,10 +48,12 @@ class Network:
     @classmethod
     def fit(cls, data: Training, recipe: Recipe, seed: int) -> Network:
         rng = np.random.default_rng(seed)
-        network = cls._initial([data.compact.shape[1], *recipe.hidden], data.prior, rng)
+        # A few rows cannot support wide layers, and should not pay for them.
+        hidden = [min(width, max(16, len(data) // 2)) for width in recipe.hidden]
+        network = cls._initial([data.compact.shape[1], *hidden], data.prior, rng)
         parameters = network.weights + network.biases
         moments = [np.zeros((2, part.size), np.float32) for part in parameters]
-        batch = min(_BATCH, len(data))
+        batch = min(_BATCH * (1 + len(data) // _ROWS_FOR_LARGER_BATCHES), 4 * _BATCH, len(data))
         steps = int(np.clip(recipe.epochs * len(data) // batch, _LEAST_STEPS, _MOST_STEPS))
         passes = [rng.permutation(len(data)) for _ in range(steps * batch // len(data) + 1)]
         for step, rows in enumerate(np.concatenate(passes)[: steps * batch].reshape(steps, batch)):
@@ -58,10 +65,10 @@ class Network:
                 _adam(part.ravel(), gradient.ravel(), moment[0], moment[1], step + 1, rate, decay)
         return network
 
-    def logits(self, compact: Array) -> Array:
+    def predict(self, compact: Array) -> Array:
         for weights, bias in zip(self.weights[:-1], self.biases, strict=False):
             compact = np.maximum(compact @ weights + bias, 0)
-        return compact @ self.weights[-1] + self.biases[-1]
+        return sigmoid(compact @ self.weights[-1] + self.biases[-1])
 
     @classmethod
     def _initial(cls, widths: list[int], prior: Array, rng: np.random.Generator) -> Network:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from itertools import count, cycle, islice
 from typing import TypeVar
 
 import numpy as np
@@ -12,17 +14,18 @@ from hierisk._arrays import Array, Matrix, dense, is_sparse
 from hierisk._chunks import map_chunks
 from hierisk.estimators.builtin.blend import Blend, Scores
 from hierisk.estimators.builtin.forest import Forest
-from hierisk.estimators.builtin.network import RECIPES, Network, Recipe, sigmoid
+from hierisk.estimators.builtin.network import FAMILIES, Family, Network
 from hierisk.estimators.builtin.ridge import KernelRidge, LinearRidge
 from hierisk.estimators.builtin.training import Training, held_out_folds
 
-Item = TypeVar("Item")
+Setting = TypeVar("Setting")
 Result = TypeVar("Result")
 Progress = Callable[[int, int], None]
 """Called with the steps done and the steps in all."""
 
 _LEAF_SIZES = (1, 3, 6)
 _TRIAL_TREES = 60
+_NETWORKS = 4
 
 
 class Trainer:
@@ -38,24 +41,24 @@ class Trainer:
     ) -> None:
         self._data, self._targets, self._rng, self._threads = data, targets, rng, threads
         self._folds = held_out_folds(len(data), rng)
-        self._progress, self._done = progress, 0
-        self._steps = len(_LEAF_SIZES) + len(RECIPES) + 2 * (len(self._folds) - 1) + 3
+        self._networks = _NETWORKS if len(self._folds) > 1 else _NETWORKS // 2
+        trials = len(_LEAF_SIZES) + len(FAMILIES) + 2 * (len(self._folds) - 1)
+        self._progress, self._done, self._steps = progress, count(1), trials + self._networks + 3
 
     def run(self) -> tuple[Forest, KernelRidge | LinearRidge, tuple[Network, ...], Blend]:
         data, held_out = self._data, np.concatenate(self._folds)
         self._progress(0, self._steps)
-        ridge, by_ridge = self._ridge(held_out)
-        self._tick()
-        leaf_size, _, by_forest = self._cross_validate(self._forest, _LEAF_SIZES, lambda p: p)
-        _, networks, by_network = self._cross_validate(self._network, RECIPES, sigmoid)
-        trees = int(np.clip(1_200_000 // len(data), 100, 500))
-        forest = Forest.fit(data, trees, leaf_size, self._seed(), self._threads)
-        self._tick()
-        scores = Scores(by_forest, by_ridge, by_network, ridge.prior)
-        blend = Blend.fit(
-            scores, data.targets[held_out].toarray(), data.weights[held_out], self._rng
-        )
-        self._tick()
+        ridge, by_ridge = self._ticked(self._ridge(held_out))
+        leaf_size, by_forest = self._cross_validate(self._try_forest, _LEAF_SIZES)
+        family, by_network = self._cross_validate(self._try_network, FAMILIES)
+        truth, weights = data.targets[held_out].toarray(), data.weights[held_out]
+        scores = Scores(by_forest, by_ridge, by_network)
+        blend = self._ticked(Blend.fit(scores, truth, weights, self._targets))
+
+        trees = int(np.clip(1_200_000 // len(data), 60, min(500, max(60, len(data)))))
+        forest = self._ticked(Forest.fit(data, trees, leaf_size, self._seed(), self._threads))
+        recipes = islice(cycle(family), self._networks)
+        networks = self._in_parallel([partial(Network.fit, data, recipe) for recipe in recipes])
         return forest, ridge, tuple(networks), blend
 
     def _ridge(self, held_out: Array) -> tuple[KernelRidge | LinearRidge, Array]:
@@ -71,41 +74,34 @@ class Trainer:
         )
         return ridge, ridge.predict(data.full[held_out])
 
-    def _forest(self, leaf_size: int, fold: Array, seed: int) -> tuple[None, Array]:
-        forest = Forest.fit(self._data.without(fold), _TRIAL_TREES, leaf_size, seed, 1)
-        return None, dense(forest.weigh(self._data.compact[fold]) @ self._targets, np.float32)
+    def _try_forest(self, leaf_size: int, fold: int, seed: int) -> Array:
+        rows = self._folds[fold]
+        trees = min(_TRIAL_TREES, max(10, len(self._data) // 10))
+        forest = Forest.fit(self._data.without(rows), trees, leaf_size, seed, 1)
+        return dense(forest.weigh(self._data.compact[rows]) @ self._targets, np.float32)
 
-    def _network(self, recipe: Recipe, fold: Array, seed: int) -> tuple[Network, Array]:
-        network = Network.fit(self._data.without(fold), recipe, seed)
-        return network, network.logits(self._data.compact[fold])
+    def _try_network(self, family: Family, fold: int, seed: int) -> Array:
+        rows = self._folds[fold]
+        network = Network.fit(self._data.without(rows), family[fold % len(family)], seed)
+        return network.predict(self._data.compact[rows])
 
     def _cross_validate(
-        self,
-        train: Callable[[Item, Array, int], tuple[Result, Array]],
-        settings: tuple[Item, ...],
-        to_probability: Callable[[Array], Array],
-    ) -> tuple[Item, list[Result], Array]:
-        """The best setting, its model for each fold, and their held-out scores."""
-        first, *others = self._folds
-        trials = self._in_parallel(train, [(setting, first) for setting in settings])
-        truth, weights = self._data.targets[first].toarray(), self._data.weights[first]
-        errors = [weights @ np.square(to_probability(s) - truth).sum(axis=1) for _, s in trials]
+        self, attempt: Callable[[Setting, int, int], Array], settings: tuple[Setting, ...]
+    ) -> tuple[Setting, Array]:
+        """The best setting, and its held-out scores on every fold."""
+        trials = self._in_parallel([partial(attempt, setting, 0) for setting in settings])
+        first = self._data.take(self._folds[0])
+        errors = [first.weights @ np.square(s - first.targets).sum(axis=1) for s in trials]
         best = int(np.argmin(errors))
-        fits = [
-            trials[best],
-            *self._in_parallel(train, [(settings[best], fold) for fold in others]),
-        ]
-        return settings[best], [model for model, _ in fits], np.vstack([s for _, s in fits])
+        others = [partial(attempt, settings[best], fold) for fold in range(1, len(self._folds))]
+        return settings[best], np.vstack([trials[best], *self._in_parallel(others)])
 
-    def _in_parallel(
-        self, train: Callable[[Item, Array, int], Result], tasks: list[tuple[Item, Array]]
-    ) -> list[Result]:
+    def _in_parallel(self, tasks: list[Callable[[int], Result]]) -> list[Result]:
+        """Each task gets its seed beforehand, so the result does not depend on the threads."""
         seeds = [self._seed() for _ in tasks]
 
         def run(index: int, _: int) -> Result:
-            result = train(*tasks[index], seeds[index])
-            self._tick()
-            return result
+            return self._ticked(tasks[index](seeds[index]))
 
         with threadpool_limits(1):
             return map_chunks(run, len(tasks), 1, self._threads) if tasks else []
@@ -113,6 +109,6 @@ class Trainer:
     def _seed(self) -> int:
         return int(self._rng.integers(2**31))
 
-    def _tick(self) -> None:
-        self._done += 1
-        self._progress(self._done, self._steps)
+    def _ticked(self, result: Result) -> Result:
+        self._progress(next(self._done), self._steps)
+        return result
