@@ -17,8 +17,9 @@ from sklearn.utils.validation import check_is_fitted
 from hierisk._arrays import Array, Matrix, dense, distinct_sparse_rows, is_sparse, row_range, stack
 from hierisk._chunks import ONE_PASS_CELLS, map_chunks
 from hierisk.errors import HieriskError, check_choice
+from hierisk.estimators.base import _checked_weights
 from hierisk.estimators.curves import EMPTY_TALLY, Curve, Method, Tally, fit_curve
-from hierisk.estimators.targets import read_targets, read_weights
+from hierisk.estimators.targets import read_targets
 from hierisk.posterior.coherence import Repair, make_coherent
 from hierisk.posterior.validation import check_probabilities
 from hierisk.spaces.columns import Origin, align, as_matrix, like_input
@@ -66,7 +67,7 @@ class Calibrator(TransformerMixin, BaseEstimator):
             raise HieriskError(
                 f"the scores have {matrix.shape[0]:,} rows, but y has {labels.shape[0]:,}"
             )
-        weights = read_weights(sample_weight, labels.shape[0])
+        weights = _checked_weights(sample_weight, labels.shape[0])
         return self._learn(_checked(matrix, origin, hierarchy), labels, weights, hierarchy)
 
     def transform(self, X: Any) -> Any:
@@ -94,6 +95,7 @@ class Calibrator(TransformerMixin, BaseEstimator):
         check_choice("repair", self.repair, Repair)
         if not isinstance(self.min_examples, Real) or not self.min_examples > 0:
             raise HieriskError(f"min_examples must be a positive number, not {self.min_examples!r}")
+        weights = weights / min(1, weights[weights > 0].mean())
         own: dict[int, Curve] = {}
         rare = every = EMPTY_TALLY
         for node, tally in enumerate(_tallies(scores, labels, weights)):

@@ -1,0 +1,1 @@
+"""The parts of `ChainRuleClassifier`: its local questions, their models, and their features."""

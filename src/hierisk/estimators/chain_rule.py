@@ -1,0 +1,216 @@
+"""Local models, joined by the chain rule and then decoded."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+
+from hierisk._arrays import Array, Matrix, dense
+from hierisk._chunks import thread_count
+from hierisk.errors import HieriskError, check_choice
+from hierisk.estimators.base import Constraints, DecisionClassifier
+from hierisk.estimators.calibration import calibrate_out_of_fold
+from hierisk.estimators.chain.answers import Answer, Teacher, step_table
+from hierisk.estimators.chain.inputs import ScaledEncoder, takes_as_it_is
+from hierisk.estimators.chain.questions import PerNode, PerParent, branching_rows
+from hierisk.estimators.curves import Method
+from hierisk.estimators.features import Selection
+from hierisk.estimators.table import take_rows
+from hierisk.losses import Loss
+from hierisk.posterior.kinds import Posterior
+from hierisk.spaces.hierarchy import Hierarchy
+
+Local = Literal["auto", "node", "parent"]
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """The fitted local models, with what comes before and after them."""
+
+    encoder: ScaledEncoder | None
+    answers: list[Answer]
+    scheme: PerNode | PerParent
+
+    def posterior(self, X: Any) -> Posterior:
+        seen = X if self.encoder is None else self.encoder.transform(X)
+        return self.scheme.posterior(step_table(self.answers, seen, self.scheme.hierarchy))
+
+    def marginals(self, X: Any) -> Array:
+        return dense(self.posterior(X).marginals(self.scheme.hierarchy))
+
+
+class ChainRuleClassifier(DecisionClassifier):
+    """Local models, each trained on the rows that reach it, then the Bayes decision (Bi and Kwok).
+
+    Args:
+        estimator: Any scikit-learn classifier; by default, logistic regression on scaled features.
+        hierarchy: Without one, it is inferred from `y`.
+        loss: What `predict` minimises.
+        constraints: Further rules from `hierisk.constraints`.
+        local: "node" fits a binary model for each node, and "parent" a multi-class model for each
+            parent. "auto" is "parent" if every row is one path of a tree.
+        min_examples: An answer seen in fewer rows gets a smoothed constant. By default 3 for
+            "node" and 1 for "parent".
+        encode: Whether X is imputed, one-hot encoded and scaled first. "auto" does so for the
+            default estimator, and for one that cannot take X as it is.
+        text_features: Columns to encode as free text.
+        categorical_features: Columns of numbers to encode as categories.
+        calibration: None, or how out-of-fold marginals are calibrated; see `Calibrator`.
+        cv: The folds for calibration: a number, a splitter or (train, test) pairs.
+        n_jobs: Parallel fits, as in joblib, and threads for decoding.
+        random_state: Seeds the folds, and the estimator wherever it has no seed of its own.
+
+    Attributes:
+        local_: "node" or "parent".
+        encoded_: Whether X was encoded.
+        estimators_: The fitted model of each node that has one. None is the top level.
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        hierarchy: Hierarchy | None = None,
+        loss: Loss | None = None,
+        constraints: Constraints = (),
+        *,
+        local: Local = "auto",
+        min_examples: int | None = None,
+        encode: bool | Literal["auto"] = "auto",
+        text_features: Selection = None,
+        categorical_features: Selection = None,
+        calibration: Method | None = None,
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.hierarchy = hierarchy
+        self.loss = loss
+        self.constraints = constraints
+        self.local = local
+        self.min_examples = min_examples
+        self.encode = encode
+        self.text_features = text_features
+        self.categorical_features = categorical_features
+        self.calibration = calibration
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the local models, and with `calibration` once more for each fold."""
+        X, labels, weights = self._begin_fit(X, y, sample_weight)
+        h = self.hierarchy_
+        thread_count(self.n_jobs)
+        scheme = self._scheme(labels, weights)
+        teacher = Teacher(self._template(), h, self._min_examples(scheme))
+        self.local_ = "node" if isinstance(scheme, PerNode) else "parent"
+        self.encoded_ = self._encodes(X)
+
+        def fit_chain(X: Any, labels: Matrix, weights: Array) -> Chain:
+            if len(kept := np.flatnonzero(weights)) < len(weights):
+                X, labels, weights = take_rows(X, kept), labels[kept], weights[kept]
+            encoder = None
+            if self.encoded_:
+                encoder = ScaledEncoder.fit(
+                    X, weights, text=self.text_features, categorical=self.categorical_features
+                )
+                X = encoder.transform(X)
+            questions = list(scheme.questions(labels))
+            return Chain(encoder, teacher.answer_all(questions, X, weights, self.n_jobs), scheme)
+
+        def fit_and_score(train: Array, test: Array) -> Array:
+            chain = fit_chain(take_rows(X, train), labels[train], weights[train])
+            return chain.marginals(take_rows(X, test))
+
+        self.calibrator_ = None
+        if self.calibration is not None:
+            self.calibrator_ = calibrate_out_of_fold(
+                fit_and_score, labels, weights, h, self.calibration, self.cv, self.random_state
+            )
+        self.chain_ = fit_chain(X, labels, weights)
+        self.estimators_ = {
+            None if answer.node < 0 else h.nodes[answer.node]: answer.model
+            for answer in self.chain_.answers
+            if answer.model is not None
+        }
+        self._warn_of_improvised_probabilities()
+        return self
+
+    def _posterior(self, X: Any, loss: Loss) -> Any:
+        return self.chain_.posterior(X) if self.calibrator_ is None else self._marginals(X)
+
+    def _marginals(self, X: Any) -> Array:
+        marginals = self.chain_.marginals(X)
+        return marginals if self.calibrator_ is None else self.calibrator_.transform(marginals)
+
+    def _scheme(self, labels: Matrix, weights: Array) -> PerNode | PerParent:
+        check_choice("local", self.local, Local)
+        h = self.hierarchy_
+        if self.local == "node":
+            return PerNode(h)
+        if not h.is_tree:
+            obstacle = "the hierarchy is a DAG"
+        elif len(branching := branching_rows(labels, h._graph)):
+            obstacle = f"row {branching[0]} has several"
+        else:
+            return PerParent.of(labels[weights > 0], h)
+        if self.local == "parent":
+            raise HieriskError(
+                f"local='parent' needs one path of a tree in each row, but {obstacle}; "
+                "use local='node'"
+            )
+        return PerNode(h)
+
+    def _template(self) -> Any:
+        if self.estimator is None:
+            return LogisticRegression(max_iter=1000)
+        methods = ("fit", "predict", "get_params")
+        if isinstance(self.estimator, type) or not all(hasattr(self.estimator, m) for m in methods):
+            raise HieriskError(
+                "estimator must be a scikit-learn classifier, such as LogisticRegression(), "
+                f"not {self.estimator!r}; pass a hierarchy as hierarchy=..."
+            )
+        template = clone(self.estimator)
+        if self.random_state is None:
+            return template
+        unseeded = [
+            name
+            for name, value in template.get_params().items()
+            if name.rpartition("__")[2] == "random_state" and value is None
+        ]
+        return template.set_params(**dict.fromkeys(unseeded, self._seed()))
+
+    def _min_examples(self, scheme: PerNode | PerParent) -> int:
+        least = scheme.min_examples if self.min_examples is None else self.min_examples
+        if not isinstance(least, Integral) or least < 1:
+            raise HieriskError(f"min_examples must be a whole number from 1 up, not {least!r}")
+        return int(least)
+
+    def _encodes(self, X: Any) -> bool:
+        names_columns = self.text_features is not None or self.categorical_features is not None
+        if self.encode == "auto":
+            return self.estimator is None or names_columns or not takes_as_it_is(self.estimator, X)
+        if self.encode not in (True, False):
+            raise HieriskError(f"encode must be 'auto', True or False, not {self.encode!r}")
+        if names_columns and not self.encode:
+            raise HieriskError("text_features and categorical_features need encode=True")
+        return bool(self.encode)
+
+    def _warn_of_improvised_probabilities(self) -> None:
+        model = next(iter(self.estimators_.values()), None)
+        if model is None or hasattr(model, "predict_proba") or self.calibration is not None:
+            return
+        has_margins = hasattr(model, "decision_function")
+        stand_in = "margins are read as logits" if has_margins else "votes are read as certain"
+        warnings.warn(
+            f"{type(model).__name__} has no predict_proba, so its {stand_in}; "
+            "set calibration='sigmoid' for probabilities and risks that can be trusted",
+            stacklevel=3,
+        )
