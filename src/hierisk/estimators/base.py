@@ -17,7 +17,7 @@ from hierisk.decoding.hierarchical import HAMMING
 from hierisk.errors import HieriskError
 from hierisk.estimators.forms import typed
 from hierisk.estimators.table import as_rows, by_name, take_rows
-from hierisk.estimators.targets import read_targets
+from hierisk.estimators.targets import read_targets, read_weights
 from hierisk.losses import Loss, TopK
 from hierisk.losses.base import checked_loss
 from hierisk.spaces.columns import Origin
@@ -81,7 +81,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         _check_lengths(X, truth)
         chosen = self._decide(X, self._loss(), self._constraints(), sparse=True).labels
         f1 = quotient(2 * row_dot(truth, chosen), sizes + row_sums(chosen), 1)
-        return float(np.average(f1, weights=_checked_weights(sample_weight, len(f1))))
+        return float(np.average(f1, weights=read_weights(sample_weight, len(f1))))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -111,7 +111,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         # A mistake in these should not wait until the model is trained.
         self._loss()
         region_of(self.hierarchy_, self._constraints())
-        return X, labels, _checked_weights(sample_weight, labels.shape[0])
+        return X, labels, read_weights(sample_weight, labels.shape[0])
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -207,21 +207,3 @@ def _index_of(X: Any) -> Any:
 def _check_lengths(X: Any, labels: Matrix) -> None:
     if X.shape[0] != labels.shape[0]:
         raise HieriskError(f"X has {X.shape[0]:,} rows, but y has {labels.shape[0]:,}")
-
-
-def _checked_weights(sample_weight: Any, rows: int) -> Array:
-    try:
-        weights = np.asarray(1 if sample_weight is None else sample_weight, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise HieriskError(f"sample_weight must be numbers: {error}") from None
-    if weights.ndim and weights.shape != (rows,):
-        raise HieriskError(f"sample_weight has shape {weights.shape}, but X has {rows:,} rows")
-    weights = np.full(rows, weights)
-    if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
-        raise HieriskError(
-            f"sample_weight is {weights[bad.argmax()]} in row {bad.argmax()}; "
-            "weights must be finite and not negative"
-        )
-    if not weights.any():
-        raise HieriskError("every sample weight is zero; at least one must be positive")
-    return weights

@@ -46,6 +46,24 @@ def read_targets(y: Any, hierarchy: Hierarchy | None, *, like: Kind | None = Non
     return labels, hierarchy, form
 
 
+def read_weights(sample_weight: Any, rows: int) -> Array:
+    try:
+        weights = np.asarray(1 if sample_weight is None else sample_weight, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise HieriskError(f"sample_weight must be numbers: {error}") from None
+    if weights.ndim and weights.shape != (rows,):
+        raise HieriskError(f"sample_weight has shape {weights.shape}, but X has {rows:,} rows")
+    weights = np.full(rows, weights)
+    if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
+        raise HieriskError(
+            f"sample_weight is {weights[bad.argmax()]} in row {bad.argmax()}; "
+            "weights must be finite and not negative"
+        )
+    if not weights.any():
+        raise HieriskError("every sample weight is zero; at least one must be positive")
+    return weights
+
+
 def _read(y: Any, h: Hierarchy | None, like: Kind | None) -> Targets:
     if is_sparse(y):
         return _from_matrix(y, h, Container(type(y).__name__, y.dtype.name))
