@@ -17,9 +17,8 @@ from sklearn.utils.validation import check_is_fitted
 from hierisk._arrays import Array, Matrix, dense, distinct_sparse_rows, is_sparse, row_range, stack
 from hierisk._chunks import ONE_PASS_CELLS, map_chunks
 from hierisk.errors import HieriskError, check_choice
-from hierisk.estimators.base import _checked_weights
 from hierisk.estimators.curves import EMPTY_TALLY, Curve, Method, Tally, fit_curve
-from hierisk.estimators.targets import read_targets
+from hierisk.estimators.targets import read_targets, read_weights
 from hierisk.posterior.coherence import Repair, make_coherent
 from hierisk.posterior.validation import check_probabilities
 from hierisk.spaces.columns import Origin, align, as_matrix, like_input
@@ -44,6 +43,11 @@ class Calibrator(TransformerMixin, BaseEstimator):
         own_map_: For each node, whether it has its own map.
     """
 
+    hierarchy_: Hierarchy
+    own_map_: Array
+    curves_: tuple[Curve, ...]
+    shared_curve_: Curve
+
     def __init__(
         self,
         method: Method = "sigmoid",
@@ -67,7 +71,7 @@ class Calibrator(TransformerMixin, BaseEstimator):
             raise HieriskError(
                 f"the scores have {matrix.shape[0]:,} rows, but y has {labels.shape[0]:,}"
             )
-        weights = _checked_weights(sample_weight, labels.shape[0])
+        weights = read_weights(sample_weight, labels.shape[0])
         return self._learn(_checked(matrix, origin, hierarchy), labels, weights, hierarchy)
 
     def transform(self, X: Any) -> Any:

@@ -33,8 +33,8 @@ class Tally(NamedTuple):
         bins = np.rint(place * (_BINS - 1)).astype(np.intp)
         return cls(*(np.bincount(bins, weights * each, _BINS) for each in (truth, 1, scores)))
 
-    def plus(self, other: Self) -> Self:
-        return self._make(map(np.add, self, other))
+    def plus(self, other: Tally) -> Tally:
+        return Tally(*map(np.add, self, other))
 
     @property
     def rarer_class(self) -> float:
