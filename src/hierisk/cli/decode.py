@@ -33,7 +33,7 @@ def decode(
     from hierisk.cli.decoder import Decoder
 
     if ranked:
-        _check_ranked(pricing, rules, solver, by_size)
+        check_ranked(pricing, rules, solver, by_size)
     files = [score_file, structure.hierarchy_file, pricing.costs, belief.labelings, *rules.files]
     check_standard_input(files)
     write = destination.writer(inputs=files)
@@ -48,14 +48,11 @@ def decode(
             repair_first=None if pricing.repairs_scores else belief.repair,
             summary=Summary(source.hierarchy, pricing.threshold if has_threshold else None),
         )
-        if ranked:
-            write(decoder.rankings())
-        else:
-            write(decoder.decisions_by_size() if by_size else decoder.decisions())
+        write(decoder.results(ranked=ranked, by_size=by_size))
     terminal.report(str(decoder.summary))
 
 
-def _check_ranked(
+def check_ranked(
     pricing: LossOptions, rules: ConstraintOptions, solver: SolverOptions, by_size: bool
 ) -> None:
     if pricing.loss != "ranking":

@@ -34,14 +34,12 @@ class Decoder:
     """A repair that was asked for, with a loss that would take the scores as they come."""
     summary: Summary
 
-    def decisions(self) -> Iterator[pl.DataFrame]:
+    def results(self, *, ranked: bool, by_size: bool) -> Iterator[pl.DataFrame]:
+        if ranked:
+            return self._frames(self._rank, self._small_batches())
+        if by_size:
+            return self._frames(self._decide_each_size, self._small_batches())
         return self._frames(self._decide, self.input.scores.batches())
-
-    def rankings(self) -> Iterator[pl.DataFrame]:
-        return self._frames(self._rank, self._small_batches())
-
-    def decisions_by_size(self) -> Iterator[pl.DataFrame]:
-        return self._frames(self._decide_each_size, self._small_batches())
 
     def _frames(
         self, work: Callable[[pl.Series, Any], pl.DataFrame], batches: Iterator[ScoreBatch]

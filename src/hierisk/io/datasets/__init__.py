@@ -6,7 +6,9 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import TypeAlias
 
+import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
@@ -24,7 +26,7 @@ from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
 __all__ = ["read_dataset"]
 
 File = str | os.PathLike[str]
-Features = pl.DataFrame | csr_array
+Features: TypeAlias = pl.DataFrame | csr_array
 
 
 def read_dataset(
@@ -76,6 +78,15 @@ class Examples:
     features: Features
     labels: csr_array
     hierarchy: Hierarchy
+
+    def cut(self, depth: int) -> Examples:
+        """Only the nodes whose longest path from a root has at most `depth` nodes."""
+        whole = self.hierarchy
+        kept = np.flatnonzero(whole._graph.depths <= depth)
+        nodes = dict.fromkeys(whole._named(kept))
+        edges = [(parent, child) for parent, child in whole.edges if child in nodes]
+        top = Hierarchy.from_edges(edges, nodes=nodes, rule=whole.rule)
+        return Examples(self.features, self.labels[:, kept], top)
 
 
 def read_examples(paths: Sequence[File], labels: LabelReader, columns: Columns) -> Examples:

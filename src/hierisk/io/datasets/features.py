@@ -91,5 +91,5 @@ def _plain(sheet: Sheet, name: str) -> pl.Series:
             f"{sheet.name}: column {name!r} holds {cells.dtype}, which is not a number, a "
             "category or text; give each value a column, or leave it out with --drop"
         )
-    is_number = cells.dtype.is_numeric() or cells.dtype == pl.Null
+    is_number = cells.dtype.is_numeric() or cells.dtype in (pl.Null, pl.Boolean)
     return cells if is_number else cells.cast(pl.String)

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from hierisk._arrays import Array
 from hierisk.errors import HieriskError, suggestion
 from hierisk.io.datasets.features import column_of
 from hierisk.io.datasets.sheet import Sheet
@@ -67,7 +68,9 @@ class LabelReader:
         if self.label_separator is None and distinct.str.contains(r"^(\[.*\])?$").all():
             lists = [_written_list(cell) for cell in distinct]
             if None not in lists:
-                return cells.replace_strict(distinct, pl.Series(lists, dtype=pl.List(pl.String)))
+                return pl.Series(lists, dtype=pl.List(pl.String)).gather(
+                    _positions(cells, distinct)
+                )
         separator = self.label_separator or self._find_separator(distinct)
         if separator is None:
             return cells.reshape((-1, 1))
@@ -129,9 +132,9 @@ class LabelReader:
             self.note(f"{sheet.name}: took {counted(empty, 'row')} to have no true label")
         if distinct.is_empty():
             return sparse.csr_array((len(lists), len(hierarchy)), dtype=bool)
-        codes = lists.explode(empty_as_null=False).replace_strict(distinct, range(len(distinct)))
+        codes = _positions(lists.explode(empty_as_null=False), distinct)
         named = sparse.csr_array(
-            (np.ones(len(codes), bool), codes.to_numpy(), np.r_[0, sizes.cumsum()]),
+            (np.ones(len(codes), bool), codes, np.r_[0, sizes.cumsum()]),
             shape=(len(lists), len(distinct)),
         )
         return (named @ hierarchy.encode(meanings, sparse=True)).sorted_indices()
@@ -162,6 +165,10 @@ def _declared(sheets: Sequence[Sheet]) -> Hierarchy | None:
 
 def _distinct(lists: pl.Series) -> pl.Series:
     return lists.explode(empty_as_null=False).unique(maintain_order=True)
+
+
+def _positions(values: pl.Series, distinct: pl.Series) -> Array:
+    return values.replace_strict(distinct, range(len(distinct)), return_dtype=pl.Int64).to_numpy()
 
 
 def _numbers_first(label: Any) -> tuple[bool, Any]:

@@ -13,10 +13,14 @@ _LABEL_NAMES = ("labels", "label", "class", "classes", "target", "category", "ca
 _ID_NAMES = ("id", "")
 
 
+def label_candidates(sheet: Sheet) -> list[str]:
+    return [sheet.label_column] if sheet.label_column else _named(sheet, _LABEL_NAMES)
+
+
 def find_label_column(sheet: Sheet, chosen: str | None) -> str:
     if chosen is not None:
         return chosen
-    found = [sheet.label_column] if sheet.label_column else _named(sheet, _LABEL_NAMES)
+    found = label_candidates(sheet)
     if len(found) != 1:
         raise HieriskError(
             f"{sheet.name}: name the column of labels with --label-column (label_column in "
