@@ -118,11 +118,12 @@ class Form:
         if self.kind == "matrix" and hasattr(sparse, container.library):
             return getattr(sparse, container.library)(labels.astype(container.dtype))
         if self.kind == "matrix":
-            order = [hierarchy._find(name) for name in container.names]
-            values = dense(labels, container.dtype)
-            return container.hold(
-                values[:, order] if order and None not in order else values, index
-            )
+            # pandas numbers the columns that have no names.
+            found = [
+                node for name in container.names if (node := hierarchy._find(name)) is not None
+            ]
+            order = found or slice(None)
+            return container.hold(dense(labels, container.dtype)[:, order], index)
         labels = compressed(labels)
         if self.kind == "sets":
             return container.hold(self._as_sets(labels), index)

@@ -24,7 +24,7 @@ def as_rows(X: Any) -> Any:
     if is_into_dataframe(X) or is_into_series(X):
         return X
     if isinstance(X, np.ma.MaskedArray):
-        return X.astype(np.float64).filled(np.nan)
+        return np.ma.filled(X.astype(np.float64), np.nan)
     try:
         listed = isinstance(X, list | tuple)
         # A string dtype would pad every text to the longest, and turn numbers into text.

@@ -27,6 +27,7 @@ from hierisk.spaces.propagate import close_upward, is_valid
 Targets = tuple[Matrix, Hierarchy, Form]
 
 _COLLECTIONS = (set, frozenset, list, tuple, np.ndarray)
+_CODED = ("category", "Enum")
 
 
 def read_targets(y: Any, hierarchy: Hierarchy | None, *, like: Kind | None = None) -> Targets:
@@ -71,6 +72,8 @@ def _read(y: Any, h: Hierarchy | None, like: Kind | None) -> Targets:
     values, container = _unpack(y, as_sets=listed and like == "sets")
     if not values.ndim or not values.size or values.ndim > 3:
         raise HieriskError(f"y must have a label or a row of labels for each row of X, not {y!r}")
+    if values.dtype.kind == "c":
+        raise HieriskError("Complex data not supported: y must hold labels")
     if values.ndim == 1:
         first = values[0]
         if isinstance(first, _COLLECTIONS) and not (h is not None and _is_node(first, h)):
@@ -100,9 +103,8 @@ def _unpack(y: Any, as_sets: bool) -> tuple[Array, Container]:
     if is_into_series(y):
         series = nw.from_native(y, series_only=True)
         values = _values_of(series)
-        coded = series.dtype in (nw.Categorical, nw.Enum)
         library = series.implementation.name.lower()
-        categories = tuple(series.cat.get_categories().to_list()) if coded else ()
+        categories = tuple(y.dtype.categories) if str(y.dtype).startswith(_CODED) else ()
         return values, Container(library, values.dtype.str, (y.name,), str(y.dtype), categories)
     if is_into_dataframe(y):
         frame = nw.from_native(y, eager_only=True)
