@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 import hierisk as hr
 
 SETS = {"ImCLEF07A": ("Train", "Test"), "Diatoms": ("train", "test")}
-LOSS = hr.losses.FBeta()
+TO_A_LEAF = hr.constraints.EndAtLeaves()
 
 
 def read(name, step):
@@ -40,25 +40,24 @@ def scores(truth, predicted):
 
 def compare(name, quick):
     X, y, X_test, y_test, h = read(name, step=10 if quick else 1)
-    local = partial(LogisticRegression, max_iter=1000)
-    levels = as_levels(y, h)
+    local, levels = LogisticRegression(max_iter=1000), as_levels(y, h)
+    ours = partial(hr.ChainRuleClassifier, local, constraints=TO_A_LEAF, min_examples=1, n_jobs=1)
     models = {
-        "hiclass, per node": (hiclass.LocalClassifierPerNode(local()), levels),
-        "hierisk, per node": (hr.ChainRuleClassifier(local(), h, LOSS, local="node", n_jobs=1), y),
-        "hiclass, per parent": (hiclass.LocalClassifierPerParentNode(local()), levels),
-        "hierisk, per parent": (hr.ChainRuleClassifier(local(), h, LOSS, n_jobs=1), y),
+        "hiclass, per node": hiclass.LocalClassifierPerNode(local),
+        "hierisk, per node": ours(local="node"),
+        "hiclass, per parent": hiclass.LocalClassifierPerParentNode(local),
+        "hierisk, per parent": ours(local="parent"),
     }
-    fits = {key: partial(model.fit, X, form) for key, (model, form) in models.items()}
-    predictions = {key: partial(model.predict, X_test) for key, (model, _) in models.items()}
+    fits = {key: partial(model.fit, X, levels) for key, model in models.items()}
+    predictions = {key: partial(model.predict, X_test) for key, model in models.items()}
     fit_times, predict_times = best_times(fits, 1 if quick else 3), best_times(predictions, 5)
     rows = []
-    for key, (_, form) in models.items():
-        predicted = predictions[key]()
-        if form is levels:
-            predicted = h.encode([node for node in path if node] for path in predicted)
+    for key, predict in predictions.items():
+        predicted = h.encode([node for node in path if node] for path in predict())
         times = {"Fit, s": f"{fit_times[key]:.2f}", "Predict, s": f"{predict_times[key]:.4f}"}
         rows.append({"Model": key, **scores(y_test, predicted), **times})
-    by_frequency = hr.decode(y.mean(axis=0, keepdims=True), h, LOSS).labels
+    frequencies = y.mean(axis=0, keepdims=True)
+    by_frequency = hr.decode(frequencies, h, hr.losses.FBeta(method="approximate")).labels
     for key, constant in {"label frequencies": by_frequency, "empty": by_frequency & False}.items():
         rows.append({"Model": key, **scores(y_test, constant), "Fit, s": "", "Predict, s": ""})
     return table(rows)

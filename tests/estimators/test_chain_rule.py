@@ -104,10 +104,10 @@ def test_one_matrix_product_gives_the_models_own_probabilities(container, data, 
 def test_nodes_with_no_or_few_examples_get_a_smoothed_constant():
     X, _ = multi_label(rows=20)
     model = hr.ChainRuleClassifier(hierarchy=TREE, local="node")
-    p = model.fit(X, ["x"] * 2 + ["a"] * 18).predict_proba(X)
+    p = model.fit(X, ["x"] + ["a"] * 19).predict_proba(X)
     a, b = (20 + 1 / 3) / 21, 1 / 3 / 21
     assert model.estimators_ == {}
-    np.testing.assert_allclose(p[0], [a * (2 + 1 / 3) / 21, a, a / 3 / 21, b, b / 2])
+    np.testing.assert_allclose(p[0], [a * (1 + 1 / 3) / 21, a, a / 3 / 21, b, b / 2])
 
 
 def test_a_child_never_seen_keeps_a_small_share():

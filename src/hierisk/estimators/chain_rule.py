@@ -55,7 +55,7 @@ class ChainRuleClassifier(DecisionClassifier):
         constraints: Further rules from `hierisk.constraints`.
         local: "node" fits a binary model for each node, and "parent" a multi-class model for each
             parent. "auto" is "parent" if every row is one path of a tree.
-        min_examples: An answer seen in fewer rows gets a smoothed constant. By default 3 for
+        min_examples: An answer seen in fewer rows gets a smoothed constant. By default 2 for
             "node" and 1 for "parent".
         encode: Whether X is imputed, one-hot encoded and scaled first. "auto" does so for the
             default estimator, and for one that cannot take X as it is.

@@ -38,7 +38,7 @@ class PerNode:
     """Is the node on, given that its parent condition holds?"""
 
     hierarchy: Hierarchy
-    min_examples = 3
+    min_examples = 2
 
     def questions(self, labels: Matrix) -> Iterator[Question]:
         graph = self.hierarchy._graph
