@@ -89,6 +89,17 @@ def test_score_counts_nodes_that_training_never_showed():
     assert model.score(X[:2], [["a", "b"], ["a", "z"]], [1, 3]) == pytest.approx(2.5 / 4)
 
 
+def test_a_right_label_scores_one_under_the_rule_or():
+    h = hr.Hierarchy.from_edges([("a", "c"), ("b", "c")], rule="or")
+    assert hr.DecodedClassifier(DummyClassifier(), h).fit(X, ["c"] * 90).score(X, ["c"] * 90) == 1
+
+
+def test_a_frame_of_one_numeric_column_is_single_labels():
+    with pytest.warns(UserWarning, match="column-vector"):
+        model = hr.DecodedClassifier(GaussianNB()).fit(X, pd.DataFrame({"kind": CLASS}))
+    assert model.predict(4 * np.eye(3)).tolist() == [0, 1, 2]
+
+
 @pytest.mark.parametrize("h", [None, H])
 def test_a_frozen_estimator_keeps_its_classes(h):
     fitted = LogisticRegression().fit(X, LEAF)

@@ -37,6 +37,12 @@ def test_a_number_is_one_category_whatever_its_type():
     assert encoder.transform(np.array([[8.0], [np.nan]])).tolist() == [[0, 1], [0, 0]]
 
 
+@frames
+def test_dates_are_days(frame):
+    X = frame({"when": np.array(["1970-01-03", "NaT", "1970-01-05"], "datetime64[ms]")})
+    assert FeatureEncoder.fit(X).transform(X).tolist() == [[2, 0], [3, 1], [4, 0]]
+
+
 def test_mixed_lists_keep_their_numbers():
     X = [[1.5, "x"], [None, "y"]]
     assert FeatureEncoder.fit(X).transform(X).tolist() == [[1.5, 0, 1, 0], [1.5, 1, 0, 1]]

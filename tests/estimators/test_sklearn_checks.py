@@ -3,13 +3,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import hierisk as hr
 
-RANDOM_ROWS = (
-    "the forest draws rows at random, so a weight of 2 and a repeated row differ by chance"
-)
+COUNTS_ROWS = "folds, leaf sizes and random draws go by rows, so weight 2 is not a repeated row"
 EXEMPTIONS = {
     hr.HierarchicalClassifier: {
-        "check_sample_weight_equivalence_on_dense_data": RANDOM_ROWS,
-        "check_sample_weight_equivalence_on_sparse_data": RANDOM_ROWS,
+        "check_sample_weight_equivalence_on_dense_data": COUNTS_ROWS,
+        "check_sample_weight_equivalence_on_sparse_data": COUNTS_ROWS,
     },
 }
 

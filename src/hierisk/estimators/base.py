@@ -23,6 +23,7 @@ from hierisk.losses.base import checked_loss
 from hierisk.spaces.columns import Origin
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.propagate import close_upward
 from hierisk.spaces.region import as_constraints, region_of
 
 Constraints = Constraint | Iterable[Constraint]
@@ -80,6 +81,9 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         truth, sizes = self._truth(y)
         _check_lengths(X, truth)
         chosen = self._decide(X, self._loss(), self._constraints(), sparse=True).labels
+        if self.form_.holds_one_path:
+            # Under the rule "or" a path omits ancestors that the label it ends at stands for.
+            chosen = close_upward(chosen, self.hierarchy_._graph)
         f1 = quotient(2 * row_dot(truth, chosen), sizes + row_sums(chosen), 1)
         return float(np.average(f1, weights=read_weights(sample_weight, len(f1))))
 

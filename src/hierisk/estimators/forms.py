@@ -50,7 +50,7 @@ class Container:
         series = pd.Series(values, index=index, name=self.names[0])
         if self.native_dtype == "category":
             return series.astype(pd.CategoricalDtype(self._categories_with(values)))
-        fits = values.dtype == self.dtype
+        fits = self.native_dtype and values.dtype == self.dtype
         return series.astype(self.native_dtype) if fits else series
 
     def _in_polars(self, values: Array) -> Any:

@@ -16,6 +16,8 @@ from hierisk._arrays import Array, Matrix, dense, is_sparse
 from hierisk.errors import HieriskError, listing, suggestion
 from hierisk.spaces.columns import as_matrix, plain
 
+_MILLISECONDS_A_DAY = 86_400_000
+
 
 def as_rows(X: Any) -> Any:
     """X in a form whose rows can be counted and taken. Arrays and frames are left as they are."""
@@ -159,7 +161,7 @@ class Table:
     def _floats(self, column: int) -> Array:
         if self._is_frame and _is_number((series := self.values[:, column]).dtype):
             if series.dtype in (nw.Date, nw.Datetime):
-                series = series.dt.timestamp("ms")
+                series = series.dt.timestamp("ms") / _MILLISECONDS_A_DAY
             return series.cast(nw.Float64).to_numpy().astype(np.float64, copy=False)
         floats = np.empty(self.values.shape[0])
         for row, cell in enumerate(self._cells(column)):
