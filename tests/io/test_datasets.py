@@ -104,15 +104,15 @@ def test_parquet_labels_keep_their_type(tmp_path):
 
 
 def test_files_are_stacked_by_column_name(read):
-    X, y, h = read("n,code,label\n1,01,a/b\n", "label,code,n\nc,x,2\n")
+    X, y, h = read("n,code,label\n1,01,a/b\n", "label,code,n\nc, x ,2\n")
     assert X.to_dict(as_series=False) == {"n": [1, 2], "code": ["01", "x"]}
     assert named(y, h) == [{"a", "a/b"}, {"c"}]
 
 
 def test_a_stray_word_among_numbers_is_reported(read):
     notes = []
-    read("n,label\n" + "1,a/b\n" * 30 + "1O,a\n", note=notes.append)
-    assert any("line 32: '1O' is not a number" in note for note in notes)
+    read("n,label\n" + "1,a/b\n" * 3 + "1O,a\n", note=notes.append)
+    assert any("line 5: '1O' is not a number" in note for note in notes)
 
 
 @pytest.mark.parametrize(

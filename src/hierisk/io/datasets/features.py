@@ -14,7 +14,6 @@ from hierisk.io.source import Notes
 from hierisk.io.tables import parse_numbers
 
 _MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none")
-_MOSTLY_NUMBERS = 0.9
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class FeatureReader:
         if wrong.is_empty():
             return numbers
         required = cells.name in self.numbers
-        if required or len(wrong) <= (1 - _MOSTLY_NUMBERS) * int(present.sum()):
+        if required or len(wrong) < int(present.sum()) / 2:
             found = f"{sheet.place(wrong[0])}: {cells[wrong[0]][:60]!r} is not a number"
             if required:
                 raise HieriskError(f"{found}, and column {cells.name!r} was fitted as numbers")

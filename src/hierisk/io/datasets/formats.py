@@ -48,7 +48,7 @@ def _read_text(source: Source, note: Notes) -> Sheet:
             f"{source.name}: the first row must name each column once, "
             f"but repeats {listing(repeated)}"
         )
-    columns = table.read(header=True)
+    columns = table.read(header=True).select(pl.all().str.strip_chars())
     columns.columns = names
     return Sheet(source.name, columns, partial(table.place, header=True), typed=False)
 
