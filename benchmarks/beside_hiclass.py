@@ -56,8 +56,8 @@ def compare(name, quick):
         predicted = h.encode([node for node in path if node] for path in predict())
         times = {"Fit, s": f"{fit_times[key]:.2f}", "Predict, s": f"{predict_times[key]:.4f}"}
         rows.append({"Model": key, **scores(y_test, predicted), **times})
-    frequencies = y.mean(axis=0, keepdims=True)
-    by_frequency = hr.decode(frequencies, h, hr.losses.FBeta(method="approximate")).labels
+    frequencies, not_empty = y.mean(axis=0, keepdims=True), hr.constraints.Size(min=1)
+    by_frequency = hr.decode(frequencies, h, hr.losses.FBeta(), not_empty).labels
     for key, constant in {"label frequencies": by_frequency, "empty": by_frequency & False}.items():
         rows.append({"Model": key, **scores(y_test, constant), "Fit, s": "", "Predict, s": ""})
     return table(rows)

@@ -100,7 +100,8 @@ def step_table(answers: Sequence[Answer], X: Any, hierarchy: Hierarchy) -> Array
     """The probability of each step, (steps, rows)."""
     table = np.zeros((step_count(hierarchy), X.shape[0]))
     for answer in answers:
-        table[answer.steps] = answer.constants[:, None]
+        if answer.model is None or len(answer.model.classes_) < len(answer.steps):
+            table[answer.steps] = answer.constants[:, None]
     learnt = [answer for answer in answers if answer.model is not None]
     if learnt and all(_is_plain_logistic(answer.model) for answer in learnt):
         shares = _all_at_once([answer.model for answer in learnt], X)
@@ -108,8 +109,8 @@ def step_table(answers: Sequence[Answer], X: Any, hierarchy: Hierarchy) -> Array
         shares = (_ask(answer, X, hierarchy) for answer in learnt)
     for answer, share in zip(learnt, shares, strict=True):
         known = answer.model.classes_
-        table[answer.steps[known]] = share * answer.constants[known].sum()
-    return np.minimum(table, 1, out=table)
+        table[answer.steps[known]] = share * min(1.0, answer.constants[known].sum())
+    return table
 
 
 def _is_plain_logistic(model: Any) -> bool:
@@ -138,7 +139,7 @@ def _ask(answer: Answer, X: Any, hierarchy: Hierarchy) -> Array:
     model = answer.model
     try:
         if hasattr(model, "predict_proba"):
-            return np.asarray(model.predict_proba(X)).T
+            return np.minimum(model.predict_proba(X), 1).T
         if hasattr(model, "decision_function"):
             return _from_margins(np.atleast_2d(model.decision_function(X).T))
         return model.classes_[:, None] == model.predict(X)
@@ -151,7 +152,9 @@ def _ask(answer: Answer, X: Any, hierarchy: Hierarchy) -> Array:
 
 def _from_margins(margins: Array) -> Array:
     if len(margins) > 1:
-        return special.softmax(margins, axis=0)
+        # SciPy's softmax costs more in overhead than these small blocks do in arithmetic.
+        odds = np.exp(margins - margins.max(axis=0))
+        return np.divide(odds, odds.sum(axis=0), out=odds)
     second = special.expit(margins)
     return np.vstack([1 - second, second])
 

@@ -16,7 +16,7 @@ from scipy import sparse
 from hierisk._arrays import Array, Matrix
 from hierisk.posterior.chain_rule import parents_allow
 from hierisk.posterior.kinds import Conditionals, Outcomes, Posterior, Softmax
-from hierisk.spaces.ancestry import ancestor_products, lineages
+from hierisk.spaces.ancestry import lineages
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -90,9 +90,12 @@ class PerParent:
     def posterior(self, steps: Array) -> Posterior:
         graph = self.hierarchy._graph
         ends = np.flatnonzero(graph.is_leaf | self.stops_inside)
-        entered = ancestor_products(np.ascontiguousarray(steps[: graph.size].T), graph)
-        stopped = np.where(graph.is_leaf[ends], 1, steps[graph.size + ends].T)
-        ending = entered[:, ends] * stopped
+        reached = steps[: graph.size].copy()
+        for parent, child in graph.edges_upward[::-1].tolist():
+            reached[child] *= reached[parent]
+        inner = np.flatnonzero(~graph.is_leaf)
+        reached[inner] *= steps[graph.size + inner]
+        ending = np.ascontiguousarray(reached[ends].T)
         if not self.has_empty_rows:
             return Softmax(ending, self.hierarchy._named(ends))
         paths = sparse.vstack([lineages(ends, graph), sparse.csr_array((1, graph.size))])
