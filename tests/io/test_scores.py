@@ -244,3 +244,11 @@ def test_real_long_scores(read, data):
         for name, label, score in map(str.split, file):
             expected[row_of[name], hierarchy.index(label)] = float(score)
     assert got.values == expected.tolist()
+
+
+def test_parquet_with_over_a_thousand_columns(tmp_path):
+    names = [f"n{column}" for column in range(1100)]
+    values = np.random.default_rng(0).random((3, len(names)))
+    pl.DataFrame(values, schema=names).write_parquet(tmp_path / "wide.parquet")
+    with read_scores(tmp_path / "wide.parquet", None, options=ScoreOptions(), note=print) as scores:
+        assert np.array_equal(next(scores.batches()).values, values)

@@ -62,7 +62,9 @@ def best_of_each_size(objective: BySize, job: Job) -> Solution:
     solution.labels[rows] = smallest
     solution.value[rows] = solution.bound[rows] = (1 - objective.risk(solution.labels))[rows]
     first = max(1, region.min_size, int(region.required.sum()))
-    for size in range(first, region.max_size + 1):
+    is_chain = region.single_path and (region.graph.is_forest or region.graph.any_parent)
+    last = min(region.max_size, region.graph.depths.max()) if is_chain else region.max_size
+    for size in range(first, last + 1):
         weights = objective.weights(np.full(len(solution.value), size), region.graph.size)
         rows = rows[row_sums(weights[rows]) > solution.value[rows]]
         if not len(rows):

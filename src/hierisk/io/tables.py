@@ -311,8 +311,10 @@ class _ParquetBlock:
     def _cast(self, types: Types) -> pl.DataFrame:
         schema = _schema(self.frame.width, types)
         return pl.DataFrame(
-            _convert(column, kind).alias(name)
-            for column, (name, kind) in zip(self.frame, schema.items(), strict=True)
+            [
+                _convert(column, kind).alias(name)
+                for column, (name, kind) in zip(self.frame, schema.items(), strict=True)
+            ]
         )
 
 

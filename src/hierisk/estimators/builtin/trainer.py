@@ -26,6 +26,8 @@ Progress = Callable[[int, int], None]
 _LEAF_SIZES = (1, 3, 6)
 _TRIAL_TREES = 60
 _NETWORKS = 4
+# A kernel matrix of this many rows takes 0.6 GB.
+_MOST_ROWS_EXACT = 12_000
 
 
 class Trainer:
@@ -41,7 +43,7 @@ class Trainer:
     ) -> None:
         self._data, self._targets, self._rng, self._threads = data, targets, rng, threads
         self._folds = held_out_folds(len(data), rng)
-        self._networks = _NETWORKS if len(self._folds) > 1 else _NETWORKS // 2
+        self._networks = _NETWORKS if len(data) <= _MOST_ROWS_EXACT else _NETWORKS // 2
         trials = len(_LEAF_SIZES) + len(FAMILIES) + 2 * (len(self._folds) - 1)
         self._progress, self._done, self._steps = progress, count(1), trials + self._networks + 3
 
@@ -63,7 +65,7 @@ class Trainer:
 
     def _ridge(self, held_out: Array) -> tuple[KernelRidge | LinearRidge, Array]:
         data = self._data
-        if len(held_out) == len(data):
+        if len(data) <= _MOST_ROWS_EXACT:
             exact, scores = KernelRidge.fit_exactly(data, self._rng)
             return exact, scores[held_out]
         rest = data.without(held_out)

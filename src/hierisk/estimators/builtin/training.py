@@ -9,8 +9,7 @@ import numpy as np
 from hierisk._arrays import Array, Matrix
 
 _FOLDS = 5
-MOST_ROWS_CROSS_VALIDATED = 12_000
-_HELD_OUT_ROWS = 4000
+_HELD_OUT_ROWS = 3000
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,6 @@ class Training:
 
 
 def held_out_folds(rows: int, rng: np.random.Generator) -> list[Array]:
-    """Five folds, or for large data one held-out sample, which tells as much."""
-    shuffled = rng.permutation(rows)
-    if rows > MOST_ROWS_CROSS_VALIDATED:
-        return [shuffled[:_HELD_OUT_ROWS]]
-    return np.array_split(shuffled, min(_FOLDS, rows))
+    """Fifths of the rows, but no more of them than it takes to fit a few shared numbers."""
+    folds = np.array_split(rng.permutation(rows), _FOLDS)
+    return [fold[:_HELD_OUT_ROWS] for fold in folds[: max(1, _HELD_OUT_ROWS // len(folds[0]))]]

@@ -1,0 +1,31 @@
+"""The ten standard data sets, and the scores that others have published on them."""
+
+import numpy as np
+from common import data_folder
+
+import hierisk as hr
+
+PUBLISHED_BY = ("Clus-Ens", "HMCN-F", "C-HMCNN", "DHN")
+PUBLISHED = {
+    "cellcycle_FUN": (0.227, 0.252, 0.255, 0.256),
+    "derisi_FUN": (0.188, 0.193, 0.195, 0.198),
+    "eisen_FUN": (0.271, 0.298, 0.306, 0.307),
+    "seq_FUN": (0.284, 0.291, 0.292, 0.295),
+    "cellcycle_GO": (0.387, 0.400, 0.413, 0.415),
+    "derisi_GO": (0.363, 0.369, 0.370, 0.371),
+    "eisen_GO": (0.433, 0.440, 0.455, 0.456),
+    "Diatoms": (0.379, 0.530, 0.758, 0.768),
+    "Enron": (0.681, 0.724, 0.756, 0.764),
+    "ImCLEF07A": (0.777, 0.950, 0.956, 0.958),
+}
+GO_ROOTS = ("GO0003674", "GO0005575", "GO0008150")
+
+
+def read_split(name, *splits):
+    """X, y and the hierarchy of the files whose names hold one of `splits`, stacked."""
+    files = sorted((data_folder() / "clus").glob(f"{name}[._]*"))
+    return hr.read_dataset([f for f in files if any(split in f.name.lower() for split in splits)])
+
+
+def scored_columns(h):
+    return np.array([node not in GO_ROOTS for node in h.nodes])
