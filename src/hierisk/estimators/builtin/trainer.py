@@ -93,7 +93,8 @@ class Trainer:
         """The best setting, and its held-out scores on every fold."""
         trials = self._in_parallel([partial(attempt, setting, 0) for setting in settings])
         first = self._data.take(self._folds[0])
-        errors = [first.weights @ np.square(s - first.targets).sum(axis=1) for s in trials]
+        truth = first.targets.toarray()
+        errors = [first.weights @ np.square(s - truth).sum(axis=1) for s in trials]
         best = int(np.argmin(errors))
         others = [partial(attempt, settings[best], fold) for fold in range(1, len(self._folds))]
         return settings[best], np.vstack([trials[best], *self._in_parallel(others)])
