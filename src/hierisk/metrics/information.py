@@ -1,0 +1,69 @@
+"""What a set of annotations says about each node: how common it is, and how informative."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from hierisk._arrays import Array, Matrix, compressed, row_range
+from hierisk.errors import HieriskError
+from hierisk.spaces.columns import as_labels, holds_sets
+from hierisk.spaces.graph import Graph
+from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
+from hierisk.spaces.propagate import close_upward
+
+_CHUNK_ROWS = 2048
+
+
+def label_frequency(labels: Any, h: Hierarchy) -> Array:
+    """The share of rows that have each node, or a descendant of it, in the order of `h.nodes`.
+
+    Given to every row as its scores, this is the baseline that ignores the features.
+    """
+    closed = _closed(labels, h)
+    return _uses(closed) / int(closed.shape[0])
+
+
+def information_accretion(labels: Any, h: Hierarchy, *, pseudocount: float = 0) -> Array:
+    """-log2 P(node | all its parents), in bits, in the order of `h.nodes`.
+
+    The probability is the share of the rows with all the parents that also have the node; for a
+    root, the share of all rows. `pseudocount` adds that many rows that have every node. Without
+    one, a node that no row has gets 0 and not infinity.
+    """
+    if not 0 <= pseudocount < np.inf:
+        raise HieriskError(f"the pseudocount must be finite and 0 or more, not {pseudocount!r}")
+    closed = _closed(labels, h)
+    having = _uses(closed) + pseudocount
+    eligible = _rows_with_all_parents(closed, h._graph) + pseudocount
+    bits: Array = np.log2(np.divide(eligible, having, out=np.ones(len(h)), where=having > 0))
+    return bits
+
+
+def _closed(labels: Any, h: Hierarchy) -> Matrix:
+    h = checked_hierarchy(h)
+    matrix = h._indicate(labels) if holds_sets(labels) else as_labels(labels, h)
+    if not matrix.shape[0]:
+        raise HieriskError("the labels have no rows")
+    return close_upward(compressed(matrix), h._graph)
+
+
+def _uses(closed: Matrix) -> Array:
+    return np.bincount(closed.indices, minlength=closed.shape[1])
+
+
+def _rows_with_all_parents(closed: Matrix, graph: Graph) -> Array:
+    rows = closed.shape[0]
+    counts = np.where(graph.is_root, rows, _uses(closed)[graph.first_parent])
+    joins = np.flatnonzero(graph.parent_count > 1)
+    parents, needed = (
+        graph.parent_matrix[joins].T.tocsr().astype(np.int32),
+        graph.parent_count[joins],
+    )
+    counts[joins] = 0
+    for start in range(0, rows, _CHUNK_ROWS):
+        held = row_range(closed, start, min(rows, start + _CHUNK_ROWS)) @ parents
+        complete = held.indices[held.data == needed[held.indices]]
+        counts[joins] += np.bincount(complete, minlength=len(joins))
+    return counts
