@@ -35,7 +35,9 @@ class Hierarchy:
         nodes: Sequence[Hashable],
         edges: Array,
         rule: Rule = "and",
-        aliases: Mapping[Hashable, Hashable] | None = None,
+        aliases: Mapping[Any, Hashable] | None = None,
+        names: Mapping[Any, str] | None = None,
+        namespaces: Mapping[Any, str] | None = None,
     ) -> None:
         check_choice("rule", rule, Rule)
         if not len(nodes):
@@ -45,6 +47,8 @@ class Hierarchy:
         self._nodes = tuple(nodes)
         self._rule = rule
         self._aliases = dict(aliases or {})
+        self._names = dict(names or {})
+        self._namespaces = dict(namespaces or {})
         self._remembered: dict[Hashable, Any] = {}
         try:
             self._graph = Graph(len(nodes), _distinct(edges, len(nodes)), rule == "or")
@@ -105,6 +109,13 @@ class Hierarchy:
         pairs = [(parent, child) for child, parent in parent_of.items() if parent]
         return cls.from_edges(pairs, nodes=parent_of)
 
+    @classmethod
+    def from_networkx(cls, graph: Any, *, rule: Rule | None = None) -> Hierarchy:
+        """Build from a directed graph whose edges run from parent to child."""
+        from hierisk.spaces.networkx import from_networkx
+
+        return from_networkx(graph, rule)
+
     @property
     def nodes(self) -> tuple[Hashable, ...]:
         """The labels, in column order."""
@@ -124,6 +135,16 @@ class Hierarchy:
     def aliases(self) -> Mapping[Hashable, Hashable]:
         """Other spellings of nodes, each with the node that it stands for."""
         return MappingProxyType(self._aliases)
+
+    @property
+    def names(self) -> Mapping[Hashable, str]:
+        """The display name of each node that has one."""
+        return MappingProxyType(self._names)
+
+    @property
+    def namespaces(self) -> Mapping[Hashable, str]:
+        """The namespace of each node that has one."""
+        return MappingProxyType(self._namespaces)
 
     @property
     def is_tree(self) -> bool:
@@ -152,6 +173,24 @@ class Hierarchy:
     def index(self, node: Hashable) -> int:
         """The column of a node."""
         return self._locate(node, "the hierarchy has no node")
+
+    def subhierarchy(self, nodes: Iterable[Hashable]) -> Hierarchy:
+        """Only these nodes, in their present order, each still under the ancestors that remain."""
+        from hierisk.spaces.subhierarchy import subhierarchy
+
+        return subhierarchy(self, nodes)
+
+    def cut(self, depth: int) -> Hierarchy:
+        """The nodes down to `depth`. A root has depth 1, and a node that of its longest path."""
+        from hierisk.spaces.subhierarchy import cut
+
+        return cut(self, depth)
+
+    def to_networkx(self) -> Any:
+        """A `networkx.DiGraph` whose edges run from parent to child."""
+        from hierisk.spaces.networkx import to_networkx
+
+        return to_networkx(self)
 
     def encode(self, label_sets: Iterable[Any], *, sparse: bool = False) -> Matrix:
         """A bool matrix, (rows, nodes), of each row's labels and all their ancestors.
@@ -192,7 +231,8 @@ class Hierarchy:
         return f"<Hierarchy: {kind}, {len(self):,} nodes, {len(self._graph.edges):,} edges>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._nodes, self._graph.edges, self._rule, self._aliases)
+        details = self._aliases, self._names, self._namespaces
+        return type(self), (self._nodes, self._graph.edges, self._rule, *details)
 
     def __deepcopy__(self, memo: object) -> Hierarchy:
         return self

@@ -1,65 +1,58 @@
-"""Hierarchy files: one module a format, and `shape` to tell which a file is in."""
+"""Hierarchy files: one module a format, and `shape` to tell which a file is in.
+
+The readers load when one is called, so that `obo` can be imported without Polars or SciPy.
+"""
 
 from __future__ import annotations
 
 import os
-import unicodedata
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal
 
-from hierisk.errors import HieriskError, listing
-from hierisk.io.hierarchy.arff import read_arff
-from hierisk.io.hierarchy.edges import read_edges
-from hierisk.io.hierarchy.paths import read_paths
-from hierisk.io.hierarchy.request import Request
-from hierisk.io.hierarchy.shape import recognise
-from hierisk.io.hierarchy.taxonomy import read_taxonomy
-from hierisk.io.source import Notes, counted, no_notes, open_source
-from hierisk.spaces.hierarchy import Hierarchy, Rule
+from hierisk.errors import HieriskError, check_choice
+from hierisk.io.source import Notes, no_notes, open_source
+
+if TYPE_CHECKING:
+    from hierisk.spaces.hierarchy import Hierarchy, Rule
 
 __all__ = ["read_hierarchy"]
 
-_READERS = {"edges": read_edges, "paths": read_paths, "arff": read_arff, "taxonomy": read_taxonomy}
+Format = Literal["auto", "edges", "paths", "levels", "obo", "json", "arff", "taxonomy"]
 
 
 def read_hierarchy(
     path: str | os.PathLike[str],
     *,
     rule: Rule = "and",
-    format: str = "auto",
+    format: Format = "auto",
     sep: str | None = None,
+    relations: str | Iterable[str] = ("is_a", "part_of"),
+    namespace: str | None = None,
     note: Notes | None = None,
 ) -> Hierarchy:
-    """Read an edge list, a path list, a Clus ARFF header or a .taxonomy file.
+    """Read OBO, JSON, a table of edges or levels, a path list, an ARFF header or a .taxonomy file.
 
     Every label is text, spelt as in the file. The content tells the format; where it leaves
-    doubt, pass "edges", "paths", "arff" or "taxonomy". `sep` parts the levels of a path. `note` is
-    called with a sentence about anything skipped, merged or assumed.
+    doubt, name it. `sep` parts the levels of a path. `relations` are those that make an edge in an
+    ontology, and `namespace` keeps one part of it. `note` is called with a sentence about anything
+    skipped, merged or assumed.
     """
-    if format != "auto" and format not in _READERS:
-        raise HieriskError(f"format must be one of {listing(['auto', *_READERS])}, not {format!r}")
+    from hierisk.io.hierarchy.reader import read
+    from hierisk.io.hierarchy.request import Request
+
+    check_choice("format", format, Format)
     if sep == "":
         raise HieriskError("the path separator cannot be empty")
-    if sep is not None and format not in ("auto", "paths"):
+    if sep is not None and format not in ("auto", "paths", "levels", "json"):
         raise HieriskError(f"a path separator does not apply to the format {format!r}")
+    chosen = _relations(relations)
     with open_source(path, whole=True, note=note or no_notes) as source:
-        if format == "auto":
-            format = recognise(source) if sep is None else "paths"
-        request = Request(source, rule, sep, note or no_notes)
-        hierarchy = _READERS[format](request)
-    if note is not None:
-        _report_lookalikes(hierarchy, request)
-    return hierarchy
+        return read(Request(source, rule, sep, note or no_notes, chosen), format, namespace)
 
 
-def _report_lookalikes(hierarchy: Hierarchy, request: Request) -> None:
-    """A label typed in two ways cuts a branch off, which nothing later would reveal."""
-    first_spelt: dict[str, str] = {}
-    pairs = []
-    for name in map(str, hierarchy.nodes):
-        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        if first_spelt.setdefault(plain, name) != name:
-            pairs.append((first_spelt[plain], name))
-    if pairs:
-        request.note(
-            f"kept apart {counted(len(pairs), 'pair')} of labels that look alike: "
-            f"{listing(pairs, 3)}"
-        )
+def _relations(given: str | Iterable[str]) -> tuple[str, ...]:
+    parts = given if isinstance(given, Iterable) else ()
+    names = given.split(",") if isinstance(given, str) else list(parts)
+    if not names or not all(isinstance(name, str) and name.strip() for name in names):
+        raise HieriskError(f"relations must be names such as is_a and part_of, not {given!r}")
+    return tuple(name.strip() for name in names)

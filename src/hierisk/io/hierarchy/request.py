@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from hierisk.errors import HieriskError
+from hierisk.io.hierarchy.obo import DEFAULT_RELATIONS
 from hierisk.io.source import Notes, Source
 from hierisk.spaces.hierarchy import Hierarchy, Rule
 
@@ -17,13 +19,23 @@ class Request:
     rule: Rule
     sep: str | None
     notes: Notes
+    relations: tuple[str, ...] = DEFAULT_RELATIONS
 
     def note(self, message: str) -> None:
         self.notes(f"{self.source.name}: {message}")
 
-    def build(self, pairs: Iterable[Sequence[Hashable]], nodes: Iterable[Hashable]) -> Hierarchy:
+    def build(
+        self,
+        pairs: Iterable[Sequence[Hashable]],
+        nodes: Iterable[Hashable],
+        **details: Mapping[Any, Any],
+    ) -> Hierarchy:
+        """`details` are the aliases, names and namespaces."""
         with self.naming_the_file():
-            return Hierarchy.from_edges(pairs, nodes=nodes, rule=self.rule)
+            bare = Hierarchy.from_edges(pairs, nodes=nodes, rule=self.rule)
+        if not any(details.values()):
+            return bare
+        return Hierarchy(bare.nodes, bare._graph.edges, self.rule, **details)
 
     def build_under(self, root: str, pairs: Sequence[Sequence[str]]) -> Hierarchy:
         """Build from edges among which `root` stands for the implicit root."""
@@ -34,6 +46,12 @@ class Request:
                 )
         nodes = dict.fromkeys(name for pair in pairs for name in pair if name != root)
         return self.build((pair for pair in pairs if pair[0] != root), nodes)
+
+    def refuse_relations(self) -> None:
+        if set(self.relations) != set(DEFAULT_RELATIONS):
+            raise HieriskError(
+                f"--relations applies only to OBO and OBO Graphs, and {self.source.name} is neither"
+            )
 
     @contextmanager
     def naming_the_file(self) -> Iterator[None]:

@@ -18,9 +18,9 @@ _DELIMITERS = "\t,; "
 _HEADER_WITHIN_LINES = 10
 _LONGEST_SAMPLED_LINE = 10_000
 
+_OBO = re.compile(r"\Aformat-version:|^[ \t]*\[Term\]\s*(!.*)?$", re.MULTILINE)
 # These hold slashes and commas enough to be misread as paths or edges.
 _OTHER_FORMATS = {
-    "OBO": re.compile(r"^(format-version:|\[Term\])", re.MULTILINE),
     "JSON": re.compile(r'\A\s*(\{\s*["}]|\[\s*[\[{"\]])'),
     "XML": re.compile(r"\A\s*<[?!a-zA-Z]"),
     "a list of arrows": re.compile(r"\S ?-> ?\S"),
@@ -36,6 +36,8 @@ def recognise(source: Source) -> str:
     lines = [line[:_LONGEST_SAMPLED_LINE] for _, line in sample]
     if not lines:
         raise HieriskError(f"{source.name} has no nodes, only comments or empty rows")
+    if _OBO.search("\n".join(lines)):
+        return "obo"
     if _is_taxonomy([family(line) for line in lines]):
         return "taxonomy"
     tables = {delimiter: _split(lines, delimiter) for delimiter in _DELIMITERS}

@@ -1,0 +1,211 @@
+"""OBO flat files as plain lists and arrays. This module loads neither Polars nor SciPy."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hierisk import _limits
+from hierisk.errors import HieriskError
+from hierisk.io.source import Source
+
+DEFAULT_RELATIONS = ("is_a", "part_of")
+
+_CHUNK_CHARACTERS = 2**20
+_RELATION_NAMES = {
+    "BFO:0000050": "part_of",
+    "OBO_REL:part_of": "part_of",
+    "BFO:0000051": "has_part",
+    "BFO:0000066": "occurs_in",
+    "RO:0002202": "develops_from",
+    "RO:0002211": "regulates",
+    "RO:0002212": "negatively_regulates",
+    "RO:0002213": "positively_regulates",
+}
+# A leading newline, unlike ^, lets the regular expression skip from one line to the next.
+_LINE = re.compile(
+    r"\n[ \t]*(\[|is_a:|id:|name:|namespace:|relationship:|alt_id:|is_obsolete:|replaced_by:"
+    r"|default-namespace:)[ \t]*(.*)"
+)
+_AFTER_TEXT = re.compile(r"\s+(?:\{[\w:-]+=.*\}\s*)?(?:!.*)?$")
+_IDENTIFIER = re.compile(r"[^\s!{]*")
+_ESCAPE = re.compile(r"\\(.)")
+
+
+@dataclass(slots=True)
+class Term:
+    """`links` holds (relation, parent id) pairs."""
+
+    id: str = ""
+    name: str = ""
+    namespace: str = ""
+    obsolete: bool = False
+    links: list[tuple[str, str]] = field(default_factory=list)
+    alt_ids: tuple[str, ...] = ()
+    replaced_by: tuple[str, ...] = ()
+
+    def absorb(self, other: Term) -> None:
+        self.name, self.namespace = self.name or other.name, self.namespace or other.namespace
+        self.obsolete |= other.obsolete
+        self.links += other.links
+        self.alt_ids += other.alt_ids
+        self.replaced_by += other.replaced_by
+
+
+@dataclass(frozen=True)
+class Ontology:
+    """The live terms in file order. A name or namespace that the file lacks is ""."""
+
+    ids: list[str]
+    names: list[str]
+    namespaces: list[str]
+    edges: NDArray[np.int64]
+    """The distinct (parent, child) positions, (E, 2). They are not checked for cycles."""
+    alt_ids: dict[str, str]
+    """Each alt_id of a live term, with that term's id."""
+    obsolete: dict[str, tuple[str, ...]]
+    """Each obsolete id, with its replaced_by ids."""
+    dangling: list[tuple[str, str]]
+    """The (parent, child) ids of the edges left out because the parent is no live term."""
+    relations: Counter[str]
+    """How many edges each relation has in the file, chosen or not."""
+    merged: int
+    """How many terms repeated an earlier id."""
+
+
+def parse_obo(source: Source, relations: Collection[str] = DEFAULT_RELATIONS) -> Ontology:
+    return assemble(_terms(source), relations, source.name)
+
+
+def relation_name(relation: str) -> str:
+    return _RELATION_NAMES.get(relation, relation)
+
+
+def assemble(terms: Iterable[Term], relations: Collection[str], name: str) -> Ontology:
+    by_id, merged = _by_id(terms, name)
+    live = [term for term in by_id.values() if not term.obsolete]
+    if not live:
+        raise HieriskError(f"{name} has no nodes: it holds no term that is not obsolete")
+    position = {term.id: at for at, term in enumerate(live)}
+    chosen = set(map(relation_name, relations))
+    edges: dict[tuple[int, int], None] = {}
+    dangling = []
+    for child, term in enumerate(live):
+        for relation, parent in term.links:
+            if relation not in chosen:
+                continue
+            if parent in position:
+                edges[position[parent], child] = None
+            else:
+                dangling.append((parent, term.id))
+    return Ontology(
+        ids=list(position),
+        names=[term.name for term in live],
+        namespaces=[term.namespace for term in live],
+        edges=np.array(list(edges), dtype=np.int64).reshape(-1, 2),
+        alt_ids={alt: term.id for term in live for alt in term.alt_ids if alt not in position},
+        obsolete={term.id: term.replaced_by for term in by_id.values() if term.obsolete},
+        dangling=dangling,
+        relations=Counter(relation for term in live for relation, _ in term.links),
+        merged=merged,
+    )
+
+
+def _by_id(terms: Iterable[Term], name: str) -> tuple[dict[str, Term], int]:
+    by_id: dict[str, Term] = {}
+    merged = links = 0
+    most_nodes, most_edges = _limits.NODES.value, _limits.EDGES.value
+    for term in terms:
+        if (first := by_id.setdefault(term.id, term)) is not term:
+            first.absorb(term)
+            merged += 1
+        links += len(term.links)
+        if len(by_id) > most_nodes:
+            raise _limits.NODES.exceeded(name)
+        if links > most_edges:
+            raise _limits.EDGES.exceeded(name)
+    return by_id, merged
+
+
+def _terms(source: Source) -> Iterator[Term]:
+    default_namespace = ""
+    for number, (kind, lines) in enumerate(_stanzas(source)):
+        if not number:
+            default_namespace = _text(dict(lines).get("default-namespace:", ""))
+        elif "]" not in kind:
+            _refuse(source, number, "the stanza's heading is cut short")
+        elif kind.lower().startswith("term]"):
+            term = _term(lines, default_namespace)
+            if not term.id:
+                _refuse(source, number, "this [Term] needs exactly one id")
+            yield term
+
+
+def _stanzas(source: Source) -> Iterator[tuple[str, list[tuple[str, str]]]]:
+    """The header and then each stanza: what follows its "[", and its (tag, value) lines."""
+    if source.kind != "text":
+        raise HieriskError(f"{source.name} is not text, so it cannot be an OBO file")
+    kind = ""
+    lines: list[tuple[str, str]] = []
+    with source.path.open(encoding="utf-8") as file:
+        while chunk := file.read(_CHUNK_CHARACTERS):
+            for line in _LINE.findall(f"\n{chunk}{file.readline()}"):
+                if line[0] == "[":
+                    yield kind, lines
+                    kind, lines = line[1], []
+                else:
+                    lines.append(line)
+    yield kind, lines
+
+
+def _term(lines: list[tuple[str, str]], namespace: str) -> Term:
+    """Two ids mean that a heading was lost, and leave the term with none."""
+    term = Term(namespace=namespace)
+    for tag, value in lines:
+        if tag == "is_a:":
+            term.links.append(("is_a", _identifier(value)))
+        elif tag == "id:":
+            if term.id:
+                return Term()
+            term.id = _identifier(value)
+        elif tag == "name:":
+            term.name = _text(value)
+        elif tag == "namespace:":
+            term.namespace = _text(value)
+        elif tag == "relationship:":
+            relation = _identifier(value)
+            parent = _identifier(value[len(relation) :].lstrip())
+            term.links.append((relation_name(relation), parent))
+        elif tag == "alt_id:":
+            term.alt_ids += (_identifier(value),)
+        elif tag == "replaced_by:":
+            term.replaced_by += (_identifier(value),)
+        elif tag == "is_obsolete:":
+            term.obsolete = _identifier(value).lower() == "true"
+    return term
+
+
+def _identifier(value: str) -> str:
+    found = _IDENTIFIER.match(value)
+    return found[0] if found else ""
+
+
+def _text(value: str) -> str:
+    """A value without its trailing modifiers, its comment and its escapes."""
+    if "!" in value or "{" in value:
+        value = _AFTER_TEXT.sub("", value)
+    return (_ESCAPE.sub(r"\1", value) if "\\" in value else value).rstrip()
+
+
+def _refuse(source: Source, stanza: int, cause: str) -> NoReturn:
+    numbered = enumerate(source.lines(), start=1)
+    headings = (number for number, line in numbered if line.lstrip(" \t").startswith("["))
+    line = next(islice(headings, stanza - 1, None))
+    raise HieriskError(f"{source.name}, line {line}: {cause}; the file is damaged or truncated")
