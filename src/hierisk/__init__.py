@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from hierisk.errors import HieriskError
 
 if TYPE_CHECKING:
-    from hierisk import constraints, losses, sequences
+    from hierisk import constraints, losses, metrics, sequences
     from hierisk.decoding import Decision, decode, decode_by_size, rank, risk
     from hierisk.decoding.sequence import decode_sequences, sequence_risk
     from hierisk.estimators.calibration import Calibrator
@@ -40,6 +40,7 @@ __all__ = [
     "load_model",
     "losses",
     "make_coherent",
+    "metrics",
     "rank",
     "read_dataset",
     "read_hierarchy",

@@ -12,12 +12,12 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from hierisk._arrays import Array, Matrix, compressed, dense, quotient, row_dot, row_sums, stack
+from hierisk._targets.forms import typed
+from hierisk._targets.read import read_targets, read_weights
 from hierisk.decoding import Decision, decode
 from hierisk.decoding.hierarchical import HAMMING
 from hierisk.errors import HieriskError
-from hierisk.estimators.forms import typed
 from hierisk.estimators.table import as_rows, by_name, take_rows
-from hierisk.estimators.targets import read_targets, read_weights
 from hierisk.losses import Loss, TopK
 from hierisk.losses.base import checked_loss
 from hierisk.spaces.columns import Origin

@@ -16,9 +16,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from hierisk._arrays import Array, Matrix, dense, distinct_sparse_rows, is_sparse, row_range, stack
 from hierisk._chunks import ONE_PASS_CELLS, map_chunks
+from hierisk._targets.read import read_targets, read_weights
 from hierisk.errors import HieriskError, check_choice
 from hierisk.estimators.curves import EMPTY_TALLY, Curve, Method, Tally, fit_curve
-from hierisk.estimators.targets import read_targets, read_weights
 from hierisk.posterior.coherence import Repair, make_coherent
 from hierisk.posterior.validation import check_probabilities
 from hierisk.spaces.columns import Origin, align, as_matrix, like_input

@@ -10,13 +10,13 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from hierisk._arrays import Array, Matrix
+from hierisk._targets.paths import end_probabilities, path_marginals
+from hierisk._targets.read import read_targets
 from hierisk.errors import HieriskError, check_choice
 from hierisk.estimators.base import Constraints, DecisionClassifier
 from hierisk.estimators.calibration import Calibrator, calibrate_out_of_fold
 from hierisk.estimators.curves import Method
-from hierisk.estimators.paths import end_probabilities, path_marginals
 from hierisk.estimators.table import take_rows
-from hierisk.estimators.targets import read_targets
 from hierisk.estimators.wrapped import Wrapped, adopt, train
 from hierisk.losses import Loss
 from hierisk.posterior.coherence import make_coherent

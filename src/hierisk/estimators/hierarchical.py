@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from hierisk._arrays import Array, Matrix
+from hierisk._targets.paths import end_probabilities, path_marginals
 from hierisk.estimators.base import Constraints, DecisionClassifier
 from hierisk.estimators.builtin.model import Model
 from hierisk.estimators.features import FeatureEncoder, Selection
-from hierisk.estimators.paths import end_probabilities, path_marginals
 from hierisk.estimators.table import take_rows
 from hierisk.losses import FBeta, HLoss, Loss, Matching, TreeDistance, ZeroOne
 from hierisk.posterior.kinds import Outcomes, Softmax

@@ -13,6 +13,7 @@ from narwhals.dependencies import is_into_dataframe, is_into_series
 from scipy import sparse
 
 from hierisk._arrays import Array, Matrix, dense, is_sparse
+from hierisk._targets.cells import cells_of, is_missing
 from hierisk.errors import HieriskError, listing, suggestion
 from hierisk.spaces.columns import as_matrix, plain
 
@@ -54,18 +55,6 @@ def by_name(X: Any, names: Sequence[str] | None) -> Any:
             f"X lacks the column {listing(missing)}, seen in fit{suggestion(missing[0], present)}"
         )
     return _frame(X)[:, list(names)].to_native()
-
-
-def cells_of(series: nw.Series[Any]) -> Array:
-    """A column's values as Python objects, with None where one is missing."""
-    cells = np.fromiter(series.to_list(), object, len(series))
-    cells[series.is_null().to_numpy()] = None
-    return cells
-
-
-def is_missing(cell: Any) -> bool:
-    # pandas' NA refuses to be compared, and pandas may not be installed.
-    return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)
 
 
 @dataclass(frozen=True)

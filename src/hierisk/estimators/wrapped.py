@@ -13,10 +13,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from hierisk._arrays import Array, Matrix, dense, is_sparse
+from hierisk._targets.forms import Form, typed
+from hierisk._targets.paths import path_marginals, sole_ends
 from hierisk.errors import HieriskError
 from hierisk.estimators.features import FeatureEncoder
-from hierisk.estimators.forms import Form, typed
-from hierisk.estimators.paths import path_marginals, sole_ends
 from hierisk.estimators.table import Table
 from hierisk.spaces.hierarchy import Hierarchy
 

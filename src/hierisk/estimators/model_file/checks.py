@@ -8,11 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from hierisk._arrays import Array
+from hierisk._targets.forms import Form
 from hierisk.estimators.builtin.forest import Forest
 from hierisk.estimators.builtin.model import Model
 from hierisk.estimators.builtin.views import Views
 from hierisk.estimators.features import FeatureEncoder
-from hierisk.estimators.forms import Form
 from hierisk.estimators.model_file.archive import Damaged
 from hierisk.estimators.model_file.tags import Fitted
 from hierisk.spaces.hierarchy import Hierarchy

@@ -11,7 +11,8 @@ from typing import Any
 
 from hierisk import constraints, losses
 from hierisk._arrays import Array
-from hierisk.estimators import features, forms
+from hierisk._targets import forms
+from hierisk.estimators import features
 from hierisk.estimators.builtin import blend, forest, model, network, ridge, views
 from hierisk.spaces.hierarchy import Hierarchy
 

@@ -8,9 +8,9 @@ from itertools import takewhile
 import numpy as np
 
 from hierisk._arrays import Array, Matrix, indicator
+from hierisk._targets.cells import is_missing
+from hierisk._targets.forms import Container, Form, Kind
 from hierisk.errors import HieriskError
-from hierisk.estimators.forms import Container, Form, Kind
-from hierisk.estimators.table import is_missing
 from hierisk.spaces.columns import plain
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import close_upward
@@ -20,6 +20,10 @@ Path = tuple[Hashable, ...]
 
 class NotAPath(HieriskError):
     """A row that does not lead down the hierarchy given."""
+
+
+class NoLabels(HieriskError):
+    """Only empty rows, from which no hierarchy can be inferred."""
 
 
 def read_levels(
@@ -75,7 +79,7 @@ def _inferred(paths: list[Path]) -> Hierarchy:
     escaped = {tuple(map(_escaped, path)) for path in paths}
     prefixes = sorted({path[:depth] for path in escaped for depth in range(1, len(path) + 1)})
     if not prefixes:
-        raise HieriskError("y has no labels: every level of every row is empty")
+        raise NoLabels("y has no labels: every level of every row is empty")
     pairs = [("/".join(path[:-1]), "/".join(path)) for path in prefixes if len(path) > 1]
     return Hierarchy.from_edges(pairs, nodes=map("/".join, prefixes))
 

@@ -11,14 +11,13 @@ import narwhals as nw
 import numpy as np
 from narwhals.dependencies import is_into_dataframe, is_into_series
 from scipy import sparse
-from sklearn.exceptions import DataConversionWarning
 
 from hierisk._arrays import Array, Matrix, compressed, is_sparse
+from hierisk._targets.cells import cells_of, is_missing
+from hierisk._targets.forms import Container, Form, Kind
+from hierisk._targets.levels import NoLabels, NotAPath, read_levels
+from hierisk._targets.paths import sole_ends
 from hierisk.errors import HieriskError
-from hierisk.estimators.forms import Container, Form, Kind
-from hierisk.estimators.levels import NotAPath, read_levels
-from hierisk.estimators.paths import sole_ends
-from hierisk.estimators.table import cells_of, is_missing
 from hierisk.spaces.ancestry import lineages
 from hierisk.spaces.columns import as_labels, plain
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy, flat_hierarchy
@@ -83,6 +82,8 @@ def _read(y: Any, h: Hierarchy | None, like: Kind | None) -> Targets:
         return _from_labels(values, h, container)
     numeric = values.dtype.kind in "biuf"
     if values.shape[1:] == (1,) and numeric and (h is None or len(h) > 1):
+        from sklearn.exceptions import DataConversionWarning
+
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected; it is read as labels",
             DataConversionWarning,
@@ -150,13 +151,18 @@ def _is_indicator(values: Array, h: Hierarchy | None) -> bool:
 def _from_matrix(y: Any, h: Hierarchy | None, container: Container) -> Targets:
     if h is None:
         h = flat_hierarchy(y.shape[-1], container.names or None)
-    labels = compressed(as_labels(y, h, "the labels in y"))
+    return completed(as_labels(y, h, "the labels in y"), h), h, Form("matrix", container)
+
+
+def completed(labels: Matrix, h: Hierarchy) -> Matrix:
+    """Sparse labels in which each invalid row has gained its ancestors."""
+    labels = compressed(labels)
     # Under the rule "or" a valid row need not hold all its ancestors, and must stay as it is.
     if not (valid := is_valid(labels, h._graph)).all():
         labels = labels + close_upward(labels, h._graph).multiply(~valid[:, None])
         labels = sparse.csr_array(labels)
         labels.eliminate_zeros()
-    return labels, h, Form("matrix", container)
+    return labels
 
 
 def _from_sets(rows: Array, h: Hierarchy | None, container: Container) -> Targets:
@@ -169,6 +175,8 @@ def _from_sets(rows: Array, h: Hierarchy | None, container: Container) -> Target
         if any(map(is_missing, row)):
             raise HieriskError(f"row {number} of y has a missing label: {row!r}")
     seen = _sorted({plain(label) for row in rows for label in row})
+    if h is None and not seen:
+        raise NoLabels("y has no labels: every row is empty")
     if h is None:
         h = flat_hierarchy(len(seen), seen)
     labels = h.encode(map(list, rows), sparse=True)

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from hierisk._arrays import Array, Matrix, compressed, dense
+from hierisk._targets.paths import end_nodes
 from hierisk.errors import HieriskError
-from hierisk.estimators.paths import end_nodes
 from hierisk.spaces.constraints import Constraint, EndAtLeaves, SinglePath, Size
 from hierisk.spaces.hierarchy import Hierarchy
 

@@ -1,0 +1,145 @@
+"""Percentile intervals from rows drawn with replacement."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from hierisk._arrays import Array, Matrix
+from hierisk.errors import HieriskError
+from hierisk.metrics import _labels, _scores
+from hierisk.metrics._inputs import as_given, label_pair, score_pair
+from hierisk.spaces.hierarchy import Hierarchy
+
+Metric = Callable[..., Any]
+
+OF_LABELS = (
+    _labels.precision,
+    _labels.recall,
+    _labels.f_score,
+    _labels.exact_match,
+    _labels.mean_loss,
+)
+OF_SCORES = (
+    _scores.precision_at_k,
+    _scores.auprc,
+    _scores.fmax,
+    _scores.smin,
+    _scores.brier_score,
+    _scores.calibration_error,
+)
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A value and its confidence interval. The ends are NaN where there is none."""
+
+    value: float
+    low: float = np.nan
+    high: float = np.nan
+
+
+@dataclass(frozen=True)
+class Difference(Interval):
+    """The first prediction's value less the second's, and a two-sided p-value for no difference."""
+
+    p_value: float = np.nan
+
+
+@dataclass(frozen=True)
+class Resampling:
+    resamples: int = 1000
+    confidence: float = 0.95
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.confidence, Real) and 0 < self.confidence < 1):
+            raise HieriskError(f"confidence must be between 0 and 1, not {self.confidence!r}")
+        for name in ("resamples", "seed"):
+            if not isinstance(value := getattr(self, name), Integral) or int(value) < 0:
+                raise HieriskError(f"{name} must be a whole number from 0 up, not {value!r}")
+
+    def draws(self, rows: int) -> Iterator[Array]:
+        random = np.random.default_rng(self.seed)
+        return (random.integers(rows, size=rows) for _ in range(self.resamples))
+
+    def interval(self, value: float, replicates: Array) -> Interval:
+        defined, tail = replicates[~np.isnan(replicates)], (1 - self.confidence) / 2
+        ends = np.quantile(defined, [tail, 1 - tail]).tolist() if len(defined) else []
+        return Interval(float(value), *ends)
+
+    def difference(self, value: float, replicates: Array) -> Difference:
+        defined, ends = replicates[~np.isnan(replicates)], self.interval(value, replicates)
+        rarer = min(np.sum(defined <= 0), np.sum(defined >= 0))
+        p_value = min(1, 2 * (rarer + 1) / (len(defined) + 1)) if len(defined) else np.nan
+        return Difference(ends.value, ends.low, ends.high, float(p_value))
+
+
+def bootstrap(
+    metric: Metric,
+    y_true: Any,
+    y_pred: Any,
+    h: Hierarchy | None = None,
+    *,
+    resamples: int = 1000,
+    confidence: float = 0.95,
+    seed: int = 0,
+    **options: Any,
+) -> Interval:
+    """`metric(y_true, y_pred, h, **options)` with an interval. `y_pred` may be scores."""
+    how = Resampling(resamples, confidence, seed)
+    return how.interval(*_replicated(metric, y_true, y_pred, h, how, options))
+
+
+def compare(
+    metric: Metric,
+    y_true: Any,
+    first: Any,
+    second: Any,
+    h: Hierarchy | None = None,
+    *,
+    resamples: int = 1000,
+    confidence: float = 0.95,
+    seed: int = 0,
+    **options: Any,
+) -> Difference:
+    """The metric of `first` less that of `second`, with both measured on the same draws of rows."""
+    how = Resampling(resamples, confidence, seed)
+    ours, theirs = (_replicated(metric, y_true, y, h, how, options) for y in (first, second))
+    return how.difference(ours[0] - theirs[0], ours[1] - theirs[1])
+
+
+def _replicated(
+    metric: Metric,
+    y_true: Any,
+    y_pred: Any,
+    h: Hierarchy | None,
+    how: Resampling,
+    options: dict[str, Any],
+) -> tuple[float, Array]:
+    truth, prediction, h = _matrices(metric, y_true, y_pred, h)
+    value = metric(truth, prediction, h, **options)
+    if np.ndim(value):
+        raise HieriskError("an interval needs a metric that is one number; leave out per")
+    draws = how.draws(truth.shape[0])
+    return value, np.array([metric(truth[rows], prediction[rows], h, **options) for rows in draws])
+
+
+def _matrices(
+    metric: Metric, y_true: Any, y_pred: Any, h: Hierarchy | None
+) -> tuple[Matrix, Matrix, Hierarchy]:
+    check_metric(metric)
+    if metric in OF_SCORES:
+        return score_pair(y_true, y_pred, h)
+    truth, prediction, known = label_pair(y_true, y_pred, h)
+    return truth, prediction if h is None else as_given(y_pred, h), known
+
+
+def check_metric(metric: Any) -> None:
+    if metric not in OF_LABELS + OF_SCORES:
+        names = ", ".join(known.__name__ for known in OF_LABELS + OF_SCORES)
+        raise HieriskError(f"the metric must be one of the functions {names}, not {metric!r}")
