@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from hierisk import __version__
-from hierisk.cli import decode, fit, predict, sequence, terminal
+from hierisk.cli import cafa, decode, fit, predict, sequence, terminal
 from hierisk.errors import HieriskError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app.command(no_args_is_help=True)(decode.decode)
 app.command(no_args_is_help=True)(sequence.sequence)
 app.command(no_args_is_help=True)(fit.fit)
 app.command(no_args_is_help=True)(predict.predict)
+app.command(no_args_is_help=True)(cafa.cafa)
 
 
 def _show_version(wanted: bool) -> None:

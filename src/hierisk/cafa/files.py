@@ -1,0 +1,142 @@
+"""Truth, known terms, predictions and information accretion, with counts of what is dropped."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hierisk.cafa.graph import Graph, Ints
+from hierisk.cafa.words import Rows, read_rows
+from hierisk.errors import HieriskError
+from hierisk.io.source import Notes, counted
+
+_FRAME = dict.fromkeys([b"AUTHOR", b"MODEL", b"KEYWORDS", b"ACCURACY", b"END"], 0)
+_TEXT, _MISSING = -2, -3
+
+
+class Cells(NamedTuple):
+    """Pairs of a target and a term. A grade is 1 plus the number of thresholds that is met."""
+
+    targets: Ints
+    terms: Ints
+    grades: Ints
+
+    def take(self, which: Ints | NDArray[np.bool_] | slice) -> Cells:
+        return Cells(*(column[which] for column in self))
+
+
+@dataclass
+class _Log:
+    """How many lines of a file met each fate, and the first that did."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    firsts: dict[str, int] = field(default_factory=dict)
+
+    def add(self, fate: str, lines: Ints) -> None:
+        if len(lines):
+            self.counts[fate] += len(lines)
+            self.firsts.setdefault(fate, lines[0])
+
+    def tell(self, path: Path, note: Notes) -> None:
+        for fate, count in self.counts.items():
+            note(f"{path}: {fate.format(counted(count, 'line'))} (first: line {self.firsts[fate]})")
+
+
+class Reader:
+    """Reads the truth, then other files about its targets."""
+
+    def __init__(self, graph: Graph, truth_file: Path, note: Notes) -> None:
+        self._graph, self._note = graph, note
+        # An alt_id is numbered past the terms, so that one look-up also tells that it is one.
+        size = len(graph.numbers)
+        aliases = {alias: size + term for alias, term in graph.aliases.items()}
+        self._terms = {b"Text": _TEXT, b"": _MISSING} | aliases | graph.numbers
+        self._targets: dict[bytes, int] = {}
+        self.truth = _joined(self._read_truth(truth_file))
+        if not len(self.truth.terms):
+            raise HieriskError(f"{truth_file}: no line holds a target, then a term of the ontology")
+        self._has_truth = np.zeros((len(self._targets), len(graph.namespaces)), dtype=bool)
+        self._has_truth[self.truth.targets, graph.namespace_of[self.truth.terms]] = True
+
+    def known(self, path: Path) -> Cells:
+        return _joined(self._read_about_targets(path, None))
+
+    def predictions(self, path: Path, thresholds: NDArray[np.float64]) -> Cells:
+        """The positive scores, in the order of the file."""
+        return _joined(self._read_about_targets(path, thresholds))
+
+    def information(self, path: Path) -> NDArray[np.float64]:
+        weights = np.full(len(self._graph.numbers), np.nan)
+        log = _Log()
+        for rows in read_rows(path, 2, self._note):
+            terms, values = rows.look_up(0, self._graph.numbers), rows.values(1)
+            kept = terms >= 0
+            log.add("dropped {} whose term is unknown, obsolete or an alt_id", rows.lines[~kept])
+            rows.refuse(kept & (values < 0), 1, "a number that is not negative")
+            rows.refuse(kept & ~np.isfinite(values), 1, "a finite number")
+            weights[terms[kept]] = values[kept]
+        missing = np.isnan(weights)
+        if missing.all():
+            raise HieriskError(f"{path}: no line holds a term of the ontology, then a number")
+        log.tell(path, self._note)
+        if missing.any():
+            self._note(f"{path}: gave weight 0 to {counted(int(missing.sum()), 'unlisted term')}")
+        return np.nan_to_num(weights)
+
+    def _read_truth(self, path: Path) -> Iterator[Cells]:
+        log = _Log()
+        for rows in read_rows(path, 2, self._note):
+            for target in dict.fromkeys(rows.columns[0]):
+                self._targets.setdefault(target, len(self._targets))
+            targets, terms = self._pairs(rows, log)
+            yield Cells(targets, terms, np.ones_like(terms)).take(terms >= 0)
+        log.tell(path, self._note)
+
+    def _read_about_targets(
+        self, path: Path, thresholds: NDArray[np.float64] | None
+    ) -> Iterator[Cells]:
+        log = _Log()
+        for rows in read_rows(path, 2 if thresholds is None else 3, self._note):
+            targets, terms = self._pairs(rows, log)
+            kept = (terms >= 0) & (targets >= 0)
+            kept[kept] = self._has_truth[targets[kept], self._graph.namespace_of[terms[kept]]]
+            log.add(
+                "dropped {} whose target has no truth in the term's namespace",
+                rows.lines[(terms >= 0) & ~kept],
+            )
+            grades = np.ones_like(terms)
+            if thresholds is not None:
+                scores = rows.values(2)
+                rows.refuse(kept & np.isnan(scores), 2, "a score")
+                log.add("kept {} with a score above 1", rows.lines[kept & (scores > 1)])
+                log.add("dropped {} with a score of 0 or less", rows.lines[kept & (scores <= 0)])
+                kept &= scores > 0
+                grades += np.searchsorted(thresholds, scores, side="right")
+            yield Cells(targets, terms, grades).take(kept)
+        log.tell(path, self._note)
+
+    def _pairs(self, rows: Rows, log: _Log) -> tuple[Ints, Ints]:
+        """The target and the term of each row; negative where there is none."""
+        targets, terms = rows.look_up(0, self._targets), rows.look_up(1, self._terms)
+        if (terms < 0).any():
+            frame = (terms < 0) & (rows.look_up(0, _FRAME) >= 0)
+            rows.refuse((terms == _MISSING) & (targets >= 0) & ~frame, 1, "a term after a space")
+            skipped = frame | (terms == _TEXT)
+            log.add("skipped {} of submission header, END or Text", rows.lines[skipped])
+            log.add(
+                "dropped {} whose term is unknown or obsolete", rows.lines[(terms < 0) & ~skipped]
+            )
+        aliased = terms >= len(self._graph.numbers)
+        log.add("mapped an alt_id in {}", rows.lines[aliased])
+        terms[aliased] -= len(self._graph.numbers)
+        return targets, terms
+
+
+def _joined(parts: Iterator[Cells]) -> Cells:
+    return Cells(*map(np.concatenate, zip(*parts, strict=True)))
