@@ -2,7 +2,7 @@
 
 from hierisk.cli import options, terminal
 from hierisk.cli.constraints import ConstraintOptions
-from hierisk.cli.destination import OutputOptions
+from hierisk.cli.destination import SubmissionOptions
 from hierisk.cli.groups import given, refuse, with_groups
 from hierisk.cli.inputs import (
     HierarchyOptions,
@@ -25,13 +25,17 @@ def decode(
     rules: ConstraintOptions,
     solver: SolverOptions,
     reading: ReadingOptions,
-    destination: OutputOptions,
+    destination: SubmissionOptions,
     ranked: options.Ranked = False,
     by_size: options.BySize = False,
 ) -> None:
     """Give each row of scores the valid labels with the least expected loss."""
     from hierisk.cli.decoder import Decoder
+    from hierisk.cli.submission import SubmissionDecoder
 
+    submitting = destination.output_format == "cafa"
+    if submitting and (ranked or by_size):
+        raise HieriskError("--format cafa holds one decision a row; drop --ranked and --by-size")
     if ranked:
         check_ranked(pricing, rules, solver, by_size)
     files = [score_file, structure.hierarchy_file, pricing.costs, belief.labelings, *rules.files]
@@ -40,7 +44,7 @@ def decode(
     has_threshold = belief.posterior == "marginals" and not (by_size or given(rules))
 
     with belief.open(score_file, structure.read(), reading) as source:
-        decoder = Decoder(
+        decoder = (SubmissionDecoder if submitting else Decoder)(
             source,
             pricing.build(source.hierarchy),
             tuple(rules.build(source.hierarchy)),

@@ -6,13 +6,39 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
 
 from hierisk.cli import options, terminal
+from hierisk.cli.groups import given, refuse
 from hierisk.errors import HieriskError
 
 if TYPE_CHECKING:
     import polars as pl
+
+Writer = Callable[[Iterable["pl.DataFrame"]], None]
+
+FormatOrCafa = Annotated[
+    Literal["auto", "table", "csv", "tsv", "jsonl", "parquet", "long", "cafa"],
+    Option(
+        "--format",
+        metavar="FORMAT",
+        show_default=False,
+        help="table, csv, tsv, jsonl, parquet, long for one id and label a row, or cafa for a "
+        "CAFA submission. Default: a table on a terminal, CSV in a pipe.",
+        rich_help_panel="Output",
+    ),
+]
+Author = Annotated[
+    str | None, Option(metavar="TEAM", help="cafa: the AUTHOR line.", rich_help_panel="Output")
+]
+ModelNumber = Annotated[
+    int | None, Option(min=1, metavar="N", help="cafa: the MODEL line.", rich_help_panel="Output")
+]
+Keywords = Annotated[
+    str | None, Option(metavar="TEXT", help="cafa: the KEYWORDS line.", rich_help_panel="Output")
+]
 
 
 @dataclass(frozen=True)
@@ -20,7 +46,7 @@ class OutputOptions:
     output: options.OutputFile = None
     output_format: options.OutputFormat = "auto"
 
-    def writer(self, inputs: Iterable[str | None]) -> Callable[[Iterable["pl.DataFrame"]], None]:
+    def writer(self, inputs: Iterable[str | None]) -> Writer:
         """Settle the output options before any work is done."""
         from hierisk.io.decisions import Target, write_decisions
 
@@ -34,6 +60,26 @@ class OutputOptions:
         if format == "parquet" and on_terminal:
             raise HieriskError("Parquet is not text; name a file with -o, or use a pipe")
         return partial(write_decisions, target=Target.choose(path, format))
+
+
+@dataclass(frozen=True)
+class SubmissionOptions(OutputOptions):
+    """The same, with a CAFA submission as one more format."""
+
+    output_format: FormatOrCafa = "auto"  # type: ignore[assignment]
+    author: Author = None
+    model_number: ModelNumber = None
+    keywords: Keywords = None
+
+    def writer(self, inputs: Iterable[str | None]) -> Writer:
+        from hierisk.io.submission import heading, write_submission
+
+        about = given(self, "author", "model_number", "keywords")
+        if self.output_format != "cafa":
+            refuse(about, "applies only to --format cafa")
+            return super().writer(inputs)
+        path = output_path(self.output, inputs)
+        return partial(write_submission, path=path, heading=heading(**about), note=terminal.note)
 
 
 def output_path(path: Path | None, inputs: Iterable[str | None]) -> Path | None:

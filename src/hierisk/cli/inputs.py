@@ -10,6 +10,7 @@ import hierisk as hr
 from hierisk.cli import options, terminal
 from hierisk.cli.groups import given, refuse
 from hierisk.errors import HieriskError
+from hierisk.io.source import Notes, Source
 
 if TYPE_CHECKING:
     from hierisk.io.scores import Scores
@@ -21,17 +22,24 @@ class HierarchyOptions:
     hierarchy_format: options.HierarchyFormat = "auto"
     path_separator: options.PathSeparator = None
     rule: options.Rule = "and"
+    relations: options.Relations = "is_a,part_of"
+    namespace: options.Namespace = None
 
-    def read(self) -> "hr.Hierarchy | None":
+    def read(self, note: Notes = terminal.note) -> "hr.Hierarchy | None":
         if self.hierarchy_file is None:
-            refuse(given(self, "rule"), "needs --hierarchy")
+            refuse(given(self, "rule", "relations", "namespace"), "needs --hierarchy")
             return None
+        return self.read_from(self.hierarchy_file, note)
+
+    def read_from(self, file: str | Source, note: Notes) -> "hr.Hierarchy":
         return hr.read_hierarchy(
-            self.hierarchy_file,
+            file,
             rule=self.rule,
             format=self.hierarchy_format,
             sep=self.path_separator,
-            note=terminal.note,
+            relations=self.relations,
+            namespace=self.namespace,
+            note=note,
         )
 
 

@@ -3,11 +3,13 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
 
 import hierisk as hr
 from hierisk.cli import options, terminal
-from hierisk.cli.groups import flag, given
+from hierisk.cli.groups import flag, given, refuse
 from hierisk.errors import HieriskError
 
 if TYPE_CHECKING:
@@ -28,6 +30,16 @@ _LOSSES = {
 }
 _SPELLINGS = {"h-loss": "hloss"}
 _NAMED_COSTS = ("uniform", "split")
+_OF_COST_FILE = ("unknown_costs", "default_cost")
+
+UnknownCosts = Annotated[
+    Literal["error", "drop"],
+    Option(help="What to do with a cost for a label that is no node.", rich_help_panel="Loss"),
+]
+DefaultCost = Annotated[
+    float | None,
+    Option(metavar="COST", help="For the nodes that a --costs file lacks.", rich_help_panel="Loss"),
+]
 
 
 @dataclass(frozen=True)
@@ -36,6 +48,8 @@ class LossOptions:
     miss: options.Miss = None
     false_alarm: options.FalseAlarm = None
     costs: options.Costs = None
+    unknown_costs: UnknownCosts = "error"
+    default_cost: DefaultCost = None
     normalize: options.Normalize = False
     k: options.K = None
     sqrt: options.Sqrt = False
@@ -43,13 +57,15 @@ class LossOptions:
     f_method: options.FMethod = None
 
     def __post_init__(self) -> None:
+        if self.costs in (None, *_NAMED_COSTS):
+            refuse(given(self, *_OF_COST_FILE), "applies only to a --costs file")
         for name in given(self):
-            if name not in ("loss", *self._entry[1]):
+            if name not in ("loss", *_OF_COST_FILE, *self._entry[1]):
                 takers = ", ".join(loss for loss, (_, takes) in _LOSSES.items() if name in takes)
                 raise HieriskError(
                     f"{flag(name)} does not apply to --loss {self.loss}, only to {takers}"
                 )
-        for name, weight in given(self, "miss", "false_alarm").items():
+        for name, weight in given(self, "miss", "false_alarm", "default_cost").items():
             if not 0 <= weight < math.inf:
                 raise HieriskError(
                     f"{flag(name)} must be a finite number, 0 or more, not {weight:g}"
@@ -78,11 +94,18 @@ class LossOptions:
         from hierisk.io.costs import read_costs
 
         settings = given(self)
-        settings.pop("loss", None)
+        for name in ("loss", *_OF_COST_FILE):
+            settings.pop(name, None)
         if self.f_method is not None:
             settings["method"] = settings.pop("f_method")
         if self.costs and self.costs not in _NAMED_COSTS:
-            settings["costs"] = read_costs(self.costs, hierarchy, terminal.note)
+            settings["costs"] = read_costs(
+                self.costs,
+                hierarchy,
+                terminal.note,
+                unknown=self.unknown_costs,
+                default=self.default_cost,
+            )
         loss: Loss = getattr(hr.losses, self._entry[0])(**settings)
         return loss
 

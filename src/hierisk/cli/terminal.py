@@ -104,6 +104,11 @@ def _tell(message: str, prefix: str = "", style: str = "") -> None:
     Console(stderr=True).print(Text.assemble((prefix, style), text), soft_wrap=True)
 
 
+def printable(text: str) -> str:
+    """Text with its control characters spelled out."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 def _literal(text: str) -> Text:
-    """Text that is not read as markup, with control characters spelled out."""
-    return Text("".join(char if char.isprintable() else ascii(char)[1:-1] for char in text))
+    """Text that is not read as markup."""
+    return Text(printable(text))

@@ -1,22 +1,34 @@
-"""A table of label and cost."""
+"""A table of label and cost, such as a file of information accretion."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Hashable
+from pathlib import Path
+from typing import Literal
 
+import numpy as np
 import polars as pl
 
+from hierisk._arrays import Array
 from hierisk.errors import HieriskError, listing, suggestion
+from hierisk.io.decisions import guard_formula
+from hierisk.io.output import open_output
+from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
 from hierisk.io.source import Notes, counted, no_notes, open_source
 from hierisk.io.tables import Table, open_table
 from hierisk.spaces.hierarchy import Hierarchy
 
 
 def read_costs(
-    path: str | os.PathLike[str], hierarchy: Hierarchy, note: Notes = no_notes
+    path: str | os.PathLike[str],
+    hierarchy: Hierarchy,
+    note: Notes = no_notes,
+    *,
+    unknown: Literal["error", "drop"] = "error",
+    default: float | None = None,
 ) -> dict[Hashable, float]:
-    """One cost for every node of `hierarchy`."""
+    """One cost for every node of `hierarchy`; `default` for those that the file lacks."""
     with open_source(path, whole=True, note=note) as source:
         table = open_table(source, note=note)
         if table.width != 2:
@@ -27,25 +39,60 @@ def read_costs(
         header = label not in hierarchy and _numbers(pl.Series([cost]), table).has_nulls()
         labels, cells = table.read(header)
         costs = _numbers(cells, table)
+        columns = LabelMatcher(hierarchy, table.name, note).match(labels.to_list())
 
         def refuse(bad: pl.Series, complaint: str) -> None:
             for row in bad.arg_true().head(1):
-                place = f"{table.place(row, header)}: {labels[row]!r} {complaint}"
-                known = labels[row] in hierarchy
-                raise HieriskError(place + ("" if known else suggestion(labels[row], hierarchy)))
+                raise HieriskError(f"{table.place(row, header)}: {labels[row]!r} {complaint}")
 
         refuse(~(costs.is_finite() & (costs >= 0)).fill_null(False), "needs a cost of 0 or more")
-        refuse(
-            pl.Series([name not in hierarchy for name in labels], dtype=pl.Boolean), "is not a node"
-        )
         refuse(~labels.is_first_distinct(), "has a cost already")
-    by_node = {
-        hierarchy.nodes[hierarchy.index(name)]: cost
-        for name, cost in zip(labels, costs, strict=True)
-    }
-    if missing := [node for node in hierarchy if node not in by_node]:
-        raise HieriskError(f"{table.name} has no cost for {listing(missing)}")
-    return by_node
+        known = pl.Series(columns != UNKNOWN)
+        if strangers := labels.filter(~known).to_list():
+            lacking = f"{counted(len(strangers), 'label')} that the hierarchy lacks"
+            if unknown == "error":
+                refuse(
+                    ~known,
+                    f"is not a node{suggestion(strangers[0], hierarchy)}. The file has {lacking}. "
+                    "Use --unknown-costs drop to leave them out",
+                )
+            note(f"{table.name}: dropped {lacking}: {listing(strangers)}")
+    if not known.any():
+        raise HieriskError(f"{table.name} has no cost for any node of the hierarchy")
+    rows = pl.DataFrame({"label": labels, "column": columns, "cost": costs}).filter(known)
+    return _completed(_by_node(rows, hierarchy, table.name, note), hierarchy, default, table, note)
+
+
+def write_costs(costs: Array, hierarchy: Hierarchy, path: Path | None) -> None:
+    """Label and cost, parted by a tab and with no header, as CAFA's evaluators take them."""
+    frame = pl.DataFrame({"label": [str(node) for node in hierarchy], "cost": costs})
+    frame = frame.with_columns(guard_formula(pl.col("label")))
+    with open_output(path) as stream:
+        stream.write(frame.write_csv(separator="\t", include_header=False).encode())
+
+
+def _by_node(rows: pl.DataFrame, hierarchy: Hierarchy, file: str, note: Notes) -> Array:
+    """NaN where there is none. A node's own name comes before an alias, and then the first row."""
+    names = pl.Series([str(node) for node in hierarchy]).gather(rows["column"])
+    ranked = rows.sort(pl.col("label") != names, maintain_order=True)
+    kept = ranked.unique("column", keep="first")
+    if spare := rows.height - kept.height:
+        note(f"{file}: left out {counted(spare, 'cost')} under another name of a node that has one")
+    costs = np.full(len(hierarchy), np.nan)
+    costs[kept["column"].to_numpy()] = kept["cost"].to_numpy()
+    return costs
+
+
+def _completed(
+    costs: Array, hierarchy: Hierarchy, default: float | None, table: Table, note: Notes
+) -> dict[Hashable, float]:
+    if missing := hierarchy._named(np.flatnonzero(np.isnan(costs))):
+        lack = f"{table.name} has no cost for {listing(missing)}"
+        if default is None:
+            raise HieriskError(f"{lack}. Use --default-cost to give each one, such as 0")
+        note(f"{lack}; gave {counted(len(missing), 'node')} the cost {default:g}")
+        costs = np.nan_to_num(costs, nan=default)
+    return dict(zip(hierarchy.nodes, costs.tolist(), strict=True))
 
 
 def _numbers(cells: pl.Series, table: Table) -> pl.Series:

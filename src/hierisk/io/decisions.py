@@ -94,7 +94,7 @@ def ranking_frame(ids: pl.Series, ranked: Ranked) -> pl.DataFrame:
     )
 
 
-def write_decisions(frames: Iterable[pl.DataFrame], target: Target) -> None:
+def write_decisions(frames: Iterable[pl.DataFrame], target: Target, *, header: bool = True) -> None:
     """Write one or more frames of decisions or rankings. A failure leaves nothing behind."""
     if target.long:
         frames = map(_one_label_a_row, frames)
@@ -103,7 +103,7 @@ def write_decisions(frames: Iterable[pl.DataFrame], target: Target) -> None:
             _write_parquet(frames, stream)
         else:
             for index, frame in enumerate(frames):
-                stream.write(_as_text(frame, target.format, header=index == 0).encode())
+                stream.write(_as_text(frame, target.format, header=header and index == 0).encode())
 
 
 def guard_formula(cell: pl.Expr) -> pl.Expr:
@@ -114,6 +114,15 @@ def guard_formula(cell: pl.Expr) -> pl.Expr:
 def unguard_formula(cell: pl.Expr) -> pl.Expr:
     """The inverse of `guard_formula`."""
     return pl.when(_needs_guard(cell)).then(cell.str.strip_prefix("'")).otherwise(cell)
+
+
+def unguarded(cells: pl.Series) -> pl.Series:
+    """Cells as they were before `guard_formula`."""
+    if cells.dtype != pl.String or not cells.str.starts_with("'").any():
+        return cells
+    return (
+        cells.to_frame("cell").select(unguard_formula(pl.col("cell"))).to_series().alias(cells.name)
+    )
 
 
 def join_labels(labels: pl.Expr) -> pl.Expr:

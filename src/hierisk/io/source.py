@@ -10,7 +10,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -22,6 +22,7 @@ Notes = Callable[[str], None]
 """Takes one sentence about something that a reader dropped, merged or remapped."""
 
 _CHUNK_BYTES = 2**20
+_WIDEST_CHARACTER_BYTES = 4
 _GZIP, _ZIP, _PARQUET, _NPY = b"\x1f\x8b", b"PK\x03\x04", b"PAR1", b"\x93NUMPY"
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook; save it as xlsx or CSV",
@@ -56,6 +57,14 @@ class Source:
     name: str
     path: Path
     kind: Literal["text", "parquet", "npy"]
+    packing: tuple[str, ...] = ()
+    """What was undone to reach the content, such as gzip or xlsx."""
+    encoding: str | None = None
+    """That of the original, if it was text."""
+
+    def __fspath__(self) -> str:
+        """An open input can stand for its file, so standard input too can be read twice."""
+        return self.name
 
     def text(self) -> str:
         """The whole text, with every line ending as a newline."""
@@ -87,6 +96,11 @@ def open_source(
     A caller that will hold all of it in memory passes `whole`, which limits its unpacked size.
     One that can read a .npy file passes `arrays`.
     """
+    if isinstance(path, Source):
+        if whole:
+            _limits.FILE_BYTES.check(path.path.stat().st_size, path.name)
+        yield path
+        return
     name = "standard input" if path == "-" else os.fspath(path)
     with writing_temporary():
         folder = tempfile.TemporaryDirectory(prefix="hierisk-")
@@ -124,24 +138,31 @@ class _Opener:
     whole: bool
     arrays: bool
     note: Notes
+    packing: list[str] = field(default_factory=list)
 
     def open(self, path: Path | None) -> Source:
         path = self._seekable(path)
         if _start(path).startswith(_GZIP):
             with gzip.open(path) as file:
                 path = self._save(file.read, "unpacked")
+            self.packing.append("gzip")
         self._check_size(path.stat().st_size)
         start = _start(path)
         if start.startswith(_PARQUET) and b"\0" in start:
-            return Source(self.name, path, "parquet")
+            return Source(self.name, path, "parquet", tuple(self.packing))
         if self.arrays and start.startswith(_NPY):
-            return Source(self.name, path, "npy")
+            return Source(self.name, path, "npy", tuple(self.packing))
         for magic, advice in _UNSUPPORTED.items():
             if start.startswith(magic):
                 raise HieriskError(f"{self.name} is {advice}")
-        path = self._from_workbook(path) if start.startswith(_ZIP) else self._as_utf8(path)
+        if start.startswith(_ZIP):
+            path, encoding = self._from_workbook(path), None
+            self.packing.append("xlsx")
+        else:
+            encoding = _wide_or_marked_encoding(start) or self._narrow_encoding(path)
+            path = self._as_utf8(path, encoding)
         self._check_lines(path)
-        return Source(self.name, path, "text")
+        return Source(self.name, path, "text", tuple(self.packing), encoding)
 
     def _seekable(self, path: Path | None) -> Path:
         if path is None:
@@ -154,14 +175,22 @@ class _Opener:
             return self._save(pipe.read, "piped")
 
     def _save(self, read: Callable[[int], bytes], stage: str) -> Path:
-        copy = self.scratch / stage
+        copy, unbroken = self.scratch / stage, 0
         while True:
             chunk = read(_CHUNK_BYTES)
+            unbroken = 0 if b"\n" in chunk or b"\r" in chunk else unbroken + len(chunk)
             with writing_temporary(), copy.open("ab") as file:
                 file.write(chunk)
                 self._check_size(file.tell())
             if not chunk:
                 return copy
+            self._check_endless(copy, unbroken)
+
+    def _check_endless(self, copy: Path, unbroken: int) -> None:
+        """Lines are measured once they are UTF-8, but one with no end would fill the disk first."""
+        too_long = unbroken > _WIDEST_CHARACTER_BYTES * _limits.LINE_BYTES.value
+        if too_long and not _start(copy).startswith((_GZIP, _ZIP, _PARQUET, _NPY)):
+            raise _limits.LINE_BYTES.exceeded(self._place(copy, copy.stat().st_size))
 
     def _check_size(self, size: int) -> None:
         if self.whole:
@@ -175,10 +204,8 @@ class _Opener:
             write_first_sheet(path, copy, self.name, self.note)
         return copy
 
-    def _as_utf8(self, path: Path) -> Path:
-        start = _start(path)
-        encoding = _wide_or_marked_encoding(start) or self._narrow_encoding(path)
-        old_mac = b"\r" in start and not any(b"\n" in chunk for chunk in _chunks(path))
+    def _as_utf8(self, path: Path, encoding: str) -> Path:
+        old_mac = b"\r" in _start(path) and not any(b"\n" in chunk for chunk in _chunks(path))
         if encoding == "utf-8" and not old_mac:
             return path
         try:

@@ -13,8 +13,8 @@ from hierisk.io.scores._layout import WideLayout, find_layout
 from hierisk.io.scores._long import LongScores
 from hierisk.io.scores._types import ScoreBatch, ScoreOptions, Scores
 from hierisk.io.scores._wide import WideScores
-from hierisk.io.source import Notes, open_source
-from hierisk.io.tables import open_table
+from hierisk.io.source import Notes, Source, open_source
+from hierisk.io.tables import Table, open_table
 
 if TYPE_CHECKING:
     from hierisk.spaces.hierarchy import Hierarchy
@@ -27,7 +27,12 @@ _CAFA_LINES = (
     r"|ACCURACY[ \t]+\d+[ \t]+PR=.*"
     r"|(?:MODEL[ \t]+\d+|END)[ \t]*"
     r"|\S+[ \t]+Text[ \t]+[A-Za-z]+:\d+[ \t]+[\d.]+[ \t]*"
+    r"|\S+[ \t]+Text[ \t]+[\d.]+[ \t]+(?![-+.,\d%eE \t]*\r?$)\S.*"
 )
+
+
+def open_score_table(source: Source, note: Notes) -> Table:
+    return open_table(source, note=note, skip=_CAFA_LINES)
 
 
 @contextmanager
@@ -43,7 +48,7 @@ def read_scores(
     A long file is checked in full here; a wide one is checked as its batches are read.
     """
     with open_source(path, note=note) as source:
-        table = open_table(source, note=note, skip=_CAFA_LINES)
+        table = open_score_table(source, note)
         matcher = None if hierarchy is None else LabelMatcher(hierarchy, table.name, note)
         layout = find_layout(table, matcher, options, note)
         if isinstance(layout, WideLayout):

@@ -8,9 +8,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
-from hierisk.errors import HieriskError, listing, suggestion
+from hierisk.errors import listing, suggestion
+from hierisk.io.decisions import unguarded
+from hierisk.io.scores._types import Complain, stop_at_fault
 from hierisk.io.source import Notes, counted
 
 if TYPE_CHECKING:
@@ -30,6 +33,8 @@ class LabelMatcher:
         if label in self._columns:
             return self._columns[label]
         found = self._by_look.get(_look(label), UNKNOWN)
+        if found == UNKNOWN and label.startswith("'"):
+            found = self._columns.get(unguarded(pl.Series([label])).item(), UNKNOWN)
         if found == UNKNOWN and any_case:
             return self._by_caseless_look.get(_caseless_look(label), UNKNOWN)
         return found
@@ -51,17 +56,26 @@ class LabelMatcher:
         return np.array(columns, dtype=np.int32)
 
     def settle_unknown(
-        self, labels: Sequence[str], *, drop: bool, amount: str, place: Callable[[], str]
+        self,
+        labels: Sequence[str],
+        *,
+        drop: bool,
+        amount: str,
+        place: Callable[[], str],
+        complain: Complain = stop_at_fault,
     ) -> None:
         """Refuse or report `labels`, which fill `amount` of the file, starting at `place`."""
         lacking = f"{counted(len(labels), 'label')} that the hierarchy lacks"
-        if not drop:
-            raise HieriskError(
+        if drop:
+            self._note(f"{self._file}: dropped {amount} with {lacking}: {listing(labels)}")
+        else:
+            complain(
+                "unknown labels",
+                len(labels),
                 f"{place()}: unknown label {labels[0]!r}"
                 f"{suggestion(labels[0], self.hierarchy.nodes)}. The file has {amount} with "
-                f"{lacking}: {listing(labels)}. Use --unknown drop to leave them out"
+                f"{lacking}: {listing(labels)}. Use --unknown drop to leave them out",
             )
-        self._note(f"{self._file}: dropped {amount} with {lacking}: {listing(labels)}")
 
     @cached_property
     def _by_look(self) -> dict[str, int]:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from hierisk.errors import HieriskError, listing
+from hierisk.io.decisions import unguarded
 from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
 from hierisk.io.scores._layout import LongLayout
 from hierisk.io.scores._numbering import Numbering
@@ -79,13 +80,16 @@ class LongScores:
             repr(name) if layout.header else f"{at}" for at, name in enumerate(table.head[0], 1)
         ]
         keys = [layout.id, layout.label]
-        reader = BlockReader(keys, [layout.score], names, self._options.scale)
+        reader = BlockReader(
+            keys, [layout.score], names, self._options.scale, self._options.complain
+        )
         for block in table.blocks(layout.header):
             (block_ids, block_labels), scores = reader.read(block)
             self._runs.add(ids.number_runs(block_ids), labels.number(block_labels), scores[:, 0])
         if not ids.count:
             raise HieriskError(f"{table.name} has a header but no rows of scores")
-        return table.restore(ids.names(), layout.id).alias("id"), labels.names().to_list()
+        found = table.restore(ids.names(), layout.id).alias("id")
+        return unguarded(found) if table.separator else found, labels.names().to_list()
 
     def _report_lookalikes(self, names: pl.Series, noun: str) -> None:
         looks = names.str.normalize("NFKC").str.strip_chars()
@@ -110,6 +114,7 @@ class LongScores:
                 drop=self._options.unknown == "drop",
                 amount=counted(int(self._runs.label_uses[unknown].sum()), "row"),
                 place=lambda: self._first_use(labels[unknown[0]]),
+                complain=self._options.complain,
             )
         return columns
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Literal, Protocol, get_args, get_type_hints
 
@@ -14,6 +14,12 @@ from scipy.sparse import csr_array
 from hierisk.errors import HieriskError, listing
 
 Scale = Literal["probability", "logit", "percent"]
+Complain = Callable[[str, int, str], None]
+"""Takes a kind of fault, how often it was met, and a message about the first."""
+
+
+def stop_at_fault(kind: str, count: int, message: str) -> None:
+    raise HieriskError(message)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +29,8 @@ class ScoreOptions:
     missing: Literal["error", "zero", "descendants"] = "error"
     scale: Scale = "probability"
     id_column: str | None = None
+    complain: Complain = stop_at_fault
+    """If it returns, reading goes on, with NaN for each score that is wrong or missing."""
 
     def __post_init__(self) -> None:
         for name in ("layout", "unknown", "missing", "scale"):

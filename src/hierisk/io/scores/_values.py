@@ -10,8 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from hierisk.errors import HieriskError
-from hierisk.io.scores._types import Scale
+from hierisk.io.scores._types import Complain, Scale, stop_at_fault
 from hierisk.io.tables import Block, parse_numbers
 
 _ADVICE = {
@@ -26,6 +25,7 @@ class BlockReader:
     scores: Sequence[int]  # ascending
     names: Sequence[str]  # how messages call each column
     scale: Scale
+    complain: Complain = stop_at_fault
 
     def read(self, block: Block) -> tuple[list[pl.Series], NDArray[np.float64]]:
         """The key columns, and the scores as (rows, score columns)."""
@@ -40,7 +40,8 @@ class BlockReader:
     def _key(self, block: Block, column: int) -> pl.Series:
         cells = block.text().to_series(column)
         if (empty := (cells == "").arg_true()).len():
-            raise HieriskError(f"{self._place(block, empty[0], column)}: the cell is empty")
+            place = self._place(block, empty[0], column)
+            self.complain("empty ids or labels", empty.len(), f"{place}: the cell is empty")
         return cells
 
     def _from_text(self, block: Block) -> NDArray[np.float64]:
@@ -51,11 +52,17 @@ class BlockReader:
         percentages = cells.str.contains("%", literal=True).to_numpy()
         values = np.where(percentages, numbers / 100, values)
         values = values.reshape(len(self.scores), frame.height).T
-        if (wrong := np.argwhere(~((values >= 0) & (values <= 1)))).size:
-            row, at = map(int, wrong[0])
+        outside = (values < 0) | (values > 1)
+        faults = {"scores that are not numbers": np.isnan(values), "scores out of range": outside}
+        for kind, wrong in sorted(faults.items(), key=lambda fault: _first(fault[1])):
+            if not wrong.any():
+                continue
+            row, at = divmod(_first(wrong), len(self.scores))
             cell = cells[at * frame.height + row]
             fault = self._fault(cell, is_number=not np.isnan(values[row, at]))
-            raise HieriskError(f"{self._place(block, row, self.scores[at])}: {fault}")
+            place = self._place(block, row, self.scores[at])
+            self.complain(kind, int(wrong.sum()), f"{place}: {fault}")
+        values[outside] = np.nan
         return values
 
     def _rescale(self, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -74,3 +81,7 @@ class BlockReader:
 
     def _place(self, block: Block, row: int, column: int) -> str:
         return f"{block.place(row)}, column {self.names[column]}"
+
+
+def _first(flags: NDArray[np.bool_]) -> int:
+    return int(flags.argmax()) if flags.size else 0

@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hierisk.errors import HieriskError, listing
+from hierisk.io.decisions import unguarded
 from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
 from hierisk.io.scores._layout import WideLayout
 from hierisk.io.scores._numbering import Numbering
@@ -52,7 +53,7 @@ class WideScores:
         seen = Numbering()
         keys = [] if self._id is None else [self._id]
         names = [repr(name) for name in self._table.head[0]]
-        reader = BlockReader(keys, self._scores, names, self._options.scale)
+        reader = BlockReader(keys, self._scores, names, self._options.scale, self._options.complain)
         step, done = max(1, BATCH_CELLS // len(self.nodes)), 0
         for block in self._table.blocks(header=True):
             found, values = reader.read(block)
@@ -61,6 +62,7 @@ class WideScores:
             else:
                 self._check_unique(found[0], seen, block)
                 ids = self._table.restore(found[0], self._id)
+                ids = unguarded(ids) if self._table.separator else ids
             for start in range(0, len(values), step):
                 rows = slice(start, start + step)
                 yield ScoreBatch(ids[rows].alias("id"), self._in_node_order(values[rows]))
@@ -92,6 +94,7 @@ class WideScores:
                 drop=self._options.unknown == "drop",
                 amount=counted(len(unknown), "column"),
                 place=lambda: f"{self._table.name}, header",
+                complain=self._options.complain,
             )
         return columns
 
@@ -101,22 +104,28 @@ class WideScores:
         names = listing([self.nodes[at] for at in self._missing])
         lack = f"{self._table.name} has no column for {counted(len(self._missing), 'node')}"
         if self._options.missing == "error":
-            raise HieriskError(
+            self._options.complain(
+                "missing labels",
+                len(self._missing),
                 f"{lack} of the hierarchy: {names}. Use --missing descendants to give each the "
-                "highest score below it, or --missing zero"
+                "highest score below it, or --missing zero",
             )
+            return
         fill = "0" if self._options.missing == "zero" else "the highest score among descendants"
         self._note(f"{lack}, filled with {fill}: {names}")
 
     def _check_unique(self, ids: pl.Series, seen: Numbering, block: Block) -> None:
-        expected = seen.count + np.arange(len(ids))
+        before = seen.count
+        expected = before + np.arange(len(ids))
         numbers = seen.number(ids)
         if (repeats := np.flatnonzero(numbers != expected)).size:
             row = int(repeats[0])
             first = self._table.place(int(numbers[row]), header=True)
-            raise HieriskError(
+            self._options.complain(
+                "repeated ids",
+                before + len(ids) - seen.count,
                 f"{block.place(row)}: the id {ids[row]!r} is repeated from {first}. A wide table "
-                "has one row for each id; see --id-column and --layout"
+                "has one row for each id; see --id-column and --layout",
             )
 
     def _in_node_order(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -127,6 +136,8 @@ class WideScores:
             np.maximum.at(ordered.T, self._columns, values.T)
         else:
             ordered[:, self._columns] = values
+        if self._options.missing == "error":
+            ordered[:, self._missing] = np.nan
         if self._hierarchy and self._missing.size and self._options.missing == "descendants":
             from hierisk.spaces.propagate import lift  # loads numba
 

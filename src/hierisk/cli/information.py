@@ -1,0 +1,138 @@
+"""hierisk accretion and hierisk baseline: what known annotations say about each node."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from hierisk.cli import options, terminal
+from hierisk.cli.destination import output_path
+from hierisk.cli.groups import given, refuse, with_groups
+from hierisk.cli.inputs import HierarchyOptions, check_standard_input
+from hierisk.errors import HieriskError
+from hierisk.io.source import counted, open_source
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from hierisk._arrays import Matrix
+    from hierisk.spaces.hierarchy import Hierarchy
+
+AnnotationFile = Annotated[
+    str, Argument(metavar="ANNOTATIONS", help="A GAF file, or a table of ids and true labels.")
+]
+Evidence = Annotated[
+    str | None, Option(metavar="CODES", help="GAF: keep only these evidence codes: EXP,IDA,IMP.")
+]
+Pseudocount = Annotated[
+    float, Option(min=0, metavar="N", help="Add N ids that have every node; 1 is usual.")
+]
+Targets = Annotated[
+    str, Option(metavar="FILE", help="The ids to score: FASTA, or the first column of a table.")
+]
+MinScore = Annotated[
+    float, Option(min=0, max=1, metavar="P", help="Leave out the labels that are rarer than this.")
+]
+CostFile = Annotated[
+    Path | None,
+    Option("--output", "-o", metavar="OUT", readable=False, help="Write here, as TSV; .gz too."),
+]
+ScoreFile = Annotated[
+    Path | None,
+    Option("--output", "-o", metavar="OUT", readable=False, help="A .tsv, .csv or .parquet file."),
+]
+
+_BATCH_ENTRIES = 2**20
+
+
+@dataclass(frozen=True)
+class AnnotationOptions:
+    file: AnnotationFile
+    evidence: Evidence = None
+    unknown: options.Unknown = "error"
+
+    def read(self, structure: HierarchyOptions) -> tuple["Matrix", "Hierarchy"]:
+        from hierisk.io.gaf import is_gaf, parse_gaf
+        from hierisk.io.truth import read_label_sets
+
+        hierarchy = structure.read()
+        if hierarchy is None:
+            raise HieriskError("--hierarchy is needed, to add the ancestors of each label")
+        with open_source(self.file, note=terminal.note) as source:
+            if is_gaf(source):
+                codes = (self.evidence or "").replace(",", " ").split()
+                labels = parse_gaf(source, hierarchy, evidence=codes, note=terminal.note).labels
+            else:
+                refuse(given(self, "evidence"), "applies only to a GAF file")
+                labels = read_label_sets(
+                    source, hierarchy, unknown=self.unknown, note=terminal.note
+                ).labels
+        return labels, hierarchy
+
+
+@with_groups
+def accretion(
+    annotations: AnnotationOptions,
+    structure: HierarchyOptions,
+    pseudocount: Pseudocount = 0,
+    output: CostFile = None,
+) -> None:
+    """Write each node's information accretion, for decode --costs and cafa -ia."""
+    from hierisk.io.costs import write_costs
+    from hierisk.metrics.information import information_accretion, label_frequency
+
+    path = _checked_output(output, [annotations.file, structure.hierarchy_file])
+    labels, hierarchy = annotations.read(structure)
+    write_costs(information_accretion(labels, hierarchy, pseudocount=pseudocount), hierarchy, path)
+    unseen = int((label_frequency(labels, hierarchy) == 0).sum())
+    if unseen and not pseudocount:
+        terminal.note(f"gave 0 to {counted(unseen, 'node')} that no id has; see --pseudocount")
+    ids = counted(labels.shape[0], "id")
+    terminal.report(f"Weighed {counted(len(hierarchy), 'node')} by the labels of {ids}.")
+
+
+@with_groups
+def baseline(
+    annotations: AnnotationOptions,
+    structure: HierarchyOptions,
+    targets: Targets,
+    min_score: MinScore = 0,
+    output: ScoreFile = None,
+) -> None:
+    """Write scores that give every target each label's frequency in the annotations."""
+    import polars as pl
+
+    from hierisk.io.decisions import Target, write_decisions
+    from hierisk.io.targets import read_targets
+    from hierisk.metrics.information import label_frequency
+
+    path = _checked_output(output, [annotations.file, structure.hierarchy_file, targets])
+    target = Target.choose(path, "auto" if path else "tsv")
+    if target.format == "jsonl":
+        raise HieriskError("scores are written as a .tsv, .csv or .parquet file")
+    ids = read_targets(targets, terminal.note)
+    labels, hierarchy = annotations.read(structure)
+    frequency = label_frequency(labels, hierarchy)
+    seen = pl.DataFrame({"label": list(map(str, hierarchy)), "score": frequency}).filter(
+        frequency > 0
+    )
+    scores = seen.filter(pl.col("score") >= min_score)
+    if scores.is_empty():
+        raise HieriskError(f"no label is as frequent as --min-score {min_score:g}")
+    if rare := seen.height - scores.height:
+        terminal.note(f"left out {counted(rare, 'label')} below --min-score")
+    # CAFA's evaluators take text with tabs and no header.
+    write_decisions(_for_each(ids, scores), target, header=target.format != "tsv")
+    terminal.report(f"Scored {counted(scores.height, 'label')} for {counted(len(ids), 'target')}.")
+
+
+def _checked_output(output: Path | None, inputs: list[str | None]) -> Path | None:
+    check_standard_input(inputs)
+    return output_path(output, inputs)
+
+
+def _for_each(ids: "pl.Series", scores: "pl.DataFrame") -> Iterator["pl.DataFrame"]:
+    for some in ids.to_frame().iter_slices(max(1, _BATCH_ENTRIES // scores.height)):
+        yield some.join(scores, how="cross", maintain_order="left_right")

@@ -1,0 +1,155 @@
+"""What a hierarchy or score file was read as, and what is wrong with it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from hierisk._arrays import is_sparse
+from hierisk.errors import HieriskError
+from hierisk.io._arff import is_arff
+from hierisk.io.scores import ScoreBatch, ScoreOptions, open_score_table, read_scores
+from hierisk.io.source import Source, no_notes
+from hierisk.io.tables import parse_numbers
+from hierisk.spaces.hierarchy import Hierarchy
+
+_SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", " ": "spaces"}
+_ENCODINGS = {"utf-8-sig": "utf-8 with a byte-order mark", "cp1252": "windows-1252"}
+_ROUNDING = 1e-9
+_BATCH_TESTS = 2**22
+
+
+@dataclass
+class Problem:
+    kind: str
+    count: int
+    first: str
+
+
+@dataclass
+class Report:
+    facts: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    problems: dict[str, Problem] = field(default_factory=dict)
+
+    def complain(self, kind: str, count: int, message: str) -> None:
+        self.problems.setdefault(kind, Problem(kind, 0, message)).count += count
+
+
+def holds_scores(source: Source) -> bool:
+    """Whether a file is a table with a column of fractions, which a hierarchy has no use for."""
+    if source.kind == "text":
+        start = next(filter(str.strip, source.lines()), "").lstrip()
+        if is_arff(source) or start.startswith(("{", "[", "format-version:")):
+            return False
+    try:
+        names, *rows = open_score_table(source, no_notes).head
+    except HieriskError:
+        return False
+    if len(names) < 2 or any("parent" in name.casefold() for name in names):
+        return False
+    columns = zip(*(rows or [names]), strict=True)
+    # Outline numbers such as 1.2 are fractions too, but they stand in the first column as well.
+    first, *others = (parse_numbers(pl.Series(cells, dtype=pl.String)) for cells in columns)
+    outline = np.any((first > 1) & (first % 1 > 0)) and len(others) == 1
+    return not outline and any(
+        2 * np.isfinite(numbers).sum() >= len(numbers) and np.any(np.modf(numbers)[0] ** 2 > 0)
+        for numbers in others
+    )
+
+
+def describe_source(source: Source) -> dict[str, Any]:
+    stored = [*source.packing, *([] if "xlsx" in source.packing else [source.kind])]
+    encoding = source.encoding and _ENCODINGS.get(source.encoding, source.encoding)
+    return {"stored_as": ", ".join(stored), "encoding": encoding}
+
+
+def separator_of(source: Source) -> str | None:
+    separator = open_score_table(source, no_notes).separator
+    return None if separator is None or "xlsx" in source.packing else _SEPARATORS[separator]
+
+
+def describe_hierarchy(hierarchy: Hierarchy) -> dict[str, Any]:
+    graph = hierarchy._graph
+    return {
+        "shape": "tree" if hierarchy.is_tree else f"{hierarchy.rule.upper()}-DAG",
+        "nodes": len(hierarchy),
+        "edges": len(graph.edges),
+        "depth": hierarchy.depth,
+        "roots": int(graph.is_root.sum()),
+        "leaves": int(graph.is_leaf.sum()),
+        "isolated_nodes": int((graph.is_root & graph.is_leaf).sum()),
+        "nodes_with_several_parents": int((graph.parent_count > 1).sum()),
+        "aliases": len(hierarchy.aliases),
+    }
+
+
+def inspect_scores(
+    source: Source, hierarchy: Hierarchy | None, options: ScoreOptions, report: Report
+) -> None:
+    facts = report.facts
+    facts["separator"] = separator_of(source)
+    coherence = None if hierarchy is None else _Coherence(hierarchy)
+    options = replace(options, complain=report.complain)
+    with read_scores(source, hierarchy, options=options, note=report.notes.append) as scores:
+        facts.update(layout=None, rows=0, labels=0, scores=0, lowest=None, highest=None)
+        used = np.zeros(len(scores.nodes), dtype=bool)
+        for batch in scores.batches():
+            _measure(batch, facts, used)
+            if coherence is not None:
+                coherence.check(batch, report)
+
+
+def _measure(batch: ScoreBatch, facts: dict[str, Any], used: Any) -> None:
+    values: Any = batch.values
+    long = is_sparse(values)
+    used[values.indices if long else ~np.isnan(values).all(axis=0)] = True
+    cells = values.data if long else values
+    numbers = cells[~np.isnan(cells)]
+    facts.update(layout="long" if long else "wide", labels=int(used.sum()))
+    facts["rows"] += len(batch.ids)
+    facts["scores"] += numbers.size
+    if numbers.size:
+        before = [facts[end] for end in ("lowest", "highest") if facts[end] is not None]
+        ends = [float(numbers.min()), float(numbers.max()), *before]
+        facts.update(lowest=min(ends), highest=max(ends))
+
+
+class _Coherence:
+    """Each test takes from a node's score that of a parent; under OR, those of all its parents."""
+
+    def __init__(self, hierarchy: Hierarchy) -> None:
+        self._nodes, graph = hierarchy.nodes, hierarchy._graph
+        self._parents, children = graph.edges.T
+        if graph.any_parent:
+            self._children, self._test_of_edge = np.unique(children, return_inverse=True)
+        else:
+            self._children, self._test_of_edge = children, np.arange(len(children))
+        tests = len(self._children)
+        signs = np.repeat([1.0, -1.0], [tests, len(children)])
+        nodes = np.concatenate([self._children, self._parents])
+        columns = np.concatenate([np.arange(tests), self._test_of_edge])
+        self._tests = sparse.csr_array((signs, (nodes, columns)), shape=(graph.size, tests))
+
+    def check(self, batch: ScoreBatch, report: Report) -> None:
+        step = max(1, _BATCH_TESTS // max(1, len(self._children)))
+        for start in range(0, len(batch.ids), step):
+            excess = batch.values[start : start + step] @ self._tests
+            rows, tests = (excess > _ROUNDING).nonzero()
+            if len(rows):
+                first = self._explain(batch, start + int(rows[0]), tests[0])
+                report.complain("rows with incoherent scores", len(np.unique(rows)), first)
+
+    def _explain(self, batch: ScoreBatch, row: int, test: int) -> str:
+        def scored(node: int) -> str:
+            return f"{self._nodes[node]!r} ({batch.values[row, node]:g})"
+
+        parents = " + ".join(map(scored, self._parents[self._test_of_edge == test]))
+        return (
+            f"id {batch.ids[row]!r}: {scored(self._children[test])} scores above its parent "
+            f"{parents}. hierisk decode gives valid labels all the same"
+        )
