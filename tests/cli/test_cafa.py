@@ -240,3 +240,21 @@ def test_no_slow_library_is_loaded():
     code = "import sys, hierisk.cli, hierisk.cafa.evaluation; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numba", "polars", "scipy", "sklearn", "pandas"} & set(loaded)
+
+
+@pytest.mark.parametrize("colliding", [False, True])
+def test_words_are_those_of_split(tmp_path, monkeypatch, colliding):
+    monkeypatch.setattr(words, "_CHUNK_BYTES", 3000)
+    if colliding:
+        monkeypatch.setattr(words, "_MIXER", np.uint64(0))
+    rng = np.random.default_rng(0)
+    known = ["w" * size + end for size in (0, 7, 8, 62, 63, 64, 90) for end in ("a", "w", "é")]
+    lines = [rng.choice([" ", "\t", " \t"]).join(rng.choice(known, k % 5)) for k in range(2000)]
+    lines += [""] * 7000
+    (tmp_path / "f").write_text("\n".join(lines), encoding="utf-8")
+    found = {
+        line: [column.words[column.groups[row]].decode() for column in rows.columns]
+        for rows in words.read_rows(tmp_path / "f", 3, print)
+        for row, line in enumerate(rows.lines)
+    }
+    assert found == {k: [*line.split(), "", ""][:3] for k, line in enumerate(lines, 1) if line}

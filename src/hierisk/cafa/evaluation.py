@@ -64,7 +64,8 @@ class _Evaluation:
         self.known = reader.known(settings.known) if settings.known else reader.truth.take(slice(0))
         weightings = [np.where(graph.parents.counts > 0, 1.0, float(not settings.no_orphans))]
         if settings.information:
-            weightings.append(weightings[0] * reader.information(settings.information))
+            # As in cafaeval, -no_orphans does not reach the weighted measures.
+            weightings.append(reader.information(settings.information))
         # Rounding these would change cafaeval's numbers: some lie just above their decimal.
         self.thresholds = np.arange(settings.step, 1, settings.step)
         self.counter = Counter(

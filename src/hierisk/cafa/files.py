@@ -16,8 +16,8 @@ from hierisk.cafa.words import Rows, read_rows
 from hierisk.errors import HieriskError
 from hierisk.io.source import Notes, counted
 
-_FRAME = dict.fromkeys([b"AUTHOR", b"MODEL", b"KEYWORDS", b"ACCURACY", b"END"], 0)
-_TEXT, _MISSING = -2, -3
+_FRAME = (b"AUTHOR", b"MODEL", b"KEYWORDS", b"ACCURACY", b"END")
+_UNKNOWN, _SKIPPED, _MISSING = -1, -2, -3
 
 
 class Cells(NamedTuple):
@@ -56,8 +56,8 @@ class Reader:
         # An alt_id is numbered past the terms, so that one look-up also tells that it is one.
         size = len(graph.numbers)
         aliases = {alias: size + term for alias, term in graph.aliases.items()}
-        self._terms = {b"Text": _TEXT, b"": _MISSING} | aliases | graph.numbers
-        self._targets: dict[bytes, int] = {}
+        self._terms = {b"Text": _SKIPPED, b"": _MISSING} | aliases | graph.numbers
+        self._targets = dict.fromkeys(_FRAME, _SKIPPED)
         self.truth = _joined(self._read_truth(truth_file))
         if not len(self.truth.terms):
             raise HieriskError(f"{truth_file}: no line holds a target, then a term of the ontology")
@@ -75,7 +75,7 @@ class Reader:
         weights = np.full(len(self._graph.numbers), np.nan)
         log = _Log()
         for rows in read_rows(path, 2, self._note):
-            terms, values = rows.look_up(0, self._graph.numbers), rows.values(1)
+            terms, values = rows.columns[0].look_up(self._graph.numbers), rows.columns[1].values()
             kept = terms >= 0
             log.add("dropped {} whose term is unknown, obsolete or an alt_id", rows.lines[~kept])
             rows.refuse(kept & (values < 0), 1, "a number that is not negative")
@@ -92,7 +92,7 @@ class Reader:
     def _read_truth(self, path: Path) -> Iterator[Cells]:
         log = _Log()
         for rows in read_rows(path, 2, self._note):
-            for target in dict.fromkeys(rows.columns[0]):
+            for target in rows.columns[0].words:
                 self._targets.setdefault(target, len(self._targets))
             targets, terms = self._pairs(rows, log)
             yield Cells(targets, terms, np.ones_like(terms)).take(terms >= 0)
@@ -112,7 +112,7 @@ class Reader:
             )
             grades = np.ones_like(terms)
             if thresholds is not None:
-                scores = rows.values(2)
+                scores = rows.columns[2].values()
                 rows.refuse(kept & np.isnan(scores), 2, "a score")
                 log.add("kept {} with a score above 1", rows.lines[kept & (scores > 1)])
                 log.add("dropped {} with a score of 0 or less", rows.lines[kept & (scores <= 0)])
@@ -123,15 +123,15 @@ class Reader:
 
     def _pairs(self, rows: Rows, log: _Log) -> tuple[Ints, Ints]:
         """The target and the term of each row; negative where there is none."""
-        targets, terms = rows.look_up(0, self._targets), rows.look_up(1, self._terms)
-        if (terms < 0).any():
-            frame = (terms < 0) & (rows.look_up(0, _FRAME) >= 0)
-            rows.refuse((terms == _MISSING) & (targets >= 0) & ~frame, 1, "a term after a space")
-            skipped = frame | (terms == _TEXT)
-            log.add("skipped {} of submission header, END or Text", rows.lines[skipped])
-            log.add(
-                "dropped {} whose term is unknown or obsolete", rows.lines[(terms < 0) & ~skipped]
-            )
+        targets, terms = (
+            rows.columns[0].look_up(self._targets),
+            rows.columns[1].look_up(self._terms),
+        )
+        terms[targets == _SKIPPED] = _SKIPPED
+        rows.refuse((terms == _MISSING) & (targets >= 0), 1, "a term after a space")
+        log.add("skipped {} of submission header, END or Text", rows.lines[terms == _SKIPPED])
+        log.add("skipped {} of one word", rows.lines[terms == _MISSING])
+        log.add("dropped {} whose term is unknown or obsolete", rows.lines[terms == _UNKNOWN])
         aliased = terms >= len(self._graph.numbers)
         log.add("mapped an alt_id in {}", rows.lines[aliased])
         terms[aliased] -= len(self._graph.numbers)

@@ -1,9 +1,11 @@
-"""Files of words parted by white space, read a chunk of lines at a time."""
+"""Files of words parted by white space, read a chunk of lines at a time.
+
+Words repeat, so NumPy groups them and Python meets only one of each group.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
@@ -15,32 +17,38 @@ from hierisk.cafa.graph import Ints
 from hierisk.errors import HieriskError
 from hierisk.io.source import Notes, open_source
 
-_CHUNK_BYTES = 2**18
+_CHUNK_BYTES = 2**21
+_LONGEST_COMPARED = 64
+_FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], dtype=np.uint64)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class Column:
+    """Row `i` holds `words[groups[i]]`, which is empty if its line is too short."""
+
+    words: list[bytes]
+    groups: Ints
+
+    def look_up(self, numbers: Mapping[bytes, int]) -> Ints:
+        """The number of each row's word, or -1."""
+        return np.fromiter(map(numbers.get, self.words, repeat(-1)), np.int32)[self.groups]
+
+    def values(self) -> NDArray[np.float64]:
+        """The value of each row's word, or NaN."""
+        return np.fromiter(map(_value, self.words), np.float64)[self.groups]
 
 
 @dataclass(frozen=True)
 class Rows:
-    """The first words of some lines. A word that a line lacks is empty."""
-
     name: str
     lines: Ints
-    columns: list[list[bytes]]
-
-    def look_up(self, column: int, numbers: Mapping[bytes, int]) -> Ints:
-        """The number of each word, or -1."""
-        found = map(numbers.get, self.columns[column], repeat(-1))
-        return np.fromiter(found, np.int32, len(self.lines))
-
-    def values(self, column: int) -> NDArray[np.float64]:
-        """The value of each word, or NaN."""
-        with suppress(ValueError):
-            return np.fromiter(map(float, self.columns[column]), np.float64, len(self.lines))
-        return np.fromiter(map(_value, self.columns[column]), np.float64, len(self.lines))
+    columns: list[Column]
 
     def refuse(self, faulty: NDArray[np.bool_], column: int, expected: str) -> None:
         if faulty.any():
-            row = faulty.argmax()
-            word = self.columns[column][row].decode()[:80]
+            row, held = faulty.argmax(), self.columns[column]
+            word = held.words[held.groups[row]].decode()[:80]
             raise HieriskError(
                 f"{self.name}, line {self.lines[row]}, column {column + 1}: "
                 f"expected {expected}, found {repr(word) if word else 'nothing'}"
@@ -54,27 +62,53 @@ def read_rows(path: Path, width: int, note: Notes) -> Iterator[Rows]:
             raise HieriskError(f"{source.name} is a Parquet file, where text was expected")
         with source.path.open("rb") as file:
             first_line = 1
-            while chunk := file.read(_CHUNK_BYTES) + file.readline():
-                counts = _words_per_line(chunk)
-                filled = np.flatnonzero(counts)
-                columns = _columns(chunk.split(), counts[filled], width)
-                yield Rows(source.name, first_line + filled, columns)
+            while chunk := file.read(_CHUNK_BYTES):
+                # The padding lets eight bytes be read at any offset within a word.
+                text = b"".join([b"\n", chunk, file.readline(), b"\n", bytes(_LONGEST_COMPARED)])
+                counts, columns = _split(text, width)
+                yield Rows(source.name, first_line + np.flatnonzero(counts), columns)
                 first_line += len(counts) - 1
 
 
-def _words_per_line(chunk: bytes) -> Ints:
-    text = np.frombuffer(b"\n" + chunk + b"\n", np.uint8)
-    blank = (text == ord(" ")) | ((text >= ord("\t")) & (text <= ord("\r")))
-    before_words = np.flatnonzero(blank[:-1] > blank[1:])
-    return np.diff(np.searchsorted(before_words, np.flatnonzero(text == ord("\n"))))
+def _split(text: bytes, width: int) -> tuple[Ints, list[Column]]:
+    """How many words each line has, and the columns of the lines that have any."""
+    codes = np.frombuffer(text, np.uint8)
+    blank = codes <= ord(" ")
+    starts, ends = (np.flatnonzero(blank[1:] != blank[:-1]) + 1).reshape(-1, 2).T
+    firsts = np.searchsorted(starts, np.flatnonzero(codes == ord("\n")))
+    counts = np.diff(firsts)
+    firsts, present = firsts[:-1][counts > 0], counts[counts > 0]
+    columns = []
+    for column in range(width):
+        word = firsts + np.minimum(column, present - 1)
+        offsets = starts[word]
+        columns.append(_column(text, offsets, (ends[word] - offsets) * (column < present)))
+    return counts, columns
 
 
-def _columns(words: list[bytes], counts: Ints, width: int) -> list[list[bytes]]:
-    if (counts == width).all():
-        return [words[column::width] for column in range(width)]
-    padded = np.array([*words, b""], dtype=object)
-    firsts = np.cumsum(counts) - counts
-    return [padded[np.where(k < counts, firsts + k, -1)].tolist() for k in range(width)]
+def _column(text: bytes, starts: Ints, lengths: Ints) -> Column:
+    """Bring equal words together by a hash. A collision splits a group and never joins two."""
+    eights = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))
+    pieces = [
+        eights[starts + offset] & _FIRST_BYTES[np.clip(lengths - offset, 0, 8)]
+        for offset in range(0, min(lengths.max(initial=0), _LONGEST_COMPARED), 8)
+    ]
+    hashes = np.zeros(len(starts), np.uint64)
+    for piece in pieces:
+        hashes = (hashes + piece) * _MIXER
+    # Sorting the hashes with the row in their low half is faster than an argsort.
+    tagged = (hashes >> 32 << 32) | np.arange(len(starts), dtype=np.uint64)
+    order = np.sort(tagged).astype(np.uint32).astype(np.intp)
+
+    opens_group = (lengths >= _LONGEST_COMPARED)[order]
+    opens_group[:1] = True
+    for piece in pieces:
+        opens_group[1:] |= np.diff(piece[order]) != 0
+    groups = np.empty_like(order)
+    groups[order] = np.cumsum(opens_group) - 1
+    firsts = order[opens_group]
+    spans = zip(starts[firsts].tolist(), lengths[firsts].tolist(), strict=True)
+    return Column([text[start : start + length] for start, length in spans], groups)
 
 
 def _value(word: bytes) -> float:
