@@ -110,7 +110,8 @@ def test_the_rule_is_passed_on(read, content):
         (EDGES + "a,b\n", "1 repeated edge"),
         ("a/b\na/b\n", "1 repeated path"),
         ("parent,child,weight\na,b,1\n", "ignored 1 column: 'weight'"),
-        ("id,parent\n1,0\n2,1\n", "no row: '0'"),
+        ("id,parent\n1,7\n2,1\n", "no row: '7'"),
+        ("id,parent\n1,0\n2,1\n", "'0' to mean no parent"),
         ("Food,tea\nFOOD,rice\n", "look alike: ('Food', 'FOOD')"),
         ("parent,child\na,b\n,c\n", "1 node with no edge: 'c'"),
         ("oben,unten\n" + EDGES, "if it is a header"),
@@ -133,8 +134,8 @@ def test_nothing_is_assumed_in_silence(read, notes, content, said):
         ("a/b\n\na//c\n", "line 3: 'a//c' has an empty step"),
         ("a,b,c\nb,d,e\n", "3 columns"),
         ("sci.med\nsci.space\n", "--path-separator"),
-        ('{"a": ["b/c"]}', "JSON"),
-        ("format-version: 1.2\ndata-version: a/b\n", "OBO"),
+        ("<a>b/c</a>", "XML"),
+        ("format-version: 1.2\ndata-version: a/b\n", "no nodes"),
     ],
 )
 def test_bad_files_name_the_cause(read, content, cause):
@@ -152,8 +153,16 @@ def test_a_chain_100_000_deep(read):
         ("scores/eisen_GO.hierarchy.csv", 3_573, 5_034),
         ("hierarchies/wordnet_is_a.txt.gz", 74_401, 75_850),
         ("hierarchies/inat21.csv.gz", 16_344, 16_343),
+        ("hierarchies/imagenet_fiveai.csv", 1_372, 1_371),
         ("hierarchies/content-taxonomy-3.1.tsv", 704, 704 - 37),
         ("hierarchies/taxonomy-with-ids.en-US.txt.gz", 5_595, 5_595 - 21),
+        ("hierarchies/go-basic-2021-12-15.obo.gz", 43_789, 77_825),
+        ("hierarchies/goslim_generic.obo.gz", 149, 213),
+        ("hierarchies/cl-basic-2019.obo.gz", 2_199, 3_139),
+        ("hierarchies/nucleus.json", 10, 13),
+        ("hierarchies/audioset.json.gz", 632, 670),
+        ("hierarchies/bbox_labels_600_hierarchy.json", 602, 647),
+        ("hierarchies/rcv1.taxonomy", 104 - 1, 103 - 4),
     ],
 )
 def test_published_hierarchies(data, name, nodes, edges):

@@ -30,17 +30,29 @@ HierarchyFile = Annotated[
     Option(
         "--hierarchy",
         metavar="FILE",
-        help="An edge list, a path list, an ARFF header or a .taxonomy file.",
+        help="OBO, JSON, a table of edges or levels, a path list, ARFF or .taxonomy.",
         rich_help_panel=_HIERARCHY,
     ),
 ]
 HierarchyFormat = Annotated[
-    Literal["auto", "edges", "paths", "arff", "taxonomy"],
+    Literal["auto", "edges", "paths", "levels", "obo", "json", "arff", "taxonomy"],
     Option(help="The file's form, where its content leaves doubt.", rich_help_panel=_HIERARCHY),
 ]
 PathSeparator = Annotated[
     str | None,
     Option(metavar="TEXT", help="What parts the levels of a path.", rich_help_panel=_HIERARCHY),
+]
+Relations = Annotated[
+    str,
+    Option(
+        metavar="A,B",
+        help="The relations of an ontology that are edges.",
+        rich_help_panel=_HIERARCHY,
+    ),
+]
+Namespace = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Keep one namespace of an ontology.", rich_help_panel=_HIERARCHY),
 ]
 Rule = Annotated[
     Literal["and", "or"],

@@ -56,6 +56,8 @@ class Encoder:
                 return "csr", parts | {"width": value.shape[1]}
             case Hierarchy():
                 parts = {"nodes": value.nodes, "edges": value._graph.edges, "rule": value.rule}
+                details = {"names": value.names, "namespaces": value.namespaces}
+                parts |= {key: found for key, found in details.items() if found}
                 return "hierarchy", parts | {"aliases": value.aliases}
             case Mapping():
                 return "mapping", {"items": tuple(value.items())}
@@ -115,7 +117,9 @@ def _csr(data: Array, indices: Array, indptr: Array, width: int) -> sparse.csr_a
     return sparse.csr_array((data, indices, indptr), shape=(len(indptr) - 1, width))
 
 
-def _hierarchy(nodes: tuple[Any, ...], edges: Array, rule: Any, aliases: Any) -> Hierarchy:
+def _hierarchy(
+    nodes: tuple[Any, ...], edges: Array, rule: Any, aliases: Any, **details: Any
+) -> Hierarchy:
     require(edges.shape[1:] == (2,) and len(set(nodes)) == len(nodes), "the hierarchy's nodes")
     check_indices(edges.ravel(), len(nodes), "the hierarchy's edges")
-    return Hierarchy(nodes, edges, rule, aliases)
+    return Hierarchy(nodes, edges, rule, aliases, **details)

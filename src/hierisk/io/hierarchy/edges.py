@@ -2,70 +2,44 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import polars as pl
 
 from hierisk import _limits
 from hierisk.errors import HieriskError, listing
+from hierisk.io.hierarchy.headers import ARROWS, Columns, level_columns, named_columns
+from hierisk.io.hierarchy.id_table import resolve_parents
+from hierisk.io.hierarchy.levels import from_level_table, has_levels
 from hierisk.io.hierarchy.request import Request
 from hierisk.io.source import counted
 from hierisk.io.tables import Table, open_table
 from hierisk.spaces.hierarchy import Hierarchy
 
-_NODE_WORDS = ("id", "code", "node", "term", "label", "category", "class", "name")
-_KIND = rf"(?:unique|{'|'.join(_NODE_WORDS)})*"
-_PARENT = re.compile(rf"{_KIND}(?:parents?|broader|hypernym|super(?=c)|isa){_KIND}")
-_CHILD = re.compile(rf"{_KIND}(?:child|children|narrower|hyponym|sub(?=c)){_KIND}")
-_NODE = re.compile(rf"(?=.){_KIND}")
-# These name two ends without saying which of them is the parent.
-_ARROW_HEADERS = (["source", "target"], ["from", "to"], ["src", "dst"])
 
-
-@dataclass(frozen=True)
-class Columns:
-    parent: int = 0
-    child: int = 1
-    header_rows: int = 1
-    one_row_a_node: bool = False
-
-
-def named_columns(row: Sequence[str]) -> Columns | None:
-    """Where the parent and the child are, if `row` is the header of an edge list."""
-    names = [re.sub(r"[\W_]", "", cell.casefold()) for cell in row]
-    parent, child, node = (_best(names, pattern) for pattern in (_PARENT, _CHILD, _NODE))
-    if parent is not None and child is not None:
-        return Columns(parent, child)
-    if parent is not None and node is not None:
-        return Columns(parent, node, one_row_a_node=True)
-    if child is not None and node is not None:
-        return Columns(node, child)
-    return None
+def read_table(request: Request) -> Hierarchy:
+    """A table of edges or of levels, whichever its header or its rows show."""
+    table = open_table(request.source, note=request.notes)
+    top = table.head[:2]
+    linked = [columns for row in top if (columns := named_columns(row))]
+    if linked:
+        levels = not linked[0].one_row_a_node and any(len(level_columns(row)) > 2 for row in top)
+    else:
+        levels = has_levels(table)
+    return from_level_table(table, request) if levels else _from_edge_table(table, request)
 
 
 def read_edges(request: Request) -> Hierarchy:
-    table = open_table(request.source, note=request.notes)
+    return _from_edge_table(open_table(request.source, note=request.notes), request)
+
+
+def _from_edge_table(table: Table, request: Request) -> Hierarchy:
     columns = _choose_columns(table, request)
-    header, more_headers = columns.header_rows > 0, max(0, columns.header_rows - 1)
-    rows = (
-        table.read(header)
-        .slice(more_headers)
-        .select(
-            parent=pl.nth(columns.parent).str.strip_chars(),
-            child=pl.nth(columns.child).str.strip_chars(),
-        )
-    )
-    if rows.is_empty():
-        raise HieriskError(f"{table.name} has a header but no nodes")
-    _limits.EDGES.check(rows.height, table.name)
+    described = _rows(table, columns)
+    if columns.one_row_a_node:
+        described = resolve_parents(described, request)
+    rows = described.select("parent", "child")
     linked = (rows["parent"] != "") & (rows["child"] != "")
-    for row in (linked & (rows["parent"] == rows["child"])).arg_true().head(1):
-        raise HieriskError(
-            f"{table.place(row + more_headers, header)}: {rows['child'][row]!r} is its own parent, "
-            "a cycle of one node (a self-loop); leave the parent of a root empty"
-        )
     edges = rows.filter(linked).unique(maintain_order=True)
     if repeats := int(linked.sum()) - edges.height:
         request.note(f"merged {counted(repeats, 'repeated edge')}")
@@ -73,13 +47,40 @@ def read_edges(request: Request) -> Hierarchy:
     nodes, ends = _nodes(rows, columns), pl.concat(edges.get_columns())
     if alone := nodes.filter(~nodes.is_in(ends.implode())).to_list():
         request.note(f"found {counted(len(alone), 'node')} with no edge: {listing(alone)}")
-    return request.build(edges.iter_rows(), nodes.to_list())
+    names, namespaces = _details(described, "name"), _details(described, "namespace")
+    return request.build(edges.iter_rows(), nodes.to_list(), names=names, namespaces=namespaces)
 
 
-def _best(names: list[str], pattern: re.Pattern[str]) -> int | None:
-    """The matching column; an identifier is preferred, since names need not be unique."""
-    found = [at for at, name in enumerate(names) if pattern.fullmatch(name)]
-    return min(found, key=lambda at: not names[at].endswith(("id", "code")), default=None)
+def _rows(table: Table, columns: Columns) -> pl.DataFrame:
+    header, more_headers = columns.header_rows > 0, max(0, columns.header_rows - 1)
+    cells = {
+        role: pl.lit("") if at is None else pl.nth(at).str.strip_chars()
+        for role, at in _roles(columns).items()
+    }
+    batches, height = [], -more_headers
+    for batch in table.batches(header):
+        height += batch.height
+        _limits.EDGES.check(height, table.name)
+        batches.append(batch.select(**cells))
+    if height <= 0:
+        raise HieriskError(f"{table.name} has a header but no nodes")
+    rows = pl.concat(batches).slice(more_headers)
+    _limits.NODES.check(rows["child"].n_unique() - 1, table.name)
+    for row in ((rows["parent"] != "") & (rows["parent"] == rows["child"])).arg_true().head(1):
+        raise HieriskError(
+            f"{table.place(row + more_headers, header)}: {rows['child'][row]!r} is its own parent, "
+            "a cycle of one node (a self-loop); leave the parent of a root empty"
+        )
+    return rows
+
+
+def _roles(columns: Columns) -> dict[str, int | None]:
+    return {role: getattr(columns, role) for role in ("parent", "child", "name", "namespace")}
+
+
+def _details(rows: pl.DataFrame, role: str) -> dict[str, str]:
+    given = rows.select("child", role).filter(pl.all_horizontal(pl.all() != ""))
+    return dict(given.unique("child", keep="first", maintain_order=True).iter_rows())
 
 
 def _choose_columns(table: Table, request: Request) -> Columns:
@@ -89,7 +90,7 @@ def _choose_columns(table: Table, request: Request) -> Columns:
             continue
         if depth:
             request.note(f"skipped a row above the header: {listing(first, 2)}")
-        used = (columns.parent, columns.child)
+        used = _roles(columns).values()
         if unused := [name for at, name in enumerate(row) if at not in used]:
             request.note(f"ignored {counted(len(unused), 'column')}: {listing(unused)}")
         return replace(columns, header_rows=depth + 1)
@@ -97,9 +98,9 @@ def _choose_columns(table: Table, request: Request) -> Columns:
         raise HieriskError(
             f"{table.name} has {counted(table.width, 'column')}, starting {listing(first)}; an "
             "edge list needs two, or a header that names them, such as parent and child. "
-            "For a path list, pass --hierarchy-format paths"
+            "For another form, pass --hierarchy-format levels or --hierarchy-format paths"
         )
-    header = table.separator is None or [cell.casefold() for cell in first] in _ARROW_HEADERS
+    header = table.separator is None or tuple(map(str.casefold, first)) in ARROWS
     if header:
         request.note(
             f"took column {first[0]!r} as the parent and {first[1]!r} as the child; "
@@ -117,11 +118,6 @@ def _nodes(rows: pl.DataFrame, columns: Columns) -> pl.Series:
 
 
 def _report_doubts(rows: pl.DataFrame, columns: Columns, request: Request) -> None:
-    parents, children = rows
-    if columns.one_row_a_node:
-        unlisted = parents.filter((parents != "") & ~parents.is_in(children.implode()))
-        if names := unlisted.unique(maintain_order=True).to_list():
-            request.note(f"made a root of each parent that has no row: {listing(names)}")
     if not columns.header_rows and rows.height > 2:
         first = rows.row(0)
         if not any(column[1:].is_in(first).any() for column in rows):

@@ -72,6 +72,8 @@ class Ontology:
     """Each alt_id of a live term, with that term's id."""
     obsolete: dict[str, tuple[str, ...]]
     """Each obsolete id, with its replaced_by ids."""
+    obsolete_alt_ids: dict[str, str]
+    """Each alt_id of an obsolete term, with that term's id."""
     dangling: list[tuple[str, str]]
     """The (parent, child) ids of the edges left out because the parent is no live term."""
     relations: Counter[str]
@@ -91,6 +93,7 @@ def relation_name(relation: str) -> str:
 def assemble(terms: Iterable[Term], relations: Collection[str], name: str) -> Ontology:
     by_id, merged = _by_id(terms, name)
     live = [term for term in by_id.values() if not term.obsolete]
+    obsolete = [term for term in by_id.values() if term.obsolete]
     if not live:
         raise HieriskError(f"{name} has no nodes: it holds no term that is not obsolete")
     position = {term.id: at for at, term in enumerate(live)}
@@ -111,7 +114,10 @@ def assemble(terms: Iterable[Term], relations: Collection[str], name: str) -> On
         namespaces=[term.namespace for term in live],
         edges=np.array(list(edges), dtype=np.int64).reshape(-1, 2),
         alt_ids={alt: term.id for term in live for alt in term.alt_ids if alt not in position},
-        obsolete={term.id: term.replaced_by for term in by_id.values() if term.obsolete},
+        obsolete={term.id: term.replaced_by for term in obsolete},
+        obsolete_alt_ids={
+            alt: term.id for term in obsolete for alt in term.alt_ids if alt not in by_id
+        },
         dangling=dangling,
         relations=Counter(relation for term in live for relation, _ in term.links),
         merged=merged,

@@ -34,7 +34,7 @@ def as_hierarchy(ontology: Ontology, request: Request) -> Hierarchy:
 def _aliases(ontology: Ontology, request: Request) -> dict[str, str]:
     live, aliases = set(ontology.ids), dict(ontology.alt_ids)
     if aliases:
-        request.note(f"mapped {counted(len(aliases), 'alt_id')} to their terms")
+        request.note(f"mapped {counted(len(aliases), 'alt_id')}")
     single = {old: new[0] for old, new in ontology.obsolete.items() if len(set(new)) == 1}
     for old, new in single.items():
         # A replacement may itself have been replaced since.
@@ -44,13 +44,16 @@ def _aliases(ontology: Ontology, request: Request) -> dict[str, str]:
             new = single[new]
         if (target := aliases.get(new, new)) in live:
             aliases |= {step: target for step in trail if step not in aliases}
+    inherited = {a: aliases[old] for a, old in ontology.obsolete_alt_ids.items() if old in aliases}
+    if lost := len(ontology.obsolete_alt_ids) - len(inherited):
+        request.note(f"left out {counted(lost, 'alt_id')} of obsolete terms with no replacement")
     if ontology.obsolete:
         replaced = sum(old in aliases for old in ontology.obsolete)
         request.note(
             f"left out {counted(len(ontology.obsolete), 'obsolete term')}, "
             f"and mapped {replaced:,} of them to a single replacement"
         )
-    return aliases
+    return inherited | aliases
 
 
 def _mended_edges(ontology: Ontology, aliases: dict[str, str], request: Request) -> Array:

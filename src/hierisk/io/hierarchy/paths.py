@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice, takewhile
 
+from hierisk import _limits
 from hierisk.errors import HieriskError
 from hierisk.io._dialect import COMMENT
 from hierisk.io.hierarchy.request import Request
@@ -20,7 +21,8 @@ _SEPARATORS = (" > ", " / ", " | ", " :: ", "::", ">", "/", "|", "\\")
 _COMMENT = re.compile(COMMENT)
 _HEADER = re.compile(r"(?i)(full|category|label)?[ _]?(paths?|categor(y|ies)|labels?|nodes?|name)")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-_NUMBERED = re.compile(r"\d+ - ")
+_NUMBERED = re.compile(r"(\d+) - (.+)")
+_IDENTIFIED = re.compile(r"([^\s,;]+)(?: +[-:=|] +|\s*[\t,;]\s*|: +)(.+)")
 
 
 def content_lines(source: Source) -> Iterator[tuple[int, str]]:
@@ -52,31 +54,71 @@ def find_separator(paths: Sequence[str]) -> str | None:
     return max(present, key=lambda sep: _evidence(paths, sep), default=None)
 
 
+def split_ids(lines: Sequence[str]) -> dict[str, str] | None:
+    """The path of each id, if every line is a distinct id and then a path."""
+    for pattern in (_NUMBERED, _IDENTIFIED):
+        found = list(takewhile(bool, map(pattern.fullmatch, lines)))
+        by_id = {match[1]: as_path(match[2]) for match in found if match}
+        # In "1 - Food/Tea" under "1 - Food" the number is part of a name, and it repeats.
+        if not lines or len(by_id) < len(lines):
+            continue
+        sample = list(islice(by_id.values(), SAMPLE_LINES))
+        sep = find_separator(sample)
+        if pattern is _NUMBERED or (
+            sep and nested(sample, sep) and by_id.keys().isdisjoint(sample)
+        ):
+            return by_id
+    return None
+
+
 def read_paths(request: Request) -> Hierarchy:
-    by_line = _paths_by_line(request)
-    sample = list(islice(by_line.values(), SAMPLE_LINES))
+    paths, most = {}, _limits.NODES.value
+    for number, line in content_lines(request.source):
+        paths[f"line {number}"] = as_path(line)
+        if len(paths) > most + 1:
+            raise _limits.NODES.exceeded(request.source.name)
+    if comments := sum(1 for line in request.source.lines() if _COMMENT.fullmatch(line)):
+        request.note(f"skipped {counted(comments, 'comment line')}")
+    ids = {}
+    if by_id := split_ids(list(paths.values())):
+        request.note("kept the id before each path as an alias")
+        ids = dict(zip(by_id, paths, strict=True))
+        paths = dict(zip(paths, by_id.values(), strict=True))
+    return from_path_list(paths, request, ids)
+
+
+def from_path_list(
+    by_place: dict[str, str], request: Request, ids: Mapping[str, str] | None = None
+) -> Hierarchy:
+    """Each path is filed under its place, such as "line 3", and `ids` gives the place of each."""
+    sample = list(islice(by_place.values(), SAMPLE_LINES))
     sep = request.sep or find_separator(sample) or "/"
-    if request.sep and not any(sep in path for path in by_line.values()):
+    if request.sep and not any(sep in path for path in by_place.values()):
         request.note(f"no line holds the separator {sep!r}, so every node is a root")
-    _drop_header(by_line, sep, request)
-    if not by_line:
+    _drop_header(by_place, sep, request)
+    if not by_place:
         raise HieriskError(f"{request.source.name} has no nodes, only comments or a header")
-    lead = sep if all(path.startswith(sep) for path in by_line.values()) else ""
-    paths = [path.removeprefix(lead) for path in by_line.values()]
-    for number, path in zip(by_line, paths, strict=True):
-        if not all(path.split(sep)):
-            raise HieriskError(
-                f"{request.source.name}, line {number}: {by_line[number]!r} has an empty step; "
-                f"remove the stray {sep!r}, or name another separator with --path-separator"
-            )
+    lead = sep if all(path.startswith(sep) for path in by_place.values()) else ""
+    paths = [path.removeprefix(lead) for path in by_place.values()]
+    for place, path in zip(by_place, paths, strict=True):
+        _check_steps(path, sep, f"{request.source.name}, {place}")
     if repeats := len(paths) - len(set(paths)):
         request.note(f"merged {counted(repeats, 'repeated path')}")
     with request.naming_the_file():
         forest = Hierarchy.from_paths(paths, sep)
-    if not lead and forest.rule == request.rule:
+    if not lead and not ids and forest.rule == request.rule:
         return forest
     pairs = ((f"{lead}{parent}", f"{lead}{child}") for parent, child in forest.edges)
-    return request.build(pairs, (f"{lead}{node}" for node in forest.nodes))
+    aliases = {alias: by_place[at] for alias, at in (ids or {}).items() if at in by_place}
+    return request.build(pairs, (f"{lead}{node}" for node in forest.nodes), aliases=aliases)
+
+
+def _check_steps(path: str, sep: str, place: str) -> None:
+    if not all(path.split(sep)):
+        raise HieriskError(
+            f"{place}: {path[:200]!r} has an empty step; "
+            f"remove the stray {sep!r}, or name another separator with --path-separator"
+        )
 
 
 def _evidence(paths: Sequence[str], sep: str) -> int:
@@ -86,22 +128,8 @@ def _evidence(paths: Sequence[str], sep: str) -> int:
     return families.total() + siblings + nested(paths, sep)
 
 
-def _paths_by_line(request: Request) -> dict[int, str]:
-    by_line = {number: as_path(line) for number, line in content_lines(request.source)}
-    if comments := sum(1 for line in request.source.lines() if _COMMENT.fullmatch(line)):
-        request.note(f"skipped {counted(comments, 'comment line')}")
-    if by_line and all(_NUMBERED.match(path) for path in by_line.values()):
-        bare = {number: path.split(" - ", 1)[1] for number, path in by_line.items()}
-        # In "1 - Food/Tea" under "1 - Food" the number is part of a name, and it repeats.
-        if len({path.split(" - ", 1)[0] for path in by_line.values()}) == len(by_line):
-            request.note("dropped the number before each path")
-            return bare
-    return by_line
-
-
-def _drop_header(by_line: dict[int, str], sep: str, request: Request) -> None:
-    for number, first in list(islice(by_line.items(), 1)):
-        if _HEADER.fullmatch(first) and not any(
-            p.startswith(first + sep) for p in by_line.values()
-        ):
-            request.note(f"skipped the header {by_line.pop(number)!r}")
+def _drop_header(by_place: dict[str, str], sep: str, request: Request) -> None:
+    for place, first in list(islice(by_place.items(), 1)):
+        extended = (path.startswith(first + sep) for path in by_place.values())
+        if _HEADER.fullmatch(first) and not any(extended):
+            request.note(f"skipped the header {by_place.pop(place)!r}")

@@ -15,12 +15,12 @@ from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.subhierarchy import induced
 
 # Each is imported when it is needed, as only the tables need Polars.
-_MODULES = {"obo": "ontology", "json": "json_shapes"}
+_MODULES = {"obo": "ontology", "json": "json_shapes", "table": "edges"}
 
 
 def read(request: Request, format: str, namespace: str | None) -> Hierarchy:
     if format == "auto":
-        format = recognise(request.source) if request.sep is None else "paths"
+        format = recognise(request.source, request.sep)
     if format not in ("obo", "json"):
         request.refuse_relations()
     module = import_module(f"{__package__}.{_MODULES.get(format, format)}")

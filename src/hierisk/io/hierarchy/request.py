@@ -12,6 +12,9 @@ from hierisk.io.hierarchy.obo import DEFAULT_RELATIONS
 from hierisk.io.source import Notes, Source
 from hierisk.spaces.hierarchy import Hierarchy, Rule
 
+NO_PARENT = frozenset({"0", "-1", "-", "null", "none", "nil", "nan", "na", "n/a", "\\n"})
+"""What databases write for the parent of a root. A node of that name takes precedence."""
+
 
 @dataclass(frozen=True)
 class Request:
@@ -35,6 +38,8 @@ class Request:
             bare = Hierarchy.from_edges(pairs, nodes=nodes, rule=self.rule)
         if not any(details.values()):
             return bare
+        aliases = details.get("aliases", {})
+        details["aliases"] = {alias: node for alias, node in aliases.items() if alias not in bare}
         return Hierarchy(bare.nodes, bare._graph.edges, self.rule, **details)
 
     def build_under(self, root: str, pairs: Sequence[Sequence[str]]) -> Hierarchy:
