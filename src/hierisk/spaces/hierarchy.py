@@ -15,6 +15,7 @@ from hierisk._arrays import Array, Matrix, indicator
 from hierisk.errors import HieriskError, check_choice, listing, suggestion
 from hierisk.spaces.columns import Origin, align, as_labels, as_matrix, plain
 from hierisk.spaces.graph import CycleFound, Graph
+from hierisk.spaces.paths import parents_by_path
 
 Rule = Literal["and", "or"]
 Derived = TypeVar("Derived")
@@ -96,16 +97,7 @@ class Hierarchy:
         A node's name is its whole path. Listed nodes keep their order; an ancestor that is not
         listed comes just before the first path that needs it.
         """
-        if not sep or isinstance(paths, str):
-            raise HieriskError("from_paths needs a list of paths and a separator that is not empty")
-        names = [_path_name(path, sep, number) for number, path in enumerate(paths)]
-        listed = set(names)
-        parent_of: dict[str, str] = {}
-        for name in names:
-            branch = [(name, name.rpartition(sep)[0])]
-            while (above := branch[-1][1]) and above not in listed and above not in parent_of:
-                branch.append((above, above.rpartition(sep)[0]))
-            parent_of.update(reversed(branch))
+        parent_of = parents_by_path(paths, sep)
         pairs = [(parent, child) for child, parent in parent_of.items() if parent]
         return cls.from_edges(pairs, nodes=parent_of)
 
@@ -324,18 +316,6 @@ def _checked_label(label: Any, place: str) -> Hashable:
     if label is None or not isinstance(label, Hashable) or label != label:
         raise HieriskError(f"{place} has {label!r}, which cannot be a label; a root needs no edge")
     return plain(label)
-
-
-def _path_name(path: Any, sep: str, number: int) -> str:
-    if isinstance(path, str) or not isinstance(path, Iterable):
-        steps = str(path).split(sep)
-    else:
-        steps = [str(step) for step in path]
-        if any(sep in step for step in steps):
-            raise HieriskError(f"path {number}, {path!r}, holds {sep!r}; choose another sep")
-    if path is None or not steps or not all(steps):
-        raise HieriskError(f"path {number}, {path!r}, has an empty step")
-    return sep.join(steps)
 
 
 def _cycle_error(cycle: list[Hashable]) -> HieriskError:

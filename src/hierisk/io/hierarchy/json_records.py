@@ -18,6 +18,7 @@ from hierisk.spaces.hierarchy import Hierarchy
 
 Record = dict[str, Any]
 
+_END = object()
 # Lists under these keys hold nodes that are not kinds of their holder.
 _NOT_KINDS = {"part", "parts", "related", "seealso", "synonyms", "ancestors", "attributes"}
 
@@ -116,8 +117,8 @@ class _Walk:
         stack: list[tuple[Iterator[Any], Lineage]] = [(iter(records), ())]
         while stack:
             siblings, above = stack[-1]
-            record = next(siblings, stack)
-            if record is stack:
+            record: Any = next(siblings, _END)
+            if record is _END:
                 stack.pop()
             elif isinstance(record, str) and above:
                 self.by_id = True
