@@ -254,7 +254,7 @@ def test_words_are_those_of_split(tmp_path, monkeypatch, colliding):
     (tmp_path / "f").write_text("\n".join(lines), encoding="utf-8")
     found = {
         line: [column.words[column.groups[row]].decode() for column in rows.columns]
-        for rows in words.read_rows(tmp_path / "f", 3, print)
+        for rows in words.read_rows(tmp_path / "f", 3, 2, print)
         for row, line in enumerate(rows.lines)
     }
     assert found == {k: [*line.split(), "", ""][:3] for k, line in enumerate(lines, 1) if line}

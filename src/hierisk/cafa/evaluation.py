@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import islice
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
 
-from hierisk.cafa.counting import Block, Counter, Sums, blocks
+from hierisk.cafa.counting import Counter, Sums, blocks
 from hierisk.cafa.files import Reader
 from hierisk.cafa.graph import read_graph
 from hierisk.cafa.tables import Curve, Norm, measure
+from hierisk.cafa.threads import in_order
 from hierisk.errors import HieriskError
 from hierisk.io.source import Notes, counted
 
 _SMALLEST_STEP = 1e-6
-_BLOCKS_PER_THREAD = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +59,7 @@ class _Evaluation:
     def __init__(self, ontology: Path, truth: Path, settings: Settings, note: Notes) -> None:
         self.settings, self.note = settings, note
         self.graph = graph = read_graph(ontology, note)
-        self.reader = reader = Reader(graph, truth, note)
+        self.reader = reader = Reader(graph, truth, settings.threads, note)
         self.known = reader.known(settings.known) if settings.known else reader.truth.take(slice(0))
         weightings = [np.where(graph.parents.counts > 0, 1.0, float(not settings.no_orphans))]
         if settings.information:
@@ -79,24 +78,15 @@ class _Evaluation:
             truth, known, predicted = (cells.take(inside[cells.terms]) for cells in kinds)
             if not len(predicted.terms):
                 continue
-            sums = self._add_up(blocks(truth, known, predicted, len(self.thresholds)))
-            if exhausted := np.count_nonzero(np.bincount(truth.targets)) - int(sums.targets[0, 0]):
+            parts = blocks(truth, known, predicted, len(self.thresholds))
+            sums = Sums(*reduce(np.add, in_order(self.counter.count, parts, self.settings.threads)))
+            if exhausted := int(np.count_nonzero(np.bincount(truth.targets)) - sums.targets[0, 0]):
                 self.note(
                     f"{path}: left out {counted(exhausted, 'target')} "
                     f"whose truth in {namespace} is all known"
                 )
             if sums.n.any():
                 yield Curve(name, namespace, measure(sums, self.thresholds, self.settings.norm))
-
-    def _add_up(self, parts: Iterator[Block]) -> Sums:
-        cores = os.cpu_count() or 1
-        threads = min(self.settings.threads or cores, cores)
-        total = np.zeros((len(Sums._fields), len(self.counter.weightings), len(self.thresholds)))
-        with ThreadPoolExecutor(threads) as pool:
-            while batch := list(islice(parts, threads * _BLOCKS_PER_THREAD)):
-                for sums in pool.map(self.counter.count, batch):
-                    total += sums
-        return Sums(*total)
 
 
 def _prediction_files(place: Path) -> dict[str, Path]:

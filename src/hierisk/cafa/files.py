@@ -51,8 +51,8 @@ class _Log:
 class Reader:
     """Reads the truth, then other files about its targets."""
 
-    def __init__(self, graph: Graph, truth_file: Path, note: Notes) -> None:
-        self._graph, self._note = graph, note
+    def __init__(self, graph: Graph, truth_file: Path, threads: int, note: Notes) -> None:
+        self._graph, self._threads, self._note = graph, threads, note
         # An alt_id is numbered past the terms, so that one look-up also tells that it is one.
         size = len(graph.numbers)
         aliases = {alias: size + term for alias, term in graph.aliases.items()}
@@ -74,8 +74,9 @@ class Reader:
     def information(self, path: Path) -> NDArray[np.float64]:
         weights = np.full(len(self._graph.numbers), np.nan)
         log = _Log()
-        for rows in read_rows(path, 2, self._note):
-            terms, values = rows.columns[0].look_up(self._graph.numbers), rows.columns[1].values()
+        for rows in read_rows(path, 2, self._threads, self._note):
+            ids, numbers = rows.columns
+            terms, values = ids.look_up(self._graph.numbers), numbers.values()[numbers.groups]
             kept = terms >= 0
             log.add("dropped {} whose term is unknown, obsolete or an alt_id", rows.lines[~kept])
             rows.refuse(kept & (values < 0), 1, "a number that is not negative")
@@ -91,7 +92,7 @@ class Reader:
 
     def _read_truth(self, path: Path) -> Iterator[Cells]:
         log = _Log()
-        for rows in read_rows(path, 2, self._note):
+        for rows in read_rows(path, 2, self._threads, self._note):
             for target in rows.columns[0].words:
                 self._targets.setdefault(target, len(self._targets))
             targets, terms = self._pairs(rows, log)
@@ -102,7 +103,7 @@ class Reader:
         self, path: Path, thresholds: NDArray[np.float64] | None
     ) -> Iterator[Cells]:
         log = _Log()
-        for rows in read_rows(path, 2 if thresholds is None else 3, self._note):
+        for rows in read_rows(path, 2 if thresholds is None else 3, self._threads, self._note):
             targets, terms = self._pairs(rows, log)
             kept = (terms >= 0) & (targets >= 0)
             kept[kept] = self._has_truth[targets[kept], self._graph.namespace_of[terms[kept]]]
@@ -112,12 +113,13 @@ class Reader:
             )
             grades = np.ones_like(terms)
             if thresholds is not None:
-                scores = rows.columns[2].values()
+                values, groups = rows.columns[2].values(), rows.columns[2].groups
+                scores = values[groups]
                 rows.refuse(kept & np.isnan(scores), 2, "a score")
                 log.add("kept {} with a score above 1", rows.lines[kept & (scores > 1)])
                 log.add("dropped {} with a score of 0 or less", rows.lines[kept & (scores <= 0)])
                 kept &= scores > 0
-                grades += np.searchsorted(thresholds, scores, side="right")
+                grades += np.searchsorted(thresholds, values, side="right")[groups]
             yield Cells(targets, terms, grades).take(kept)
         log.tell(path, self._note)
 

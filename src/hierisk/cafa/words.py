@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hierisk.cafa.graph import Ints
+from hierisk.cafa.threads import in_order
 from hierisk.errors import HieriskError
 from hierisk.io.source import Notes, open_source
 
@@ -35,8 +37,8 @@ class Column:
         return np.fromiter(map(numbers.get, self.words, repeat(-1)), np.int32)[self.groups]
 
     def values(self) -> NDArray[np.float64]:
-        """The value of each row's word, or NaN."""
-        return np.fromiter(map(_value, self.words), np.float64)[self.groups]
+        """The value of each of `words`, or NaN."""
+        return np.fromiter(map(_value, self.words), np.float64)
 
 
 @dataclass(frozen=True)
@@ -55,19 +57,24 @@ class Rows:
             )
 
 
-def read_rows(path: Path, width: int, note: Notes) -> Iterator[Rows]:
+def read_rows(path: Path, width: int, threads: int, note: Notes) -> Iterator[Rows]:
     """The first `width` words of every line that has any."""
     with open_source(path, note=note) as source:
         if source.kind != "text":
             raise HieriskError(f"{source.name} is a Parquet file, where text was expected")
-        with source.path.open("rb") as file:
-            first_line = 1
-            while chunk := file.read(_CHUNK_BYTES):
-                # The padding lets eight bytes be read at any offset within a word.
-                text = b"".join([b"\n", chunk, file.readline(), b"\n", bytes(_LONGEST_COMPARED)])
-                counts, columns = _split(text, width)
-                yield Rows(source.name, first_line + np.flatnonzero(counts), columns)
-                first_line += len(counts) - 1
+        first_line = 1
+        for counts, columns in in_order(
+            partial(_split, width=width), _chunks(source.path), threads
+        ):
+            yield Rows(source.name, first_line + np.flatnonzero(counts), columns)
+            first_line += len(counts) - 1
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    """Whole lines between two newlines, padded so that eight bytes can be read anywhere."""
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            yield b"".join([b"\n", chunk, file.readline(), b"\n", bytes(_LONGEST_COMPARED)])
 
 
 def _split(text: bytes, width: int) -> tuple[Ints, list[Column]]:
