@@ -1,10 +1,12 @@
 """What the benchmark scripts share: data, timing, and tables for the docs."""
 
 import argparse
+import multiprocessing
 import os
 import platform
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
@@ -82,6 +84,13 @@ def best_times(calls, repeats):
             call()
             best[name] = min(best[name], time.perf_counter() - start)
     return best
+
+
+def in_fresh_processes(measure, cases):
+    """`measure(case)` for each case in turn, in a process of its own with its own peak memory."""
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+        return list(pool.map(measure, cases))
 
 
 def table(rows):

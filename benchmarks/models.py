@@ -1,13 +1,11 @@
 """AU(PRC), fit time and peak memory of the built-in model, with its defaults, on ten sets."""
 
-import multiprocessing
 import resource
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 from clus import PUBLISHED, PUBLISHED_BY, read_split, scored_columns
-from common import hardware, options, publish, table
+from common import hardware, in_fresh_processes, options, publish, table
 from sklearn.metrics import average_precision_score
 
 import hierisk as hr
@@ -42,11 +40,7 @@ def row(name, frequency, ours, published, **costs):
 
 def main():
     names = ["Enron"] if options(__doc__).parse_args().quick else list(PUBLISHED)
-    # A process for each set, so that each has its own peak memory.
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        results = np.array(list(pool.map(measure, names)))
+    results = np.array(in_fresh_processes(measure, names))
     published = np.array([PUBLISHED[name] for name in names])
     rows = [
         row(
