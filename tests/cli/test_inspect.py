@@ -29,7 +29,7 @@ def counts(report):
 def test_a_hierarchy(inspect):
     report = inspect(gzip.compress(EDGES.replace(",", ";").encode("utf-16")))
     expected = {"kind": "hierarchy", "stored_as": "gzip, text", "encoding": "utf-16"}
-    expected |= {"format": "edges", "separator": "semicolon", "shape": "AND-DAG"}
+    expected |= {"format": "table", "separator": "semicolon", "shape": "AND-DAG"}
     expected |= {"nodes": 4, "edges": 4, "depth": 3, "roots": 1, "leaves": 1, "problems": []}
     assert expected.items() <= report.items()
 
@@ -81,12 +81,14 @@ def test_incoherent_rows_are_counted(inspect, rule, layout):
 
 def test_a_fatal_problem_keeps_what_was_found(inspect):
     report = inspect("parent,child\na,b\nb,a\n", status=1)
-    assert report["format"] == "edges"
+    assert report["format"] == "table"
     assert "cycle" in report["problems"][0]["first"]
 
 
 def test_text_from_standard_input(run, monkeypatch):
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"id,a\nx,0.5\ny,0.1\nz,\x1b[1m\n")))
+    monkeypatch.setattr(
+        sys, "stdin", io.TextIOWrapper(io.BytesIO(b"id,a\nx,0.5\ny,0.1\nz,\x1b[1m\n"))
+    )
     result = run("inspect", "-")
     assert "standard input, line 4" in result.out
     assert "\x1b" not in result.out

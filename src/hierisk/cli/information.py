@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from hierisk.cli import options, terminal
 from hierisk.cli.destination import output_path
-from hierisk.cli.groups import given, refuse, with_groups
+from hierisk.cli.groups import with_groups
 from hierisk.cli.inputs import HierarchyOptions, check_standard_input
 from hierisk.errors import HieriskError
 from hierisk.io.source import counted, open_source
@@ -60,14 +60,13 @@ class AnnotationOptions:
         hierarchy = structure.read()
         if hierarchy is None:
             raise HieriskError("--hierarchy is needed, to add the ancestors of each label")
+        codes = (self.evidence or "").replace(",", " ").split()
         with open_source(self.file, note=terminal.note) as source:
             if is_gaf(source):
-                codes = (self.evidence or "").replace(",", " ").split()
                 labels = parse_gaf(source, hierarchy, evidence=codes, note=terminal.note).labels
             else:
-                refuse(given(self, "evidence"), "applies only to a GAF file")
                 labels = read_label_sets(
-                    source, hierarchy, unknown=self.unknown, note=terminal.note
+                    source, hierarchy, unknown=self.unknown, evidence=codes, note=terminal.note
                 ).labels
         return labels, hierarchy
 

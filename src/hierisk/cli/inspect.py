@@ -26,7 +26,7 @@ Kind = Annotated[
 Format = Annotated[Literal["text", "json"], Option("--format", help="The form of the report.")]
 
 _FATAL = "errors that stopped the reading"
-_TABLES = ("edges", "levels")
+_TABLES = ("edges", "levels", "table")
 
 
 @with_groups
@@ -81,7 +81,7 @@ def _inspect_hierarchy(source: Source, structure: HierarchyOptions, report: "Rep
 
     format: str = structure.hierarchy_format
     if format == "auto":
-        format = recognise(source) if structure.path_separator is None else "paths"
+        format = recognise(source, structure.path_separator)
     report.facts.update(
         format=format, separator=separator_of(source) if format in _TABLES else None
     )

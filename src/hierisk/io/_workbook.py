@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zipfile
+import zlib
 from pathlib import Path
 
 import fastexcel
@@ -12,18 +13,33 @@ from hierisk import _limits
 from hierisk.errors import HieriskError, listing
 from hierisk.io.source import Notes
 
+# RuntimeError stands for encryption or an unknown compression, and OSError for a wild offset.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    RuntimeError,
+    UnicodeError,
+    fastexcel.FastExcelError,
+)
+
 
 def write_first_sheet(workbook: Path, target: Path, name: str, note: Notes) -> None:
     """Write the first sheet that holds anything, with a line for each of its rows."""
     try:
         with zipfile.ZipFile(workbook) as archive:
             _limits.FILE_BYTES.check(sum(part.file_size for part in archive.infolist()), name)
+            # fastexcel stops before a part's checksum, and so can read damaged cells as whole.
+            if archive.testzip() is not None:
+                raise zipfile.BadZipFile
         reader = fastexcel.read_excel(workbook.read_bytes())
         sheets = ((title, _cells(reader, title)) for title in reader.sheet_names)
         title, cells = next((sheet for sheet in sheets if not sheet[1].is_empty()), ("", None))
-    except (zipfile.BadZipFile, fastexcel.FastExcelError):
+    except _DAMAGE:
         raise HieriskError(
-            f"{name} is a truncated xlsx workbook, or a zip archive that must be unpacked first"
+            f"{name} is a truncated xlsx workbook, a damaged one, "
+            "or a zip archive that must be unpacked first"
         ) from None
     if cells is None:
         raise HieriskError(f"{name} is empty")

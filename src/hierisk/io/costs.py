@@ -96,6 +96,7 @@ def _completed(
 
 
 def _numbers(cells: pl.Series, table: Table) -> pl.Series:
-    if table.separator == ";":
+    # "1,000" alone could be a thousand, so another cell has to show that commas are decimal.
+    if table.separator == ";" or cells.str.contains(r"^0,|,(?:\d{1,2}|\d{4,})$").any():
         cells = cells.str.replace(",", ".", literal=True)
     return cells.str.strip_chars().cast(pl.Float64, strict=False)

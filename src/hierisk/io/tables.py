@@ -19,7 +19,7 @@ from typing import BinaryIO, Protocol
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from polars.exceptions import PolarsError
+from polars.exceptions import PanicException, PolarsError
 
 from hierisk.errors import HieriskError, listing
 from hierisk.io._dialect import COMMENT, sniff
@@ -259,7 +259,7 @@ class _ParquetTable(Table):
 
     def __init__(self, source: Source) -> None:
         self.name, self._path = source.name, source.path
-        with self._reading():
+        with reading_parquet(self.name):
             self._scan = pl.scan_parquet(source.path.absolute(), glob=False)
             first = self._scan.head(_PARQUET_HEAD_ROWS).collect()
         if nested := [column.name for column in first if column.dtype.is_nested()]:
@@ -273,7 +273,7 @@ class _ParquetTable(Table):
     def blocks(self, header: bool) -> Iterator[Block]:
         rows = max(1, BLOCK_BYTES // (_PARQUET_CELL_BYTES * self.width))
         offset = 0
-        with self._reading():
+        with reading_parquet(self.name):
             for frame in self._scan.collect_batches(chunk_size=rows):
                 yield _ParquetBlock(self, frame, offset)
                 offset += frame.height
@@ -282,14 +282,13 @@ class _ParquetTable(Table):
         text, stored = super().restore(cells, column), self._stored[column]
         return text.cast(stored) if stored.is_integer() else text
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (PolarsError, OSError) as error:
-            raise HieriskError(
-                f"{self.name}: the Parquet data is truncated or damaged ({error})"
-            ) from None
+
+@contextmanager
+def reading_parquet(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (PolarsError, PanicException, OSError) as error:
+        raise HieriskError(f"{name}: the Parquet data is truncated or damaged ({error})") from None
 
 
 @dataclass(frozen=True)

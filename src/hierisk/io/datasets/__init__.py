@@ -13,11 +13,16 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from hierisk._arrays import Array
-from hierisk.errors import HieriskError
+from hierisk.errors import HieriskError, listing
 from hierisk.io.datasets.features import FeatureReader, check_columns, column_of
 from hierisk.io.datasets.formats import read_sheet
 from hierisk.io.datasets.labels import LabelReader
-from hierisk.io.datasets.roles import find_features, find_id_column, find_label_column
+from hierisk.io.datasets.roles import (
+    find_features,
+    find_id_column,
+    find_label_column,
+    index_columns,
+)
 from hierisk.io.datasets.sheet import Sheet
 from hierisk.io.hierarchy import read_hierarchy
 from hierisk.io.source import Notes, no_notes, open_source
@@ -100,7 +105,10 @@ def read_examples(paths: Sequence[File], labels: LabelReader, columns: Columns) 
         ids = find_id_column(first, columns.id, [label, *columns.words])
         if ids != columns.id:
             labels.note(f"{first.name}: took column {ids!r} as ids, and not as a feature")
-        names = find_features(sheets, {label, ids, *columns.drop})
+        others = {label, ids, *columns.drop}
+        if indexes := index_columns(first, {*others, *columns.words}):
+            labels.note(f"{first.name}: left out the index column {listing(indexes)}")
+        names = find_features(sheets, {*others, *indexes})
         features = FeatureReader(names, labels.note, columns.words).read(sheets)
         return Examples(features, *labels.read(sheets, label))
 

@@ -16,7 +16,7 @@ from hierisk.io._arff import is_arff
 from hierisk.io.datasets.arff import read_arff
 from hierisk.io.datasets.sheet import Sheet
 from hierisk.io.source import Notes, Source
-from hierisk.io.tables import open_table
+from hierisk.io.tables import open_table, reading_parquet
 
 
 def read_sheet(source: Source, note: Notes) -> Sheet:
@@ -31,12 +31,8 @@ def read_sheet(source: Source, note: Notes) -> Sheet:
 
 
 def _read_parquet(source: Source) -> Sheet:
-    try:
+    with reading_parquet(source.name):
         columns = pl.read_parquet(source.path.absolute(), glob=False)
-    except (PolarsError, OSError) as error:
-        raise HieriskError(
-            f"{source.name}: the Parquet data is truncated or damaged ({error})"
-        ) from None
     return Sheet(source.name, columns, lambda row: f"{source.name}, row {row + 1}")
 
 

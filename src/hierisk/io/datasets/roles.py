@@ -11,6 +11,7 @@ from hierisk.io.datasets.sheet import Sheet
 _LABEL_NAMES = ("labels", "label", "class", "classes", "target", "category", "categories")
 # pandas saves its index under no name.
 _ID_NAMES = ("id", "")
+_INDEX_NAMES = ("", "unnamed: 0", "__index_level_0__")
 
 
 def label_candidates(sheet: Sheet) -> list[str]:
@@ -34,6 +35,11 @@ def find_id_column(sheet: Sheet, chosen: str | None, features: Collection[str]) 
         check_columns(sheet, [chosen], "for the ids")
         return chosen
     return next((name for name in _named(sheet, _ID_NAMES) if name not in features), None)
+
+
+def index_columns(sheet: Sheet, others: Collection[str | None]) -> list[str]:
+    """What a data frame's row numbers were saved as. A model must not learn from row order."""
+    return [name for name in _named(sheet, _INDEX_NAMES) if name not in others]
 
 
 def find_features(sheets: Sequence[Sheet], others: Collection[str | None]) -> list[str]:
