@@ -7,7 +7,17 @@ from typing import Annotated
 import typer
 
 from hierisk import __version__
-from hierisk.cli import cafa, decode, fit, information, inspect, predict, sequence, terminal
+from hierisk.cli import (
+    cafa,
+    decode,
+    evaluate,
+    fit,
+    information,
+    inspect,
+    predict,
+    sequence,
+    terminal,
+)
 from hierisk.errors import HieriskError
 
 app = typer.Typer(
@@ -20,6 +30,7 @@ app.command(no_args_is_help=True)(decode.decode)
 app.command(no_args_is_help=True)(sequence.sequence)
 app.command(no_args_is_help=True)(fit.fit)
 app.command(no_args_is_help=True)(predict.predict)
+app.command(no_args_is_help=True)(evaluate.evaluate)
 app.command(no_args_is_help=True)(inspect.inspect)
 app.command(no_args_is_help=True)(information.accretion)
 app.command(no_args_is_help=True)(information.baseline)

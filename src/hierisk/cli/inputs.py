@@ -83,7 +83,7 @@ class PosteriorOptions:
 
     @contextmanager
     def open(
-        self, score_file: str, hierarchy: "hr.Hierarchy | None", reading: ReadingOptions
+        self, score_file: str | Source, hierarchy: "hr.Hierarchy | None", reading: ReadingOptions
     ) -> Iterator[Input]:
         from hierisk.io.labelings import read_labelings
         from hierisk.io.scores import ScoreOptions, read_scores
