@@ -40,4 +40,4 @@ def inlined_step(function: Function) -> Function:
 
 def summing_step(function: Function) -> Function:
     """A step whose sums may be reordered, which lets them vectorise. NaN keeps its meaning."""
-    return _compile(function, _nrt=False, fastmath={"reassoc", "nsz"})
+    return _compile(function, _nrt=False, fastmath={"reassoc", "nsz"}, forceinline=True)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hierisk._arrays import Array, Matrix, csr_parts, frozen, indicator, is_sparse
-from hierisk._jit import kernel, step, summing_step
+from hierisk._jit import inlined_step, kernel, step, summing_step
 from hierisk._objectives import Scale
 from hierisk.spaces.graph import Links, Tree
 from hierisk.spaces.region import Region
@@ -119,7 +119,7 @@ def _solve_dense(
         x, on = scores[row], labels[row]
         base[row], row_in_range = _threshold(x, cutoff, scale.base, on)
         in_range &= row_in_range
-        count = _list_passed(on, on[: len(on) // 8 * 8].view(np.uint64), search.passed)
+        count = _list_passed(on, on[: len(on) // 8 * 8].view(np.uint64), search.passed, search.stack)
         if is_forest and count * _SEARCH_COST > len(x):
             value[row] = _sweep_forest(x, cutoff, on, scale, tree, network.excess, search.stack)
         else:
@@ -206,22 +206,24 @@ def _threshold(x: Array, cutoff: Array, base: Array, on: Array) -> tuple[float, 
     return total, in_range
 
 
-@step
-def _list_passed(on: Array, words: Array, passed: Array) -> int:
+@inlined_step
+def _list_passed(on: Array, words: Array, passed: Array, scratch: Array) -> int:
     """List the on nodes, skipping eight off nodes at a time."""
-    count = 0
+    count = busy = np.uint32(0)
     for word in range(len(words)):
-        if words[word]:
-            for node in range(8 * word, 8 * word + 8):
-                passed[count] = node
-                count += on[node]
+        scratch[busy] = word
+        busy += np.uint32(words[word] != 0)
+    for word in scratch[:busy]:
+        for offset in range(8):
+            passed[count] = node = np.uint32(8 * word + offset)
+            count += np.uint32(on[node])
     for node in range(8 * len(words), len(on)):
         passed[count] = node
-        count += on[node]
-    return count
+        count += np.uint32(on[node])
+    return np.int64(count)
 
 
-@step
+@inlined_step
 def _move_out(nodes: Array, count: int, on: Array, out: Array, end: int) -> int:
     for node in nodes[:count]:
         if on[node]:
@@ -260,7 +262,7 @@ def _keep(x: Array, kept: Array, on: Array, scale: _Scale) -> float:
     return value
 
 
-@step
+@inlined_step
 def _settle(
     x: Array,
     on: Array,
@@ -301,7 +303,7 @@ def _settle(
     return value, size
 
 
-@step
+@inlined_step
 def _find_contested(on: Array, count: int, links: Links, search: _Search, network: _Network) -> int:
     """Search upward from the passed nodes, depth first, so that parents are placed first."""
     slot, stack, next_edge = search.slot, search.stack, search.next_edge
@@ -336,13 +338,13 @@ def _find_contested(on: Array, count: int, links: Links, search: _Search, networ
     return size
 
 
-@step
+@inlined_step
 def _add(held: float, amount: float) -> float:
     total = held + amount
     return 0.0 if abs(total) <= _ROUNDING * abs(held) else total
 
 
-@step
+@inlined_step
 def _pass_upward(network: _Network, size: int) -> None:
     """Children pay their parents' debts and pass the rest on: on a forest, the whole flow."""
     excess, flow = network.excess, network.flow
@@ -357,7 +359,7 @@ def _pass_upward(network: _Network, size: int) -> None:
             excess[parent] = _add(excess[parent], amount)
 
 
-@step
+@inlined_step
 def _keep_profitable_subtrees(network: _Network, size: int) -> None:
     kept = network.height
     for place in range(size):
