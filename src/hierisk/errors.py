@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Collection, Iterable
 from itertools import islice
-from typing import get_args
+from typing import Any
 
 # Near matches cost a string comparison per known name, and an error must come quickly.
 _MOST_NAMES_COMPARED = 50_000
@@ -28,8 +28,8 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     return f" (did you mean {' or '.join(repr(by_text[text]) for text in near)}?)" if near else ""
 
 
-def check_choice(name: str, value: object, choices: object) -> None:
+def check_choice(name: str, value: object, choices: Any) -> None:
     """Refuse a value that the `Literal` type `choices` does not list."""
-    if not isinstance(value, str) or value not in get_args(choices):
-        allowed = ", ".join(map(repr, get_args(choices)))
+    if not isinstance(value, str) or value not in choices.__args__:
+        allowed = ", ".join(map(repr, choices.__args__))
         raise HieriskError(f"{name} must be one of {allowed}, not {value!r}")

@@ -11,7 +11,7 @@ from hierisk.decoding.job import Job, Method, OutOfTime, checked_seconds
 from hierisk.decoding.linear import needs_only_closure
 from hierisk.decoding.table import SOLVERS, Solver
 from hierisk.errors import HieriskError, check_choice
-from hierisk.losses import Hamming
+from hierisk.losses import FBeta, Hamming
 from hierisk.losses.base import Loss, checked_loss
 from hierisk.posterior.belief import Belief, Marginals
 from hierisk.posterior.coherence import Repair
@@ -79,9 +79,16 @@ class Problem:
 
     def _chunk_rows(self, cells: int) -> int:
         belief = self.belief
-        one_pass = isinstance(self.loss, Hamming) and isinstance(belief, Marginals)
-        if one_pass and not cells and needs_only_closure(self.job):
-            return ONE_PASS_CELLS * len(belief) // max(1, belief.values.size)
+        if isinstance(belief, Marginals) and not cells and needs_only_closure(self.job):
+            # These never write out a sparse row, so their work follows the scores present.
+            if isinstance(self.loss, Hamming):
+                return ONE_PASS_CELLS * len(belief) // max(1, belief.values.size)
+            if (
+                isinstance(self.loss, FBeta)
+                and self.loss.method != "exact"
+                and belief.repair != "min"
+            ):
+                return DENSE_CELLS * len(belief) // max(1, belief.values.size)
         return DENSE_CELLS // max(cells, self.loss._cells_per_row(belief))
 
 

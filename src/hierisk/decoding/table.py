@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from hierisk._objectives import ByEndNode, BySize, Interacting, Linear, Listed, Ratio
 from hierisk.spaces.region import Region
@@ -69,5 +70,6 @@ SOLVERS = (
 """The first that serves is taken. CSSA runs only when it is asked for."""
 
 
+@lru_cache(maxsize=64)
 def choose(objective: type, region: Region) -> Solver:
     return next(s for s in SOLVERS if issubclass(objective, s.objective) and s.serves(region))

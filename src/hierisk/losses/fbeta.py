@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix, dense, quotient, row_dot, row_sums
+from hierisk._arrays import Array, Matrix, compressed, quotient, row_dot, row_sums
 from hierisk._objectives import Objective, Ratio
 from hierisk.errors import HieriskError, check_choice
 from hierisk.losses import expected_f
@@ -80,6 +80,8 @@ class FBeta(Loss):
         """The truth's size is replaced by its mean, given that the truth is not empty."""
         belief.trace.assume("approximated the expected F by a ratio of expectations")
         graph, marginals = belief.graph, belief.marginals
-        empty = np.prod(1 - dense(marginals[:, graph.is_root]), axis=1)
+        roots = compressed(marginals[:, graph.is_root])
+        with np.errstate(divide="ignore"):
+            empty = np.exp(row_sums((-roots).log1p()))
         size = np.maximum(quotient(row_sums(marginals), 1 - empty, 1), 1)
         return Ratio(marginals, 1 + self.beta**2, self.beta**2 * size, empty)

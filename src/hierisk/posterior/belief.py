@@ -61,7 +61,9 @@ class Belief(ABC):
         return is_sparse(self.values)
 
     def chunk(self, start: int, stop: int) -> Self:
-        origin = replace(self.origin, first_row=self.origin.first_row + start)
+        origin = self.origin
+        if start:
+            origin = replace(origin, first_row=origin.first_row + start)
         return replace(
             self, values=row_range(self.values, start, stop), origin=origin, trace=Trace()
         )

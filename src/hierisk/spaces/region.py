@@ -40,19 +40,19 @@ class Region:
     low: Array
     high: Array
 
-    @property
+    @cached_property
     def has_size(self) -> bool:
         return self.min_size > 0 or self.max_size < self.graph.size
 
-    @property
+    @cached_property
     def has_rows(self) -> bool:
         return len(self.low) > 0
 
-    @property
+    @cached_property
     def only_pins_and_size(self) -> bool:
         return not (self.has_rows or self.single_path or self.end_at_leaves)
 
-    @property
+    @cached_property
     def only_pins(self) -> bool:
         return self.only_pins_and_size and not self.has_size
 

@@ -1,0 +1,439 @@
+"""The closure solver's kernels, which share one file because numba caches by file.
+
+A row is thresholded first. Only the contested nodes are then optimised: those that passed but have
+an ancestor that did not, and those ancestors. A forest takes a dynamic program and a DAG a minimum
+cut.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hierisk._arrays import Array
+from hierisk._jit import inlined_step, kernel, step, summing_step
+from hierisk.spaces.graph import Links, Tree
+
+# Weights that cancel to within this share are tied, as .8 - .5 and .2 - .5 should be.
+_ROUNDING = 1e-12
+
+_UNSEEN, _SAFE = 0, -1
+# The cutoff of a node that weighs nothing. Infinite cutoffs are for pinned nodes.
+NEVER_PASSED = 1e38
+
+# Searching up from a node costs about as much as sweeping over this many.
+_SEARCH_COST = 10
+
+
+class NodeScale(NamedTuple):
+    """The arrays of a `Scale`."""
+
+    slope: Array
+    threshold: Array
+    base: Array
+
+
+class _Network(NamedTuple):
+    """The contested nodes of one row, parents first, and the arcs from child to parent."""
+
+    node: Array
+    excess: Array
+    height: Array
+    queue: Array
+    up_start: Array
+    down_first: Array
+    arc_child: Array
+    arc_parent: Array
+    down_next: Array
+    flow: Array
+
+
+class _Search(NamedTuple):
+    slot: Array
+    """Per node: `_UNSEEN`, `_SAFE`, or one more than its place in the network."""
+    passed: Array
+    stack: Array
+    next_edge: Array
+
+
+@kernel
+def solve_dense(
+    scores: Array,
+    cutoff: Array,
+    labels: Array,
+    tree: Tree,
+    scale: NodeScale,
+    links: Links,
+    is_forest: bool,
+    value: Array,
+    base: Array,
+) -> bool:
+    search, network = _allocate(links)
+    in_range = True
+    for row in range(len(scores)):
+        x, on = scores[row], labels[row]
+        base[row], row_in_range = _threshold(x, cutoff, scale.base, on)
+        in_range &= row_in_range
+        count = _list_passed(
+            on, on[: len(on) // 8 * 8].view(np.uint64), search.passed, search.stack
+        )
+        if is_forest and count * _SEARCH_COST > len(x):
+            value[row] = _sweep_forest(x, cutoff, on, scale, tree, network.excess, search.stack)
+        else:
+            value[row], _ = _settle(x, on, count, scale, links, is_forest, search, network)
+    return in_range
+
+
+@kernel
+def solve_sparse(
+    pointers: Array,
+    columns: Array,
+    scores: Array,
+    cutoff: Array,
+    passing_at_zero: Array,
+    scale: NodeScale,
+    links: Links,
+    is_forest: bool,
+    value: Array,
+    base: Array,
+) -> tuple[Array, Array, bool]:
+    search, network = _allocate(links)
+    x, on = np.zeros(len(cutoff)), np.zeros(len(cutoff), np.bool_)
+    out_pointers = np.zeros(len(pointers), np.int64)
+    out = np.empty(len(columns) + len(cutoff), np.int32)
+    in_range = True
+    for row in range(len(value)):
+        count, total = 0, 0.0
+        for node in passing_at_zero:
+            on[node], search.passed[count] = True, node
+            count += 1
+        for entry in range(pointers[row], pointers[row + 1]):
+            node, score = columns[entry], scores[entry]
+            in_range &= 0 <= score <= 1
+            x[node] = score
+            total += scale.base[node] * score
+            if score > cutoff[node] and not on[node]:
+                on[node], search.passed[count] = True, node
+                count += 1
+        base[row] = total
+        value[row], contested = _settle(x, on, count, scale, links, is_forest, search, network)
+
+        end = out_pointers[row]
+        if end + len(cutoff) > len(out):
+            out = np.concatenate((out, out))
+        end = _move_out(search.passed, count, on, out, end)
+        end = _move_out(network.node, contested, on, out, end)
+        out_pointers[row + 1] = end
+        if contested or len(passing_at_zero):
+            out[out_pointers[row] : end].sort()
+        for entry in range(pointers[row], pointers[row + 1]):
+            x[columns[entry]] = 0
+    return out_pointers, out[: out_pointers[-1]].copy(), in_range
+
+
+@kernel
+def _allocate(links: Links) -> tuple[_Search, _Network]:
+    size, arcs = len(links.order) + 1, len(links.parents)
+    by_node, by_arc = np.empty((8, size), np.int32), np.empty((3, arcs), np.int32)
+    search = _Search(np.zeros(size, np.int32), by_node[0], by_node[1], by_node[2])
+    network = _Network(
+        node=by_node[3],
+        excess=np.empty(size),
+        height=by_node[4],
+        queue=by_node[5],
+        up_start=by_node[6],
+        down_first=by_node[7],
+        arc_child=by_arc[0],
+        arc_parent=by_arc[1],
+        down_next=by_arc[2],
+        flow=np.empty(arcs),
+    )
+    return search, network
+
+
+@summing_step
+def _threshold(x: Array, cutoff: Array, base: Array, on: Array) -> tuple[float, bool]:
+    """The only pass over a whole row: it thresholds, sums and validates at once."""
+    total, in_range = 0.0, True
+    for node in range(len(x)):
+        score = x[node]
+        on[node] = score > cutoff[node]
+        total += base[node] * score
+        in_range &= (score >= np.float32(0)) & (score <= np.float32(1))
+    return total, in_range
+
+
+@inlined_step
+def _list_passed(on: Array, words: Array, passed: Array, scratch: Array) -> int:
+    """List the on nodes, skipping eight off nodes at a time."""
+    count = busy = np.uint32(0)
+    for word in range(len(words)):
+        scratch[busy] = word
+        busy += np.uint32(words[word] != 0)
+    for word in scratch[:busy]:
+        for offset in range(8):
+            passed[count] = node = np.uint32(8 * word + offset)
+            count += np.uint32(on[node])
+    for node in range(8 * len(words), len(on)):
+        passed[count] = node
+        count += np.uint32(on[node])
+    return np.int64(count)
+
+
+@inlined_step
+def _move_out(nodes: Array, count: int, on: Array, out: Array, end: int) -> int:
+    for node in nodes[:count]:
+        if on[node]:
+            on[node], out[end] = False, node
+            end += 1
+    return end
+
+
+@step
+def _sweep_forest(
+    x: Array, cutoff: Array, on: Array, scale: NodeScale, tree: Tree, worth: Array, kept: Array
+) -> float:
+    """The dynamic program on all nodes, for a row in which too many passed to search from each."""
+    size = len(x)
+    for node in range(size):
+        weight = scale.slope[node] * (x[node] - scale.threshold[node])
+        # Shaded down, so that a subtree whose weights cancel is not worth keeping.
+        shaded = min(weight, weight * (1 + _ROUNDING))
+        worth[node] = -cutoff[node] if abs(cutoff[node]) == np.inf else shaded
+    worth[size], kept[size] = 0, 1
+    for place in range(size - 1, -1, -1):
+        node, parent = tree.nodes[np.uint32(place)], tree.parents[np.uint32(place)]
+        worth[parent] += max(worth[node], 0.0)
+    for place in range(size):
+        node = tree.nodes[place]
+        kept[node] = kept[tree.parents[place]] & (worth[node] > 0)
+    return _keep(x, kept, on, scale)
+
+
+@summing_step
+def _keep(x: Array, kept: Array, on: Array, scale: NodeScale) -> float:
+    value = 0.0
+    for node in range(len(x)):
+        on[node] = kept[node] != 0
+        value += kept[node] * scale.slope[node] * (x[node] - scale.threshold[node])
+    return value
+
+
+@inlined_step
+def _settle(
+    x: Array,
+    on: Array,
+    count: int,
+    scale: NodeScale,
+    links: Links,
+    is_forest: bool,
+    search: _Search,
+    network: _Network,
+) -> tuple[float, int]:
+    """Turn the thresholded row into the optimum; give its weight and the contested nodes' count."""
+    value, closed = 0.0, True
+    for node in search.passed[:count]:
+        value += scale.slope[node] * (x[node] - scale.threshold[node])
+        for edge in range(links.parent_start[node], links.parent_start[node + 1]):
+            closed &= on[links.parents[edge]]
+    if closed:
+        return value, 0
+
+    size = _find_contested(on, count, links, search, network)
+    for place, node in enumerate(network.node[:size]):
+        network.excess[place] = scale.slope[node] * (x[node] - scale.threshold[node])
+    _pass_upward(network, size)
+    if is_forest:
+        _keep_profitable_subtrees(network, size)
+    else:
+        _cut(network, size)
+
+    value = 0.0
+    for node in search.passed[:count]:
+        if search.slot[node] == _SAFE:
+            value += scale.slope[node] * (x[node] - scale.threshold[node])
+        search.slot[node] = _UNSEEN
+    for place, node in enumerate(network.node[:size]):
+        on[node], search.slot[node] = network.height[place] > 0, _UNSEEN
+        if on[node]:
+            value += scale.slope[node] * (x[node] - scale.threshold[node])
+    return value, size
+
+
+@inlined_step
+def _find_contested(on: Array, count: int, links: Links, search: _Search, network: _Network) -> int:
+    """Search upward from the passed nodes, depth first, so that parents are placed first."""
+    slot, stack, next_edge = search.slot, search.stack, search.next_edge
+    size = arcs = 0
+    network.up_start[0] = 0
+    for start in search.passed[:count]:
+        if slot[start] != _UNSEEN:
+            continue
+        top, stack[0], next_edge[0] = 0, start, links.parent_start[start]
+        while top >= 0:
+            node, edge = stack[top], next_edge[top]
+            last = links.parent_start[node + 1]
+            while edge < last and slot[links.parents[edge]] != _UNSEEN:
+                edge += 1
+            if edge < last:
+                next_edge[top], parent = edge + 1, links.parents[edge]
+                top += 1
+                stack[top], next_edge[top] = parent, links.parent_start[parent]
+                continue
+            top -= 1
+            for edge in range(links.parent_start[node], last):
+                if slot[links.parents[edge]] != _SAFE:
+                    network.arc_child[arcs] = size
+                    network.arc_parent[arcs] = slot[links.parents[edge]] - 1
+                    arcs += 1
+            if on[node] and arcs == network.up_start[size]:
+                slot[node] = _SAFE
+            else:
+                network.node[size] = node
+                size += 1
+                slot[node], network.up_start[size] = size, arcs
+    return size
+
+
+@inlined_step
+def _add(held: float, amount: float) -> float:
+    total = held + amount
+    return 0.0 if abs(total) <= _ROUNDING * abs(held) else total
+
+
+@inlined_step
+def _pass_upward(network: _Network, size: int) -> None:
+    """Children pay their parents' debts and pass the rest on: on a forest, the whole flow."""
+    excess, flow = network.excess, network.flow
+    for place in range(size - 1, -1, -1):
+        first, last = network.up_start[place], network.up_start[place + 1]
+        for arc in range(first, last):
+            parent, amount = network.arc_parent[arc], max(excess[place], 0.0)
+            if arc < last - 1:
+                amount = min(amount, max(-excess[parent], 0.0))
+            flow[arc] = amount
+            excess[place] = _add(excess[place], -amount)
+            excess[parent] = _add(excess[parent], amount)
+
+
+@inlined_step
+def _keep_profitable_subtrees(network: _Network, size: int) -> None:
+    kept = network.height
+    for place in range(size):
+        arc = network.up_start[place]
+        if arc == network.up_start[place + 1]:
+            kept[place] = network.excess[place] > 0
+        else:
+            kept[place] = kept[network.arc_parent[arc]] and network.flow[arc] > 0
+
+
+@step
+def _cut(network: _Network, size: int) -> None:
+    """First-in first-out push-relabel, O(size^3) at worst; `height` then marks the kept nodes."""
+    network.down_first[:size] = -1
+    for arc in range(network.up_start[size]):
+        parent = network.arc_parent[arc]
+        network.down_next[arc], network.down_first[parent] = network.down_first[parent], arc
+    while _measure_heights(network, size):
+        if _push_for_a_while(network, size):
+            break
+    _keep_what_excess_reaches(network, size)
+
+
+@step
+def _measure_heights(network: _Network, size: int) -> bool:
+    """Set each height to the distance from a debt; say whether any excess can still reach one."""
+    height, queue = network.height, network.queue
+    count = 0
+    for place in range(size):
+        height[place] = size
+        if network.excess[place] < 0:
+            height[place], queue[count] = 0, place
+            count += 1
+    done, any_active = 0, False
+    while done < count:
+        place = queue[done]
+        done += 1
+        any_active |= network.excess[place] > 0
+        arc = network.down_first[place]
+        while arc >= 0:
+            child = network.arc_child[arc]
+            if height[child] == size:
+                height[child], queue[count] = height[place] + 1, child
+                count += 1
+            arc = network.down_next[arc]
+        for arc in range(network.up_start[place], network.up_start[place + 1]):
+            parent = network.arc_parent[arc]
+            if network.flow[arc] > 0 and height[parent] == size:
+                height[parent], queue[count] = height[place] + 1, parent
+                count += 1
+    return any_active
+
+
+@step
+def _push_for_a_while(network: _Network, size: int) -> bool:
+    """Push until no excess can move (True), or until fresh heights are worth their cost."""
+    excess, height, flow, queue = network.excess, network.height, network.flow, network.queue
+    head = tail = 0
+    for place in range(size):
+        if excess[place] > 0 and height[place] < size:
+            queue[tail] = place
+            tail += 1
+    budget = size + network.up_start[size]
+    while head != tail and budget > 0:
+        place = queue[head]
+        head = head + 1 if head < size else 0
+        lowest, scanned = size, 1
+        up, down = network.up_start[place], network.down_first[place]
+        while excess[place] > 0 and (up < network.up_start[place + 1] or down >= 0):
+            scanned += 1
+            if up < network.up_start[place + 1]:
+                arc, other, amount, sign = up, network.arc_parent[up], excess[place], 1.0
+                up += 1
+            else:
+                arc, other, sign = down, network.arc_child[down], -1.0
+                amount, down = min(excess[place], flow[arc]), network.down_next[down]
+            if amount == 0:
+                continue
+            if height[other] >= height[place]:
+                lowest = min(lowest, height[other])
+                continue
+            was_idle = excess[other] <= 0
+            flow[arc] = _add(flow[arc], sign * amount)
+            excess[place] = _add(excess[place], -amount)
+            excess[other] = _add(excess[other], amount)
+            if was_idle and excess[other] > 0:
+                queue[tail] = other
+                tail = tail + 1 if tail < size else 0
+        if excess[place] > 0:
+            budget -= scanned
+            height[place] = min(lowest + 1, size)
+            if height[place] < size:
+                queue[tail] = place
+                tail = tail + 1 if tail < size else 0
+    return head == tail
+
+
+@step
+def _keep_what_excess_reaches(network: _Network, size: int) -> None:
+    kept, queue = network.height, network.queue
+    count = 0
+    for place in range(size):
+        kept[place], queue[count] = network.excess[place] > 0, place
+        count += kept[place]
+    while count:
+        count -= 1
+        place = queue[count]
+        for arc in range(network.up_start[place], network.up_start[place + 1]):
+            parent = network.arc_parent[arc]
+            if not kept[parent]:
+                kept[parent], queue[count] = 1, parent
+                count += 1
+        arc = network.down_first[place]
+        while arc >= 0:
+            child = network.arc_child[arc]
+            if network.flow[arc] > 0 and not kept[child]:
+                kept[child], queue[count] = 1, child
+                count += 1
+            arc = network.down_next[arc]
