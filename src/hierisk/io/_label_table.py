@@ -27,7 +27,7 @@ Splitter = Callable[[pl.Expr], pl.Expr]
 _SPLITTERS: tuple[Splitter, ...] = (
     pl.concat_list,
     split_labels,
-    *(lambda cell, mark=mark: cell.str.split(mark) for mark in ";@, "),  # type: ignore[misc]
+    *(lambda cell, mark=mark: cell.str.split(mark) for mark in ";@, "),
     # ['a', 'b'], which is how pandas saves a list.
     lambda cell: cell.str.extract_all(r"""'[^']*'|"[^"]*"|[^\s,\[\]{}]+""").list.eval(
         pl.element().str.strip_chars("'\"")
@@ -127,7 +127,7 @@ class LabelTable:
     def _is_wide(self) -> bool:
         """Numbers under a header of labels, unless those numbers are labels or ids themselves."""
         nodes = self._node_columns
-        cells = pl.Series([row[at] for row in self.table.head[1:] for at in nodes], dtype=str)
+        cells = pl.Series([row[at] for row in self.table.head[1:] for at in nodes], dtype=pl.String)
         flags = cells.str.to_lowercase().is_in((*_ON, *_OFF, ""))
         if len(nodes) < min(2, self.table.width):
             return bool(len(cells) and flags.all() and self._names[nodes[0]] not in _ON + _OFF)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from scipy import sparse
 
 from hierisk._arrays import Matrix, compressed
@@ -27,7 +28,7 @@ def label_pair(y_true: Any, y_pred: Any, h: Hierarchy | None) -> Pair:
         h, y_pred = hierarchy_of(y_pred, h), y_pred.labels
     truth, known, kind = read_labels(y_true, h, "y_true")
     if h is not None or kind == "matrix":
-        predicted = read_labels(y_pred, known, "y_pred", like=kind)[0]
+        predicted = read_labels(y_pred, known, "y_pred")[0]
     else:
         predicted, wider, other = read_beyond(y_pred, known, "y_pred", like=kind)
         if (kind, other) == ("levels", "sets") and isinstance(y_true, list | tuple):
@@ -73,8 +74,9 @@ def read_beyond(
     y: Any, known: Hierarchy, name: str, *, like: Kind
 ) -> tuple[Matrix, Hierarchy, Kind]:
     """Labels that `known` may lack, in a hierarchy that has its nodes first and then the rest."""
+    is_indicator = isinstance(y, np.ndarray) and y.dtype == bool
     try:
-        labels, own, kind = read_labels(y, None, name, like=like)
+        labels, own, kind = read_labels(y, None, name, like=None if is_indicator else like)
     except NoLabels:
         return sparse.csr_array((len(y), len(known)), dtype=bool), known, like
     if kind == "matrix":
