@@ -101,6 +101,13 @@ def test_what_decode_writes_is_measured(run, evaluate, writing, reading):
         assert found["f1_micro"] == pytest.approx(metrics.f_score(TRUTH, decision, H), abs=0.005)
 
 
+def test_incoherent_scores_are_counted_until_repaired(evaluate):
+    parents, children = H._graph.edges.T
+    expected = (SCORES[:, children] > SCORES[:, parents]).any(axis=1).sum()
+    assert evaluate("scores.csv")["prediction"]["incoherent_rows"] == expected > 0
+    assert evaluate("scores.csv", "--repair", "max")["prediction"]["incoherent_rows"] == 0
+
+
 def test_unmatched_ids_are_counted(evaluate):
     FRAME[10:].with_columns(pl.col("id").replace("r199", "new")).write_csv("part.csv")
     skipped, filled = evaluate("part.csv"), evaluate("part.csv", "--unpredicted", "empty")

@@ -55,10 +55,15 @@ class Cells:
     def true_sizes(self) -> Array:
         return np.diff(self.truth.indptr)
 
+    @cached_property
     def lifted(self) -> Cells:
         """With each node scored at least as high as its descendants."""
         scores = lift(self.scores, self.hierarchy._graph).astype(self.scores.dtype)
         return Cells(self.truth, scores, self.hierarchy)
+
+    def outscoring_rows(self) -> int:
+        """How many rows score some node above one of its parents."""
+        return int(np.count_nonzero(np.diff((self.lifted.scores > self.scores).indptr)))
 
     def reached(self, thresholds: Array) -> Array:
         """How many thresholds each score reaches, compared in the precision that it came in."""

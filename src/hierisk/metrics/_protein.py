@@ -37,7 +37,7 @@ def node_weights(weights: Any, h: Hierarchy) -> Array:
 
 def row_curves(part: Cells, grid: Array, weights: Array) -> Array:
     """(rows, 6, thresholds): what each row adds to the sums that `f_curve` and `s_curve` take."""
-    part = part.lifted()
+    part = part.lifted
     reached, weight = part.reached(grid), weights[part.scores.indices]
 
     def at_each_threshold(values: Array) -> Array:

@@ -58,6 +58,7 @@ def _section(outcome: Outcome, h: Hierarchy) -> dict[str, Any]:
     if (scores := outcome.scores) is not None:
         section |= _best_thresholds(scores)
         section["auprc_is_binned"] = scores.histogram.is_binned
+        section["incoherent_rows"] = scores.incoherent_rows
         section["reliability"] = _bins(scores.reliability)
         for level, *sums in zip(
             section["levels"], *vars(scores.reliability_by_level).values(), strict=True
@@ -154,6 +155,11 @@ def _remarks(report: Report) -> Iterator[str]:
             f, s = _best_thresholds(outcome.scores).values()
             kind = "weighted " if report.weighted else ""
             yield f"{role}: {kind}fmax is at the threshold {f:g}, and smin at {s:g}."
+            if rows := outcome.scores.incoherent_rows:
+                yield (
+                    f"{role}: a label outscores its parent in {counted(rows, 'row')}. "
+                    "If only the most specific labels are scored, use --repair max."
+                )
             if outcome.scores.histogram.is_binned:
                 yield f"{role}: auprc is from binned scores, as there are too many distinct ones."
     if report.losses_left_out:

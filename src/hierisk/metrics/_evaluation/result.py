@@ -20,6 +20,8 @@ class ScoreResult:
     s_curve: Array
     reliability: Reliability
     reliability_by_level: Reliability
+    incoherent_rows: int
+    """Rows with a node that outscores a parent; 0 on an OR-DAG, where that is allowed."""
 
 
 @dataclass(frozen=True)

@@ -111,4 +111,5 @@ def _score_result(tally: Tally) -> ScoreResult:
         _protein.s_curve(curves),
         Reliability(*tally.level_bins.sum(axis=1)),
         Reliability(*tally.level_bins),
+        tally.incoherent_rows,
     )

@@ -33,7 +33,7 @@ def standard_losses(h: Hierarchy, *, slow: bool) -> tuple[dict[str, losses.Loss]
         "matching": losses.Matching(),
         "ranking": losses.Ranking(),
         "zero_one": losses.ZeroOne(),
-        "f1": losses.FBeta(),
+        "f1_loss": losses.FBeta(),
     }
     if h.is_tree:
         every["tree_distance"] = losses.TreeDistance()
@@ -79,6 +79,7 @@ class Tally:
     by_group: dict[str, Array] = field(default_factory=dict)
     by_node: Counts = field(init=False)
     level_bins: Array = field(init=False)
+    incoherent_rows: int = 0
     histogram: ScoreHistogram = field(default_factory=lambda: ScoreHistogram(_MOST_DISTINCT_SCORES))
 
     def __post_init__(self) -> None:
@@ -124,6 +125,8 @@ class Tally:
     def _add_scores(self, rows: Array, part: Cells) -> None:
         plan = self.plan
         self.histogram.add(part)
+        if not plan.hierarchy._graph.any_parent:
+            self.incoherent_rows += part.outscoring_rows()
         self.level_bins += bins_by_level(part, BINS)
         self.by_row["brier_score"][rows] = part.brier()
         for k in plan.ranks:
