@@ -80,6 +80,7 @@ def against_threshold(scores, h, miss, repeats):
         "1 thread, ms": f"{seconds[1] * 1e3:.1f}",
         "Times the threshold": f"{seconds[1] / seconds['threshold']:.1f}",
         "2 threads, ms": f"{seconds[2] * 1e3:.1f}",
+        "Gain from 2": f"{seconds[1] / seconds[2]:.2f}",
     }
 
 
@@ -109,23 +110,32 @@ def first_calls():
             yield {"numba cache": state, "Import and first call, s": f"{seconds:.2f}"}
 
 
-def main():
-    quick = options(__doc__).parse_args().quick
-    cells, sample_rows, repeats = (1, 4, 1) if quick else (30_000_000, 24, 5)
-
-    thresholds, peers = [], []
+def tiled_sets(quick):
     for name in SCORE_SETS:
         scores, h = load_scores(name)
-        tiled = np.tile(scores, (math.ceil(cells / scores.size), 1))
-        sample = some_rows(scores, sample_rows)
-        for dtype, miss in product((np.float64, np.float32), MISSES):
-            typed = tiled.astype(dtype, copy=False)
-            thresholds.append({"Set": name} | against_threshold(typed, h, miss, repeats))
-        for miss in MISSES:
-            peers.append({"Set": name} | against_peers(tiled, sample, h, miss, repeats))
+        copies = 1 if quick else math.ceil(30_000_000 / scores.size)
+        yield name, scores, np.tile(scores, (copies, 1)), h
 
+
+def publish_threshold_table(quick):
+    rows = [
+        {"Set": name} | against_threshold(tiled.astype(dtype), h, miss, 1 if quick else 15)
+        for name, _, tiled, h in tiled_sets(quick)
+        for dtype, miss in product((np.float64, np.float32), MISSES)
+    ]
+    publish("hamming", "threshold", table(rows))
+
+
+def main():
+    quick = options(__doc__).parse_args().quick
+    sample_rows, repeats = (4, 1) if quick else (24, 5)
     publish("hamming", "hardware", hardware("scipy", "ortools"))
-    publish("hamming", "threshold", table(thresholds))
+    publish_threshold_table(quick)
+    peers = [
+        {"Set": name} | against_peers(tiled, some_rows(scores, sample_rows), h, miss, repeats)
+        for name, scores, tiled, h in tiled_sets(quick)
+        for miss in MISSES
+    ]
     publish("hamming", "solvers", table(peers))
     publish("hamming", "first call", table(list(first_calls())))
 

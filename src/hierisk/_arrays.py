@@ -51,7 +51,13 @@ def indicator(pointers: Array, columns: Array, width: int) -> Matrix:
 def row_range(matrix: Matrix, start: int, stop: int) -> Matrix:
     if start == 0 and stop >= matrix.shape[0]:
         return matrix
-    return matrix[start:stop]
+    if not is_sparse(matrix):
+        return matrix[start:stop]
+    # SciPy's own slicing tests every entry, and is several times slower.
+    pointers = matrix.indptr[start : stop + 1]
+    held = slice(pointers[0], pointers[-1])
+    parts = matrix.data[held], matrix.indices[held], pointers - pointers[0]
+    return sparse.csr_array(parts, (len(pointers) - 1, matrix.shape[1]))
 
 
 def stack(parts: Sequence[Matrix]) -> Matrix:

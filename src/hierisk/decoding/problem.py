@@ -22,6 +22,9 @@ from hierisk.spaces.region import Infeasible, as_constraints, region_of
 
 Result = TypeVar("Result")
 
+# A chunk's workspace is as wide as the hierarchy, and should serve more than a row or two.
+_LEAST_ROWS = 16
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -82,7 +85,7 @@ class Problem:
         if isinstance(belief, Marginals) and not cells and needs_only_closure(self.job):
             # These never write out a sparse row, so their work follows the scores present.
             if isinstance(self.loss, Hamming):
-                return ONE_PASS_CELLS * len(belief) // max(1, belief.values.size)
+                return max(ONE_PASS_CELLS * len(belief) // max(1, belief.values.size), _LEAST_ROWS)
             if (
                 isinstance(self.loss, FBeta)
                 and self.loss.method != "exact"

@@ -108,9 +108,11 @@ def solve_sparse(
         for node in passing_at_zero:
             on[node], search.passed[count] = True, node
             count += 1
-        for entry in range(pointers[row], pointers[row + 1]):
-            node, score = columns[entry], scores[entry]
-            in_range &= 0 <= score <= 1
+        present = columns[pointers[row] : pointers[row + 1]]
+        own = scores[pointers[row] : pointers[row + 1]]
+        for entry in range(len(present)):
+            node, score = np.uint32(present[entry]), own[entry]
+            in_range &= (score >= 0) & (score <= 1)
             x[node] = score
             total += scale.base[node] * score
             if score > cutoff[node] and not on[node]:
@@ -127,8 +129,8 @@ def solve_sparse(
         out_pointers[row + 1] = end
         if contested or len(passing_at_zero):
             out[out_pointers[row] : end].sort()
-        for entry in range(pointers[row], pointers[row + 1]):
-            x[columns[entry]] = 0
+        for entry in range(len(present)):
+            x[np.uint32(present[entry])] = 0
     return out_pointers, out[: out_pointers[-1]].copy(), in_range
 
 
