@@ -177,10 +177,10 @@ def _list_passed(on: Array, words: Array, passed: Array, scratch: Array) -> int:
         for offset in range(8):
             passed[count] = node = np.uint32(8 * word + offset)
             count += np.uint32(on[node])
-    for node in range(8 * len(words), len(on)):
-        passed[count] = node
-        count += np.uint32(on[node])
-    return np.int64(count)
+    for last in range(8 * len(words), len(on)):
+        passed[count] = last
+        count += np.uint32(on[last])
+    return np.int64(count)  # type: ignore[return-value]
 
 
 @inlined_step

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count, cycle, islice
 from typing import TypeVar
@@ -99,7 +99,7 @@ class Trainer:
         others = [partial(attempt, settings[best], fold) for fold in range(1, len(self._folds))]
         return settings[best], np.vstack([trials[best], *self._in_parallel(others)])
 
-    def _in_parallel(self, tasks: list[Callable[[int], Result]]) -> list[Result]:
+    def _in_parallel(self, tasks: Sequence[Callable[[int], Result]]) -> list[Result]:
         """Each task gets its seed beforehand, so the result does not depend on the threads."""
         seeds = [self._seed() for _ in tasks]
 
