@@ -97,3 +97,11 @@ def test_dropped_labels_are_counted_and_their_ids_stay(tmp_path):
     assert read(path, unknown="drop", note=notes.append) == {"p": {"a"}, "q": set()}
     assert "dropped 1" in notes[0]
     assert "merged 1" in notes[1]
+
+
+@pytest.mark.parametrize("id", ["p", "score", "class"])
+def test_a_first_id_that_looks_like_a_heading_is_data(tmp_path, id):
+    (tmp_path / "truth").write_text(f"{id}\ta\nq\tb\n")
+    found = read_label_sets(tmp_path / "truth", hr.Hierarchy.from_edges([("a", "b")]))
+    assert found.ids.to_list() == [id, "q"]
+    assert found.labels.toarray().tolist()[0] == [True, False]

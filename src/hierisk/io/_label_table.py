@@ -258,6 +258,8 @@ class LabelTable:
     def _named(self, pattern: str) -> list[int]:
         if self._starts_with_data:
             return []
+        if self._starts_with_data:
+            return []
         return [
             at
             for at, name in enumerate(self._names)
