@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 
 import hierisk as hr
 from hierisk.io import tables
-from hierisk.io.scores import ScoreOptions, _long, _wide, read_scores
+from hierisk.io.scores import ScoreOptions, _runs, _wide, read_scores
 
 TREE = hr.Hierarchy.from_edges([("a", "b"), ("a", "c")])
 IDS = ["01", "NA"]
@@ -183,8 +183,9 @@ def test_errors_name_the_cause_and_the_place(read, text, options, message):
 @pytest.mark.parametrize("shape", ["wide", "grouped", "shuffled"])
 def test_results_do_not_depend_on_blocks_or_batches(read, tmp_path, monkeypatch, shape, suffix):
     monkeypatch.setattr(tables, "BLOCK_BYTES", 600)
-    monkeypatch.setattr(_long, "BATCH_ENTRIES", 40)
-    monkeypatch.setattr(_long, "BATCH_ROWS", 25)
+    monkeypatch.setattr(_runs, "_STRIDE", 4)
+    monkeypatch.setattr(_runs, "BATCH_ENTRIES", 40)
+    monkeypatch.setattr(_runs, "BATCH_ROWS", 25)
     monkeypatch.setattr(_wide, "BATCH_CELLS", 12)
     values = np.random.default_rng(0).random((60, 3))
     frame = pl.DataFrame(values, schema=["a", "b", "c"]).with_columns(

@@ -1,5 +1,6 @@
 """From command-line options to a hierarchy and batches of a posterior."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -32,15 +33,26 @@ class HierarchyOptions:
         return self.read_from(self.hierarchy_file, note)
 
     def read_from(self, file: str | Source, note: Notes) -> "hr.Hierarchy":
-        return hr.read_hierarchy(
-            file,
-            rule=self.rule,
-            format=self.hierarchy_format,
-            sep=self.path_separator,
-            relations=self.relations,
-            namespace=self.namespace,
-            note=note,
-        )
+        with _without_collection():
+            return hr.read_hierarchy(
+                file,
+                rule=self.rule,
+                format=self.hierarchy_format,
+                sep=self.path_separator,
+                relations=self.relations,
+                namespace=self.namespace,
+                note=note,
+            )
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A parser makes many objects and no cycles; the search for them takes a third of its time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 @dataclass(frozen=True)
@@ -88,9 +100,14 @@ class PosteriorOptions:
         from hierisk.io.labelings import read_labelings
         from hierisk.io.scores import ScoreOptions, read_scores
 
-        how = ScoreOptions(**asdict(self._suited(reading)))
+        how = partial(ScoreOptions, **asdict(self._suited(reading)))
         columns = hierarchy if self.labelings is None else None
-        with read_scores(score_file, columns, options=how, note=terminal.note) as scores:
+        with (
+            terminal.progress() as show,
+            read_scores(
+                score_file, columns, options=how(progress=show), note=terminal.note
+            ) as scores,
+        ):
             if self.labelings is not None:
                 named = read_labelings(self.labelings, hierarchy, terminal.note)
                 outcomes = partial(hr.Outcomes, named.select(scores.nodes, terminal.note))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Collection, Hashable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,13 +15,14 @@ from hierisk.cli.wording import in_flags
 from hierisk.errors import HieriskError
 from hierisk.estimators.features import FeatureEncoder
 from hierisk.estimators.hierarchical import HierarchicalClassifier
-from hierisk.io.datasets import Features, open_sheets, row_ids
+from hierisk.io.datasets import row_ids
 from hierisk.io.datasets.features import FeatureReader, check_columns
+from hierisk.io.datasets.formats import find_sheets, first_sheet
 from hierisk.io.datasets.roles import find_features, find_id_column, label_candidates
-from hierisk.io.datasets.sheet import Sheet
+from hierisk.io.datasets.sheet import Sheet, Sheets
 from hierisk.io.decisions import Target
 from hierisk.io.scores import ScoreBatch
-from hierisk.io.source import counted
+from hierisk.io.source import Source, counted, open_source
 
 _BATCH_CELLS = 2**22
 _MOST_BATCH_ROWS = 2**14
@@ -29,29 +32,51 @@ _MOST_BATCH_ROWS = 2**14
 class NewRows:
     """It stands where a file of scores would; the model makes each batch a posterior."""
 
-    ids: pl.Series
-    features: Features
+    sheets: Sheets
+    id_column: str | None
+    features: FeatureReader
     nodes: tuple[Hashable, ...]
 
     @classmethod
     def read(
         cls, path: str, model: HierarchicalClassifier, id_column: str | None, drop: Collection[str]
     ) -> NewRows:
-        encoder = model.encoder_
-        with open_sheets([path], terminal.note) as (sheet,):
-            check_columns(sheet, drop, "to drop")
-            id_column = find_id_column(sheet, id_column, encoder.names or ())
-            names = encoder.names or _by_position(sheet, encoder, {id_column, *drop})
-            check_columns(sheet, names, "that the model was fitted on")
-            numbers = {names[column] for column in encoder.numbers.columns}
-            reader = FeatureReader(names, terminal.note, set(names) - numbers, numbers)
-            return cls(row_ids(sheet, id_column), reader.read([sheet]), model.hierarchy_.nodes)
+        """Check the columns. The file stays open for as long as the result is in use."""
+        with ExitStack() as stack:
+            source = stack.enter_context(open_source(path, note=terminal.note))
+            rows = cls._of(source, model, id_column, drop)
+            weakref.finalize(rows, stack.pop_all().close)
+        return rows
+
+    @classmethod
+    def _of(
+        cls,
+        source: Source,
+        model: HierarchicalClassifier,
+        id_column: str | None,
+        drop: Collection[str],
+    ) -> NewRows:
+        encoder, sheets = model.encoder_, find_sheets(source, terminal.note)
+        sheet = first_sheet(sheets, source.name)
+        check_columns(sheet, drop, "to drop")
+        id_column = find_id_column(sheet, id_column, encoder.names or ())
+        names = encoder.names or _by_position(sheet, encoder, {id_column, *drop})
+        check_columns(sheet, names, "that the model was fitted on")
+        numbers = {names[column] for column in encoder.numbers.columns}
+        features = FeatureReader(names, terminal.note, set(names) - numbers, numbers)
+        return cls(sheets, id_column, features, model.hierarchy_.nodes)
 
     def batches(self) -> Iterator[ScoreBatch]:
         size = min(max(1, _BATCH_CELLS // len(self.nodes)), _MOST_BATCH_ROWS)
-        for start in range(0, len(self.ids), size):
-            rows = slice(start, start + size)
-            yield ScoreBatch(self.ids[rows], self.features[rows])
+        done, before = 0, 0.0
+        with terminal.progress() as show:
+            for sheet in filter(len, self.sheets()):
+                ids, features = row_ids(sheet, self.id_column, done), self.features.read([sheet])
+                for start in range(0, len(ids), size):
+                    show("Predicting", before + (sheet.share - before) * start / len(ids))
+                    rows = slice(start, start + size)
+                    yield ScoreBatch(ids[rows], features[rows])
+                done, before = done + len(ids), sheet.share
 
     def probabilities(self, model: HierarchicalClassifier) -> Iterator[pl.DataFrame]:
         """A wide table of scores."""

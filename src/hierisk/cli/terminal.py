@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
 from rich.console import Console
@@ -17,9 +18,13 @@ from hierisk.io.source import counted
 
 if TYPE_CHECKING:
     import polars as pl
+    from rich.progress import Progress
 
 _ROWS_SHOWN = 20
 _LABELS_SHOWN = 12
+
+_bar: Progress | None = None
+"""The one on the screen. Messages are printed through it, so that they land above it."""
 
 
 def reserve_standard_output() -> None:
@@ -48,6 +53,7 @@ def report(message: str) -> None:
 
 
 def fail(message: str) -> NoReturn:
+    _clear_progress()
     _tell(message, "error: ", "bold red")
     try:
         sys.stdout.flush()
@@ -55,6 +61,37 @@ def fail(message: str) -> NoReturn:
         # Python flushes again as it exits, and would report the same failure a second time.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(1)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, float], None]]:
+    """A function that shows a stage and its share done. The bar goes when the stage ends."""
+    try:
+        yield _show_progress
+    finally:
+        _clear_progress()
+
+
+def _show_progress(stage: str, share: float) -> None:
+    global _bar
+    if share >= 1:
+        _clear_progress()
+    elif _bar is not None:
+        _bar.update(_bar.task_ids[0], description=stage, completed=share)
+    elif sys.stderr.isatty():
+        from rich.progress import Progress
+
+        _bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+        _bar.add_task(stage, total=1)
+        _bar.update(_bar.task_ids[0], completed=share)
+        _bar.start()
+
+
+def _clear_progress() -> None:
+    global _bar
+    if _bar is not None:
+        _bar.stop()
+        _bar = None
 
 
 def show_decisions(frames: Iterable[pl.DataFrame]) -> None:
@@ -101,7 +138,8 @@ def _label_cell(labels: list[str]) -> Text:
 
 def _tell(message: str, prefix: str = "", style: str = "") -> None:
     text = Text("\n").join(_literal(line) for line in message.split("\n"))
-    Console(stderr=True).print(Text.assemble((prefix, style), text), soft_wrap=True)
+    console = Console(stderr=True) if (bar := _bar) is None else bar.console
+    console.print(Text.assemble((prefix, style), text), soft_wrap=True)
 
 
 def printable(text: str) -> str:

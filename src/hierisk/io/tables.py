@@ -29,6 +29,7 @@ BLOCK_BYTES = 16 * 2**20
 _PARQUET_CELL_BYTES = 8
 _PARQUET_HEAD_ROWS = 20
 _LONGEST_QUOTED_CELL = 2**20
+_PLAIN_LINE = re.compile(rb'\w[\w\t,; ][^"\n]*\n')
 
 Types = Mapping[int, pl.DataType]
 """The type of each column that is not to be text, by position."""
@@ -36,6 +37,10 @@ Types = Mapping[int, pl.DataType]
 
 class Block(Protocol):
     """Consecutive rows of a table."""
+
+    @property
+    def share(self) -> float:
+        """How much of the file has been read once these rows have."""
 
     def text(self) -> pl.DataFrame:
         """Every cell as it is spelt; an empty or absent cell is ""."""
@@ -159,6 +164,10 @@ class _TextBlock:
     offset: int
     skipped: int = 0
 
+    @property
+    def share(self) -> float:
+        return (self.offset + len(self.data)) / self.table.source.path.stat().st_size
+
     def typed(self, types: Types) -> pl.DataFrame | None:
         dialect = self.table.dialect
         commented = b"#" in self.data and (self.data.startswith(b"#") or b"\n#" in self.data)
@@ -195,11 +204,14 @@ class _TextBlock:
             return None
         dialect = self.table.dialect
         schema = _schema(dialect.fields, types)
-        # Polars takes the number of columns from the first line, which may be a short one.
-        names = dialect.separator.join(schema).encode()
+        # Polars takes the number of columns from the first line, which may be a short one, and
+        # looks at the first bytes for a compression. Naming the columns costs a copy.
+        first = _PLAIN_LINE.match(data)
+        named = not first or first[0].count(dialect.separator.encode()) != dialect.fields - 1
         try:
             frame = pl.read_csv(
-                b"\n".join([names, data]),
+                b"\n".join([dialect.separator.join(schema).encode(), data]) if named else data,
+                has_header=named,
                 schema=schema,
                 separator=dialect.separator,
                 decimal_comma=dialect.separator == ";",
@@ -262,6 +274,7 @@ class _ParquetTable(Table):
         with reading_parquet(self.name):
             self._scan = pl.scan_parquet(source.path.absolute(), glob=False)
             first = self._scan.head(_PARQUET_HEAD_ROWS).collect()
+            self.height: int = self._scan.select(pl.len()).collect().item()
         if nested := [column.name for column in first if column.dtype.is_nested()]:
             raise HieriskError(
                 f"{self.name}: column {listing(nested)} holds lists or records; "
@@ -296,6 +309,10 @@ class _ParquetBlock:
     table: _ParquetTable
     frame: pl.DataFrame
     offset: int
+
+    @property
+    def share(self) -> float:
+        return (self.offset + self.frame.height) / max(self.table.height, 1)
 
     def text(self) -> pl.DataFrame:
         return self._cast({}).fill_null("")

@@ -113,10 +113,10 @@ def read_examples(paths: Sequence[File], labels: LabelReader, columns: Columns) 
         return Examples(features, *labels.read(sheets, label))
 
 
-def row_ids(sheet: Sheet, column: str | None) -> pl.Series:
-    """The ids as the file spells them, or else the rows' numbers from 1."""
+def row_ids(sheet: Sheet, column: str | None, before: int = 0) -> pl.Series:
+    """The ids as the file spells them, or else the rows' numbers, counted on from `before`."""
     if column is None:
-        return pl.int_range(1, len(sheet) + 1, eager=True)
+        return pl.int_range(before + 1, before + len(sheet) + 1, eager=True)
     ids = column_of(sheet, column)
     if ids.dtype.is_nested():
         raise HieriskError(f"{sheet.name}: column {column!r} holds {ids.dtype}, and not ids")
@@ -130,8 +130,4 @@ def open_sheets(paths: Sequence[File], note: Notes) -> Iterator[list[Sheet]]:
         raise HieriskError("a data set needs at least one file, and none was given")
     with ExitStack() as files:
         sources = (files.enter_context(open_source(path, whole=True, note=note)) for path in paths)
-        sheets = [read_sheet(source, note) for source in sources]
-        for sheet in sheets:
-            if not len(sheet):
-                raise HieriskError(f"{sheet.name} has no rows")
-        yield sheets
+        yield [read_sheet(source, note) for source in sources]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -13,7 +14,7 @@ from scipy.sparse import csr_array
 from hierisk._arrays import Array
 from hierisk.errors import HieriskError, listing
 from hierisk.io._arff import CELL, QUOTED, Attribute, read_header
-from hierisk.io.datasets.sheet import Sheet
+from hierisk.io.datasets.sheet import Sheet, Sheets, line_blocks
 from hierisk.io.hierarchy.arff import declared_hierarchy
 from hierisk.io.hierarchy.request import Request
 from hierisk.io.source import Notes, Source, counted
@@ -21,26 +22,47 @@ from hierisk.io.source import Notes, Source, counted
 _SPARSE_ENTRY = rf"\s*\d+\s+(?:{QUOTED})\s*|[^,]+"
 
 
-def read_arff(source: Source, note: Notes) -> Sheet:
+def arff_sheets(source: Source, note: Notes, whole: bool) -> Sheets:
     header = read_header(source)
     request = Request(source, "and", None, note)
-    lines = (
-        pl.DataFrame({"text": list(source.lines())})
-        .with_row_index("number", offset=1)
-        .slice(header.lines)
-        .with_columns(pl.col("text").str.strip_chars())
-        .filter(~pl.col("text").str.contains("^(%|$)"))
-    )
-    if lines.is_empty():
+    attributes = _named_apart(header.attributes, request)
+
+    def bodies() -> Iterator[_Body]:
+        for block in line_blocks(source, whole):
+            lines = (
+                pl.DataFrame({"text": block.split()})
+                .with_row_index("number", offset=block.first)
+                .with_columns(pl.col("text").str.strip_chars())
+                .filter(pl.col("number") > header.lines, ~pl.col("text").str.contains("^(%|$)"))
+            )
+            if lines.height:
+                yield _Body(source.name, attributes, block.share, *lines)
+
+    if (first := next(bodies(), None)) is None:
         raise HieriskError(f"{source.name} has no rows after @data")
-    body = _Body(source.name, _named_apart(header.attributes, request), *lines)
-    sheet = body.sparse() if body.lines[0].startswith("{") else body.dense()
-    targets = [each for each in body.attributes if each.kind == "hierarchical"]
-    if len(targets) != 1:
-        return sheet
-    name, entries = targets[0].name, targets[0].values
+    each_body = partial(iter, [first]) if whole else bodies
+    is_sparse = first.lines[0].startswith("{")
+    base = _first_index(each_body(), len(attributes)) if is_sparse else 0
+    targets = [each for each in attributes if each.kind == "hierarchical"]
+    name, entries = (targets[0].name, targets[0].values) if len(targets) == 1 else (None, ())
     hierarchy = declared_hierarchy(entries, request) if entries else None
-    return replace(sheet, label_column=name, hierarchy=hierarchy)
+
+    def sheets() -> Iterator[Sheet]:
+        for body in each_body():
+            sheet = body.sparse(base) if is_sparse else body.dense()
+            yield replace(sheet, label_column=name, hierarchy=hierarchy, share=body.share)
+
+    return sheets
+
+
+def _first_index(bodies: Iterable[_Body], width: int) -> int:
+    """Weka counts attributes from 0 and Clus from 1."""
+    reaches_width = False
+    for body in bodies:
+        if (body.entries["index"] == 0).any():
+            return 0
+        reaches_width |= (body.entries["index"] == width).any()
+    return int(reaches_width)
 
 
 def _named_apart(attributes: Sequence[Attribute], request: Request) -> list[Attribute]:
@@ -59,6 +81,7 @@ def _named_apart(attributes: Sequence[Attribute], request: Request) -> list[Attr
 class _Body:
     name: str
     attributes: list[Attribute]
+    share: float
     line_numbers: pl.Series
     lines: pl.Series
 
@@ -79,8 +102,8 @@ class _Body:
         )
         return Sheet(self.name, pl.DataFrame(list(columns)), self.place)
 
-    def sparse(self) -> Sheet:
-        rows, columns, cells = self._entries()
+    def sparse(self, first_index: int) -> Sheet:
+        rows, columns, cells = self._cells(first_index)
         # Sparse files often declare the presence of a word as {0,1}.
         numeric = np.array([a.kind == "number" or a.values == ("0", "1") for a in self.attributes])
         chosen = numeric[columns]
@@ -99,12 +122,12 @@ class _Body:
             self.name, pl.DataFrame(list(others)), self.place, sparse=matrix, sparse_names=names
         )
 
-    def _entries(self) -> tuple[Array, Array, pl.Series]:
-        """The row, column and text of each value of a sparse file."""
+    @cached_property
+    def entries(self) -> pl.DataFrame:
         inner = self.lines.str.extract(r"^\{\s*([^}].*)?\}$", 0)
         for row in (inner.is_null() | inner.str.contains(r"\}\s*,\s*\{[^{]*$")).arg_true().head(1):
             raise HieriskError(f"{self.place(row)}: a sparse row must be {{index value, ...}}")
-        entries = (
+        return (
             _split(inner.str.strip_chars("{} \t"), _SPARSE_ENTRY)
             .to_frame("entry")
             .with_row_index("row")
@@ -115,9 +138,10 @@ class _Body:
                 value=pl.col("entry").str.replace(r"^\s*\d+\s", ""),
             )
         )
-        width, index = len(self.attributes), pl.col("index")
-        # Weka counts attributes from 0 and Clus from 1.
-        first = int((entries["index"] == width).any() and not (entries["index"] == 0).any())
+
+    def _cells(self, first: int) -> tuple[Array, Array, pl.Series]:
+        """The row, column and text of each value of a sparse file."""
+        entries, width, index = self.entries, len(self.attributes), pl.col("index")
         repeated = ~pl.struct("row", "index").is_first_distinct()
         wrong = entries.filter(index.is_null() | (index >= width + first) | repeated)
         for row, entry in wrong.select("row", "entry").head(1).iter_rows():

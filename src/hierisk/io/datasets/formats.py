@@ -1,42 +1,64 @@
-"""A file of any format as a `Sheet`. The content tells the format, never the name."""
+"""A file of any format as one `Sheet`, or as several. The content tells the format."""
 
 from __future__ import annotations
 
-import json
 import re
 from collections import Counter
+from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
 
 import polars as pl
-from polars.exceptions import PolarsError
 
 from hierisk.errors import HieriskError, listing
 from hierisk.io._arff import is_arff
-from hierisk.io.datasets.arff import read_arff
-from hierisk.io.datasets.sheet import Sheet
+from hierisk.io.datasets.arff import arff_sheets
+from hierisk.io.datasets.json_lines import json_sheets
+from hierisk.io.datasets.sheet import Sheet, Sheets
 from hierisk.io.source import Notes, Source
 from hierisk.io.tables import open_table, reading_parquet
 
+PARQUET_ROWS = 2**14
+
 
 def read_sheet(source: Source, note: Notes) -> Sheet:
+    return first_sheet(find_sheets(source, note, whole=True), source.name)
+
+
+def first_sheet(sheets: Sheets, name: str) -> Sheet:
+    for sheet in sheets():
+        if len(sheet):
+            return sheet
+    raise HieriskError(f"{name} has no rows")
+
+
+def find_sheets(source: Source, note: Notes, *, whole: bool = False) -> Sheets:
+    """Sheets of bounded size with the same columns and types, or just one if `whole`."""
     if source.kind == "parquet":
-        return _read_parquet(source)
+        return partial(_parquet_sheets, source, whole)
     if is_arff(source):
-        return read_arff(source, note)
+        return arff_sheets(source, note, whole)
     first = next(filter(str.strip, source.lines()), "")
     if re.match(r"\s*\[\s*(\{|$)", first):
         raise HieriskError(f"{source.name} is one JSON array; save it with one object a line")
-    return _read_json_lines(source) if re.match(r"\s*\{", first) else _read_text(source, note)
+    if re.match(r"\s*\{", first):
+        return json_sheets(source, whole)
+    return _text_sheets(source, note, whole)
 
 
-def _read_parquet(source: Source) -> Sheet:
+def _parquet_sheets(source: Source, whole: bool) -> Iterator[Sheet]:
+    def place(start: int, row: int) -> str:
+        return f"{source.name}, row {start + row + 1}"
+
     with reading_parquet(source.name):
-        columns = pl.read_parquet(source.path.absolute(), glob=False)
-    return Sheet(source.name, columns, lambda row: f"{source.name}, row {row + 1}")
+        scan, start = pl.scan_parquet(source.path.absolute(), glob=False), 0
+        rows = scan.select(pl.len()).collect().item()
+        for frame in [scan.collect()] if whole else scan.collect_batches(chunk_size=PARQUET_ROWS):
+            share = (start + frame.height) / max(rows, 1)
+            yield Sheet(source.name, frame, partial(place, start), share=share)
+            start += frame.height
 
 
-def _read_text(source: Source, note: Notes) -> Sheet:
+def _text_sheets(source: Source, note: Notes, whole: bool) -> Sheets:
     table = open_table(source, note=note)
     names = [name.strip() for name in table.head[0]]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
@@ -44,30 +66,12 @@ def _read_text(source: Source, note: Notes) -> Sheet:
             f"{source.name}: the first row must name each column once, "
             f"but repeats {listing(repeated)}"
         )
-    columns = table.read(header=True).select(pl.all().str.strip_chars())
-    columns.columns = names
-    return Sheet(source.name, columns, partial(table.place, header=True), typed=False)
 
+    def sheet(cells: pl.DataFrame, place: Callable[[int], str], share: float = 1) -> Sheet:
+        columns = cells.select(pl.all().str.strip_chars())
+        columns.columns = names
+        return Sheet(source.name, columns, place, typed=False, share=share)
 
-def _read_json_lines(source: Source) -> Sheet:
-    def place(row: int) -> str:
-        numbers = (number for number, line in enumerate(source.lines(), 1) if line.strip())
-        return f"{source.name}, line {next(islice(numbers, row, None))}"
-
-    try:
-        columns = pl.read_ndjson(source.path.read_bytes(), infer_schema_length=None)
-    except PolarsError as error:
-        for row, line in enumerate(filter(str.strip, source.lines())):
-            if not _is_object(line):
-                raise HieriskError(f"{place(row)} is not a whole JSON object") from None
-        raise HieriskError(
-            f"{source.name}: each key must hold the same kind of value on every line ({error})"
-        ) from None
-    return Sheet(source.name, columns, place)
-
-
-def _is_object(line: str) -> bool:
-    try:
-        return isinstance(json.loads(line), dict)
-    except (ValueError, RecursionError):
-        return False
+    if whole:
+        return lambda: iter([sheet(table.read(header=True), partial(table.place, header=True))])
+    return lambda: (sheet(b.text(), b.place, b.share) for b in table.blocks(header=True))

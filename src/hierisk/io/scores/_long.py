@@ -7,29 +7,26 @@ sorted by id. A batch then takes its stretch of every run. Memory holds the name
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from itertools import pairwise
+from contextlib import closing
+from itertools import starmap
 from typing import IO
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
 from hierisk.errors import HieriskError, listing
+from hierisk.io._ahead import one_ahead
 from hierisk.io.decisions import unguarded
 from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
 from hierisk.io.scores._layout import LongLayout
 from hierisk.io.scores._numbering import Numbering
+from hierisk.io.scores._runs import Entries, Runs
 from hierisk.io.scores._types import ScoreBatch, ScoreOptions
 from hierisk.io.scores._values import BlockReader
-from hierisk.io.source import Notes, counted, writing_temporary
+from hierisk.io.source import Notes, counted
 from hierisk.io.tables import Table
-
-BATCH_ENTRIES = 2**20
-BATCH_ROWS = 2**16
-
-_ENTRY = np.dtype([("row", np.int32), ("label", np.int32), ("score", np.float64)])
-_Entries = NDArray[np.void]
 
 
 class LongScores:
@@ -43,7 +40,7 @@ class LongScores:
         scratch: IO[bytes],
     ) -> None:
         self._table, self._layout, self._options, self._note = table, layout, options, note
-        self._runs = _Runs(scratch)
+        self._runs = Runs(scratch)
         self._ids, labels = self._parse()
         self.nodes: tuple[Hashable, ...] = (
             tuple(labels) if matcher is None else matcher.hierarchy.nodes
@@ -60,18 +57,25 @@ class LongScores:
             note(f"{table.name} is long, so an absent score is 0 and --missing does not apply")
 
     def batches(self) -> Iterator[ScoreBatch]:
-        repeats = 0
-        for start, stop, entries in self._runs.grouped():
-            rows, scores = entries["row"] - start, entries["score"]
-            columns = self._column_of_label[entries["label"]]
-            if not (known := columns != UNKNOWN).all():
-                rows, columns, scores = rows[known], columns[known], scores[known]
-            values = _highest(rows, columns, scores, (stop - start, len(self.nodes)))
-            repeats += len(scores) - values.nnz
-            yield ScoreBatch(self._ids[start:stop], values)
+        repeats = done = 0
+        self._options.progress("Decoding", 0)
+        with closing(one_ahead(starmap(self._batch, self._runs.grouped()))) as batches:
+            for batch, merged in batches:
+                yield batch
+                repeats, done = repeats + merged, done + len(batch.ids)
+                self._options.progress("Decoding", done / len(self._ids))
         if repeats:
             pairs = counted(repeats, "repeated (id, label) pair")
             self._note(f"{self._table.name}: merged {pairs}, keeping the highest score")
+
+    def _batch(self, start: int, stop: int, entries: Entries) -> tuple[ScoreBatch, int]:
+        """With it, how many repeated pairs were merged."""
+        rows, scores = entries.rows - start, entries.scores
+        columns = self._column_of_label.take(entries.labels)
+        if not (known := columns != UNKNOWN).all():
+            rows, columns, scores = rows[known], columns[known], scores[known]
+        values = _highest(rows, columns, scores, (stop - start, len(self.nodes)))
+        return ScoreBatch(self._ids[start:stop], values), len(scores) - values.nnz
 
     def _parse(self) -> tuple[pl.Series, list[str]]:
         table, layout = self._table, self._layout
@@ -83,9 +87,12 @@ class LongScores:
         reader = BlockReader(
             keys, [layout.score], names, self._options.scale, self._options.complain
         )
-        for block in table.blocks(layout.header):
-            (block_ids, block_labels), scores = reader.read(block)
-            self._runs.add(ids.number_runs(block_ids), labels.number(block_labels), scores[:, 0])
+        parsed = ((*reader.read(block), block.share) for block in table.blocks(layout.header))
+        with closing(one_ahead(parsed)) as blocks:
+            for (block_ids, block_labels), scores, share in blocks:
+                rows = ids.number_runs(block_ids)
+                self._runs.add(Entries(rows, labels.number(block_labels), scores[:, 0]))
+                self._options.progress("Reading", share)
         if not ids.count:
             raise HieriskError(f"{table.name} has a header but no rows of scores")
         found = table.restore(ids.names(), layout.id).alias("id")
@@ -134,64 +141,11 @@ def _highest(
     shape: tuple[int, int],
 ) -> csr_array:
     """A matrix with the highest score given for each cell."""
-    matrix = csr_array((scores, (rows, columns)), shape=shape)
+    # Two counting sorts are quicker than a sort of each row.
+    matrix = csc_array((scores, (rows, columns)), shape=shape).tocsr()
     if matrix.nnz < len(scores):  # SciPy has added the repeats up
         cells = rows.astype(np.int64) * shape[1] + columns
         order = np.argsort(cells)
         firsts = np.flatnonzero(np.diff(cells[order], prepend=-1))
         matrix.data = np.maximum.reduceat(scores[order], firsts)
     return matrix
-
-
-class _Runs:
-    """Entries in a scratch file, as one run for each block, sorted by row."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._ends = [0]
-        self._row_uses = np.zeros(0, dtype=np.int64)
-        self.label_uses = np.zeros(0, dtype=np.int64)
-
-    def add(
-        self, rows: NDArray[np.int32], labels: NDArray[np.int32], scores: NDArray[np.float64]
-    ) -> None:
-        if not len(rows):
-            return
-        run = np.empty(len(rows), dtype=_ENTRY)
-        run["row"], run["label"], run["score"] = rows, labels, scores
-        if (rows[1:] < rows[:-1]).any():
-            run = run.take(np.argsort(rows))
-        with writing_temporary():
-            self._file.write(run.data)
-            self._file.flush()
-        self._ends.append(self._ends[-1] + len(run))
-        self._row_uses = _tally(self._row_uses, rows)
-        self.label_uses = _tally(self.label_uses, labels)
-
-    def grouped(self) -> Iterator[tuple[int, int, _Entries]]:
-        """The first row, the row after the last, and all their entries, for each batch."""
-        bounds = self._batch_bounds()
-        cuts = np.array([self._cuts(start, stop, bounds) for start, stop in pairwise(self._ends)])
-        for batch, (start, stop) in enumerate(pairwise(bounds.tolist())):
-            parts = [self._read(low, high) for low, high in cuts[:, batch : batch + 2].tolist()]
-            yield start, stop, np.frombuffer(b"".join(parts), dtype=_ENTRY)
-
-    def _batch_bounds(self) -> NDArray[np.int64]:
-        batch_of_row = (np.cumsum(self._row_uses) - self._row_uses) // BATCH_ENTRIES
-        starts = np.flatnonzero(np.diff(batch_of_row)) + 1
-        rows = len(self._row_uses)
-        return np.union1d(starts, [*range(0, rows, BATCH_ROWS), rows])
-
-    def _cuts(self, start: int, stop: int, bounds: NDArray[np.int64]) -> NDArray[np.int64]:
-        rows = np.frombuffer(self._read(start, stop), dtype=_ENTRY)["row"]
-        return start + np.searchsorted(rows, bounds.astype(np.int32))
-
-    def _read(self, start: int, stop: int) -> bytes:
-        self._file.seek(start * _ENTRY.itemsize)
-        return self._file.read((stop - start) * _ENTRY.itemsize)
-
-
-def _tally(uses: NDArray[np.int64], numbers: NDArray[np.int32]) -> NDArray[np.int64]:
-    total = np.bincount(numbers, minlength=len(uses))
-    total[: len(uses)] += uses
-    return total

@@ -27,13 +27,13 @@ class Numbering:
             self._number_of_code = np.pad(
                 self._number_of_code, (0, lacking), constant_values=_UNSEEN
             )
-        numbers = self._number_of_code[codes]
+        numbers = self._number_of_code.take(codes)
         if (unseen := numbers == _UNSEEN).any():
             new = names.filter(pl.Series(unseen)).unique(maintain_order=True)
             self._number_of_code[new.to_physical().to_numpy()] = self.count + np.arange(len(new))
             self._names.append(new)
             self.count += len(new)
-            numbers = self._number_of_code[codes]
+            numbers = self._number_of_code.take(codes)
         return numbers
 
     def number_runs(self, names: pl.Series) -> NDArray[np.int32]:

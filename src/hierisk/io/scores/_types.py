@@ -16,6 +16,12 @@ from hierisk.errors import HieriskError, listing
 Scale = Literal["probability", "logit", "percent"]
 Complain = Callable[[str, int, str], None]
 """Takes a kind of fault, how often it was met, and a message about the first."""
+Progress = Callable[[str, float], None]
+"""Takes a stage of the work and the share of it that is done. A stage ends with 1."""
+
+
+def no_progress(stage: str, share: float) -> None:
+    """The `Progress` of a caller that has nobody to show."""
 
 
 def stop_at_fault(kind: str, count: int, message: str) -> None:
@@ -31,6 +37,7 @@ class ScoreOptions:
     id_column: str | None = None
     complain: Complain = stop_at_fault
     """If it returns, reading goes on, with NaN for each score that is wrong or missing."""
+    progress: Progress = no_progress
 
     def __post_init__(self) -> None:
         for name in ("layout", "unknown", "missing", "scale"):

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from hierisk.io.scores._types import Complain, Scale, stop_at_fault
 from hierisk.io.tables import Block, parse_numbers
@@ -67,6 +66,8 @@ class BlockReader:
 
     def _rescale(self, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
         if self.scale == "logit":
+            from scipy.special import expit  # slow to load
+
             return np.asarray(expit(numbers))
         return numbers / 100 if self.scale == "percent" else numbers
 

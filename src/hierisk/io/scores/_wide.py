@@ -55,6 +55,7 @@ class WideScores:
         names = [repr(name) for name in self._table.head[0]]
         reader = BlockReader(keys, self._scores, names, self._options.scale, self._options.complain)
         step, done = max(1, BATCH_CELLS // len(self.nodes)), 0
+        self._options.progress("Decoding", 0)
         for block in self._table.blocks(header=True):
             found, values = reader.read(block)
             if self._id is None:
@@ -67,6 +68,7 @@ class WideScores:
                 rows = slice(start, start + step)
                 yield ScoreBatch(ids[rows].alias("id"), self._in_node_order(values[rows]))
             done += len(values)
+            self._options.progress("Decoding", block.share)
         if not done:
             raise HieriskError(f"{self._table.name} has a header but no rows of scores")
 
