@@ -7,6 +7,7 @@ from hierisk.errors import HieriskError
 
 if TYPE_CHECKING:
     from hierisk import constraints, losses, metrics, sequences
+    from hierisk import dask as dask
     from hierisk.decoding import Decision, decode, decode_by_size, rank, risk
     from hierisk.decoding.sequence import decode_sequences, sequence_risk
     from hierisk.estimators.calibration import Calibrator
@@ -76,7 +77,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    # `dask` needs an extra, so a star import must not ask for it.
+    if name not in __all__ and name != "dask":
         raise AttributeError(f"module 'hierisk' has no attribute {name!r}")
     module = import_module(f"hierisk.{_HOMES.get(name, name)}")
     globals()[name] = value = getattr(module, name) if name in _HOMES else module

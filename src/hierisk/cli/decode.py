@@ -1,6 +1,7 @@
 """hierisk decode"""
 
 from hierisk.cli import options, terminal
+from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.constraints import ConstraintOptions
 from hierisk.cli.destination import SubmissionOptions
 from hierisk.cli.groups import given, refuse, with_groups
@@ -26,11 +27,13 @@ def decode(
     solver: SolverOptions,
     reading: ReadingOptions,
     destination: SubmissionOptions,
+    cluster: ClusterOptions,
     ranked: options.Ranked = False,
     by_size: options.BySize = False,
 ) -> None:
     """Give each row of scores the valid labels with the least expected loss."""
     from hierisk.cli.decoder import Decoder
+    from hierisk.cli.folder import as_one_file
     from hierisk.cli.submission import SubmissionDecoder
 
     submitting = destination.output_format == "cafa"
@@ -43,16 +46,20 @@ def decode(
     write = destination.writer(inputs=files)
     has_threshold = belief.posterior == "marginals" and not (by_size or given(rules))
 
-    with belief.open(score_file, structure.read(), reading) as source:
+    with (
+        as_one_file(score_file) as scores,
+        belief.open(scores, structure.read(), reading) as source,
+    ):
         decoder = (SubmissionDecoder if submitting else Decoder)(
             source,
             pricing.build(source.hierarchy),
             tuple(rules.build(source.hierarchy)),
-            settings=given(solver) | given(belief, "repair"),
+            settings=cluster.settings(solver) | given(belief, "repair"),
             repair_first=None if pricing.repairs_scores else belief.repair,
             summary=Summary(source.hierarchy, pricing.threshold if has_threshold else None),
         )
-        write(decoder.results(ranked=ranked, by_size=by_size))
+        with cluster.open() as mapper:
+            write(decoder.results(mapper, ranked=ranked, by_size=by_size))
     terminal.report(str(decoder.summary))
 
 

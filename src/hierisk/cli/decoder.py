@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 import hierisk as hr
+from hierisk.cli.cluster import Mapper
 from hierisk.cli.inputs import Input
-from hierisk.cli.summary import Summary
+from hierisk.cli.summary import Summary, Tally
 from hierisk.cli.wording import in_flags
 from hierisk.io.decisions import decision_frame, ranking_frame
 from hierisk.io.scores import ScoreBatch
@@ -21,6 +23,16 @@ from hierisk.spaces.constraints import Constraint
 
 # Rankings and paths hold a cell for each node or size, even where the scores are sparse.
 _DENSE_CELLS = 2**21
+
+_Form = Callable[["Decoder", pl.Series, Any], pl.DataFrame]
+
+
+@dataclass
+class _NoScores:
+    nodes: tuple[Hashable, ...]
+
+    def batches(self) -> Iterator[ScoreBatch]:
+        return iter(())
 
 
 @dataclass(frozen=True)
@@ -34,26 +46,30 @@ class Decoder:
     """A repair that was asked for, with a loss that would take the scores as they come."""
     summary: Summary
 
-    def results(self, *, ranked: bool, by_size: bool) -> Iterator[pl.DataFrame]:
-        if ranked:
-            return self._frames(self._rank, self._small_batches())
-        if by_size:
-            return self._frames(self._decide_each_size, self._small_batches())
-        return self._frames(self._decide, self.input.scores.batches())
-
-    def _frames(
-        self, work: Callable[[pl.Series, Any], pl.DataFrame], batches: Iterator[ScoreBatch]
-    ) -> Iterator[pl.DataFrame]:
-        for batch in batches:
-            values = batch.values
-            with in_flags(batch.ids):
-                if self.repair_first:
-                    values = hr.make_coherent(values, self.input.hierarchy, self.repair_first)
-                frame = work(batch.ids, self.input.as_posterior(values))
-            if self.repair_first and (values != batch.values).sum():
-                self.summary.add_method(f"incoherent scores repaired ({self.repair_first})")
-            self.summary.add_scores(batch.values)
+    def results(self, mapper: Mapper, *, ranked: bool, by_size: bool) -> Iterator[pl.DataFrame]:
+        cls = type(self)
+        form = cls._rank if ranked else cls._decide_each_size if by_size else cls._decide
+        batches = self._small_batches() if ranked or by_size else self.input.scores.batches()
+        # The open file stays here; the rest may go to another process.
+        portable = replace(
+            self, input=replace(self.input, scores=_NoScores(self.input.scores.nodes))
+        )
+        for frame, tally in mapper(partial(portable._work_on, form), batches):
+            self.summary.add_tally(tally)
             yield frame
+
+    def _work_on(self, form: _Form, batch: ScoreBatch) -> tuple[pl.DataFrame, Tally]:
+        """A batch's results and its own tally. It changes nothing, so it may run twice."""
+        summary = Summary(self.summary.hierarchy, self.summary.threshold)
+        values = batch.values
+        with in_flags(batch.ids):
+            if self.repair_first:
+                values = hr.make_coherent(values, self.input.hierarchy, self.repair_first)
+            frame = form(replace(self, summary=summary), batch.ids, self.input.as_posterior(values))
+        if self.repair_first and (values != batch.values).sum():
+            summary.add_method(f"incoherent scores repaired ({self.repair_first})")
+        summary.add_scores(batch.values)
+        return frame, summary.tally()
 
     def _small_batches(self) -> Iterator[ScoreBatch]:
         step = max(1, _DENSE_CELLS // len(self.input.hierarchy))

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 import hierisk as hr
 from hierisk.cli import options, terminal
+from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.constraints import ConstraintOptions
 from hierisk.cli.dataset import FORMATS, Drop, IdColumn
 from hierisk.cli.decode import check_ranked
@@ -55,6 +56,7 @@ def predict(
     rules: ConstraintOptions,
     solver: SolverOptions,
     destination: OutputOptions,
+    cluster: ClusterOptions,
     id_column: IdColumn = None,
     drop: Drop = None,
     probabilities: Probabilities = None,
@@ -63,6 +65,7 @@ def predict(
 ) -> None:
     """Predict with a fitted model, under its own loss and constraints or any others."""
     from hierisk.cli.decoder import Decoder
+    from hierisk.cli.folder import as_one_file
     from hierisk.cli.new_rows import NewRows, probability_target
     from hierisk.io.decisions import write_decisions
 
@@ -73,24 +76,27 @@ def predict(
     write = destination.writer(inputs=files)
     target = probabilities and probability_target(_second_file(probabilities, destination, files))
 
-    model = hr.load_model(model_file).set_params(n_jobs=solver.n_jobs)
+    settings = cluster.settings(solver)
+    model = hr.load_model(model_file).set_params(n_jobs=settings.get("n_jobs"))
     hierarchy = model.hierarchy_
     loss = pricing.build(hierarchy) if given(pricing) else model._loss()
     constraints = tuple(rules.build(hierarchy)) or model._constraints()
     if ranked and constraints:
         terminal.note("--ranked orders all labels, so the stored constraints do not apply")
-    rows = NewRows.read(data_file, model, id_column, drop or ())
-    decoder = Decoder(
-        Input(hierarchy, rows, partial(model._posterior, loss=loss)),
-        loss,
-        constraints,
-        settings=given(solver),
-        repair_first=None,
-        summary=Summary(hierarchy, threshold=None),
-    )
-    write(decoder.results(ranked=ranked, by_size=by_size))
-    if target:
-        write_decisions(rows.probabilities(model), target)
+    with as_one_file(data_file) as data:
+        rows = NewRows.read(data, model, id_column, drop or ())
+        decoder = Decoder(
+            Input(hierarchy, rows, partial(model._posterior, loss=loss)),
+            loss,
+            constraints,
+            settings=settings,
+            repair_first=None,
+            summary=Summary(hierarchy, threshold=None),
+        )
+        with cluster.open() as mapper:
+            write(decoder.results(mapper, ranked=ranked, by_size=by_size))
+        if target:
+            write_decisions(rows.probabilities(model), target)
     terminal.report(str(decoder.summary))
 
 

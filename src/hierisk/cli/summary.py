@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hierisk.io.source import counted
 
 if TYPE_CHECKING:
     from hierisk.decoding import Decision, Ranked
     from hierisk.spaces.hierarchy import Hierarchy
+
+_COUNTS = "rows", "predictions", "proven", "invalid_by_threshold", "total_risk"
+
+
+class Tally(NamedTuple):
+    """A summary without its hierarchy, small enough to send back with every batch."""
+
+    counts: dict[str, float]
+    methods: dict[str, None]
 
 
 @dataclass
@@ -41,6 +50,14 @@ class Summary:
 
     def add_method(self, method: str) -> None:
         self.methods |= dict.fromkeys(method.split("; "))
+
+    def tally(self) -> Tally:
+        return Tally({name: getattr(self, name) for name in _COUNTS}, self.methods)
+
+    def add_tally(self, tally: Tally) -> None:
+        for name, count in tally.counts.items():
+            setattr(self, name, getattr(self, name) + count)
+        self.methods |= tally.methods
 
     def __str__(self) -> str:
         lines = [self._headline()]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from hierisk.errors import HieriskError
 _LARGEST_COST = 1e6
 _TIE_BREAK = 1e-5
 _PROVEN, _OUT_OF_TIME, _INFEASIBLE = 0, 1, 2
+_FIRST_PROCESS = os.getpid()
 
 
 class Inequalities(NamedTuple):
@@ -44,7 +47,7 @@ def minimise(
     scale = _LARGEST_COST / (np.abs(costs).max() or 1)
     # Presolve fails on some infeasible models that HiGHS settles without it.
     for presolve in (True, False):
-        result = optimize.milp(
+        result = _milp(
             costs * scale + _TIE_BREAK * reluctance,
             integrality=integral,
             bounds=optimize.Bounds(*(np.asarray(side, dtype=np.float64) for side in bounds)),
@@ -61,3 +64,12 @@ def minimise(
     return Minimum(
         result.x, result.status == _PROVEN, (bound - _TIE_BREAK * reluctance.sum()) / scale
     )
+
+
+def _milp(*arguments: Any, **options: Any) -> Any:
+    if os.getpid() == _FIRST_PROCESS:
+        return optimize.milp(*arguments, **options)
+    # HiGHS keeps helper threads for each thread that calls it. A fork leaves them behind, and the
+    # thread that forked would wait for them forever. A new thread gets new helpers.
+    with ThreadPoolExecutor(1) as fresh:
+        return fresh.submit(optimize.milp, *arguments, **options).result()

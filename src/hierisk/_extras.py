@@ -1,0 +1,14 @@
+"""Optional dependencies, and how to get them."""
+
+from importlib.util import find_spec
+
+from hierisk.errors import HieriskError
+
+
+class MissingExtra(HieriskError, ImportError):
+    """An ImportError too, for callers that try an import to see what is there."""
+
+
+def require_cluster(user: str) -> None:
+    if not all(map(find_spec, ("dask", "distributed", "pandas", "pyarrow"))):
+        raise MissingExtra(f"{user} needs Dask; install it with: pip install 'hierisk[cluster]'")

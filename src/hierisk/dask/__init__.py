@@ -1,0 +1,10 @@
+"""Lazy decoding and prediction over Dask arrays, Dask data frames and partitioned Parquet."""
+
+from hierisk._extras import require_cluster
+
+require_cluster("hierisk.dask")
+
+from hierisk.dask._calls import decode, predict  # noqa: E402
+from hierisk.dask._decision import LazyDecision  # noqa: E402
+
+__all__ = ["LazyDecision", "decode", "predict"]

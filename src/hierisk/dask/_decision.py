@@ -1,0 +1,167 @@
+"""Decisions that are yet to be computed, as one graph with several views."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import cloudpickle
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from dask.delayed import Delayed
+from fsspec.core import url_to_fs
+from scipy import sparse
+
+from hierisk._arrays import dense, is_sparse, stack
+from hierisk.dask import _tasks
+from hierisk.dask._partitions import Partitions
+from hierisk.dask._tasks import Job, Part
+from hierisk.decoding import Decision
+from hierisk.errors import HieriskError
+from hierisk.spaces.columns import Origin
+from hierisk.spaces.hierarchy import Hierarchy
+
+
+class LazyDecision:
+    """What `decode` and `predict` return. Views that are computed together decode only once."""
+
+    def __init__(self, partitions: Partitions, work: Callable[..., Decision], h: Hierarchy) -> None:
+        self._partitions, self._token = partitions, uuid4().hex
+        self._job = Job(partitions.read, work, h)
+        self._job_key = self._name("job")
+        self._graph = dict(partitions.graph)
+        # A task, unlike scattered data, outlives the workers that hold its result.
+        self._graph[self._job_key] = (partial(pickle.loads, cloudpickle.dumps(self._job)),)
+        self._parts = self._add_parts()
+
+    def __repr__(self) -> str:
+        return f"<LazyDecision: {len(self._parts):,} partitions, {len(self.nodes):,} nodes>"
+
+    @property
+    def nodes(self) -> Sequence[Hashable]:
+        """The name of each column of `labels`."""
+        return self._job.hierarchy.nodes
+
+    @property
+    def labels(self) -> da.Array:
+        """Bools, (rows, nodes); the blocks are sparse for sparse or long input."""
+        name, keep_sparse = self._name("labels"), is_sparse(self._partitions.sample)
+        get = partial(_labels, keep_sparse=keep_sparse)
+        tasks = {(name, at, 0): (get, part) for at, part in enumerate(self._parts)}
+        meta = (sparse.csr_array if keep_sparse else np.empty)((0, 0), dtype=bool)
+        chunks = self._partitions.lengths, (len(self.nodes),)
+        return da.Array(self._graph | tasks, name, chunks, meta=meta)
+
+    @property
+    def risk(self) -> da.Array:
+        """The expected loss of each row."""
+        return self._column("risk", np.float64)
+
+    @property
+    def optimal(self) -> da.Array:
+        """For each row, whether its labels are proven best."""
+        return self._column("optimal", np.bool_)
+
+    @property
+    def lower_bound(self) -> da.Array:
+        """For each row, a risk that no valid prediction can beat."""
+        return self._column("lower_bound", np.float64)
+
+    @property
+    def method(self) -> Delayed:
+        """The solvers, and any assumption or repair that was applied to any partition."""
+        name = self._name("method")
+        tasks = self._each(name, partial(_field, field="method"))
+        return Delayed(name, self._graph | tasks | {name: (_joined_methods, list(tasks))})
+
+    def compute(self, **options: Any) -> Decision:
+        """Run the graph and gather one `Decision`. The options are those of `dask.compute`."""
+        name = self._name("parts")
+        parts = Delayed(name, self._graph | {name: (list, self._parts)}).compute(**options)
+        keep_sparse = is_sparse(self._partitions.sample)
+        decisions = [part.decision for part in parts]
+        return Decision(
+            stack([_labels(part, keep_sparse=keep_sparse) for part in parts]),
+            stack([decision.risk for decision in decisions]),
+            stack([decision.optimal for decision in decisions]),
+            stack([decision.lower_bound for decision in decisions]),
+            _joined_methods([decision.method for decision in decisions]),
+            self.nodes,
+            Origin("pandas", ids=parts[0].ids.append([part.ids for part in parts[1:]])),
+        )
+
+    def to_frame(self) -> dd.DataFrame:
+        """A Dask data frame of id, labels (a list of text), risk, optimal and lower_bound."""
+        name = self._name("frame")
+        as_frame = partial(_tasks.as_frame, id_type=self._partitions.id_type)
+        tasks = self._each(name, as_frame, self._job_key)
+        meta = as_frame(self._job, Part(0, pd.Index([]), _tasks.no_decision(self._job.hierarchy)))
+        divisions = (None,) * (len(tasks) + 1)
+        return dd.from_graph(self._graph | tasks, meta, divisions, list(tasks), name)
+
+    def to_parquet(self, path: str | os.PathLike[str], **options: Any) -> Any:
+        """Write `to_frame()`, a file for each partition. With `compute=False` that is lazy too.
+
+        The options are those of `dask.dataframe.to_parquet`.
+        """
+        files, folder = url_to_fs(os.fspath(path), **options.get("storage_options") or {})
+        mixes = not (options.get("overwrite") or options.get("append"))
+        if mixes and files.exists(folder) and files.ls(folder):
+            raise HieriskError(f"{path} is not empty; pass overwrite=True to replace what it holds")
+        frame = self.to_frame()
+        defaults = {"write_index": False, "schema": _schema(frame._meta)}
+        return frame.to_parquet(path, **defaults | options)
+
+    def _add_parts(self) -> list[Any]:
+        partitions, parts = self._partitions, []
+        start: Any = None if partitions.by_id else 0
+        for at, (key, length) in enumerate(zip(partitions.keys, partitions.lengths, strict=True)):
+            decided, placed, end = ((self._name(step), at) for step in ("decide", "place", "end"))
+            self._graph[decided] = (_tasks.decide, self._job_key, key)
+            self._graph[placed] = (_tasks.place, decided, start)
+            parts.append(placed)
+            if isinstance(start, int) and not np.isnan(length):
+                start += int(length)
+            elif start is not None:
+                self._graph[end] = (_tasks.end_of, decided, start)
+                start = end
+        return parts
+
+    def _column(self, field: str, dtype: type) -> da.Array:
+        name = self._name(field)
+        graph = self._graph | self._each(name, partial(_field, field=field))
+        return da.Array(graph, name, (self._partitions.lengths,), meta=np.empty(0, dtype))
+
+    def _each(self, name: str, function: Callable[..., Any], *first: Any) -> dict[Any, Any]:
+        return {(name, at): (function, *first, part) for at, part in enumerate(self._parts)}
+
+    def _name(self, step: str) -> str:
+        return f"hierisk-{step}-{self._token}"
+
+
+def _schema(meta: pd.DataFrame) -> pa.Schema:
+    """Dask cannot infer what a column of Python objects holds."""
+    of_objects = {"id": pa.string(), "labels": pa.list_(pa.string())}
+    return pa.schema(
+        (name, of_objects[name] if column.dtype == object else pa.array(column).type)
+        for name, column in meta.items()
+    )
+
+
+def _labels(part: Part, *, keep_sparse: bool) -> Any:
+    return part.decision.labels if keep_sparse else dense(part.decision.labels, bool)
+
+
+def _field(part: Part, *, field: str) -> Any:
+    return getattr(part.decision, field)
+
+
+def _joined_methods(methods: list[str]) -> str:
+    return "; ".join(dict.fromkeys(filter(None, "; ".join(methods).split("; "))))
