@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg, sparse
 from sklearn.metrics.pairwise import euclidean_distances
 
-from hierisk._arrays import Array, Matrix, compressed, dense, stack
+from hierisk._arrays import Array, Matrix, compressed, dense, row_sums, stack
 from hierisk._chunks import map_chunks
 from hierisk.estimators.builtin.training import Training
 
@@ -126,14 +126,19 @@ class LinearRidge:
 
 
 def _conjugate_gradients(features: Matrix, transposed: Matrix, residual: Array) -> Array:
-    """Solve (X'X + I) W = residual for all columns at once; SciPy's solvers take only one."""
-    solved, direction = np.zeros_like(residual), residual.copy()
-    size = np.einsum("ij,ij->j", residual, residual)
+    """Solve (X'X + I) W = residual for all columns at once; SciPy's solvers take only one.
+
+    Dividing by the diagonal lets rare words converge as quickly as common ones.
+    """
+    diagonal = (row_sums(transposed.power(2)) + 1).astype(np.float32)[:, None]
+    solved, direction = np.zeros_like(residual), residual / diagonal
+    size = np.einsum("ij,ij->j", residual, direction)
     for _ in range(_CG_STEPS):
         image = transposed @ (features @ direction) + direction
         length = size / np.maximum(np.einsum("ij,ij->j", direction, image), 1e-30)
         solved += length * direction
         residual -= length * image
-        size, earlier = np.einsum("ij,ij->j", residual, residual), size
-        direction = residual + size / np.maximum(earlier, 1e-30) * direction
+        scaled = residual / diagonal
+        size, earlier = np.einsum("ij,ij->j", residual, scaled), size
+        direction = scaled + size / np.maximum(earlier, 1e-30) * direction
     return solved
