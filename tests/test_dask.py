@@ -253,16 +253,20 @@ def fatal_loss(marker):
     return Fatal()
 
 
+def worker_ids(client):
+    return set(client.run(os.getpid).values())
+
+
 def two_workers(client):
     client.wait_for_workers(2, timeout=60)
-    return set(client.run(os.getpid).values())
+    return worker_ids(client)
 
 
 def test_a_killed_worker_loses_and_repeats_no_row(client, tmp_path):
     workers, marker = two_workers(client), tmp_path / "killed"
     lazy = hr.dask.decode(dd.from_pandas(wide(), 12), H, fatal_loss(marker))
     lazy.to_parquet(tmp_path / "out")
-    assert int(marker.read_text()) in workers - two_workers(client)
+    assert int(marker.read_text()) in workers - worker_ids(client)
     assert_written(tmp_path / "out", IDS, hr.decode(SCORES, H))
 
 
@@ -272,4 +276,4 @@ def test_the_command_survives_a_killed_worker(client, command, monkeypatch, tmp_
     alone = command(*arguments)
     monkeypatch.setattr("hierisk.cli.loss.LossOptions.build", lambda *_: fatal_loss(marker))
     assert command(*arguments, "--scheduler", client.scheduler.address) == alone
-    assert int(marker.read_text()) in workers - two_workers(client)
+    assert int(marker.read_text()) in workers - worker_ids(client)

@@ -7,7 +7,6 @@ from hierisk.errors import HieriskError
 
 if TYPE_CHECKING:
     from hierisk import constraints, losses, metrics, sequences
-    from hierisk import dask as dask
     from hierisk.decoding import Decision, decode, decode_by_size, rank, risk
     from hierisk.decoding.sequence import decode_sequences, sequence_risk
     from hierisk.estimators.calibration import Calibrator

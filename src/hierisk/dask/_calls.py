@@ -7,9 +7,9 @@ from copy import copy
 from functools import partial
 from typing import Any
 
-import hierisk as hr
 from hierisk.dask._decision import LazyDecision
 from hierisk.dask._partitions import Layout, features_in, scores_in
+from hierisk.decoding import Decision, hierarchical
 from hierisk.decoding.hierarchical import HAMMING
 from hierisk.decoding.job import Method
 from hierisk.decoding.problem import Problem
@@ -21,7 +21,7 @@ from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
 from hierisk.spaces.region import as_constraints
 
-_ROWS_OF = {Conditionals: "t", Softmax: "probabilities", Outcomes: "weights"}
+_ROWS_OF: dict[type, str] = {Conditionals: "t", Softmax: "probabilities", Outcomes: "weights"}
 
 
 def decode(
@@ -98,8 +98,8 @@ def predict(
     return LazyDecision(partitions, work, model.hierarchy_)
 
 
-def _decode(kind: Any, h: Hierarchy, values: Any, **settings: Any) -> hr.Decision:
-    return hr.decode(_holding(kind, values), h, **settings)
+def _decode(kind: Any, h: Hierarchy, values: Any, **settings: Any) -> Decision:
+    return hierarchical.decode(_holding(kind, values), h, **settings)
 
 
 def _holding(kind: Any, values: Any) -> Any:
