@@ -49,7 +49,8 @@ class KernelRidge:
         """The model, and each training row's leave-one-out scores."""
         kernel, penalty = _choose(data, rng)
         gram = kernel.between(data.full, data.full)
-        gram[np.diag_indices(len(data))] = 1 + penalty / data.weights
+        # A heavy row's penalty must still outweigh the rounding of float32.
+        gram[np.diag_indices(len(data))] = 1 + np.maximum(penalty / data.weights, 3e-7 * len(data))
         # The transpose is the same matrix in the order that LAPACK can overwrite.
         factor = linalg.cholesky(gram.T, overwrite_a=True, check_finite=False)
         targets = data.targets.toarray()
@@ -72,9 +73,10 @@ class KernelRidge:
             block = kernel.between(data.full[rows], landmarks) * root
             normal += block.T @ block
             moments += block.T @ (root * (data.targets[rows].toarray() - prior))
-        # Repeated rows among the landmarks would make the system singular.
-        normal[np.diag_indices(len(normal))] += 1e-9 * np.trace(normal) / len(normal) + 1e-5
-        coefficients = linalg.solve(normal, moments, assume_a="pos", check_finite=False)
+        # Repeated rows make the system singular, and its least eigenvalue measures the rounding.
+        values, vectors = linalg.eigh(normal, driver="evd", overwrite_a=True, check_finite=False)
+        values = np.maximum(values, 0) + max(-4 * values[0], 1e-12 * values[-1])
+        coefficients = vectors @ (vectors.T @ moments / values[:, None])
         return cls(kernel, landmarks, coefficients.astype(np.float32), prior)
 
     def predict(self, full: Matrix) -> Array:
