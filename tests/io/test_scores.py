@@ -253,3 +253,17 @@ def test_parquet_with_over_a_thousand_columns(tmp_path):
     pl.DataFrame(values, schema=names).write_parquet(tmp_path / "wide.parquet")
     with read_scores(tmp_path / "wide.parquet", None, options=ScoreOptions(), note=print) as scores:
         assert np.array_equal(next(scores.batches()).values, values)
+
+
+@pytest.mark.parametrize(
+    ("content", "values"),
+    [
+        ("x,b,0.5\ny,a,0.25\nx,a,0.75\n", [[0.75, 0.5, 0, 0], [0.25, 0, 0, 0]]),
+        # Only the hierarchy shows that this one is wide.
+        ("id,label,score\nx,1,0\ny,0,1\n", [[0, 0, 1, 0], [0, 0, 0, 1]]),
+    ],
+)
+def test_a_hierarchy_that_comes_late_still_settles_the_layout(read, content, values):
+    hierarchy = hr.Hierarchy.from_edges([("a", "b"), ("a", "label"), ("a", "score")])
+    found = read(content, lambda: hierarchy, missing="zero")
+    assert (found.ids, found.values) == (["x", "y"], values)

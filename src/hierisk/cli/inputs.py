@@ -1,10 +1,13 @@
 """From command-line options to a hierarchy and batches of a posterior."""
 
 import gc
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import hierisk as hr
@@ -15,6 +18,9 @@ from hierisk.io.source import Notes, Source
 
 if TYPE_CHECKING:
     from hierisk.io.scores import Scores
+
+_LARGE_BYTES = 2**25
+_SWITCH_SECONDS = 2e-4
 
 
 @dataclass(frozen=True)
@@ -47,11 +53,12 @@ class HierarchyOptions:
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """A parser makes many objects and no cycles; the search for them takes a third of its time."""
+    """For work whose many objects last to the end: searching them takes a third of its time."""
     gc.disable()
     try:
         yield
     finally:
+        gc.freeze()
         gc.enable()
 
 
@@ -95,19 +102,29 @@ class PosteriorOptions:
 
     @contextmanager
     def open(
-        self, score_file: str | Source, hierarchy: "hr.Hierarchy | None", reading: ReadingOptions
+        self,
+        score_file: str | Source,
+        given_hierarchy: "hr.Hierarchy | Callable[[], hr.Hierarchy | None] | None",
+        reading: ReadingOptions,
     ) -> Iterator[Input]:
+        """A function that reads the hierarchy is run while a large file is being parsed."""
         from hierisk.io.labelings import read_labelings
         from hierisk.io.scores import ScoreOptions, read_scores
 
         how = partial(ScoreOptions, **asdict(self._suited(reading)))
-        columns = hierarchy if self.labelings is None else None
+        read = cache(given_hierarchy) if callable(given_hierarchy) else lambda: given_hierarchy
+
+        def nodes() -> "hr.Hierarchy | None":
+            return read() if self.labelings is None else None
+
+        columns = partial(_start_up, nodes) if _is_large(score_file) else nodes()
         with (
             terminal.progress() as show,
             read_scores(
                 score_file, columns, options=how(progress=show), note=terminal.note
             ) as scores,
         ):
+            hierarchy = read()
             if self.labelings is not None:
                 named = read_labelings(self.labelings, hierarchy, terminal.note)
                 outcomes = partial(hr.Outcomes, named.select(scores.nodes, terminal.note))
@@ -135,6 +152,29 @@ class PosteriorOptions:
         if self.posterior == "conditionals":
             return hr.Conditionals(values, **given(self, "samples", "seed"))
         return hr.Softmax(values, hierarchy.nodes) if self.posterior == "softmax" else values
+
+
+def _is_large(file: str | Source) -> bool:
+    try:
+        return (file.path if isinstance(file, Source) else Path(file)).stat().st_size > _LARGE_BYTES
+    except OSError:
+        return False
+
+
+def _start_up(read: "Callable[[], hr.Hierarchy | None]") -> "hr.Hierarchy | None":
+    """The work that holds the GIL, done while the parser has use for the other cores."""
+    usual = sys.getswitchinterval()
+    # The parser needs the GIL briefly and often, and waits this long each time.
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    try:
+        hierarchy = read()
+        with _without_collection():
+            import_module("hierisk.decoding.hierarchical")
+            # numba sets itself up when the first kernel runs, whichever that is.
+            hr.make_coherent([[0.0, 1.0]], hr.Hierarchy.from_edges([(0, 1)]), "max")
+        return hierarchy
+    finally:
+        sys.setswitchinterval(usual)
 
 
 def check_standard_input(files: list[str | None]) -> None:

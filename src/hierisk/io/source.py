@@ -22,6 +22,7 @@ Notes = Callable[[str], None]
 """Takes one sentence about something that a reader dropped, merged or remapped."""
 
 _CHUNK_BYTES = 2**20
+_CACHED_BYTES = 2**18
 _WIDEST_CHARACTER_BYTES = 4
 _GZIP, _ZIP, _PARQUET, _NPY = b"\x1f\x8b", b"PK\x03\x04", b"PAR1", b"\x93NUMPY"
 _UNSUPPORTED = {
@@ -158,6 +159,8 @@ class _Opener:
         if start.startswith(_ZIP):
             path, encoding = self._from_workbook(path), None
             self.packing.append("xlsx")
+        elif _is_plain_ascii(path):
+            return Source(self.name, path, "text", tuple(self.packing), "utf-8")
         else:
             encoding = _wide_or_marked_encoding(start) or self._narrow_encoding(path)
             path = self._as_utf8(path, encoding)
@@ -278,6 +281,17 @@ def _chunks(path: Path, size: int = _CHUNK_BYTES) -> Iterator[bytes]:
 def _start(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(_CHUNK_BYTES)
+
+
+def _is_plain_ascii(path: Path) -> bool:
+    """Whether one pass shows a file to be ASCII in lines well under the limit, as most are."""
+    size, blank = min(_CACHED_BYTES, _limits.LINE_BYTES.value // 2), True
+    for chunk in _chunks(path, size):
+        ends_a_line = b"\n" in chunk or (len(chunk) < size and not blank)
+        if not (ends_a_line and chunk.isascii()) or b"\0" in chunk:
+            return False
+        blank = blank and chunk.isspace()
+    return not blank
 
 
 def _wide_or_marked_encoding(start: bytes) -> str | None:

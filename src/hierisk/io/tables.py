@@ -25,7 +25,7 @@ from hierisk.errors import HieriskError, listing
 from hierisk.io._dialect import COMMENT, sniff
 from hierisk.io.source import Notes, Source, counted, line_at, no_notes
 
-BLOCK_BYTES = 16 * 2**20
+BLOCK_BYTES = 8 * 2**20
 _PARQUET_CELL_BYTES = 8
 _PARQUET_HEAD_ROWS = 20
 _LONGEST_QUOTED_CELL = 2**20

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
+from hierisk.errors import HieriskError
 from hierisk.io.scores._labels import LabelMatcher
-from hierisk.io.scores._layout import WideLayout, find_layout
+from hierisk.io.scores._layout import LongLayout, WideLayout, find_layout
 from hierisk.io.scores._long import LongScores
+from hierisk.io.scores._parsing import parsing
 from hierisk.io.scores._types import ScoreBatch, ScoreOptions, Scores
 from hierisk.io.scores._wide import WideScores
-from hierisk.io.source import Notes, Source, open_source
+from hierisk.io.source import Notes, Source, no_notes, open_source
 from hierisk.io.tables import Table, open_table
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def open_score_table(source: Source, note: Notes) -> Table:
 @contextmanager
 def read_scores(
     path: str | os.PathLike[str],
-    hierarchy: Hierarchy | None,
+    hierarchy: Hierarchy | Callable[[], Hierarchy | None] | None,
     *,
     options: ScoreOptions,
     note: Notes,
@@ -46,13 +47,30 @@ def read_scores(
     """Open a score file. Without a hierarchy, its own labels are the nodes.
 
     A long file is checked in full here; a wide one is checked as its batches are read.
+    `hierarchy` may be a function, which is called while a long file is being parsed.
     """
-    with open_source(path, note=note) as source:
-        table = open_score_table(source, note)
+    with open_source(path, note=note) as source, ExitStack() as work:
+        table, guess = open_score_table(source, note), None
+        if callable(hierarchy):
+            if guess := _long_without_hierarchy(table, options):
+                parsed = work.enter_context(parsing(table, guess, options))
+            hierarchy = hierarchy()
         matcher = None if hierarchy is None else LabelMatcher(hierarchy, table.name, note)
         layout = find_layout(table, matcher, options, note)
+        if layout != guess:
+            work.close()
         if isinstance(layout, WideLayout):
             yield WideScores(table, layout, matcher, options, note)
-        else:
-            with tempfile.TemporaryFile() as scratch:
-                yield LongScores(table, layout, matcher, options, note, scratch)
+            return
+        if layout != guess:
+            parsed = work.enter_context(parsing(table, layout, options))
+        yield LongScores(table, layout, matcher, options, note, parsed())
+
+
+def _long_without_hierarchy(table: Table, options: ScoreOptions) -> LongLayout | None:
+    """A guess: the names of the nodes may yet show another layout, or settle a doubt."""
+    try:
+        layout = find_layout(table, None, options, no_notes)
+    except HieriskError:
+        return None
+    return layout if isinstance(layout, LongLayout) else None

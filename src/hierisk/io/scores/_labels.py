@@ -96,6 +96,8 @@ class LabelMatcher:
 
 def _look(label: str) -> str:
     """The same for labels that differ only in outer spaces, kind of space or coding of accents."""
+    if label.isascii():
+        return label.strip()
     return unicodedata.normalize("NFC", label).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from contextlib import closing
 from itertools import starmap
-from typing import IO
 
 import numpy as np
 import polars as pl
@@ -18,13 +17,11 @@ from scipy.sparse import csc_array, csr_array
 
 from hierisk.errors import HieriskError, listing
 from hierisk.io._ahead import one_ahead
-from hierisk.io.decisions import unguarded
 from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
 from hierisk.io.scores._layout import LongLayout
-from hierisk.io.scores._numbering import Numbering
-from hierisk.io.scores._runs import Entries, Runs
+from hierisk.io.scores._parsing import Parsed
+from hierisk.io.scores._runs import Entries
 from hierisk.io.scores._types import ScoreBatch, ScoreOptions
-from hierisk.io.scores._values import BlockReader
 from hierisk.io.source import Notes, counted
 from hierisk.io.tables import Table
 
@@ -37,11 +34,10 @@ class LongScores:
         matcher: LabelMatcher | None,
         options: ScoreOptions,
         note: Notes,
-        scratch: IO[bytes],
+        parsed: Parsed,
     ) -> None:
         self._table, self._layout, self._options, self._note = table, layout, options, note
-        self._runs = Runs(scratch)
-        self._ids, labels = self._parse()
+        self._ids, labels, self._runs = parsed
         self.nodes: tuple[Hashable, ...] = (
             tuple(labels) if matcher is None else matcher.hierarchy.nodes
         )
@@ -76,27 +72,6 @@ class LongScores:
             rows, columns, scores = rows[known], columns[known], scores[known]
         values = _highest(rows, columns, scores, (stop - start, len(self.nodes)))
         return ScoreBatch(self._ids[start:stop], values), len(scores) - values.nnz
-
-    def _parse(self) -> tuple[pl.Series, list[str]]:
-        table, layout = self._table, self._layout
-        ids, labels = Numbering(), Numbering()
-        names = [
-            repr(name) if layout.header else f"{at}" for at, name in enumerate(table.head[0], 1)
-        ]
-        keys = [layout.id, layout.label]
-        reader = BlockReader(
-            keys, [layout.score], names, self._options.scale, self._options.complain
-        )
-        parsed = ((*reader.read(block), block.share) for block in table.blocks(layout.header))
-        with closing(one_ahead(parsed)) as blocks:
-            for (block_ids, block_labels), scores, share in blocks:
-                rows = ids.number_runs(block_ids)
-                self._runs.add(Entries(rows, labels.number(block_labels), scores[:, 0]))
-                self._options.progress("Reading", share)
-        if not ids.count:
-            raise HieriskError(f"{table.name} has a header but no rows of scores")
-        found = table.restore(ids.names(), layout.id).alias("id")
-        return unguarded(found) if table.separator else found, labels.names().to_list()
 
     def _report_lookalikes(self, names: pl.Series, noun: str) -> None:
         looks = names.str.normalize("NFKC").str.strip_chars()

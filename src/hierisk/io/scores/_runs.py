@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import tempfile
 from bisect import bisect_left
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from typing import IO, NamedTuple
 
@@ -12,12 +14,24 @@ from numpy.typing import NDArray
 
 from hierisk.io.source import writing_temporary
 
-BATCH_ENTRIES = 2**20
+BATCH_ENTRIES = 2**19
 BATCH_ROWS = 2**16
 
 _TYPES = np.int32, np.int32, np.float64
 # Memory keeps the row of one entry in so many, to find a row's place without reading its run.
 _STRIDE = 2**12
+
+
+@contextmanager
+def scratch_file() -> Iterator[IO[bytes]]:
+    with writing_temporary():
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+    try:
+        yield file
+    finally:
+        # On a full disk, closing tries the failed write again and would hide its message.
+        with suppress(OSError):
+            file.close()
 
 
 class Entries(NamedTuple):
