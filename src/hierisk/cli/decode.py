@@ -48,7 +48,7 @@ def decode(
 
     with (
         as_one_file(score_file) as scores,
-        belief.open(scores, structure.read(), reading) as source,
+        belief.open(scores, structure.read, reading) as source,
     ):
         decoder = (SubmissionDecoder if submitting else Decoder)(
             source,

@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph
 
 from hierisk import _limits
 from hierisk._arrays import Array, distinct_rows, row_dot
@@ -48,7 +47,7 @@ class Metric:
 
     def _measure(self, nodes: Array) -> Array:
         _limits.TABLE_CELLS.check(len(nodes) * self.graph.size, "the distance table")
-        return csgraph.dijkstra(self._lengths, directed=False, indices=nodes)
+        return sparse.csgraph.dijkstra(self._lengths, directed=False, indices=nodes)
 
     @cached_property
     def _lengths(self) -> sparse.csr_array:

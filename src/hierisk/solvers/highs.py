@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from hierisk._arrays import Array, Matrix
 from hierisk.errors import HieriskError
@@ -50,8 +50,8 @@ def minimise(
         result = _milp(
             costs * scale + _TIE_BREAK * reluctance,
             integrality=integral,
-            bounds=optimize.Bounds(*(np.asarray(side, dtype=np.float64) for side in bounds)),
-            constraints=optimize.LinearConstraint(*rules),
+            bounds=scipy.optimize.Bounds(*(np.asarray(side, dtype=np.float64) for side in bounds)),
+            constraints=scipy.optimize.LinearConstraint(*rules),
             options={"time_limit": seconds, "mip_rel_gap": 0, "presolve": presolve},
         )
         if result.status in (_PROVEN, _OUT_OF_TIME, _INFEASIBLE):
@@ -68,8 +68,8 @@ def minimise(
 
 def _milp(*arguments: Any, **options: Any) -> Any:
     if os.getpid() == _FIRST_PROCESS:
-        return optimize.milp(*arguments, **options)
+        return scipy.optimize.milp(*arguments, **options)
     # HiGHS keeps helper threads for each thread that calls it. A fork leaves them behind, and the
     # thread that forked would wait for them forever. A new thread gets new helpers.
     with ThreadPoolExecutor(1) as fresh:
-        return fresh.submit(optimize.milp, *arguments, **options).result()
+        return fresh.submit(scipy.optimize.milp, *arguments, **options).result()
