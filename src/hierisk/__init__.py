@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from hierisk.estimators.decoded import DecodedClassifier
     from hierisk.estimators.hierarchical import HierarchicalClassifier
     from hierisk.estimators.model_file import load_model, save_model
+    from hierisk.explaining import explain, explain_sequence
     from hierisk.io.datasets import read_dataset
     from hierisk.io.hierarchy import read_hierarchy
     from hierisk.posterior.coherence import make_coherent
@@ -37,6 +38,8 @@ __all__ = [
     "decode",
     "decode_by_size",
     "decode_sequences",
+    "explain",
+    "explain_sequence",
     "load_model",
     "losses",
     "make_coherent",
@@ -64,6 +67,8 @@ _HOMES = {
     "decode": "decoding",
     "decode_by_size": "decoding",
     "decode_sequences": "decoding.sequence",
+    "explain": "explaining",
+    "explain_sequence": "explaining",
     "load_model": "estimators.model_file",
     "make_coherent": "posterior.coherence",
     "rank": "decoding",

@@ -11,11 +11,12 @@ import numpy as np
 from scipy import sparse
 
 from hierisk._arrays import Array, Matrix, dense
+from hierisk._display import MOST_SHOWN, Displayed, Listing, abridged
 from hierisk.spaces.columns import NO_ORIGIN, Origin, like_input
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Decision:
+class Decision(Displayed):
     """The chosen labels of each row, what they are expected to cost, and what is proven."""
 
     labels: Matrix
@@ -54,6 +55,24 @@ class Decision:
         if long:
             return self._long_frame()
         return like_input(dense(self.labels, bool), self.nodes, self._origin)
+
+    def _listing(self) -> Listing:
+        ids = range(len(self)) if self._origin.ids is None else self._origin.ids
+        rows = [
+            (
+                str(ids[row]),
+                self._describe(row),
+                f"{self.risk[row]:.4g}",
+                "yes" if self.optimal[row] else "no",
+            )
+            for row in range(min(len(self), MOST_SHOWN))
+        ]
+        hidden = f"; the first {len(rows)} are shown" if len(rows) < len(self) else ""
+        return Listing(("row", "labels", "risk", "optimal"), rows, f"{repr(self)[1:-1]}{hidden}")
+
+    def _describe(self, row: int) -> str:
+        columns = self.labels[row : row + 1].nonzero()[1]
+        return abridged([self.nodes[column] for column in columns], ", ") or "(none)"
 
     def _long_frame(self) -> Any:
         rows, columns = self.labels.nonzero()

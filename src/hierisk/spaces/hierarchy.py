@@ -12,6 +12,7 @@ import numpy as np
 
 from hierisk import _limits
 from hierisk._arrays import Array, Matrix, indicator
+from hierisk._display import MOST_SHOWN, Displayed, Listing, tree_lines
 from hierisk.errors import HieriskError, check_choice, listing, suggestion
 from hierisk.spaces.columns import Origin, align, as_labels, as_matrix, plain
 from hierisk.spaces.graph import CycleFound, Graph
@@ -24,7 +25,7 @@ _MOST_REMEMBERED = 64
 _MOST_CYCLE_NODES_SHOWN = 20
 
 
-class Hierarchy:
+class Hierarchy(Displayed):
     """An immutable tree, forest or DAG. Build one with `from_edges` or `from_paths`.
 
     Under the rule "and" a node can be on only if all its parents are; under "or" one is enough.
@@ -228,6 +229,19 @@ class Hierarchy:
 
     def __deepcopy__(self, memo: object) -> Hierarchy:
         return self
+
+    def _listing(self) -> Listing:
+        """The top of the hierarchy, level by level, as far as fits on a screen."""
+        graph = self._graph
+        top = self._named(np.sort(np.argsort(graph.depths, kind="stable")[: 2 * MOST_SHOWN]))
+        rows = [
+            (line, f"{graph.child_count[self.index(node)] or ''}")
+            for node, line in tree_lines(self, top)
+        ]
+        hidden = f"; {len(self) - len(top):,} nodes not shown" if len(top) < len(self) else ""
+        return Listing(
+            ("node", "children"), rows, f"{repr(self)[1:-1]}, depth {self.depth}{hidden}"
+        )
 
     @cached_property
     def _position(self) -> dict[Hashable, int]:

@@ -80,6 +80,16 @@ class Region:
     def with_size(self, size: int) -> Region:
         return replace(self, min_size=max(size, self.min_size), max_size=min(size, self.max_size))
 
+    def pinned(self, node: int, on: bool) -> Region:
+        """With one more node required or forbidden."""
+        one = np.arange(self.graph.size) == node
+        required, forbidden = _with_consequences(
+            self.required | (one & on), self.forbidden | (one & (not on)), self.graph
+        )
+        if (required & forbidden).any():
+            raise Infeasible
+        return replace(self, required=required, forbidden=forbidden)
+
     def unpinned(self) -> Region:
         return replace(self, required=np.zeros_like(self.required))
 
@@ -139,10 +149,7 @@ def _compile(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) ->
 
     required = _mark(of_kind(rules.Require), hierarchy)
     forbidden = _mark(of_kind(rules.Forbid), hierarchy)
-    if required.any():
-        required = close_upward(required[None], graph.mandatory)[0]
-    if forbidden.any():
-        forbidden = ~reachable(~forbidden[None], graph)[0]
+    required, forbidden = _with_consequences(required, forbidden, graph)
     if clash := hierarchy._named(np.flatnonzero(required & forbidden)):
         raise HieriskError(
             f"row 0 has no valid prediction, nor has any other: Require needs {listing(clash)}, "
@@ -158,8 +165,8 @@ def _compile(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) ->
     sizes = of_kind(rules.Size)
     return Region(
         graph,
-        frozen(required),
-        frozen(forbidden),
+        required,
+        forbidden,
         min_size=int(max([0, *(size.min or 0 for size in sizes)])),
         max_size=int(min([graph.size, *(size.max for size in sizes if size.max is not None)])),
         single_path=bool(of_kind(rules.SinglePath)),
@@ -168,6 +175,14 @@ def _compile(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) ->
         low=np.array([bound for rule in linear for bound in rule.min]) / scale,
         high=np.array([bound for rule in linear for bound in rule.max]) / scale,
     )
+
+
+def _with_consequences(required: Array, forbidden: Array, graph: Graph) -> tuple[Array, Array]:
+    if required.any():
+        required = close_upward(required[None], graph.mandatory)[0]
+    if forbidden.any():
+        forbidden = ~reachable(~forbidden[None], graph)[0]
+    return frozen(required), frozen(forbidden)
 
 
 def _columns(nodes: Iterable[Any], hierarchy: Hierarchy) -> list[int]:

@@ -59,7 +59,7 @@ def decode_sequences(
         labels, risks, lower_bound = goal.solve(chunk, search, k)
         if np.isinf(risks[0]).any():
             row = int(risks[0].argmax())
-            raise _no_output(chunk.rows, row, rule, timed_out=np.isfinite(lower_bound[row]))
+            raise no_output(chunk.rows, row, rule, timed_out=np.isfinite(lower_bound[row]))
         return chunk.rows.to_own_indices(labels), risks, lower_bound
 
     parts = map_chunks(work, len(belief.rows), _chunk_rows(belief, search.effort), n_jobs)
@@ -105,7 +105,7 @@ def _chunk_rows(belief: PerPosition, effort: int) -> int:
     return int(max(rows, min(32 * rows, _LEAST_CHUNK_ROWS)))
 
 
-def _no_output(rows: Rows, row: int, rule: Rule | None, timed_out: bool) -> HieriskError:
+def no_output(rows: Rows, row: int, rule: Rule | None, timed_out: bool) -> HieriskError:
     name = f"row {rows.first_row + row}"
     if timed_out:
         return HieriskError(f"no valid output was found for {name} in time; raise time_limit")

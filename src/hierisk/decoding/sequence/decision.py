@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hierisk._arrays import Array
+from hierisk._display import abridged
 from hierisk.decoding.decision import Decision
 
 
@@ -57,6 +58,9 @@ class SequenceDecision(Decision):
             "id", position=pl.int_ranges(pl.col("labels").list.len()), label="labels"
         )
         return tokens.explode("position", "label", empty_as_null=False)
+
+    def _describe(self, row: int) -> str:
+        return abridged(self._spell(self.labels[row]), " ", most=24)
 
     def _spell(self, labels: Array) -> list[Hashable]:
         names: Any = self.nodes
