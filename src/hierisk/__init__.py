@@ -81,8 +81,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    # `dask` needs an extra, so a star import must not ask for it.
-    if name not in __all__ and name != "dask":
+    # `dask` and `plot` need extras, so a star import must not ask for them.
+    if name not in __all__ and name not in ("dask", "plot"):
         raise AttributeError(f"module 'hierisk' has no attribute {name!r}")
     module = import_module(f"hierisk.{_HOMES.get(name, name)}")
     globals()[name] = value = getattr(module, name) if name in _HOMES else module

@@ -12,3 +12,8 @@ class MissingExtra(HieriskError, ImportError):
 def require_cluster(user: str) -> None:
     if not all(map(find_spec, ("dask", "distributed", "pandas", "pyarrow"))):
         raise MissingExtra(f"{user} needs Dask; install it with: pip install 'hierisk[cluster]'")
+
+
+def require_plot(user: str) -> None:
+    if not find_spec("matplotlib"):
+        raise MissingExtra(f"{user} needs Matplotlib; install it with: pip install 'hierisk[plot]'")

@@ -1,0 +1,17 @@
+"""Pictures of decisions and of their quality, in the style of scikit-learn's displays."""
+
+from hierisk._extras import require_plot
+
+require_plot("hierisk.plot")
+
+from hierisk.plot._calibration import ExpectedLossDisplay, ReliabilityDisplay  # noqa: E402
+from hierisk.plot._decision import DecisionDisplay  # noqa: E402
+from hierisk.plot._trade_offs import MissWeightDisplay, RiskSizeDisplay  # noqa: E402
+
+__all__ = [
+    "DecisionDisplay",
+    "ExpectedLossDisplay",
+    "MissWeightDisplay",
+    "ReliabilityDisplay",
+    "RiskSizeDisplay",
+]

@@ -1,0 +1,121 @@
+"""The box of one node: its words, its size in points, and its look."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
+from matplotlib.patches import FancyBboxPatch
+from matplotlib.text import Text
+from matplotlib.textpath import text_to_path
+
+from hierisk._display import printable
+from hierisk.explaining.results import NodeReason
+from hierisk.plot._base import BLUE, GREY, INK, ORANGE
+from hierisk.plot._folding import is_overruled
+from hierisk.spaces.hierarchy import Hierarchy
+
+LINE_HEIGHT, PADDING = 11.0, 5.0
+_NAME_WIDTH, _NAME_LINES = 20, 4
+_MUTED = "#454c54"
+_BRIEFLY = {
+    "on its own merit": "own merit",
+    "pulled in by a descendant": "pulled in",
+    "added by a constraint": "added",
+    "not worth its cost": "not worth it",
+    "blocked by an ancestor": "blocked",
+    "cut by a constraint": "cut",
+}
+
+
+class Line(NamedTuple):
+    text: str
+    size: float = 8
+    weight: Any = "normal"
+    color: str = _MUTED
+
+    @property
+    def width(self) -> float:
+        font = FontProperties(size=self.size, weight=self.weight)
+        return text_to_path.get_text_width_height_descent(self.text, font, ismath=False)[0]
+
+    def write(self, ax: Axes, x: float, y: float, align: str = "center") -> None:
+        ax.add_artist(_Lettering(x, y, self, align))
+
+
+class _Lettering(Text):
+    """Literal text whose size is in data units, so that it fits its box in axes of any size."""
+
+    def __init__(self, x: float, y: float, line: Line, align: Any) -> None:
+        super().__init__(x, y, line.text, line.color, "center_baseline", align)
+        self.set(size=line.size, weight=line.weight, parse_math=False, usetex=False)
+        self.set(in_layout=False, clip_on=False)
+        self._size = line.size
+
+    def draw(self, renderer: Any) -> None:
+        pixels = self.get_transform().get_matrix()[0, 0]
+        self.set_fontsize(max(self._size * pixels / renderer.points_to_pixels(1), 1))
+        super().draw(renderer)
+
+
+def card(reason: NodeReason, hierarchy: Hierarchy, folded: Sequence[NodeReason]) -> list[Line]:
+    name = hierarchy.names.get(reason.node) or _own_part(reason.node, hierarchy)
+    weight = "bold" if reason.on else "normal"
+    lines = [Line(part, 9, weight, INK) for part in _wrapped(name)]
+    if reason.node in hierarchy.names and name != str(reason.node):
+        lines += [Line(part, 7) for part in _wrapped(str(reason.node))]
+    lines.append(Line(f"{reason.score:.2f}  {_state(reason)}: {_BRIEFLY[reason.reason]}"))
+    if folded:
+        lines.append(Line(f"+ {tally(folded)} folded", 7.5, "bold"))
+    return lines
+
+
+def key_line(reason: NodeReason) -> Line:
+    return Line(f"{_state(reason)}: {reason.reason}".replace("on: on its", "on: its"))
+
+
+def tally(reasons: Sequence[NodeReason]) -> str:
+    on = sum(reason.on for reason in reasons)
+    counts = ((on, "on"), (len(reasons) - on, "off"))
+    return ", ".join(f"{count:,} {state}" for count, state in counts if count)
+
+
+def height_of(lines: Sequence[Line]) -> float:
+    return len(lines) * LINE_HEIGHT + 2 * PADDING
+
+
+def box(reason: NodeReason, x: float, y: float, width: float, height: float) -> FancyBboxPatch:
+    """Filled and solid if on, empty and dashed if off, and with a heavy edge if overruled."""
+    overruled = is_overruled(reason)
+    return FancyBboxPatch(
+        (x - width / 2, y - height / 2),
+        width,
+        height,
+        boxstyle="round,pad=0,rounding_size=3",
+        facecolor=("#ffe2c2" if overruled else "#d9e9f8") if reason.on else "white",
+        edgecolor=ORANGE if overruled else BLUE if reason.on else GREY,
+        linestyle="-" if reason.on else (0, (3, 1.5)),
+        linewidth=2 if overruled else 0.9,
+        zorder=2,
+    )
+
+
+def _state(reason: NodeReason) -> str:
+    return "on" if reason.on else "off"
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(printable(text), _NAME_WIDTH, max_lines=_NAME_LINES, placeholder="…")
+
+
+def _own_part(node: Hashable, hierarchy: Hierarchy) -> str:
+    """The last step of a path such as "a/b". A code such as "01/02" says nothing unless whole."""
+    for parent in hierarchy.parents(node):
+        rest = str(node).removeprefix(str(parent)).lstrip()
+        is_path = str(node).startswith(str(parent)) and rest.startswith(tuple("/>|.:;\\"))
+        if is_path and any(map(str.isalpha, rest)):
+            return rest[1:].lstrip()
+    return str(node)

@@ -1,0 +1,171 @@
+"""One row's decision, drawn on its tree or DAG."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from numbers import Integral
+from typing import Any, Self, get_args
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import FancyBboxPatch, PathPatch
+from matplotlib.path import Path
+
+from hierisk._arrays import Array
+from hierisk.decoding.hierarchical import HAMMING
+from hierisk.errors import HieriskError
+from hierisk.explaining import Explanation, explain
+from hierisk.explaining.results import Reason
+from hierisk.losses import Loss
+from hierisk.plot._base import BLUE, GREY, Display
+from hierisk.plot._cards import LINE_HEIGHT, PADDING, Line, box, card, height_of, key_line, tally
+from hierisk.plot._folding import fold
+from hierisk.plot._layout import Layout
+from hierisk.spaces.constraints import Constraint
+from hierisk.spaces.hierarchy import Hierarchy
+
+MAX_NODES = 40
+
+# Lengths are in points, which are also the data units. The y axis runs downward.
+_NODE_GAP, _LAYER_GAP, _EDGE_ROOM, _MARGIN = 8, 28, 7, 6
+_PAGE_WIDTH = 9 * 72
+_KEY_WIDTH, _KEY_HEIGHT, _SWATCH = 152, 16, (18, 9)
+
+
+class DecisionDisplay(Display):
+    """The nodes of an `Explanation`, each with its score, its decision and the reason.
+
+    Beyond `max_nodes`, nodes are folded into a count on their lowest drawn ancestor.
+    """
+
+    def __init__(self, explanation: Explanation, *, max_nodes: int | None = MAX_NODES) -> None:
+        if not isinstance(explanation, Explanation):
+            raise HieriskError(f"expected the result of explain, not {type(explanation).__name__}")
+        if max_nodes is not None and not (isinstance(max_nodes, Integral) and max_nodes >= 1):
+            raise HieriskError(
+                f"max_nodes must be None or a whole number from 1 up, not {max_nodes!r}"
+            )
+        self.explanation, hierarchy = explanation, explanation.hierarchy
+        self._shown, folded = fold(explanation, max_nodes)
+        self._cards = [card(each, hierarchy, folded[each.node]) for each in self._shown]
+        examples = {each.reason: each for each in self._shown}
+        self._key = [examples[reason] for reason in get_args(Reason) if reason in examples]
+        self._width, self._graph_height = 0.0, 0.0
+        if self._shown:
+            self._arrange()
+        least = max(min(len(self._key), 2) * _KEY_WIDTH, *(line.width for line in self._notes()))
+        self._left = min(self._width - least, 0) / 2
+        self._width = max(self._width, least)
+
+    @classmethod
+    def from_posterior(
+        cls,
+        posterior: Any,
+        h: Hierarchy | None = None,
+        loss: Loss = HAMMING,
+        constraints: Constraint | Iterable[Constraint] = (),
+        *,
+        row: int = 0,
+        max_nodes: int | None = MAX_NODES,
+        ax: Axes | None = None,
+        **options: Any,
+    ) -> Self:
+        """Draw the result of `explain`, which takes the `options`, such as `nodes`."""
+        explanation = explain(posterior, h, loss, constraints, row=row, **options)
+        return cls(explanation, max_nodes=max_nodes).plot(ax)
+
+    @property
+    def figsize(self) -> tuple[float, float]:
+        """The inches at which names are 9 points high."""
+        return (self._width + 4 * _MARGIN) / 72, (self._height + 4 * _MARGIN) / 72
+
+    @property
+    def _key_columns(self) -> int:
+        return max(int(self._width // _KEY_WIDTH), 1)
+
+    @property
+    def _height(self) -> float:
+        key_rows = -(-len(self._key) // self._key_columns)
+        return self._graph_height + (key_rows + len(self._notes()) + 0.5) * _KEY_HEIGHT
+
+    def _arrange(self) -> None:
+        """Top down if that fits a page, or else in whichever direction is narrower."""
+        number = {each.node: at for at, each in enumerate(self._shown)}
+        parents = self.explanation.hierarchy.parents
+        self._layout = layout = Layout([[number[p] for p in parents(node)] for node in number])
+        width = max(line.width for lines in self._cards for line in lines) + 2 * PADDING
+        self._box = np.array([width, max(map(height_of, self._cards))])
+        layers = np.array(layout.layer)
+        for along in (1, 0):
+            across = 1 - along
+            centres = np.empty((len(layers), 2))
+            gap = _LAYER_GAP if layout.routes else _NODE_GAP
+            centres[:, along] = layers * (self._box[along] + gap) + self._box[along] / 2
+            centres[:, across] = layout.offsets(self._box[across] + _NODE_GAP, _EDGE_ROOM)
+            extent = centres.max(axis=0) + self._box / 2
+            if along or self._width > max(_PAGE_WIDTH, extent[0]):
+                self._centres, self._forward = centres, np.eye(2)[along]
+                self._width, self._graph_height = extent.tolist()
+
+    def _notes(self) -> list[Line]:
+        explanation, drawn = self.explanation, {each.node for each in self._shown}
+        proof = "proven optimal" if explanation.optimal else "not proven optimal"
+        remark = "Numbers are scores." if drawn else "No label is on."
+        notes = [f"Risk {explanation.risk:.4g}, {proof}. {remark}"]
+        if hidden := [each for each in explanation if each.node not in drawn]:
+            notes.append(
+                f"{len(drawn):,} of {len(explanation):,} nodes drawn; {tally(hidden)} folded."
+            )
+        return [Line(note) for note in notes]
+
+    def _draw(self, ax: Axes) -> None:
+        self.boxes_: dict[Hashable, FancyBboxPatch] = {}
+        self.edges_: dict[tuple[Hashable, Hashable], PathPatch] = {}
+        if self._shown:
+            self._draw_edges(ax)
+            self._draw_nodes(ax)
+        self._draw_key(ax)
+        ax.set_xlim(self._left - _MARGIN, self._left + self._width + _MARGIN)
+        ax.set_ylim(self._height + _MARGIN, -_MARGIN)
+        ax.set_aspect("equal")
+        ax.set_axis_off()
+
+    def _draw_nodes(self, ax: Axes) -> None:
+        for reason, lines, (x, y) in zip(self._shown, self._cards, self._centres, strict=False):
+            self.boxes_[reason.node] = patch = box(reason, x, y, *self._box)
+            ax.add_patch(patch)
+            for at, line in enumerate(lines):
+                line.write(ax, x, y + (at - (len(lines) - 1) / 2) * LINE_HEIGHT)
+
+    def _draw_edges(self, ax: Axes) -> None:
+        for route in self._layout.routes:
+            parent, child = self._shown[route[0]], self._shown[route[-1]]
+            on = parent.on and child.on
+            self.edges_[parent.node, child.node] = patch = PathPatch(
+                _curve(self._centres[route], self._forward * self._box / 2, self._forward),
+                fill=False,
+                edgecolor=BLUE if on else GREY,
+                linestyle="-" if on else "--",
+                linewidth=0.9,
+            )
+            ax.add_patch(patch)
+
+    def _draw_key(self, ax: Axes) -> None:
+        for at, example in enumerate(self._key):
+            row, column = divmod(at, self._key_columns)
+            x, y = self._left + column * _KEY_WIDTH, self._graph_height + (row + 1) * _KEY_HEIGHT
+            ax.add_patch(box(example, x + _SWATCH[0] / 2, y, *_SWATCH))
+            key_line(example).write(ax, x + _SWATCH[0] + PADDING, y, "left")
+        for at, note in enumerate(reversed(self._notes())):
+            note.write(ax, self._left, self._height - (at + 0.5) * _KEY_HEIGHT, "left")
+
+
+def _curve(centres: Array, half_box: Array, forward: Array) -> Path:
+    """Straight through each layer and bent only between layers, so that it passes under no box."""
+    points, codes = [centres[0] + half_box], [Path.MOVETO]
+    bend = forward * _LAYER_GAP * 0.3
+    for centre in centres[1:]:
+        entry = centre - half_box
+        points += [points[-1] + bend, entry - bend, entry, centre + half_box]
+        codes += [Path.CURVE4] * 3 + [Path.LINETO]
+    return Path(np.array(points[:-1]), codes[:-1])
