@@ -40,6 +40,9 @@ class ClosureSolver:
         single = cutoff.astype(np.float32)
         single = np.where(single > cutoff, np.nextafter(single, np.float32(-np.inf)), single)
         self._cutoff, self._single_cutoff = frozen(cutoff), frozen(single)
+        self._is_even = bool(
+            (cutoff == cutoff[0]).all() and (self._scale.base == self._scale.base[0]).all()
+        )
         self._passing_at_zero = frozen(np.flatnonzero(cutoff < 0), np.int32)
 
     def solve(self, scores: Matrix, out: Array | None = None) -> Closure:
@@ -52,5 +55,7 @@ class ClosureSolver:
             return Closure(indicator(pointers, columns, graph.size), value, base, in_range)
         labels = np.empty(scores.shape, dtype=bool) if out is None else out
         cutoff = self._single_cutoff if scores.dtype == np.float32 else self._cutoff
-        in_range = solve_dense(frozen(scores, cutoff.dtype), cutoff, labels, graph.tree, *shared)
+        in_range = solve_dense(
+            frozen(scores, cutoff.dtype), cutoff, labels, graph.tree, self._is_even, *shared
+        )
         return Closure(labels, value, base, in_range)

@@ -63,6 +63,7 @@ def solve_dense(
     cutoff: Array,
     labels: Array,
     tree: Tree,
+    is_even: bool,
     scale: NodeScale,
     links: Links,
     is_forest: bool,
@@ -73,7 +74,10 @@ def solve_dense(
     in_range = True
     for row in range(len(scores)):
         x, on = scores[row], labels[row]
-        base[row], row_in_range = _threshold(x, cutoff, scale.base, on)
+        if is_even:
+            base[row], row_in_range = _threshold_evenly(x, cutoff[0], scale.base[0], on)
+        else:
+            base[row], row_in_range = _threshold(x, cutoff, scale.base, on)
         in_range &= row_in_range
         count = _list_passed(
             on, on[: len(on) // 8 * 8].view(np.uint64), search.passed, search.stack
@@ -164,6 +168,18 @@ def _threshold(x: Array, cutoff: Array, base: Array, on: Array) -> tuple[float, 
         total += base[node] * score
         in_range &= (score >= np.float32(0)) & (score <= np.float32(1))
     return total, in_range
+
+
+@summing_step
+def _threshold_evenly(x: Array, cutoff: float, base: float, on: Array) -> tuple[float, bool]:
+    """The same where all nodes are priced alike, with a third of the memory to read."""
+    total, in_range = 0.0, True
+    for node in range(len(x)):
+        score = x[node]
+        on[node] = score > cutoff
+        total += score
+        in_range &= (score >= np.float32(0)) & (score <= np.float32(1))
+    return base * total, in_range
 
 
 @inlined_step
