@@ -151,3 +151,12 @@ def test_a_bad_option_is_named(scores, option):
 def test_risk_needs_a_row_of_labels_for_each_row_of_scores(scores):
     with pytest.raises(hr.HieriskError, match=r"39.*40|40.*39"):
         hr.risk(np.zeros((39, 4), dtype=bool), scores, DIAMOND)
+
+
+@pytest.mark.parametrize("dtype", ["float16", ">f4", ">f8"])
+def test_half_precision_and_foreign_byte_order(dtype):
+    h, scores = cases.hierarchy(cases.DIAMOND), np.array([[0.75, 0.25, 0.5, 0.875]])
+    expected = hr.decode(scores, h, hr.losses.FBeta())
+    assert hr.decode(scores.astype(dtype), h, hr.losses.FBeta()).risk == pytest.approx(
+        expected.risk
+    )

@@ -58,6 +58,9 @@ def as_matrix(data: Any, what: str) -> tuple[Matrix, Origin]:
         )
     if matrix.dtype.kind not in "biuf":
         raise HieriskError(f"{what} must be real numbers, not of type {matrix.dtype}")
+    # SciPy's sparse matrices, which some solvers work in, take neither of these.
+    if matrix.dtype == np.float16 or not matrix.dtype.isnative:
+        matrix = matrix.astype(np.promote_types(matrix.dtype, np.float32))
     return matrix, origin
 
 
