@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs setup
 
 demo: $(VENV)/.base
 	$(BIN)/hierisk decode examples/products.scores.csv --hierarchy examples/products.hierarchy.txt
@@ -16,14 +17,22 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --strict
+
+# Everything that the targets above need, in one install.
+setup: | $(BIN)/pip
+	$(INSTALL) ".[test,lint,docs]"
+	@touch $(addprefix $(VENV)/.,base test lint docs)
+
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 # An empty file records each install, which is repeated when pyproject.toml changes.
 $(VENV)/.base: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	$(INSTALL) .
 	@touch $@
 
 $(VENV)/.%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(INSTALL) ".[$*]"
 	@touch $@
