@@ -50,7 +50,7 @@ class _Lettering(Text):
     """Literal text whose size is in data units, so that it fits its box in axes of any size."""
 
     def __init__(self, x: float, y: float, line: Line, align: Any) -> None:
-        super().__init__(x, y, line.text, line.color, "center_baseline", align)
+        super().__init__(x, y, line.text, color=line.color, ha=align, va="center_baseline")
         self.set(size=line.size, weight=line.weight, parse_math=False, usetex=False)
         self.set(in_layout=False, clip_on=False)
         self._size = line.size
