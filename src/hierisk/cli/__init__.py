@@ -11,6 +11,7 @@ from hierisk.cli import (
     cafa,
     decode,
     evaluate,
+    explain,
     fit,
     information,
     inspect,
@@ -31,6 +32,7 @@ app.command(no_args_is_help=True)(sequence.sequence)
 app.command(no_args_is_help=True)(fit.fit)
 app.command(no_args_is_help=True)(predict.predict)
 app.command(no_args_is_help=True)(evaluate.evaluate)
+app.command(no_args_is_help=True)(explain.explain)
 app.command(no_args_is_help=True)(inspect.inspect)
 app.command(no_args_is_help=True)(information.accretion)
 app.command(no_args_is_help=True)(information.baseline)

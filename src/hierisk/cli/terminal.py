@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from hierisk._display import printable
 from hierisk.io.output import open_output
 from hierisk.io.source import counted
 
@@ -109,11 +110,16 @@ def show_decisions(frames: Iterable[pl.DataFrame]) -> None:
         for row in first.iter_rows():
             table.add_row(*map(_cell, row))
         rows += frame.height
+    hidden = rows - table.row_count
+    more = f"and {counted(hidden, 'more row')}; -o FILE or a pipe gets them all"
+    show(table, *([more] if hidden else []))
+
+
+def show(*parts: RenderableType) -> None:
     console = Console(highlight=False)
     with console.capture() as shown:
-        console.print(table)
-        if hidden := rows - table.row_count:
-            console.print(f"and {counted(hidden, 'more row')}; -o FILE or a pipe gets them all")
+        for part in parts:
+            console.print(part)
     with open_output(None) as stream:
         stream.write(shown.get().encode(console.encoding, "backslashreplace"))
 
@@ -140,11 +146,6 @@ def _tell(message: str, prefix: str = "", style: str = "") -> None:
     text = Text("\n").join(_literal(line) for line in message.split("\n"))
     console = Console(stderr=True) if (bar := _bar) is None else bar.console
     console.print(Text.assemble((prefix, style), text), soft_wrap=True)
-
-
-def printable(text: str) -> str:
-    """Text with its control characters spelled out."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def _literal(text: str) -> Text:

@@ -1,5 +1,6 @@
 """hierisk evaluate"""
 
+from hierisk.cli import document, figures
 from hierisk.cli.constraints import ConstraintOptions
 from hierisk.cli.destination import output_path
 from hierisk.cli.evaluate import flags
@@ -28,8 +29,9 @@ def evaluate(
     rules: ConstraintOptions,
     solver: SolverOptions,
     reading: ReadingOptions,
-    output: flags.Output = None,
-    output_format: flags.Format = "auto",
+    output: document.Output = None,
+    output_format: document.Format = "auto",
+    page: flags.ReportFile = None,
 ) -> None:
     """Measure scores or decided labels against the truth."""
     from hierisk.cli.evaluate.predictions import Reader
@@ -41,7 +43,14 @@ def evaluate(
     files += [pricing.costs, belief.labelings, *rules.files]
     check_standard_input(files)
     path = output_path(output, files)
+    if page is not None:
+        figures.check_destination(page, "--report", path, files)
     if (hierarchy := structure.read()) is None:
         raise HieriskError("evaluate needs --hierarchy; for flat labels, give a list of them")
     reader = Reader(hierarchy, form, pricing, belief, rules, solver, reading)
-    write_report(run(names, reader, truth, measuring), path, output_format)
+    report = run(names, reader, truth, measuring)
+    write_report(report, path, output_format)
+    if page is not None:
+        from hierisk.cli.evaluate.page import write_page
+
+        write_page(report, reader, page)

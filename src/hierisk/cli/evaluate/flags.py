@@ -15,20 +15,15 @@ PredictionFile = Annotated[
         help="Scores, or labels such as decode and predict write; - for standard input.",
     ),
 ]
-Output = Annotated[
+ReportFile = Annotated[
     Path | None,
     Option(
-        "--output",
-        "-o",
-        metavar="OUT",
+        "--report",
+        metavar="FILE",
         readable=False,
-        help="Write here.",
+        help="Also write one HTML page: measures, plots, and the worst nodes and rows.",
         rich_help_panel="Output",
     ),
-]
-Format = Annotated[
-    Literal["auto", "table", "json"],
-    Option("--format", help="Default: a table, or JSON for -o *.json.", rich_help_panel="Output"),
 ]
 
 

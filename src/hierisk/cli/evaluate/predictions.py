@@ -33,6 +33,8 @@ class Decided(NamedTuple):
     labels: Matrix
     scores: Matrix | None = None
     risk: Array | None = None
+    values: Matrix | None = None
+    """What the posterior was made from."""
 
 
 @dataclass(frozen=True)
@@ -89,21 +91,22 @@ class Reader:
             return Decided(batch.values)
         h, repair, threshold = self.hierarchy, self.belief.repair, self.form.threshold
         with in_flags(batch.ids):
-            scores = batch.values if repair is None else hr.make_coherent(batch.values, h, repair)
-            posterior = file.as_posterior(scores)
+            values = batch.values if repair is None else hr.make_coherent(batch.values, h, repair)
+            posterior = file.as_posterior(values)
             if self.belief.posterior != "marginals":
                 scores = bind(posterior, h, "isotonic").marginals
             else:
-                check_probabilities(scores, h.nodes, NO_ORIGIN)
+                check_probabilities(values, h.nodes, NO_ORIGIN)
+                scores = values
             if threshold is not None:
-                return Decided(scores > threshold, scores)
-            decision = hr.decode(posterior, h, self.loss, self._constraints, **given(self.solver))
+                return Decided(scores > threshold, scores, values=values)
+            decision = hr.decode(posterior, h, self.loss, self.constraints, **given(self.solver))
         summary.add_scores(scores)
         summary.add_decision(decision)
-        return Decided(decision.labels, scores, decision.risk)
+        return Decided(decision.labels, scores, decision.risk, values)
 
     @cached_property
-    def _constraints(self) -> tuple[Constraint, ...]:
+    def constraints(self) -> tuple[Constraint, ...]:
         return tuple(self.rules.build(self.hierarchy))
 
     def _finds_labels(self, source: Source) -> bool:

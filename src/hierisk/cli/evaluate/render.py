@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -11,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from hierisk.cli.document import wants_json, write_json, write_text
 from hierisk.cli.evaluate.run import Report
-from hierisk.io.output import open_output
 from hierisk.io.source import counted
 from hierisk.metrics import Interval, Reliability
 from hierisk.metrics._evaluation import Evaluation, Outcome, ScoreResult
@@ -21,14 +20,10 @@ from hierisk.spaces.hierarchy import Hierarchy
 
 
 def write_report(report: Report, path: Path | None, format: str) -> None:
-    if format == "auto" and path is not None:
-        format = "json" if path.name.lower().endswith((".json", ".json.gz")) else "table"
-    if format == "json":
-        text = json.dumps(_plain(_document(report)), indent=2, ensure_ascii=False, allow_nan=False)
+    if wants_json(path, format):
+        write_json(_document(report), path)
     else:
-        text = "\n".join(_lines(report))
-    with open_output(path) as stream:
-        stream.write(f"{text}\n".encode(errors="backslashreplace"))
+        write_text("\n".join(_lines(report)), path)
 
 
 def _document(report: Report) -> dict[str, Any]:
@@ -99,17 +94,15 @@ def _records(columns: dict[str, Any]) -> list[dict[str, Any]]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def _plain(value: Any) -> Any:
-    """With Python's numbers for NumPy's, and None for NaN."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    return None if isinstance(value, float) and math.isnan(value) else value
-
-
 def _lines(report: Report) -> Iterator[str]:
+    yield from heading(report)
+    for table in (measure_rows, level_rows):
+        yield from ("", *_aligned(table(report.evaluation)))
+    if closing := list(remarks(report)):
+        yield from ("", *closing)
+
+
+def heading(report: Report) -> Iterator[str]:
     found, h = report.evaluation, report.evaluation.hierarchy
     yield f"{counted(len(found.rows), 'row')} over {counted(len(h), 'label')}"
     for role, file in zip(("prediction", "against"), report.files, strict=False):
@@ -119,32 +112,29 @@ def _lines(report: Report) -> Iterator[str]:
                 f"  {counted(file.without_truth, 'id')} without truth, "
                 f"{counted(file.without_prediction, 'true id')} without a prediction"
             )
-    yield ""
-    yield from _aligned(_measure_rows(found))
-    yield ""
-    levels = _levels(found.prediction, h)
-    rows = ([_number(value) for value in row.values()] for row in _records(levels))
-    yield from _aligned([list(levels), *rows])
-    if remarks := list(_remarks(report)):
-        yield from ("", *remarks)
 
 
-def _measure_rows(found: Evaluation) -> list[list[str]]:
-    span = f"{found.resampling.confidence * 100:g}% interval"
+def level_rows(found: Evaluation) -> list[list[str]]:
+    levels = _levels(found.prediction, found.hierarchy)
+    return [list(levels), *([number(value) for value in row.values()] for row in _records(levels))]
+
+
+def measure_rows(found: Evaluation) -> list[list[str]]:
+    interval = f"{found.resampling.confidence * 100:g}% interval"
     columns = {"prediction": found.prediction, "empty": found.empty}
     columns |= {} if found.other is None else {"against": found.other}
-    head = ["measure", "prediction", span, *list(columns)[1:]]
-    rows = [head if found.other is None else [*head, "difference", span, "p"]]
+    head = ["measure", "prediction", interval, *list(columns)[1:]]
+    rows = [head if found.other is None else [*head, "difference", interval, "p"]]
     for name in {name: None for outcome in columns.values() for name in outcome.measures}:
         ours, *others = (each.measures.get(name, Interval(np.nan)) for each in columns.values())
-        row = [name, _number(ours.value), _span(ours), *(_number(each.value) for each in others)]
+        row = [name, number(ours.value), span(ours), *(number(each.value) for each in others)]
         if (gap := found.differences.get(name)) is not None:
-            row += [_number(gap.value), _span(gap), _number(gap.p_value)]
+            row += [number(gap.value), span(gap), number(gap.p_value)]
         rows.append(row + [""] * (len(rows[0]) - len(row)))
     return rows
 
 
-def _remarks(report: Report) -> Iterator[str]:
+def remarks(report: Report) -> Iterator[str]:
     found = report.evaluation
     for role, outcome in (("prediction", found.prediction), ("against", found.other)):
         if outcome is None:
@@ -166,16 +156,14 @@ def _remarks(report: Report) -> Iterator[str]:
         yield f"Left out as slow here: {', '.join(report.losses_left_out)}; see --all-losses."
 
 
-def _number(value: Any) -> str:
+def number(value: Any) -> str:
     if isinstance(value, np.integer):
         return f"{value:,}"
     return "" if math.isnan(value) else f"{value:.1e}" if 0 < abs(value) < 1e-4 else f"{value:.4f}"
 
 
-def _span(interval: Interval) -> str:
-    return (
-        "" if math.isnan(interval.low) else f"[{_number(interval.low)}, {_number(interval.high)}]"
-    )
+def span(interval: Interval) -> str:
+    return "" if math.isnan(interval.low) else f"[{number(interval.low)}, {number(interval.high)}]"
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -11,6 +11,7 @@ import polars as pl
 from hierisk._arrays import Array, Matrix
 from hierisk._targets.read import completed
 from hierisk.cli import terminal
+from hierisk.cli.evaluate.examples import Examples
 from hierisk.cli.evaluate.flags import MeasureOptions, TruthOptions
 from hierisk.cli.evaluate.predictions import Predictions, Reader
 from hierisk.cli.groups import given, refuse
@@ -45,6 +46,12 @@ class Report:
     files: list[Joined]
     losses_left_out: list[str]
     weighted: bool
+    examples: Examples
+    """Of the first file."""
+
+    def id_of(self, row: int) -> str:
+        """The id of a row of the truth that was measured."""
+        return str(self.ids[int(np.searchsorted(self.evaluation.rows, row))])
 
 
 def run(names: list[str], reader: Reader, truth: TruthOptions, measuring: MeasureOptions) -> Report:
@@ -63,10 +70,11 @@ def run(names: list[str], reader: Reader, truth: TruthOptions, measuring: Measur
         if not any(file.as_posterior for file in files):
             refuse(given(measuring, "at", "weights", "step"), "applies only to scores")
         wanted = join.shared_rows(files)
-        tallies, joined = zip(*(join.tally(file, wanted) for file in files), strict=True)
+        tallies, joined, examples = zip(*(join.tally(file, wanted) for file in files), strict=True)
     evaluation = summarise(*tallies)
     weighted = measuring.weights is not None
-    return Report(evaluation, true.ids.gather(evaluation.rows), list(joined), left_out, weighted)
+    ids = true.ids.gather(evaluation.rows)
+    return Report(evaluation, ids, list(joined), left_out, weighted, examples[0])
 
 
 def _plan(truth: Matrix, reader: Reader, measuring: MeasureOptions) -> tuple[Plan, list[str]]:
@@ -111,8 +119,9 @@ class _Join:
             )
         return shared.to_numpy()
 
-    def tally(self, file: Predictions, wanted: Array) -> tuple[Tally, Joined]:
+    def tally(self, file: Predictions, wanted: Array) -> tuple[Tally, Joined, Examples]:
         tally, summary = Tally(self.plan), Summary(self.plan.hierarchy, None)
+        examples = Examples(self.plan, file)
         predicted, strangers = np.zeros(len(self.ids), bool), pl.Series(dtype=pl.String)
         for batch in file.batches():
             ids = batch.ids.cast(pl.String)
@@ -121,14 +130,16 @@ class _Join:
             strangers.append(ids.filter(rows < 0))
             if (kept := np.flatnonzero((rows >= 0) & wanted[rows])).size:
                 part = ScoreBatch(batch.ids.gather(kept), batch.values[kept])
-                tally.add(rows[kept], *self.reader.decide(file, part, summary))
+                decided = self.reader.decide(file, part, summary)
+                tally.add(rows[kept], decided.labels, decided.scores, decided.risk)
+                examples.add(rows[kept], decided, tally)
         self._report_unmatched(file.name, strangers, self.ids.filter(~predicted))
         if self.fills and not predicted.all():
             tally.add_empty(np.flatnonzero(~predicted))
         if summary.rows:
             terminal.report(f"{file.name}: {summary}")
         how = self._decided_by(file)
-        return tally, Joined(file.name, how, len(strangers), int((~predicted).sum()))
+        return tally, Joined(file.name, how, len(strangers), int((~predicted).sum())), examples
 
     def _rows_of(self, ids: pl.Series) -> Array:
         """The row of the truth for each id, or -1."""

@@ -1,0 +1,51 @@
+"""A result that is written once: as text for people, or as JSON."""
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Option
+
+from hierisk.io.output import open_output
+
+Output = Annotated[
+    Path | None,
+    Option(
+        "--output",
+        "-o",
+        metavar="OUT",
+        readable=False,
+        help="Write here.",
+        rich_help_panel="Output",
+    ),
+]
+Format = Annotated[
+    Literal["auto", "table", "json"],
+    Option("--format", help="Default: a table, or JSON for -o *.json.", rich_help_panel="Output"),
+]
+
+
+def wants_json(path: Path | None, format: str) -> bool:
+    if format == "auto" and path is not None:
+        return path.name.lower().endswith((".json", ".json.gz"))
+    return format == "json"
+
+
+def write_json(document: dict[str, Any], path: Path | None) -> None:
+    write_text(json.dumps(_plain(document), indent=2, ensure_ascii=False, allow_nan=False), path)
+
+
+def write_text(text: str, path: Path | None) -> None:
+    with open_output(path) as stream:
+        stream.write(f"{text}\n".encode(errors="backslashreplace"))
+
+
+def _plain(value: Any) -> Any:
+    """With Python's numbers for NumPy's, and None for those that JSON lacks."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    value = value.item() if hasattr(value, "item") else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,166 @@
+"""hierisk explain"""
+
+import sys
+from collections.abc import Hashable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+import hierisk as hr
+from hierisk.cli import document, figures, options, terminal
+from hierisk.cli.constraints import ConstraintOptions
+from hierisk.cli.destination import output_path
+from hierisk.cli.groups import given, with_groups
+from hierisk.cli.inputs import (
+    HierarchyOptions,
+    PosteriorOptions,
+    ReadingOptions,
+    check_standard_input,
+)
+from hierisk.cli.loss import LossOptions
+from hierisk.cli.solver import SolverOptions
+from hierisk.cli.wording import in_flags
+from hierisk.errors import HieriskError, listing, suggestion
+from hierisk.io.output import open_output
+from hierisk.io.source import counted
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from hierisk._display import Listing
+    from hierisk.explaining import Explanation, SequenceExplanation
+    from hierisk.io.scores import ScoreBatch, Scores
+
+
+def _option(flag: str, help: str, **settings: Any) -> Any:
+    return Option(flag, help=help, rich_help_panel="What to explain", **settings)
+
+
+_Plot = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        readable=False,
+        help="Also draw the decision, as .png, .svg or .pdf.",
+        rich_help_panel="Output",
+    ),
+]
+
+
+@dataclass(frozen=True)
+class SubjectOptions:
+    id: Annotated[str | None, _option("--id", "The row with this id.", metavar="ID")] = None
+    row: Annotated[
+        int | None, _option("--row", "The Nth row, counted from 1.", metavar="N", min=1)
+    ] = None
+    node: Annotated[
+        list[str] | None, _option("--node", "Show this label too. Repeatable.", metavar="LABEL")
+    ] = None
+    all: Annotated[bool, _option("--all", "Show every label.")] = False
+
+    def __post_init__(self) -> None:
+        for first, second in (("id", "row"), ("node", "all")):
+            if len(given(self, first, second)) == 2:
+                raise HieriskError(f"give --{first} or --{second}, not both")
+
+    def nodes(self, h: "hr.Hierarchy") -> list[Hashable]:
+        if self.all:
+            return list(h.nodes)
+        complaint = "--node names the unknown label"
+        return [h.nodes[h._locate(label, complaint)] for label in self.node or ()]
+
+    def find(self, scores: "Scores") -> tuple["ScoreBatch", int]:
+        """The batch that holds the row, and its place there. The whole file is checked."""
+        import polars as pl
+
+        ids, found = pl.Series(dtype=pl.String), None
+        for batch in scores.batches():
+            names = batch.ids.cast(pl.String)
+            at = (self.row or 1) - 1 - len(ids) if self.id is None else names.index_of(self.id)
+            if at is not None and 0 <= at < len(names):
+                found = batch, at
+            ids.append(names)
+        if not given(self, "id", "row") and len(ids) > 1:
+            raise HieriskError(
+                f"the scores have {len(ids):,} rows; pick one with --id or --row. "
+                f"The ids are {listing(ids)}"
+            )
+        if found is not None:
+            return found
+        if self.id is not None:
+            raise unknown_id("--id", self.id, ids)
+        raise HieriskError(f"--row is {self.row}, but the scores have {counted(len(ids), 'row')}")
+
+
+@with_groups
+def explain(
+    score_file: options.ScoreFile,
+    subject: SubjectOptions,
+    structure: HierarchyOptions,
+    pricing: LossOptions,
+    belief: PosteriorOptions,
+    rules: ConstraintOptions,
+    reading: ReadingOptions,
+    time_limit: options.TimeLimit = None,
+    output: document.Output = None,
+    output_format: document.Format = "auto",
+    plot: _Plot = None,
+) -> None:
+    """Show why one row got its labels, and what reversing each decision would cost."""
+    from hierisk.cli.folder import as_one_file
+
+    settings = given(SolverOptions(time_limit=time_limit)) | given(belief, "repair")
+    files = [score_file, structure.hierarchy_file, pricing.costs, belief.labelings, *rules.files]
+    check_standard_input(files)
+    path = output_path(output, files)
+    if plot is not None:
+        figures.check_destination(plot, "--plot", path, files)
+        picture_format = figures.picture_format(plot, "--plot")
+
+    with as_one_file(score_file) as scores, belief.open(scores, structure.read, reading) as source:
+        h = source.hierarchy
+        loss, constraints, nodes = pricing.build(h), tuple(rules.build(h)), subject.nodes(h)
+        batch, row = subject.find(source.scores)
+    with in_flags(batch.ids):
+        values = batch.values
+        if belief.repair and not pricing.repairs_scores:
+            values = hr.make_coherent(values, h, belief.repair)
+        posterior = source.as_posterior(values)
+        found = hr.explain(posterior, h, loss, constraints, row=row, nodes=nodes, **settings)
+
+    if plot is not None:
+        _draw(found, plot, picture_format)
+    if document.wants_json(path, output_format):
+        records = [
+            each._asdict() | {"parents": list(h.parents(each.node)), "name": h.names.get(each.node)}
+            for each in found
+        ]
+        document.write_json(heading(batch.ids[row], found) | {"nodes": records}, path)
+    else:
+        write_listing(found._listing(), path)
+
+
+def _draw(explanation: "Explanation", path: Path, format: str) -> None:
+    from hierisk.plot import DecisionDisplay
+
+    content = figures.picture(DecisionDisplay(explanation).plot, format)
+    with open_output(path) as stream:
+        stream.write(content)
+
+
+def unknown_id(flag: str, wanted: str, ids: "pl.Series") -> HieriskError:
+    hint = suggestion(wanted, ids) or f"; the ids are {listing(ids)}"
+    return HieriskError(f"{flag} names the unknown id {wanted!r}{hint}")
+
+
+def heading(id: Hashable, found: "Explanation | SequenceExplanation") -> dict[str, Any]:
+    return {"id": id, "risk": found.risk, "optimal": found.optimal, "method": found.method}
+
+
+def write_listing(table: "Listing", path: Path | None) -> None:
+    if path is None and sys.stdout.isatty():
+        terminal.show(table.as_rich())
+    else:
+        document.write_text(table.as_text(), path)
