@@ -125,7 +125,7 @@ class ExpectedLossDisplay(Display):
         means = ([values[group].mean() for group in groups] for values in (expected, realised))
         label = "mean of rows of like risk"
         (self.line_,) = ax.plot(*means, "D-", color=ORANGE, markersize=5, label=label)
-        ax.legend(loc="upper left", fontsize="small")
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, fontsize="small")
         finish_chart(
             ax,
             f"Expected loss (mean {expected.mean():.3g})",

@@ -69,7 +69,7 @@ def card(reason: NodeReason, hierarchy: Hierarchy, folded: Sequence[NodeReason])
         lines += [Line(part, 7) for part in _wrapped(str(reason.node))]
     lines.append(Line(f"{reason.score:.2f}  {_state(reason)}: {_BRIEFLY[reason.reason]}"))
     if folded:
-        lines.append(Line(f"+ {tally(folded)} folded", 7.5, "bold"))
+        lines.append(Line(f"folded: {tally(folded)}", 7.5, "bold"))
     return lines
 
 

@@ -24,12 +24,12 @@ from hierisk.plot._layout import Layout
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.hierarchy import Hierarchy
 
-MAX_NODES = 40
+_MAX_NODES = 40
 
 # Lengths are in points, which are also the data units. The y axis runs downward.
 _NODE_GAP, _LAYER_GAP, _EDGE_ROOM, _MARGIN = 8, 28, 7, 6
 _PAGE_WIDTH = 9 * 72
-_KEY_WIDTH, _KEY_HEIGHT, _SWATCH = 152, 16, (18, 9)
+_KEY_WIDTH, _KEY_HEIGHT, _SWATCH = 156, 14, (18, 9)
 
 
 class DecisionDisplay(Display):
@@ -38,7 +38,7 @@ class DecisionDisplay(Display):
     Beyond `max_nodes`, nodes are folded into a count on their lowest drawn ancestor.
     """
 
-    def __init__(self, explanation: Explanation, *, max_nodes: int | None = MAX_NODES) -> None:
+    def __init__(self, explanation: Explanation, *, max_nodes: int | None = _MAX_NODES) -> None:
         if not isinstance(explanation, Explanation):
             raise HieriskError(f"expected the result of explain, not {type(explanation).__name__}")
         if max_nodes is not None and not (isinstance(max_nodes, Integral) and max_nodes >= 1):
@@ -66,7 +66,7 @@ class DecisionDisplay(Display):
         constraints: Constraint | Iterable[Constraint] = (),
         *,
         row: int = 0,
-        max_nodes: int | None = MAX_NODES,
+        max_nodes: int | None = _MAX_NODES,
         ax: Axes | None = None,
         **options: Any,
     ) -> Self:
@@ -86,7 +86,7 @@ class DecisionDisplay(Display):
     @property
     def _height(self) -> float:
         key_rows = -(-len(self._key) // self._key_columns)
-        return self._graph_height + (key_rows + len(self._notes()) + 0.5) * _KEY_HEIGHT
+        return self._graph_height + (key_rows + len(self._notes()) + 1) * _KEY_HEIGHT
 
     def _arrange(self) -> None:
         """Top down if that fits a page, or else in whichever direction is narrower."""
@@ -114,7 +114,7 @@ class DecisionDisplay(Display):
         notes = [f"Risk {explanation.risk:.4g}, {proof}. {remark}"]
         if hidden := [each for each in explanation if each.node not in drawn]:
             notes.append(
-                f"{len(drawn):,} of {len(explanation):,} nodes drawn; {tally(hidden)} folded."
+                f"{len(drawn):,} of {len(explanation):,} nodes drawn; folded: {tally(hidden)}."
             )
         return [Line(note) for note in notes]
 
@@ -153,7 +153,7 @@ class DecisionDisplay(Display):
     def _draw_key(self, ax: Axes) -> None:
         for at, example in enumerate(self._key):
             row, column = divmod(at, self._key_columns)
-            x, y = self._left + column * _KEY_WIDTH, self._graph_height + (row + 1) * _KEY_HEIGHT
+            x, y = self._left + column * _KEY_WIDTH, self._graph_height + (row + 1.5) * _KEY_HEIGHT
             ax.add_patch(box(example, x + _SWATCH[0] / 2, y, *_SWATCH))
             key_line(example).write(ax, x + _SWATCH[0] + PADDING, y, "left")
         for at, note in enumerate(reversed(self._notes())):
