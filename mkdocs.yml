@@ -28,6 +28,7 @@ plugins:
             filters: ["!^_", "^__call__$"]
             inherited_members: true
             merge_init_into_class: true
+            separate_signature: true
             show_bases: false
             show_root_heading: true
             show_source: false

@@ -20,7 +20,10 @@ from hierisk.cli import app, main
 
 REPOSITORY = Path(__file__).parents[1]
 DOCS = REPOSITORY / "docs"
-BLOCK = re.compile(r"(<!-- not run: [^>]+-->\s*)?^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(
+    r"(<!-- not run: [^>]+-->\s*)?(?:^```(\w*)\n(.*?)^```$|^ {4}(hierisk .*?)$)",
+    re.MULTILINE | re.DOTALL,
+)
 
 
 def read(page):
@@ -31,13 +34,13 @@ def examples(page):
     """Python as a code object with the page's line numbers, and commands as lists of words."""
     text = read(page)
     for block in BLOCK.finditer(text):
-        skipped, language, source = block.groups()
+        skipped, language, source, indented = block.groups()
         if skipped:
             continue
         if language == "python":
             yield compile("\n" * text.count("\n", 0, block.start(3)) + source, page, "exec")
-        elif language == "sh":
-            for line in source.replace("\\\n", "").splitlines():
+        elif language == "sh" or indented:
+            for line in (indented or source).replace("\\\n", "").splitlines():
                 if line.startswith("hierisk ") and "examples/" in line:
                     yield shlex.split(line, comments=True)
 
