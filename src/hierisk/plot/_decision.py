@@ -11,7 +11,6 @@ from matplotlib.axes import Axes
 from matplotlib.patches import FancyBboxPatch, PathPatch
 from matplotlib.path import Path
 
-from hierisk._arrays import Array
 from hierisk.decoding.hierarchical import HAMMING
 from hierisk.errors import HieriskError
 from hierisk.explaining import Explanation, explain
@@ -20,14 +19,14 @@ from hierisk.losses import Loss
 from hierisk.plot._base import BLUE, GREY, Display
 from hierisk.plot._cards import LINE_HEIGHT, PADDING, Line, box, card, height_of, key_line, tally
 from hierisk.plot._folding import fold
-from hierisk.plot._layout import Layout
+from hierisk.plot._layout import Layout, Placed
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.hierarchy import Hierarchy
 
 _MAX_NODES = 40
 
 # Lengths are in points, which are also the data units. The y axis runs downward.
-_NODE_GAP, _LAYER_GAP, _EDGE_ROOM, _MARGIN = 8, 28, 7, 6
+_MARGIN = 6
 _PAGE_WIDTH = 9 * 72
 _KEY_WIDTH, _KEY_HEIGHT, _SWATCH = 156, 14, (18, 9)
 
@@ -92,20 +91,13 @@ class DecisionDisplay(Display):
         """Top down if that fits a page, or else in whichever direction is narrower."""
         number = {each.node: at for at, each in enumerate(self._shown)}
         parents = self.explanation.hierarchy.parents
-        self._layout = layout = Layout([[number[p] for p in parents(node)] for node in number])
+        self._layout = Layout([[number[p] for p in parents(node)] for node in number])
         width = max(line.width for lines in self._cards for line in lines) + 2 * PADDING
-        self._box = np.array([width, max(map(height_of, self._cards))])
-        layers = np.array(layout.layer)
-        for along in (1, 0):
-            across = 1 - along
-            centres = np.empty((len(layers), 2))
-            gap = _LAYER_GAP if layout.routes else _NODE_GAP
-            centres[:, along] = layers * (self._box[along] + gap) + self._box[along] / 2
-            centres[:, across] = layout.offsets(self._box[across] + _NODE_GAP, _EDGE_ROOM)
-            extent = centres.max(axis=0) + self._box / 2
-            if along or self._width > max(_PAGE_WIDTH, extent[0]):
-                self._centres, self._forward = centres, np.eye(2)[along]
-                self._width, self._graph_height = extent.tolist()
+        sizes = np.array([(width, height_of(lines)) for lines in self._cards])
+        sideways, downward = (self._layout.place(sizes, along) for along in (0, 1))
+        too_wide = downward.extent[0] > max(_PAGE_WIDTH, sideways.extent[0])
+        self._placed = sideways if too_wide else downward
+        self._width, self._graph_height = self._placed.extent.tolist()
 
     def _notes(self) -> list[Line]:
         explanation, drawn = self.explanation, {each.node for each in self._shown}
@@ -131,8 +123,9 @@ class DecisionDisplay(Display):
         ax.set_axis_off()
 
     def _draw_nodes(self, ax: Axes) -> None:
-        for reason, lines, (x, y) in zip(self._shown, self._cards, self._centres, strict=False):
-            self.boxes_[reason.node] = patch = box(reason, x, y, *self._box)
+        for node, (reason, lines) in enumerate(zip(self._shown, self._cards, strict=True)):
+            x, y = self._placed.centres[node]
+            self.boxes_[reason.node] = patch = box(reason, x, y, *self._placed.sizes[node])
             ax.add_patch(patch)
             for at, line in enumerate(lines):
                 line.write(ax, x, y + (at - (len(lines) - 1) / 2) * LINE_HEIGHT)
@@ -142,7 +135,7 @@ class DecisionDisplay(Display):
             parent, child = self._shown[route[0]], self._shown[route[-1]]
             on = parent.on and child.on
             self.edges_[parent.node, child.node] = patch = PathPatch(
-                _curve(self._centres[route], self._forward * self._box / 2, self._forward),
+                _curve(self._placed, route),
                 fill=False,
                 edgecolor=BLUE if on else GREY,
                 linestyle="-" if on else "--",
@@ -160,12 +153,11 @@ class DecisionDisplay(Display):
             note.write(ax, self._left, self._height - (at + 0.5) * _KEY_HEIGHT, "left")
 
 
-def _curve(centres: Array, half_box: Array, forward: Array) -> Path:
+def _curve(placed: Placed, route: list[int]) -> Path:
     """Straight through each layer and bent only between layers, so that it passes under no box."""
-    points, codes = [centres[0] + half_box], [Path.MOVETO]
-    bend = forward * _LAYER_GAP * 0.3
-    for centre in centres[1:]:
-        entry = centre - half_box
-        points += [points[-1] + bend, entry - bend, entry, centre + half_box]
-        codes += [Path.CURVE4] * 3 + [Path.LINETO]
-    return Path(np.array(points[:-1]), codes[:-1])
+    centres, half = placed.centres[route], placed.sizes[route] * placed.forward / 2
+    starts, ends = (centres + half)[:-1], (centres - half)[1:]
+    bends = (ends - starts) * placed.forward * 0.3
+    points = np.stack([starts, starts + bends, ends - bends, ends], axis=1).reshape(-1, 2)
+    codes = [Path.LINETO, Path.CURVE4, Path.CURVE4, Path.CURVE4] * len(starts)
+    return Path(points, [Path.MOVETO, *codes[1:]])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from graphlib import TopologicalSorter
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import isotonic_regression
@@ -14,6 +15,19 @@ from hierisk._arrays import Array
 _SWEEPS = 12
 _SETTLING_ROUNDS = 30
 _UNRELATED_PER_LAYER = 5
+_VERTEX_GAP, _LAYER_GAPS = 8, (26, 64)
+
+
+class Placed(NamedTuple):
+    """In points, for each vertex; and the unit vector from parents to children."""
+
+    centres: Array
+    sizes: Array
+    forward: Array
+
+    @property
+    def extent(self) -> Array:
+        return np.asarray((self.centres + self.sizes / 2).max(axis=0))
 
 
 class Layout:
@@ -33,9 +47,27 @@ class Layout:
                 self._above[lower].append(upper)
         self._rows = self._untangled(self._depth_first())
 
-    def offsets(self, node_room: float, edge_room: float) -> Array:
+    def place(self, node_sizes: Array, along: int) -> Placed:
+        """Boxes of at least these (width, height), in layers that follow the axis `along`."""
+        layer, across = np.array(self.layer), 1 - along
+        sizes, centres = np.zeros((2, len(layer), 2))
+        sizes[: self._nodes] = node_sizes
+        centres[:, across] = self._offsets(sizes[:, across] + _VERTEX_GAP)
+        thickness = np.array([sizes[row, along].max() for row in self._rows])
+        ends = np.cumsum(thickness + self._gaps(centres[:, across]))
+        centres[:, along], sizes[:, along] = (ends - thickness / 2)[layer], thickness[layer]
+        return Placed(centres - (centres - sizes / 2).min(axis=0), sizes, np.eye(2)[along])
+
+    def _gaps(self, offsets: Array) -> Array:
+        """The room before each layer: more where edges run far sideways, to keep them apart."""
+        shifts = [
+            max((abs(offsets[v] - offsets[u]) for v in row for u in self._above[v]), default=0)
+            for row in self._rows
+        ]
+        return np.clip(np.array(shifts) / 4, *_LAYER_GAPS) if self.routes else np.array(_VERTEX_GAP)
+
+    def _offsets(self, room: Array) -> Array:
         """Each vertex's centre along its layer, as near to its neighbours as the room allows."""
-        room = np.where(np.arange(len(self.layer)) < self._nodes, node_room, edge_room)
         packed = [np.cumsum(room[row]) - room[row] / 2 for row in self._rows]
         offset = np.zeros(len(room))
         for row, tight in zip(self._rows, packed, strict=True):
@@ -46,7 +78,7 @@ class Layout:
                 wanted = np.array([offset[others].mean() for others in near])
                 pull = [len(others) for others in near]
                 offset[row] = tight + isotonic_regression(wanted - tight, weights=pull).x
-        return offset - (offset - room / 2).min()
+        return offset
 
     def _route(self, parent: int, child: int) -> list[int]:
         first = len(self.layer)
