@@ -99,15 +99,10 @@ class _Painter:
         most = _ROWS_FOR_CONSTRAINED_SIZES if reader.constraints else _ROWS_FOR_SIZES
         rows = min(most, len(self.report.examples.sample.rows))
         usual = self.report.evaluation.prediction.row_counts.predicted.mean()
-        # On a DAG, an exact answer takes an integer program for each row and size.
-        settings = given(reader.solver) if h.is_tree else {"method": "cssa"}
-        largest = min(len(h), _LARGEST_SIZE, round(2 * usual) + 10)
-        path = hr.decode_by_size(
-            self._posterior(rows), h, reader.loss, reader.constraints, max_size=largest, **settings
-        )
+        path = self._by_size(rows, min(len(h), _LARGEST_SIZE, round(2 * usual) + 10))
         proven = path.optimal[np.isfinite(path.risk)].all()
         return _svg(plot.RiskSizeDisplay(path.sizes, path.risk).plot), (
-            f"The mean risk of the best prediction with each number of labels, on "
+            f"The mean risk of the best prediction found with each number of labels, on "
             f"{self._share(rows)}. {'Proven optimal' if proven else 'Not proven optimal'}; "
             f"{path.method}."
         )
@@ -118,7 +113,8 @@ class _Painter:
         if reader.solver.method != "auto":
             raise HieriskError("it explains exact decisions, which --method cssa replaces")
         sizes = found.prediction.row_counts.predicted[np.searchsorted(found.rows, rows)]
-        row = int(np.argsort(sizes, kind="stable")[len(rows) // 2])
+        candidates = np.argsort(sizes, kind="stable")[-np.count_nonzero(sizes) :]
+        row = int(candidates[len(candidates) // 2])
         if sizes[row] > _MOST_LABELS_DRAWN:
             raise HieriskError(f"a typical row has {sizes[row]:,} labels, too many to draw")
         explanation = hr.explain(
@@ -130,12 +126,25 @@ class _Painter:
             **given(reader.solver, "time_limit"),
         )
         return _svg(plot.DecisionDisplay(explanation).plot), (
-            f"The row with {self.name_sampled(row)}, whose prediction is of median size. "
-            "hierisk explain shows any other."
+            f"A typical row, with {self.name_sampled(row)}. hierisk explain shows any other."
         )
 
     def name_sampled(self, row: int, _: int | None = None) -> str:
         return f"id {self.report.id_of(self.report.examples.sample.rows[row])!r}"
+
+    def _by_size(self, rows: int, largest: int) -> Any:
+        reader = self.reader
+        problem = self._posterior(rows), reader.hierarchy, reader.loss, reader.constraints
+        if reader.hierarchy.is_tree:
+            return hr.decode_by_size(*problem, max_size=largest, **given(reader.solver))
+        try:
+            # An exact answer would take an integer program for each row and size.
+            return hr.decode_by_size(*problem, max_size=largest, method="cssa")
+        except HieriskError as error:
+            raise HieriskError(
+                "on a DAG it is drawn by CSSA, which cannot serve this loss and these "
+                "constraints; hierisk decode --by-size gives the risks"
+            ) from error
 
     def _need_decoding(self) -> None:
         if self.reader.form.threshold is not None:
