@@ -114,3 +114,15 @@ def test_running_out_of_time_before_any_prediction_is_an_error():
     scores, h = hard_cover()
     with pytest.raises(hr.HieriskError, match=r"row 0 within the time limit.*raise time_limit"):
         hr.decode(scores, h, cases.WEIGHING, [EndAtLeaves(), Size(700, 700)], time_limit=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("loss", "rules"), [(hr.losses.Matching(), []), (hr.losses.Hamming(), [Size(30, 30)])]
+)
+def test_a_row_with_no_time_at_all_still_gets_a_good_guess(loss, rules):
+    rng = np.random.default_rng(0)
+    h = cases.hierarchy(cases.random_graph(rng, "dag", 120))
+    scores = rng.random((1, len(h)))
+    rushed, best = (hr.decode(scores, h, loss, rules, time_limit=limit) for limit in (1e-9, None))
+    assert h.is_valid(rushed.labels).all()
+    assert rushed.lower_bound[0] <= best.risk[0] <= rushed.risk[0] + 1e-9 < 1.25 * best.risk[0]

@@ -12,7 +12,11 @@ from hierisk.solvers.closure import closure_solver
 from hierisk.solvers.cssa import condense
 from hierisk.solvers.solution import ROUNDING, Solution, first_best
 from hierisk.spaces.propagate import is_valid
-from hierisk.spaces.region import Infeasible
+from hierisk.spaces.region import Infeasible, Region
+
+
+def greedy_serves(region: Region) -> bool:
+    return region.only_pins_and_size and bool(is_valid(region.required[None], region.graph)[0])
 
 
 def solve_greedily(weights: Array, job: Job) -> Solution:
@@ -29,7 +33,7 @@ def solve_greedily(weights: Array, job: Job) -> Solution:
 def greedy_path(weights: Array, job: Job) -> tuple[Array, Array, Array]:
     """The order of the nodes, and for each allowed size its prefix's weight and a bound."""
     region, graph = job.region, job.region.graph
-    if not region.only_pins_and_size or not is_valid(region.required[None], graph)[0]:
+    if not greedy_serves(region):
         raise HieriskError(
             "method='cssa' takes only Size, Forbid, and Require of a valid set; "
             "method='auto' serves every constraint"

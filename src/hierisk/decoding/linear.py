@@ -9,7 +9,7 @@ import numpy as np
 from hierisk._arrays import Array, dense, row_dot
 from hierisk._objectives import Linear, Scaled
 from hierisk.decoding import table
-from hierisk.decoding.greedy import solve_greedily
+from hierisk.decoding.greedy import greedy_serves, solve_greedily
 from hierisk.decoding.job import Job
 from hierisk.decoding.programs import nodes_that_matter, solve_rows
 from hierisk.solvers.closure import Closure, closure_solver
@@ -83,6 +83,11 @@ def _sort_or_knapsack(weights: Array, region: Region) -> Solution:
     return solution
 
 
+def _greedy_guess(weights: Array, job: Job) -> list[Array]:
+    serves = greedy_serves(job.region)
+    return [solve_greedily(weights, job.as_step()).labels] if serves else []
+
+
 def _by_milp(weights: Array, closed: Array, closed_value: Array, job: Job) -> Solution:
     region = job.region
     relaxation = longest_path if region.single_path else heaviest_nodes
@@ -94,6 +99,7 @@ def _by_milp(weights: Array, closed: Array, closed_value: Array, job: Job) -> So
         lambda labels: -row_dot(weights, labels),
         nodes_that_matter(weights, closed[rows], region),
         np.broadcast_to(region.required, weights.shape),
+        lambda: _greedy_guess(weights, job),
         job.on_rows(rows),
     )
     rest.bound = np.maximum(rest.value, np.minimum(rest.bound, bound))

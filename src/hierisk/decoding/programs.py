@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from hierisk.solvers.closure import closure_solver
 from hierisk.solvers.milp import solve_program
 from hierisk.solvers.solution import Solution
 from hierisk.solvers.top import heaviest_nodes
-from hierisk.spaces.propagate import cap, close_upward
+from hierisk.spaces.propagate import cap, close_upward, over_parents
 from hierisk.spaces.region import Infeasible, Region
 
 _MOST_TIGHTENINGS = 8
+_MOST_GUESSED_NODES = 100
 
 
 def nodes_that_matter(gains: Array, closed: Array, region: Region, exact: bool = True) -> Array:
@@ -51,26 +52,33 @@ def solve_rows(
     cost_of: Callable[[Array], Array],
     maybe_on: Array,
     surely_on: Array,
+    guesses: Callable[[], Iterable[Array]],
     job: Job,
 ) -> Solution:
-    """Minimise a cost between two masks. The solution's value is the negative of that cost."""
+    """Minimise a cost between two masks. The solution's value is the negative of that cost.
+
+    A row that runs out of time takes the best of what HiGHS has found and of the `guesses`.
+    """
     region = job.region
     labels, least = np.array(surely_on), np.full(len(maybe_on), np.nan)
-    has_fallback = region.contains(labels)
+    is_allowed = region.contains(labels)
     undecided = (maybe_on & ~surely_on & ~region.forbidden).any(axis=1)
-    if not (undecided | has_fallback).all():
+    if not (undecided | is_allowed).all():
         raise Infeasible
     for row in np.flatnonzero(undecided).tolist():
         nodes = np.flatnonzero(maybe_on[row])
         program = program_of(row, nodes)
         found, bound = solve_program(program, nodes, surely_on[row], region, job.seconds)
         if found is not None:
-            labels[row] = found
-        elif not has_fallback[row]:
-            raise job.out_of_time(row)
+            labels[row], is_allowed[row] = found, True
         least[row] = np.nan if bound is None else bound
-    value = -cost_of(labels)
-    return Solution(labels, value, np.fmax(value, -least))
+    cost = np.where(is_allowed, cost_of(labels), np.inf)
+    for guess in guesses() if (cut_short := ~np.isnan(least)).any() else ():
+        better = cut_short & region.contains(guess) & ((guessed := cost_of(guess)) < cost)
+        labels[better], cost[better] = guess[better], guessed[better]
+    if np.isinf(cost).any():
+        raise job.out_of_time(int(cost.argmax()))
+    return Solution(labels, -cost, np.fmax(-cost, -least))
 
 
 def minimise_interacting(objective: Interacting, rows: int, job: Job) -> Solution:
@@ -85,7 +93,23 @@ def minimise_interacting(objective: Interacting, rows: int, job: Job) -> Solutio
         # The optimum without further rules lies between them, and may happen to meet those rules.
         settled = region.only_pins | ((least == most).all(axis=1) & region.contains(most))
         surely_on[settled], maybe_on[settled] = least[settled], most[settled]
-    return solve_rows(objective.program, objective.cost, maybe_on, surely_on, job)
+
+    def guesses() -> list[Array]:
+        return [closed, _grow(objective, surely_on.copy(), region)]
+
+    return solve_rows(objective.program, objective.cost, maybe_on, surely_on, guesses, job)
+
+
+def _grow(objective: Interacting, on: Array, region: Region) -> Array:
+    """Add the node of greatest gain to each row, for as long as there is one."""
+    graph, rows = region.graph, np.arange(len(on))
+    for _ in range(min(_MOST_GUESSED_NODES, region.max_size - on.sum(axis=1).max())):
+        supported = over_parents(on, graph, np.maximum if graph.any_parent else np.minimum, True)
+        gains = np.where(supported & ~on & ~region.forbidden, objective.most_gain(on), 0)
+        if gains.max() <= 0:
+            break
+        on[rows, gains.argmax(axis=1)] |= gains.max(axis=1) > 0
+    return on
 
 
 def _squeeze(
