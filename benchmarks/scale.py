@@ -108,8 +108,9 @@ def latency(quick):
         "go": command("-c", f"import hierisk; hierisk.read_hierarchy({str(go)!r})"),
     }
     seconds = best_times(calls, 1 if quick else 5)
+    one_row = seconds["rows"] / len(rows)
     times = {
-        "`hr.decode` of one row of the 461-node tree": f"{seconds['rows'] / len(rows) * 1e6:.0f} µs",
+        "`hr.decode` of one row of the 461-node tree": f"{one_row * 1e6:.0f} µs",
         "An empty Python process": f"{seconds['python']:.2f} s",
         "`hierisk --help`": f"{seconds['help']:.2f} s",
         "A process that reads go-basic": f"{seconds['go']:.2f} s",

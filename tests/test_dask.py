@@ -235,7 +235,7 @@ def test_a_local_cluster_listens_on_loopback_only(client):
 def test_refusals(command, monkeypatch):
     assert "choose one" in command("decode", "s.csv", "--workers", 2, "--scheduler", "x").err
     monkeypatch.setitem(sys.modules, "distributed", None)
-    assert "hierisk[cluster]" in command("decode", "s.csv", "--workers", 2).err
+    assert ".[cluster]" in command("decode", "s.csv", "--workers", 2).err
 
 
 def fatal_loss(marker):

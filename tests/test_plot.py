@@ -198,7 +198,7 @@ def test_bad_input(call, message):
 def test_the_missing_extra_is_named():
     code = "import sys; sys.modules['matplotlib'] = None; import hierisk; hierisk.plot"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install 'hierisk[plot]'" in result.stderr
+    assert 'pip install ".[plot]"' in result.stderr
 
 
 def test_the_script_draws_every_picture_of_the_manual(tmp_path):

@@ -64,8 +64,8 @@ class Listing(NamedTuple):
             return f'<tr style="font-weight:{"bold" if emphasised else "normal"}">{content}</tr>'
 
         body = "".join(line("td", cells, emphasised) for cells, emphasised in self._cells())
-        caption = html.escape(printable(self.caption))
-        return f"<table><thead>{line('th', self.columns, True)}</thead><tbody>{body}</tbody></table><p>{caption}</p>"
+        head, caption = line("th", self.columns, True), html.escape(printable(self.caption))
+        return f"<table><thead>{head}</thead><tbody>{body}</tbody></table><p>{caption}</p>"
 
 
 class Displayed(ABC):

@@ -11,9 +11,13 @@ class MissingExtra(HieriskError, ImportError):
 
 def require_cluster(user: str) -> None:
     if not all(map(find_spec, ("dask", "distributed", "pandas", "pyarrow"))):
-        raise MissingExtra(f"{user} needs Dask; install it with: pip install 'hierisk[cluster]'")
+        raise MissingExtra(f"{user} needs Dask; {_advice('cluster')}")
 
 
 def require_plot(user: str) -> None:
     if not find_spec("matplotlib"):
-        raise MissingExtra(f"{user} needs Matplotlib; install it with: pip install 'hierisk[plot]'")
+        raise MissingExtra(f"{user} needs Matplotlib; {_advice('plot')}")
+
+
+def _advice(extra: str) -> str:
+    return f'in a clone of hierisk, run: pip install ".[{extra}]"'

@@ -102,6 +102,12 @@ def test_softmax_over_some_nodes(decode):
     )
 
 
+@pytest.mark.parametrize(("classes", "remark"), [("fce", False), ("fcd", True)])
+def test_softmax_remarks_only_on_leaves_that_are_no_class(decode, classes, remark):
+    save("soft.csv", np.full((2, 3), 1 / 3), classes)
+    assert ("no column for" in decode("--posterior softmax", scores="soft.csv").err) == remark
+
+
 def test_outcomes(decode):
     Path("sets.csv").write_text("outcome,label\nx,f\ny,c\nnone,\ny,e\n")
     save("weights.csv", SCORES[:, :3], ["none", "y", "x"])

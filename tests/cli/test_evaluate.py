@@ -136,9 +136,11 @@ def test_the_table_shows_what_the_json_holds(run, evaluate):
     assert ["f1_micro", f"{value:.4f}"] in [line.split()[:2] for line in lines]
 
 
-def test_matching_on_a_dag_waits_to_be_asked_for(evaluate):
+def test_slow_losses_on_a_large_hierarchy_wait_to_be_asked_for(evaluate, monkeypatch):
     Path("h.txt").write_text("parent,child\na,a/x\na,a/y\nb,b/x\nb/x,b/x/z\na,b/x/z\n")
-    assert evaluate("scores.csv")["losses_left_out"] == ["matching"]
+    assert evaluate("scores.csv")["losses_left_out"] == []
+    monkeypatch.setattr("hierisk.metrics._evaluation.tally._MOST_NODES_FOR_DENSE_LOSSES", 3)
+    assert evaluate("scores.csv")["losses_left_out"] == ["hloss", "matching", "ranking"]
     assert values(evaluate("scores.csv", "--all-losses")["prediction"])["matching"] > 0
 
 

@@ -97,7 +97,7 @@ def test_plot(run, name, start):
 
 def test_plot_needs_its_extra_before_any_work(run, monkeypatch):
     monkeypatch.setattr(_extras, "find_spec", lambda _: None)
-    assert "hierisk[plot]" in run("explain", "absent.csv", "--plot", "a.png").err
+    assert ".[plot]" in run("explain", "absent.csv", "--plot", "a.png").err
 
 
 def test_a_sequence_is_shown_with_its_tokens(run, as_json):

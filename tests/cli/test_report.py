@@ -185,5 +185,5 @@ def test_a_bad_destination_is_refused_first(run, options, message):
 def test_the_extra_is_asked_for_before_any_file_is_read(run, monkeypatch):
     monkeypatch.setattr(_extras, "find_spec", lambda _: None)
     result = run("evaluate", "absent.csv", *GIVEN, "--report", "out.html")
-    assert "hierisk[plot]" in result.err
+    assert ".[plot]" in result.err
     assert not Path("out.html").exists()

@@ -111,7 +111,8 @@ class PosteriorOptions:
         from hierisk.io.labelings import read_labelings
         from hierisk.io.scores import ScoreOptions, read_scores
 
-        how = partial(ScoreOptions, **asdict(self._suited(reading)))
+        are_classes = self.posterior == "softmax"
+        how = partial(ScoreOptions, **asdict(self._suited(reading)), are_classes=are_classes)
         read = cache(given_hierarchy) if callable(given_hierarchy) else lambda: given_hierarchy
 
         def nodes() -> "hr.Hierarchy | None":

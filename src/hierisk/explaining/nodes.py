@@ -41,8 +41,8 @@ def explain(
 ) -> Explanation:
     """The reason for each node's decision in one row, and the regret of reversing it.
 
-    It covers the chosen nodes, those that were blocked or cut, the likeliest few others, any further
-    `nodes`, and all their ancestors. The other arguments are those of `decode`.
+    It covers the chosen nodes, those that were blocked or cut, the likeliest few others, any
+    further `nodes`, and all their ancestors. The other arguments are those of `decode`.
     """
     whole = Problem.pose(posterior, h, loss, constraints, repair=repair, time_limit=time_limit)
     row = checked_row(row, len(whole.belief))

@@ -57,7 +57,7 @@ class SymbolHamming:
             )
 
     def _linearise(self, rows: Rows, marginals: Array) -> tuple[Array, Array, Array | float]:
-        """Weights, offsets and factors: a row's risk is factor * (offset - its symbols' weights)."""
+        """Weights, offsets and factors: a risk is factor * (offset - its symbols' weights)."""
         weights, total = marginals, rows.lengths.astype(np.float64)
         if self.symbol_costs is not None:
             weights = -np.einsum("tc,ch->th", marginals, self.symbol_costs)

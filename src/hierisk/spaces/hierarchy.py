@@ -122,6 +122,7 @@ class Hierarchy(Displayed):
 
     @property
     def rule(self) -> Rule:
+        """Either "and", where an on node needs all its parents, or "or", where one is enough."""
         return self._rule
 
     @property
@@ -146,10 +147,12 @@ class Hierarchy(Displayed):
 
     @property
     def roots(self) -> tuple[Hashable, ...]:
+        """The nodes without a parent."""
         return self._named(np.flatnonzero(self._graph.is_root))
 
     @property
     def leaves(self) -> tuple[Hashable, ...]:
+        """The nodes without a child."""
         return self._named(np.flatnonzero(self._graph.is_leaf))
 
     @property
@@ -158,9 +161,11 @@ class Hierarchy(Displayed):
         return int(self._graph.depths.max())
 
     def parents(self, node: Hashable) -> tuple[Hashable, ...]:
+        """The nodes just above a node."""
         return self._named(self._graph.parents_of(self.index(node)))
 
     def children(self, node: Hashable) -> tuple[Hashable, ...]:
+        """The nodes just below a node."""
         return self._named(self._graph.children_of(self.index(node)))
 
     def index(self, node: Hashable) -> int:

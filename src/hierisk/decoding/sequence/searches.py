@@ -33,7 +33,7 @@ class Search(NamedTuple):
     run: Callable[[Array, Array, int], Found]
     """From weights, starts and k to the k best allowed strings of each row."""
     effort: int = 1
-    """Roughly the work for each weight. More of it makes smaller chunks, which threads can share."""
+    """Roughly the work for each weight. More makes smaller chunks, which threads can share."""
 
 
 def choose_search(rule: Rule | None, rows: Rows, chain: Chained | None, seconds: float) -> Search:

@@ -35,6 +35,8 @@ class ScoreOptions:
     missing: Literal["error", "zero", "descendants"] = "error"
     scale: Scale = "probability"
     id_column: str | None = None
+    are_classes: bool = False
+    """Whether a score is of ending at its node, so that an inner node needs no column."""
     complain: Complain = stop_at_fault
     """If it returns, reading goes on, with NaN for each score that is wrong or missing."""
     progress: Progress = no_progress

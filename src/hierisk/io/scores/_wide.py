@@ -101,14 +101,17 @@ class WideScores:
         return columns
 
     def _settle_missing(self) -> None:
-        if not self._missing.size:
+        missing = self._missing
+        if self._options.are_classes and self._hierarchy is not None:
+            missing = missing[self._hierarchy._graph.is_leaf[missing]]
+        if not missing.size:
             return
-        names = listing([self.nodes[at] for at in self._missing])
-        lack = f"{self._table.name} has no column for {counted(len(self._missing), 'node')}"
+        names = listing([self.nodes[at] for at in missing])
+        lack = f"{self._table.name} has no column for {counted(len(missing), 'node')}"
         if self._options.missing == "error":
             self._options.complain(
                 "missing labels",
-                len(self._missing),
+                len(missing),
                 f"{lack} of the hierarchy: {names}. Use --missing descendants to give each the "
                 "highest score below it, or --missing zero",
             )

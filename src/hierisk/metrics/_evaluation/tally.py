@@ -37,11 +37,8 @@ def standard_losses(h: Hierarchy, *, slow: bool) -> tuple[dict[str, losses.Loss]
     }
     if h.is_tree:
         every["tree_distance"] = losses.TreeDistance()
-    if len(h) > _MOST_NODES_FOR_DENSE_LOSSES:
-        costly = ["hloss", "matching", "ranking"]
-    else:
-        costly = [] if h.is_tree else ["matching"]
-    left_out = [] if slow else costly
+    affordable = slow or len(h) <= _MOST_NODES_FOR_DENSE_LOSSES
+    left_out = [] if affordable else ["hloss", "matching", "ranking"]
     return {name: loss for name, loss in every.items() if name not in left_out}, left_out
 
 

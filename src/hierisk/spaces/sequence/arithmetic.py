@@ -79,7 +79,7 @@ def _digit_values(symbols: Symbols, spelling: str) -> list[tuple[int, int]]:
 
 
 def _luhn(symbols: Symbols) -> Machine:
-    """The length is not known yet, so the state is the sum with the latest digit plain and doubled."""
+    """With the length unknown, a state holds two sums: the latest digit plain, and doubled."""
     digits = _digit_values(symbols, "0123456789")
 
     def moves(sums: tuple[int, int]) -> Iterable[tuple[int, Hashable]]:

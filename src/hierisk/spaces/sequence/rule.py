@@ -47,7 +47,7 @@ def as_rule(given: Any) -> Rule | None:
 
 
 class Alphabet:
-    """Finds a symbol's index. The number 1 and the text "1" name each other if only one is there."""
+    """Finds a symbol's index. The number 1 and the text "1" name each other if one is absent."""
 
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
