@@ -1,8 +1,8 @@
 """The one way to compile a kernel.
 
 numba's cache does not notice a change in another file, so a kernel calls only kernels of its
-own file. Kernels release the GIL and are threaded from Python: `parallel=True` would kill the
-process under Python threads or after a fork.
+own file (`solvers.scan` is the one exception). Kernels release the GIL and are threaded from
+Python: `parallel=True` would kill the process under Python threads or after a fork.
 """
 
 from __future__ import annotations

@@ -10,6 +10,7 @@ import numpy as np
 from hierisk._arrays import Array, Matrix, csr_parts, frozen, indicator, is_sparse
 from hierisk._objectives import Scale
 from hierisk.solvers.closure_kernels import NEVER_PASSED, NodeScale, solve_dense, solve_sparse
+from hierisk.spaces.graph import Links
 from hierisk.spaces.region import Region
 
 
@@ -31,6 +32,7 @@ class ClosureSolver:
 
     def __init__(self, region: Region, scale: Scale | None) -> None:
         self._graph = region.graph.mandatory
+        self._links = Links(*(part.view(np.uint32) for part in self._graph.links))
         ones, zeros = np.ones(region.graph.size), np.zeros(region.graph.size)
         parts = (scale.slope, scale.threshold, scale.base) if scale else (ones, zeros, zeros)
         self._scale = NodeScale(*(frozen(part, np.float64) for part in parts))
@@ -48,7 +50,7 @@ class ClosureSolver:
     def solve(self, scores: Matrix, out: Array | None = None) -> Closure:
         graph, rows = self._graph, scores.shape[0]
         value, base = np.empty(rows), np.empty(rows)
-        shared = (self._scale, graph.links, graph.is_forest, value, base)
+        shared = (self._scale, self._links, graph.is_forest, value, base)
         if is_sparse(scores):
             given = *csr_parts(scores), self._cutoff, self._passing_at_zero
             pointers, columns, in_range = solve_sparse(*given, *shared)

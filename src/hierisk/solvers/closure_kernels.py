@@ -13,6 +13,7 @@ import numpy as np
 
 from hierisk._arrays import Array
 from hierisk._jit import inlined_step, kernel, step, summing_step
+from hierisk.solvers.scan import LANES, lowest_bit, scan
 from hierisk.spaces.graph import Links, Tree
 
 # Weights that cancel to within this share are tied, as .8 - .5 and .2 - .5 should be.
@@ -71,17 +72,24 @@ def solve_dense(
     base: Array,
 ) -> bool:
     search, network = _allocate(links)
+    scanned = len(cutoff) // LANES * LANES
+    bits = np.zeros(scanned // 64 + 1, np.uint64)
     in_range = True
     for row in range(len(scores)):
         x, on = scores[row], labels[row]
         if is_even:
-            base[row], row_in_range = _threshold_evenly(x, cutoff[0], scale.base[0], on)
+            total, row_in_range = scan(x, cutoff[0], scale.base[0], on, bits)
         else:
-            base[row], row_in_range = _threshold(x, cutoff, scale.base, on)
+            total, row_in_range = scan(x, cutoff, scale.base, on, bits)
+        count = _list_passed(bits, search.passed)
+        for node in range(scanned, len(x)):
+            on[node] = passes = x[node] > cutoff[node]
+            search.passed[np.uint32(count)] = node
+            count += int(passes)
+            total += scale.base[node] * x[node]
+            row_in_range &= (x[node] >= 0) & (x[node] <= 1)
+        base[row] = total
         in_range &= row_in_range
-        count = _list_passed(
-            on, on[: len(on) // 8 * 8].view(np.uint64), search.passed, search.stack
-        )
         if is_forest and count * _SEARCH_COST > len(x):
             value[row] = _sweep_forest(x, cutoff, on, scale, tree, network.excess, search.stack)
         else:
@@ -141,62 +149,34 @@ def solve_sparse(
 @kernel
 def _allocate(links: Links) -> tuple[_Search, _Network]:
     size, arcs = len(links.order) + 1, len(links.parents)
-    by_node, by_arc = np.empty((8, size), np.int32), np.empty((3, arcs), np.int32)
+    # Unsigned wherever there is no -1, so that indexing needs no wraparound.
+    by_node, by_arc = np.empty((6, size), np.uint32), np.empty((2, arcs), np.uint32)
     search = _Search(np.zeros(size, np.int32), by_node[0], by_node[1], by_node[2])
     network = _Network(
         node=by_node[3],
         excess=np.empty(size),
-        height=by_node[4],
+        height=np.empty(size, np.int32),
         queue=by_node[5],
-        up_start=by_node[6],
-        down_first=by_node[7],
+        up_start=by_node[4],
+        down_first=np.empty(size, np.int32),
         arc_child=by_arc[0],
         arc_parent=by_arc[1],
-        down_next=by_arc[2],
+        down_next=np.empty(arcs, np.int32),
         flow=np.empty(arcs),
     )
     return search, network
 
 
-@summing_step
-def _threshold(x: Array, cutoff: Array, base: Array, on: Array) -> tuple[float, bool]:
-    """The only pass over a whole row: it thresholds, sums and validates at once."""
-    total, in_range = 0.0, True
-    for node in range(len(x)):
-        score = x[node]
-        on[node] = score > cutoff[node]
-        total += base[node] * score
-        in_range &= (score >= np.float32(0)) & (score <= np.float32(1))
-    return total, in_range
-
-
-@summing_step
-def _threshold_evenly(x: Array, cutoff: float, base: float, on: Array) -> tuple[float, bool]:
-    """The same where all nodes are priced alike, with a third of the memory to read."""
-    total, in_range = 0.0, True
-    for node in range(len(x)):
-        score = x[node]
-        on[node] = score > cutoff
-        total += score
-        in_range &= (score >= np.float32(0)) & (score <= np.float32(1))
-    return base * total, in_range
-
-
 @inlined_step
-def _list_passed(on: Array, words: Array, passed: Array, scratch: Array) -> int:
-    """List the on nodes, skipping eight off nodes at a time."""
-    count = busy = np.uint32(0)
-    for word in range(len(words)):
-        scratch[busy] = word
-        busy += np.uint32(words[word] != 0)
-    for word in scratch[:busy]:
-        for offset in range(8):
-            passed[count] = node = np.uint32(8 * word + offset)
-            count += np.uint32(on[node])
-    for last in range(8 * len(words), len(on)):
-        passed[count] = last
-        count += np.uint32(on[last])
-    return np.int64(count)  # type: ignore[return-value]
+def _list_passed(bits: Array, passed: Array) -> int:
+    count = 0
+    for place in range(len(bits)):
+        word = bits[place]
+        while word:
+            passed[np.uint32(count)] = 64 * place + lowest_bit(word)
+            word &= word - np.uint64(1)
+            count += 1
+    return count
 
 
 @inlined_step
