@@ -8,7 +8,9 @@ from scipy import sparse
 
 import hierisk as hr
 from hierisk.io.costs import read_costs
+from hierisk.io.gaf import parse_gaf
 from hierisk.io.scores import ScoreOptions, read_scores
+from hierisk.io.source import open_source
 from hierisk.io.truth import read_label_sets
 
 IDS = ["01", "1.10", "NA", "null", "1e5", 'Zoé, "Z"']
@@ -96,3 +98,8 @@ SAMPLES = {
         header=False,
     ),
 }
+
+
+def read_gaf(path, hierarchy, **options):
+    with open_source(path) as source:
+        return parse_gaf(source, hierarchy, **options)

@@ -10,11 +10,10 @@ import polars as pl
 import pytest
 
 import hierisk as hr
-from hierisk.io.gaf import read_gaf
 from hierisk.io.sequences import Request, read_sequences
 from hierisk.io.source import open_source
 from hierisk.io.tables import open_table
-from tests.io.readers import SAMPLES, H, cells
+from tests.io.readers import SAMPLES, H, cells, read_gaf
 from tests.io.test_saved_forms import text, workbook
 
 TRIALS = 40

@@ -5,9 +5,9 @@ import pytest
 
 import hierisk as hr
 from hierisk.io.costs import read_costs
-from hierisk.io.gaf import read_gaf
 from hierisk.io.scores import ScoreOptions, read_scores
 from hierisk.io.truth import read_label_sets
+from tests.io.readers import read_gaf
 
 H = hr.Hierarchy(["GO:1", "GO:2"], np.array([[0, 1]]), aliases={"GO:20": "GO:2"})
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -15,7 +14,7 @@ from scipy.sparse import csr_array
 from hierisk.errors import HieriskError, listing
 from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
 from hierisk.io.scores._numbering import Numbering
-from hierisk.io.source import Notes, Source, counted, no_notes, open_source
+from hierisk.io.source import Notes, Source, counted, no_notes
 from hierisk.io.tables import BLOCK_BYTES
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -48,8 +47,8 @@ def is_gaf(source: Source) -> bool:
     return False
 
 
-def read_gaf(
-    path: str | os.PathLike[str],
+def parse_gaf(
+    source: Source,
     hierarchy: Hierarchy,
     *,
     evidence: Collection[str] = (),
@@ -61,19 +60,6 @@ def read_gaf(
     Rows qualified NOT are left out, and so are those with a code outside `evidence`, if it is
     given. Aliases are mapped. An obsolete term is one that the hierarchy lacks.
     """
-    with open_source(path, note=note) as source:
-        return parse_gaf(source, hierarchy, evidence=evidence, unknown=unknown, note=note)
-
-
-def parse_gaf(
-    source: Source,
-    hierarchy: Hierarchy,
-    *,
-    evidence: Collection[str] = (),
-    unknown: Literal["error", "drop"] = "drop",
-    note: Notes = no_notes,
-) -> Annotations:
-    """`read_gaf` for an input that is open already."""
     pairs = gaf_pairs(source, evidence=evidence, note=note)
     terms = Numbering()
     term_of_pair, names = terms.number(pairs["label"]), terms.names()

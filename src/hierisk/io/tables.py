@@ -270,7 +270,7 @@ class _ParquetTable(Table):
     separator = None
 
     def __init__(self, source: Source) -> None:
-        self.name, self._path = source.name, source.path
+        self.name = source.name
         with reading_parquet(self.name):
             self._scan = pl.scan_parquet(source.path.absolute(), glob=False)
             first = self._scan.head(_PARQUET_HEAD_ROWS).collect()
