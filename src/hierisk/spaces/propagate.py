@@ -53,6 +53,11 @@ def is_valid(labels: Matrix, graph: Graph) -> Array:
     return _valid_dense(frozen(dense(labels, bool)), graph.links, graph.any_parent)
 
 
+def branch_ends(labels: Array, graph: Graph) -> Array:
+    """The on nodes that have no on child."""
+    return _branch_ends(frozen(labels, bool), graph.links)
+
+
 def split_costs(graph: Graph) -> Array:
     """A cost of 1, split among the roots and then by each node among its children."""
     return _split_costs(graph.links, 1 / max(1, int(graph.is_root.sum())))
@@ -65,6 +70,17 @@ def _lift_dense(values: Array, edges_upward: Array) -> Array:
             parent, child = edges_upward[edge, 0], edges_upward[edge, 1]
             row[parent] = max(row[parent], row[child])
     return values
+
+
+@kernel
+def _branch_ends(labels: Array, links: Links) -> Array:
+    ends = labels.copy()
+    for row in range(len(labels)):
+        for node in range(labels.shape[1]):
+            if labels[row, node]:
+                for edge in range(links.parent_start[node], links.parent_start[node + 1]):
+                    ends[row, links.parents[edge]] = False
+    return ends
 
 
 @kernel

@@ -15,7 +15,7 @@ from hierisk.errors import HieriskError, listing
 from hierisk.spaces import constraints as rules
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.propagate import close_upward, is_valid, reachable
+from hierisk.spaces.propagate import branch_ends, close_upward, is_valid, reachable
 
 FEASIBILITY = 1e-9
 
@@ -103,7 +103,7 @@ class Region:
         if self.has_rows:
             allowed &= self.meets_rows(labels @ self.rows.T)
         if self.end_at_leaves or self.single_path:
-            ends = labels & (labels @ self.graph.parent_matrix == 0)
+            ends = branch_ends(labels, self.graph)
         if self.end_at_leaves:
             allowed &= ends.any(axis=1) & ~(ends & ~self.graph.is_leaf).any(axis=1)
         if self.single_path:
