@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
 
@@ -65,9 +66,18 @@ def decoder(scores, h, miss, n_jobs=1):
     return call
 
 
+def threshold_on_two_threads(scores, threshold):
+    """How far the memory lets a second core help."""
+    labels = np.empty(scores.shape, dtype=bool)
+    halves = np.array_split(scores, 2), [threshold] * 2, np.array_split(labels, 2)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(np.greater, *halves))
+
+
 def against_threshold(scores, h, miss, repeats):
     calls = {
         "threshold": lambda: scores > 1 / (1 + miss),
+        "split threshold": partial(threshold_on_two_threads, scores, 1 / (1 + miss)),
         1: decoder(scores, h, miss),
         2: decoder(scores, h, miss, n_jobs=2),
     }
@@ -81,6 +91,7 @@ def against_threshold(scores, h, miss, repeats):
         "Times the threshold": f"{seconds[1] / seconds['threshold']:.1f}",
         "2 threads, ms": f"{seconds[2] * 1e3:.1f}",
         "Gain from 2": f"{seconds[1] / seconds[2]:.2f}",
+        "The threshold's gain": f"{seconds['threshold'] / seconds['split threshold']:.2f}",
     }
 
 
