@@ -2,27 +2,17 @@
 
 import gzip
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from common import data_folder, hardware, options, publish, table
+from common import data_folder, hardware, options, publish, run_measured, table
 
 INPUTS = ("go.obo", "pred", "truth.tsv", "-ia", "ia.tsv")
 KEYS = ["filename", "ns", "tau"]
 PRINTED_UNIT = 0.001
-
-# A child's peak memory starts at its parent's, so a small process starts each command.
-LAUNCHER = """
-import os, subprocess, sys, time
-start = time.perf_counter()
-_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)
-print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
-sys.exit(status != 0)
-"""
 
 
 def unpacked(pattern):
@@ -71,12 +61,8 @@ def write_case(folder, truth, predictions):
 
 def measure(command, folder, out):
     """Seconds on the clock, seconds of CPU, and the peak megabytes of the largest process."""
-    line = [sys.executable, "-c", LAUNCHER, *command, *INPUTS, "-out_dir", out]
-    done = subprocess.run(line, cwd=folder, capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(f"{command[0]} failed:\n{done.stderr}")
-    seconds, cpu, peak = map(float, done.stdout.split()[-3:])
-    return seconds, cpu, peak / (2**20 if sys.platform == "darwin" else 2**10)
+    seconds, cpu, peak, _ = run_measured([*command, *INPUTS, "-out_dir", out], folder)
+    return seconds, cpu, peak / 2**20
 
 
 def largest_gap(folder, reference):

@@ -4,6 +4,7 @@ import argparse
 import multiprocessing
 import os
 import platform
+import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -18,6 +19,14 @@ import hierisk as hr
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 SCORE_SETS = ("eisen_FUN", "eisen_GO")
+# A child's peak memory starts at its parent's, so a small process starts each command.
+LAUNCHER = """
+import os, subprocess, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)
+print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+sys.exit(status != 0)
+"""
 
 
 def data_folder():
@@ -91,6 +100,16 @@ def in_fresh_processes(measure, cases):
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
         return list(pool.map(measure, cases))
+
+
+def run_measured(command, folder=None):
+    """Seconds on the clock and of CPU, the largest process's peak bytes, and the words printed."""
+    line = [sys.executable, "-c", LAUNCHER, *command]
+    done = subprocess.run(line, cwd=folder, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"{command[0]} failed:\n{done.stderr}")
+    *output, seconds, cpu, peak = done.stdout.split()
+    return float(seconds), float(cpu), int(peak) * (1 if sys.platform == "darwin" else 1024), output
 
 
 def table(rows):

@@ -1,13 +1,12 @@
 """`hierisk decode` from file to file on go-basic, beside the time Polars takes to read the file."""
 
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from common import data_folder, options, table
+from common import data_folder, options, run_measured, table
 
 import hierisk as hr
 
@@ -16,13 +15,6 @@ PROFILES = 2_000
 LEAVES_A_PROFILE = 60
 TARGETS_A_WRITE = 10_000
 REPEATS = 2
-# A child's peak memory starts from that of its parent, so a small process stands in between.
-LAUNCH = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 READ = """
 import sys, time, polars
 start = time.perf_counter()
@@ -79,12 +71,8 @@ def write_scores(path, names, profiles, targets, shuffled):
 
 def run(*arguments):
     """The seconds, the peak megabytes and the output of Python with these arguments."""
-    command = [sys.executable, "-c", LAUNCH, sys.executable, *arguments]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    *output, seconds, peak = done.stdout.split()
-    return float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6, output
+    seconds, _, peak, output = run_measured([sys.executable, *arguments])
+    return seconds, peak / 1e6, output
 
 
 def decode(path):
