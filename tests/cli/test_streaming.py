@@ -15,6 +15,7 @@ from hierisk.cli.new_rows import NewRows
 from hierisk.io import tables
 from hierisk.io.datasets import formats, sheet
 from hierisk.io.scores import _runs
+from hierisk.io.source import open_source
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and terminals")
 ROWS = 60
@@ -70,8 +71,9 @@ def test_predictions_do_not_depend_on_the_batches(run, model, small_blocks, subt
     for form in forms:
         with subtests.test(form):
             write_features(form)
-            batches = NewRows.read("new", hr.load_model("m"), None, ()).batches()
-            assert max(len(batch.ids) for batch in batches) < ROWS / 2
+            with open_source("new") as source:
+                batches = NewRows.read(source, hr.load_model("m"), None, ()).batches()
+                assert max(len(batch.ids) for batch in batches) < ROWS / 2
             parts = run("predict", "m", "new", "--probabilities", "p.csv")
             assert parts.status == 0, parts.err
             found, expected = pl.read_csv(parts.out.encode()), pl.read_csv(whole[form].encode())

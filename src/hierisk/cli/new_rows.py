@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +20,7 @@ from hierisk.io.datasets.roles import find_features, find_id_column, label_candi
 from hierisk.io.datasets.sheet import Sheet, Sheets
 from hierisk.io.decisions import Target
 from hierisk.io.scores import ScoreBatch
-from hierisk.io.source import Source, counted, open_source
+from hierisk.io.source import Source, counted
 
 _BATCH_CELLS = 2**22
 _MOST_BATCH_ROWS = 2**14
@@ -39,23 +37,13 @@ class NewRows:
 
     @classmethod
     def read(
-        cls, path: str, model: HierarchicalClassifier, id_column: str | None, drop: Collection[str]
-    ) -> NewRows:
-        """Check the columns. The file stays open for as long as the result is in use."""
-        with ExitStack() as stack:
-            source = stack.enter_context(open_source(path, note=terminal.note))
-            rows = cls._of(source, model, id_column, drop)
-            weakref.finalize(rows, stack.pop_all().close)
-        return rows
-
-    @classmethod
-    def _of(
         cls,
         source: Source,
         model: HierarchicalClassifier,
         id_column: str | None,
         drop: Collection[str],
     ) -> NewRows:
+        """Check the columns. The rows are read later, so `source` must stay open."""
         encoder, sheets = model.encoder_, find_sheets(source, terminal.note)
         sheet = first_sheet(sheets, source.name)
         check_columns(sheet, drop, "to drop")

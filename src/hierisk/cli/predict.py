@@ -68,6 +68,7 @@ def predict(
     from hierisk.cli.folder import as_one_file
     from hierisk.cli.new_rows import NewRows, probability_target
     from hierisk.io.decisions import write_decisions
+    from hierisk.io.source import open_source
 
     if ranked:
         check_ranked(pricing, rules, solver, by_size)
@@ -83,8 +84,8 @@ def predict(
     constraints = tuple(rules.build(hierarchy)) or model._constraints()
     if ranked and constraints:
         terminal.note("--ranked orders all labels, so the stored constraints do not apply")
-    with as_one_file(data_file) as data:
-        rows = NewRows.read(data, model, id_column, drop or ())
+    with as_one_file(data_file) as data, open_source(data, note=terminal.note) as source:
+        rows = NewRows.read(source, model, id_column, drop or ())
         decoder = Decoder(
             Input(hierarchy, rows, partial(model._posterior, loss=loss)),
             loss,
