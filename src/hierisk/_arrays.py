@@ -48,6 +48,18 @@ def indicator(pointers: Array, columns: Array, width: int) -> Matrix:
     return sparse.csr_array((values, columns, pointers), shape=(len(pointers) - 1, width))
 
 
+def highest_by_cell(rows: Array, columns: Array, scores: Array, shape: tuple[int, int]) -> Matrix:
+    """A sparse matrix with the highest score given for each cell."""
+    # Two counting sorts are quicker than a sort of each row.
+    matrix = sparse.csc_array((scores, (rows, columns)), shape=shape).tocsr()
+    if matrix.nnz < len(scores):  # SciPy has added the repeats up
+        cells = rows.astype(np.int64) * shape[1] + columns
+        order = np.argsort(cells)
+        firsts = np.flatnonzero(np.diff(cells[order], prepend=-1))
+        matrix.data = np.maximum.reduceat(scores[order], firsts)
+    return matrix
+
+
 def row_range(matrix: Matrix, start: int, stop: int) -> Matrix:
     if start == 0 and stop >= matrix.shape[0]:
         return matrix

@@ -92,6 +92,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def with_name(node: Hashable, hierarchy: Any) -> str:
+    name = hierarchy.names.get(node)
+    return f"{node} {name}" if name and name != node else str(node)
+
+
 def tree_lines(hierarchy: Any, nodes: Collection[Hashable]) -> Iterator[tuple[Hashable, str]]:
     """Each node once, under its last listed parent, as a line of a drawn tree."""
     place = {node: number for number, node in enumerate(nodes)}
@@ -103,9 +108,8 @@ def tree_lines(hierarchy: Any, nodes: Collection[Hashable]) -> Iterator[tuple[Ha
     waiting = [(node, "", "") for node in reversed(below[None])]
     while waiting:
         node, branch, indent = waiting.pop()
-        name = hierarchy.names.get(node)
         also = f" (also under {', '.join(map(str, others[node]))})" if others[node] else ""
-        yield node, f"{branch}{node}{f' {name}' if name and name != node else ''}{also}"
+        yield node, f"{branch}{with_name(node, hierarchy)}{also}"
         for number, child in enumerate(reversed(below[node])):
             fork, stem = ("├─ ", "│  ") if number else ("└─ ", "   ")
             waiting.append((child, indent + fork, indent + stem))

@@ -10,11 +10,6 @@ EDGES = "a,b\na,c\nb,d\nc,d\n"
 
 
 @pytest.fixture
-def notes():
-    return []
-
-
-@pytest.fixture
 def read(tmp_path, notes):
     def read(content, **options):
         path = tmp_path / "taxonomy"

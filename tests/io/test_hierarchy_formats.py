@@ -139,11 +139,6 @@ IDENTIFIED = [
 
 
 @pytest.fixture
-def notes():
-    return []
-
-
-@pytest.fixture
 def read(tmp_path, notes):
     def read(content, **options):
         (path := tmp_path / "file").write_text(content, encoding="utf-8")

@@ -14,11 +14,6 @@ ROWS = [("id", "a", "b"), ("01", "NA", "1.10"), ("null", "1e5", "é")]
 
 
 @pytest.fixture
-def notes():
-    return []
-
-
-@pytest.fixture
 def table_of(tmp_path, notes):
     def table(text, **options):
         path = tmp_path / "t"

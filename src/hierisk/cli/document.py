@@ -7,19 +7,10 @@ from typing import Annotated, Any, Literal
 
 from typer import Option
 
+from hierisk.cli.options import output_option
 from hierisk.io.output import open_output
 
-Output = Annotated[
-    Path | None,
-    Option(
-        "--output",
-        "-o",
-        metavar="OUT",
-        readable=False,
-        help="Write here.",
-        rich_help_panel="Output",
-    ),
-]
+Output = Annotated[Path | None, output_option("Write here.")]
 Format = Annotated[
     Literal["auto", "table", "json"],
     Option("--format", help="Default: a table, or JSON for -o *.json.", rich_help_panel="Output"),

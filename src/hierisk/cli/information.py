@@ -35,13 +35,9 @@ Targets = Annotated[
 MinScore = Annotated[
     float, Option(min=0, max=1, metavar="P", help="Leave out the labels that are rarer than this.")
 ]
-CostFile = Annotated[
-    Path | None,
-    Option("--output", "-o", metavar="OUT", readable=False, help="Write here, as TSV; .gz too."),
-]
+CostFile = Annotated[Path | None, options.output_option("Write here, as TSV; .gz too.", panel=None)]
 ScoreFile = Annotated[
-    Path | None,
-    Option("--output", "-o", metavar="OUT", readable=False, help="A .tsv, .csv or .parquet file."),
+    Path | None, options.output_option("A .tsv, .csv or .parquet file.", panel=None)
 ]
 
 _BATCH_ENTRIES = 2**20
@@ -85,8 +81,7 @@ def accretion(
     path = _checked_output(output, [annotations.file, structure.hierarchy_file])
     labels, hierarchy = annotations.read(structure)
     write_costs(information_accretion(labels, hierarchy, pseudocount=pseudocount), hierarchy, path)
-    unseen = int((label_frequency(labels, hierarchy) == 0).sum())
-    if unseen and not pseudocount:
+    if not pseudocount and (unseen := int((label_frequency(labels, hierarchy) == 0).sum())):
         terminal.note(f"gave 0 to {counted(unseen, 'node')} that no id has; see --pseudocount")
     ids = counted(labels.shape[0], "id")
     terminal.report(f"Weighed {counted(len(hierarchy), 'node')} by the labels of {ids}.")

@@ -1,7 +1,7 @@
 """Options that commands share, each declared once."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -241,16 +241,16 @@ IdColumn = Annotated[
     Option(metavar="NAME", help="The column that identifies a row.", rich_help_panel=_SCORES),
 ]
 
+
+def output_option(help: str, *, panel: str | None = _OUTPUT) -> Any:
+    return Option("--output", "-o", metavar="OUT", readable=False, help=help, rich_help_panel=panel)
+
+
 OutputFile = Annotated[
     Path | None,
-    Option(
-        "--output",
-        "-o",
-        metavar="OUT",
-        readable=False,
-        help="Write here. The ending picks the format: .csv, .tsv, .jsonl (each with .gz too) "
-        "or .parquet.",
-        rich_help_panel=_OUTPUT,
+    output_option(
+        "Write here. The ending picks the format: .csv, .tsv, .jsonl (each with .gz too) "
+        "or .parquet."
     ),
 ]
 OutputFormat = Annotated[

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from hierisk._arrays import highest_by_cell
 from hierisk.errors import HieriskError, check_choice, listing, suggestion
 from hierisk.spaces.columns import plain
 from hierisk.spaces.hierarchy import Hierarchy
@@ -175,12 +176,9 @@ def _pivot(table: pd.DataFrame, h: Hierarchy) -> Rows:
         raise HieriskError(
             f"id {owner!r} has the unknown label {label!r}{suggestion(label, h.nodes)}"
         )
-    cells = rows * len(h) + np.array(found, dtype=np.int64)[codes]
-    order = np.argsort(cells)
-    firsts = np.flatnonzero(np.diff(cells[order], prepend=-1))
-    scores = table["score"].to_numpy(np.float64, na_value=np.nan)[order]
-    entries = np.maximum.reduceat(scores, firsts), np.divmod(cells[order[firsts]], len(h))
-    return Rows(sparse.csr_array(entries, shape=(len(ids), len(h))), ids)
+    columns = np.array(found, dtype=np.int64)[codes]
+    scores = table["score"].to_numpy(np.float64, na_value=np.nan)
+    return Rows(highest_by_cell(rows, columns, scores, (len(ids), len(h))), ids)
 
 
 def _of_frame(

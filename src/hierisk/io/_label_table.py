@@ -13,7 +13,7 @@ from polars.exceptions import PolarsError
 from hierisk.errors import HieriskError, listing
 from hierisk.io.decisions import split_labels, unguarded
 from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
-from hierisk.io.scores._layout import _ID, _INDEX, _LABEL, _SCORE
+from hierisk.io.scores._layout import _ID, _INDEX, _LABEL, _SCORE, header_key
 from hierisk.io.source import Notes, Source, counted
 from hierisk.io.tables import Table, parse_numbers
 
@@ -45,7 +45,7 @@ class Pairs:
 def holds_records(source: Source) -> bool:
     """Whether a file is JSON Lines, or Parquet with lists."""
     if source.kind == "text":
-        return next(filter(str.strip, source.lines()), "").lstrip().startswith('{"')
+        return source.start().startswith('{"')
     try:
         return any(kind.is_nested() for kind in _scan(source).collect_schema().values())
     except PolarsError:
@@ -55,8 +55,8 @@ def holds_records(source: Source) -> bool:
 def record_pairs(source: Source) -> Pairs:
     try:
         frame = _scan(source).collect()
-        labels = [name for name in frame.columns if re.fullmatch(_LABELS, _key(name))]
-        ids = [name for name in frame.columns if re.fullmatch(_ID, _key(name))]
+        labels = [name for name in frame.columns if re.fullmatch(_LABELS, header_key(name))]
+        ids = [name for name in frame.columns if re.fullmatch(_ID, header_key(name))]
         if not (labels and ids):
             raise HieriskError(
                 f"{source.name} needs the fields id and labels, but has {listing(frame.columns)}"
@@ -85,10 +85,6 @@ def _extras(names: list[str]) -> list[str]:
 
 def _is_ranking(names: list[str]) -> bool:
     return names[:4] == ["id", "rank", "label", "score"]
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[\W_]+", "_", name.strip("# ").casefold())
 
 
 @dataclass
@@ -258,12 +254,10 @@ class LabelTable:
     def _named(self, pattern: str) -> list[int]:
         if self._starts_with_data:
             return []
-        if self._starts_with_data:
-            return []
         return [
             at
             for at, name in enumerate(self._names)
-            if re.fullmatch(pattern, _key(name)) and self.matcher.column(name) == UNKNOWN
+            if re.fullmatch(pattern, header_key(name)) and self.matcher.column(name) == UNKNOWN
         ]
 
 

@@ -43,7 +43,7 @@ class Report:
 def holds_scores(source: Source) -> bool:
     """Whether a file is a table with a column of fractions, which a hierarchy has no use for."""
     if source.kind == "text":
-        start = next(filter(str.strip, source.lines()), "").lstrip()
+        start = source.start()
         if is_arff(source) or start.startswith(("{", "[", "format-version:")):
             return False
     try:

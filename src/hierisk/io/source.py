@@ -79,6 +79,10 @@ class Source:
             for line in file:
                 yield line.removesuffix("\n")
 
+    def start(self) -> str:
+        """The first line that is not blank, without its indent."""
+        return next(filter(str.strip, self.lines()), "").lstrip()
+
     def _require_text(self) -> None:
         if self.kind != "text":
             raise HieriskError(f"{self.name} is a Parquet file, where text was expected")

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-
 import numpy as np
 
 from hierisk._arrays import Array, dense
-from hierisk._display import abridged
+from hierisk._display import abridged, with_name
 from hierisk.cli.evaluate.examples import MOST_LISTED
 from hierisk.cli.evaluate.render import number
 from hierisk.cli.evaluate.run import Report
@@ -28,7 +26,7 @@ def worst_nodes(report: Report) -> list[list[str]]:
         "recall": counts.recall(np.nan),
     }
     rows = [
-        [_named(h.nodes[node], h), *(number(column[node]) for column in columns.values())]
+        [with_name(h.nodes[node], h), *(number(column[node]) for column in columns.values())]
         for node in _largest(missed + false)
     ]
     return [["label", *columns], *rows]
@@ -60,9 +58,4 @@ def _listed(chosen: Array, h: Hierarchy) -> str:
     """The most general first, since a mistake there brings the others with it."""
     nodes = np.flatnonzero(chosen)
     nodes = nodes[np.argsort(h._graph.depths[nodes], kind="stable")]
-    return abridged([_named(h.nodes[node], h) for node in nodes], ", ", _LABELS_SHOWN)
-
-
-def _named(node: Hashable, h: Hierarchy) -> str:
-    name = h.names.get(node)
-    return f"{node} {name}" if name and name != node else str(node)
+    return abridged([with_name(h.nodes[node], h) for node in nodes], ", ", _LABELS_SHOWN)

@@ -24,13 +24,8 @@ _File = Annotated[
 ]
 _Output = Annotated[
     Path | None,
-    Option(
-        "--output",
-        "-o",
-        metavar="OUT",
-        readable=False,
-        help="Write here. The ending picks the format: .conll, .tsv, .csv, .parquet, .jsonl, .npy.",
-        rich_help_panel="Output",
+    options.output_option(
+        "Write here. The ending picks the format: .conll, .tsv, .csv, .parquet, .jsonl, .npy."
     ),
 ]
 _Format = Annotated[

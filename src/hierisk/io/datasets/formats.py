@@ -37,10 +37,10 @@ def find_sheets(source: Source, note: Notes, *, whole: bool = False) -> Sheets:
         return partial(_parquet_sheets, source, whole)
     if is_arff(source):
         return arff_sheets(source, note, whole)
-    first = next(filter(str.strip, source.lines()), "")
-    if re.match(r"\s*\[\s*(\{|$)", first):
+    first = source.start()
+    if re.match(r"\[\s*(\{|$)", first):
         raise HieriskError(f"{source.name} is one JSON array; save it with one object a line")
-    if re.match(r"\s*\{", first):
+    if first.startswith("{"):
         return json_sheets(source, whole)
     return _text_sheets(source, note, whole)
 

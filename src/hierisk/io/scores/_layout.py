@@ -56,6 +56,11 @@ def find_layout(
     return layout
 
 
+def header_key(name: str) -> str:
+    """A header as the patterns above expect it."""
+    return re.sub(r"[\W_]+", "_", name.strip("# ").casefold())
+
+
 def _is(pattern: re.Pattern[str], cell: str) -> bool:
     return pattern.fullmatch(cell.strip()) is not None
 
@@ -65,9 +70,7 @@ class _Head:
         self.table, self.matcher, self.options = table, matcher, options
         self.names, *self.rows = table.head
         self.other_than_nodes = {
-            at: re.sub(r"[\W_]+", "_", name.strip("# ").casefold())
-            for at, name in enumerate(self.names)
-            if not self._is_node(name)
+            at: header_key(name) for at, name in enumerate(self.names) if not self._is_node(name)
         }
         self.indexes = self._named(_INDEX)
 

@@ -13,8 +13,8 @@ from itertools import starmap
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy.sparse import csc_array, csr_array
 
+from hierisk._arrays import highest_by_cell
 from hierisk.errors import HieriskError, listing
 from hierisk.io._ahead import one_ahead
 from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
@@ -70,7 +70,7 @@ class LongScores:
         columns = self._column_of_label.take(entries.labels)
         if not (known := columns != UNKNOWN).all():
             rows, columns, scores = rows[known], columns[known], scores[known]
-        values = _highest(rows, columns, scores, (stop - start, len(self.nodes)))
+        values = highest_by_cell(rows, columns, scores, (stop - start, len(self.nodes)))
         return ScoreBatch(self._ids[start:stop], values), len(scores) - values.nnz
 
     def _report_lookalikes(self, names: pl.Series, noun: str) -> None:
@@ -107,20 +107,3 @@ class LongScores:
             if (row := cells.index_of(label)) is not None:
                 return block.place(row)
         return self._table.name
-
-
-def _highest(
-    rows: NDArray[np.int32],
-    columns: NDArray[np.int32],
-    scores: NDArray[np.float64],
-    shape: tuple[int, int],
-) -> csr_array:
-    """A matrix with the highest score given for each cell."""
-    # Two counting sorts are quicker than a sort of each row.
-    matrix = csc_array((scores, (rows, columns)), shape=shape).tocsr()
-    if matrix.nnz < len(scores):  # SciPy has added the repeats up
-        cells = rows.astype(np.int64) * shape[1] + columns
-        order = np.argsort(cells)
-        firsts = np.flatnonzero(np.diff(cells[order], prepend=-1))
-        matrix.data = np.maximum.reduceat(scores[order], firsts)
-    return matrix

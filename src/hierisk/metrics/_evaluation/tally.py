@@ -132,6 +132,7 @@ class Tally:
             "curves": _protein.row_curves(part, plan.thresholds, plan.weights),
             "bins": bins_by_row(part, BINS).swapaxes(0, 1),
         }
+        grouping = plan.grouping(rows)
         for name, table in tables.items():
-            sums = plan.grouping(rows) @ table.reshape(len(rows), -1)
+            sums = grouping @ table.reshape(len(rows), -1)
             self.by_group[name] = self.by_group.get(name, 0) + sums.reshape(-1, *table.shape[1:])
