@@ -29,7 +29,7 @@ def ontology():
 
 def term_profiles(hierarchy, rng):
     """Sets of related terms, each from the roots down: a few leaves with all their ancestors."""
-    graph = hierarchy._graph
+    graph = hierarchy.graph
     leaves = [hierarchy.nodes[leaf] for leaf in np.flatnonzero(graph.is_leaf)]
     lineages = hierarchy.encode([[leaf] for leaf in leaves], sparse=True)
     frequency = np.asarray(lineages.sum(axis=0)).ravel() + graph.is_root + ~graph.is_leaf

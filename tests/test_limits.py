@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from hierisk import HieriskError, _limits
+from hierisk import HieriskError
+from hierisk._core import limits
 
-LIMITS = {x.variable: x for x in vars(_limits).values() if isinstance(x, _limits.Limit)}
+LIMITS = {x.variable: x for x in vars(limits).values() if isinstance(x, limits.Limit)}
 MEBIBYTE = 2**20
 
 # Each case is a limit, a value for it or None for the default, and what must be refused.
@@ -103,7 +104,7 @@ def test_refused_under_a_memory_cap(refusals, case):
 
 def test_every_limit_on_size_has_a_case():
     covered = {f"HIERISK_MAX_{limit}" for limit, _, _ in CASES.values()}
-    assert covered == set(LIMITS) - {_limits.MILP_SECONDS.variable}
+    assert covered == set(LIMITS) - {limits.MILP_SECONDS.variable}
 
 
 def test_the_docs_state_every_limit():
@@ -116,4 +117,4 @@ def test_the_docs_state_every_limit():
 def test_a_wrong_value_names_its_variable(monkeypatch, text):
     monkeypatch.setenv("HIERISK_MAX_NODES", text)
     with pytest.raises(HieriskError, match="HIERISK_MAX_NODES must be"):
-        _limits.NODES.check(1, "x")
+        limits.NODES.check(1, "x")

@@ -1,18 +1,154 @@
-"""The errors a user can cause, and the wording they share."""
+"""The errors and warnings that a user can cause, and the wording they share.
+
+A message is a run of parts: plain text, and the fields `Row`, `Line` and `Option`. Each front end
+words the fields for itself, so Python names keywords and row numbers where the command line names
+flags and ids.
+"""
 
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterable
+import sys
+import warnings
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass, replace
+from importlib.util import find_spec
 from itertools import islice
-from typing import Any
+from typing import Any, Self, TypeAlias, TypeVar
 
 # Near matches cost a string comparison per known name, and an error must come quickly.
 _MOST_NAMES_COMPARED = 50_000
 
+_EXTRAS = {
+    "cluster": ("Dask", ("dask", "distributed", "pandas", "pyarrow")),
+    "plot": ("Matplotlib", ("matplotlib",)),
+}
 
-class HieriskError(ValueError):
-    """Bad input. The message names the cause and the place."""
+
+@dataclass(frozen=True)
+class Row:
+    """A row of the caller's data, counted from 0, with its id if it has one."""
+
+    index: int
+    id: Hashable | None = None
+    position: int | None = None
+    """A place within a sequence."""
+
+    def __str__(self) -> str:
+        name = "" if self.id is None or self.id == self.index else f" ({self.id!r})"
+        position = "" if self.position is None else f", position {self.position}"
+        return f"row {self.index}{name}{position}"
+
+
+@dataclass(frozen=True)
+class Line:
+    """A line of a file, counted from 1."""
+
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.number}"
+
+
+@dataclass(frozen=True)
+class Option:
+    """A setting, with the value that is meant, if one is.
+
+    The command line spells `Option("time_limit", 5)` as `--time-limit 5`, and Python as
+    `time_limit=5`.
+    """
+
+    name: str
+    value: object = None
+    _: KW_ONLY
+    python: str | None = None
+    """How Python spells it, where that is not a keyword of this name."""
+
+    def __str__(self) -> str:
+        return self.python or (self.name if self.value is None else f"{self.name}={self.value!r}")
+
+
+Part: TypeAlias = str | Row | Line | Option
+_Field = TypeVar("_Field")
+
+
+class _Message(Exception):
+    def __init__(self, *parts: Part) -> None:
+        super().__init__("".join(map(str, parts)))
+        self.parts = parts
+
+    @property
+    def place(self) -> Row | Line | None:
+        """The first row or line of a file that the message names."""
+        return next((part for part in self.parts if isinstance(part, Row | Line)), None)
+
+    @property
+    def option(self) -> Option | None:
+        """The first setting that the message names."""
+        return next((part for part in self.parts if isinstance(part, Option)), None)
+
+    def replacing(self, kind: type[_Field], change: Callable[[_Field], Part]) -> Self:
+        return type(self)(*(change(p) if isinstance(p, kind) else p for p in self.parts))
+
+
+class HieriskError(_Message, ValueError):
+    """Bad input. The message names the cause, and `place` and `option` hold where and what to set.
+
+    Example:
+        >>> import hierisk as hr
+        >>> try:
+        ...     hr.decode([[0.5], [7.0]])
+        ... except hr.HieriskError as error:
+        ...     print(error.place.index)
+        1
+    """
+
+
+class HieriskWarning(_Message, UserWarning):
+    """What is probably a mistake, or what a reader dropped, merged or remapped.
+
+    It has the fields of `HieriskError`. The command line prints it as a note.
+    """
+
+
+class MissingExtra(HieriskError, ImportError):
+    """An ImportError too, for callers that try an import to see what is there."""
+
+
+def warn(*parts: Part) -> None:
+    """Give a `HieriskWarning` that points at the caller's own line."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "hierisk":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(HieriskWarning(*parts), stacklevel=level)
+
+
+@contextmanager
+def renaming_rows(rename: Callable[[Row], Part]) -> Iterator[None]:
+    """Put the rows that an error names in the terms of a caller who knows more about them."""
+    try:
+        yield
+    except HieriskError as error:
+        raise error.replacing(Row, rename) from None
+
+
+def counted_from(start: int) -> Callable[[Row], Row]:
+    """For `renaming_rows`, around the work on a batch that begins at row `start`."""
+    return lambda row: replace(row, index=start + row.index)
+
+
+def require_extra(extra: str, user: Part) -> None:
+    library, modules = _EXTRAS[extra]
+    if not all(map(find_spec, modules)):
+        advice = f'in a clone of hierisk, run: pip install ".[{extra}]"'
+        raise MissingExtra(user, f" needs {library}; {advice}")
+
+
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listing(items: Collection[object], most: int = 5) -> str:
@@ -32,4 +168,4 @@ def check_choice(name: str, value: object, choices: Any) -> None:
     """Refuse a value that the `Literal` type `choices` does not list."""
     if not isinstance(value, str) or value not in choices.__args__:
         allowed = ", ".join(map(repr, choices.__args__))
-        raise HieriskError(f"{name} must be one of {allowed}, not {value!r}")
+        raise HieriskError(Option(name), f" must be one of {allowed}, not {value!r}")

@@ -102,7 +102,7 @@ def test_what_decode_writes_is_measured(run, evaluate, writing, reading):
 
 
 def test_incoherent_scores_are_counted_until_repaired(evaluate):
-    parents, children = H._graph.edges.T
+    parents, children = H.graph.edges.T
     expected = (SCORES[:, children] > SCORES[:, parents]).any(axis=1).sum()
     assert evaluate("scores.csv")["prediction"]["incoherent_rows"] == expected > 0
     assert evaluate("scores.csv", "--repair", "max")["prediction"]["incoherent_rows"] == 0

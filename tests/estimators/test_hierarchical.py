@@ -74,6 +74,6 @@ def test_end_probabilities_share_each_node_among_its_children():
     h = hr.Hierarchy.from_paths(["a", "a/x", "b", "b/x", "b/y"])
     marginals = np.array([[0.6, 0.2, 0.4, 0.3, 0.1], [0.8, 0.4, 0.8, 0.3, 0.1]])
     np.testing.assert_allclose(
-        end_probabilities(marginals, np.array([0, 1, 3, 4]), h._graph),
+        end_probabilities(marginals, np.array([0, 1, 3, 4]), h.graph),
         [[0.4, 0.2, 0.3, 0.1], [0.25, 0.25, 0.375, 0.125]],
     )

@@ -125,7 +125,7 @@ def test_importing_loads_no_array_library():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
-@pytest.mark.parametrize("content", [gzip.compress(b"a,b\n"), "a,b\n".encode("utf-16")])
+@pytest.mark.parametrize("content", [gzip.compress(b"a,b\n", mtime=0), "a,b\n".encode("utf-16")])
 def test_a_failed_copy_blames_the_temporary_folder(tmp_path, monkeypatch, content):
     (tmp_path / "input").write_bytes(content)
     absent = contextlib.nullcontext(tmp_path / "absent")

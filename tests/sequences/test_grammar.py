@@ -71,7 +71,7 @@ def test_ragged_rows_with_forbidden_symbols_and_ties(dtype):
         rules = random_rules(rng)
         strings = sorted(language(rules, 5))
         weights = floats.choice([-np.inf, -1, 1], (starts[-1], 2), p=[0.1, 0.3, 0.6]).astype(dtype)
-        found = best_parses(weights, starts, Grammar(rules)._compiled(("a", "b")))
+        found = best_parses(weights, starts, Grammar(rules).compiled(("a", "b")))
         for row, own in enumerate(np.split(weights, starts[1:-1])):
             valid = [s for s in strings if len(s) == len(own)]
             values = [sum(own[i, "ab".index(c)] for i, c in enumerate(s)) for s in valid]
@@ -121,7 +121,7 @@ def test_conversion_is_linear_in_optional_parts_and_unit_chains():
     size = 2000
     rules = {"S": [list(range(size))], size: ["a", "b"]}
     grammar = Grammar(rules | {step: [[step + 1], []] for step in range(size)})
-    assert len(grammar._compiled(("a", "b")).left) < 5 * size
+    assert len(grammar.compiled(("a", "b")).left) < 5 * size
     assert sorted(outputs(grammar, 2, "ab")) == list(map("".join, product("ab", repeat=2)))
 
 

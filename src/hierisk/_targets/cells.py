@@ -7,7 +7,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 
 
 def cells_of(series: nw.Series[Any]) -> Array:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Array, Matrix, compressed, dense
+from hierisk._core.arrays import Array, Matrix, compressed, dense
 from hierisk._targets.paths import end_nodes
 from hierisk.errors import HieriskError
 from hierisk.spaces.constraints import Constraint, EndAtLeaves, SinglePath, Size
@@ -120,14 +120,16 @@ class Form:
         if self.kind == "matrix":
             # pandas numbers the columns that have no names.
             found = [
-                node for name in container.names if (node := hierarchy._find(name)) is not None
+                node
+                for name in container.names
+                if (node := hierarchy.resolver.find(name)) is not None
             ]
             order = found or slice(None)
             return container.hold(dense(labels, container.dtype)[:, order], index)
         labels = compressed(labels)
         if self.kind == "sets":
             return container.hold(self._as_sets(labels), index)
-        ends = end_nodes(labels, hierarchy._graph)
+        ends = end_nodes(labels, hierarchy.graph)
         if self.kind == "labels":
             if (several := np.diff(ends.indptr) != 1).any():
                 raise HieriskError(f"row {several.argmax()} is not one label with its ancestors")

@@ -7,12 +7,12 @@ from itertools import takewhile
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix, indicator
+from hierisk._core.arrays import Array, Matrix, indicator
 from hierisk._targets.cells import is_missing
 from hierisk._targets.forms import Container, Form, Kind
 from hierisk.errors import HieriskError
-from hierisk.spaces.columns import plain
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.labels import plain
 from hierisk.spaces.propagate import close_upward
 
 Path = tuple[Hashable, ...]
@@ -55,7 +55,7 @@ def read_levels(
         shape=values.shape[1:],
         padding=None if missing.any() or values.dtype.kind in "iuf" else "",
     )
-    return close_upward(marked, h._graph), h, form
+    return close_upward(marked, h.graph), h, form
 
 
 def _unpadded(padded: Path, row: int) -> Path:
@@ -89,12 +89,12 @@ class _Walker:
 
     def __init__(self, h: Hierarchy) -> None:
         self.h = h
-        self.above = np.array(h._graph.first_parent, dtype=np.int64)
+        self.above = np.array(h.graph.first_parent, dtype=np.int64)
         self.steps = [self._step(parent, node) for node, parent in enumerate(self.above.tolist())]
         self.child = {(-1, str(name)): node for node, name in enumerate(h.nodes)}
-        for parent, node in h._graph.edges.tolist():
+        for parent, node in h.graph.edges.tolist():
             self.child[parent, str(self._step(parent, node))] = node
-        for parent, node in h._graph.edges.tolist():
+        for parent, node in h.graph.edges.tolist():
             self.child[parent, str(h.nodes[node])] = node
 
     def follow(self, path: Path, row: int) -> int:

@@ -12,15 +12,16 @@ import numpy as np
 from narwhals.dependencies import is_into_dataframe, is_into_series
 from scipy import sparse
 
-from hierisk._arrays import Array, Matrix, compressed, is_sparse
+from hierisk._core.arrays import Array, Matrix, compressed, is_sparse
 from hierisk._targets.cells import cells_of, is_missing
 from hierisk._targets.forms import Container, Form, Kind
 from hierisk._targets.levels import NoLabels, NotAPath, read_levels
 from hierisk._targets.paths import sole_ends
 from hierisk.errors import HieriskError
 from hierisk.spaces.ancestry import lineages
-from hierisk.spaces.columns import as_labels, plain
+from hierisk.spaces.columns import as_labels
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy, flat_hierarchy
+from hierisk.spaces.labels import plain
 from hierisk.spaces.propagate import close_upward, is_valid
 
 Targets = tuple[Matrix, Hierarchy, Form]
@@ -40,9 +41,9 @@ def read_targets(y: Any, hierarchy: Hierarchy | None, *, like: Kind | None = Non
     labels, hierarchy, form = _read(y, given, like)
     labels = sparse.csr_array(labels, dtype=bool)
     labels.sort_indices()
-    if (ends := sole_ends(labels, hierarchy._graph)) is not None:
+    if (ends := sole_ends(labels, hierarchy.graph)) is not None:
         ends = np.unique(ends)
-        form = replace(form, ends=ends, ends_at_leaves=bool(hierarchy._graph.is_leaf[ends].all()))
+        form = replace(form, ends=ends, ends_at_leaves=bool(hierarchy.graph.is_leaf[ends].all()))
     return labels, hierarchy, form
 
 
@@ -137,7 +138,7 @@ def _as_array(y: Any) -> Array:
 
 
 def _is_node(row: Any, h: Hierarchy) -> bool:
-    return isinstance(row, tuple) and h._find(row) is not None
+    return isinstance(row, tuple) and h.resolver.find(row) is not None
 
 
 def _is_indicator(values: Array, h: Hierarchy | None) -> bool:
@@ -158,8 +159,8 @@ def completed(labels: Matrix, h: Hierarchy) -> Matrix:
     """Sparse labels in which each invalid row has gained its ancestors."""
     labels = compressed(labels)
     # Under the rule "or" a valid row need not hold all its ancestors, and must stay as it is.
-    if not (valid := is_valid(labels, h._graph)).all():
-        labels = labels + close_upward(labels, h._graph).multiply(~valid[:, None])
+    if not (valid := is_valid(labels, h.graph)).all():
+        labels = labels + close_upward(labels, h.graph).multiply(~valid[:, None])
         labels = sparse.csr_array(labels)
         labels.eliminate_zeros()
     return labels
@@ -197,14 +198,14 @@ def _from_labels(values: Array, h: Hierarchy | None, container: Container) -> Ta
             raise HieriskError(
                 f"Unknown label type: continuous. Row {_first(cells, label)} of y is {label}"
             )
-        if h is not None and h._find(label) is None:
-            h._locate(label, f"row {_first(cells, label)} of y has the unknown label")
+        if h is not None and h.resolver.find(label) is None:
+            h.resolver.locate(label, f"row {_first(cells, label)} of y has the unknown label")
     seen = _sorted(map(plain, distinct))
     if h is None:
         h = flat_hierarchy(len(seen), seen)
     column = {label: h.index(label) for label in seen}
     nodes = np.fromiter(map(column.__getitem__, cells), np.int64, len(cells))
-    return lineages(nodes, h._graph), h, Form("labels", container, spellings=_spelled(seen, h))
+    return lineages(nodes, h.graph), h, Form("labels", container, spellings=_spelled(seen, h))
 
 
 def _first(cells: list[Any], label: Any) -> int:

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
+from hierisk._core.threads import thread_count, thread_map
 from hierisk.cafa.counting import Counter, Sums, blocks
 from hierisk.cafa.files import Reader
 from hierisk.cafa.graph import read_graph
 from hierisk.cafa.tables import Curve, Norm, measure
-from hierisk.cafa.threads import in_order
-from hierisk.errors import HieriskError
-from hierisk.io.source import Notes, counted
+from hierisk.errors import HieriskError, counted
+from hierisk.io.source import Notes
 
 _SMALLEST_STEP = 1e-6
 
@@ -79,7 +79,8 @@ class _Evaluation:
             if not len(predicted.terms):
                 continue
             parts = blocks(truth, known, predicted, len(self.thresholds))
-            sums = Sums(*reduce(np.add, in_order(self.counter.count, parts, self.settings.threads)))
+            threads = min(self.settings.threads or thread_count(None), thread_count(None))
+            sums = Sums(*reduce(np.add, thread_map(self.counter.count, parts, threads)))
             if exhausted := int(np.count_nonzero(np.bincount(truth.targets)) - sums.targets[0, 0]):
                 self.note(
                     f"{path}: left out {counted(exhausted, 'target')} "

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from hierisk.cafa.graph import Graph, Ints
 from hierisk.cafa.words import Rows, read_rows
-from hierisk.errors import HieriskError
-from hierisk.io.source import Notes, counted
+from hierisk.errors import HieriskError, counted
+from hierisk.io.source import Notes
 
 _FRAME = (b"AUTHOR", b"MODEL", b"KEYWORDS", b"ACCURACY", b"END")
 _UNKNOWN, _SKIPPED, _MISSING = -1, -2, -3
@@ -52,7 +52,7 @@ class Reader:
     """Reads the truth, then other files about its targets."""
 
     def __init__(self, graph: Graph, truth_file: Path, threads: int, note: Notes) -> None:
-        self._graph, self._threads, self._note = graph, threads, note
+        self.graph, self._threads, self._note = graph, threads, note
         # An alt_id is numbered past the terms, so that one look-up also tells that it is one.
         size = len(graph.numbers)
         aliases = {alias: size + term for alias, term in graph.aliases.items()}
@@ -72,11 +72,11 @@ class Reader:
         return _joined(self._read_about_targets(path, thresholds))
 
     def information(self, path: Path) -> NDArray[np.float64]:
-        weights = np.full(len(self._graph.numbers), np.nan)
+        weights = np.full(len(self.graph.numbers), np.nan)
         log = _Log()
         for rows in read_rows(path, 2, self._threads, self._note):
             ids, numbers = rows.columns
-            terms, values = ids.look_up(self._graph.numbers), numbers.values()[numbers.groups]
+            terms, values = ids.look_up(self.graph.numbers), numbers.values()[numbers.groups]
             kept = terms >= 0
             log.add("dropped {} whose term is unknown, obsolete or an alt_id", rows.lines[~kept])
             rows.refuse(kept & (values < 0), 1, "a number that is not negative")
@@ -106,7 +106,7 @@ class Reader:
         for rows in read_rows(path, 2 if thresholds is None else 3, self._threads, self._note):
             targets, terms = self._pairs(rows, log)
             kept = (terms >= 0) & (targets >= 0)
-            kept[kept] = self._has_truth[targets[kept], self._graph.namespace_of[terms[kept]]]
+            kept[kept] = self._has_truth[targets[kept], self.graph.namespace_of[terms[kept]]]
             log.add(
                 "dropped {} whose target has no truth in the term's namespace",
                 rows.lines[(terms >= 0) & ~kept],
@@ -134,9 +134,9 @@ class Reader:
         log.add("skipped {} of submission header, END or Text", rows.lines[terms == _SKIPPED])
         log.add("skipped {} of one word", rows.lines[terms == _MISSING])
         log.add("dropped {} whose term is unknown or obsolete", rows.lines[terms == _UNKNOWN])
-        aliased = terms >= len(self._graph.numbers)
+        aliased = terms >= len(self.graph.numbers)
         log.add("mapped an alt_id in {}", rows.lines[aliased])
-        terms[aliased] -= len(self._graph.numbers)
+        terms[aliased] -= len(self.graph.numbers)
         return targets, terms
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from hierisk.errors import HieriskError
+from hierisk.errors import HieriskError, counted
 from hierisk.io.hierarchy.obo import parse_obo
-from hierisk.io.source import Notes, counted, open_source
+from hierisk.io.source import Notes, open_source
 
 Ints = NDArray[np.integer]
 

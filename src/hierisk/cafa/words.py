@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from hierisk._core.threads import thread_count, thread_map
 from hierisk.cafa.graph import Ints
-from hierisk.cafa.threads import in_order
 from hierisk.errors import HieriskError
 from hierisk.io.source import Notes, open_source
 
@@ -62,9 +62,9 @@ def read_rows(path: Path, width: int, threads: int, note: Notes) -> Iterator[Row
     with open_source(path, note=note) as source:
         if source.kind != "text":
             raise HieriskError(f"{source.name} is a Parquet file, where text was expected")
-        first_line = 1
-        for counts, columns in in_order(
-            partial(_split, width=width), _chunks(source.path), threads
+        first_line, cores = 1, thread_count(None)
+        for counts, columns in thread_map(
+            partial(_split, width=width), _chunks(source.path), min(threads or cores, cores)
         ):
             yield Rows(source.name, first_line + np.flatnonzero(counts), columns)
             first_line += len(counts) - 1

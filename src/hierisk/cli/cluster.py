@@ -11,11 +11,10 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from hierisk._extras import require_cluster
 from hierisk.cli import terminal
 from hierisk.cli.groups import flag, given
 from hierisk.cli.solver import SolverOptions
-from hierisk.errors import HieriskError
+from hierisk.errors import HieriskError, require_extra
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 """Works as `map` does."""
@@ -59,7 +58,7 @@ class ClusterOptions:
         if self.scheduler == "":
             raise HieriskError("--scheduler needs an address, such as tcp://HOST:8786")
         for name in given(self):
-            require_cluster(flag(name))
+            require_extra("cluster", flag(name))
 
     def settings(self, solver: SolverOptions) -> dict[str, Any]:
         """The library's options. A cluster has a batch on each core, so each gets one thread."""

@@ -63,7 +63,9 @@ def _nodes(text: str, option: str, hierarchy: "hr.Hierarchy", least: int = 1) ->
     from hierisk.io.decisions import split_labels
 
     labels = [text] if text in hierarchy else pl.select(split_labels(pl.lit(text))).item()
-    columns = {hierarchy._locate(label, f"{option} names the unknown label") for label in labels}
+    columns = {
+        hierarchy.resolver.locate(label, f"{option} names the unknown label") for label in labels
+    }
     if len(columns) < least:
         raise HieriskError(f"{option} needs {least} or more labels, as in 'a|b', not {text!r}")
     return [hierarchy.nodes[column] for column in sorted(columns)]

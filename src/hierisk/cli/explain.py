@@ -22,14 +22,13 @@ from hierisk.cli.inputs import (
 from hierisk.cli.loss import LossOptions
 from hierisk.cli.solver import SolverOptions
 from hierisk.cli.wording import in_flags
-from hierisk.errors import HieriskError, listing, suggestion
+from hierisk.errors import HieriskError, counted, listing, suggestion
 from hierisk.io.output import open_output
-from hierisk.io.source import counted
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from hierisk._display import Listing
+    from hierisk._core.display import Listing
     from hierisk.explaining import Explanation, SequenceExplanation
     from hierisk.io.scores import ScoreBatch, Scores
 
@@ -69,7 +68,7 @@ class SubjectOptions:
         if self.all:
             return list(h.nodes)
         complaint = "--node names the unknown label"
-        return [h.nodes[h._locate(label, complaint)] for label in self.node or ()]
+        return [h.nodes[h.resolver.locate(label, complaint)] for label in self.node or ()]
 
     def find(self, scores: "Scores") -> tuple["ScoreBatch", int]:
         """The batch that holds the row, and its place there. The whole file is checked."""

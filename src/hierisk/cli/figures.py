@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from hierisk._extras import require_plot
 from hierisk.cli import terminal
 from hierisk.cli.destination import output_path
-from hierisk.errors import HieriskError
+from hierisk.errors import HieriskError, require_extra
 
 _DOTS_PER_INCH = 150
 # Without a date or random ids, equal results give equal files.
@@ -21,7 +20,7 @@ def check_destination(
     path: Path, flag: str, output: Path | None, inputs: Iterable[str | None]
 ) -> None:
     """Refuse, before any work, a file of pictures that could not be written."""
-    require_plot(flag)
+    require_extra("plot", flag)
     try:
         is_file = output_path(path, inputs) is not None and not path.is_dir()
     except HieriskError:

@@ -16,8 +16,7 @@ from hierisk.cli.groups import with_groups
 from hierisk.cli.inputs import HierarchyOptions, check_standard_input
 from hierisk.cli.loss import LossOptions
 from hierisk.cli.wording import reworded
-from hierisk.errors import HieriskError, listing
-from hierisk.io.source import counted
+from hierisk.errors import HieriskError, counted, listing
 
 if TYPE_CHECKING:
     from hierisk.estimators.features import FeatureEncoder

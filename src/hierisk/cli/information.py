@@ -11,13 +11,13 @@ from hierisk.cli import options, terminal
 from hierisk.cli.destination import output_path
 from hierisk.cli.groups import with_groups
 from hierisk.cli.inputs import HierarchyOptions, check_standard_input
-from hierisk.errors import HieriskError
-from hierisk.io.source import counted, open_source
+from hierisk.errors import HieriskError, counted
+from hierisk.io.source import open_source
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from hierisk._arrays import Matrix
+    from hierisk._core.arrays import Matrix
     from hierisk.spaces.hierarchy import Hierarchy
 
 AnnotationFile = Annotated[

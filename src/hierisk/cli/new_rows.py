@@ -10,7 +10,7 @@ import polars as pl
 
 from hierisk.cli import terminal
 from hierisk.cli.wording import in_flags
-from hierisk.errors import HieriskError
+from hierisk.errors import HieriskError, counted
 from hierisk.estimators.features import FeatureEncoder
 from hierisk.estimators.hierarchical import HierarchicalClassifier
 from hierisk.io.datasets import row_ids
@@ -20,7 +20,7 @@ from hierisk.io.datasets.roles import find_features, find_id_column, label_candi
 from hierisk.io.datasets.sheet import Sheet, Sheets
 from hierisk.io.decisions import Target
 from hierisk.io.scores import ScoreBatch
-from hierisk.io.source import Source, counted
+from hierisk.io.source import Source
 
 _BATCH_CELLS = 2**22
 _MOST_BATCH_ROWS = 2**14

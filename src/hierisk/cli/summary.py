@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hierisk.io.source import counted
+from hierisk.errors import counted
 
 if TYPE_CHECKING:
     from hierisk.decoding import Decision, Ranked

@@ -13,9 +13,9 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from hierisk._display import printable
+from hierisk._core.display import printable
+from hierisk.errors import counted
 from hierisk.io.output import open_output
-from hierisk.io.source import counted
 
 if TYPE_CHECKING:
     import polars as pl

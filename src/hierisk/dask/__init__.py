@@ -1,8 +1,8 @@
 """Lazy decoding and prediction over Dask arrays, Dask data frames and partitioned Parquet."""
 
-from hierisk._extras import require_cluster
+from hierisk.errors import require_extra
 
-require_cluster("hierisk.dask")
+require_extra("cluster", "hierisk.dask")
 
 from hierisk.dask._calls import decode, predict  # noqa: E402
 from hierisk.dask._decision import LazyDecision  # noqa: E402

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import pickle
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from typing import Any
 from uuid import uuid4
 
@@ -19,11 +20,11 @@ from dask.delayed import Delayed
 from fsspec.core import url_to_fs
 from scipy import sparse
 
-from hierisk._arrays import dense, is_sparse, stack
+from hierisk._core.arrays import dense, is_sparse, stack
 from hierisk.dask import _tasks
 from hierisk.dask._partitions import Partitions
 from hierisk.dask._tasks import Job, Part
-from hierisk.decoding import Decision
+from hierisk.decoding import Decision, Provenance
 from hierisk.errors import HieriskError
 from hierisk.spaces.columns import Origin
 from hierisk.spaces.hierarchy import Hierarchy
@@ -163,5 +164,5 @@ def _field(part: Part, *, field: str) -> Any:
     return getattr(part.decision, field)
 
 
-def _joined_methods(methods: list[str]) -> str:
-    return "; ".join(dict.fromkeys(filter(None, "; ".join(methods).split("; "))))
+def _joined_methods(methods: list[Provenance]) -> Provenance:
+    return reduce(or_, methods)

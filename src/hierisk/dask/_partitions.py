@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from hierisk._arrays import highest_by_cell
+from hierisk._core.arrays import highest_by_cell
 from hierisk.errors import HieriskError, check_choice, listing, suggestion
-from hierisk.spaces.columns import plain
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.labels import plain
 
 Layout = Literal["auto", "wide", "long"]
 
@@ -49,7 +49,7 @@ def scores_in(data: Any, h: Hierarchy | None, layout: Layout, id_column: str | N
         if data.ndim != 2 or layout == "long":
             raise HieriskError("the scores must be a table, or an array of shape (rows, nodes)")
         return _array(data)
-    others = [name for name in data.columns if h is None or h._find(name) is None]
+    others = [name for name in data.columns if h is None or h.resolver.find(name) is None]
     if layout == "long" or (layout == "auto" and {"label", "score"} <= set(others)):
         return _long(data, h, id_column or "id")
     text = data._meta.select_dtypes(exclude=["number", "bool"]).columns
@@ -169,7 +169,7 @@ def _pivot(table: pd.DataFrame, h: Hierarchy) -> Rows:
     if (rows < 0).any():
         raise HieriskError(f"a score for {plain(table['label'].iloc[rows.argmin()])!r} has no id")
     codes, labels = pd.factorize(table["label"], use_na_sentinel=False)
-    found = [None if pd.isna(label) else h._find(plain(label)) for label in labels]
+    found = [None if pd.isna(label) else h.resolver.find(plain(label)) for label in labels]
     if None in found:
         code = found.index(None)
         label, owner = plain(labels[code]), plain(ids[rows[(codes == code).argmax()]])

@@ -16,13 +16,14 @@ import pandas as pd
 import polars as pl
 from scipy import sparse
 
-from hierisk._arrays import compressed
+from hierisk._core.arrays import compressed
 from hierisk.dask._partitions import Rows
-from hierisk.decoding import Decision
+from hierisk.decoding import Decision, Provenance
 from hierisk.errors import HieriskError
 from hierisk.io.decisions import decision_frame
-from hierisk.spaces.columns import NO_ORIGIN, plain
+from hierisk.spaces.columns import NO_ORIGIN
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.labels import plain
 
 # Quoted text is matched only to be passed over, since a label may read like anything.
 _ROW = re.compile(r"""(?<!\w)(?:'(?:\\.|[^'\\])*'|"[^"]*"|row (\d+))""")
@@ -63,7 +64,7 @@ def decide(job: Job, partition: Any) -> Part:
 
 def no_decision(h: Hierarchy) -> Decision:
     labels = sparse.csr_array((0, len(h)), dtype=bool)
-    return Decision(labels, np.empty(0), np.empty(0, dtype=bool), np.empty(0), "", ())
+    return Decision(labels, np.empty(0), np.empty(0, dtype=bool), np.empty(0), Provenance(), ())
 
 
 def end_of(part: Part, start: int) -> int:

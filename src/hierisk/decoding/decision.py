@@ -2,17 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import pairwise
-from typing import Any
+from operator import or_
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Array, Matrix, dense
-from hierisk._display import MOST_SHOWN, Displayed, Listing, abridged
+from hierisk._core.arrays import Array, Matrix, dense, stack
+from hierisk._core.display import MOST_SHOWN, Displayed, Listing, abridged
 from hierisk.spaces.columns import NO_ORIGIN, Origin, like_input
+
+
+class Provenance(str):
+    """How a result was reached, as one line of text and as the parts of that line."""
+
+    solvers: tuple[str, ...]
+    """The solvers that ran."""
+    remarks: tuple[str, ...]
+    """What was assumed, sampled or repaired."""
+
+    def __new__(cls, solvers: Iterable[str] = (), remarks: Iterable[str] = ()) -> Self:
+        solvers, remarks = tuple(dict.fromkeys(solvers)), tuple(sorted(set(remarks)))
+        self = super().__new__(cls, "; ".join(solvers + remarks))
+        self.solvers, self.remarks = solvers, remarks
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.solvers, self.remarks)
+
+    def __or__(self, other: Provenance) -> Provenance:
+        return Provenance(self.solvers + other.solvers, self.remarks + other.remarks)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,7 +50,7 @@ class Decision(Displayed):
     """For each row, whether no valid prediction has less risk under the posterior given."""
     lower_bound: Array
     """A risk that no valid prediction of the row can beat; the risk itself where `optimal`."""
-    method: str
+    method: Provenance
     """The solver, and any assumption or repair that was applied."""
     nodes: Sequence[Hashable]
     """The name of each column."""
@@ -85,3 +108,16 @@ class Decision(Displayed):
         import polars as pl
 
         return pl.DataFrame(table, strict=False)
+
+
+def concatenate(parts: Sequence[Decision], origin: Origin = NO_ORIGIN) -> Decision:
+    """The decisions of consecutive batches, as one. Their labels are all dense or all sparse."""
+    return Decision(
+        stack([part.labels for part in parts]),
+        stack([part.risk for part in parts]),
+        stack([part.optimal for part in parts]),
+        stack([part.lower_bound for part in parts]),
+        reduce(or_, (part.method for part in parts)),
+        parts[0].nodes,
+        origin,
+    )

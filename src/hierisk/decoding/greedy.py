@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 from hierisk.decoding import table
 from hierisk.decoding.job import Job
 from hierisk.errors import HieriskError

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix, compressed, dense, row_range, stack
+from hierisk._core.arrays import Array, Matrix, compressed, dense, row_range, stack
 from hierisk.decoding.decision import Decision
 from hierisk.decoding.job import Method
 from hierisk.decoding.problem import Problem
@@ -129,7 +129,7 @@ def _risk_of(prediction: Matrix, belief: Belief, loss: Loss) -> Array:
     if isinstance(belief, Table):
         return belief.expect_pairs(labels, lambda truth, on: loss._realised(truth, on, hierarchy))
     raise HieriskError(
-        f"{belief.origin.name_row(int(fits.argmin()))} of the labels is not a valid "
+        f"{belief.origin.row(int(fits.argmin()))} of the labels is not a valid "
         f"{'path' if needed else 'set'}, so this posterior does not give its risk under "
         f"{type(loss).__name__}; make it valid, or pass Softmax or Outcomes"
     )

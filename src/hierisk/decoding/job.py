@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Literal
 
-from hierisk import _limits
-from hierisk._arrays import Array
+from hierisk._core import limits
+from hierisk._core.arrays import Array
 from hierisk.decoding.table import Solver
 from hierisk.errors import HieriskError
 from hierisk.spaces.region import Region
@@ -17,7 +17,7 @@ Method = Literal["auto", "cssa"]
 
 def checked_seconds(time_limit: float | None) -> float:
     if time_limit is None:
-        return _limits.MILP_SECONDS.value
+        return limits.MILP_SECONDS.value
     if not (isinstance(time_limit, Real) and time_limit > 0):
         raise HieriskError(f"time_limit must be a positive number, not {time_limit!r}")
     return float(time_limit)

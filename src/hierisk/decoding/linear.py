@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hierisk._arrays import Array, dense, row_dot
-from hierisk._objectives import Linear, Scaled
+from hierisk._core.arrays import Array, dense, row_dot
 from hierisk.decoding import table
 from hierisk.decoding.greedy import greedy_serves, solve_greedily
 from hierisk.decoding.job import Job
 from hierisk.decoding.programs import nodes_that_matter, solve_rows
+from hierisk.objectives import Linear, Scaled
 from hierisk.solvers.closure import Closure, closure_solver
 from hierisk.solvers.knapsack import solve_knapsack
 from hierisk.solvers.milp import linear_program

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from hierisk._arrays import (
+from hierisk._core.arrays import (
     Array,
     Matrix,
     dense,
@@ -18,10 +18,10 @@ from hierisk._arrays import (
     scale_rows,
     stack,
 )
-from hierisk._chunks import DENSE_CELLS, map_chunks
-from hierisk._objectives import BySize, Listed, Ratio, Scale, Scaled
+from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.decoding.job import Job
 from hierisk.decoding.linear import maximise, maximise_scaled, smallest_allowed
+from hierisk.objectives import BySize, Listed, Ratio, Scale, Scaled
 from hierisk.solvers.by_size import heaviest_of_any_size
 from hierisk.solvers.solution import ROUNDING, Solution, first_best
 from hierisk.spaces.region import Infeasible, Region

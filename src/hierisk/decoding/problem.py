@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from hierisk._chunks import DENSE_CELLS, ONE_PASS_CELLS, map_chunks
+from hierisk._core.threads import DENSE_CELLS, ONE_PASS_CELLS, map_chunks
+from hierisk.decoding.decision import Provenance
 from hierisk.decoding.job import Job, Method, OutOfTime, checked_seconds
 from hierisk.decoding.linear import needs_only_closure
 from hierisk.decoding.table import SOLVERS, Solver
@@ -63,12 +64,12 @@ class Problem:
                 result = work(chunk, slice(start, stop))
             except Infeasible:
                 raise HieriskError(
-                    f"{chunk.origin.name_row(0)} has no valid prediction, nor has any other: "
+                    f"{chunk.origin.row(0)} has no valid prediction, nor has any other: "
                     f"nothing in the hierarchy meets {', '.join(map(_brief, self.constraints))}"
                 ) from None
             except OutOfTime as error:
                 raise HieriskError(
-                    f"no valid prediction was found for {chunk.origin.name_row(error.row)} within "
+                    f"no valid prediction was found for {chunk.origin.row(error.row)} within "
                     f"the time limit of {self.job.seconds:g} s; raise time_limit"
                 ) from None
             self.remarks.update(chunk.trace.remarks)
@@ -76,9 +77,9 @@ class Problem:
 
         return map_chunks(run, len(self.belief), self._chunk_rows(cells), self.n_jobs)
 
-    def describe(self, *first: str) -> str:
+    def describe(self, *first: str) -> Provenance:
         used: list[Solver] = [solver for solver in SOLVERS if solver in self.job.used]
-        return "; ".join([*first, *(solver.name for solver in used), *sorted(self.remarks)])
+        return Provenance([*first, *(solver.name for solver in used)], self.remarks)
 
     def _chunk_rows(self, cells: int) -> int:
         belief = self.belief

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from hierisk._arrays import Array
-from hierisk._objectives import Interacting, Program
+from hierisk._core.arrays import Array
 from hierisk.decoding.job import Job
+from hierisk.objectives import Interacting, Program
 from hierisk.solvers.closure import closure_solver
 from hierisk.solvers.milp import solve_program
 from hierisk.solvers.solution import Solution

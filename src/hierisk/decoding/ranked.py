@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix, compressed, dense, stack
+from hierisk._core.arrays import Array, Matrix, compressed, dense, stack
+from hierisk.decoding.decision import Provenance
 from hierisk.decoding.problem import Problem
 from hierisk.errors import HieriskError
 from hierisk.losses import Ranking
@@ -25,7 +26,7 @@ class Ranked:
     scores: Matrix
     """The coherent marginals, (rows, nodes): no other scores have less risk."""
     risk: Array
-    method: str
+    method: Provenance
     nodes: Sequence[Hashable]
     _downward: Array
 
@@ -58,6 +59,4 @@ def rank(
 
     scores, risks = zip(*problem.map(work), strict=True)
     hierarchy, method = problem.belief.hierarchy, problem.describe("sort by marginal")
-    return Ranked(
-        stack(scores), stack(risks), method, hierarchy.nodes, hierarchy._graph.links.order
-    )
+    return Ranked(stack(scores), stack(risks), method, hierarchy.nodes, hierarchy.graph.links.order)

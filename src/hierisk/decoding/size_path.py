@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from hierisk import _limits
-from hierisk._arrays import Array, stack, weighted_sums
-from hierisk._objectives import Linear, Objective, Scaled
+from hierisk._core import limits
+from hierisk._core.arrays import Array, stack, weighted_sums
 from hierisk.decoding import table
-from hierisk.decoding.decision import Decision
+from hierisk.decoding.decision import Decision, Provenance
 from hierisk.decoding.greedy import greedy_path
 from hierisk.decoding.hierarchical import HAMMING, decide
 from hierisk.decoding.job import Job, Method
 from hierisk.decoding.problem import Problem
 from hierisk.decoding.solve import solve
 from hierisk.losses import Loss
+from hierisk.objectives import Linear, Objective, Scaled
 from hierisk.posterior.belief import Belief
 from hierisk.posterior.coherence import Repair
 from hierisk.solvers.knapsack import best_by_size
@@ -35,7 +35,7 @@ class SizePath:
     """(rows, sizes); infinite where no valid prediction has that size."""
     optimal: Array
     """(rows, sizes): whether no prediction of that size has less risk."""
-    method: str
+    method: Provenance
     _problem: Problem
 
     def at(self, size: int) -> Decision:
@@ -76,7 +76,7 @@ def decode_by_size(
         n_jobs=n_jobs,
     )
     sizes = np.arange(problem.job.region.max_size + 1)
-    _limits.TABLE_CELLS.check(len(problem.belief) * len(sizes), "the path without a max_size")
+    limits.TABLE_CELLS.check(len(problem.belief) * len(sizes), "the path without a max_size")
 
     def work(chunk: Belief, _: slice) -> tuple[Array, Array]:
         chunk.check()

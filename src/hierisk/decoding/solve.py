@@ -6,8 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix
-from hierisk._objectives import (
+from hierisk._core.arrays import Array, Matrix
+from hierisk.decoding import nonlinear, table
+from hierisk.decoding.job import Job
+from hierisk.decoding.linear import maximise, maximise_scaled
+from hierisk.decoding.programs import minimise_interacting
+from hierisk.errors import HieriskError
+from hierisk.objectives import (
     ByEndNode,
     BySize,
     Interacting,
@@ -19,11 +24,6 @@ from hierisk._objectives import (
     Scaled,
     identity,
 )
-from hierisk.decoding import nonlinear, table
-from hierisk.decoding.job import Job
-from hierisk.decoding.linear import maximise, maximise_scaled
-from hierisk.decoding.programs import minimise_interacting
-from hierisk.errors import HieriskError
 from hierisk.solvers.path import best_end
 from hierisk.solvers.solution import Solution
 

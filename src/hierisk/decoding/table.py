@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from hierisk._objectives import ByEndNode, BySize, Interacting, Linear, Listed, Ratio
+from hierisk.objectives import ByEndNode, BySize, Interacting, Linear, Listed, Ratio
 from hierisk.spaces.region import Region
 
 

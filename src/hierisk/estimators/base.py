@@ -11,10 +11,19 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from hierisk._arrays import Array, Matrix, compressed, dense, quotient, row_dot, row_sums, stack
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    compressed,
+    dense,
+    quotient,
+    row_dot,
+    row_sums,
+    stack,
+)
 from hierisk._targets.forms import typed
 from hierisk._targets.read import read_targets, read_weights
-from hierisk.decoding import Decision, decode
+from hierisk.decoding import Decision, concatenate, decode
 from hierisk.decoding.hierarchical import HAMMING
 from hierisk.errors import HieriskError
 from hierisk.estimators.table import as_rows, by_name, take_rows
@@ -83,7 +92,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         chosen = self._decide(X, self._loss(), self._constraints(), sparse=True).labels
         if self.form_.holds_one_path:
             # Under the rule "or" a path omits ancestors that the label it ends at stands for.
-            chosen = close_upward(chosen, self.hierarchy_._graph)
+            chosen = close_upward(chosen, self.hierarchy_.graph)
         f1 = quotient(2 * row_dot(truth, chosen), sizes + row_sums(chosen), 1)
         return float(np.average(f1, weights=read_weights(sample_weight, len(f1))))
 
@@ -156,7 +165,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         sizes = row_sums(labels)
         if own is not h:
             labels.resize((labels.shape[0], len(own) + 1))
-            labels = labels[:, [own._position.get(node, len(own)) for node in h.nodes]]
+            labels = labels[:, [own.resolver.position.get(node, len(own)) for node in h.nodes]]
         return labels, sizes
 
     def _decide(
@@ -177,17 +186,8 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
             return replace(part, labels=labels)
 
         parts = self._in_batches(decide, X)
-        remarks = dict.fromkeys(remark for part in parts for remark in part.method.split("; "))
         index = _index_of(X)
-        return Decision(
-            stack([part.labels for part in parts]),
-            stack([part.risk for part in parts]),
-            stack([part.optimal for part in parts]),
-            stack([part.lower_bound for part in parts]),
-            "; ".join(remarks),
-            self.hierarchy_.nodes,
-            Origin() if index is None else Origin("pandas", ids=index),
-        )
+        return concatenate(parts, Origin() if index is None else Origin("pandas", ids=index))
 
     def _in_batches(self, work: Callable[[Any], Result], X: Any) -> list[Result]:
         size = int(np.clip(_BATCH_CELLS // len(self.hierarchy_), 1, _MOST_BATCH_ROWS))

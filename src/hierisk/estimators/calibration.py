@@ -14,8 +14,16 @@ from sklearn.model_selection import KFold, check_cv
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from hierisk._arrays import Array, Matrix, dense, distinct_sparse_rows, is_sparse, row_range, stack
-from hierisk._chunks import ONE_PASS_CELLS, map_chunks
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    dense,
+    distinct_sparse_rows,
+    is_sparse,
+    row_range,
+    stack,
+)
+from hierisk._core.threads import ONE_PASS_CELLS, map_chunks
 from hierisk._targets.read import read_targets, read_weights
 from hierisk.errors import HieriskError, check_choice
 from hierisk.estimators.curves import EMPTY_TALLY, Curve, Method, Tally, fit_curve

@@ -11,8 +11,8 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
-from hierisk._arrays import Array, Matrix, dense
-from hierisk._chunks import thread_count
+from hierisk._core.arrays import Array, Matrix, dense
+from hierisk._core.threads import thread_count
 from hierisk.errors import HieriskError, check_choice
 from hierisk.estimators.base import Constraints, DecisionClassifier
 from hierisk.estimators.calibration import calibrate_out_of_fold
@@ -157,7 +157,7 @@ class ChainRuleClassifier(DecisionClassifier):
             return PerNode(h)
         if not h.is_tree:
             obstacle = "the hierarchy is a DAG"
-        elif len(branching := branching_rows(labels, h._graph)):
+        elif len(branching := branching_rows(labels, h.graph)):
             obstacle = f"row {branching[0]} has several"
         else:
             return PerParent.of(labels[weights > 0], h)

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from scipy import optimize, special
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 
 Method = Literal["sigmoid", "isotonic", "beta"]
 

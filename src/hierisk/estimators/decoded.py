@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from hierisk._arrays import Array, Matrix
+from hierisk._core.arrays import Array, Matrix
 from hierisk._targets.paths import end_probabilities, path_marginals
 from hierisk._targets.read import read_targets
 from hierisk.errors import HieriskError, check_choice
@@ -108,7 +108,7 @@ class DecodedClassifier(DecisionClassifier):
         h = self.hierarchy_
         self.wrapped_ = adopt(self.estimator, h, self.form_)
         if self.wrapped_.constants is None and self.form_.ends_at_leaves:
-            at_leaves = bool(h._graph.is_leaf[self.wrapped_.nodes].all())
+            at_leaves = bool(h.graph.is_leaf[self.wrapped_.nodes].all())
             self.form_ = replace(self.form_, ends_at_leaves=at_leaves)
         if self.calibration is not None:
             scores = self.wrapped_.marginals(X, h)
@@ -133,12 +133,12 @@ class DecodedClassifier(DecisionClassifier):
     def _marginals(self, X: Any) -> Array:
         if (ends := self._ends()) is None:
             return self._coherent(X)
-        return path_marginals(self._end_probabilities(X, ends), ends, self.hierarchy_._graph)
+        return path_marginals(self._end_probabilities(X, ends), ends, self.hierarchy_.graph)
 
     def _posterior(self, X: Any, loss: Loss) -> Any:
         if (ends := self._ends()) is None:
             return self._coherent(X)
-        return Softmax(self._end_probabilities(X, ends), self.hierarchy_._named(ends))
+        return Softmax(self._end_probabilities(X, ends), self.hierarchy_.resolver.named(ends))
 
     def _ends(self) -> Array | None:
         """The exclusive classes, if each row has exactly one."""
@@ -147,13 +147,13 @@ class DecodedClassifier(DecisionClassifier):
         if not self.form_.holds_one_path or self.form_.ends is None:
             return None
         if isinstance(self.estimator, FrozenEstimator):
-            return np.union1d(self.form_.ends, np.flatnonzero(self.hierarchy_._graph.is_leaf))
+            return np.union1d(self.form_.ends, np.flatnonzero(self.hierarchy_.graph.is_leaf))
         return self.form_.ends
 
     def _end_probabilities(self, X: Any, ends: Array) -> Array:
         if self.wrapped_.constants is None and self.calibrator_ is None:
             return self.wrapped_.class_probabilities(X)
-        return end_probabilities(self._coherent(X), ends, self.hierarchy_._graph)
+        return end_probabilities(self._coherent(X), ends, self.hierarchy_.graph)
 
     def _coherent(self, X: Any) -> Array:
         scores = self.wrapped_.marginals(X, self.hierarchy_)

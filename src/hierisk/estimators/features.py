@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.preprocessing import normalize
 
-from hierisk._arrays import Array, Matrix, compressed, dense, is_sparse, quotient
+from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse, quotient
 from hierisk.errors import HieriskError, listing
 from hierisk.estimators.table import Table
 from hierisk.spaces.columns import first_place

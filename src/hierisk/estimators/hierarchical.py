@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix
+from hierisk._core.arrays import Array, Matrix
 from hierisk._targets.paths import end_probabilities, path_marginals
 from hierisk.estimators.base import Constraints, DecisionClassifier
 from hierisk.estimators.builtin.model import Model
@@ -77,7 +77,7 @@ class HierarchicalClassifier(DecisionClassifier):
         return self
 
     def _marginals(self, X: Any) -> Array:
-        graph, ends = self.hierarchy_._graph, self.form_.ends
+        graph, ends = self.hierarchy_.graph, self.form_.ends
         marginals = self._by_model(self.model_.marginals, X)
         if ends is None:
             return marginals
@@ -87,13 +87,13 @@ class HierarchicalClassifier(DecisionClassifier):
         h, ends = self.hierarchy_, self.form_.ends
         if ends is not None:
             marginals = self._by_model(self.model_.marginals, X)
-            return Softmax(end_probabilities(marginals, ends, h._graph), h._named(ends))
+            return Softmax(end_probabilities(marginals, ends, h.graph), h.resolver.named(ends))
         if _needs_joint(loss, h):
             return Outcomes(self.model_.labelings, self._by_model(self.model_.outcome_weights, X))
         return self._marginals(X)
 
     def _by_model(self, method: Callable[..., Matrix], X: Any) -> Matrix:
-        return method(self.encoder_.transform(X), self.hierarchy_._graph, self.n_jobs)
+        return method(self.encoder_.transform(X), self.hierarchy_.graph, self.n_jobs)
 
 
 def _needs_joint(loss: Loss, h: Hierarchy) -> bool:

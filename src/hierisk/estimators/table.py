@@ -12,10 +12,11 @@ import numpy as np
 from narwhals.dependencies import is_into_dataframe, is_into_series
 from scipy import sparse
 
-from hierisk._arrays import Array, Matrix, dense, is_sparse
+from hierisk._core.arrays import Array, Matrix, dense, is_sparse
 from hierisk._targets.cells import cells_of, is_missing
 from hierisk.errors import HieriskError, listing, suggestion
-from hierisk.spaces.columns import as_matrix, plain
+from hierisk.spaces.columns import as_matrix
+from hierisk.spaces.labels import plain
 
 _MILLISECONDS_A_DAY = 86_400_000
 

@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from hierisk._arrays import Array, Matrix, dense, is_sparse
+from hierisk._core.arrays import Array, Matrix, dense, is_sparse
 from hierisk._targets.forms import Form, typed
 from hierisk._targets.paths import path_marginals, sole_ends
 from hierisk.errors import HieriskError
@@ -48,7 +48,7 @@ class Wrapped:
     def marginals(self, X: Any, h: Hierarchy) -> Array:
         """The probability of each node. Those of a multi-label estimator need not be coherent."""
         if self.constants is None:
-            return path_marginals(self.class_probabilities(X), self.nodes, h._graph)
+            return path_marginals(self.class_probabilities(X), self.nodes, h.graph)
         marginals = np.tile(self.constants, (X.shape[0], 1))
         if self.estimators:
             scores = np.hstack(self._scores(X, _label_probabilities))
@@ -74,10 +74,10 @@ def adopt(estimator: Any, h: Hierarchy, form: Form) -> Wrapped:
     outputs = isinstance(classes, list)
     numbered = not outputs and np.array_equal(classes, np.arange(len(h)))
     if not outputs:
-        named = all(h._find(label) is not None for label in classes.tolist())
+        named = all(h.resolver.find(label) is not None for label in classes.tolist())
         if not numbered or (named and form.holds_one_path):
             complaint = "the hierarchy lacks the frozen estimator's class"
-            nodes = np.array([h._locate(label, complaint) for label in classes.tolist()])
+            nodes = np.array([h.resolver.locate(label, complaint) for label in classes.tolist()])
             return Wrapped((estimator,), nodes, None)
     if len(classes) != len(h):
         raise HieriskError(
@@ -122,12 +122,12 @@ def train(
 
 def _fit_classes(fit: Callable[[Array], Any], labels: Matrix, h: Hierarchy) -> Wrapped:
     """One class for each end node, under its own name so that `class_weight` can name it."""
-    ends = sole_ends(labels, h._graph)
+    ends = sole_ends(labels, h.graph)
     assert ends is not None
     nodes, which = np.unique(ends, return_inverse=True)
     if len(nodes) == 1:
         return Wrapped((), nodes, None)
-    names = typed(h._named(nodes))
+    names = typed(h.resolver.named(nodes))
     if names.dtype.kind not in "biuU":
         names = nodes
     estimator = fit(names[which])

@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hierisk._arrays import Array, dense
-from hierisk._objectives import Objective, Scaled
+from hierisk._core.arrays import Array, dense
 from hierisk.decoding.hierarchical import HAMMING
 from hierisk.decoding.job import Job
 from hierisk.decoding.problem import Problem
 from hierisk.decoding.solve import Solved, solve
 from hierisk.explaining.results import Explanation, NodeReason, Reason, checked_row
 from hierisk.losses import Loss
+from hierisk.objectives import Objective, Scaled
 from hierisk.posterior.belief import Belief
 from hierisk.posterior.coherence import Repair
 from hierisk.solvers.solution import ROUNDING

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 from hierisk.decoding.job import checked_seconds
 from hierisk.decoding.sequence import no_output
 from hierisk.decoding.sequence.goals import choose_goal
@@ -31,7 +31,7 @@ def explain_sequence(
     The other arguments are those of `decode_sequences`.
     """
     rule, seconds = as_rule(constraint), checked_seconds(time_limit)
-    whole = bind(marginals, symbols, None if rule is None else rule._symbols)
+    whole = bind(marginals, symbols, None if rule is None else rule.own_symbols)
     row, goal = checked_row(row, len(whole.rows)), choose_goal(loss, whole)
     belief = whole.chunk(row, row + 1)
     search, free = (choose_search(each, belief.rows, goal.chain, seconds) for each in (rule, None))

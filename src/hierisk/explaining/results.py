@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
-from hierisk._display import Displayed, Listing, tree_lines
+from hierisk._core.display import Displayed, Listing, tree_lines
 from hierisk.errors import HieriskError
 from hierisk.spaces.hierarchy import Hierarchy
 

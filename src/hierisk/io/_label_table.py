@@ -10,11 +10,11 @@ from functools import cached_property
 import polars as pl
 from polars.exceptions import PolarsError
 
-from hierisk.errors import HieriskError, listing
+from hierisk.errors import HieriskError, counted, listing
 from hierisk.io.decisions import split_labels, unguarded
 from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
 from hierisk.io.scores._layout import _ID, _INDEX, _LABEL, _SCORE, header_key
-from hierisk.io.source import Notes, Source, counted
+from hierisk.io.source import Notes, Source
 from hierisk.io.tables import Table, parse_numbers
 
 _LABELS = rf"(?:true_|gold_|pred_|predicted_)?(?:{_LABEL})(?:s|es)?|categories|truth"

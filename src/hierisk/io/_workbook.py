@@ -9,7 +9,7 @@ from pathlib import Path
 import fastexcel
 import polars as pl
 
-from hierisk import _limits
+from hierisk._core import limits
 from hierisk.errors import HieriskError, listing
 from hierisk.io.source import Notes
 
@@ -29,7 +29,7 @@ def write_first_sheet(workbook: Path, target: Path, name: str, note: Notes) -> N
     """Write the first sheet that holds anything, with a line for each of its rows."""
     try:
         with zipfile.ZipFile(workbook) as archive:
-            _limits.FILE_BYTES.check(sum(part.file_size for part in archive.infolist()), name)
+            limits.FILE_BYTES.check(sum(part.file_size for part in archive.infolist()), name)
             # fastexcel stops before a part's checksum, and so can read damaged cells as whole.
             if archive.testzip() is not None:
                 raise zipfile.BadZipFile

@@ -10,12 +10,12 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from hierisk._arrays import Array
-from hierisk.errors import HieriskError, listing, suggestion
+from hierisk._core.arrays import Array
+from hierisk.errors import HieriskError, counted, listing, suggestion
 from hierisk.io.decisions import guard_formula
 from hierisk.io.output import open_output
 from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
-from hierisk.io.source import Notes, counted, no_notes, open_source
+from hierisk.io.source import Notes, no_notes, open_source
 from hierisk.io.tables import Table, open_table
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -86,7 +86,7 @@ def _by_node(rows: pl.DataFrame, hierarchy: Hierarchy, file: str, note: Notes) -
 def _completed(
     costs: Array, hierarchy: Hierarchy, default: float | None, table: Table, note: Notes
 ) -> dict[Hashable, float]:
-    if missing := hierarchy._named(np.flatnonzero(np.isnan(costs))):
+    if missing := hierarchy.resolver.named(np.flatnonzero(np.isnan(costs))):
         lack = f"{table.name} has no cost for {listing(missing)}"
         if default is None:
             raise HieriskError(f"{lack}. Use --default-cost to give each one, such as 0")

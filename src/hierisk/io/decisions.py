@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from hierisk._arrays import dense
+from hierisk._core.arrays import dense
 from hierisk.errors import HieriskError
 from hierisk.io.output import is_gzip_name, open_output
 

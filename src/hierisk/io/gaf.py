@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from hierisk.errors import HieriskError, listing
+from hierisk.errors import HieriskError, counted, listing
 from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
 from hierisk.io.scores._numbering import Numbering
-from hierisk.io.source import Notes, Source, counted, no_notes
+from hierisk.io.source import Notes, Source, no_notes
 from hierisk.io.tables import BLOCK_BYTES
 from hierisk.spaces.hierarchy import Hierarchy
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from hierisk._arrays import is_sparse
+from hierisk._core.arrays import is_sparse
 from hierisk.errors import HieriskError
 from hierisk.io._arff import is_arff
 from hierisk.io.scores import ScoreBatch, ScoreOptions, open_score_table, read_scores
@@ -74,7 +74,7 @@ def separator_of(source: Source) -> str | None:
 
 
 def describe_hierarchy(hierarchy: Hierarchy) -> dict[str, Any]:
-    graph = hierarchy._graph
+    graph = hierarchy.graph
     return {
         "shape": "tree" if hierarchy.is_tree else f"{hierarchy.rule.upper()}-DAG",
         "nodes": len(hierarchy),
@@ -123,7 +123,7 @@ class _Coherence:
     """Each test takes from a node's score that of a parent; under OR, those of all its parents."""
 
     def __init__(self, hierarchy: Hierarchy) -> None:
-        self._nodes, graph = hierarchy.nodes, hierarchy._graph
+        self._nodes, graph = hierarchy.nodes, hierarchy.graph
         self._parents, children = graph.edges.T
         if graph.any_parent:
             self._children, self._test_of_edge = np.unique(children, return_inverse=True)

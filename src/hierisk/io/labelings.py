@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from hierisk._arrays import Matrix
-from hierisk.errors import HieriskError, listing, suggestion
-from hierisk.io.source import Notes, counted, no_notes, open_source
+from hierisk._core.arrays import Matrix
+from hierisk.errors import HieriskError, counted, listing, suggestion
+from hierisk.io.source import Notes, no_notes, open_source
 from hierisk.io.tables import Table, open_table
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -30,10 +30,10 @@ class Labelings:
         if unused := len(self.by_name) - len(names):
             note(f"{self.file}: the scores give no weight to {counted(unused, 'outcome')}")
         label_sets = [self.by_name[name] for name in names]
-        labelings = self.hierarchy._indicate(label_sets)
+        labelings = self.hierarchy.resolver.indicate(label_sets)
         if (valid := self.hierarchy.is_valid(labelings)).all():
             return labelings
-        if self.hierarchy._graph.any_parent:
+        if self.hierarchy.graph.any_parent:
             raise HieriskError(
                 f"{self.file}: the outcome {names[int(valid.argmin())]!r} has a label with no "
                 "parent; under --rule or, list the ancestors that are on"

@@ -54,7 +54,7 @@ def parse_linear(text: str, hierarchy: Hierarchy, place: str) -> Linear:
     terms, low, high = parse_inequality(text, place)
     coefficients: dict[Hashable, float] = defaultdict(float)
     for label, factor in terms:
-        node = hierarchy.nodes[hierarchy._locate(label, f"{place} names the unknown label")]
+        node = hierarchy.nodes[hierarchy.resolver.locate(label, f"{place} names the unknown label")]
         coefficients[node] += factor
     try:
         return Linear(coefficients, low, high)

@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from hierisk import _limits
+from hierisk._core import limits
 from hierisk.errors import HieriskError
 
 Notes = Callable[[str], None]
@@ -44,11 +44,6 @@ _BYTE_ORDER_MARKS = {
 
 def no_notes(message: str) -> None:
     """The `Notes` of a caller that has nobody to tell."""
-
-
-def counted(count: int, noun: str) -> str:
-    """A count with its noun, such as "1 row" or "1,200 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 @dataclass(frozen=True)
@@ -103,7 +98,7 @@ def open_source(
     """
     if isinstance(path, Source):
         if whole:
-            _limits.FILE_BYTES.check(path.path.stat().st_size, path.name)
+            limits.FILE_BYTES.check(path.path.stat().st_size, path.name)
         yield path
         return
     name = "standard input" if path == "-" else os.fspath(path)
@@ -195,13 +190,13 @@ class _Opener:
 
     def _check_endless(self, copy: Path, unbroken: int) -> None:
         """Lines are measured once they are UTF-8, but one with no end would fill the disk first."""
-        too_long = unbroken > _WIDEST_CHARACTER_BYTES * _limits.LINE_BYTES.value
+        too_long = unbroken > _WIDEST_CHARACTER_BYTES * limits.LINE_BYTES.value
         if too_long and not _start(copy).startswith((_GZIP, _ZIP, _PARQUET, _NPY)):
-            raise _limits.LINE_BYTES.exceeded(self._place(copy, copy.stat().st_size))
+            raise limits.LINE_BYTES.exceeded(self._place(copy, copy.stat().st_size))
 
     def _check_size(self, size: int) -> None:
         if self.whole:
-            _limits.FILE_BYTES.check(size, self.name)
+            limits.FILE_BYTES.check(size, self.name)
 
     def _from_workbook(self, path: Path) -> Path:
         from hierisk.io._workbook import write_first_sheet
@@ -245,7 +240,7 @@ class _Opener:
         return "utf-8"
 
     def _check_lines(self, path: Path) -> None:
-        limit = _limits.LINE_BYTES.value
+        limit = limits.LINE_BYTES.value
         offset, line_start, blank = 0, 0, True
         # No chunk is longer than the limit, so only a line that spans chunks can pass it.
         for chunk in _chunks(path, min(limit, _CHUNK_BYTES)):
@@ -254,7 +249,7 @@ class _Opener:
                 raise HieriskError(f"{place}: this is binary data, not text")
             first_end = chunk.find(b"\n")
             if offset + (len(chunk) if first_end < 0 else first_end) - line_start > limit:
-                raise _limits.LINE_BYTES.exceeded(self._place(path, line_start))
+                raise limits.LINE_BYTES.exceeded(self._place(path, line_start))
             if first_end >= 0:
                 line_start = offset + chunk.rindex(b"\n") + 1
             offset += len(chunk)
@@ -289,7 +284,7 @@ def _start(path: Path) -> bytes:
 
 def _is_plain_ascii(path: Path) -> bool:
     """Whether one pass shows a file to be ASCII in lines well under the limit, as most are."""
-    size, blank = min(_CACHED_BYTES, _limits.LINE_BYTES.value // 2), True
+    size, blank = min(_CACHED_BYTES, limits.LINE_BYTES.value // 2), True
     for chunk in _chunks(path, size):
         ends_a_line = b"\n" in chunk or (len(chunk) < size and not blank)
         if not (ends_a_line and chunk.isascii()) or b"\0" in chunk:

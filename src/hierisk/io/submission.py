@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from hierisk._arrays import Array
-from hierisk.errors import HieriskError
+from hierisk._core.arrays import Array
+from hierisk.errors import HieriskError, counted
 from hierisk.io.output import open_output
-from hierisk.io.source import Notes, counted
+from hierisk.io.source import Notes
 
 _LOWEST_SCORE = 0.001
 _SIGNIFICANT_FIGURES = 3

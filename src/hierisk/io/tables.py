@@ -21,9 +21,9 @@ import polars as pl
 from numpy.typing import NDArray
 from polars.exceptions import PanicException, PolarsError
 
-from hierisk.errors import HieriskError, listing
+from hierisk.errors import HieriskError, counted, listing
 from hierisk.io._dialect import COMMENT, sniff
-from hierisk.io.source import Notes, Source, counted, line_at, no_notes
+from hierisk.io.source import Notes, Source, line_at, no_notes
 
 BLOCK_BYTES = 8 * 2**20
 _PARQUET_CELL_BYTES = 8

@@ -7,11 +7,11 @@ import re
 
 import polars as pl
 
-from hierisk.errors import HieriskError
+from hierisk.errors import HieriskError, counted
 from hierisk.io.decisions import unguarded
 from hierisk.io.scores import open_score_table
 from hierisk.io.scores._layout import _ID
-from hierisk.io.source import Notes, Source, counted, open_source
+from hierisk.io.source import Notes, Source, open_source
 
 
 def read_targets(path: str | os.PathLike[str], note: Notes) -> pl.Series:

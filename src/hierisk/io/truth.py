@@ -11,14 +11,14 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from hierisk._arrays import Array
-from hierisk.errors import HieriskError, listing
+from hierisk._core.arrays import Array
+from hierisk.errors import HieriskError, counted, listing
 from hierisk.io._label_table import LabelTable, Pairs, holds_records, record_pairs
 from hierisk.io.gaf import gaf_pairs, is_gaf
 from hierisk.io.scores import open_score_table
 from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
 from hierisk.io.scores._numbering import Numbering
-from hierisk.io.source import Notes, Source, counted, no_notes, open_source
+from hierisk.io.source import Notes, Source, no_notes, open_source
 from hierisk.io.tables import parse_numbers
 from hierisk.spaces.hierarchy import Hierarchy
 

@@ -7,11 +7,20 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
-from hierisk._arrays import Array, Matrix, compressed, dense, frozen, is_sparse, row_range, stack
-from hierisk._chunks import DENSE_CELLS, map_chunks
-from hierisk._objectives import Objective
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    compressed,
+    dense,
+    frozen,
+    is_sparse,
+    row_range,
+    stack,
+)
+from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.errors import HieriskError
 from hierisk.losses.costs import checked, per_node
+from hierisk.objectives import Objective
 from hierisk.posterior.belief import Belief
 from hierisk.spaces.columns import as_labels, holds_sets
 from hierisk.spaces.constraints import Constraint
@@ -89,7 +98,7 @@ class Loss(ABC):
         return belief.cells_per_row(as_table=False)
 
     def _per_node(self, name: str, hierarchy: Hierarchy) -> Array:
-        return hierarchy._remember(
+        return hierarchy.graph.remember(
             (self, name), lambda: per_node(getattr(self, name), name, hierarchy)
         )
 

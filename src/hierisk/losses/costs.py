@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hierisk._arrays import Array, frozen
+from hierisk._core.arrays import Array, frozen
 from hierisk.errors import HieriskError, listing
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import split_costs
@@ -36,7 +36,7 @@ def checked(weights: Any, name: str) -> Any:
 def per_node(weights: Any, name: str, hierarchy: Hierarchy) -> Array:
     """Checked weights, one for each column."""
     if weights == "split":
-        return frozen(split_costs(hierarchy._graph))
+        return frozen(split_costs(hierarchy.graph))
     if isinstance(weights, dict):
         return frozen(_from_mapping(weights, name, hierarchy))
     if isinstance(weights, tuple) and len(weights) != len(hierarchy):
@@ -49,8 +49,8 @@ def per_node(weights: Any, name: str, hierarchy: Hierarchy) -> Array:
 def _from_mapping(weights: dict[Hashable, float], name: str, hierarchy: Hierarchy) -> Array:
     values = np.full(len(hierarchy), np.nan)
     for node, value in weights.items():
-        values[hierarchy._locate(node, f"{name} names the unknown node")] = value
-    if missing := hierarchy._named(np.flatnonzero(np.isnan(values))):
+        values[hierarchy.resolver.locate(node, f"{name} names the unknown node")] = value
+    if missing := hierarchy.resolver.named(np.flatnonzero(np.isnan(values))):
         raise HieriskError(f"{name} has no value for node {listing(missing)}")
     return values
 

@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from hierisk import _limits
-from hierisk._arrays import Array, distinct_rows, row_dot
-from hierisk._objectives import Interacting, Program
+from hierisk._core import limits
+from hierisk._core.arrays import Array, distinct_rows, row_dot
+from hierisk.objectives import Interacting, Program
 from hierisk.spaces.distance import distances_to
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.propagate import cap, over_parents
@@ -46,7 +46,7 @@ class Metric:
         return self._measure(np.arange(self.graph.size))
 
     def _measure(self, nodes: Array) -> Array:
-        _limits.TABLE_CELLS.check(len(nodes) * self.graph.size, "the distance table")
+        limits.TABLE_CELLS.check(len(nodes) * self.graph.size, "the distance table")
         return sparse.csgraph.dijkstra(self._lengths, directed=False, indices=nodes)
 
     @cached_property
@@ -86,7 +86,7 @@ class Coverage(Interacting):
         radii = np.sort(np.hstack([distance, to_root]), axis=1)
         widths = np.diff(radii, axis=1) * demand[:, None]
         client, ring = np.nonzero(widths)
-        _limits.TABLE_CELLS.check(len(client) * len(nodes), "the matching program")
+        limits.TABLE_CELLS.check(len(client) * len(nodes), "the matching program")
         balls, which = distinct_rows(distance[client] <= radii[client, ring, None])
         return Program(
             -self.opening[row, nodes],

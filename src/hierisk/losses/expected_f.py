@@ -6,10 +6,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from hierisk import _limits
-from hierisk._arrays import Array, Matrix, compressed, csr_parts, frozen, weighted_sums
-from hierisk._jit import kernel
-from hierisk._objectives import BySize
+from hierisk._core import limits
+from hierisk._core.arrays import Array, Matrix, compressed, csr_parts, frozen, weighted_sums
+from hierisk._core.jit import kernel
+from hierisk.objectives import BySize
 from hierisk.posterior.belief import ChainRule, Table
 from hierisk.spaces.graph import Graph
 
@@ -22,7 +22,7 @@ def of_table(table: Table, beta: float) -> BySize:
     graph = table.graph
     sizes, size_of = np.unique(np.diff(table.labelings.indptr), return_inverse=True)
     pointers, nodes = _entries(table.marginals, graph)
-    _limits.TABLE_CELLS.check(max(len(nodes), graph.size) * len(sizes), "the table for F")
+    limits.TABLE_CELLS.check(max(len(nodes), graph.size) * len(sizes), "the table for F")
     weights = compressed(table.values)
     outcomes = csr_parts(table.labelings)[:2]
     shares = _tally(pointers, nodes, *csr_parts(weights), *outcomes, size_of, graph.size)
@@ -59,7 +59,7 @@ def _exponential_basis(nodes: int, beta: float) -> tuple[Array, Array]:
     """The trapezoid rule for 1/u = the integral of exp(x - u e^x), exact to rounding for u >= 1."""
     largest = (1 + beta**2) * nodes
     rates = np.exp(np.arange(np.log(_CUT_OFF / largest), np.log(-np.log(_CUT_OFF)), _STEP))
-    _limits.TABLE_CELLS.check(nodes * len(rates), "the table for F")
+    limits.TABLE_CELLS.check(nodes * len(rates), "the table for F")
     predicted = np.arange(nodes + 1)[:, None]
     basis = (1 + beta**2) * _STEP * rates * np.exp(-rates * predicted)
     return frozen(np.exp(-rates * beta**2)), frozen(basis)

@@ -9,11 +9,11 @@ from typing import Literal
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix, compressed, quotient, row_dot, row_sums
-from hierisk._objectives import Objective, Ratio
+from hierisk._core.arrays import Array, Matrix, compressed, quotient, row_dot, row_sums
 from hierisk.errors import HieriskError, check_choice
 from hierisk.losses import expected_f
 from hierisk.losses.base import Loss
+from hierisk.objectives import Objective, Ratio
 from hierisk.posterior import chain_rule
 from hierisk.posterior.belief import Belief, ChainRule, Marginals, Table
 from hierisk.spaces.hierarchy import Hierarchy

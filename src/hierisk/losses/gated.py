@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Array, frozen, row_dot
-from hierisk._jit import kernel
-from hierisk._objectives import Interacting, Linear, Link, Program, identity
+from hierisk._core.arrays import Array, frozen, row_dot
+from hierisk._core.jit import kernel
+from hierisk.objectives import Interacting, Linear, Link, Program, identity
 from hierisk.spaces.graph import Graph
 
 

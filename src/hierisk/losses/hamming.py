@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from hierisk._arrays import Array, Matrix, quotient, weighted_sums
-from hierisk._objectives import Scale, Scaled
+from hierisk._core.arrays import Array, Matrix, quotient, weighted_sums
 from hierisk.losses.base import Loss, Prices
 from hierisk.losses.costs import Costs, PerNode
+from hierisk.objectives import Scale, Scaled
 from hierisk.posterior.belief import Belief
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -38,7 +38,7 @@ class Hamming(Loss):
 
     def _objective(self, belief: Belief) -> Scaled:
         hierarchy = belief.hierarchy
-        scale = hierarchy._remember((self, "scale"), lambda: self._scale(hierarchy))
+        scale = hierarchy.graph.remember((self, "scale"), lambda: self._scale(hierarchy))
         return Scaled(belief.scores(), scale, belief.check)
 
     def _risk(self, prediction: Matrix, belief: Belief) -> Array:

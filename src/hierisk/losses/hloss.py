@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Array, dense, distinct_rows, weighted_sums
-from hierisk._objectives import Interacting, Objective, Program
+from hierisk._core.arrays import Array, dense, distinct_rows, weighted_sums
 from hierisk.losses.base import Loss, Prices
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.gated import gated
+from hierisk.objectives import Interacting, Objective, Program
 from hierisk.posterior.belief import Belief, Table
 from hierisk.spaces.ancestry import lineages
 from hierisk.spaces.constraints import Constraint
@@ -29,7 +29,7 @@ class HLoss(Loss):
     costs: Costs = "split"
 
     def _realised(self, truth: Array, prediction: Array, hierarchy: Hierarchy) -> Array:
-        return _first_mistakes(truth, prediction, self._prices(hierarchy), hierarchy._graph)
+        return _first_mistakes(truth, prediction, self._prices(hierarchy), hierarchy.graph)
 
     def _risk_holds_within(self) -> tuple[Constraint, ...]:
         return ()

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hierisk import _limits
-from hierisk._arrays import Array, dense, frozen, weighted_sums
-from hierisk._jit import kernel
-from hierisk._objectives import Linear, Objective
+from hierisk._core import limits
+from hierisk._core.arrays import Array, dense, frozen, weighted_sums
+from hierisk._core.jit import kernel
 from hierisk.losses.base import Loss
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.coverage import Coverage, Metric
+from hierisk.objectives import Linear, Objective
 from hierisk.posterior.belief import Belief, Marginals
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.distance import distances_to
@@ -35,8 +35,8 @@ class Matching(Loss):
 
     def _realised(self, truth: Array, prediction: Array, hierarchy: Hierarchy) -> Array:
         miss, false_alarm, costs = self._weights(hierarchy)
-        missed = truth * distances_to(prediction, hierarchy._graph, costs)
-        spurious = prediction * distances_to(truth, hierarchy._graph, costs)
+        missed = truth * distances_to(prediction, hierarchy.graph, costs)
+        spurious = prediction * distances_to(truth, hierarchy.graph, costs)
         return weighted_sums(missed, miss) + weighted_sums(spurious, false_alarm)
 
     def _risk_holds_within(self) -> tuple[Constraint, ...]:
@@ -52,13 +52,13 @@ class Matching(Loss):
         miss, false_alarm, costs = self._weights(belief.hierarchy)
         if graph.is_forest:
             return Linear(*_forest_weights(marginals, graph.tree, miss, false_alarm, costs))
-        metric = belief.hierarchy._remember((self, "metric"), lambda: Metric(graph, costs))
+        metric = belief.hierarchy.graph.remember((self, "metric"), lambda: Metric(graph, costs))
         if isinstance(belief, Marginals):
             belief.trace.assume("assumed that a node is on whenever a less likely one is")
             to_truth = np.reshape([metric.to_level_sets(row) for row in marginals], marginals.shape)
         else:
             table = belief.as_table().in_use()
-            _limits.TABLE_CELLS.check(table.labelings.shape[0] * graph.size, "the distance table")
+            limits.TABLE_CELLS.check(table.labelings.shape[0] * graph.size, "the distance table")
             to_truth = table.expect(distances_to(dense(table.labelings, bool), graph, costs))
         return Coverage(marginals * miss, to_truth * false_alarm, metric)
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix, dense, frozen, is_sparse, weighted_sums
-from hierisk._jit import kernel
-from hierisk._objectives import Linear
+from hierisk._core.arrays import Array, Matrix, dense, frozen, is_sparse, weighted_sums
+from hierisk._core.jit import kernel
 from hierisk.errors import HieriskError
 from hierisk.losses.base import Loss
 from hierisk.losses.costs import Costs
+from hierisk.objectives import Linear
 from hierisk.posterior.belief import Belief, ChainRule, Marginals, Trace
 from hierisk.spaces.columns import first_place, holds_sets
 from hierisk.spaces.graph import Tree
@@ -35,9 +35,7 @@ class Ranking(Loss):
         scores, _, origin = bind_columns(given, hierarchy, "the predicted scores")
         if place := first_place(scores, np.isnan(scores.data if is_sparse(scores) else scores)):
             column = hierarchy.nodes[place[1]]
-            raise HieriskError(
-                f"the score in {origin.name_row(place[0])}, column {column!r} is NaN"
-            )
+            raise HieriskError(f"the score in {origin.row(place[0])}, column {column!r} is NaN")
         return scores
 
     def _realised(self, truth: Array, prediction: Array, hierarchy: Hierarchy) -> Array:

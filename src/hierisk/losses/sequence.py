@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hierisk._arrays import Array, quotient
+from hierisk._core.arrays import Array, quotient
 from hierisk.errors import HieriskError
 from hierisk.posterior.sequence.rows import Rows
 

@@ -7,10 +7,10 @@ from numbers import Integral
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix, dense, row_dot, row_sums
-from hierisk._objectives import Linear
+from hierisk._core.arrays import Array, Matrix, dense, row_dot, row_sums
 from hierisk.errors import HieriskError
 from hierisk.losses.base import Loss
+from hierisk.objectives import Linear
 from hierisk.posterior.belief import Belief
 from hierisk.spaces.constraints import Constraint, Size
 from hierisk.spaces.hierarchy import Hierarchy

@@ -7,14 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from hierisk import _limits
-from hierisk._arrays import Array, Matrix, dense, frozen, indicator, row_sums, weighted_sums
-from hierisk._jit import kernel
-from hierisk._objectives import ByEndNode, Objective
+from hierisk._core import limits
+from hierisk._core.arrays import Array, Matrix, dense, frozen, indicator, row_sums, weighted_sums
+from hierisk._core.jit import kernel
 from hierisk.errors import HieriskError
 from hierisk.losses.base import Loss
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.hamming import Hamming
+from hierisk.objectives import ByEndNode, Objective
 from hierisk.posterior.belief import Belief, ChainRule, Marginals, Table
 from hierisk.spaces.ancestry import ancestor_sums, lineages
 from hierisk.spaces.constraints import Constraint, SinglePath
@@ -74,7 +74,7 @@ class TreeDistance(Loss):
         ends = _ends_of_paths(table)
         if unit_costs and ends is not None:
             height = int(graph.depths.max())
-            _limits.TABLE_CELLS.check(graph.size * 2 * height, "the table of distances")
+            limits.TABLE_CELLS.check(graph.size * 2 * height, "the table of distances")
             mass = frozen(dense(table.expect(ends)))
             risks = _by_histograms(mass, graph.links.order + 1, graph.first_parent + 1, height)
         else:
@@ -84,8 +84,8 @@ class TreeDistance(Loss):
 
     def _distances(self, outcomes: Matrix, hierarchy: Hierarchy) -> Array:
         """From each outcome to the empty path and to the path that ends at each node."""
-        _limits.TABLE_CELLS.check(outcomes.shape[0] * len(hierarchy), "the table of distances")
-        truth, prices, graph = dense(outcomes), self._prices(hierarchy), hierarchy._graph
+        limits.TABLE_CELLS.check(outcomes.shape[0] * len(hierarchy), "the table of distances")
+        truth, prices, graph = dense(outcomes), self._prices(hierarchy), hierarchy.graph
         true_cost = weighted_sums(outcomes, prices.miss)[:, None]
         missed = true_cost - ancestor_sums(truth * prices.miss, graph)
         # The square root would magnify what rounding leaves of a zero.
@@ -111,11 +111,13 @@ def _as_ends(belief: Marginals) -> Table:
         siblings = f"children of {belief.hierarchy.nodes[end - 1]!r}" if end else "roots"
         raise HieriskError(
             f"the square root of TreeDistance needs one true path, but in "
-            f"{belief.origin.name_row(int(row))} the {siblings} sum to more than their parent; "
+            f"{belief.origin.row(int(row))} the {siblings} sum to more than their parent; "
             "pass Softmax, Conditionals or Outcomes, or use sqrt=False"
         )
     mass = np.maximum(mass, 0)
-    paths = belief.hierarchy._remember("paths", lambda: lineages(np.arange(-1, graph.size), graph))
+    paths = belief.hierarchy.graph.remember(
+        "paths", lambda: lineages(np.arange(-1, graph.size), graph)
+    )
     weights = mass / mass.sum(axis=1, keepdims=True)
     return Table(weights, belief.hierarchy, belief.origin, paths, trace=belief.trace)
 

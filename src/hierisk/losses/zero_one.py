@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix, distinct_sparse_rows, indicator, row_sums
-from hierisk._objectives import Listed, Objective
+from hierisk._core.arrays import Array, Matrix, distinct_sparse_rows, indicator, row_sums
 from hierisk.losses.base import Loss
 from hierisk.losses.gated import gated
+from hierisk.objectives import Listed, Objective
 from hierisk.posterior.belief import Belief, ChainRule, Marginals, Table
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import is_valid

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix
+from hierisk._core.arrays import Array, Matrix
 from hierisk.errors import HieriskError
 from hierisk.metrics import _labels, _scores
 from hierisk.metrics._inputs import as_given, label_pair, score_pair

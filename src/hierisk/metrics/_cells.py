@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Array, Matrix, is_sparse, quotient, row_range
-from hierisk._chunks import ONE_PASS_CELLS
+from hierisk._core.arrays import Array, Matrix, is_sparse, quotient, row_range
+from hierisk._core.threads import ONE_PASS_CELLS
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import lift
 
@@ -58,7 +58,7 @@ class Cells:
     @cached_property
     def lifted(self) -> Cells:
         """With each node scored at least as high as its descendants."""
-        scores = lift(self.scores, self.hierarchy._graph).astype(self.scores.dtype)
+        scores = lift(self.scores, self.hierarchy.graph).astype(self.scores.dtype)
         return Cells(self.truth, scores, self.hierarchy)
 
     def outscoring_rows(self) -> int:

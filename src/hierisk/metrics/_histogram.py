@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from hierisk._arrays import Array, quotient
+from hierisk._core.arrays import Array, quotient
 from hierisk.metrics._cells import Cells
 
 _empty = partial(np.zeros, 0)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Matrix, compressed
+from hierisk._core.arrays import Matrix, compressed
 from hierisk._targets.forms import Kind
 from hierisk._targets.levels import NoLabels
 from hierisk._targets.read import completed, read_targets
@@ -56,7 +56,7 @@ def as_given(y: Any, h: Hierarchy) -> Matrix:
     y = y.labels if isinstance(y, Decision) else y
     closed, _, kind = read_labels(y, h, "y_pred")
     if kind == "sets":
-        return h._indicate(map(list, y))
+        return h.resolver.indicate(map(list, y))
     return compressed(as_labels(y, h)) if kind == "matrix" else closed
 
 
@@ -83,7 +83,7 @@ def read_beyond(
         raise HieriskError(f"{name} is an indicator matrix, but the other labels are {like}")
     nodes = dict.fromkeys(known.nodes + own.nodes)
     wider = Hierarchy.from_edges(known.edges + own.edges, nodes=nodes)
-    columns = [own._position.get(node, len(own)) for node in nodes]
+    columns = [own.resolver.position.get(node, len(own)) for node in nodes]
     return widened(labels, len(own) + 1)[:, columns].sorted_indices(), wider, kind
 
 
@@ -110,7 +110,7 @@ def check_rows(truth: Matrix, other: Matrix, name: str) -> None:
 
 def _has_id_column(y: Any, h: Hierarchy) -> bool:
     names = list(getattr(y, "columns", ()))
-    return len(names) == len(h) + 1 and all(h._find(name) is not None for name in names[1:])
+    return len(names) == len(h) + 1 and all(h.resolver.find(name) is not None for name in names[1:])
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix, quotient
+from hierisk._core.arrays import Array, Matrix, quotient
 from hierisk.errors import HieriskError, check_choice
 from hierisk.losses.base import Loss, checked_loss
 from hierisk.metrics._inputs import as_given, label_pair
@@ -40,7 +40,7 @@ class Counts:
     def by_level(self, h: Hierarchy) -> Counts:
         """The counts of nodes, pooled by their depth."""
         parts = (self.hits, self.predicted, self.true)
-        return Counts(*(np.bincount(h._graph.depths - 1, part).astype(np.int64) for part in parts))
+        return Counts(*(np.bincount(h.graph.depths - 1, part).astype(np.int64) for part in parts))
 
     def pooled(self) -> Counts:
         return Counts(self.hits.sum(), self.predicted.sum(), self.true.sum())

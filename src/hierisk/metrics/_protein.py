@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hierisk._arrays import Array, quotient, weighted_sums
+from hierisk._core.arrays import Array, quotient, weighted_sums
 from hierisk.errors import HieriskError
 from hierisk.losses.costs import checked, per_node
 from hierisk.metrics._cells import Cells, tabulate

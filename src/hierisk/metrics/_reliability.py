@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hierisk._arrays import Array, quotient
+from hierisk._core.arrays import Array, quotient
 from hierisk.metrics._cells import Cells, tabulate
 
 BINS = 10
@@ -41,7 +41,7 @@ class Reliability:
 
 def bins_by_level(part: Cells, bins: int) -> Array:
     """(3, levels, bins): the fields of a `Reliability`."""
-    levels = part.hierarchy._graph.depths - 1
+    levels = part.hierarchy.graph.depths - 1
     cells = np.bincount(levels) * len(part)
     true = np.bincount(levels[part.truth.indices], minlength=len(cells))
     return _binned(part, levels[part.scores.indices], cells, true, bins)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError, check_choice
 from hierisk.metrics import _protein
 from hierisk.metrics._cells import Cells

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix, compressed, row_range
+from hierisk._core.arrays import Array, Matrix, compressed, row_range
 from hierisk.errors import HieriskError
 from hierisk.spaces.columns import as_labels, holds_sets
 from hierisk.spaces.graph import Graph
@@ -36,17 +36,17 @@ def information_accretion(labels: Any, h: Hierarchy, *, pseudocount: float = 0) 
         raise HieriskError(f"the pseudocount must be finite and 0 or more, not {pseudocount!r}")
     closed = _closed(labels, h)
     having = _uses(closed) + pseudocount
-    eligible = _rows_with_all_parents(closed, h._graph) + pseudocount
+    eligible = _rows_with_all_parents(closed, h.graph) + pseudocount
     bits: Array = np.log2(np.divide(eligible, having, out=np.ones(len(h)), where=having > 0))
     return bits
 
 
 def _closed(labels: Any, h: Hierarchy) -> Matrix:
     h = checked_hierarchy(h)
-    matrix = h._indicate(labels) if holds_sets(labels) else as_labels(labels, h)
+    matrix = h.resolver.indicate(labels) if holds_sets(labels) else as_labels(labels, h)
     if not matrix.shape[0]:
         raise HieriskError("the labels have no rows")
-    return close_upward(compressed(matrix), h._graph)
+    return close_upward(compressed(matrix), h.graph)
 
 
 def _uses(closed: Matrix) -> Array:

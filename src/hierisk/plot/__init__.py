@@ -1,8 +1,8 @@
 """Pictures of decisions and of their quality, in the style of scikit-learn's displays."""
 
-from hierisk._extras import require_plot
+from hierisk.errors import require_extra
 
-require_plot("hierisk.plot")
+require_extra("plot", "hierisk.plot")
 
 from hierisk.plot._calibration import ExpectedLossDisplay, ReliabilityDisplay  # noqa: E402
 from hierisk.plot._decision import DecisionDisplay  # noqa: E402

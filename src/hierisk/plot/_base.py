@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.axes import Axes
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError
 
 BLUE, ORANGE, GREY, INK = "#1f66a8", "#b85400", "#7b838c", "#1b1f24"

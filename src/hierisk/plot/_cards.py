@@ -12,7 +12,7 @@ from matplotlib.patches import FancyBboxPatch
 from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
 
-from hierisk._display import printable
+from hierisk._core.display import printable
 from hierisk.explaining.results import NodeReason
 from hierisk.plot._base import BLUE, GREY, INK, ORANGE
 from hierisk.plot._folding import is_overruled

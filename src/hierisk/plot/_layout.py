@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 
 _SWEEPS = 12
 _SETTLING_ROUNDS = 30

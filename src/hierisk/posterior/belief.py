@@ -14,8 +14,8 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Array, Matrix, dense, is_sparse, quotient, row_range, stack
-from hierisk._chunks import DENSE_CELLS, map_chunks
+from hierisk._core.arrays import Array, Matrix, dense, is_sparse, quotient, row_range, stack
+from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.posterior import chain_rule
 from hierisk.posterior.coherence import Repair, repair
 from hierisk.posterior.validation import check_probabilities
@@ -54,7 +54,7 @@ class Belief(ABC):
 
     @property
     def graph(self) -> Graph:
-        return self.hierarchy._graph
+        return self.hierarchy.graph
 
     @property
     def is_sparse(self) -> bool:

@@ -7,8 +7,8 @@ from functools import lru_cache
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Array, Matrix, csr_parts, distinct_rows, frozen, indicator
-from hierisk._jit import kernel, step
+from hierisk._core.arrays import Array, Matrix, csr_parts, distinct_rows, frozen, indicator
+from hierisk._core.jit import kernel, step
 from hierisk.spaces.graph import Graph, Links
 
 MOST_LABELINGS = 2**15

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hierisk._arrays import Matrix, compressed, dense, is_sparse, row_range, stack
-from hierisk._chunks import DENSE_CELLS, map_chunks
+from hierisk._core.arrays import Matrix, compressed, dense, is_sparse, row_range, stack
+from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.errors import check_choice
 from hierisk.posterior.isotonic_dag import isotonic_on_dag
 from hierisk.posterior.isotonic_tree import isotonic_on_forest
@@ -34,7 +34,7 @@ def make_coherent(
     matrix, h, origin = bind_columns(scores, h, "the scores")
     check_probabilities(matrix, h.nodes, origin)
     parts = map_chunks(
-        lambda start, stop: repair(row_range(matrix, start, stop), h._graph, method),
+        lambda start, stop: repair(row_range(matrix, start, stop), h.graph, method),
         matrix.shape[0],
         DENSE_CELLS // len(h),
         n_jobs,

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix, csr_parts
-from hierisk._jit import kernel, step
+from hierisk._core.arrays import Array, Matrix, csr_parts
+from hierisk._core.jit import kernel, step
 from hierisk.spaces.graph import Graph, Links
 from hierisk.spaces.propagate import lift
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierisk._arrays import Array, frozen
-from hierisk._jit import inlined_step, kernel, step
+from hierisk._core.arrays import Array, frozen
+from hierisk._core.jit import inlined_step, kernel, step
 from hierisk.spaces.graph import Graph, Links, Tree
 
 _NONE = -1

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Matrix, compressed, is_sparse, row_sums, scale_rows, stack
-from hierisk._chunks import DENSE_CELLS, map_chunks
+from hierisk._core.arrays import Matrix, compressed, is_sparse, row_sums, scale_rows, stack
+from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.errors import HieriskError, check_choice
 from hierisk.posterior.belief import SAMPLES, Belief, ChainRule, Marginals, Table
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.validation import check_probabilities, check_sums
 from hierisk.spaces.ancestry import lineages
-from hierisk.spaces.columns import as_labels, as_matrix, first_place, holds_sets, plain
+from hierisk.spaces.columns import as_labels, as_matrix, first_place, holds_sets
 from hierisk.spaces.hierarchy import Hierarchy, bind_columns, checked_hierarchy, flat_hierarchy
+from hierisk.spaces.labels import plain
 from hierisk.spaces.propagate import is_valid
 
 
@@ -80,16 +81,16 @@ class Softmax(Posterior):
                 f"Softmax has {len(classes):,} classes but {matrix.shape[1]:,} columns"
             )
         check_probabilities(matrix, classes, origin)
-        totals = check_sums(row_sums(matrix), origin.name_row)
+        totals = check_sums(row_sums(matrix), origin.row)
 
         def locate() -> Matrix:
-            nodes = [h._locate(label, "Softmax has the unknown class") for label in classes]
+            nodes = [h.resolver.locate(label, "Softmax has the unknown class") for label in classes]
             if len(set(nodes)) < len(nodes):
                 repeated = h.nodes[int(np.bincount(nodes).argmax())]
                 raise HieriskError(f"Softmax has several columns for the class {repeated!r}")
-            return lineages(np.array(nodes), h._graph)
+            return lineages(np.array(nodes), h.graph)
 
-        labelings = h._remember(("classes", tuple(classes)), locate)
+        labelings = h.graph.remember(("classes", tuple(classes)), locate)
         return Table(scale_rows(matrix, 1 / totals), h, origin, labelings)
 
 
@@ -108,7 +109,7 @@ class Outcomes(Posterior):
             h = bind_columns(self.labelings, None, "the labelings")[1]
         h = checked_hierarchy(h)
         labelings = sparse.csr_array(as_labels(self.labelings, h, "the labelings"))
-        if not (valid := is_valid(labelings, h._graph)).all():
+        if not (valid := is_valid(labelings, h.graph)).all():
             raise HieriskError(
                 f"labeling {valid.argmin()} has a node without its parent; "
                 "Hierarchy.encode closes labels upward"
@@ -122,11 +123,11 @@ class Outcomes(Posterior):
         held = weights.data if is_sparse(weights) else weights
         if (place := first_place(weights, ~(np.isfinite(held) & (held >= 0)))) is not None:
             raise HieriskError(
-                f"the weight in {origin.name_row(place[0])}, column {place[1]} is "
+                f"the weight in {origin.row(place[0])}, column {place[1]} is "
                 f"{weights[place]}; weights must be finite and not negative"
             )
         if not (totals := row_sums(weights)).all():
-            raise HieriskError(f"the weights of {origin.name_row(int(totals.argmin()))} are all 0")
+            raise HieriskError(f"the weights of {origin.row(int(totals.argmin()))} are all 0")
         return Table(scale_rows(weights, 1 / totals), h, origin, labelings)
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from hierisk._arrays import Array
-from hierisk._jit import kernel
+from hierisk._core.arrays import Array
+from hierisk._core.jit import kernel
 from hierisk.errors import HieriskError
 from hierisk.spaces.graph import Graph, Links
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix, is_sparse
-from hierisk.errors import HieriskError
+from hierisk._core.arrays import Array, Matrix, is_sparse
+from hierisk.errors import HieriskError, Row
 from hierisk.spaces.columns import Origin, first_place
 
 # Wide enough for half precision and for files written with a few decimals.
@@ -22,7 +22,7 @@ def check_probabilities(matrix: Matrix, columns: Sequence[Hashable], origin: Ori
     place = first_place(matrix, ~((values >= 0) & (values <= 1)))
     assert place is not None
     value = matrix[place]
-    where = f"{origin.name_row(place[0])}, column {columns[place[1]]!r}"
+    where = f"{origin.row(place[0])}, column {columns[place[1]]!r}"
     if np.isnan(value):
         raise HieriskError(f"the score in {where} is NaN")
     raise HieriskError(
@@ -31,7 +31,7 @@ def check_probabilities(matrix: Matrix, columns: Sequence[Hashable], origin: Ori
     )
 
 
-def check_sums(totals: Array, name_place: Callable[[int], str]) -> Array:
+def check_sums(totals: Array, name_place: Callable[[int], Row]) -> Array:
     """Refuse distributions whose sum is further from 1 than rounding explains."""
     if (wrong := np.abs(totals - 1) > SUM_TOLERANCE).any():
         first = int(wrong.argmax())

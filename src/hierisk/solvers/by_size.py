@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from hierisk._arrays import Array
-from hierisk._jit import kernel, summing_step
-from hierisk._objectives import BySize
+from hierisk._core.arrays import Array
+from hierisk._core.jit import kernel, summing_step
+from hierisk.objectives import BySize
 from hierisk.solvers.solution import Solution
 from hierisk.spaces.region import Region
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix, csr_parts, frozen, indicator, is_sparse
-from hierisk._objectives import Scale
+from hierisk._core.arrays import Array, Matrix, csr_parts, frozen, indicator, is_sparse
+from hierisk.objectives import Scale
 from hierisk.solvers.closure_kernels import NEVER_PASSED, NodeScale, solve_dense, solve_sparse
 from hierisk.spaces.graph import Links
 from hierisk.spaces.region import Region

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierisk._arrays import Array
-from hierisk._jit import inlined_step, kernel, step, summing_step
+from hierisk._core.arrays import Array
+from hierisk._core.jit import inlined_step, kernel, step, summing_step
 from hierisk.solvers.scan import LANES, lowest_bit, scan
 from hierisk.spaces.graph import Links, Tree
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierisk._arrays import Array, frozen
-from hierisk._jit import kernel
+from hierisk._core.arrays import Array, frozen
+from hierisk._core.jit import kernel
 from hierisk.spaces.graph import Links
 from hierisk.spaces.region import Region
 

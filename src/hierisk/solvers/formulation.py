@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Array, Matrix
+from hierisk._core.arrays import Array, Matrix
 from hierisk.solvers.highs import Inequalities
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.region import Region

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from hierisk._arrays import Array, Matrix
+from hierisk._core.arrays import Array, Matrix
 from hierisk.errors import HieriskError
 
 # HiGHS stops at an absolute gap of 1e-6, so costs are scaled up until that is mere rounding.

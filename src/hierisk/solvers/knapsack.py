@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierisk import _limits
-from hierisk._arrays import Array, frozen
-from hierisk._jit import kernel, step
+from hierisk._core import limits
+from hierisk._core.arrays import Array, frozen
+from hierisk._core.jit import kernel, step
 from hierisk.solvers.solution import Solution
 from hierisk.spaces.graph import Graph, Links
 from hierisk.spaces.region import Infeasible, Region
@@ -48,7 +48,7 @@ def _run(weights: Array, region: Region, capped: bool) -> tuple[Solution, Array]
     width = 1 + (region.max_size if capped else region.min_size)
     if region.min_size > region.max_size:
         raise Infeasible
-    _limits.TABLE_CELLS.check(2 * graph.size * width, "the knapsack table")
+    limits.TABLE_CELLS.check(2 * graph.size * width, "the knapsack table")
     node, past_subtree, has_next_sibling = _preorder(graph)
     must_go_on = ~graph.is_leaf[node] & region.end_at_leaves
     pins = region.required[node], region.forbidden[node]

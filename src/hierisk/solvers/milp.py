@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Array
-from hierisk._objectives import Program
+from hierisk._core.arrays import Array
+from hierisk.objectives import Program
 from hierisk.solvers.formulation import formulate, join
 from hierisk.solvers.highs import Inequalities, minimise
 from hierisk.spaces.region import Infeasible, Region

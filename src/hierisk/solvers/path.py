@@ -6,8 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from hierisk._arrays import Array, dense, frozen
-from hierisk._jit import kernel
+from hierisk._core.arrays import Array, dense, frozen
+from hierisk._core.jit import kernel
 from hierisk.solvers.solution import Solution, first_best
 from hierisk.spaces.ancestry import ancestor_sums, lineages
 from hierisk.spaces.graph import Links

@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 
 LANES = 16
 _PREFETCH_BYTES, _CACHE_LINE = 2048, 64

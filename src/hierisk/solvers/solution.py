@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix
+from hierisk._core.arrays import Array, Matrix
 
 ROUNDING = 1e-12
 """Values that differ by less than this share of their size are tied."""

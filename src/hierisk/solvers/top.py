@@ -6,8 +6,8 @@ import heapq
 
 import numpy as np
 
-from hierisk._arrays import Array, frozen
-from hierisk._jit import kernel
+from hierisk._core.arrays import Array, frozen
+from hierisk._core.jit import kernel
 from hierisk.solvers.solution import Solution
 from hierisk.spaces.region import Infeasible, Region
 

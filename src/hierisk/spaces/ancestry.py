@@ -6,8 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix, frozen, indicator
-from hierisk._jit import kernel
+from hierisk._core.arrays import Array, Matrix, frozen, indicator
+from hierisk._core.jit import kernel
 from hierisk.spaces.graph import Graph, Links
 from hierisk.spaces.propagate import close_upward
 

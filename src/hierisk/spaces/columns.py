@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Array, Matrix, is_sparse
-from hierisk.errors import HieriskError, listing, suggestion
+from hierisk._core.arrays import Array, Matrix, is_sparse
+from hierisk.errors import HieriskError, Row, listing, suggestion
+from hierisk.spaces.labels import plain
 
 if TYPE_CHECKING:
     from hierisk.spaces.hierarchy import Hierarchy
@@ -27,19 +28,12 @@ class Origin:
     first_row: int = 0
     """Where the rows at hand begin among the caller's."""
 
-    def name_row(self, row: int) -> str:
-        row += self.first_row
-        if self.ids is None or (name := plain(self.ids[row])) == row:
-            return f"row {row}"
-        return f"row {row} ({name!r})"
+    def row(self, index: int) -> Row:
+        index += self.first_row
+        return Row(index, None if self.ids is None else plain(self.ids[index]))
 
 
 NO_ORIGIN = Origin()
-
-
-def plain(label: Any) -> Any:
-    """A NumPy scalar as the Python value that it stands for."""
-    return label.item() if isinstance(label, np.generic) else label
 
 
 def as_matrix(data: Any, what: str) -> tuple[Matrix, Origin]:
@@ -98,14 +92,14 @@ def like_input(values: Array, nodes: Sequence[Hashable], origin: Origin) -> Any:
 def as_labels(labels: Any, hierarchy: Hierarchy, what: str = "labels") -> Matrix:
     """An indicator matrix as bools, dense or CSR as it came. Sets are read as they stand."""
     if holds_sets(labels):
-        return hierarchy._indicate(labels).toarray()
+        return hierarchy.resolver.indicate(labels).toarray()
     matrix, origin = as_matrix(labels, what)
     matrix = align(matrix, origin, hierarchy, what)
     if matrix.dtype != bool:
         values = matrix.data if is_sparse(matrix) else matrix
         if (place := first_place(matrix, (values != 0) & (values != 1))) is not None:
             raise HieriskError(
-                f"{what} must be 0 or 1, but {origin.name_row(place[0])}, "
+                f"{what} must be 0 or 1, but {origin.row(place[0])}, "
                 f"column {hierarchy.nodes[place[1]]!r} is {matrix[place]}"
             )
         matrix = matrix.astype(bool)
@@ -178,12 +172,12 @@ def _from_frame(data: Any, what: str) -> tuple[Array, Origin]:
 def _are_positions(names: Sequence[Hashable], hierarchy: Hierarchy) -> bool:
     """Whether these are the numbers that pandas gives to columns without names."""
     return list(names) == list(range(len(names))) and all(
-        hierarchy._find(name) is None for name in names
+        hierarchy.resolver.find(name) is None for name in names
     )
 
 
 def _match(names: Sequence[Hashable], hierarchy: Hierarchy, what: str) -> Array:
-    found = [hierarchy._find(name) for name in names]
+    found = [hierarchy.resolver.find(name) for name in names]
     if unknown := [name for name, node in zip(names, found, strict=True) if node is None]:
         raise HieriskError(
             f"{what} have columns that the hierarchy lacks: "

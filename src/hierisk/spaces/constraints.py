@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from hierisk._arrays import dense
+from hierisk._core.arrays import dense
 from hierisk.errors import HieriskError
-from hierisk.spaces.columns import plain
+from hierisk.spaces.labels import plain
 
 
 class Constraint:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Array, Matrix, frozen
+from hierisk._core.arrays import Array, Matrix, frozen
+
+Derived = TypeVar("Derived")
+
+_MOST_REMEMBERED = 64
 
 
 class Links(NamedTuple):
@@ -53,10 +58,20 @@ class Graph:
         unordered = Links(parent_start, parents, child_start, children, np.arange(size))
         order = unordered.order if np.all(above < below) else _sort_topologically(unordered)
         self.links = unordered._replace(order=frozen(order, np.int32))
+        self._remembered: dict[Hashable, Any] = {}
 
     def __reduce__(self) -> tuple[type[Graph], tuple[int, Array, bool]]:
         # Pickle would drop the read-only flags that the compiled kernels are typed by.
         return Graph, (self.size, self.edges, self.any_parent)
+
+    def remember(self, key: Hashable, derive: Callable[[], Derived]) -> Derived:
+        """`derive()`, worked out once. Racing threads may both derive it, which does no harm."""
+        remembered = self._remembered
+        if key not in remembered:
+            if len(remembered) >= _MOST_REMEMBERED:
+                remembered = self._remembered = {}
+            remembered[key] = derive()
+        return remembered[key]
 
     def parents_of(self, node: int) -> Array:
         start = self.links.parent_start

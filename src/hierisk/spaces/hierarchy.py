@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from types import MappingProxyType
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
-from hierisk import _limits
-from hierisk._arrays import Array, Matrix, indicator
-from hierisk._display import MOST_SHOWN, Displayed, Listing, tree_lines
+from hierisk._core import limits
+from hierisk._core.arrays import Array, Matrix
+from hierisk._core.display import MOST_SHOWN, Displayed, Listing, tree_lines
 from hierisk.errors import HieriskError, check_choice, listing, suggestion
-from hierisk.spaces.columns import Origin, align, as_labels, as_matrix, plain
+from hierisk.spaces.columns import Origin, align, as_labels, as_matrix
 from hierisk.spaces.graph import CycleFound, Graph
+from hierisk.spaces.labels import Resolver, plain
 from hierisk.spaces.paths import parents_by_path
 
 Rule = Literal["and", "or"]
-Derived = TypeVar("Derived")
 
-_MOST_REMEMBERED = 64
 _MOST_CYCLE_NODES_SHOWN = 20
 
 
@@ -44,16 +43,16 @@ class Hierarchy(Displayed):
         check_choice("rule", rule, Rule)
         if not len(nodes):
             raise HieriskError("a hierarchy needs at least one node, and none was given")
-        _limits.NODES.check(len(nodes), "the hierarchy")
-        _limits.EDGES.check(len(edges), "the hierarchy")
+        limits.NODES.check(len(nodes), "the hierarchy")
+        limits.EDGES.check(len(edges), "the hierarchy")
         self._nodes = tuple(nodes)
         self._rule = rule
         self._aliases = dict(aliases or {})
         self._names = dict(names or {})
         self._namespaces = dict(namespaces or {})
-        self._remembered: dict[Hashable, Any] = {}
+        self.resolver = Resolver(self._nodes, self._aliases)
         try:
-            self._graph = Graph(len(nodes), _distinct(edges, len(nodes)), rule == "or")
+            self.graph = Graph(len(nodes), _distinct(edges, len(nodes)), rule == "or")
         except CycleFound as found:
             raise _cycle_error([self._nodes[node] for node in found.cycle]) from None
 
@@ -118,7 +117,7 @@ class Hierarchy(Displayed):
     def edges(self) -> tuple[tuple[Hashable, Hashable], ...]:
         """The distinct (parent, child) pairs."""
         nodes = self._nodes
-        return tuple((nodes[above], nodes[below]) for above, below in self._graph.edges.tolist())
+        return tuple((nodes[above], nodes[below]) for above, below in self.graph.edges.tolist())
 
     @property
     def rule(self) -> Rule:
@@ -143,34 +142,34 @@ class Hierarchy(Displayed):
     @property
     def is_tree(self) -> bool:
         """Whether no node has two parents. A forest is a tree under the implicit root."""
-        return self._graph.is_forest
+        return self.graph.is_forest
 
     @property
     def roots(self) -> tuple[Hashable, ...]:
         """The nodes without a parent."""
-        return self._named(np.flatnonzero(self._graph.is_root))
+        return self.resolver.named(np.flatnonzero(self.graph.is_root))
 
     @property
     def leaves(self) -> tuple[Hashable, ...]:
         """The nodes without a child."""
-        return self._named(np.flatnonzero(self._graph.is_leaf))
+        return self.resolver.named(np.flatnonzero(self.graph.is_leaf))
 
     @property
     def depth(self) -> int:
         """The number of nodes on the longest path."""
-        return int(self._graph.depths.max())
+        return int(self.graph.depths.max())
 
     def parents(self, node: Hashable) -> tuple[Hashable, ...]:
         """The nodes just above a node."""
-        return self._named(self._graph.parents_of(self.index(node)))
+        return self.resolver.named(self.graph.parents_of(self.index(node)))
 
     def children(self, node: Hashable) -> tuple[Hashable, ...]:
         """The nodes just below a node."""
-        return self._named(self._graph.children_of(self.index(node)))
+        return self.resolver.named(self.graph.children_of(self.index(node)))
 
     def index(self, node: Hashable) -> int:
         """The column of a node."""
-        return self._locate(node, "the hierarchy has no node")
+        return self.resolver.locate(node, "the hierarchy has no node")
 
     def subhierarchy(self, nodes: Iterable[Hashable]) -> Hierarchy:
         """Only these nodes, in their present order, each still under the ancestors that remain."""
@@ -197,14 +196,14 @@ class Hierarchy(Displayed):
         """
         from hierisk.spaces.propagate import close_upward
 
-        closed = close_upward(self._indicate(label_sets), self._graph)
+        closed = close_upward(self.resolver.indicate(label_sets), self.graph)
         return closed if sparse else closed.toarray()
 
     def is_valid(self, labels: Any) -> Array:
         """For each row of an indicator matrix, whether its on nodes have the parents they need."""
         from hierisk.spaces.propagate import is_valid
 
-        return is_valid(as_labels(labels, self), self._graph)
+        return is_valid(as_labels(labels, self), self.graph)
 
     def __len__(self) -> int:
         return len(self._nodes)
@@ -213,7 +212,7 @@ class Hierarchy(Displayed):
         return iter(self._nodes)
 
     def __contains__(self, node: object) -> bool:
-        return isinstance(node, Hashable) and node in self._position
+        return isinstance(node, Hashable) and node in self.resolver.position
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Hierarchy):
@@ -226,19 +225,21 @@ class Hierarchy(Displayed):
 
     def __repr__(self) -> str:
         kind = "tree" if self.is_tree else f"{self._rule.upper()}-DAG"
-        return f"<Hierarchy: {kind}, {len(self):,} nodes, {len(self._graph.edges):,} edges>"
+        return f"<Hierarchy: {kind}, {len(self):,} nodes, {len(self.graph.edges):,} edges>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         details = self._aliases, self._names, self._namespaces
-        return type(self), (self._nodes, self._graph.edges, self._rule, *details)
+        return type(self), (self._nodes, self.graph.edges, self._rule, *details)
 
     def __deepcopy__(self, memo: object) -> Hierarchy:
         return self
 
     def _listing(self) -> Listing:
         """The top of the hierarchy, level by level, as far as fits on a screen."""
-        graph = self._graph
-        top = self._named(np.sort(np.argsort(graph.depths, kind="stable")[: 2 * MOST_SHOWN]))
+        graph = self.graph
+        top = self.resolver.named(
+            np.sort(np.argsort(graph.depths, kind="stable")[: 2 * MOST_SHOWN])
+        )
         rows = [
             (line, f"{graph.child_count[self.index(node)] or ''}")
             for node, line in tree_lines(self, top)
@@ -247,54 +248,6 @@ class Hierarchy(Displayed):
         return Listing(
             ("node", "children"), rows, f"{repr(self)[1:-1]}, depth {self.depth}{hidden}"
         )
-
-    @cached_property
-    def _position(self) -> dict[Hashable, int]:
-        return {node: column for column, node in enumerate(self._nodes)}
-
-    @cached_property
-    def _other_spellings(self) -> dict[Hashable, int]:
-        # Polars and text files can only spell the node 7 as "7".
-        spellings: dict[Hashable, int] = {
-            str(node): column for node, column in self._position.items() if type(node) is not str
-        }
-        return spellings | {alias: self._position[node] for alias, node in self._aliases.items()}
-
-    def _find(self, label: Any) -> int | None:
-        try:
-            column = self._position.get(label)
-        except TypeError:
-            return None
-        return self._other_spellings.get(label) if column is None else column
-
-    def _locate(self, label: Any, complaint: str) -> int:
-        column = self._find(label)
-        if column is None:
-            raise HieriskError(f"{complaint} {plain(label)!r}{suggestion(label, self._nodes)}")
-        return column
-
-    def _named(self, columns: Array) -> tuple[Hashable, ...]:
-        return tuple(self._nodes[column] for column in columns.tolist())
-
-    def _indicate(self, label_sets: Iterable[Any]) -> Matrix:
-        """The labels as they stand, in a sparse indicator matrix."""
-        pointers, columns = [0], []
-        for row, labels in enumerate(label_sets):
-            single = isinstance(labels, str) or not isinstance(labels, Iterable) or labels in self
-            complaint = f"row {row} has the unknown label"
-            found = {self._locate(label, complaint) for label in ([labels] if single else labels)}
-            columns += sorted(found)
-            pointers.append(len(columns))
-        return indicator(np.array(pointers), np.array(columns, dtype=np.int32), len(self))
-
-    def _remember(self, key: Hashable, derive: Callable[[], Derived]) -> Derived:
-        """`derive()`, worked out once. Racing threads may both derive it, which does no harm."""
-        remembered = self._remembered
-        if key not in remembered:
-            if len(remembered) >= _MOST_REMEMBERED:
-                remembered = self._remembered = {}
-            remembered[key] = derive()
-        return remembered[key]
 
 
 def bind_columns(data: Any, h: Hierarchy | None, what: str) -> tuple[Matrix, Hierarchy, Origin]:

@@ -35,7 +35,7 @@ def from_networkx(graph: Any, rule: Rule | None) -> Hierarchy:
     aliases = graph.graph.get("aliases", {})
     return Hierarchy(
         bare.nodes,
-        bare._graph.edges,
+        bare.graph.edges,
         rule or graph.graph.get("rule", "and"),
         {alias: node for alias, node in aliases.items() if node in bare and alias not in bare},
         _attribute(graph, "name"),

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Array, Matrix, csr_parts, dense, frozen, is_sparse
-from hierisk._jit import kernel
+from hierisk._core.arrays import Array, Matrix, csr_parts, dense, frozen, is_sparse
+from hierisk._core.jit import kernel
 from hierisk.spaces.graph import Graph, Links
 
 

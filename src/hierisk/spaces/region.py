@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Array, Matrix, frozen
+from hierisk._core.arrays import Array, Matrix, frozen
 from hierisk.errors import HieriskError, listing
 from hierisk.spaces import constraints as rules
 from hierisk.spaces.graph import Graph
@@ -125,7 +125,9 @@ class Region:
 
 
 def region_of(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) -> Region:
-    return hierarchy._remember(("region", constraints), lambda: _compile(hierarchy, constraints))
+    return hierarchy.graph.remember(
+        ("region", constraints), lambda: _compile(hierarchy, constraints)
+    )
 
 
 def as_constraints(given: Any) -> tuple[rules.Constraint, ...]:
@@ -142,7 +144,7 @@ def as_constraints(given: Any) -> tuple[rules.Constraint, ...]:
 
 
 def _compile(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) -> Region:
-    graph = hierarchy._graph
+    graph = hierarchy.graph
 
     def of_kind(kind: type) -> list[Any]:
         return [constraint for constraint in constraints if isinstance(constraint, kind)]
@@ -150,7 +152,7 @@ def _compile(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) ->
     required = _mark(of_kind(rules.Require), hierarchy)
     forbidden = _mark(of_kind(rules.Forbid), hierarchy)
     required, forbidden = _with_consequences(required, forbidden, graph)
-    if clash := hierarchy._named(np.flatnonzero(required & forbidden)):
+    if clash := hierarchy.resolver.named(np.flatnonzero(required & forbidden)):
         raise HieriskError(
             f"row 0 has no valid prediction, nor has any other: Require needs {listing(clash)}, "
             "which Forbid rules out"
@@ -186,7 +188,9 @@ def _with_consequences(required: Array, forbidden: Array, graph: Graph) -> tuple
 
 
 def _columns(nodes: Iterable[Any], hierarchy: Hierarchy) -> list[int]:
-    return [hierarchy._locate(node, "a constraint names the unknown node") for node in nodes]
+    return [
+        hierarchy.resolver.locate(node, "a constraint names the unknown node") for node in nodes
+    ]
 
 
 def _mark(constraints: list[Any], hierarchy: Hierarchy) -> Array:

@@ -7,7 +7,7 @@ from numbers import Integral
 
 import numpy as np
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
@@ -18,18 +18,18 @@ def subhierarchy(whole: Hierarchy, nodes: Iterable[Hashable]) -> Hierarchy:
         raise HieriskError(f"subhierarchy needs a collection of nodes, not {nodes!r}")
     kept = np.zeros(len(whole), dtype=bool)
     kept[[whole.index(node) for node in nodes]] = True
-    return _part(whole, kept, _bridged_edges(whole._graph, kept))
+    return _part(whole, kept, _bridged_edges(whole.graph, kept))
 
 
 def cut(whole: Hierarchy, depth: int) -> Hierarchy:
     if isinstance(depth, bool) or not isinstance(depth, Integral) or depth < 1:
         raise HieriskError(f"depth must be a whole number of at least 1, not {depth!r}")
-    return induced(whole, whole._graph.depths <= depth)
+    return induced(whole, whole.graph.depths <= depth)
 
 
 def induced(whole: Hierarchy, kept: Array) -> Hierarchy:
     """The nodes that the mask keeps, and the edges that have both ends among them."""
-    edges = whole._graph.edges
+    edges = whole.graph.edges
     return _part(whole, kept, edges[kept[edges].all(axis=1)])
 
 
@@ -46,7 +46,7 @@ def _bridged_edges(graph: Graph, kept: Array) -> Array:
 
 
 def _part(whole: Hierarchy, kept: Array, edges: Array) -> Hierarchy:
-    nodes = whole._named(np.flatnonzero(kept))
+    nodes = whole.resolver.named(np.flatnonzero(kept))
     present = set(nodes)
     return Hierarchy(
         nodes,

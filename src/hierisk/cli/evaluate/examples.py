@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix, compressed, stack
+from hierisk._core.arrays import Array, Matrix, compressed, stack
 from hierisk.cli.evaluate.predictions import Decided, Predictions
 from hierisk.metrics._evaluation import Plan, Tally
 

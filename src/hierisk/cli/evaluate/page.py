@@ -9,7 +9,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 from hierisk import __version__
-from hierisk._display import printable
+from hierisk._core.display import printable
 from hierisk.cli import terminal
 from hierisk.cli.document import write_text
 from hierisk.cli.evaluate import render

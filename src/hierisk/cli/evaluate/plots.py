@@ -16,8 +16,7 @@ from hierisk.cli.evaluate.run import Report
 from hierisk.cli.figures import picture
 from hierisk.cli.groups import given
 from hierisk.cli.wording import reworded
-from hierisk.errors import HieriskError
-from hierisk.io.source import counted
+from hierisk.errors import HieriskError, counted
 
 _ROWS_FOR_SIZES = 50
 _ROWS_FOR_CONSTRAINED_SIZES = 5

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import hierisk as hr
-from hierisk._arrays import Array, Matrix
+from hierisk._core.arrays import Array, Matrix
 from hierisk.cli import terminal
 from hierisk.cli.constraints import ConstraintOptions
 from hierisk.cli.evaluate.flags import PredictionOptions

@@ -12,7 +12,7 @@ import numpy as np
 
 from hierisk.cli.document import wants_json, write_json, write_text
 from hierisk.cli.evaluate.run import Report
-from hierisk.io.source import counted
+from hierisk.errors import counted
 from hierisk.metrics import Interval, Reliability
 from hierisk.metrics._evaluation import Evaluation, Outcome, ScoreResult
 from hierisk.metrics._labels import Counts

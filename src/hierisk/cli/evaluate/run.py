@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from hierisk._arrays import Array, Matrix
+from hierisk._core.arrays import Array, Matrix
 from hierisk._targets.read import completed
 from hierisk.cli import terminal
 from hierisk.cli.evaluate.examples import Examples
@@ -16,10 +16,9 @@ from hierisk.cli.evaluate.flags import MeasureOptions, TruthOptions
 from hierisk.cli.evaluate.predictions import Predictions, Reader
 from hierisk.cli.groups import given, refuse
 from hierisk.cli.summary import Summary
-from hierisk.errors import HieriskError, listing
+from hierisk.errors import HieriskError, counted, listing
 from hierisk.io.costs import read_costs
 from hierisk.io.scores import ScoreBatch
-from hierisk.io.source import counted
 from hierisk.io.truth import read_label_sets
 from hierisk.metrics import _protein
 from hierisk.metrics._bootstrap import Resampling

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from hierisk._arrays import Array, dense
-from hierisk._display import abridged, with_name
+from hierisk._core.arrays import Array, dense
+from hierisk._core.display import abridged, with_name
 from hierisk.cli.evaluate.examples import MOST_LISTED
 from hierisk.cli.evaluate.render import number
 from hierisk.cli.evaluate.run import Report
@@ -18,7 +18,7 @@ def worst_nodes(report: Report) -> list[list[str]]:
     h, counts = report.evaluation.hierarchy, report.evaluation.prediction.node_counts
     missed, false = counts.true - counts.hits, counts.predicted - counts.hits
     columns = {
-        "level": h._graph.depths,
+        "level": h.graph.depths,
         "true": counts.true,
         "missed": missed,
         "false alarms": false,
@@ -57,5 +57,5 @@ def _largest(values: Array) -> Array:
 def _listed(chosen: Array, h: Hierarchy) -> str:
     """The most general first, since a mistake there brings the others with it."""
     nodes = np.flatnonzero(chosen)
-    nodes = nodes[np.argsort(h._graph.depths[nodes], kind="stable")]
+    nodes = nodes[np.argsort(h.graph.depths[nodes], kind="stable")]
     return abridged([with_name(h.nodes[node], h) for node in nodes], ", ", _LABELS_SHOWN)

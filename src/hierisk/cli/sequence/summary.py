@@ -5,8 +5,8 @@ import numpy as np
 from hierisk.decoding.job import checked_seconds
 from hierisk.decoding.sequence.decision import SequenceDecision
 from hierisk.decoding.sequence.searches import choose_search
+from hierisk.errors import counted
 from hierisk.io.sequences import Sequences
-from hierisk.io.source import counted
 from hierisk.posterior.sequence.rows import Rows
 from hierisk.spaces.sequence.rule import Rule
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from hierisk import _limits
-from hierisk._arrays import Array, stack
-from hierisk._chunks import map_chunks
+from hierisk._core import limits
+from hierisk._core.arrays import Array, stack
+from hierisk._core.threads import map_chunks
+from hierisk.decoding.decision import Provenance
 from hierisk.decoding.job import checked_seconds
 from hierisk.decoding.sequence.candidates import as_candidates, repeated
 from hierisk.decoding.sequence.decision import SequenceDecision
@@ -49,8 +50,8 @@ def decode_sequences(
     if not isinstance(k, Integral) or k < 1:
         raise HieriskError(f"k must be a whole number from 1 up, not {k!r}")
     rule, seconds = as_rule(constraint), checked_seconds(time_limit)
-    belief = bind(marginals, symbols, None if rule is None else rule._symbols)
-    _limits.TABLE_CELLS.check((k - 1) * len(belief.rows.values), f"the {k:,} best of every row")
+    belief = bind(marginals, symbols, None if rule is None else rule.own_symbols)
+    limits.TABLE_CELLS.check((k - 1) * len(belief.rows.values), f"the {k:,} best of every row")
     goal = choose_goal(loss, belief)
     search = choose_search(rule, belief.rows, goal.chain, seconds)
 
@@ -71,7 +72,7 @@ def decode_sequences(
         risk=risks[0],
         optimal=(lower_bound >= risks[0]) & goal.exact,
         lower_bound=lower_bound * goal.exact,
-        method="; ".join([goal.solver or search.name, *goal.remarks]),
+        method=Provenance([goal.solver or search.name], goal.remarks),
         nodes=belief.rows.alphabets or belief.rows.symbols,
         _by_position=belief.rows.alphabets is not None,
         _starts=belief.rows.starts,

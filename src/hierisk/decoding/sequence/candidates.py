@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hierisk._arrays import Array, frozen
+from hierisk._core.arrays import Array, frozen
 from hierisk.errors import HieriskError
 from hierisk.posterior.sequence.kinds import PerPosition, Tabulated
 from hierisk.posterior.sequence.rows import Rows

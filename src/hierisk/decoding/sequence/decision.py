@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hierisk._arrays import Array
-from hierisk._display import abridged
+from hierisk._core.arrays import Array
+from hierisk._core.display import abridged
 from hierisk.decoding.decision import Decision
 
 

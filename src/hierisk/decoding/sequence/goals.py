@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 from hierisk.decoding.sequence.searches import Search
 from hierisk.errors import HieriskError
 from hierisk.losses import Hamming, SymbolHamming, ZeroOne

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierisk import _limits
-from hierisk._arrays import Array
+from hierisk._core import limits
+from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError
 from hierisk.posterior.sequence.kinds import Chained
 from hierisk.posterior.sequence.rows import Rows
@@ -40,7 +40,7 @@ def choose_search(rule: Rule | None, rows: Rows, chain: Chained | None, seconds:
     """With a `chain`, its start, transition and end scores add to a string's weight."""
     symbols = rows.symbols
     if rule is None or isinstance(rule, Regular):
-        dfa = (rule or _ANYTHING)._dfa(symbols)
+        dfa = (rule or _ANYTHING).dfa(symbols)
         trellis = plain_trellis(dfa) if chain is None else _chain_trellis(dfa, chain)
         name = "argmax" if rule is None and chain is None else "best path through the automaton"
         effort = max(1, len(trellis.symbol) // max(1, len(symbols)))
@@ -48,7 +48,7 @@ def choose_search(rule: Rule | None, rows: Rows, chain: Chained | None, seconds:
             name, lambda weights, starts, k: best_paths(weights, starts, trellis, k), effort
         )
     if isinstance(rule, OneOf):
-        strings, bonus = rule._by_length(symbols), None if chain is None else chain.score_links
+        strings, bonus = rule.by_length(symbols), None if chain is None else chain.score_links
         return Search(
             "scan of the list", lambda w, starts, k: best_listed(w, starts, strings, k, bonus)
         )
@@ -58,14 +58,14 @@ def choose_search(rule: Rule | None, rows: Rows, chain: Chained | None, seconds:
             "an automaton rule or OneOf"
         )
     if isinstance(rule, Linear):
-        solve = partial(best_under_inequalities, rules=rule._arrays(symbols), seconds=seconds)
+        solve = partial(best_under_inequalities, rules=rule.inequalities(symbols), seconds=seconds)
         return Search(
             "argmax, then MILP by HiGHS", lambda w, starts, k: k_best(w, starts, solve, k), _HEAVY
         )
     assert isinstance(rule, Grammar)
     if len(rows):
-        _limits.GRAMMAR_LENGTH.check(rows.lengths.max(), f"row {rows.lengths.argmax()}")
-    parse = partial(best_parses, grammar=rule._compiled(symbols))
+        limits.GRAMMAR_LENGTH.check(rows.lengths.max(), f"row {rows.lengths.argmax()}")
+    parse = partial(best_parses, grammar=rule.compiled(symbols))
     return Search("CKY", lambda weights, starts, k: k_best(weights, starts, parse, k), _HEAVY)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize
 from scipy.special import logit, softmax
 
-from hierisk._arrays import Array, Matrix
+from hierisk._core.arrays import Array, Matrix
 from hierisk.estimators.builtin.network import sigmoid
 
 _USUAL_MIX = np.array([0.25, 0.25, 0.5])

@@ -9,8 +9,8 @@ from scipy import sparse
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.utils.extmath import randomized_svd
 
-from hierisk._arrays import Array, Matrix, frozen, row_sums, scale_rows
-from hierisk._jit import kernel
+from hierisk._core.arrays import Array, Matrix, frozen, row_sums, scale_rows
+from hierisk._core.jit import kernel
 from hierisk.estimators.builtin.training import Training
 
 _LABEL_COMPONENTS = 32

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Array, Matrix, csr_parts, frozen
-from hierisk._jit import kernel
+from hierisk._core.arrays import Array, Matrix, csr_parts, frozen
+from hierisk._core.jit import kernel
 
 _STEPS = 25
 

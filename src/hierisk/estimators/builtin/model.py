@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from hierisk._arrays import Array, Matrix, dense, distinct_sparse_rows, stack
-from hierisk._chunks import map_chunks, thread_count
+from hierisk._core.arrays import Array, Matrix, dense, distinct_sparse_rows, stack
+from hierisk._core.threads import map_chunks, thread_count
 from hierisk.estimators.builtin.blend import Blend, Scores
 from hierisk.estimators.builtin.forest import Forest
 from hierisk.estimators.builtin.joint import tilted

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit
 
-from hierisk._arrays import Array
-from hierisk._jit import summing_step
+from hierisk._core.arrays import Array
+from hierisk._core.jit import summing_step
 from hierisk.estimators.builtin.training import Training
 
 _BATCH = 128

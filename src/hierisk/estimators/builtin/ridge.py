@@ -8,8 +8,8 @@ import numpy as np
 from scipy import linalg, sparse
 from sklearn.metrics.pairwise import euclidean_distances
 
-from hierisk._arrays import Array, Matrix, compressed, dense, row_sums, stack
-from hierisk._chunks import map_chunks
+from hierisk._core.arrays import Array, Matrix, compressed, dense, row_sums, stack
+from hierisk._core.threads import map_chunks
 from hierisk.estimators.builtin.training import Training
 
 # (power, rate) of exp(-rate * (distance / median distance) ** power)

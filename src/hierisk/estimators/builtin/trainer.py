@@ -10,8 +10,8 @@ from typing import TypeVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hierisk._arrays import Array, Matrix, dense, is_sparse
-from hierisk._chunks import map_chunks
+from hierisk._core.arrays import Array, Matrix, dense, is_sparse
+from hierisk._core.threads import map_chunks
 from hierisk.estimators.builtin.blend import Blend, Scores
 from hierisk.estimators.builtin.forest import Forest
 from hierisk.estimators.builtin.network import FAMILIES, Family, Network

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix
+from hierisk._core.arrays import Array, Matrix
 
 _FOLDS = 5
 _HELD_OUT_ROWS = 3000

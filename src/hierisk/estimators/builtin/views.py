@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
-from hierisk._arrays import Array, Matrix, dense, is_sparse
+from hierisk._core.arrays import Array, Matrix, dense, is_sparse
 
 _MOST_DENSE_COLUMNS = 2048
 _COMPONENTS = 256

@@ -17,7 +17,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array
 from sklearn.utils.parallel import Parallel, delayed
 
-from hierisk._arrays import Array, is_sparse
+from hierisk._core.arrays import Array, is_sparse
 from hierisk.errors import HieriskError
 from hierisk.estimators.chain.questions import Question, step_count
 from hierisk.estimators.table import take_rows

@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 from sklearn.utils import get_tags
 
-from hierisk._arrays import Array, Matrix, is_sparse
+from hierisk._core.arrays import Array, Matrix, is_sparse
 from hierisk.estimators.features import FeatureEncoder, Selection
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Array, Matrix
+from hierisk._core.arrays import Array, Matrix
 from hierisk.posterior.chain_rule import parents_allow
 from hierisk.posterior.kinds import Conditionals, Outcomes, Posterior, Softmax
 from hierisk.spaces.ancestry import lineages
@@ -41,7 +41,7 @@ class PerNode:
     min_examples = 2
 
     def questions(self, labels: Matrix) -> Iterator[Question]:
-        graph = self.hierarchy._graph
+        graph = self.hierarchy.graph
         allowed = sparse.csc_array(parents_allow(labels, graph))
         allowed.eliminate_zeros()
         on, everyone = sparse.csc_array(labels), np.arange(labels.shape[0])
@@ -68,11 +68,11 @@ class PerParent:
     @classmethod
     def of(cls, labels: Matrix, hierarchy: Hierarchy) -> PerParent:
         """Paths may stop at inner nodes, or be empty, if some training row does."""
-        lengths, leaves = np.diff(labels.indptr), hierarchy._graph.is_leaf[labels.indices].sum()
+        lengths, leaves = np.diff(labels.indptr), hierarchy.graph.is_leaf[labels.indices].sum()
         return cls(hierarchy, bool(leaves < np.count_nonzero(lengths)), not lengths.all())
 
     def questions(self, labels: Matrix) -> Iterator[Question]:
-        graph, on = self.hierarchy._graph, sparse.csc_array(labels)
+        graph, on = self.hierarchy.graph, sparse.csc_array(labels)
 
         def ask(node: int, rows: Array, children: Array, stop: int | None) -> Question:
             steps = children if stop is None else np.append(children, stop)
@@ -88,7 +88,7 @@ class PerParent:
             yield ask(node, _rows_of(on, node), graph.children_of(node), stop)
 
     def posterior(self, steps: Array) -> Posterior:
-        graph = self.hierarchy._graph
+        graph = self.hierarchy.graph
         ends = np.flatnonzero(graph.is_leaf | self.stops_inside)
         reached = steps[: graph.size].copy()
         for parent, child in graph.edges_upward[::-1].tolist():
@@ -97,7 +97,7 @@ class PerParent:
         reached[inner] *= steps[graph.size + inner]
         ending = np.ascontiguousarray(reached[ends].T)
         if not self.has_empty_rows:
-            return Softmax(ending, self.hierarchy._named(ends))
+            return Softmax(ending, self.hierarchy.resolver.named(ends))
         paths = sparse.vstack([lineages(ends, graph), sparse.csr_array((1, graph.size))])
         return Outcomes(paths, np.column_stack([ending, steps[-1]]))
 

@@ -15,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from hierisk import __version__, _limits
-from hierisk._arrays import Array
+from hierisk import __version__
+from hierisk._core import limits
+from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError
 from hierisk.io.output import is_gzip_name, open_output
 
@@ -58,7 +59,7 @@ def read_archive(path: Path) -> tuple[Any, list[Array]]:
     _check_start(path)
     try:
         with zipfile.ZipFile(path) as archive:
-            _limits.FILE_BYTES.check(sum(each.file_size for each in archive.filelist), str(path))
+            limits.FILE_BYTES.check(sum(each.file_size for each in archive.filelist), str(path))
             manifest = _read_manifest(archive, path)
             document = archive.read(_DOCUMENT)
             arrays = [archive.read(_array_name(number)) for number in range(manifest["arrays"])]

@@ -7,7 +7,7 @@ import re
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 from hierisk._targets.forms import Form
 from hierisk.estimators.builtin.forest import Forest
 from hierisk.estimators.builtin.model import Model
@@ -60,7 +60,7 @@ def _check_form(form: Form, hierarchy: Hierarchy) -> None:
         check_indices(form.ends, len(hierarchy), what)
     if form.above is not None:
         check_indices(form.above + 1, len(hierarchy) + 1, what)
-        depths, below = hierarchy._graph.depths, form.above >= 0
+        depths, below = hierarchy.graph.depths, form.above >= 0
         require(bool(np.all(depths[form.above[below]] < depths[below])), what)
 
 
@@ -75,7 +75,7 @@ def _check_model(model: Model, hierarchy: Hierarchy) -> None:
     row = sparse.csr_array((1, len(model.views.scale)))
     width = model.views.compact(model.views.full(row)).shape[1]
     _check_forest(model.forest, width, labelings.shape[0])
-    trial = model.marginals(row, hierarchy._graph, 1)
+    trial = model.marginals(row, hierarchy.graph, 1)
     require(bool(np.isfinite(trial).all()), "the weights")
 
 

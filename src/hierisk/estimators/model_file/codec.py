@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError
 from hierisk.estimators.model_file.archive import Damaged
 from hierisk.estimators.model_file.checks import check_indices, require
@@ -55,7 +55,7 @@ class Encoder:
                 parts = {"data": value.data, "indices": value.indices, "indptr": value.indptr}
                 return "csr", parts | {"width": value.shape[1]}
             case Hierarchy():
-                parts = {"nodes": value.nodes, "edges": value._graph.edges, "rule": value.rule}
+                parts = {"nodes": value.nodes, "edges": value.graph.edges, "rule": value.rule}
                 details = {"names": value.names, "namespaces": value.namespaces}
                 parts |= {key: found for key, found in details.items() if found}
                 return "hierarchy", parts | {"aliases": value.aliases}

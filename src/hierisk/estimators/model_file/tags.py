@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hierisk import constraints, losses
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 from hierisk._targets import forms
 from hierisk.estimators import features
 from hierisk.estimators.builtin import blend, forest, model, network, ridge, views

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError, listing
 from hierisk.io.datasets.features import FeatureReader, check_columns, column_of
 from hierisk.io.datasets.formats import read_sheet
@@ -87,8 +87,8 @@ class Examples:
     def cut(self, depth: int) -> Examples:
         """Only the nodes whose longest path from a root has at most `depth` nodes."""
         whole = self.hierarchy
-        kept = np.flatnonzero(whole._graph.depths <= depth)
-        nodes = dict.fromkeys(whole._named(kept))
+        kept = np.flatnonzero(whole.graph.depths <= depth)
+        nodes = dict.fromkeys(whole.resolver.named(kept))
         edges = [(parent, child) for parent, child in whole.edges if child in nodes]
         top = Hierarchy.from_edges(edges, nodes=nodes, rule=whole.rule)
         return Examples(self.features, self.labels[:, kept], top)

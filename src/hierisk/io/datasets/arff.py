@@ -11,13 +11,13 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from hierisk._arrays import Array
-from hierisk.errors import HieriskError, listing
+from hierisk._core.arrays import Array
+from hierisk.errors import HieriskError, counted, listing
 from hierisk.io._arff import CELL, QUOTED, Attribute, read_header
 from hierisk.io.datasets.sheet import Sheet, Sheets, line_blocks
 from hierisk.io.hierarchy.arff import declared_hierarchy
 from hierisk.io.hierarchy.request import Request
-from hierisk.io.source import Notes, Source, counted
+from hierisk.io.source import Notes, Source
 
 _SPARSE_ENTRY = rf"\s*\d+\s+(?:{QUOTED})\s*|[^,]+"
 

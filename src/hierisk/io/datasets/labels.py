@@ -12,13 +12,13 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from hierisk._arrays import Array
-from hierisk.errors import HieriskError, suggestion
+from hierisk._core.arrays import Array
+from hierisk.errors import HieriskError, counted, suggestion
 from hierisk.io.datasets.features import column_of
 from hierisk.io.datasets.sheet import Sheet
 from hierisk.io.decisions import split_labels
 from hierisk.io.hierarchy.paths import find_separator
-from hierisk.io.source import Notes, counted
+from hierisk.io.source import Notes
 from hierisk.spaces.hierarchy import Hierarchy
 
 # A comma is so common inside names that only a hierarchy can show it to be a separator.
@@ -142,7 +142,7 @@ class LabelReader:
     def _nodes(self, label: Any, hierarchy: Hierarchy) -> list[Hashable] | None:
         """The node that a label names, or the nodes of a path through plain names."""
         for spelling in (label, str(label)):
-            if hierarchy._find(spelling) is not None:
+            if hierarchy.resolver.find(spelling) is not None:
                 return [spelling]
         sep = self.path_separator or find_separator([str(label)])
         steps: list[Hashable] = [step.strip() for step in str(label).split(sep or "/")]

@@ -6,13 +6,12 @@ from dataclasses import replace
 
 import polars as pl
 
-from hierisk import _limits
-from hierisk.errors import HieriskError, listing
+from hierisk._core import limits
+from hierisk.errors import HieriskError, counted, listing
 from hierisk.io.hierarchy.headers import ARROWS, Columns, level_columns, named_columns
 from hierisk.io.hierarchy.id_table import resolve_parents
 from hierisk.io.hierarchy.levels import from_level_table, has_levels
 from hierisk.io.hierarchy.request import Request
-from hierisk.io.source import counted
 from hierisk.io.tables import Table, open_table
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -60,12 +59,12 @@ def _rows(table: Table, columns: Columns) -> pl.DataFrame:
     batches, height = [], -more_headers
     for batch in table.batches(header):
         height += batch.height
-        _limits.EDGES.check(height, table.name)
+        limits.EDGES.check(height, table.name)
         batches.append(batch.select(**cells))
     if height <= 0:
         raise HieriskError(f"{table.name} has a header but no nodes")
     rows = pl.concat(batches).slice(more_headers)
-    _limits.NODES.check(rows["child"].n_unique() - 1, table.name)
+    limits.NODES.check(rows["child"].n_unique() - 1, table.name)
     for row in ((rows["parent"] != "") & (rows["parent"] == rows["child"])).arg_true().head(1):
         raise HieriskError(
             f"{table.place(row + more_headers, header)}: {rows['child'][row]!r} is its own parent, "

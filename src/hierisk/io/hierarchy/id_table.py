@@ -6,9 +6,8 @@ import re
 
 import polars as pl
 
-from hierisk.errors import listing
+from hierisk.errors import counted, listing
 from hierisk.io.hierarchy.request import NO_PARENT, Request
-from hierisk.io.source import counted
 
 _BETWEEN_PARENTS = re.compile(r"\s*[|;,]\s*|\s+")
 

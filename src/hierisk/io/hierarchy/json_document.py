@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hierisk import _limits
+from hierisk._core import limits
 from hierisk.errors import HieriskError
 from hierisk.io.source import Source
 
@@ -21,7 +21,7 @@ _SPACE = re.compile(r"\s*")
 def load_json(source: Source) -> Any:
     """The document, or a list of the documents if there are several."""
     text = source.text()
-    _limits.NESTING.check(_depth(text), source.name)
+    limits.NESTING.check(_depth(text), source.name)
     decoder = json.JSONDecoder(
         parse_int=str,
         parse_float=str,

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from hierisk.errors import HieriskError, listing
+from hierisk.errors import HieriskError, counted, listing
 from hierisk.io.hierarchy import headers
 from hierisk.io.hierarchy.lineages import Lineage
 from hierisk.io.hierarchy.outline import Outline
 from hierisk.io.hierarchy.request import NO_PARENT, Request
-from hierisk.io.source import counted
 from hierisk.spaces.hierarchy import Hierarchy
 
 Record = dict[str, Any]

@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from hierisk import _limits
-from hierisk.errors import HieriskError, listing
+from hierisk._core import limits
+from hierisk.errors import HieriskError, counted, listing
 from hierisk.io.hierarchy import headers
 from hierisk.io.hierarchy.lineages import Lineage, from_lineages
 from hierisk.io.hierarchy.paths import from_path_list
 from hierisk.io.hierarchy.request import Request
-from hierisk.io.source import counted
 from hierisk.io.tables import Table, open_table
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -46,7 +45,7 @@ def has_levels(table: Table) -> bool:
 def from_level_table(table: Table, request: Request) -> Hierarchy:
     rows: list[Row] = []
     for batch in table.batches(table.separator is None):
-        _limits.NODES.check(len(rows) + batch.height - 1, table.name)
+        limits.NODES.check(len(rows) + batch.height - 1, table.name)
         rows += ([cell.strip() for cell in row] for row in batch.iter_rows())
     if table.separator is None:
         rows.insert(0, table.head[0])

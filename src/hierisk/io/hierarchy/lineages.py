@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from hierisk import _limits
-from hierisk.errors import HieriskError, listing
+from hierisk._core import limits
+from hierisk.errors import HieriskError, counted, listing
 from hierisk.io.hierarchy.request import Request
-from hierisk.io.source import counted
 from hierisk.spaces.hierarchy import Hierarchy
 
 Lineage = tuple[str, ...]
@@ -52,7 +51,7 @@ def _joiner(names: Iterable[str]) -> str:
 
 def _with_ancestors(lineages: Iterable[Lineage], request: Request) -> list[Lineage]:
     every: dict[Lineage, None] = {}
-    most = _limits.NODES.value
+    most = limits.NODES.value
     for lineage in lineages:
         missing = []
         while lineage and lineage not in every:
@@ -60,5 +59,5 @@ def _with_ancestors(lineages: Iterable[Lineage], request: Request) -> list[Linea
             lineage = lineage[:-1]
         every.update(dict.fromkeys(reversed(missing)))
         if len(every) > most:
-            raise _limits.NODES.exceeded(request.source.name)
+            raise limits.NODES.exceeded(request.source.name)
     return list(every)

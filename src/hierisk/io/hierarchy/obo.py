@@ -12,7 +12,7 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from hierisk import _limits
+from hierisk._core import limits
 from hierisk.errors import HieriskError
 from hierisk.io.source import Source
 
@@ -127,16 +127,16 @@ def assemble(terms: Iterable[Term], relations: Collection[str], name: str) -> On
 def _by_id(terms: Iterable[Term], name: str) -> tuple[dict[str, Term], int]:
     by_id: dict[str, Term] = {}
     merged = links = 0
-    most_nodes, most_edges = _limits.NODES.value, _limits.EDGES.value
+    most_nodes, most_edges = limits.NODES.value, limits.EDGES.value
     for term in terms:
         if (first := by_id.setdefault(term.id, term)) is not term:
             first.absorb(term)
             merged += 1
         links += len(term.links)
         if len(by_id) > most_nodes:
-            raise _limits.NODES.exceeded(name)
+            raise limits.NODES.exceeded(name)
         if links > most_edges:
-            raise _limits.EDGES.exceeded(name)
+            raise limits.EDGES.exceeded(name)
     return by_id, merged
 
 

@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from hierisk.errors import HieriskError
+from hierisk.errors import HieriskError, counted
 from hierisk.io.hierarchy.obo import Term, assemble, relation_name
 from hierisk.io.hierarchy.ontology import as_hierarchy
 from hierisk.io.hierarchy.request import Request
-from hierisk.io.source import counted
 from hierisk.spaces.hierarchy import Hierarchy
 
 _OBO_IRI = re.compile(r"https?://.*/([A-Za-z][A-Za-z0-9_]*)_([A-Za-z0-9]+)")

@@ -6,11 +6,10 @@ from collections import Counter
 
 import numpy as np
 
-from hierisk._arrays import Array
-from hierisk.errors import HieriskError, listing
+from hierisk._core.arrays import Array
+from hierisk.errors import HieriskError, counted, listing
 from hierisk.io.hierarchy.obo import DEFAULT_RELATIONS, Ontology, parse_obo, relation_name
 from hierisk.io.hierarchy.request import Request
-from hierisk.io.source import counted
 from hierisk.spaces.hierarchy import Hierarchy
 
 

@@ -7,11 +7,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from hierisk import _limits
-from hierisk.errors import HieriskError, listing
+from hierisk._core import limits
+from hierisk.errors import HieriskError, counted, listing
 from hierisk.io.hierarchy.lineages import Lineage, from_lineages
 from hierisk.io.hierarchy.request import Request
-from hierisk.io.source import counted
 from hierisk.spaces.hierarchy import Hierarchy
 
 _CODE = re.compile(r"/\S+|\S*\d\S*")
@@ -27,7 +26,7 @@ class Outline:
     namespaces: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._most_nodes, self._most_edges = _limits.NODES.value, _limits.EDGES.value
+        self._most_nodes, self._most_edges = limits.NODES.value, limits.EDGES.value
 
     def label(self, value: Any, place: str) -> str:
         if not isinstance(value, str) or not value.strip():
@@ -40,7 +39,7 @@ class Outline:
         """A node, met inside the nodes `above`."""
         self.nodes[node] = None
         if len(self.nodes) > self._most_nodes:
-            raise _limits.NODES.exceeded(self.request.source.name)
+            raise limits.NODES.exceeded(self.request.source.name)
         if above:
             self.link(above[-1], node)
         self.lineages.append(lineage := (*above, node))
@@ -49,7 +48,7 @@ class Outline:
     def link(self, parent: str, child: str) -> None:
         self.edges.append((parent, child))
         if len(self.edges) > self._most_edges:
-            raise _limits.EDGES.exceeded(self.request.source.name)
+            raise limits.EDGES.exceeded(self.request.source.name)
 
     def as_tree(self) -> Hierarchy:
         """For nesting by names. A word met twice is two nodes, but a code met twice is one."""

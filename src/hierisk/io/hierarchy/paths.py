@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, takewhile
 
-from hierisk import _limits
-from hierisk.errors import HieriskError
+from hierisk._core import limits
+from hierisk.errors import HieriskError, counted
 from hierisk.io._dialect import COMMENT
 from hierisk.io.hierarchy.request import Request
-from hierisk.io.source import Source, counted
+from hierisk.io.source import Source
 from hierisk.spaces.hierarchy import Hierarchy
 
 SAMPLE_LINES = 5_000
@@ -72,11 +72,11 @@ def split_ids(lines: Sequence[str]) -> dict[str, str] | None:
 
 
 def read_paths(request: Request) -> Hierarchy:
-    paths, most = {}, _limits.NODES.value
+    paths, most = {}, limits.NODES.value
     for number, line in content_lines(request.source):
         paths[f"line {number}"] = as_path(line)
         if len(paths) > most + 1:
-            raise _limits.NODES.exceeded(request.source.name)
+            raise limits.NODES.exceeded(request.source.name)
     if comments := sum(1 for line in request.source.lines() if _COMMENT.fullmatch(line)):
         request.note(f"skipped {counted(comments, 'comment line')}")
     ids = {}

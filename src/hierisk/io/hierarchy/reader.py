@@ -7,10 +7,10 @@ from importlib import import_module
 
 import numpy as np
 
-from hierisk.errors import HieriskError, listing, suggestion
+from hierisk.errors import HieriskError, counted, listing, suggestion
 from hierisk.io.hierarchy.request import Request
 from hierisk.io.hierarchy.shape import recognise
-from hierisk.io.source import counted, no_notes
+from hierisk.io.source import no_notes
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.subhierarchy import induced
 
@@ -40,7 +40,7 @@ def _within(namespace: str, whole: Hierarchy, request: Request) -> Hierarchy:
             f"it has {listing(known) or 'none'}"
         )
     kept = np.array([spaces.get(node) == namespace for node in whole.nodes])
-    above, below = kept[whole._graph.edges].T
+    above, below = kept[whole.graph.edges].T
     request.note(
         f"left out {counted(int((~kept).sum()), 'node')} of other namespaces, and "
         f"{counted(int((above != below).sum()), 'edge')} between them and {namespace!r}"

@@ -40,7 +40,7 @@ class Request:
             return bare
         aliases = details.get("aliases", {})
         details["aliases"] = {alias: node for alias, node in aliases.items() if alias not in bare}
-        return Hierarchy(bare.nodes, bare._graph.edges, self.rule, **details)
+        return Hierarchy(bare.nodes, bare.graph.edges, self.rule, **details)
 
     def build_under(self, root: str, pairs: Sequence[Sequence[str]]) -> Hierarchy:
         """Build from edges among which `root` stands for the implicit root."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hierisk import _limits
+from hierisk._core import limits
 from hierisk.errors import HieriskError
 from hierisk.io.hierarchy.paths import content_lines
 from hierisk.io.hierarchy.request import Request
@@ -20,7 +20,7 @@ def read_taxonomy(request: Request) -> Hierarchy:
     for _, line in content_lines(request.source):
         parent, *children = family(line)
         pairs += [(parent, child) for child in children] or [(ROOT, parent)]
-        _limits.EDGES.check(len(pairs), request.source.name)
+        limits.EDGES.check(len(pairs), request.source.name)
     if all(child == ROOT for _, child in pairs):
         raise HieriskError(f"{request.source.name} has no nodes")
     return request.build_under(ROOT, pairs)

@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hierisk.errors import listing, suggestion
+from hierisk.errors import counted, listing, suggestion
 from hierisk.io.decisions import unguarded
 from hierisk.io.scores._types import Complain, stop_at_fault
-from hierisk.io.source import Notes, counted
+from hierisk.io.source import Notes
 
 if TYPE_CHECKING:
     from hierisk.spaces.hierarchy import Hierarchy

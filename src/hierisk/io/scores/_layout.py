@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from hierisk.errors import HieriskError, listing, suggestion
+from hierisk.errors import HieriskError, counted, listing, suggestion
 from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
 from hierisk.io.scores._types import ScoreOptions
-from hierisk.io.source import Notes, counted
+from hierisk.io.source import Notes
 from hierisk.io.tables import Table
 
 # Patterns for headers, once they are in lower case with "_" between words.

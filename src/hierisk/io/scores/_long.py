@@ -14,15 +14,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hierisk._arrays import highest_by_cell
-from hierisk.errors import HieriskError, listing
-from hierisk.io._ahead import one_ahead
+from hierisk._core.arrays import highest_by_cell
+from hierisk._core.threads import one_ahead
+from hierisk.errors import HieriskError, counted, listing
 from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
 from hierisk.io.scores._layout import LongLayout
 from hierisk.io.scores._parsing import Parsed
 from hierisk.io.scores._runs import Entries
 from hierisk.io.scores._types import ScoreBatch, ScoreOptions
-from hierisk.io.source import Notes, counted
+from hierisk.io.source import Notes
 from hierisk.io.tables import Table
 
 

@@ -11,8 +11,8 @@ from typing import IO, NamedTuple
 
 import polars as pl
 
+from hierisk._core.threads import one_ahead
 from hierisk.errors import HieriskError
-from hierisk.io._ahead import one_ahead
 from hierisk.io.decisions import unguarded
 from hierisk.io.scores._layout import LongLayout
 from hierisk.io.scores._numbering import Numbering

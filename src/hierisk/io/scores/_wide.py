@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hierisk.errors import HieriskError, listing
+from hierisk.errors import HieriskError, counted, listing
 from hierisk.io.decisions import unguarded
 from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
 from hierisk.io.scores._layout import WideLayout
 from hierisk.io.scores._numbering import Numbering
 from hierisk.io.scores._types import ScoreBatch, ScoreOptions
 from hierisk.io.scores._values import BlockReader
-from hierisk.io.source import Notes, counted
+from hierisk.io.source import Notes
 from hierisk.io.tables import Block, Table
 
 BATCH_CELLS = 2**22
@@ -103,7 +103,7 @@ class WideScores:
     def _settle_missing(self) -> None:
         missing = self._missing
         if self._options.are_classes and self._hierarchy is not None:
-            missing = missing[self._hierarchy._graph.is_leaf[missing]]
+            missing = missing[self._hierarchy.graph.is_leaf[missing]]
         if not missing.size:
             return
         names = listing([self.nodes[at] for at in missing])
@@ -146,5 +146,5 @@ class WideScores:
         if self._hierarchy and self._missing.size and self._options.missing == "descendants":
             from hierisk.spaces.propagate import lift  # loads numba
 
-            ordered[:, self._missing] = lift(ordered, self._hierarchy._graph)[:, self._missing]
+            ordered[:, self._missing] = lift(ordered, self._hierarchy.graph)[:, self._missing]
         return ordered

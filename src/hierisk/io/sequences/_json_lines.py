@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hierisk._arrays import Array
-from hierisk.errors import HieriskError, listing
+from hierisk._core.arrays import Array
+from hierisk.errors import HieriskError, counted, listing
 from hierisk.io.sequences._types import Request, Sequences, starts_of
-from hierisk.io.source import Source, counted
+from hierisk.io.source import Source
 
 _SCORE_KEYS = ("probabilities", "probs", "marginals", "scores", "logits", "emissions")
 _OPENING = re.compile(r'\s*(?:\[\s*$|\[?\s*\{\s*(?:["\'}]|$))')

@@ -7,8 +7,8 @@ from tokenize import TokenError
 import numpy as np
 import polars as pl
 
-from hierisk import _limits
-from hierisk._arrays import Array
+from hierisk._core import limits
+from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError
 from hierisk.io.sequences._types import Request, Sequences
 from hierisk.io.source import Source
@@ -38,7 +38,7 @@ def read_array(source: Source, request: Request) -> Sequences:
             "or P(1) as (sequences, positions), with at least one sequence"
         )
     rows, length, width = (*array.shape, 1)[:3]
-    _limits.TABLE_CELLS.check(max(rows, width), source.name)
+    limits.TABLE_CELLS.check(max(rows, width), source.name)
     values, symbols = request.settle(array.reshape(rows * length, width), None, source.name)
     ids = pl.int_range(1, rows + 1, eager=True)
     starts = length * np.arange(rows + 1)

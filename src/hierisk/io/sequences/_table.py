@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError, listing
 from hierisk.io.sequences._quotes import properly_quoted
 from hierisk.io.sequences._types import Request, Sequences, starts_of

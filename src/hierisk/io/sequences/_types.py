@@ -10,9 +10,9 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from hierisk._arrays import Array
-from hierisk.errors import HieriskError, listing
-from hierisk.io.source import Notes, counted, no_notes
+from hierisk._core.arrays import Array
+from hierisk.errors import HieriskError, counted, listing
+from hierisk.io.source import Notes, no_notes
 
 
 @dataclass(frozen=True)

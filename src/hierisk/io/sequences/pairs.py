@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError
 from hierisk.io.sequences._npy import load_array
 from hierisk.io.source import Notes, open_source

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from hierisk._arrays import Array
-from hierisk.errors import HieriskError
+from hierisk._core.arrays import Array
+from hierisk.errors import HieriskError, counted
 from hierisk.io.decisions import guard_formula
 from hierisk.io.output import is_gzip_name, open_output
 from hierisk.io.sequences._types import Sequences
-from hierisk.io.source import Notes, counted
+from hierisk.io.source import Notes
 
 if TYPE_CHECKING:
     from hierisk.decoding.sequence.decision import SequenceDecision

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 from hierisk.metrics._bootstrap import Difference, Interval, Resampling
 from hierisk.metrics._histogram import ScoreHistogram
 from hierisk.metrics._labels import Counts

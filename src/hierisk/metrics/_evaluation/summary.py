@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from hierisk._arrays import Array, quotient
+from hierisk._core.arrays import Array, quotient
 from hierisk.metrics import _protein
 from hierisk.metrics._evaluation.result import Evaluation, Outcome, ScoreResult
 from hierisk.metrics._evaluation.tally import Plan, Tally

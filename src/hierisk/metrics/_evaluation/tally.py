@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from hierisk import losses
-from hierisk._arrays import Array, Matrix, compressed
+from hierisk._core.arrays import Array, Matrix, compressed
 from hierisk._targets.read import completed
 from hierisk.metrics import _protein
 from hierisk.metrics._bootstrap import Resampling
@@ -122,7 +122,7 @@ class Tally:
     def _add_scores(self, rows: Array, part: Cells) -> None:
         plan = self.plan
         self.histogram.add(part)
-        if not plan.hierarchy._graph.any_parent:
+        if not plan.hierarchy.graph.any_parent:
             self.incoherent_rows += part.outscoring_rows()
         self.level_bins += bins_by_level(part, BINS)
         self.by_row["brier_score"][rows] = part.brier()

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from hierisk._arrays import Array, frozen
-from hierisk._jit import kernel, step, summing_step
+from hierisk._core.arrays import Array, frozen
+from hierisk._core.jit import kernel, step, summing_step
 
 # Below this, a sum of exponentials may have lost terms to underflow.
 _SAFE_SUM = 1e-250

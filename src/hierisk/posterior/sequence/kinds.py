@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from hierisk._arrays import Array, dense, frozen
-from hierisk._jit import kernel, summing_step
+from hierisk._core.arrays import Array, dense, frozen
+from hierisk._core.jit import kernel, summing_step
 from hierisk.errors import HieriskError
 from hierisk.posterior.sequence.forward_backward import forward_backward
 from hierisk.posterior.sequence.rows import Rows, as_rows, as_symbols
 from hierisk.posterior.validation import SUM_TOLERANCE, check_probabilities, check_sums
-from hierisk.spaces.columns import NO_ORIGIN, as_matrix, plain
+from hierisk.spaces.columns import NO_ORIGIN, as_matrix
+from hierisk.spaces.labels import plain
 from hierisk.spaces.sequence.rule import Alphabet, Symbols
 
 
@@ -162,7 +163,7 @@ class Joint(SequencePosterior):
             )
         chances = dense(chances)
         check_probabilities(chances, self.outcomes, NO_ORIGIN)
-        chances = chances / check_sums(chances.sum(axis=1), NO_ORIGIN.name_row)[:, None]
+        chances = chances / check_sums(chances.sum(axis=1), NO_ORIGIN.row)[:, None]
         blank = self._blank_row(symbols, default)
         outcomes, same = np.unique(self._indices(blank), axis=0, return_inverse=True)
         pooled = np.zeros((len(outcomes), len(chances)))

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from hierisk._arrays import Array, frozen
+from hierisk._core.arrays import Array, frozen
 from hierisk.errors import HieriskError, listing
-from hierisk.spaces.columns import plain
+from hierisk.spaces.labels import plain
 from hierisk.spaces.sequence.rule import Symbols
 
 

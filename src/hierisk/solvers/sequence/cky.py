@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from hierisk import _limits
-from hierisk._arrays import Array
-from hierisk._jit import kernel, step
+from hierisk._core import limits
+from hierisk._core.arrays import Array
+from hierisk._core.jit import kernel, step
 from hierisk.solvers.sequence.found import Found
 from hierisk.spaces.sequence.grammar import BinaryGrammar
 
@@ -21,7 +21,7 @@ _ROUNDING = 1e-14
 def best_parses(weights: Array, starts: Array, grammar: BinaryGrammar) -> Found:
     longest, nodes = int(np.diff(starts).max(initial=0)), len(grammar.symbol)
     shape = (2, nodes, longest + 1, longest + 1)
-    _limits.TABLE_CELLS.check(
+    limits.TABLE_CELLS.check(
         2 * nodes * (longest + 1) ** 2, f"the grammar's chart for a row of {longest:,} symbols"
     )
     value, order = np.empty(shape)

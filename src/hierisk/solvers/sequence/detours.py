@@ -6,8 +6,8 @@ import heapq
 
 import numpy as np
 
-from hierisk._arrays import Array, frozen
-from hierisk._jit import kernel, step
+from hierisk._core.arrays import Array, frozen
+from hierisk._core.jit import kernel, step
 from hierisk.solvers.sequence.found import Found
 from hierisk.solvers.sequence.trellis import Trellis
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 
 
 class Found(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 from hierisk.solvers.highs import Inequalities, minimise
 from hierisk.solvers.sequence.found import Found, tokens_of
 from hierisk.spaces.region import FEASIBILITY

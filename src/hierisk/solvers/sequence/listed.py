@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hierisk._arrays import Array
-from hierisk._chunks import ONE_PASS_CELLS
+from hierisk._core.arrays import Array
+from hierisk._core.threads import ONE_PASS_CELLS
 from hierisk.solvers.sequence.found import Found, tokens_of
 from hierisk.solvers.solution import first_best
 

@@ -7,7 +7,7 @@ from itertools import count, pairwise
 
 import numpy as np
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 from hierisk.solvers.sequence.found import Found, Solve
 
 

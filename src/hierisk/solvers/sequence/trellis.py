@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierisk._arrays import Array, frozen
+from hierisk._core.arrays import Array, frozen
 from hierisk.spaces.sequence.automaton import Dfa
 
 

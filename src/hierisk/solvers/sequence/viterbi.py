@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierisk import _limits
-from hierisk._arrays import Array, frozen
-from hierisk._jit import inlined_step, kernel, step
+from hierisk._core import limits
+from hierisk._core.arrays import Array, frozen
+from hierisk._core.jit import inlined_step, kernel, step
 from hierisk.solvers.sequence.detours import k_best_paths
 from hierisk.solvers.sequence.found import Found
 from hierisk.solvers.sequence.trellis import Trellis
@@ -38,7 +38,7 @@ class _Lanes(NamedTuple):
 def best_paths(weights: Array, starts: Array, trellis: Trellis, k: int = 1) -> Found:
     lengths, states = np.diff(starts), len(trellis.final)
     longest = int(lengths.max(initial=0))
-    _limits.TABLE_CELLS.check(longest * states, "the longest row under this automaton")
+    limits.TABLE_CELLS.check(longest * states, "the longest row under this automaton")
     if k > 1:
         return k_best_paths(weights, starts, trellis, k)
     width = max(1, min(_LANES, len(lengths), _MOST_CHOICES // max(1, longest * states)))

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hierisk import _limits
-from hierisk._arrays import Array, frozen
+from hierisk._core import limits
+from hierisk._core.arrays import Array, frozen
 from hierisk.errors import HieriskError
 from hierisk.spaces.sequence.rule import Alphabet, Rule, Symbols
 
@@ -47,7 +47,7 @@ class Dfa:
 
 def explore(machine: Machine, name: str) -> Dfa:
     """Number the reachable states, and stop as soon as they pass the limit."""
-    most_states, most_arcs = _limits.AUTOMATON_STATES.value, _limits.AUTOMATON_ARCS.value
+    most_states, most_arcs = limits.AUTOMATON_STATES.value, limits.AUTOMATON_ARCS.value
     number, states = {machine.start: 0}, [machine.start]
     first_arc, symbols, targets = [0], [], []
     for state in states:
@@ -59,9 +59,9 @@ def explore(machine: Machine, name: str) -> Dfa:
             targets.append(target)
         first_arc.append(len(symbols))
         if len(states) > most_states:
-            raise _limits.AUTOMATON_STATES.exceeded(name)
+            raise limits.AUTOMATON_STATES.exceeded(name)
         if len(symbols) > most_arcs:
-            raise _limits.AUTOMATON_ARCS.exceeded(name)
+            raise limits.AUTOMATON_ARCS.exceeded(name)
     arrays = (frozen(np.array(part), np.uint32) for part in (first_arc, symbols, targets))
     accepting = frozen(np.array([machine.accepts(state) for state in states]), bool)
     return Dfa(next(arrays), next(arrays), next(arrays), accepting)
@@ -74,14 +74,14 @@ class Regular(Rule):
         self, name: str, machine: Callable[[Symbols], Machine], symbols: Symbols | None = None
     ) -> None:
         """`machine` must be a module's function or a partial of one, so that rules pickle."""
-        self._name, self._machine, self._symbols = name, machine, symbols
-        self._compiled: dict[Symbols, Dfa] = {}
+        self._name, self._machine, self.own_symbols = name, machine, symbols
+        self._dfas: dict[Symbols, Dfa] = {}
 
     def __repr__(self) -> str:
         return self._name
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_compiled": {}}
+        return self.__dict__ | {"_dfas": {}}
 
     def accepts(
         self, sequence: Iterable[Hashable], symbols: Iterable[Hashable] | None = None
@@ -89,11 +89,11 @@ class Regular(Rule):
         """Whether a sequence of symbols is allowed."""
         alphabet = self._alphabet(symbols)
         find = Alphabet(alphabet)
-        return self._dfa(alphabet).accepts(find.index(each, "the sequence") for each in sequence)
+        return self.dfa(alphabet).accepts(find.index(each, "the sequence") for each in sequence)
 
     def count(self, length: int, symbols: Iterable[Hashable] | None = None) -> int:
         """The number of allowed sequences of this length."""
-        dfa = self._dfa(self._alphabet(symbols))
+        dfa = self.dfa(self._alphabet(symbols))
         sources = np.repeat(np.arange(len(dfa.accepting)), np.diff(dfa.first_arc))
         # Python integers, as counts soon pass 64 bits.
         ways = dfa.accepting.astype(int).astype(object)
@@ -103,22 +103,22 @@ class Regular(Rule):
         return int(ways[0])
 
     def _alphabet(self, symbols: Iterable[Hashable] | None) -> Symbols:
-        return (self._symbols or (0, 1)) if symbols is None else tuple(symbols)
+        return (self.own_symbols or (0, 1)) if symbols is None else tuple(symbols)
 
-    def _dfa(self, symbols: Symbols) -> Dfa:
-        if symbols not in self._compiled:
-            self._compiled[symbols] = explore(self._machine(symbols), f"the rule {self._name}")
-        return self._compiled[symbols]
+    def dfa(self, symbols: Symbols) -> Dfa:
+        if symbols not in self._dfas:
+            self._dfas[symbols] = explore(self._machine(symbols), f"the rule {self._name}")
+        return self._dfas[symbols]
 
     def _meet(self, other: Rule) -> Rule | None:
         if not isinstance(other, Regular):
             return None
         both = partial(_product, self, other)
-        return Regular(f"{self!r} & {other!r}", both, self._symbols or other._symbols)
+        return Regular(f"{self!r} & {other!r}", both, self.own_symbols or other.own_symbols)
 
 
 def _product(one: Regular, other: Regular, symbols: Symbols) -> Machine:
-    left, right = one._dfa(symbols), other._dfa(symbols)
+    left, right = one.dfa(symbols), other.dfa(symbols)
     left_moves, right_moves = cache(left.moves), cache(right.moves)
 
     def moves(pair: tuple[int, int]) -> Iterable[tuple[int, Hashable]]:
@@ -147,7 +147,7 @@ class Automaton(Regular):
         for state in (start, *ends):
             if arcs and state not in states:
                 raise HieriskError(f"the automaton has no transition to or from state {state!r}")
-        _limits.AUTOMATON_STATES.check(len(states), "the automaton")
+        limits.AUTOMATON_STATES.check(len(states), "the automaton")
         name = f"Automaton({len(states):,} states)"
         super().__init__(name, partial(_from_arcs, arcs, start, ends))
 

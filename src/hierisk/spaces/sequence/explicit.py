@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError
-from hierisk.spaces.columns import plain
+from hierisk.spaces.labels import plain
 from hierisk.spaces.sequence.automaton import Regular
 from hierisk.spaces.sequence.rule import Alphabet, Rule, Symbols, numeric_values
 
@@ -36,15 +36,18 @@ class OneOf(Rule):
         if not isinstance(other, Regular):
             return None
         both = copy.copy(self)
-        both._filters, both._symbols = (*self._filters, other), self._symbols or other._symbols
+        both._filters, both.own_symbols = (
+            (*self._filters, other),
+            self.own_symbols or other.own_symbols,
+        )
         return both
 
-    def _by_length(self, symbols: Symbols) -> dict[int, Array]:
+    def by_length(self, symbols: Symbols) -> dict[int, Array]:
         """The distinct outputs of each length, as rows of symbol indices in rising order."""
         find, groups = Alphabet(symbols), defaultdict(set)
         for number, output in enumerate(self._outputs):
             indices = tuple(find.index(symbol, f"output {number} of OneOf") for symbol in output)
-            if all(rule._dfa(symbols).accepts(indices) for rule in self._filters):
+            if all(rule.dfa(symbols).accepts(indices) for rule in self._filters):
                 groups[len(indices)].add(indices)
         return {length: np.array(sorted(group), np.int64) for length, group in groups.items()}
 
@@ -80,7 +83,7 @@ class Linear(Rule):
         both._inequalities = self._inequalities + other._inequalities
         return both
 
-    def _arrays(self, symbols: Symbols) -> tuple[Array, Array, Array]:
+    def inequalities(self, symbols: Symbols) -> tuple[Array, Array, Array]:
         """(constraints, positions, symbols), with the largest of each at 1, and the two bounds."""
         given, low, high = zip(*self._inequalities, strict=True)
         rows = [np.outer(row, numeric_values(symbols)) if row.ndim == 1 else row for row in given]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from hierisk._arrays import Array, frozen
+from hierisk._core.arrays import Array, frozen
 from hierisk.errors import HieriskError, suggestion
 from hierisk.spaces.sequence.grammar_syntax import Item, Productions, read_productions
 from hierisk.spaces.sequence.rule import Alphabet, Rule, Symbols
@@ -56,7 +56,7 @@ class Grammar(Rule):
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_binary": {}}
 
-    def _compiled(self, symbols: Symbols) -> BinaryGrammar:
+    def compiled(self, symbols: Symbols) -> BinaryGrammar:
         if symbols not in self._binary:
             self._binary[symbols] = _pack(_shorten(self._productions, self._start, symbols))
         return self._binary[symbols]

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable
 from functools import partial
 from itertools import count
 
-from hierisk import _limits
+from hierisk._core import limits
 from hierisk.errors import HieriskError
 from hierisk.spaces.sequence.automaton import Machine, Regular, determinise
 from hierisk.spaces.sequence.regex_syntax import Choice, Repeat, Tree, parse, shortened
@@ -32,14 +32,14 @@ def regex(pattern: str, symbols: Iterable[Hashable] | None = None) -> Regular:
 
 def _machine(pattern: str, place: str, symbols: Symbols) -> Machine:
     tree = parse(pattern, symbols)
-    _limits.AUTOMATON_STATES.check(_size(tree), place)
+    limits.AUTOMATON_STATES.check(_size(tree), place)
     nfa = _Nfa()
     nfa.connect(tree, _START, _END)
     # Symbols that the pattern never tells apart are determinised once, as one kind.
     sets = {read for _, read, _ in nfa.arcs if read is not None}
     kind_of = _kinds(sets, len(symbols))
     kinds = {read: {kind_of[symbol] for symbol in read} for read in sets}
-    _limits.AUTOMATON_ARCS.check(sum(len(kinds[read]) for _, read, _ in nfa.arcs if read), place)
+    limits.AUTOMATON_ARCS.check(sum(len(kinds[read]) for _, read, _ in nfa.arcs if read), place)
     arcs = [
         (source, kind, target)
         for source, read, target in nfa.arcs
@@ -116,14 +116,14 @@ def _kinds(sets: Iterable[frozenset[int]], size: int) -> list[int]:
 
 
 def _over_symbols(machine: Machine, kind_of: list[int], place: str) -> Machine:
-    followed, most = 0, _limits.AUTOMATON_ARCS.value
+    followed, most = 0, limits.AUTOMATON_ARCS.value
 
     def moves(states: frozenset[int]) -> Iterable[tuple[int, Hashable]]:
         # A pattern such as (a?){50000} has few subsets, but they are huge.
         nonlocal followed
         followed += len(states)
         if followed > most:
-            raise _limits.AUTOMATON_ARCS.exceeded(place)
+            raise limits.AUTOMATON_ARCS.exceeded(place)
         reached = dict(machine.moves(states))
         return [(symbol, reached[kind]) for symbol, kind in enumerate(kind_of) if kind in reached]
 

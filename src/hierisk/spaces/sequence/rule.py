@@ -15,7 +15,7 @@ Symbols: TypeAlias = tuple[Hashable, ...]
 class Rule:
     """A set of allowed sequences. `one & other` allows what both do."""
 
-    _symbols: Symbols | None = None
+    own_symbols: Symbols | None = None
     """The alphabet, if the rule was made from one; it then need not be given again."""
 
     def __and__(self, other: Rule) -> Rule:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hierisk._arrays import Array
+from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError
-from hierisk.spaces.columns import plain
+from hierisk.spaces.labels import plain
 from hierisk.spaces.sequence.automaton import Machine, Regular
 from hierisk.spaces.sequence.rule import Symbols
 

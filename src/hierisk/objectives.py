@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierisk._arrays import Array, Matrix, dense, is_sparse, quotient, row_dot, weighted_sums
+from hierisk._core.arrays import Array, Matrix, dense, is_sparse, quotient, row_dot, weighted_sums
 
 Link = Callable[[Array], Array]
 """An increasing function from the cost that a solver minimises to the risk."""

@@ -1,0 +1,36 @@
+from . import constraints as constraints
+from . import dask as dask
+from . import losses as losses
+from . import metrics as metrics
+from . import plot as plot
+from . import sequences as sequences
+from .decoding import Decision as Decision
+from .decoding import Decoder as Decoder
+from .decoding import Ranked as Ranked
+from .decoding import SequenceDecision as SequenceDecision
+from .decoding import SizePath as SizePath
+from .decoding import decode as decode
+from .decoding import decode_by_size as decode_by_size
+from .decoding import decode_sequences as decode_sequences
+from .decoding import rank as rank
+from .decoding import risk as risk
+from .decoding import sequence_risk as sequence_risk
+from .errors import HieriskError as HieriskError
+from .errors import HieriskWarning as HieriskWarning
+from .estimators.calibration import Calibrator as Calibrator
+from .estimators.chain_rule import ChainRuleClassifier as ChainRuleClassifier
+from .estimators.decoded import DecodedClassifier as DecodedClassifier
+from .estimators.hierarchical import HierarchicalClassifier as HierarchicalClassifier
+from .estimators.model_file import load_model as load_model
+from .estimators.model_file import save_model as save_model
+from .explaining import explain as explain
+from .explaining import explain_sequence as explain_sequence
+from .io.datasets import read_dataset as read_dataset
+from .io.hierarchy import read_hierarchy as read_hierarchy
+from .posterior.coherence import make_coherent as make_coherent
+from .posterior.kinds import Conditionals as Conditionals
+from .posterior.kinds import Outcomes as Outcomes
+from .posterior.kinds import Softmax as Softmax
+from .spaces.hierarchy import Hierarchy as Hierarchy
+
+__version__: str

@@ -1,0 +1,1 @@
+"""What every layer shares: errors, arrays, threads, compilation, limits and printed tables."""

@@ -1,0 +1,79 @@
+"""The one thread map. Its results never depend on the number of threads."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from itertools import repeat, takewhile
+from numbers import Integral
+from typing import TypeVar
+
+from hierisk.errors import HieriskError, Option
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+DENSE_CELLS = 2**17
+"""Cells in a chunk that is passed over several times, and so should stay in the cache."""
+ONE_PASS_CELLS = 2**21
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """None and -1 are every core that the process may use, -2 all but one, and so on."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise HieriskError(
+            Option("n_jobs"), f" must be None or a whole number other than 0, not {n_jobs!r}"
+        )
+    if n_jobs is not None and n_jobs > 0:
+        return n_jobs
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, (cores or 1) + 1 + (n_jobs or -1))
+
+
+def thread_map(
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int | None = None
+) -> Generator[Result, None, None]:
+    """`map`, in order, at most `ahead` items before its reader; by default one for each thread.
+
+    Closing it drops the work that has not begun, and waits for the rest.
+    """
+    if threads == 1 and ahead is None:
+        yield from map(work, items)
+        return
+    # A pool for each call: one kept between calls would have no threads after a fork.
+    pool, running = ThreadPoolExecutor(threads), deque[Future[Result]]()
+    try:
+        for item in items:
+            running.append(pool.submit(copy_context().run, work, item))
+            if len(running) > (threads if ahead is None else ahead):
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def map_chunks(
+    work: Callable[[int, int], Result], rows: int, chunk_rows: int, n_jobs: int | None
+) -> list[Result]:
+    """`work(start, stop)` for each chunk, in order; no rows at all are one empty chunk."""
+    threads, step = thread_count(n_jobs), max(1, chunk_rows)
+    if rows <= step:
+        return [work(0, rows)]
+
+    def on_chunk(start: int) -> Result:
+        return work(start, min(start + step, rows))
+
+    return list(thread_map(on_chunk, range(0, rows, step), threads, None if threads == 1 else rows))
+
+
+def one_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
+    """The same items, none of them None, each made while the one before is in use."""
+    made = thread_map(lambda _: next(items, None), repeat(None), threads=1, ahead=1)
+    try:
+        yield from takewhile(lambda item: item is not None, made)
+    finally:
+        made.close()
