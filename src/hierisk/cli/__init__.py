@@ -60,9 +60,10 @@ def main() -> None:
     _clean_up_when_stopped()
     terminal.reserve_standard_output()
     try:
-        app(prog_name="hierisk")
+        with terminal.warnings_as_notes():
+            app(prog_name="hierisk")
     except HieriskError as error:
-        terminal.fail(str(error))
+        terminal.fail(terminal.worded(error))
     except MemoryError:
         terminal.fail("out of memory; split the input by rows, or lower --jobs")
 

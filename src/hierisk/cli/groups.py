@@ -6,6 +6,7 @@ from functools import wraps
 from inspect import Parameter, Signature, signature
 from typing import Any
 
+from hierisk.cli.terminal import flag
 from hierisk.errors import HieriskError
 
 
@@ -44,10 +45,6 @@ def given(group: Any, *names: str) -> dict[str, Any]:
         if (not names or field.name in names)
         and (value := getattr(group, field.name)) != field.default
     }
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def refuse(options: dict[str, Any], reason: str) -> None:

@@ -56,7 +56,7 @@ def inspect(
             else:
                 _inspect_hierarchy(source, structure, report)
         except HieriskError as error:
-            report.complain(_FATAL, 1, str(error))
+            report.complain(_FATAL, 1, terminal.worded(error))
     with open_output(None) as stream:
         stream.write((_as_json if output_format == "json" else _as_text)(report).encode())
     if _FATAL in report.problems:

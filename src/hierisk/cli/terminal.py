@@ -1,20 +1,23 @@
-"""What a person reads: messages on standard error, and the table of first rows."""
+"""What a person reads: messages in the words of the command line, progress, and tables."""
 
 from __future__ import annotations
 
 import io
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, NoReturn
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from hierisk._core.display import printable
-from hierisk.errors import counted
+from hierisk.errors import HieriskError, HieriskWarning, Option, Part, Row, counted, renaming_rows
 from hierisk.io.output import open_output
 
 if TYPE_CHECKING:
@@ -24,6 +27,10 @@ if TYPE_CHECKING:
 _ROWS_SHOWN = 20
 _LABELS_SHOWN = 12
 
+_FLAGS = {"n_jobs": "jobs", "random_state": "seed", "sep": "path-separator"}
+"""The settings whose flag is not their keyword with dashes."""
+
+_row_names: ContextVar[Callable[[Row], Part]] = ContextVar("row_names", default=lambda row: row)
 _bar: Progress | None = None
 """The one on the screen. Messages are printed through it, so that they land above it."""
 
@@ -45,8 +52,67 @@ def reserve_standard_output() -> None:
     os.dup2(unread, 1)
 
 
-def note(message: str) -> None:
-    _tell(message, "note: ", "yellow")
+def flag(name: str) -> str:
+    return f"--{_FLAGS.get(name, name.replace('_', '-'))}"
+
+
+def worded(*parts: Part | Exception) -> str:
+    """A message with flags for its settings and ids for its rows."""
+    return "".join(map(_word, parts))
+
+
+def _word(part: Part | Exception) -> str:
+    match part:
+        case HieriskError() | HieriskWarning():
+            return worded(*part.parts)
+        case Option(name, None | True):
+            return flag(name)
+        case Option(name, False):
+            return f"no {flag(name)}"
+        case Option(name, value):
+            return f"{flag(name)} {value}"
+        case Row(_, id, position) if id is not None:
+            return f"id {id!r}" + ("" if position is None else f", position {position}")
+    return str(part)
+
+
+@contextmanager
+def naming_rows(name: Callable[[Row], Part]) -> Iterator[None]:
+    """Around a call of the library: say which rows its errors and warnings mean."""
+    token = _row_names.set(name)
+    try:
+        with renaming_rows(name):
+            yield
+    finally:
+        _row_names.reset(token)
+
+
+def naming_ids(ids: pl.Series) -> AbstractContextManager[None]:
+    """The same, where the library was given the rows `ids`."""
+    return naming_rows(lambda row: replace(row, id=ids[row.index]))
+
+
+@contextmanager
+def warnings_as_notes(tell: Callable[[str], None] | None = None) -> Iterator[None]:
+    """Print each `HieriskWarning` once, however many batches give it, or hand it to `tell`."""
+    told: set[str] = set()
+    usual = warnings.showwarning
+
+    def show(warning: Warning | str, *where: Any) -> None:
+        if not isinstance(warning, HieriskWarning):
+            usual(warning, *where)
+        elif (gist := worded(warning.replacing(Row, lambda _: ""))) not in told:
+            told.add(gist)
+            (tell or note)(worded(warning.replacing(Row, _row_names.get())))
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", HieriskWarning)
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
+
+
+def note(*parts: Part) -> None:
+    _tell(worded(*parts), "note: ", "yellow")
 
 
 def report(message: str) -> None:
