@@ -1,22 +1,30 @@
-"""One small table, shown as plain text, through Rich, or as HTML. Cells always stay text."""
+"""The one table printer: plain text, Rich or HTML. Cells always stay text."""
 
 from __future__ import annotations
 
-import html
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+from xml.etree.ElementTree import Element, tostring
 
-_NUMERIC_COLUMNS = {"children", "position", "regret", "risk", "score"}
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
 MOST_SHOWN = 20
+_CELL_STYLE = "white-space:pre;font-family:monospace;padding:0 .6em"
 
 
 class Listing(NamedTuple):
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
-    caption: str
+    caption: str = ""
     emphasised: Sequence[bool] = ()
+    """For each row, or for none."""
+    numeric: Collection[str] = ()
+    """The columns that are set to the right."""
+    wrapping: Collection[str] | None = None
+    """The columns that give way on a narrow terminal; by default the first."""
 
     def _cells(self) -> Iterator[tuple[list[str], bool]]:
         for number, row in enumerate(self.rows):
@@ -28,44 +36,54 @@ class Listing(NamedTuple):
     def as_text(self) -> str:
         from rich.cells import cell_len
 
-        lines = [list(self.columns), *(cells for cells, _ in self._cells())]
+        lines = [list(map(printable, self.columns)), *(cells for cells, _ in self._cells())]
         widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
 
         def padded(cell: str, column: str, width: int) -> str:
             space = " " * (width - cell_len(cell))
-            return space + cell if column in _NUMERIC_COLUMNS else cell + space
+            return space + cell if column in self.numeric else cell + space
 
         table = ["  ".join(map(padded, line, self.columns, widths)).rstrip() for line in lines]
-        return "\n".join([*table, printable(self.caption)])
+        return "\n".join([*table, printable(self.caption)] if self.caption else table)
 
-    def as_rich(self) -> Any:
+    def as_rich(self, *, boxed: bool = False) -> RenderableType:
         from rich.console import Group
         from rich.table import Table
         from rich.text import Text
 
-        table = Table(box=None, pad_edge=False, header_style="underline")
+        table = Table() if boxed else Table(box=None, pad_edge=False, header_style="underline")
+        wrapping = self.columns[:1] if self.wrapping is None else self.wrapping
         for column in self.columns:
-            justify: Any = "right" if column in _NUMERIC_COLUMNS else "left"
             table.add_column(
-                column, justify=justify, no_wrap=column != self.columns[0], overflow="fold"
+                Text(printable(column)),
+                justify="right" if column in self.numeric else "left",
+                no_wrap=column not in wrapping,
+                overflow="fold",
             )
         for cells, emphasised in self._cells():
             table.add_row(*map(Text, cells), style="bold green" if emphasised else None)
-        return Group(table, Text(printable(self.caption), style="dim"))
+        return Group(table, Text(printable(self.caption), style="dim")) if self.caption else table
 
     def as_html(self) -> str:
-        def line(tag: str, cells: Sequence[str], emphasised: bool) -> str:
-            sides = ("right" if column in _NUMERIC_COLUMNS else "left" for column in self.columns)
-            content = "".join(
-                f'<{tag} style="text-align:{side};white-space:pre;font-family:monospace;'
-                f'padding:0 .6em">{html.escape(cell)}</{tag}>'
-                for cell, side in zip(cells, sides, strict=True)
-            )
-            return f'<tr style="font-weight:{"bold" if emphasised else "normal"}">{content}</tr>'
+        """With its styles in place, for a notebook."""
+        parts = [self.as_element(), *([element("p", text=self.caption)] if self.caption else [])]
+        return "".join(tostring(part, "unicode", method="html") for part in parts)
 
-        body = "".join(line("td", cells, emphasised) for cells, emphasised in self._cells())
-        head, caption = line("th", self.columns, True), html.escape(printable(self.caption))
-        return f"<table><thead>{head}</thead><tbody>{body}</tbody></table><p>{caption}</p>"
+    def as_element(self, *, styled: bool = True) -> Element:
+        """The table alone. Unless `styled`, cells have the class "number" or "text" instead."""
+
+        def cell(tag: str, text: str, column: str) -> Element:
+            kind, side = ("number", "right") if column in self.numeric else ("text", "left")
+            look = {"style": f"text-align:{side};{_CELL_STYLE}"} if styled else {"class": kind}
+            return element(tag, text=text, **look)
+
+        def line(tag: str, texts: Sequence[str], emphasised: bool) -> Element:
+            look = {"style": f"font-weight:{'bold' if emphasised else 'normal'}"} if styled else {}
+            cells = (cell(tag, *pair) for pair in zip(texts, self.columns, strict=True))
+            return element("tr", *cells, **look)
+
+        body = element("tbody", *(line("td", *row) for row in self._cells()))
+        return element("table", element("thead", line("th", self.columns, True)), body)
 
 
 class Displayed(ABC):
@@ -75,11 +93,23 @@ class Displayed(ABC):
     def __str__(self) -> str:
         return self._listing().as_text()
 
-    def __rich__(self) -> Any:
+    def __rich__(self) -> RenderableType:
         return self._listing().as_rich()
 
     def _repr_html_(self) -> str:
         return self._listing().as_html()
+
+
+def listing_of(shown: Displayed) -> Listing:
+    return shown._listing()
+
+
+def element(tag: str, /, *children: Element, text: str = "", **attributes: str) -> Element:
+    """A piece of HTML whose text cannot become markup. Write `class_` for the attribute class."""
+    made = Element(tag, {name.rstrip("_"): value for name, value in attributes.items()})
+    made.text = printable(text)
+    made.extend(children)
+    return made
 
 
 def abridged(items: Sequence[object], separator: str, most: int = 8) -> str:

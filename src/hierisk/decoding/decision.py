@@ -91,7 +91,8 @@ class Decision(Displayed):
             for row in range(min(len(self), MOST_SHOWN))
         ]
         hidden = f"; the first {len(rows)} are shown" if len(rows) < len(self) else ""
-        return Listing(("row", "labels", "risk", "optimal"), rows, f"{repr(self)[1:-1]}{hidden}")
+        caption = f"{repr(self)[1:-1]}{hidden}"
+        return Listing(("row", "labels", "risk", "optimal"), rows, caption, numeric={"risk"})
 
     def _describe(self, row: int) -> str:
         columns = self.labels[row : row + 1].nonzero()[1]

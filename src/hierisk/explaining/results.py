@@ -92,9 +92,8 @@ class Explanation(_Explained):
             _, score, on, reason, regret = by_node[node]
             rows.append((line, f"{score:.3f}", "on" if on else "off", reason, f"{regret:.3g}"))
             chosen.append(on)
-        return Listing(
-            ("node", "score", "decision", "reason", "regret"), rows, self._caption(), chosen
-        )
+        columns = ("node", "score", "decision", "reason", "regret")
+        return Listing(columns, rows, self._caption(), chosen, {"score", "regret"})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,7 +119,7 @@ class SequenceExplanation(_Explained):
         ]
         changed = [reason.reason == "changed by the rule" for reason in self.reasons]
         columns = ("position", "symbol", "score", "reason", "regret", "instead")
-        return Listing(columns, rows, self._caption(), changed)
+        return Listing(columns, rows, self._caption(), changed, {"position", "score", "regret"})
 
 
 def checked_row(row: Any, rows: int) -> int:

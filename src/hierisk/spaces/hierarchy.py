@@ -245,9 +245,8 @@ class Hierarchy(Displayed):
             for node, line in tree_lines(self, top)
         ]
         hidden = f"; {len(self) - len(top):,} nodes not shown" if len(top) < len(self) else ""
-        return Listing(
-            ("node", "children"), rows, f"{repr(self)[1:-1]}, depth {self.depth}{hidden}"
-        )
+        caption = f"{repr(self)[1:-1]}, depth {self.depth}{hidden}"
+        return Listing(("node", "children"), rows, caption, numeric={"children"})
 
 
 def bind_columns(data: Any, h: Hierarchy | None, what: str) -> tuple[Matrix, Hierarchy, Origin]:
