@@ -5,22 +5,23 @@ from __future__ import annotations
 import codecs
 import gzip
 import os
+import re
 import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 from hierisk._core import limits
-from hierisk.errors import HieriskError
+from hierisk.errors import HieriskError, Line, Option, Part, warn
 
-Notes = Callable[[str], None]
-"""Takes one sentence about something that a reader dropped, merged or remapped."""
-
+LINE_BLOCK_BYTES = 8 * 2**20
 _CHUNK_BYTES = 2**20
 _CACHED_BYTES = 2**18
 _WIDEST_CHARACTER_BYTES = 4
@@ -32,18 +33,73 @@ _UNSUPPORTED = {
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
     b"BZh91AY": "compressed with bzip2; unpack it, or use gzip",
 }
-# UTF-32 comes first because its little-endian mark begins with that of UTF-16.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+# Given every encoding to choose from, chardet misreads short files.
+_DETECTED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_SAMPLE_BYTES = 2**12
+_NOT_ASCII = re.compile(rb"[^\x01-\x7f]")
+_NARROW_LINE_END = re.compile(rb"(?<!\0)\n(?!\0)")
+
+_ENCODING_OPTION = Option("encoding", python="encoding=")
+_named_encoding: ContextVar[str | None] = ContextVar("encoding", default=None)
 
 
-def no_notes(message: str) -> None:
+class Notes(Protocol):
+    """Takes the parts of one message about what a reader dropped, merged, remapped or assumed.
+
+    `errors.warn` is the one for Python callers.
+    """
+
+    def __call__(self, *parts: Part) -> None: ...
+
+
+def no_notes(*parts: Part) -> None:
     """The `Notes` of a caller that has nobody to tell."""
+
+
+def as_sentences(note: Callable[[str], object] | None) -> Notes:
+    """The `Notes` for a public `note=` callback, which takes one string."""
+
+    def tell(*parts: Part) -> None:
+        if note is not None:
+            note("".join(map(str, parts)))
+
+    return no_notes if note is None else tell
+
+
+@contextmanager
+def text_encoding(name: str | None) -> Iterator[None]:
+    """Name the encoding of every text file that this thread opens within the block."""
+    token = _named_encoding.set(_codec(name))
+    try:
+        yield
+    finally:
+        _named_encoding.reset(token)
+
+
+def _codec(name: str | None) -> str | None:
+    if name is None:
+        return _named_encoding.get()
+    try:
+        "a".encode(name)  # the codecs that are not for text, such as hex, fail here
+    except (LookupError, TypeError, ValueError):
+        raise HieriskError(
+            Option("encoding"), f" must name a text encoding, such as utf-8 or cp1251, not {name!r}"
+        ) from None
+    return codecs.lookup(name).name
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Consecutive lines of a text file."""
+
+    data: bytes
+    first: int
+    """The number of the first, from 1."""
+    share: float
+    """How much of the file has been read once these have."""
+
+    def split(self) -> list[str]:
+        return self.data.decode().split("\n")
 
 
 @dataclass(frozen=True)
@@ -74,6 +130,14 @@ class Source:
             for line in file:
                 yield line.removesuffix("\n")
 
+    def line_blocks(self, *, whole: bool = False) -> Iterator[Lines]:
+        """Runs of whole lines of bounded size, or a single run if `whole`."""
+        size, first = self.path.stat().st_size, 1
+        with self.path.open("rb") as file:
+            while data := file.read(size if whole else LINE_BLOCK_BYTES) + file.readline():
+                yield Lines(data, first, file.tell() / size)
+                first += data.count(b"\n")
+
     def start(self) -> str:
         """The first line that is not blank, without its indent."""
         return next(filter(str.strip, self.lines()), "").lstrip()
@@ -89,12 +153,14 @@ def open_source(
     *,
     whole: bool = False,
     arrays: bool = False,
+    encoding: str | None = None,
     note: Notes = no_notes,
 ) -> Iterator[Source]:
     """Open a file, or standard input for "-". Its content tells the format, never its name.
 
     A caller that will hold all of it in memory passes `whole`, which limits its unpacked size.
-    One that can read a .npy file passes `arrays`.
+    One that can read a .npy file passes `arrays`. Without `encoding` or an enclosing
+    `text_encoding`, chardet chooses among UTF-8, UTF-16, UTF-32 and Windows-1252.
     """
     if isinstance(path, Source):
         if whole:
@@ -105,7 +171,7 @@ def open_source(
     with writing_temporary():
         folder = tempfile.TemporaryDirectory(prefix="hierisk-")
     with folder as scratch:
-        opener = _Opener(name, Path(scratch), whole, arrays, note)
+        opener = _Opener(name, Path(scratch), whole, arrays, _codec(encoding), note)
         try:
             source = opener.open(None if path == "-" else Path(path))
         except FileNotFoundError:
@@ -137,6 +203,7 @@ class _Opener:
     scratch: Path
     whole: bool
     arrays: bool
+    encoding: str | None
     note: Notes
     packing: list[str] = field(default_factory=list)
 
@@ -158,10 +225,10 @@ class _Opener:
         if start.startswith(_ZIP):
             path, encoding = self._from_workbook(path), None
             self.packing.append("xlsx")
-        elif _is_plain_ascii(path):
+        elif self.encoding is None and _is_plain_ascii(path):
             return Source(self.name, path, "text", tuple(self.packing), "utf-8")
         else:
-            encoding = _wide_or_marked_encoding(start) or self._narrow_encoding(path)
+            encoding = self._choose_encoding(_sample(path))
             path = self._as_utf8(path, encoding)
         self._check_lines(path)
         return Source(self.name, path, "text", tuple(self.packing), encoding)
@@ -192,7 +259,7 @@ class _Opener:
         """Lines are measured once they are UTF-8, but one with no end would fill the disk first."""
         too_long = unbroken > _WIDEST_CHARACTER_BYTES * limits.LINE_BYTES.value
         if too_long and not _start(copy).startswith((_GZIP, _ZIP, _PARQUET, _NPY)):
-            raise limits.LINE_BYTES.exceeded(self._place(copy, copy.stat().st_size))
+            raise limits.LINE_BYTES.exceeded(str(self._place(copy, copy.stat().st_size)))
 
     def _check_size(self, size: int) -> None:
         if self.whole:
@@ -206,38 +273,58 @@ class _Opener:
             write_first_sheet(path, copy, self.name, self.note)
         return copy
 
-    def _as_utf8(self, path: Path, encoding: str) -> Path:
-        old_mac = b"\r" in _start(path) and not any(b"\n" in chunk for chunk in _chunks(path))
-        if encoding == "utf-8" and not old_mac:
-            return path
-        try:
-            with path.open(encoding=encoding, newline=None if old_mac else "") as original:
-                return self._save(lambda size: original.read(size).encode(), "decoded")
-        except UnicodeError:
-            raise HieriskError(
-                f"{self.name} is truncated, or is not text in UTF-8, UTF-16 or Windows-1252"
-            ) from None
+    def _choose_encoding(self, sample: bytes) -> str:
+        if not sample:
+            # ASCII is never UTF-16 or UTF-32, though a command's other files may be.
+            narrow = self.encoding and not self.encoding.startswith(("utf-16", "utf-32"))
+            return str(self.encoding) if narrow else "utf-8"
+        import chardet
 
-    def _narrow_encoding(self, path: Path) -> str:
-        decoder = codecs.getincrementaldecoder("utf-8")()
-        offset, seen_utf8 = 0, False
+        found = chardet.detect(
+            sample, include_encodings=_DETECTED, no_match_encoding="utf-8", compat_names=False
+        )
+        detected = found["encoding"] or "utf-8"
+        surely_utf8 = detected.startswith("utf-8") and found["confidence"] > 0.5
+        # A wrong encoding garbles labels, so even a caller who asked for no notes is told.
+        tell = warn if self.note is no_notes else self.note
+        if self.encoding is None and detected == "cp1252":
+            assumed = f"{self.name}: assumed Windows-1252, as the text is not UTF-8; "
+            tell(assumed, "name any other encoding with ", _ENCODING_OPTION)
+        elif surely_utf8 and self.encoding not in (None, "utf-8", "utf-8-sig"):
+            named = Option("encoding", self.encoding)
+            tell(f"{self.name} looks like UTF-8, but was read with ", named)
+        return self.encoding or detected
+
+    def _as_utf8(self, path: Path, encoding: str) -> Path:
+        start = _start(path)
+        old_mac = b"\r" in start and not any(b"\n" in chunk for chunk in _chunks(path))
+        pieces = self._decoded(path, encoding)
+        if encoding == "utf-8" and not old_mac and not start.startswith(codecs.BOM_UTF8):
+            for _ in pieces:  # decoded only to be checked
+                pass
+            return path
+        texts = filter(None, chain([next(pieces).removeprefix("\ufeff")], pieces))
+        if old_mac:
+            texts = (text.replace("\r", "\n") for text in texts)
+        return self._save(lambda _: next(texts, "").encode(), "decoded")
+
+    def _decoded(self, path: Path, encoding: str) -> Iterator[str]:
+        decoder, end = codecs.getincrementaldecoder(encoding)(), 0
         try:
             for chunk in _chunks(path):
-                if not chunk.isascii() or decoder.getstate()[0]:
-                    seen_utf8 |= not decoder.decode(chunk).isascii()
-                offset += len(chunk)
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError as error:
-            # Valid multi-byte UTF-8 hardly arises by chance, and Windows-1252 would garble it.
-            if b"\0" not in error.object and (
-                seen_utf8 or not error.object[: error.start].isascii()
-            ):
-                raise HieriskError(
-                    f"{self._place(path, offset + error.start)}: the text is UTF-8 up to here, "
-                    "then truncated or in another encoding"
-                ) from None
-            return "cp1252"
-        return "utf-8"
+                end += len(chunk)
+                yield decoder.decode(chunk)
+            yield decoder.decode(b"", final=True)
+        except UnicodeError as error:
+            unread = (
+                len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else end
+            )
+            raise HieriskError(
+                self._place(path, end - unread),
+                f": the text is {encoding.upper()} up to here, then truncated or in another "
+                "encoding, which you can name with ",
+                _ENCODING_OPTION,
+            ) from None
 
     def _check_lines(self, path: Path) -> None:
         limit = limits.LINE_BYTES.value
@@ -246,10 +333,10 @@ class _Opener:
         for chunk in _chunks(path, min(limit, _CHUNK_BYTES)):
             if b"\0" in chunk:
                 place = self._place(path, offset + chunk.index(b"\0"))
-                raise HieriskError(f"{place}: this is binary data, not text")
+                raise HieriskError(place, ": this is binary data, not text")
             first_end = chunk.find(b"\n")
             if offset + (len(chunk) if first_end < 0 else first_end) - line_start > limit:
-                raise limits.LINE_BYTES.exceeded(self._place(path, line_start))
+                raise limits.LINE_BYTES.exceeded(str(self._place(path, line_start)))
             if first_end >= 0:
                 line_start = offset + chunk.rindex(b"\n") + 1
             offset += len(chunk)
@@ -257,8 +344,8 @@ class _Opener:
         if blank:
             raise HieriskError(f"{self.name} is empty")
 
-    def _place(self, path: Path, offset: int) -> str:
-        return f"{self.name}, line {line_at(path, offset)}"
+    def _place(self, path: Path, offset: int) -> Line:
+        return Line(self.name, line_at(path, offset))
 
 
 def line_at(path: Path, offset: int) -> int:
@@ -293,12 +380,17 @@ def _is_plain_ascii(path: Path) -> bool:
     return not blank
 
 
-def _wide_or_marked_encoding(start: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    # Unmarked UTF-16 shows by the zero that is half of every ASCII character.
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 4 and min(even, odd) <= len(start) / 100:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
+def _sample(path: Path) -> bytes:
+    """The first line that is not ASCII, however late, from where it stops being so.
+
+    ASCII tells chardet nothing, and a header such as "BMI" would pass for an image's signature.
+    With more lines, UTF-8 that is damaged further on would pass for Windows-1252.
+    """
+    for number, chunk in enumerate(_chunks(path)):
+        if (not chunk.isascii() or b"\0" in chunk) and (first := _NOT_ASCII.search(chunk)):
+            with path.open("rb") as file:
+                file.seek(number * _CHUNK_BYTES + first.start() // 4 * 4)  # whole code units
+                sample = file.read(_SAMPLE_BYTES)
+            end = _NARROW_LINE_END.search(sample, first.start() % 4)
+            return sample[: end.end()] if end else sample
+    return b""

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from polars.exceptions import PanicException, PolarsError
 
 from hierisk.errors import HieriskError, counted, listing
-from hierisk.io._dialect import COMMENT, sniff
+from hierisk.io.dialect import COMMENT, sniff
 from hierisk.io.source import Notes, Source, line_at, no_notes
 
 BLOCK_BYTES = 8 * 2**20

@@ -9,7 +9,7 @@ from itertools import islice, takewhile
 
 from hierisk._core import limits
 from hierisk.errors import HieriskError, counted
-from hierisk.io._dialect import COMMENT
+from hierisk.io.dialect import COMMENT
 from hierisk.io.hierarchy.request import Request
 from hierisk.io.source import Source
 from hierisk.spaces.hierarchy import Hierarchy

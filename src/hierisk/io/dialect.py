@@ -48,8 +48,8 @@ def sniff(source: Source, ignored: re.Pattern[str]) -> Dialect:
     lines = _sample(source, ignored)
     if not lines:
         raise HieriskError(f"{source.name} has no rows")
-    separator = _separator([line.text for line in lines])
-    rows = [_split(line.text, separator) for line in lines]
+    separator = find_delimiter([line.text for line in lines])
+    rows = [split_row(line.text, separator) for line in lines]
     start = _count_titles(rows)
     titles, lines, rows = [line.text for line in lines[:start]], lines[start:], rows[start:]
     padded = separator == " " or _is_padded(rows)
@@ -84,7 +84,8 @@ def _rest_of_quoted_cell(following: list[bytes]) -> bytes:
     return b"".join(following[: last + 1])
 
 
-def _split(line: str, separator: str, *, padded: bool = False) -> list[str]:
+def split_row(line: str, separator: str, *, padded: bool = False) -> list[str]:
+    """The cells of one line, without their quotes."""
     if separator == " ":
         line, padded = line.replace("\t", " ").strip(), True
     try:
@@ -94,7 +95,7 @@ def _split(line: str, separator: str, *, padded: bool = False) -> list[str]:
 
 
 def _split_padded(line: str, separator: str) -> list[str]:
-    return [cell.strip() for cell in _split(line, separator, padded=True)]
+    return [cell.strip() for cell in split_row(line, separator, padded=True)]
 
 
 def _body(rows: list[list[str]]) -> list[list[str]]:
@@ -102,8 +103,12 @@ def _body(rows: list[list[str]]) -> list[list[str]]:
     return rows[len(rows) // 2 :]
 
 
-def _separator(lines: list[str]) -> str:
-    tables = {mark: [_split(line, mark) for line in lines] for mark in "\t;, "}
+def find_delimiter(lines: list[str]) -> str:
+    """What parts the cells of some lines: a tab, ";", "," or " " for any run of spaces and tabs.
+
+    A single column gives a tab.
+    """
+    tables = {mark: [split_row(line, mark) for line in lines] for mark in "\t;, "}
     shares = {mark: _share_split(rows) for mark, rows in tables.items()}
     if any(shares[mark] > 0.5 and _commas_are_decimal(tables[mark]) for mark in "\t; "):
         shares[","] = 0
