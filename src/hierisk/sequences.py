@@ -1,12 +1,22 @@
 """Rules and posteriors for `decode_sequences`."""
 
 from hierisk.posterior.sequence.kinds import Chain, Joint
-from hierisk.spaces.sequence.arithmetic import checksum, count, isbn, luhn, parity
-from hierisk.spaces.sequence.automaton import Automaton
+from hierisk.spaces.sequence.automaton import Automaton, Regular
 from hierisk.spaces.sequence.explicit import Linear, OneOf
 from hierisk.spaces.sequence.grammar import Grammar
 from hierisk.spaces.sequence.regex import regex
-from hierisk.spaces.sequence.tags import bilou, bio, bioes, transitions
+from hierisk.spaces.sequence.rule import Rule
+from hierisk.spaces.sequence.standard import (
+    bilou,
+    bio,
+    bioes,
+    checksum,
+    count,
+    isbn,
+    luhn,
+    parity,
+    transitions,
+)
 
 __all__ = [
     "Automaton",
@@ -15,6 +25,8 @@ __all__ = [
     "Joint",
     "Linear",
     "OneOf",
+    "Regular",
+    "Rule",
     "bilou",
     "bio",
     "bioes",

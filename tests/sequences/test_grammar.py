@@ -145,7 +145,7 @@ def test_a_malformed_grammar_is_refused_with_its_place(rules, message):
 
 
 def test_the_start_needs_a_rule():
-    with pytest.raises(HieriskError, match="no rule for start='T'"):
+    with pytest.raises(HieriskError, match="no rule for the start symbol 'T'"):
         Grammar(BRACKETS, "T")
 
 

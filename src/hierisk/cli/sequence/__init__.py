@@ -15,7 +15,6 @@ from hierisk.cli.sequence.loss import SequenceLossOptions
 from hierisk.cli.sequence.rules import RuleOptions
 from hierisk.cli.sequence.scores import ScoreOptions
 from hierisk.cli.solver import SolverOptions
-from hierisk.cli.wording import reworded
 from hierisk.errors import HieriskError
 
 _File = Annotated[
@@ -81,17 +80,16 @@ def sequence(
         raise HieriskError("--k-best does not apply to --explain, which is about the best output")
 
     with read_sequences(file, reading.request()) as sequences:
-        with reworded():
-            rule = as_rule(list(rules.build(sequences)))
-            posterior, loss = reading.posterior(sequences), pricing.build(sequences.symbols)
+        rule = as_rule(list(rules.build(sequences)))
+        posterior, loss = reading.posterior(sequences), pricing.build(sequences.symbols)
         if explain is not None:
             row = row_of(sequences, explain)
-            with reworded(sequences.name):
+            with terminal.naming_rows(lambda at: sequences.name(at.index, at.position)):
                 found = hr.explain_sequence(
                     posterior, rule, sequences.symbols, row=row, loss=loss, time_limit=time_limit
                 )
             return write_explanation(found, sequences, row, path, format)
-        with reworded(sequences.name):
+        with terminal.naming_rows(lambda at: sequences.name(at.index, at.position)):
             decision = hr.decode_sequences(
                 posterior, rule, sequences.symbols, loss=loss, k=k_best, **given(solver)
             )

@@ -13,12 +13,11 @@ from hierisk.io.linear import parse_inequality
 from hierisk.io.sequences._json_lines import parse_json
 from hierisk.io.sequences.pairs import read_links
 from hierisk.io.source import Notes, open_source
-from hierisk.spaces.sequence.arithmetic import count
 from hierisk.spaces.sequence.automaton import Automaton
 from hierisk.spaces.sequence.explicit import Linear, OneOf
 from hierisk.spaces.sequence.grammar import Grammar
 from hierisk.spaces.sequence.rule import Alphabet, Rule, numeric_values
-from hierisk.spaces.sequence.tags import transitions
+from hierisk.spaces.sequence.standard import count, transitions
 
 _AT_POSITION = re.compile(r"(?:x|(?P<symbol>.+)@)(?P<position>[0-9]{1,18})")
 
@@ -29,7 +28,7 @@ def blaming(place: str) -> Iterator[None]:
     try:
         yield
     except HieriskError as error:
-        raise HieriskError(f"{place}: {error}") from None
+        raise HieriskError(f"{place}: ", *error.parts) from None
 
 
 def read_text(path: str, note: Notes) -> str:

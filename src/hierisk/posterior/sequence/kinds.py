@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hierisk._core.arrays import Array, dense, frozen
 from hierisk._core.jit import kernel, summing_step
-from hierisk.errors import HieriskError
+from hierisk.errors import HieriskError, Option, Row
 from hierisk.posterior.sequence.forward_backward import forward_backward
-from hierisk.posterior.sequence.rows import Rows, as_rows, as_symbols
+from hierisk.posterior.sequence.rows import Rows, SequencesLike, SymbolsLike, as_rows, as_symbols
 from hierisk.posterior.validation import SUM_TOLERANCE, check_probabilities, check_sums
 from hierisk.spaces.columns import NO_ORIGIN, as_matrix
 from hierisk.spaces.labels import plain
@@ -34,17 +35,7 @@ class PerPosition:
     def marginals(self) -> Array:
         rows = self.rows
         if (token := _first_improper(rows.values, SUM_TOLERANCE)) >= 0:
-            values = rows.values[token]
-            wrong = np.flatnonzero(~((values >= 0) & (values <= 1)))
-            if len(wrong):
-                # The last, which for P(1) alone is the number that was given.
-                value = values[wrong[-1]]
-                cause = (
-                    "NaN" if np.isnan(value) else f"{value}, outside [0, 1]; pass logits as a Chain"
-                )
-                place = f"{rows.name_token(token)}, symbol {rows.symbols[wrong[-1]]!r}"
-                raise HieriskError(f"the probability in {place} is {cause}")
-            check_sums(values.sum(keepdims=True, dtype=float), lambda _: rows.name_token(token))
+            _refuse_token(rows, token)
         return rows.values
 
 
@@ -73,15 +64,17 @@ class Chained(PerPosition):
         if (wrong := ~(rows.values < np.inf)).any():
             token, symbol = np.argwhere(wrong)[0]
             raise HieriskError(
-                f"the emission score in {rows.name_token(token)}, symbol {rows.symbols[symbol]!r} "
-                f"is {'NaN' if np.isnan(rows.values[token, symbol]) else 'infinite'}"
+                "the emission score in ",
+                rows.name_token(token),
+                f", symbol {rows.symbols[symbol]!r} is "
+                f"{'NaN' if np.isnan(rows.values[token, symbol]) else 'infinite'}",
             )
         marginals, totals = forward_backward(
             rows.values, rows.starts, self.transitions, self.start, self.end
         )
         if np.isneginf(totals).any():
-            row = rows.first_row + int(totals.argmin())
-            raise HieriskError(f"the chain gives every sequence of row {row} a score of -inf")
+            row = Row(rows.first_row + int(totals.argmin()))
+            raise HieriskError("the chain gives every output for ", row, " a score of -inf")
         return marginals, totals
 
     @cached_property
@@ -101,28 +94,58 @@ class Chained(PerPosition):
 
 
 class SequencePosterior(ABC):
-    def marginals(self, symbols: Any = None) -> Any:
-        """The probability of each symbol at each position: one array, or a list for ragged rows."""
+    """A distribution over whole sequences, which says more than its marginals do."""
+
+    def marginals(self, symbols: SymbolsLike | None = None) -> Array | list[Array]:
+        """The probability of each symbol at each position.
+
+        Args:
+            symbols: The name of each column, as for `decode_sequences`.
+
+        Returns:
+            (rows, positions, symbols), or a list of (positions, symbols) arrays for ragged rows.
+
+        Example:
+            >>> from hierisk import sequences
+            >>> sequences.Joint({"01": 0.25, "11": 0.75}).marginals().tolist()
+            [[[0.25, 0.75], [0.0, 1.0]]]
+        """
         belief = self._bind(symbols, None)
         return belief.rows.split(belief.marginals)
 
     @abstractmethod
-    def _bind(self, symbols: Any, default: Symbols | None) -> PerPosition: ...
+    def _bind(self, symbols: SymbolsLike | None, default: Symbols | None) -> PerPosition: ...
 
 
 class Chain(SequencePosterior):
     """A linear-chain CRF: a string's log-probability is, up to a constant, the sum of its scores.
 
-    `emissions` is shaped like marginals. `transitions[i, j]` is the score of j after i, and -inf
-    forbids it. Without transitions, the emissions are the logits of independent positions.
+    Args:
+        emissions: (rows, positions, symbols), or a list of (positions, symbols) arrays. Alone, they
+            are the logits of independent positions.
+        transitions: (symbols, symbols). `transitions[i, j]` is the score of j after i, and -inf
+            gives the pair no chance.
+        start: (symbols,): the score of coming first.
+        end: (symbols,): the score of coming last.
+
+    Example:
+        >>> from hierisk import decode_sequences, sequences
+        >>> chain = sequences.Chain([[[0, 3], [1, 0]]], transitions=[[2, 0], [0, 2]])
+        >>> decode_sequences(chain).to_symbols()
+        [[1, 1]]
     """
 
     def __init__(
-        self, emissions: Any, transitions: Any = None, *, start: Any = None, end: Any = None
+        self,
+        emissions: SequencesLike,
+        transitions: ArrayLike | None = None,
+        *,
+        start: ArrayLike | None = None,
+        end: ArrayLike | None = None,
     ) -> None:
         self.emissions, self.transitions, self.start, self.end = emissions, transitions, start, end
 
-    def _bind(self, symbols: Any, default: Symbols | None) -> Chained:
+    def _bind(self, symbols: SymbolsLike | None, default: Symbols | None) -> Chained:
         rows = as_rows(self.emissions, symbols, default, "the emissions", binary=False)
         if rows.alphabets is not None:
             absent = rows.own_index[rows.positions] < 0
@@ -139,23 +162,36 @@ class Chain(SequencePosterior):
 class Joint(SequencePosterior):
     """Every possible string with its probability.
 
-    Give a mapping such as {"011": 0.36, "101": 0.34, "110": 0.30}; or K equally long strings and
-    their `probabilities`, (K,) or (rows, K); or an array with one axis for each position.
+    Args:
+        outcomes: A mapping from strings to probabilities; or K equally long strings; or an array
+            of probabilities with one axis for each position.
+        probabilities: Those of the K strings, as (K,) or (rows, K).
+
+    Example:
+        >>> from hierisk import decode_sequences, sequences
+        >>> joint = sequences.Joint({"011": 0.36, "101": 0.34, "110": 0.30})
+        >>> decode_sequences(joint, sequences.parity()).to_symbols()
+        [['0', '1', '1']]
     """
 
-    def __init__(self, outcomes: Any, probabilities: Any = None) -> None:
+    def __init__(
+        self,
+        outcomes: Mapping[Any, float] | Iterable[Iterable[Hashable]] | ArrayLike,
+        probabilities: ArrayLike | None = None,
+    ) -> None:
         self._sizes = None
+        strings: Any = outcomes
         if isinstance(outcomes, Mapping):
-            outcomes, probabilities = list(outcomes), list(outcomes.values())
+            probabilities = list(outcomes.values())
         elif probabilities is None:
-            self._sizes, probabilities = np.shape(outcomes), np.ravel(outcomes)
-            outcomes = list(np.ndindex(self._sizes))
-        self.outcomes = [tuple(map(plain, outcome)) for outcome in outcomes]
-        self.probabilities = [probabilities] if np.ndim(probabilities) == 1 else probabilities
+            self._sizes, probabilities = np.shape(strings), np.ravel(strings)
+            strings = np.ndindex(self._sizes)
+        self.outcomes = [tuple(map(plain, outcome)) for outcome in strings]
+        self.probabilities: Any = [probabilities] if np.ndim(probabilities) == 1 else probabilities
         if len({len(outcome) for outcome in self.outcomes}) != 1:
             raise HieriskError("Joint needs one or more outcomes, all of the same length")
 
-    def _bind(self, symbols: Any, default: Symbols | None) -> Tabulated:
+    def _bind(self, symbols: SymbolsLike | None, default: Symbols | None) -> Tabulated:
         chances, _ = as_matrix(self.probabilities, "the probabilities")
         if chances.shape[1] != len(self.outcomes):
             raise HieriskError(
@@ -176,7 +212,7 @@ class Joint(SequencePosterior):
         starts = length * np.arange(len(chances) + 1)
         return Tabulated(replace(blank, values=frozen(values), starts=starts), outcomes, pooled.T)
 
-    def _blank_row(self, symbols: Any, default: Symbols | None) -> Rows:
+    def _blank_row(self, symbols: SymbolsLike | None, default: Symbols | None) -> Rows:
         """A row of the right shape, which settles the symbols."""
         length = len(self.outcomes[0])
         if self._sizes is not None:
@@ -202,13 +238,35 @@ class Joint(SequencePosterior):
         )
 
 
-def bind(posterior: Any, symbols: Any, default: Symbols | None) -> PerPosition:
+def bind(
+    posterior: SequencesLike | SequencePosterior,
+    symbols: SymbolsLike | None,
+    default: Symbols | None,
+) -> PerPosition:
     if isinstance(posterior, SequencePosterior):
         return posterior._bind(symbols, default)
     return PerPosition(as_rows(posterior, symbols, default, "the marginals"))
 
 
-def _scores(given: Any, name: str, shape: tuple[int, ...]) -> Array:
+def _refuse_token(rows: Rows, token: int) -> None:
+    """Say why a token's probabilities are not a distribution."""
+    values, place = rows.values[token], rows.name_token(token)
+    # The last, which for P(1) alone is the number that was given.
+    for at in np.flatnonzero(~((values >= 0) & (values <= 1)))[-1:]:
+        subject = "the probability in ", place, f", symbol {rows.symbols[at]!r} is "
+        if np.isnan(values[at]):
+            raise HieriskError(*subject, "NaN")
+        raise HieriskError(
+            *subject,
+            f"{values[at]}, outside [0, 1]; logits need ",
+            Option("scale", "logit", python="sequences.Chain"),
+            ", and percentages ",
+            Option("scale", "percent", python="dividing by 100"),
+        )
+    check_sums(values.sum(keepdims=True, dtype=float), lambda _: place)
+
+
+def _scores(given: ArrayLike | None, name: str, shape: tuple[int, ...]) -> Array:
     try:
         scores = np.zeros(shape) if given is None else np.array(given, dtype=np.float64)
     except (TypeError, ValueError) as error:

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hierisk._core.arrays import Array, frozen
-from hierisk.errors import HieriskError, listing
+from hierisk.errors import HieriskError, Option, Row, listing
 from hierisk.spaces.labels import plain
 from hierisk.spaces.sequence.rule import Symbols
+
+SequencesLike: TypeAlias = ArrayLike | Sequence[ArrayLike]
+"""(rows, positions, symbols), or a list of (positions, symbols) arrays."""
+SymbolsLike: TypeAlias = Iterable[Hashable] | Iterable[Iterable[Hashable]]
+"""The name of each column, or a list of such names for each position."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +70,9 @@ class Rows:
         values = self.values[starts[0] : starts[-1]]
         return replace(self, values=values, starts=starts - starts[0], first_row=start)
 
-    def name_token(self, token: int) -> str:
+    def name_token(self, token: int) -> Row:
         row = int(np.searchsorted(self.starts, token, "right")) - 1
-        return f"row {self.first_row + row}, position {token - self.starts[row]}"
+        return Row(self.first_row + row, position=int(token - self.starts[row]))
 
     def sum_by_row(self, by_token: Array) -> Array:
         return np.bincount(np.repeat(np.arange(len(self)), self.lengths), by_token, len(self))
@@ -79,7 +85,11 @@ class Rows:
 
 
 def as_rows(
-    data: Any, symbols: Any, default: Symbols | None, what: str, binary: bool = True
+    data: SequencesLike,
+    symbols: SymbolsLike | None,
+    default: Symbols | None,
+    what: str,
+    binary: bool = True,
 ) -> Rows:
     """Read a 3-D array, a list of 2-D arrays, P(1) alone, or rows with alphabets of their own.
 
@@ -121,7 +131,7 @@ def as_symbols(symbols: Any) -> tuple[Symbols | None, tuple[Symbols, ...] | None
 def _distinct(symbols: Iterable[Hashable]) -> Symbols:
     names = tuple(map(plain, symbols))
     if repeated := [symbol for symbol, times in Counter(names).items() if times > 1]:
-        raise HieriskError(f"symbols lists {listing(repeated)} more than once")
+        raise HieriskError(Option("symbols"), f" lists {listing(repeated)} more than once")
     return names
 
 
@@ -163,8 +173,10 @@ def _flatten(data: Any, what: str) -> tuple[Array, Any, int | None, list[int] | 
     for row, array in filled:
         if array.ndim not in (1, 2) or array.shape[1:] != filled[0][1].shape[1:]:
             raise HieriskError(
-                f"row {row} of {what} has shape {array.shape}, but row {filled[0][0]} has "
-                f"{filled[0][1].shape}; each must be (positions, symbols), with the same symbols"
+                Row(row),
+                f" of {what} has shape {array.shape}, but ",
+                Row(filled[0][0]),
+                f" has {filled[0][1].shape}; each must be (positions, symbols), with the same symbols",
             )
     values = np.concatenate([array for _, array in filled]) if filled else np.empty(0)
     return values, [len(row) for row in data], None, None
@@ -184,7 +196,7 @@ def _flatten_uneven(data: Any, what: str) -> tuple[Array, Any, int | None, list[
     except (TypeError, ValueError, IndexError):
         raise HieriskError(
             f"{what} must be numbers, and where the number of symbols differs between positions, "
-            "every row must have the shape of row 0"
+            "every row must have the shape of the first"
         ) from None
     return values.reshape(-1, max(widths)), [len(widths)] * len(data), len(widths), widths
 
@@ -197,7 +209,9 @@ def _on_union(rows: Rows, widths: list[int] | None, what: str) -> Rows:
         or sizes != (widths or sizes)
         or max(sizes) > rows.values.shape[1]
     ):
-        raise HieriskError(f"symbols has alphabets of sizes {sizes}, which do not fit {what}")
+        raise HieriskError(
+            Option("symbols"), f" has alphabets of sizes {sizes}, which do not fit {what}"
+        )
     own = rows.own_index[rows.positions]
     values = np.where(own >= 0, np.take_along_axis(rows.values, np.maximum(own, 0), axis=1), 0)
     return replace(rows, values=frozen(values))

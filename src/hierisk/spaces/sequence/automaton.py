@@ -68,7 +68,16 @@ def explore(machine: Machine, name: str) -> Dfa:
 
 
 class Regular(Rule):
-    """A rule with a finite automaton, which is built once for each alphabet that it meets."""
+    """A rule that a finite automaton checks, as `bio`, `regex`, `checksum` and the like return.
+
+    The automaton is built once for each alphabet that the rule meets. To make a rule from states
+    and transitions, use `Automaton`.
+
+    Example:
+        >>> from hierisk import sequences
+        >>> isinstance(sequences.luhn(), sequences.Regular)
+        True
+    """
 
     def __init__(
         self, name: str, machine: Callable[[Symbols], Machine], symbols: Symbols | None = None
@@ -86,13 +95,33 @@ class Regular(Rule):
     def accepts(
         self, sequence: Iterable[Hashable], symbols: Iterable[Hashable] | None = None
     ) -> bool:
-        """Whether a sequence of symbols is allowed."""
+        """Whether the rule allows a sequence.
+
+        Args:
+            sequence: Symbols, by name.
+            symbols: The alphabet. By default it is the rule's own, or else 0 and 1.
+
+        Example:
+            >>> from hierisk import sequences
+            >>> sequences.regex("ab*").accepts("abb", symbols="ab")
+            True
+        """
         alphabet = self._alphabet(symbols)
         find = Alphabet(alphabet)
         return self.dfa(alphabet).accepts(find.index(each, "the sequence") for each in sequence)
 
     def count(self, length: int, symbols: Iterable[Hashable] | None = None) -> int:
-        """The number of allowed sequences of this length."""
+        """The exact number of allowed sequences of a length.
+
+        Args:
+            length: The number of positions.
+            symbols: The alphabet. By default it is the rule's own, or else 0 and 1.
+
+        Example:
+            >>> from hierisk import sequences
+            >>> sequences.luhn().count(4)
+            1000
+        """
         dfa = self.dfa(self._alphabet(symbols))
         sources = np.repeat(np.arange(len(dfa.accepting)), np.diff(dfa.first_arc))
         # Python integers, as counts soon pass 64 bits.
@@ -129,15 +158,26 @@ def _product(one: Regular, other: Regular, symbols: Symbols) -> Machine:
 
 
 class Automaton(Regular):
-    """Any finite automaton, deterministic or not.
+    """The sequences that a finite automaton accepts, deterministic or not.
 
-    `transitions` is a list of (state, symbol, next state), or a mapping from (state, symbol) to the
-    next state, or from each state to such a mapping from symbols. The symbol None reads nothing.
-    `accept` lists the states in which a sequence may end; by default it may end in any.
+    Args:
+        transitions: (state, symbol, next state) triples, or `{(state, symbol): next state}`, or
+            `{state: {symbol: next state}}`. The symbol None reads nothing.
+        start: The first state.
+        accept: The states in which a sequence may end; by default it may end in any.
+
+    Example:
+        >>> from hierisk import sequences
+        >>> no_two_ones = sequences.Automaton([(0, 0, 0), (0, 1, 1), (1, 0, 0)])
+        >>> no_two_ones.accepts([1, 0, 1]), no_two_ones.accepts([1, 1, 0])
+        (True, False)
     """
 
     def __init__(
-        self, transitions: Any, start: Hashable = 0, accept: Iterable[Hashable] | None = None
+        self,
+        transitions: Iterable[Iterable[Hashable]] | Mapping[Any, Hashable | Mapping[Any, Hashable]],
+        start: Hashable = 0,
+        accept: Iterable[Hashable] | None = None,
     ) -> None:
         arcs = _as_arcs(transitions)
         states = {state for source, _, target in arcs for state in (source, target)}

@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError
@@ -17,7 +17,16 @@ from hierisk.spaces.sequence.rule import Alphabet, Rule, Symbols, numeric_values
 
 
 class OneOf(Rule):
-    """Only these outputs are allowed. Each is a string of characters or a sequence of symbols."""
+    """Only the listed outputs are allowed.
+
+    Args:
+        outputs: Strings of characters, or sequences of symbols. Their lengths may differ.
+
+    Example:
+        >>> from hierisk import decode_sequences, sequences
+        >>> decode_sequences([[0.9, 0.8, 0.7]], sequences.OneOf(["110", "001"])).to_symbols()
+        [[1, 1, 0]]
+    """
 
     def __init__(self, outputs: Iterable[Iterable[Hashable]]) -> None:
         try:
@@ -36,10 +45,8 @@ class OneOf(Rule):
         if not isinstance(other, Regular):
             return None
         both = copy.copy(self)
-        both._filters, both.own_symbols = (
-            (*self._filters, other),
-            self.own_symbols or other.own_symbols,
-        )
+        both._filters = (*self._filters, other)
+        both.own_symbols = self.own_symbols or other.own_symbols
         return both
 
     def by_length(self, symbols: Symbols) -> dict[int, Array]:
@@ -55,11 +62,24 @@ class OneOf(Rule):
 class Linear(Rule):
     """`min <= the sum of coefficients[position, chosen symbol] <= max`.
 
-    A vector of coefficients, one for each position, multiplies the chosen symbols as numbers. An
-    array of shape (constraints, positions, symbols) states several at once, and so does `&`.
+    Only outputs with as many positions as the coefficients are allowed.
+
+    Args:
+        coefficients: (positions, symbols); or (positions,), which multiply the chosen symbols as
+            numbers; or (constraints, positions, symbols), to state several at once.
+        min: The lower bound: one number, or (constraints,).
+        max: The upper bound, likewise. At least one of the two is needed.
+
+    Example:
+        >>> from hierisk import decode_sequences, sequences
+        >>> budget = sequences.Linear([3, 2, 2], max=4)
+        >>> decode_sequences([[0.9, 0.8, 0.8]], budget).to_symbols()
+        [[0, 1, 1]]
     """
 
-    def __init__(self, coefficients: Any, min: Any = None, max: Any = None) -> None:
+    def __init__(
+        self, coefficients: ArrayLike, min: ArrayLike | None = None, max: ArrayLike | None = None
+    ) -> None:
         if min is None and max is None:
             raise HieriskError("Linear needs min, max or both")
         try:
@@ -70,7 +90,9 @@ class Linear(Rule):
         except (TypeError, ValueError) as error:
             raise HieriskError(f"Linear needs numbers, with one bound a row: {error}") from None
         if not 1 <= array.ndim <= 3 or not np.isfinite(array).all() or not (low <= high).all():
-            raise HieriskError("Linear needs finite coefficients, and min at or below max")
+            raise HieriskError(
+                "Linear needs finite coefficients, and the lower bound at or below the upper"
+            )
         self._inequalities = list(zip(rows, low, high, strict=True))
 
     def __repr__(self) -> str:

@@ -1,9 +1,10 @@
-"""Context-free grammars as rules, and their conversion to the binary form that CKY reads."""
+"""Context-free grammars as rules: their syntax, and the binary form that CKY reads."""
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from graphlib import TopologicalSorter
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,9 +12,28 @@ import numpy as np
 
 from hierisk._core.arrays import Array, frozen
 from hierisk.errors import HieriskError, suggestion
-from hierisk.spaces.sequence.grammar_syntax import Item, Productions, read_productions
 from hierisk.spaces.sequence.rule import Alphabet, Rule, Symbols
 
+_ARROWS = ("->", "::=", "→")
+_TOKEN = re.compile(
+    r"""\#.* | -> | ::= | → | \|
+    | '(?:\\.|[^'\\])*' | "(?:\\.|[^"\\])*"
+    | (?:(?!->|::=)[^\s|\#→])+""",
+    re.VERBOSE,
+)
+_QUOTED = re.compile(r"""(['"])((?:\\.|[^\\])*)\1""")
+_CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
+
+
+class _Item(NamedTuple):
+    """A non-terminal if it is not quoted and has productions, and otherwise a terminal."""
+
+    name: Hashable
+    place: str
+    quoted: bool = False
+
+
+_Productions: TypeAlias = dict[Hashable, list[list[_Item]]]
 _Short: TypeAlias = tuple[int, tuple[int, ...]]
 """A node and at most two children. The symbol with index s is the node ~s, and the start is 0."""
 
@@ -34,18 +54,28 @@ class BinaryGrammar(NamedTuple):
 
 
 class Grammar(Rule):
-    """The sequences that a context-free grammar derives from `start`, by default its first rule.
+    """The sequences that a context-free grammar derives.
 
-    `rules` is text with lines such as `S -> '(' S ')' S | ε`, or a mapping from each non-terminal
-    to its alternatives, such as `{"S": [["(", "S", ")", "S"], []]}`.
+    Args:
+        rules: Text with lines such as `S -> '(' S ')' S | ε`, or a mapping from each non-terminal
+            to its alternatives, such as `{"S": [["(", "S", ")", "S"], []]}`.
+        start: The start symbol; by default, that of the first rule.
+
+    Example:
+        >>> from hierisk import decode_sequences, sequences
+        >>> balanced = sequences.Grammar("S -> '(' S ')' S | ε")
+        >>> marginals = [[[0.4, 0.6], [0.3, 0.7]]]
+        >>> decode_sequences(marginals, balanced, symbols="()").to_symbols()
+        [['(', ')']]
     """
 
     def __init__(self, rules: str | Mapping[Any, Any], start: Hashable | None = None) -> None:
-        self._productions = read_productions(rules)
+        self._productions = _read_productions(rules)
         self._start = next(iter(self._productions)) if start is None else start
         if not isinstance(self._start, Hashable) or self._start not in self._productions:
             raise HieriskError(
-                f"the grammar has no rule for start={start!r}{suggestion(start, self._productions)}"
+                f"the grammar has no rule for the start symbol {start!r}"
+                + suggestion(start, self._productions)
             )
         self._binary: dict[Symbols, BinaryGrammar] = {}
 
@@ -62,12 +92,98 @@ class Grammar(Rule):
         return self._binary[symbols]
 
 
-def _shorten(productions: Productions, start: Hashable, symbols: Symbols) -> list[_Short]:
+def _read_productions(rules: Any) -> _Productions:
+    if isinstance(rules, str):
+        productions = _from_text(rules)
+    elif isinstance(rules, Mapping):
+        productions = {
+            head: _from_value(value, f"the grammar's rule for {head!r}")
+            for head, value in rules.items()
+        }
+    else:
+        raise HieriskError(
+            "a grammar must be text or a mapping from non-terminals to their alternatives, "
+            f"not {type(rules).__name__}"
+        )
+    if not productions:
+        raise HieriskError("the grammar has no rules")
+    return productions
+
+
+def _from_text(text: str) -> _Productions:
+    productions: _Productions = {}
+    head = None
+    for number, line in enumerate(text.splitlines(), 1):
+        tokens, place = _tokens(line), f"line {number} of the grammar"
+        if not tokens:
+            continue
+        if tokens[0] == "|" and head is not None:
+            body = tokens[1:]
+        elif len(tokens) > 1 and tokens[1] in _ARROWS and _is_bare(tokens[0]):
+            head, body = tokens[0], tokens[2:]
+        else:
+            raise HieriskError(
+                f"{place}: expected `Name -> alternatives`, not {line.strip()[:80]!r}"
+            )
+        productions.setdefault(head, []).extend(_alternatives(body, place))
+    return productions
+
+
+def _from_value(value: Any, place: str) -> list[list[_Item]]:
+    alternatives = []
+    for given in value if _is_collection(value) else [value]:
+        if isinstance(given, str):
+            alternatives += _alternatives(_tokens(given), place)
+            continue
+        names = list(given) if _is_collection(given) else [given]
+        for name in names:
+            if not isinstance(name, Hashable):
+                raise HieriskError(f"{place}: {name!r} is neither a symbol nor a non-terminal")
+        alternatives.append([_Item(name, place) for name in names])
+    return alternatives
+
+
+def _is_collection(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str)
+
+
+def _is_bare(token: str) -> bool:
+    return token[0] not in "'\"|" and token not in (*_ARROWS, "ε")
+
+
+def _tokens(line: str) -> list[str]:
+    return [token for token in _TOKEN.findall(line) if not token.startswith("#")]
+
+
+def _alternatives(tokens: list[str], place: str) -> list[list[_Item]]:
+    alternatives: list[list[_Item]] = [[]]
+    for token in tokens:
+        if token == "|":
+            alternatives.append([])
+        elif token in _ARROWS:
+            raise HieriskError(
+                f"{place}: unexpected {token!r}; give each rule its own line, or quote the symbol"
+            )
+        elif _is_bare(token):
+            alternatives[-1].append(_Item(token, place))
+        elif token not in ("ε", "''", '""'):
+            alternatives[-1].append(_Item(_unquoted(token, place), place, quoted=True))
+    return alternatives
+
+
+def _unquoted(token: str, place: str) -> str:
+    match = _QUOTED.fullmatch(token)
+    if match is None:
+        raise HieriskError(f"{place}: the quote at {token[:80]} is never closed")
+    return re.sub(r"\\(.)", lambda escape: _CONTROLS.get(escape[1], escape[1]), match[2])
+
+
+def _shorten(productions: _Productions, start: Hashable, symbols: Symbols) -> list[_Short]:
     """Split long right sides. Doing so before empty rules go keeps the size linear."""
     alphabet = Alphabet(symbols)
     number = {head: index for index, head in enumerate(dict.fromkeys([start, *productions]))}
 
-    def node(item: Item) -> int:
+    def node(item: _Item) -> int:
         if not item.quoted and item.name in number:
             return number[item.name]
         return ~alphabet.index(item.name, item.place)

@@ -5,15 +5,25 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from functools import reduce
 from operator import and_
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from hierisk.errors import HieriskError, listing, suggestion
+from hierisk.errors import HieriskError, Option, Part, listing, suggestion
 
 Symbols: TypeAlias = tuple[Hashable, ...]
 
 
 class Rule:
-    """A set of allowed sequences. `one & other` allows what both do."""
+    """A set of allowed sequences: the base class of every rule.
+
+    `one & other` allows what both do. `Regular` rules combine with each other and with `OneOf`,
+    and `Linear` with `Linear`.
+
+    Example:
+        >>> from hierisk import sequences
+        >>> rule = sequences.parity() & sequences.count(1, min=1)
+        >>> rule.accepts([1, 0, 1]), rule.accepts([0, 0, 0])
+        (True, False)
+    """
 
     own_symbols: Symbols | None = None
     """The alphabet, if the rule was made from one; it then need not be given again."""
@@ -25,7 +35,11 @@ class Rule:
         if both is None:
             raise HieriskError(
                 f"{self!r} and {other!r} cannot be combined; automaton rules combine with each "
-                "other and with OneOf, and Linear with Linear"
+                "other and with ",
+                Option("one_of", python="OneOf"),
+                ", and ",
+                Option("linear", python="Linear"),
+                " only with its own kind",
             )
         return both
 
@@ -33,10 +47,11 @@ class Rule:
         return None
 
 
-def as_rule(given: Any) -> Rule | None:
+def as_rule(given: Rule | Iterable[Rule] | None) -> Rule | None:
     """None, a rule, or several that must all hold."""
-    several = isinstance(given, Iterable) and not isinstance(given, str)
-    rules = [] if given is None else list(given) if several else [given]
+    if given is None:
+        return None
+    rules = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     for rule in rules:
         if not isinstance(rule, Rule):
             raise HieriskError(
@@ -58,12 +73,14 @@ class Alphabet:
         index = self._by_value.get(symbol)
         return self._by_text.get(str(symbol)) if index is None else index
 
-    def index(self, symbol: Hashable, place: str) -> int:
+    def index(self, symbol: Hashable, place: Part) -> int:
         index = self.find(symbol)
         if index is None:
             raise HieriskError(
-                f"{place} has the symbol {symbol!r}{suggestion(symbol, self._symbols)}, but the "
-                f"symbols are {listing(self._symbols, 10)}; name the columns with `symbols`"
+                place,
+                f" has the symbol {symbol!r}{suggestion(symbol, self._symbols)}, but the "
+                f"symbols are {listing(self._symbols, 10)}; name the columns with ",
+                Option("symbols"),
             )
         return index
 
