@@ -5,15 +5,13 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any
 
-from typer import Option
-
 from hierisk.cli import terminal
-from hierisk.cli.groups import flag, given
-from hierisk.cli.solver import SolverOptions
+from hierisk.cli.options import given, panel
+from hierisk.cli.problem import SolverOptions
 from hierisk.errors import HieriskError, require_extra
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
@@ -28,29 +26,17 @@ _SETTINGS = {
     "distributed.worker.http.routes": [],
 }
 
-Scheduler = Annotated[
-    str | None,
-    Option(
-        metavar="ADDRESS",
-        help="Send the batches to the Dask cluster with this scheduler.",
-        rich_help_panel="Cluster",
-    ),
-]
-Workers = Annotated[
-    int | None,
-    Option(
-        min=1,
-        metavar="N",
-        help="Start a Dask cluster of N processes on this machine.",
-        rich_help_panel="Cluster",
-    ),
-]
+_cluster = panel("Cluster")
 
 
 @dataclass(frozen=True)
 class ClusterOptions:
-    scheduler: Scheduler = None
-    workers: Workers = None
+    scheduler: Annotated[
+        str | None, _cluster("ADDRESS", "Send the batches to the Dask cluster with this scheduler.")
+    ] = None
+    workers: Annotated[
+        int | None, _cluster("N", "Start a Dask cluster of N processes on this machine.", min=1)
+    ] = None
 
     def __post_init__(self) -> None:
         if len(given(self)) > 1:
@@ -58,11 +44,11 @@ class ClusterOptions:
         if self.scheduler == "":
             raise HieriskError("--scheduler needs an address, such as tcp://HOST:8786")
         for name in given(self):
-            require_extra("cluster", flag(name))
+            require_extra("cluster", terminal.flag(name))
 
-    def settings(self, solver: SolverOptions) -> dict[str, Any]:
-        """The library's options. A cluster has a batch on each core, so each gets one thread."""
-        return ({"n_jobs": 1} if given(self) else {}) | given(solver)
+    def share(self, solver: SolverOptions) -> SolverOptions:
+        """A cluster has a batch on each core, so by default each gets one thread."""
+        return replace(solver, n_jobs=solver.n_jobs or 1) if given(self) else solver
 
     @contextmanager
     def open(self) -> Iterator[Mapper]:

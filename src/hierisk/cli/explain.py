@@ -6,58 +6,35 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
-
 import hierisk as hr
+from hierisk._core.display import Listing, listing_of
 from hierisk.cli import document, figures, options, terminal
-from hierisk.cli.constraints import ConstraintOptions
-from hierisk.cli.destination import output_path
-from hierisk.cli.groups import given, with_groups
-from hierisk.cli.inputs import (
-    HierarchyOptions,
-    PosteriorOptions,
-    ReadingOptions,
-    check_standard_input,
-)
-from hierisk.cli.loss import LossOptions
-from hierisk.cli.solver import SolverOptions
-from hierisk.cli.wording import in_flags
+from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
+from hierisk.cli.options import check_standard_input, given, output_path, panel, with_groups
+from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions, build_decoder
 from hierisk.errors import HieriskError, counted, listing, suggestion
 from hierisk.io.output import open_output
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from hierisk._core.display import Listing
     from hierisk.explaining import Explanation, SequenceExplanation
     from hierisk.io.scores import ScoreBatch, Scores
 
-
-def _option(flag: str, help: str, **settings: Any) -> Any:
-    return Option(flag, help=help, rich_help_panel="What to explain", **settings)
-
+_subject = panel("What to explain")
 
 _Plot = Annotated[
     Path | None,
-    Option(
-        metavar="FILE",
-        readable=False,
-        help="Also draw the decision, as .png, .svg or .pdf.",
-        rich_help_panel="Output",
-    ),
+    panel("Output")("FILE", "Also draw the decision, as .png, .svg or .pdf.", readable=False),
 ]
 
 
 @dataclass(frozen=True)
 class SubjectOptions:
-    id: Annotated[str | None, _option("--id", "The row with this id.", metavar="ID")] = None
-    row: Annotated[
-        int | None, _option("--row", "The Nth row, counted from 1.", metavar="N", min=1)
-    ] = None
-    node: Annotated[
-        list[str] | None, _option("--node", "Show this label too. Repeatable.", metavar="LABEL")
-    ] = None
-    all: Annotated[bool, _option("--all", "Show every label.")] = False
+    id: Annotated[str | None, _subject("ID", "The row with this id.", "--id")] = None
+    row: Annotated[int | None, _subject("N", "The Nth row, counted from 1.", min=1)] = None
+    node: Annotated[list[str] | None, _subject("LABEL", "Show this label too. Repeatable.")] = None
+    all: Annotated[bool, _subject(None, "Show every label.", "--all")] = False
 
     def __post_init__(self) -> None:
         for first, second in (("id", "row"), ("node", "all")):
@@ -108,9 +85,9 @@ def explain(
     plot: _Plot = None,
 ) -> None:
     """Show why one row got its labels, and what reversing each decision would cost."""
-    from hierisk.cli.folder import as_one_file
+    from hierisk.io.folder import as_one_file
 
-    settings = given(SolverOptions(time_limit=time_limit)) | given(belief, "repair")
+    solver = SolverOptions(time_limit=time_limit)
     files = [score_file, structure.hierarchy_file, pricing.costs, belief.labelings, *rules.files]
     check_standard_input(files)
     path = output_path(output, files)
@@ -120,14 +97,22 @@ def explain(
 
     with as_one_file(score_file) as scores, belief.open(scores, structure.read, reading) as source:
         h = source.hierarchy
-        loss, constraints, nodes = pricing.build(h), tuple(rules.build(h)), subject.nodes(h)
+        decoder, nodes = build_decoder(h, pricing, rules, solver, belief.repair), subject.nodes(h)
         batch, row = subject.find(source.scores)
-    with in_flags(batch.ids):
+    with terminal.naming_ids(batch.ids):
         values = batch.values
         if belief.repair and not pricing.repairs_scores:
             values = hr.make_coherent(values, h, belief.repair)
-        posterior = source.as_posterior(values)
-        found = hr.explain(posterior, h, loss, constraints, row=row, nodes=nodes, **settings)
+        found = hr.explain(
+            source.as_posterior(values),
+            h,
+            decoder.loss,
+            decoder.constraints,
+            row=row,
+            nodes=nodes,
+            repair=decoder.repair,
+            time_limit=decoder.time_limit,
+        )
 
     if plot is not None:
         _draw(found, plot, picture_format)
@@ -138,7 +123,7 @@ def explain(
         ]
         document.write_json(heading(batch.ids[row], found) | {"nodes": records}, path)
     else:
-        write_listing(found._listing(), path)
+        write_listing(listing_of(found), path)
 
 
 def _draw(explanation: "Explanation", path: Path, format: str) -> None:
@@ -158,7 +143,7 @@ def heading(id: Hashable, found: "Explanation | SequenceExplanation") -> dict[st
     return {"id": id, "risk": found.risk, "optimal": found.optimal, "method": found.method}
 
 
-def write_listing(table: "Listing", path: Path | None) -> None:
+def write_listing(table: Listing, path: Path | None) -> None:
     if path is None and sys.stdout.isatty():
         terminal.show(table.as_rich())
     else:

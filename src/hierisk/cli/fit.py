@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,18 +10,23 @@ from typer import Argument, Option
 
 import hierisk as hr
 from hierisk.cli import terminal
-from hierisk.cli.constraints import ConstraintOptions
-from hierisk.cli.dataset import FORMATS, DatasetOptions
-from hierisk.cli.destination import output_path
-from hierisk.cli.groups import with_groups
-from hierisk.cli.inputs import HierarchyOptions, check_standard_input
-from hierisk.cli.loss import LossOptions
-from hierisk.cli.wording import reworded
+from hierisk.cli.inputs import HierarchyOptions
+from hierisk.cli.options import check_standard_input, given, output_path, panel, refuse, with_groups
+from hierisk.cli.problem import ConstraintOptions, LossOptions
 from hierisk.errors import HieriskError, counted, listing
 
 if TYPE_CHECKING:
     from hierisk.estimators.features import FeatureEncoder
+    from hierisk.io.datasets import Examples
 
+FORMATS = "ARFF, CSV, TSV, xlsx, Parquet or JSON Lines, gzip too; - for standard input."
+
+_data = panel("Reading data")
+
+IdColumn = Annotated[
+    str | None, _data("NAME", "The column that identifies a row. Default: the one named id.")
+]
+Drop = Annotated[list[str] | None, _data("NAME", "A column to leave out. Repeatable.")]
 DataFiles = Annotated[
     list[str],
     Argument(metavar="DATA...", help=f"Features and labels; several are stacked. {FORMATS}"),
@@ -33,6 +39,50 @@ Jobs = Annotated[
     int | None,
     Option("--jobs", "-j", min=1, metavar="N", help="Threads to train with. Default: every core."),
 ]
+
+
+@dataclass(frozen=True)
+class DatasetOptions:
+    label_column: Annotated[
+        str | None,
+        _data(
+            "NAME", "The column of true labels. Default: the one named label, class or the like."
+        ),
+    ] = None
+    label_separator: Annotated[str | None, _data("TEXT", "What parts the labels in one cell.")] = (
+        None
+    )
+    id_column: IdColumn = None
+    text: Annotated[list[str] | None, _data("NAME", "A column of free text. Repeatable.")] = None
+    categorical: Annotated[
+        list[str] | None, _data("NAME", "A column of categories. Repeatable.")
+    ] = None
+    drop: Drop = None
+    max_depth: Annotated[int | None, _data("N", "Keep only the top N levels of labels.", min=1)] = (
+        None
+    )
+
+    def __post_init__(self) -> None:
+        named = [self.label_column, self.id_column, *self._words, *dict.fromkeys(self.drop or ())]
+        if twice := {name for name in named if name is not None and named.count(name) > 1}:
+            raise HieriskError(f"column {listing(sorted(twice))} is given two roles; keep one")
+
+    def read(self, files: list[str], structure: HierarchyOptions) -> "Examples":
+        from hierisk.io.datasets import Columns, read_examples
+        from hierisk.io.datasets.labels import LabelReader
+
+        if structure.hierarchy_file is None:
+            refuse(given(structure, "hierarchy_format"), "needs --hierarchy")
+        labels = LabelReader(
+            structure.read(), self.label_separator, structure.path_separator, terminal.note
+        )
+        columns = Columns(self.label_column, self.id_column, self.drop or (), self._words)
+        examples = read_examples(files, labels, columns)
+        return examples if self.max_depth is None else examples.cut(self.max_depth)
+
+    @property
+    def _words(self) -> list[str]:
+        return [*dict.fromkeys(self.text or ()), *dict.fromkeys(self.categorical or ())]
 
 
 @with_groups
@@ -61,7 +111,7 @@ def fit(
         random_state=seed,
         n_jobs=n_jobs,
     )
-    with _progress_bar() as progress, reworded():
+    with _progress_bar() as progress:
         model.fit(examples.features, examples.labels, progress=progress)
     hr.save_model(model, output)
     rows = counted(examples.labels.shape[0], "row")

@@ -8,11 +8,12 @@ from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import hierisk as hr
 from hierisk.cli import options, terminal
-from hierisk.cli.groups import given, refuse
+from hierisk.cli.options import check_standard_input as check_standard_input  # SHIM
+from hierisk.cli.options import given, panel, refuse
 from hierisk.errors import HieriskError
 from hierisk.io.source import Notes, Source
 
@@ -22,15 +23,35 @@ if TYPE_CHECKING:
 _LARGE_BYTES = 2**25
 _SWITCH_SECONDS = 2e-4
 
+_hierarchy, _scores, _posterior = panel("Hierarchy"), panel("Reading scores"), panel("Posterior")
+
 
 @dataclass(frozen=True)
 class HierarchyOptions:
-    hierarchy_file: options.HierarchyFile = None
-    hierarchy_format: options.HierarchyFormat = "auto"
-    path_separator: options.PathSeparator = None
-    rule: options.Rule = "and"
-    relations: options.Relations = "is_a,part_of"
-    namespace: options.Namespace = None
+    hierarchy_file: Annotated[
+        str | None,
+        _hierarchy(
+            "FILE",
+            "OBO, JSON, a table of edges or levels, a path list, ARFF or .taxonomy.",
+            "--hierarchy",
+        ),
+    ] = None
+    hierarchy_format: Annotated[
+        Literal["auto", "edges", "paths", "levels", "obo", "json", "arff", "taxonomy"],
+        _hierarchy(None, "The file's form, where its content leaves doubt."),
+    ] = "auto"
+    path_separator: Annotated[
+        str | None, _hierarchy("TEXT", "What parts the levels of a path.")
+    ] = None
+    rule: Annotated[
+        Literal["and", "or"], _hierarchy(None, "Whether a node needs all its parents, or one.")
+    ] = "and"
+    relations: Annotated[str, _hierarchy("A,B", "The relations of an ontology that are edges.")] = (
+        "is_a,part_of"
+    )
+    namespace: Annotated[str | None, _hierarchy("NAME", "Keep one namespace of an ontology.")] = (
+        None
+    )
 
     def read(self, note: Notes = terminal.note) -> "hr.Hierarchy | None":
         if self.hierarchy_file is None:
@@ -64,11 +85,17 @@ def _without_collection() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class ReadingOptions:
-    layout: options.Layout = "auto"
+    layout: Annotated[
+        Literal["auto", "wide", "long"],
+        _scores(None, "wide: a column a label. long: id, label, score."),
+    ] = "auto"
     unknown: options.Unknown = "error"
-    missing: options.Missing = "error"
+    missing: Annotated[
+        Literal["error", "zero", "descendants"],
+        _scores(None, "How to fill a node that a wide table lacks."),
+    ] = "error"
     scale: options.Scale = "probability"
-    id_column: options.IdColumn = None
+    id_column: Annotated[str | None, _scores("NAME", "The column that identifies a row.")] = None
 
 
 @dataclass(frozen=True)
@@ -81,11 +108,34 @@ class Input:
 
 @dataclass(frozen=True)
 class PosteriorOptions:
-    posterior: options.PosteriorKind = "marginals"
-    labelings: options.Labelings = None
-    samples: options.Samples = None
-    seed: options.Seed = None
-    repair: options.Repair = None
+    posterior: Annotated[
+        Literal["marginals", "conditionals", "softmax", "outcomes"],
+        _posterior(
+            "KIND",
+            "What the scores mean: marginals, conditionals (given the parents), softmax "
+            "(one true class) or outcomes (weights of the --labelings).",
+        ),
+    ] = "marginals"
+    labelings: Annotated[
+        str | None, _posterior("FILE", "outcomes: a table of outcome and label.")
+    ] = None
+    samples: Annotated[
+        int | None,
+        _posterior(
+            "N", "conditionals: draws a row, where a large DAG needs them. Default: 4000.", min=1
+        ),
+    ] = None
+    seed: Annotated[int | None, _posterior("N", "The seed of those draws. Default: 0.", min=0)] = (
+        None
+    )
+    repair: Annotated[
+        Literal["isotonic", "max", "min"] | None,
+        _posterior(
+            None,
+            "marginals: how to mend a child that scores above its parent. "
+            "Default: isotonic, for the losses that need it.",
+        ),
+    ] = None
 
     def __post_init__(self) -> None:
         for kind, names in (
@@ -170,14 +220,9 @@ def _start_up(read: "Callable[[], hr.Hierarchy | None]") -> "hr.Hierarchy | None
     try:
         hierarchy = read()
         with _without_collection():
-            import_module("hierisk.decoding.hierarchical")
+            import_module("hierisk.decoding")
             # numba sets itself up when the first kernel runs, whichever that is.
             hr.make_coherent([[0.0, 1.0]], hr.Hierarchy.from_edges([(0, 1)]), "max")
         return hierarchy
     finally:
         sys.setswitchinterval(usual)
-
-
-def check_standard_input(files: list[str | None]) -> None:
-    if files.count("-") > 1:
-        raise HieriskError("standard input can hold only one of the input files")

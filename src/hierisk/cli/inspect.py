@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
+from hierisk._core.display import printable
 from hierisk.cli import terminal
-from hierisk.cli.groups import given, refuse, with_groups
-from hierisk.cli.inputs import HierarchyOptions, ReadingOptions, check_standard_input
+from hierisk.cli.inputs import HierarchyOptions, ReadingOptions
+from hierisk.cli.options import check_standard_input, given, refuse, with_groups
 from hierisk.errors import HieriskError
 from hierisk.io.output import open_output
 from hierisk.io.source import Source, open_source
@@ -106,4 +107,4 @@ def _as_text(report: "Report") -> str:
     lines += ["", "Problems" if report.problems else "No problems found."]
     for problem in report.problems.values():
         lines += [f"  {problem.kind}: {problem.count:,}", f"    {problem.first}"]
-    return "".join(f"{terminal.printable(line)}\n" for line in lines)
+    return "".join(f"{printable(line)}\n" for line in lines)

@@ -9,7 +9,6 @@ from pathlib import Path
 import polars as pl
 
 from hierisk.cli import terminal
-from hierisk.cli.wording import in_flags
 from hierisk.errors import HieriskError, counted
 from hierisk.estimators.features import FeatureEncoder
 from hierisk.estimators.hierarchical import HierarchicalClassifier
@@ -72,7 +71,7 @@ class NewRows:
         # A blank first header is read as the ids too.
         id_name = "" if "id" in names else "id"
         for batch in self.batches():
-            with in_flags(batch.ids):
+            with terminal.naming_ids(batch.ids):
                 frame = pl.from_numpy(model._marginals(batch.values), names, orient="row")
             yield frame.insert_column(0, batch.ids.alias(id_name))
 

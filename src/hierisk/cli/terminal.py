@@ -1,4 +1,4 @@
-"""What a person reads: messages in the words of the command line, progress, and tables."""
+"""What a person reads: messages in the words of the command line, and progress."""
 
 from __future__ import annotations
 
@@ -6,26 +6,22 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from rich.console import Console, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from hierisk._core.display import printable
-from hierisk.errors import HieriskError, HieriskWarning, Option, Part, Row, counted, renaming_rows
+from hierisk.errors import HieriskError, HieriskWarning, Option, Part, Row, renaming_rows
 from hierisk.io.output import open_output
 
 if TYPE_CHECKING:
     import polars as pl
     from rich.progress import Progress
-
-_ROWS_SHOWN = 20
-_LABELS_SHOWN = 12
 
 _FLAGS = {"n_jobs": "jobs", "random_state": "seed", "sep": "path-separator"}
 """The settings whose flag is not their keyword with dashes."""
@@ -161,26 +157,6 @@ def _clear_progress() -> None:
         _bar = None
 
 
-def show_decisions(frames: Iterable[pl.DataFrame]) -> None:
-    """Print the first rows, once every row has been decoded."""
-    table = Table()
-    rows = 0
-    for frame in frames:
-        first = frame.head(_ROWS_SHOWN - table.row_count).drop("lower_bound", strict=False)
-        if not table.columns:
-            for name, dtype in first.schema.items():
-                if name != "id" and dtype.is_numeric():
-                    table.add_column(name, justify="right", no_wrap=True)
-                else:
-                    table.add_column(name, overflow="fold", no_wrap=name == "optimal")
-        for row in first.iter_rows():
-            table.add_row(*map(_cell, row))
-        rows += frame.height
-    hidden = rows - table.row_count
-    more = f"and {counted(hidden, 'more row')}; -o FILE or a pipe gets them all"
-    show(table, *([more] if hidden else []))
-
-
 def show(*parts: RenderableType) -> None:
     console = Console(highlight=False)
     with console.capture() as shown:
@@ -190,30 +166,7 @@ def show(*parts: RenderableType) -> None:
         stream.write(shown.get().encode(console.encoding, "backslashreplace"))
 
 
-def _cell(value: object) -> Text:
-    match value:
-        case list():
-            return _label_cell(value)
-        case bool():
-            return Text("yes" if value else "no")
-        case float():
-            return Text(f"{value:.4f}")
-    return _literal("" if value is None else str(value))
-
-
-def _label_cell(labels: list[str]) -> Text:
-    parts = [_literal(label) for label in labels[:_LABELS_SHOWN]]
-    if len(labels) > _LABELS_SHOWN:
-        parts.append(Text(f"and {len(labels) - _LABELS_SHOWN:,} more", style="dim"))
-    return Text(", ").join(parts) if parts else Text("(none)", style="dim")
-
-
 def _tell(message: str, prefix: str = "", style: str = "") -> None:
-    text = Text("\n").join(_literal(line) for line in message.split("\n"))
+    text = "\n".join(map(printable, message.split("\n")))
     console = Console(stderr=True) if (bar := _bar) is None else bar.console
     console.print(Text.assemble((prefix, style), text), soft_wrap=True)
-
-
-def _literal(text: str) -> Text:
-    """Text that is not read as markup."""
-    return Text(printable(text))

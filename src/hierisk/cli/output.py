@@ -1,0 +1,154 @@
+"""Where a command's decisions go, and in what form: a table on the terminal, a pipe or a file."""
+
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from hierisk.cli import terminal
+from hierisk.cli.options import given, output_option, output_path, panel, refuse
+from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
+from hierisk.errors import HieriskError, counted
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Writer = Callable[[Iterable["pl.DataFrame"]], None]
+Form = Literal["decisions", "ranked", "by_size", "cafa"]
+
+_ROWS_SHOWN = 20
+_LABELS_SHOWN = 12
+
+_output = panel("Output")
+_format = partial(_output, "FORMAT", show_default=False)
+_DEFAULT_FORMAT = "Default: a table on a terminal, CSV in a pipe."
+
+
+@dataclass(frozen=True)
+class OutputOptions:
+    output: Annotated[
+        Path | None,
+        output_option(
+            "Write here. The ending picks the format: .csv, .tsv, .jsonl (each with .gz too) "
+            "or .parquet."
+        ),
+    ] = None
+    output_format: Annotated[
+        Literal["auto", "table", "csv", "tsv", "jsonl", "parquet", "long"],
+        _format(
+            f"table, csv, tsv, jsonl, parquet, or long for one id and label a row. {_DEFAULT_FORMAT}",
+            "--format",
+        ),
+    ] = "auto"
+    ranked: Annotated[
+        bool,
+        _output(
+            None, "With --loss ranking: each row's labels in order, with their scores.", "--ranked"
+        ),
+    ] = False
+    by_size: Annotated[
+        bool,
+        _output(None, "The best labels and their risk at each size up to --max-size.", "--by-size"),
+    ] = False
+
+    @property
+    def form(self) -> Form:
+        return "ranked" if self.ranked else "by_size" if self.by_size else "decisions"
+
+    def check(self, pricing: LossOptions, rules: ConstraintOptions, solver: SolverOptions) -> None:
+        """Refuse the options that this form of output would ignore."""
+        if not self.ranked:
+            return
+        if pricing.loss != "ranking":
+            raise HieriskError("--ranked needs --loss ranking")
+        if self.by_size:
+            raise HieriskError("--ranked and --by-size are two forms of output; choose one")
+        refuse(
+            given(rules) | given(solver, "method", "time_limit"),
+            "does not apply to --ranked, which orders all labels",
+        )
+
+    def writer(self, inputs: Iterable[str | None]) -> Writer:
+        """Settle the output options before any work is done."""
+        from hierisk.io.decisions import Target, write_decisions
+
+        format = self.output_format
+        path = output_path(self.output, inputs)
+        on_terminal = path is None and sys.stdout.isatty()
+        if format == "table" and path is not None:
+            raise HieriskError("--format table shows only the first rows, so it cannot go with -o")
+        if format == "table" or (format == "auto" and on_terminal):
+            return _show_first_rows
+        if format == "parquet" and on_terminal:
+            raise HieriskError("Parquet is not text; name a file with -o, or use a pipe")
+        return partial(write_decisions, target=Target.choose(path, format))
+
+
+@dataclass(frozen=True)
+class SubmissionOptions(OutputOptions):
+    """The same, with a CAFA submission as one more format."""
+
+    output_format: Annotated[
+        Literal["auto", "table", "csv", "tsv", "jsonl", "parquet", "long", "cafa"],
+        _format(
+            "table, csv, tsv, jsonl, parquet, long for one id and label a row, or cafa for a "
+            f"CAFA submission. {_DEFAULT_FORMAT}",
+            "--format",
+        ),
+    ] = "auto"  # type: ignore[assignment]
+    author: Annotated[str | None, _output("TEAM", "cafa: the AUTHOR line.")] = None
+    model_number: Annotated[int | None, _output("N", "cafa: the MODEL line.", min=1)] = None
+    keywords: Annotated[str | None, _output("TEXT", "cafa: the KEYWORDS line.")] = None
+
+    def __post_init__(self) -> None:
+        if self.form == "cafa" and (self.ranked or self.by_size):
+            raise HieriskError(
+                "--format cafa holds one decision a row; drop --ranked and --by-size"
+            )
+
+    @property
+    def form(self) -> Form:
+        return "cafa" if self.output_format == "cafa" else super().form
+
+    def writer(self, inputs: Iterable[str | None]) -> Writer:
+        from hierisk.io.submission import heading, write_submission
+
+        about = given(self, "author", "model_number", "keywords")
+        if self.output_format != "cafa":
+            refuse(about, "applies only to --format cafa")
+            return super().writer(inputs)
+        path = output_path(self.output, inputs)
+        return partial(write_submission, path=path, heading=heading(**about), note=terminal.note)
+
+
+def _show_first_rows(frames: Iterable["pl.DataFrame"]) -> None:
+    """Print the first rows, once every row has been decoded."""
+    from hierisk._core.display import Listing
+
+    schema, shown, rows = {}, [], 0
+    for frame in frames:
+        first = frame.head(_ROWS_SHOWN - len(shown)).drop("lower_bound", strict=False)
+        schema = dict(first.schema)
+        shown += [list(map(_cell, row)) for row in first.iter_rows()]
+        rows += frame.height
+    hidden = rows - len(shown)
+    more = f"and {counted(hidden, 'more row')}; -o FILE or a pipe gets them all" if hidden else ""
+    numeric = {name for name, dtype in schema.items() if name != "id" and dtype.is_numeric()}
+    wrapping = set(schema) - numeric - {"optimal"}
+    table = Listing(list(schema), shown, more, numeric=numeric, wrapping=wrapping)
+    terminal.show(table.as_rich(boxed=True))
+
+
+def _cell(value: object) -> str:
+    match value:
+        case list():
+            hidden = len(value) - _LABELS_SHOWN
+            more = [f"and {hidden:,} more"] if hidden > 0 else []
+            return ", ".join([*value[:_LABELS_SHOWN], *more]) if value else "(none)"
+        case bool():
+            return "yes" if value else "no"
+        case float():
+            return f"{value:.4f}"
+    return "" if value is None else str(value)

@@ -1,0 +1,250 @@
+"""From command-line options to a decoder: its loss, its constraints and how it searches."""
+
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import hierisk as hr
+from hierisk.cli import options, terminal
+from hierisk.cli.options import given, panel, refuse
+from hierisk.cli.terminal import flag
+from hierisk.errors import HieriskError
+
+if TYPE_CHECKING:
+    from hierisk.losses import Loss
+    from hierisk.posterior.coherence import Repair
+    from hierisk.spaces.constraints import Constraint
+
+_PRICES = ("miss", "false_alarm", "costs")
+# Each loss's class and the options that it takes. Defaults are left to the class.
+_LOSSES = {
+    "hamming": ("Hamming", (*_PRICES, "normalize")),
+    "hloss": ("HLoss", _PRICES),
+    "matching": ("Matching", _PRICES),
+    "ranking": ("Ranking", ("costs",)),
+    "zero-one": ("ZeroOne", ()),
+    "top-k": ("TopK", ("k",)),
+    "tree-distance": ("TreeDistance", (*_PRICES, "sqrt")),
+    "fbeta": ("FBeta", ("beta", "f_method")),
+    "f1": ("FBeta", ("f_method",)),
+}
+_SPELLINGS = {"h-loss": "hloss"}
+_NAMED_COSTS = ("uniform", "split")
+_OF_COST_FILE = ("unknown_costs", "default_cost")
+
+_loss, _rule = panel("Loss"), panel("Constraints")
+
+LossName = Annotated[
+    Literal[
+        "hamming",
+        "hloss",
+        "h-loss",
+        "matching",
+        "ranking",
+        "zero-one",
+        "top-k",
+        "tree-distance",
+        "fbeta",
+        "f1",
+    ],
+    _loss(
+        "NAME",
+        "The loss whose expected value is minimised: hamming, hloss, matching, ranking, "
+        "zero-one, top-k, tree-distance, fbeta or f1.",
+    ),
+]
+
+
+@dataclass(frozen=True)
+class LossOptions:
+    loss: LossName = "hamming"
+    miss: Annotated[float | None, _loss("A", "Weight of leaving out a true label. Default: 1.")] = (
+        None
+    )
+    false_alarm: Annotated[
+        float | None, _loss("B", "Weight of predicting a false label. Default: 1.")
+    ] = None
+    costs: Annotated[
+        str | None,
+        _loss(
+            "uniform|split|FILE",
+            "Each node's cost: 1, a share of its parents' cost, or from a table of label and "
+            "cost. Default: uniform for hamming and tree-distance, otherwise split.",
+        ),
+    ] = None
+    unknown_costs: Annotated[
+        Literal["error", "drop"], _loss(None, "What to do with a cost for a label that is no node.")
+    ] = "error"
+    default_cost: Annotated[
+        float | None, _loss("COST", "For the nodes that a --costs file lacks.")
+    ] = None
+    normalize: Annotated[bool, _loss(None, "hamming: divide by the total cost.", "--normalize")] = (
+        False
+    )
+    k: Annotated[int | None, _loss("K", "top-k: how many labels to predict.", "--k", min=1)] = None
+    sqrt: Annotated[bool, _loss(None, "tree-distance: take its square root.", "--sqrt")] = False
+    beta: Annotated[float | None, _loss("B", "fbeta: above 1 favours recall. Default: 1.")] = None
+    f_method: Annotated[
+        Literal["auto", "exact", "approximate"] | None,
+        _loss(None, "fbeta and f1: how the expected F is taken."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.costs in (None, *_NAMED_COSTS):
+            refuse(given(self, *_OF_COST_FILE), "applies only to a --costs file")
+        for name in given(self):
+            if name not in ("loss", *_OF_COST_FILE, *self._entry[1]):
+                takers = ", ".join(loss for loss, (_, takes) in _LOSSES.items() if name in takes)
+                raise HieriskError(
+                    f"{flag(name)} does not apply to --loss {self.loss}, only to {takers}"
+                )
+        for name, weight in given(self, "miss", "false_alarm", "default_cost").items():
+            if not 0 <= weight < math.inf:
+                raise HieriskError(
+                    f"{flag(name)} must be a finite number, 0 or more, not {weight:g}"
+                )
+        if self.miss == self.false_alarm == 0:
+            raise HieriskError("--miss and --false-alarm are both 0, so no mistake costs anything")
+        if self.costs not in (None, "-", *_NAMED_COSTS) and not Path(str(self.costs)).exists():
+            raise HieriskError(f"--costs takes uniform, split or a file, not {self.costs!r}")
+        if self.beta is not None and not 0 < self.beta < math.inf:
+            raise HieriskError(f"--beta must be a finite number above 0, not {self.beta:g}")
+        if self.loss == "top-k" and self.k is None:
+            raise HieriskError("--loss top-k needs --k, the number of labels to predict")
+
+    @property
+    def threshold(self) -> float | None:
+        """The score above which a label is worth predicting on its own, if the loss has one."""
+        miss, false_alarm = (1 if w is None else w for w in (self.miss, self.false_alarm))
+        return false_alarm / (miss + false_alarm) if self.loss == "hamming" else None
+
+    @property
+    def repairs_scores(self) -> bool:
+        """Whether the loss makes marginals coherent by itself."""
+        return self.sqrt or self.loss not in ("hamming", "tree-distance")
+
+    def build(self, hierarchy: "hr.Hierarchy") -> "Loss":
+        from hierisk.io.costs import read_costs
+
+        settings = given(self)
+        for name in ("loss", *_OF_COST_FILE):
+            settings.pop(name, None)
+        if self.f_method is not None:
+            settings["method"] = settings.pop("f_method")
+        if self.costs and self.costs not in _NAMED_COSTS:
+            settings["costs"] = read_costs(
+                self.costs,
+                hierarchy,
+                terminal.note,
+                unknown=self.unknown_costs,
+                default=self.default_cost,
+            )
+        loss: Loss = getattr(hr.losses, self._entry[0])(**settings)
+        return loss
+
+    @property
+    def _entry(self) -> tuple[str, tuple[str, ...]]:
+        return _LOSSES[_SPELLINGS.get(self.loss, self.loss)]
+
+
+@dataclass(frozen=True)
+class ConstraintOptions:
+    min_size: Annotated[int | None, _rule("N", "At least N labels.", min=0)] = None
+    max_size: Annotated[int | None, _rule("N", "At most N labels.", min=0)] = None
+    single_path: Annotated[bool, _rule(None, "At most one path from a root.", "--single-path")] = (
+        False
+    )
+    end_at_leaves: Annotated[
+        bool, _rule(None, "Every branch, and at least one, reaches a leaf.", "--end-at-leaves")
+    ] = False
+    require: Annotated[
+        list[str] | None, _rule("LABELS", "Always predict these: 'a|b'. Repeatable.")
+    ] = None
+    forbid: Annotated[list[str] | None, _rule("LABELS", "Never predict these. Repeatable.")] = None
+    exclusive: Annotated[list[str] | None, _rule("LABELS", "At most one of these. Repeatable.")] = (
+        None
+    )
+    linear: Annotated[
+        list[str] | None,
+        _rule(
+            "RULE|FILE", "A rule such as '2*a + b - c <= 2', or a file with one a line. Repeatable."
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.max_size is not None and (self.min_size or 0) > self.max_size:
+            raise HieriskError(f"--min-size {self.min_size} is above --max-size {self.max_size}")
+
+    @property
+    def files(self) -> list[str]:
+        from hierisk.io.linear import is_file_name
+
+        return list(filter(is_file_name, self.linear or ()))
+
+    def build(self, hierarchy: "hr.Hierarchy") -> Iterator["Constraint"]:
+        from hierisk.io.linear import parse_linear, read_linear
+
+        rules = hr.constraints
+        if (self.min_size, self.max_size) != (None, None):
+            yield rules.Size(self.min_size, self.max_size)
+        if self.single_path:
+            yield rules.SinglePath()
+        if self.end_at_leaves:
+            yield rules.EndAtLeaves()
+        for text in self.require or ():
+            yield rules.Require(_nodes(text, "--require", hierarchy))
+        for text in self.forbid or ():
+            yield rules.Forbid(_nodes(text, "--forbid", hierarchy))
+        for text in self.exclusive or ():
+            yield rules.Exclusive(_nodes(text, "--exclusive", hierarchy, least=2))
+        for text in self.linear or ():
+            if text in self.files:
+                yield from read_linear(text, hierarchy, terminal.note)
+            else:
+                yield parse_linear(text, hierarchy, "--linear")
+
+
+def _nodes(text: str, option: str, hierarchy: "hr.Hierarchy", least: int = 1) -> list[Hashable]:
+    """One label as it stands, or several joined as in CSV output."""
+    import polars as pl
+
+    from hierisk.io.decisions import split_labels
+
+    labels = [text] if text in hierarchy else pl.select(split_labels(pl.lit(text))).item()
+    columns = {
+        hierarchy.resolver.locate(label, f"{option} names the unknown label") for label in labels
+    }
+    if len(columns) < least:
+        raise HieriskError(f"{option} needs {least} or more labels, as in 'a|b', not {text!r}")
+    return [hierarchy.nodes[column] for column in sorted(columns)]
+
+
+@dataclass(frozen=True)
+class SolverOptions:
+    method: Annotated[
+        Literal["auto", "cssa"],
+        panel("Solver")(None, "auto: the cheapest exact solver. cssa: the greedy heuristic."),
+    ] = "auto"
+    time_limit: options.TimeLimit = None
+    n_jobs: options.Jobs = None
+
+    def __post_init__(self) -> None:
+        if self.time_limit is not None and not self.time_limit > 0:
+            raise HieriskError(f"--time-limit must be above 0, not {self.time_limit:g}")
+        if self.method == "cssa":
+            refuse(given(self, "time_limit"), "does not apply to --method cssa")
+
+
+def build_decoder(
+    hierarchy: "hr.Hierarchy",
+    pricing: LossOptions,
+    rules: ConstraintOptions,
+    solver: SolverOptions,
+    repair: "Repair | None" = None,
+) -> "hr.Decoder":
+    settings: dict[str, Any] = given(solver) | ({"repair": repair} if repair else {})
+    return hr.Decoder(
+        hierarchy, pricing.build(hierarchy), tuple(rules.build(hierarchy)), **settings
+    )

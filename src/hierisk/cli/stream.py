@@ -1,0 +1,139 @@
+"""A decoder run over the batches of a file, and the closing report that they add up to."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import hierisk as hr
+from hierisk._core.arrays import Matrix
+from hierisk.cli import terminal
+from hierisk.cli.cluster import ClusterOptions
+from hierisk.cli.output import Form, Writer
+from hierisk.decoding import Decision, Provenance, Ranked
+from hierisk.errors import counted
+from hierisk.io.decisions import decision_frame, ranking_frame, size_frame, submission_frame
+from hierisk.io.scores import ScoreBatch
+from hierisk.posterior.coherence import Repair
+from hierisk.posterior.kinds import bind
+
+# Rankings and paths hold a cell for each node or size, even where the scores are sparse.
+_DENSE_CELLS = 2**21
+
+
+@dataclass
+class Summary:
+    hierarchy: hr.Hierarchy
+    threshold: float | None = None
+    """None where no plain threshold answers the same question."""
+    totals: Counter[str] = field(default_factory=Counter)
+    method: Provenance = field(default_factory=Provenance)
+
+    @property
+    def rows(self) -> int:
+        return self.totals["rows"]
+
+    def add(self, method: Provenance, **totals: Any) -> None:
+        self.method |= method
+        self.totals.update(totals)
+
+    def add_scores(self, scores: Matrix) -> None:
+        self.totals["rows"] += scores.shape[0]
+        if self.threshold is not None:
+            self.totals["invalid"] += int((~self.hierarchy.is_valid(scores > self.threshold)).sum())
+
+    def add_decision(self, decision: Decision | Ranked) -> None:
+        self.add(decision.method, risk=float(decision.risk.sum()))
+        if isinstance(decision, Decision):
+            self.totals.update(predictions=len(decision), proven=int(decision.optimal.sum()))
+
+    def __str__(self) -> str:
+        lines = [self._headline()]
+        if self.threshold is not None and self.hierarchy.depth > 1:
+            lines.append(
+                f"A plain threshold at {self.threshold:g} would have left "
+                f"{counted(self.totals['invalid'], 'row')} invalid."
+            )
+        if self.rows and self.totals["predictions"] <= self.rows:
+            lines.append(f"Mean risk: {self.totals['risk'] / self.rows:.6f}")
+        if self.method:
+            lines.append(f"Method: {self.method}")
+        return "\n".join(lines)
+
+    def _headline(self) -> str:
+        extent = f"{counted(self.rows, 'row')} over {counted(len(self.hierarchy), 'label')}"
+        if not (predictions := self.totals["predictions"]):
+            return f"Ranked {extent}."
+        if predictions > self.rows:
+            extent += f" into {predictions:,} predictions, one for each size"
+        return f"Decoded {extent}; {self.totals['proven']:,} proven optimal."
+
+
+@dataclass(frozen=True)
+class Stream:
+    """What is done to each batch. It holds no open file, so it can go to another process."""
+
+    decoder: hr.Decoder
+    hierarchy: hr.Hierarchy
+    as_posterior: Callable[[Any], Any]
+    form: Form
+    repair_first: Repair | None = None
+    """For marginals that are to be made coherent before the decoder sees them."""
+    threshold: float | None = None
+
+    def run(self, batches: Iterable[ScoreBatch], cluster: ClusterOptions, write: Writer) -> Summary:
+        summary = Summary(self.hierarchy, self.threshold)
+        if self.form in ("ranked", "by_size"):
+            batches = _at_most(max(1, _DENSE_CELLS // len(self.hierarchy)), batches)
+
+        def frames() -> Iterator[pl.DataFrame]:
+            for frame, method, totals in mapper(self._work_on, batches):
+                summary.add(method, **totals)
+                yield frame
+
+        with cluster.open() as mapper:
+            write(frames())
+        return summary
+
+    def _work_on(self, batch: ScoreBatch) -> tuple[pl.DataFrame, Provenance, Counter[str]]:
+        """It changes nothing, so a cluster may run it twice."""
+        summary, values = Summary(self.hierarchy, self.threshold), batch.values
+        with terminal.naming_ids(batch.ids):
+            if self.repair_first:
+                values = hr.make_coherent(values, self.hierarchy, self.repair_first)
+            frame = self._frame(batch.ids, self.as_posterior(values), summary)
+        if self.repair_first and (values != batch.values).sum():
+            summary.add(Provenance(remarks=[f"incoherent scores repaired ({self.repair_first})"]))
+        summary.add_scores(batch.values)
+        return frame, summary.method, summary.totals
+
+    def _frame(self, ids: pl.Series, posterior: Any, summary: Summary) -> pl.DataFrame:
+        if self.form == "ranked":
+            summary.add_decision(ranked := self.decoder.rank(posterior))
+            return ranking_frame(ids, ranked)
+        if self.form == "by_size":
+            path = self.decoder.decode_by_size(posterior)
+            sizes = path.sizes[np.isfinite(path.risk).all(axis=0)].tolist()
+            frames = {}
+            for size in sizes:
+                summary.add_decision(decision := path.at(size))
+                frames[size] = decision_frame(ids, decision)
+            return size_frame(frames)
+        summary.add_decision(decision := self.decoder.decode(posterior))
+        if self.form == "decisions":
+            return decision_frame(ids, decision)
+        belief = bind(posterior, self.hierarchy, self.decoder.repair)
+        frame = submission_frame(ids, decision, belief.marginals)
+        summary.add(Provenance(remarks=belief.trace.remarks))
+        return frame
+
+
+def _at_most(rows: int, batches: Iterable[ScoreBatch]) -> Iterator[ScoreBatch]:
+    for batch in batches:
+        for start in range(0, len(batch.ids), rows):
+            yield ScoreBatch(batch.ids[start : start + rows], batch.values[start : start + rows])
