@@ -274,6 +274,6 @@ def test_the_command_survives_a_killed_worker(client, command, monkeypatch, tmp_
     workers, marker = two_workers(client), tmp_path / "killed"
     arguments = "decode", "s.csv", "--hierarchy", "h.csv"
     alone = command(*arguments)
-    monkeypatch.setattr("hierisk.cli.loss.LossOptions.build", lambda *_: fatal_loss(marker))
+    monkeypatch.setattr("hierisk.cli.problem.LossOptions.build", lambda *_: fatal_loss(marker))
     assert command(*arguments, "--scheduler", client.scheduler.address) == alone
     assert int(marker.read_text()) in workers - worker_ids(client)

@@ -35,7 +35,7 @@ def test_a_closed_pipe_is_quiet():
 def test_being_killed_leaves_no_file(tmp_path):
     script = (
         "import signal, hierisk, hierisk.cli;"
-        "hierisk.decode = lambda *_, **__: signal.raise_signal(signal.SIGTERM);"
+        "hierisk.Decoder.decode = lambda *_, **__: signal.raise_signal(signal.SIGTERM);"
         "hierisk.cli.main()"
     )
     command = [sys.executable, "-c", script, "decode", EXAMPLE, "-o", tmp_path / "out.csv"]

@@ -121,14 +121,14 @@ def start(folder, second_batch, *, before="", **streams):
     script = f"""
 import os, resource, signal, hierisk, hierisk.cli
 from hierisk.io.scores import _runs
-_runs.BATCH_ENTRIES, decode, calls = 10, hierisk.decode, []
+_runs.BATCH_ENTRIES, decode, calls = 10, hierisk.Decoder.decode, []
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def interrupted(*arguments, **settings):
     calls.append(None)
     if len(calls) == 2:
         {second_batch}
     return decode(*arguments, **settings)
-hierisk.decode = interrupted
+hierisk.Decoder.decode = interrupted
 {before}
 hierisk.cli.main()
 """

@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from hierisk.cli.terminal import flag
 from hierisk.errors import HieriskError
+from hierisk.io.source import text_encoding
 
 
 def panel(title: str | None) -> Callable[..., Any]:
@@ -41,6 +42,14 @@ Jobs = Annotated[
 TimeLimit = Annotated[
     float | None, panel("Solver")("SECONDS", "For each integer program. Default: 60.")
 ]
+_Encoding = Annotated[
+    str | None,
+    panel(None)(
+        "NAME",
+        "The encoding of the text files read, such as latin-1 or shift_jis. "
+        "Default: UTF-8, UTF-16 or Windows-1252.",
+    ),
+]
 Unknown = Annotated[
     Literal["error", "drop"],
     panel("Reading scores")(None, "What to do with a label that the hierarchy lacks."),
@@ -52,19 +61,23 @@ Scale = Annotated[
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace each dataclass parameter by its fields, and build it again for the call."""
+    """Replace each dataclass parameter by its fields, and build it again for the call.
+
+    The command also gets --encoding, which holds for every text file that it reads.
+    """
     own = signature(command).parameters
     groups: dict[str, Any] = {
         name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)
     }
 
     @wraps(command)
-    def run(**values: Any) -> None:
+    def run(encoding: str | None, **values: Any) -> None:
         built = {
             name: group(**{field.name: values.pop(field.name) for field in fields(group)})
             for name, group in groups.items()
         }
-        command(**values, **built)
+        with text_encoding(encoding):
+            command(**values, **built)
 
     flat = [
         member.replace(kind=Parameter.KEYWORD_ONLY)
@@ -73,6 +86,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
             signature(groups[name]).parameters.values() if name in groups else [parameter]
         )
     ]
+    flat.append(Parameter("encoding", Parameter.KEYWORD_ONLY, default=None, annotation=_Encoding))
     run.__signature__ = Signature(flat)  # type: ignore[attr-defined]
     run.__annotations__ = {member.name: member.annotation for member in flat}
     return run

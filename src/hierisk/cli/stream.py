@@ -127,6 +127,8 @@ class Stream:
         summary.add_decision(decision := self.decoder.decode(posterior))
         if self.form == "decisions":
             return decision_frame(ids, decision)
+        if self.repair_first:
+            return submission_frame(ids, decision, posterior)
         belief = bind(posterior, self.hierarchy, self.decoder.repair)
         frame = submission_frame(ids, decision, belief.marginals)
         summary.add(Provenance(remarks=belief.trace.remarks))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from hierisk._core.arrays import dense
+from hierisk._core.arrays import Array, Matrix, dense
 from hierisk.errors import HieriskError
 from hierisk.io.output import is_gzip_name, open_output
 
@@ -54,10 +54,8 @@ class Target:
 def decision_frame(ids: pl.Series, decision: Decision) -> pl.DataFrame:
     """One row a decision, with its labels as a list of text in column order."""
     rows, columns = decision.labels.nonzero()
-    used, positions = np.unique(columns, return_inverse=True)
-    names = pl.Series([str(decision.nodes[column]) for column in used], dtype=pl.String)
     labels = (
-        pl.DataFrame({"row": rows.astype(np.int64), "labels": names.gather(positions)})
+        pl.DataFrame({"row": rows.astype(np.int64), "labels": _names(decision.nodes, columns)})
         .group_by("row")
         .agg("labels")
     )
@@ -78,20 +76,37 @@ def ranking_frame(ids: pl.Series, ranked: Ranked) -> pl.DataFrame:
     """One row for each id and label that scores above 0, best first; an id with none keeps one."""
     scores = np.take_along_axis(dense(ranked.scores), ranked.order, axis=1)
     rows, places = np.nonzero(scores)
-    names = pl.Series([str(node) for node in ranked.nodes], dtype=pl.String)
-    entries = pl.DataFrame(
-        {
-            "row": rows.astype(np.int64),
-            "rank": places + 1,
-            "label": names.gather(ranked.order[rows, places]),
-            "score": scores[rows, places],
-        }
-    )
-    return (
-        pl.DataFrame({"row": np.arange(len(ids), dtype=np.int64), "id": ids, "risk": ranked.risk})
-        .join(entries, on="row", how="left", maintain_order="left_right")
-        .select("id", "rank", "label", "score", "risk")
-    )
+    labels = _names(ranked.nodes, ranked.order[rows, places])
+    frame = _by_id(ids, rows, rank=places + 1, label=labels, score=scores[rows, places])
+    return frame.with_columns(risk=pl.Series(ranked.risk).gather(frame["row"])).drop("row")
+
+
+def size_frame(by_size: Mapping[int, pl.DataFrame]) -> pl.DataFrame:
+    """The `decision_frame` of each size as one, in which an id's sizes stand together."""
+    frames = [
+        frame.select("id", pl.lit(size, pl.Int64).alias("size"), pl.exclude("id")).with_row_index()
+        for size, frame in by_size.items()
+    ]
+    return pl.concat(frames).sort("index", "size").drop("index")
+
+
+def submission_frame(ids: pl.Series, decision: Decision, marginals: Matrix) -> pl.DataFrame:
+    """One row for each id and chosen label, with its probability; an id with none keeps one."""
+    rows, columns = decision.labels.nonzero()
+    scores = marginals[rows, columns].astype(np.float64) if len(rows) else np.empty(0)
+    return _by_id(ids, rows, label=_names(decision.nodes, columns), score=scores).drop("row")
+
+
+def _names(nodes: Sequence[Hashable], columns: Array) -> pl.Series:
+    used, positions = np.unique(columns, return_inverse=True)
+    return pl.Series([str(nodes[column]) for column in used], dtype=pl.String).gather(positions)
+
+
+def _by_id(ids: pl.Series, rows: Array, **entries: Array | pl.Series) -> pl.DataFrame:
+    """The entries under the ids of their rows, and one of nulls for an id that has none."""
+    listed = pl.DataFrame({"row": rows.astype(np.int64), **entries})
+    every = pl.DataFrame({"row": np.arange(len(ids), dtype=np.int64), "id": ids})
+    return every.join(listed, on="row", how="left", maintain_order="left_right")
 
 
 def write_decisions(frames: Iterable[pl.DataFrame], target: Target, *, header: bool = True) -> None:
