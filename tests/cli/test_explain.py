@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hierisk import _extras
+from hierisk import errors
 from hierisk.io.scores import _wide
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -96,7 +96,7 @@ def test_plot(run, name, start):
 
 
 def test_plot_needs_its_extra_before_any_work(run, monkeypatch):
-    monkeypatch.setattr(_extras, "find_spec", lambda _: None)
+    monkeypatch.setattr(errors, "find_spec", lambda _: None)
     assert ".[plot]" in run("explain", "absent.csv", "--plot", "a.png").err
 
 

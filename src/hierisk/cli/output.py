@@ -38,7 +38,8 @@ class OutputOptions:
     output_format: Annotated[
         Literal["auto", "table", "csv", "tsv", "jsonl", "parquet", "long"],
         _format(
-            f"table, csv, tsv, jsonl, parquet, or long for one id and label a row. {_DEFAULT_FORMAT}",
+            "table, csv, tsv, jsonl, parquet, or long for one id and label a row. "
+            f"{_DEFAULT_FORMAT}",
             "--format",
         ),
     ] = "auto"
