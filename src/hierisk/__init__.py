@@ -1,5 +1,9 @@
 """The valid prediction with the least expected loss, from any model's scores."""
 
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+
 import lazy_loader
 
 __version__ = "0.1.0"
@@ -12,3 +16,15 @@ __all__ = [name for name in __all__ if name not in ("dask", "plot")]
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+class _MovedModules:
+    """Lets older pickles open. Python asks it last, so only about modules that do not exist."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> ModuleSpec | None:
+        ours = name.startswith("hierisk.")
+        return import_module("hierisk.store.moved").find_spec(name) if ours else None
+
+
+sys.meta_path.append(_MovedModules)

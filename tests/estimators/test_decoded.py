@@ -65,6 +65,16 @@ def test_an_inner_node_is_the_answer_only_when_allowed():
     assert model.set_params(constraints=constraints.SinglePath()).predict(rows)[0] == "a"
 
 
+def test_an_error_in_a_later_batch_names_its_row_of_x(monkeypatch):
+    model = hr.ChainRuleClassifier(hierarchy=H).fit(X, Y)
+    monkeypatch.setattr(base, "_MOST_BATCH_ROWS", 16)
+    rows = X.copy()
+    rows[37, 1] = np.inf
+    with pytest.raises(hr.HieriskError, match="inf in row 37, column 1") as caught:
+        model.predict(rows)
+    assert caught.value.place.index == 37
+
+
 def test_decide_takes_any_loss_and_is_the_same_in_batches(monkeypatch):
     model = hr.DecodedClassifier(LogisticRegression(), H).fit(X, Y)
     monkeypatch.setattr(base, "_MOST_BATCH_ROWS", 16)

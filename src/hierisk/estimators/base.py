@@ -23,9 +23,8 @@ from hierisk._core.arrays import (
 )
 from hierisk._targets.forms import typed
 from hierisk._targets.read import read_targets, read_weights
-from hierisk.decoding import Decision, concatenate, decode
-from hierisk.decoding.hierarchical import HAMMING
-from hierisk.errors import HieriskError
+from hierisk.decoding import HAMMING, Decision, Decoder, concatenate
+from hierisk.errors import HieriskError, counted_from, renaming_rows
 from hierisk.estimators.table import as_rows, by_name, take_rows
 from hierisk.losses import Loss, TopK
 from hierisk.losses.base import checked_loss
@@ -54,7 +53,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> Any:
         """The valid labels with the least expected loss, in the form and type that y had."""
         X = self._checked(X)
-        labels = self._decide(X, self._loss(), self._constraints(), sparse=True).labels
+        labels = self._decide(X, decoder_of(self), sparse=True).labels
         return self.form_.restore(labels, self.hierarchy_, _index_of(X))
 
     def predict_proba(self, X: Any) -> Array:
@@ -77,19 +76,18 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
             options: `method`, `repair`, `time_limit` and `n_jobs`, as for `decode`.
         """
         X = self._checked(X)
-        loss = self._loss() if loss is None else checked_loss(loss)
-        if constraints is None:
+        if constraints is None and isinstance(self.loss if loss is None else loss, TopK):
             # The k best nodes are rarely one whole path, which a single label would have to be.
-            constraints = self.constraints if isinstance(loss, TopK) else self._constraints()
+            constraints = self.constraints
         sparse = self.form_.container.library.endswith(("_array", "_matrix"))
-        return self._decide(X, loss, as_constraints(constraints), sparse=sparse, **options)
+        return self._decide(X, decoder_of(self, loss, constraints, **options), sparse=sparse)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The mean over rows of the hierarchical F1. For flat single labels that is accuracy."""
         X = self._checked(X)
         truth, sizes = self._truth(y)
         _check_lengths(X, truth)
-        chosen = self._decide(X, self._loss(), self._constraints(), sparse=True).labels
+        chosen = self._decide(X, decoder_of(self), sparse=True).labels
         if self.form_.holds_one_path:
             # Under the rule "or" a path omits ancestors that the label it ends at stands for.
             chosen = close_upward(chosen, self.hierarchy_.graph)
@@ -147,6 +145,9 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
                 f"X has 0 {lacking}(s) (shape={X.shape}) while a minimum of 1 is required."
             )
         if len(X.shape) == 1 and not reset and hasattr(self, "n_features_in_"):
+            # A model file does not say whether its one unnamed column came as a list of texts.
+            if self.n_features_in_ == 1 and not hasattr(self, "feature_names_in_"):
+                return X
             raise HieriskError(
                 f"X has shape {X.shape}. Reshape your data to (rows, {self.n_features_in_})"
             )
@@ -168,20 +169,9 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
             labels = labels[:, [own.resolver.position.get(node, len(own)) for node in h.nodes]]
         return labels, sizes
 
-    def _decide(
-        self,
-        X: Any,
-        loss: Loss,
-        constraints: tuple[Constraint, ...],
-        *,
-        sparse: bool,
-        **options: Any,
-    ) -> Decision:
-        options.setdefault("n_jobs", self.n_jobs)
-
+    def _decide(self, X: Any, decoder: Decoder, *, sparse: bool) -> Decision:
         def decide(rows: Any) -> Decision:
-            posterior = self._posterior(rows, loss)
-            part = decode(posterior, self.hierarchy_, loss, constraints, **options)
+            part = decoder.decode(self._posterior(rows, decoder.loss))
             labels = compressed(part.labels) if sparse else dense(part.labels, bool)
             return replace(part, labels=labels)
 
@@ -195,13 +185,34 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
             return [work(X)]
         results = []
         for start in range(0, X.shape[0], size):
-            try:
+            with renaming_rows(counted_from(start)):
                 results.append(work(take_rows(X, slice(start, start + size))))
-            except HieriskError as error:
-                if not start:
-                    raise
-                raise HieriskError(f"{error} (rows are counted from row {start} of X)") from None
         return results
+
+
+def decoder_of(
+    model: DecisionClassifier,
+    loss: Loss | None = None,
+    constraints: Constraints | None = None,
+    **options: Any,
+) -> Decoder:
+    """The decoder that `predict` uses, but for the loss, constraints and options given."""
+    return Decoder(
+        model.hierarchy_,
+        model._loss() if loss is None else loss,
+        model._constraints() if constraints is None else constraints,
+        **{"n_jobs": model.n_jobs} | options,
+    )
+
+
+def posterior_of(model: DecisionClassifier, X: Any, loss: Loss) -> Any:
+    """What the model decodes under `loss`, for one batch with the training columns in order."""
+    return model._posterior(X, loss)
+
+
+def marginals_of(model: DecisionClassifier, X: Any) -> Array:
+    """`predict_proba` for one batch with the training columns in order."""
+    return model._marginals(X)
 
 
 def _index_of(X: Any) -> Any:

@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.preprocessing import normalize
 
 from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse, quotient
-from hierisk.errors import HieriskError, listing
+from hierisk.errors import HieriskError, Option, Row, listing
 from hierisk.estimators.table import Table
 from hierisk.spaces.columns import first_place
 
@@ -49,8 +49,9 @@ class Numbers:
         held = values.data if is_sparse(values) else values
         if (place := first_place(values, np.isinf(held))) is not None:
             raise HieriskError(
-                f"X is {values[place]} in row {place[0]}, column "
-                f"{table.name(self.columns[place[1]])!r}; write NaN for a missing value"
+                f"X is {values[place]} in ",
+                Row(int(place[0])),
+                f", column {table.name(self.columns[place[1]])!r}; write NaN for a missing value",
             )
         flags = np.isnan(dense(values[:, self.flagged])).astype(values.dtype)
         if (missing := np.isnan(held)).any():
@@ -101,7 +102,8 @@ class Words:
         except ValueError:
             raise HieriskError(
                 f"the text column {table.name(column)!r} has no words to learn from; "
-                "drop it, or name it in categorical_features"
+                "drop it, or name it in ",
+                Option("categorical_features"),
             ) from None
         return cls(column, tuple(fitted.get_feature_names_out()), fitted.idf_.astype(np.float32))
 
@@ -130,7 +132,12 @@ class FeatureEncoder:
         listed = table.locate(categorical, "categorical_features")
         texts = table.locate(text, "text_features")
         if both := [table.name(column) for column in listed & texts]:
-            raise HieriskError(f"{listing(both)} is in both text_features and categorical_features")
+            raise HieriskError(
+                f"{listing(both)} is in both ",
+                Option("text_features"),
+                " and ",
+                Option("categorical_features"),
+            )
         other = table.not_numeric()
         if text is None:
             texts = {column for column in other - listed if _is_prose(table.strings(column))}

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse
 from hierisk._targets.cells import cells_of, is_missing
-from hierisk.errors import HieriskError, listing, suggestion
+from hierisk.errors import HieriskError, Option, Row, listing, suggestion
 from hierisk.spaces.columns import as_matrix
 from hierisk.spaces.labels import plain
 
@@ -106,8 +106,9 @@ class Table:
                 found.add(column)
             else:
                 raise HieriskError(
-                    f"{option} has {column!r}, which is neither the name nor the position of one "
-                    f"of the {self.width:,} columns of X{suggestion(column, names)}"
+                    Option(option),
+                    f" has {column!r}, which is neither the name nor the position of one "
+                    f"of the {self.width:,} columns of X{suggestion(column, names)}",
                 )
         return found
 
@@ -159,8 +160,9 @@ class Table:
                 floats[row] = np.nan if is_missing(cell) else float(cell)
             except (TypeError, ValueError):
                 raise HieriskError(
-                    f"X has {cell!r} in row {row}, column {self.name(column)!r}, "
-                    "which held numbers in fit"
+                    f"X has {cell!r} in ",
+                    Row(row),
+                    f", column {self.name(column)!r}, which held numbers in fit",
                 ) from None
         return floats
 

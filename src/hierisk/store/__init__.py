@@ -1,0 +1,1 @@
+"""What is kept on disk: the model file, and the names that older pickles use."""

@@ -1,0 +1,35 @@
+"""Where the classes that a release's pickles name are now.
+
+A pickle names a class by its module. When a module that a release had is gone, `hierisk` asks here,
+and an empty module that looks its names up in `MOVED` stands in for it. A module that is still
+there must keep its own names.
+"""
+
+from __future__ import annotations
+
+from importlib.machinery import ModuleSpec
+from pkgutil import resolve_name
+from types import ModuleType
+
+MOVED: dict[str, dict[str, str]] = {}
+"""For each module that is gone, its classes with their present "module:name"."""
+
+
+class _StandIn:
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        def look_up(name: str) -> type:
+            if name not in MOVED.get(module.__name__, ()):
+                raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+            return resolve_name(MOVED[module.__name__][name])
+
+        vars(module)["__getattr__"] = look_up
+
+
+def find_spec(name: str) -> ModuleSpec | None:
+    """A stand-in for a module that is gone, or for a package that held one."""
+    if not any(f"{old}.".startswith(f"{name}.") for old in MOVED):
+        return None
+    return ModuleSpec(name, _StandIn(), is_package=True)  # type: ignore[arg-type]
