@@ -4,7 +4,7 @@ from hierisk.errors import require_extra
 
 require_extra("cluster", "hierisk.dask")
 
-from hierisk.dask._calls import decode, predict  # noqa: E402
-from hierisk.dask._decision import LazyDecision  # noqa: E402
+from hierisk.dask.calls import decode, predict  # noqa: E402
+from hierisk.dask.decision import LazyDecision  # noqa: E402
 
 __all__ = ["LazyDecision", "decode", "predict"]

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import dask.array as da
 import dask.dataframe as dd
@@ -15,11 +15,14 @@ import pandas as pd
 from scipy import sparse
 
 from hierisk._core.arrays import highest_by_cell
+from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, check_choice, listing, suggestion
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import plain
 
 Layout = Literal["auto", "wide", "long"]
+Partitioned: TypeAlias = da.Array | dd.DataFrame | dd.Series | PathLike
+"""A Dask collection, or the path of Parquet files."""
 
 
 class Rows(NamedTuple):
@@ -31,7 +34,7 @@ class Rows(NamedTuple):
 class Partitions:
     graph: Mapping[Any, Any]
     keys: list[Any]
-    read: Callable[[Any, Hierarchy], Rows]
+    read: Callable[[Any], Rows]
     """Takes what one of `keys` computes to."""
     sample: Any
     """Values with every column and no row."""
@@ -49,7 +52,9 @@ def scores_in(data: Any, h: Hierarchy | None, layout: Layout, id_column: str | N
         if data.ndim != 2 or layout == "long":
             raise HieriskError("the scores must be a table, or an array of shape (rows, nodes)")
         return _array(data)
-    others = [name for name in data.columns if h is None or h.resolver.find(name) is None]
+    others = [
+        name for name in data.columns if h is None or h.resolver.find(name, any_case=False) is None
+    ]
     if layout == "long" or (layout == "auto" and {"label", "score"} <= set(others)):
         return _long(data, h, id_column or "id")
     text = data._meta.select_dtypes(exclude=["number", "bool"]).columns
@@ -120,7 +125,7 @@ def _is_sparse(block: Any) -> bool:
     return hasattr(block, "tocsr")
 
 
-def _join_blocks(blocks: Any, h: Hierarchy) -> Rows:
+def _join_blocks(blocks: Any) -> Rows:
     if not isinstance(blocks, list):
         return Rows(blocks, None)
     if any(map(_is_sparse, blocks)):
@@ -135,13 +140,11 @@ def _wide(frame: Any, id_column: Hashable | None, *, keep: bool = False) -> Part
     # A plain index restarts in each Parquet file, so it does not tell the rows apart.
     indexed = index.name is not None or index.dtype.kind != "i" or frame.known_divisions
     read = partial(_split_ids, id_column=id_column, keep=keep, indexed=indexed)
-    sample, ids = read(frame._meta, None)
+    sample, ids = read(frame._meta)
     return _of_frame(frame, read, sample, np.int64 if ids is None else ids.dtype)
 
 
-def _split_ids(
-    table: Any, h: Hierarchy | None, *, id_column: Hashable | None, keep: bool, indexed: bool
-) -> Rows:
+def _split_ids(table: Any, *, id_column: Hashable | None, keep: bool, indexed: bool) -> Rows:
     values = table.reset_index(drop=True)
     if id_column is None:
         return Rows(values, table.index.to_flat_index() if indexed else None)
@@ -160,7 +163,7 @@ def _long(frame: Any, h: Hierarchy | None, id_column: str) -> Partitions:
     # The default method is chosen now, and one of them works only on a single machine.
     gathered = frame.shuffle(id_column, ignore_index=True, shuffle_method="tasks")
     sample = sparse.csr_array((0, len(h)))
-    return _of_frame(gathered, _pivot, sample, frame[id_column].dtype, by_id=True)
+    return _of_frame(gathered, partial(_pivot, h=h), sample, frame[id_column].dtype, by_id=True)
 
 
 def _pivot(table: pd.DataFrame, h: Hierarchy) -> Rows:

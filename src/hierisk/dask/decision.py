@@ -1,10 +1,15 @@
-"""Decisions that are yet to be computed, as one graph with several views."""
+"""Decisions that are yet to be computed, as one graph with several views.
+
+A table's partition learns where it starts only once those before it are counted. So it is decided
+first, which frees its scores, and a second task numbers its rows or raises its error.
+"""
 
 from __future__ import annotations
 
 import os
 import pickle
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import or_
 from typing import Any
@@ -15,27 +20,59 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 from dask.delayed import Delayed
 from fsspec.core import url_to_fs
 from scipy import sparse
 
-from hierisk._core.arrays import dense, is_sparse, stack
-from hierisk.dask import _tasks
-from hierisk.dask._partitions import Partitions
-from hierisk.dask._tasks import Job, Part
-from hierisk.decoding import Decision, Provenance
-from hierisk.errors import HieriskError
+from hierisk._core.arrays import compressed, dense, is_sparse
+from hierisk._core.types import PathLike
+from hierisk.dask.partitions import Partitions, Rows
+from hierisk.decoding import Decision, Provenance, concatenate
+from hierisk.errors import HieriskError, Row, renaming_rows
+from hierisk.io.decisions import decision_frame
 from hierisk.spaces.columns import Origin
-from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.labels import plain
+
+
+@dataclass(frozen=True)
+class _Job:
+    """All that the partitions share."""
+
+    read: Callable[[Any], Rows]
+    work: Callable[[Any], Decision]
+    nodes: Sequence[Hashable]
+
+
+@dataclass(frozen=True)
+class _Part:
+    """The decisions of one partition. They hold no node names, which would travel with each."""
+
+    length: int
+    ids: Any
+    decision: Decision
+    error: HieriskError | None = None
 
 
 class LazyDecision:
-    """What `decode` and `predict` return. Views that are computed together decode only once."""
+    """What `decode` and `predict` return. Views that are computed together decode only once.
 
-    def __init__(self, partitions: Partitions, work: Callable[..., Decision], h: Hierarchy) -> None:
+    `labels` is a Dask array of shape (rows, nodes); `risk`, `optimal` and `lower_bound` have shape
+    (rows,). For a table, Dask does not know the number of rows until it computes them.
+
+    Example:
+        >>> import dask, dask.array as da, hierisk as hr
+        >>> lazy = hr.dask.decode(da.from_array([[0.75, 0.5], [0.0, 1.0]], chunks=1))
+        >>> dask.compute(lazy.risk.sum(), lazy.optimal.all()) == (0.75, True)
+        True
+    """
+
+    def __init__(
+        self, partitions: Partitions, work: Callable[..., Decision], nodes: Sequence[Hashable]
+    ) -> None:
         self._partitions, self._token = partitions, uuid4().hex
-        self._job = Job(partitions.read, work, h)
+        self._job = _Job(partitions.read, work, nodes)
         self._job_key = self._name("job")
         self._graph = dict(partitions.graph)
         # A task, unlike scattered data, outlives the workers that hold its result.
@@ -48,7 +85,7 @@ class LazyDecision:
     @property
     def nodes(self) -> Sequence[Hashable]:
         """The name of each column of `labels`."""
-        return self._job.hierarchy.nodes
+        return self._job.nodes
 
     @property
     def labels(self) -> da.Array:
@@ -80,34 +117,32 @@ class LazyDecision:
         """The solvers, and any assumption or repair that was applied to any partition."""
         name = self._name("method")
         tasks = self._each(name, partial(_field, field="method"))
-        return Delayed(name, self._graph | tasks | {name: (_joined_methods, list(tasks))})
+        return Delayed(name, self._graph | tasks | {name: (partial(reduce, or_), list(tasks))})
 
     def compute(self, **options: Any) -> Decision:
-        """Run the graph and gather one `Decision`. The options are those of `dask.compute`."""
+        """Run the graph and gather one `Decision`. The options are those of `dask.compute`.
+
+        Rows keep their order, except those of a long table, which are found by their ids.
+        """
         name = self._name("parts")
         parts = Delayed(name, self._graph | {name: (list, self._parts)}).compute(**options)
         keep_sparse = is_sparse(self._partitions.sample)
-        decisions = [part.decision for part in parts]
-        return Decision(
-            stack([_labels(part, keep_sparse=keep_sparse) for part in parts]),
-            stack([decision.risk for decision in decisions]),
-            stack([decision.optimal for decision in decisions]),
-            stack([decision.lower_bound for decision in decisions]),
-            _joined_methods([decision.method for decision in decisions]),
-            self.nodes,
-            Origin("pandas", ids=parts[0].ids.append([part.ids for part in parts[1:]])),
-        )
+        decisions = [
+            replace(part.decision, labels=_labels(part, keep_sparse=keep_sparse)) for part in parts
+        ]
+        ids = parts[0].ids.append([part.ids for part in parts[1:]])
+        return replace(concatenate(decisions, Origin("pandas", ids=ids)), nodes=self.nodes)
 
     def to_frame(self) -> dd.DataFrame:
         """A Dask data frame of id, labels (a list of text), risk, optimal and lower_bound."""
         name = self._name("frame")
-        as_frame = partial(_tasks.as_frame, id_type=self._partitions.id_type)
+        as_frame = partial(_as_frame, id_type=self._partitions.id_type)
         tasks = self._each(name, as_frame, self._job_key)
-        meta = as_frame(self._job, Part(0, pd.Index([]), _tasks.no_decision(self._job.hierarchy)))
+        meta = as_frame(self._job, _Part(0, pd.Index([]), _no_decision(self._job)))
         divisions = (None,) * (len(tasks) + 1)
         return dd.from_graph(self._graph | tasks, meta, divisions, list(tasks), name)
 
-    def to_parquet(self, path: str | os.PathLike[str], **options: Any) -> Any:
+    def to_parquet(self, path: PathLike, **options: Any) -> Any:
         """Write `to_frame()`, a file for each partition. With `compute=False` that is lazy too.
 
         The options are those of `dask.dataframe.to_parquet`.
@@ -125,13 +160,13 @@ class LazyDecision:
         start: Any = None if partitions.by_id else 0
         for at, (key, length) in enumerate(zip(partitions.keys, partitions.lengths, strict=True)):
             decided, placed, end = ((self._name(step), at) for step in ("decide", "place", "end"))
-            self._graph[decided] = (_tasks.decide, self._job_key, key)
-            self._graph[placed] = (_tasks.place, decided, start)
+            self._graph[decided] = (_decide, self._job_key, key)
+            self._graph[placed] = (_place, decided, start)
             parts.append(placed)
             if isinstance(start, int) and not np.isnan(length):
                 start += int(length)
             elif start is not None:
-                self._graph[end] = (_tasks.end_of, decided, start)
+                self._graph[end] = (_end_of, decided, start)
                 start = end
         return parts
 
@@ -147,6 +182,50 @@ class LazyDecision:
         return f"hierisk-{step}-{self._token}"
 
 
+def _decide(job: _Job, partition: Any) -> _Part:
+    values, ids = job.read(partition)
+    part = _Part(values.shape[0], ids, _no_decision(job))
+    if not part.length:
+        return part
+    try:
+        decision = job.work(values)
+    except HieriskError as error:
+        return replace(part, error=error.with_traceback(None))
+    # Concatenating leaves behind the partition's index and column names.
+    bare = concatenate([replace(decision, labels=compressed(decision.labels), nodes=())])
+    return replace(part, decision=bare)
+
+
+def _no_decision(job: _Job) -> Decision:
+    labels = sparse.csr_array((0, len(job.nodes)), dtype=bool)
+    return Decision(labels, np.empty(0), np.empty(0, dtype=bool), np.empty(0), Provenance(), ())
+
+
+def _end_of(part: _Part, start: int) -> int:
+    return start + part.length
+
+
+def _place(part: _Part, start: int | None) -> _Part:
+    """Put a part at `start` in the whole input. None is for rows that only their ids locate."""
+
+    def in_whole_input(row: Row) -> Row | str:
+        id = None if part.ids is None else plain(part.ids[row.index])
+        return f"id {id!r}" if start is None else Row(start + row.index, id)
+
+    if part.error is not None:
+        with renaming_rows(in_whole_input):
+            raise part.error
+    if part.ids is None and start is not None:
+        return replace(part, ids=pd.RangeIndex(start, start + part.length))
+    return part
+
+
+def _as_frame(job: _Job, part: _Part, *, id_type: Any) -> pd.DataFrame:
+    decision = replace(part.decision, nodes=job.nodes)
+    frame = decision_frame(pl.int_range(part.length, eager=True), decision).to_pandas()
+    return frame.assign(id=pd.Series(part.ids, dtype=id_type))
+
+
 def _schema(meta: pd.DataFrame) -> pa.Schema:
     """Dask cannot infer what a column of Python objects holds."""
     of_objects = {"id": pa.string(), "labels": pa.list_(pa.string())}
@@ -156,13 +235,9 @@ def _schema(meta: pd.DataFrame) -> pa.Schema:
     )
 
 
-def _labels(part: Part, *, keep_sparse: bool) -> Any:
+def _labels(part: _Part, *, keep_sparse: bool) -> Any:
     return part.decision.labels if keep_sparse else dense(part.decision.labels, bool)
 
 
-def _field(part: Part, *, field: str) -> Any:
+def _field(part: _Part, *, field: str) -> Any:
     return getattr(part.decision, field)
-
-
-def _joined_methods(methods: list[Provenance]) -> Provenance:
-    return reduce(or_, methods)

@@ -5,27 +5,35 @@ from __future__ import annotations
 from collections.abc import Iterable
 from copy import copy
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, Self
 
-from hierisk.dask._decision import LazyDecision
-from hierisk.dask._partitions import Layout, features_in, scores_in
-from hierisk.decoding import Decision, hierarchical
-from hierisk.decoding.hierarchical import HAMMING
+from hierisk.dask.decision import LazyDecision
+from hierisk.dask.partitions import Layout, Partitioned, features_in, scores_in
+from hierisk.decoding import HAMMING, Decision, Decoder
 from hierisk.decoding.job import Method
-from hierisk.decoding.problem import Problem
 from hierisk.errors import HieriskError
 from hierisk.losses import Loss
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import Conditionals, Outcomes, Softmax
 from hierisk.spaces.constraints import Constraint
-from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
+from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.region import as_constraints
 
 _ROWS_OF: dict[type, str] = {Conditionals: "t", Softmax: "probabilities", Outcomes: "weights"}
 
 
+class Classifier(Protocol):
+    """A fitted `HierarchicalClassifier`, `ChainRuleClassifier` or `DecodedClassifier`."""
+
+    hierarchy_: Hierarchy
+
+    def decide(self, X: Any, loss: Any, constraints: Any, **options: Any) -> Decision: ...
+
+    def set_params(self, **params: Any) -> Self: ...
+
+
 def decode(
-    scores: Any,
+    scores: Partitioned | Conditionals | Softmax | Outcomes,
     h: Hierarchy | None = None,
     loss: Loss = HAMMING,
     constraints: Constraint | Iterable[Constraint] = (),
@@ -39,33 +47,39 @@ def decode(
     """`hierisk.decode`, with one task for each partition. The other arguments are the same.
 
     Args:
-        scores: A Dask array or data frame, or the path of Parquet files. `Conditionals`,
-            `Softmax` and `Outcomes` may hold one in place of their array.
+        scores: A Dask array of shape (rows, nodes), a Dask data frame, or the path of Parquet
+            files. `Conditionals`, `Softmax` and `Outcomes` may hold one in place of their array.
         layout: "wide" has a column for each node, and "long" the columns id, label and score.
         id_column: The column of a table that names its rows.
+
+    Returns:
+        The decisions, with labels of shape (rows, nodes). Columns and options are checked now;
+        no row is read until a view of the result is computed.
+
+    Example:
+        >>> import dask.array as da, hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat")])
+        >>> scores = da.from_array([[0.9, 0.2], [0.4, 0.9]], chunks=(1, 2))
+        >>> hr.dask.decode(scores, h).labels.compute().tolist()
+        [[True, False], [True, True]]
     """
-    kind = None
+    decoder = Decoder(
+        h, loss, constraints, method=method, repair=repair, time_limit=time_limit, n_jobs=1
+    )
+    kind, rows = None, scores
     if field := _ROWS_OF.get(type(scores)):
-        kind, scores = _holding(scores, None), getattr(scores, field)
-    partitions = scores_in(scores, h if h is None else checked_hierarchy(h), layout, id_column)
+        kind, rows = _holding(scores, None), getattr(scores, field)
+    partitions = scores_in(rows, h, layout, id_column)
     if partitions.by_id and isinstance(kind, Softmax | Outcomes):
         raise HieriskError(f"{type(kind).__name__} needs an array or a wide table, not a long one")
-    settings: dict[str, Any] = {
-        "loss": loss,
-        "constraints": as_constraints(constraints),
-        "method": method,
-        "repair": repair,
-        "time_limit": time_limit,
-        "n_jobs": 1,
-    }
-    # Posing the problem on no rows finds a wrong column or option before any task runs.
-    h = Problem.pose(_holding(kind, partitions.sample), h, **settings).belief.hierarchy
-    return LazyDecision(partitions, partial(_decode, kind, h, **settings), h)
+    work = partial(_decode, decoder, kind)
+    # Decoding no rows finds a wrong column before any task runs.
+    return LazyDecision(partitions, work, work(partitions.sample).nodes)
 
 
 def predict(
-    model: Any,
-    X: Any,
+    model: Classifier,
+    X: Partitioned,
     loss: Loss | None = None,
     constraints: Constraint | Iterable[Constraint] | None = None,
     *,
@@ -78,8 +92,20 @@ def predict(
 
     Args:
         model: A fitted classifier of this package.
-        X: A Dask array, data frame or series, or the path of Parquet files.
+        X: A Dask array of shape (rows, features), a Dask data frame or series, or the path of
+            Parquet files.
         id_column: The column of a table that names its rows.
+
+    Returns:
+        The decisions, with labels of shape (rows, nodes), none of them computed yet.
+
+    Example:
+        >>> import dask.array as da, hierisk as hr
+        >>> from sklearn.tree import DecisionTreeClassifier
+        >>> model = hr.ChainRuleClassifier(DecisionTreeClassifier())
+        >>> model = model.fit([[0.0], [1.0]] * 10, ["cat", "dog"] * 10)
+        >>> hr.dask.predict(model, da.from_array([[1.0], [0.0]], chunks=1)).compute().to_sets()
+        [{'dog'}, {'cat'}]
     """
     if not hasattr(model, "decide") or not hasattr(model, "hierarchy_"):
         raise HieriskError(
@@ -95,11 +121,11 @@ def predict(
         time_limit=time_limit,
     )
     partitions = features_in(X, getattr(model, "feature_names_in_", ()), id_column)
-    return LazyDecision(partitions, work, model.hierarchy_)
+    return LazyDecision(partitions, work, model.hierarchy_.nodes)
 
 
-def _decode(kind: Any, h: Hierarchy, values: Any, **settings: Any) -> Decision:
-    return hierarchical.decode(_holding(kind, values), h, **settings)
+def _decode(decoder: Decoder, kind: Any, values: Any) -> Decision:
+    return decoder.decode(_holding(kind, values))
 
 
 def _holding(kind: Any, values: Any) -> Any:
