@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import polars as pl
 from polars.exceptions import PolarsError
 
-from hierisk.errors import HieriskError, counted, listing
+from hierisk.errors import HieriskError, Part, counted, listing
 from hierisk.io.decisions import split_labels, unguarded
-from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
-from hierisk.io.scores._layout import _ID, _INDEX, _LABEL, _SCORE, header_key
+from hierisk.io.matching import ID, INDEX, LABEL, SCORE, FileLabels, is_heading
 from hierisk.io.source import Notes, Source
 from hierisk.io.tables import Table, parse_numbers
 
-_LABELS = rf"(?:true_|gold_|pred_|predicted_)?(?:{_LABEL})(?:s|es)?|categories|truth"
+_LABELS = rf"(?:true_|gold_|pred_|predicted_)?(?:{LABEL})(?:s|es)?|categories|truth"
 _WRITTEN_BY_DECODE = ("size", "rank", "score", "risk", "optimal", "lower_bound")
 _ON, _OFF = ("1", "1.0", "1,0", "true", "yes"), ("0", "0.0", "0,0", "false", "no")
 _CELLS_TRIED = 200
@@ -39,7 +37,7 @@ _SPLITTERS: tuple[Splitter, ...] = (
 class Pairs:
     frame: pl.DataFrame
     """`row`, `id` and `label`, null for an id with none; `size` or `score` if decode wrote them."""
-    place: Callable[[int], str]
+    place: Callable[[int], Part]
 
 
 def holds_records(source: Source) -> bool:
@@ -55,8 +53,8 @@ def holds_records(source: Source) -> bool:
 def record_pairs(source: Source) -> Pairs:
     try:
         frame = _scan(source).collect()
-        labels = [name for name in frame.columns if re.fullmatch(_LABELS, header_key(name))]
-        ids = [name for name in frame.columns if re.fullmatch(_ID, header_key(name))]
+        labels = [name for name in frame.columns if is_heading(_LABELS, name)]
+        ids = [name for name in frame.columns if is_heading(ID, name)]
         if not (labels and ids):
             raise HieriskError(
                 f"{source.name} needs the fields id and labels, but has {listing(frame.columns)}"
@@ -90,14 +88,14 @@ def _is_ranking(names: list[str]) -> bool:
 @dataclass
 class LabelTable:
     table: Table
-    matcher: LabelMatcher
+    matcher: FileLabels
     note: Notes
 
     def holds_labels(self) -> bool:
         """Whether the first rows are those of decided labels, rather than of scores."""
         if _is_ranking(self._names):
             return True
-        if self._is_wide or self._named(_SCORE):
+        if self._is_wide or self._named(SCORE):
             return False
         if self._named(_LABELS):
             return self.table.width == 2 or self._names[0] == "id"
@@ -116,8 +114,8 @@ class LabelTable:
 
     @cached_property
     def _node_columns(self) -> list[int]:
-        found = (self.matcher.column(name, any_case=True) for name in self._names)
-        return [at for at, column in enumerate(found) if column != UNKNOWN]
+        names = enumerate(self._names)
+        return [at for at, name in names if self.matcher.is_node(name, any_case=True)]
 
     @cached_property
     def _is_wide(self) -> bool:
@@ -140,10 +138,10 @@ class LabelTable:
 
     def _wide(self) -> Pairs:
         others = sorted(set(range(self.table.width)) - set(self._node_columns))
-        ids = [*self._named(_ID), *others][:1]
+        ids = [*self._named(ID), *others][:1]
         remarks = [at for at in others if at not in ids and not self._holds_numbers(at)]
         self._note_left_out(remarks)
-        skipped = {*ids, *remarks, *self._named(_INDEX)}
+        skipped = {*ids, *remarks, *self._named(INDEX)}
         names = {str(at): name for at, name in enumerate(self._names) if at not in skipped}
         parts, done = [], 0
         for block in self.table.batches(header=True):
@@ -160,7 +158,7 @@ class LabelTable:
         frame = pl.concat(parts, how="vertical_relaxed")
         every_id = frame.filter(pl.col("label").is_null())["id"]
         for at in (~every_id.is_first_distinct()).arg_true().head(1):
-            raise HieriskError(f"{self.table.place(at, True)}: the id {every_id[at]!r} is repeated")
+            raise HieriskError(self.table.place(at, True), f": the id {every_id[at]!r} is repeated")
         if not ids:
             self.note(f"{self.table.name} has no id column, so rows are numbered from 1")
         return Pairs(frame, lambda row: self.table.place(row, True))
@@ -182,14 +180,14 @@ class LabelTable:
     def _roles(self) -> tuple[int, list[int], int | None, bool]:
         """The columns of the ids, of the labels and of a 0 or 1, and whether there is a header."""
         columns, labels = range(self.table.width), self._named(_LABELS)[:1]
-        plain = [at for at in columns if at not in (*labels, *self._named(_INDEX))]
-        id = [*self._named(_ID), *plain, 0][0]
+        plain = [at for at in columns if at not in (*labels, *self._named(INDEX))]
+        id = [*self._named(ID), *plain, 0][0]
         rest = [at for at in plain if at != id]
-        flags = [] if _is_ranking(self._names) else [at for at in self._named(_SCORE) if at != id]
+        flags = [] if _is_ranking(self._names) else [at for at in self._named(SCORE) if at != id]
         if not (labels or flags) and len(rest) == 2:
             flags = [at for at in rest[1:] if self._holds_numbers(at)]
         rest = [at for at in rest if at not in flags]
-        named = bool(labels or self._named(_ID))
+        named = bool(labels or self._named(ID))
         labels = labels or [at for at in rest if self._has_nodes(self._column(at))] or rest[:1]
         if not labels or id in labels:
             raise HieriskError(f"{self.table.name} needs ids and labels: {listing(self._names)}")
@@ -215,12 +213,15 @@ class LabelTable:
         odd = distinct.filter(~distinct.is_in([str(node) for node in self.matcher.hierarchy]))
         sample = odd.gather_every(len(odd) // _CELLS_TRIED + 1)
         ways = (split_labels, *_SPLITTERS) if name == "labels" else _SPLITTERS
-        best = min(ways, key=lambda way: self._unknown_share(sample, way).sum())
+        best = min(ways, key=lambda way: self._unknown_share(sample, way, any_case=True).sum())
         return _apply(best, cells)
 
-    def _unknown_share(self, cells: pl.Series, way: Splitter) -> pl.Series:
+    def _unknown_share(
+        self, cells: pl.Series, way: Splitter, *, any_case: bool = False
+    ) -> pl.Series:
+        is_node = partial(self.matcher.is_node, any_case=any_case)
         lists = ([label for label in row if label.strip()] for row in _apply(way, cells).to_list())
-        unknown = ([self.matcher.column(label) == UNKNOWN for label in row] for row in lists)
+        unknown = ([not is_node(label) for label in row] for row in lists)
         return pl.Series([sum(row) / (len(row) or 1) for row in unknown], dtype=pl.Float64)
 
     def _has_nodes(self, cells: pl.Series) -> bool:
@@ -233,8 +234,8 @@ class LabelTable:
         on = words.is_in(_ON) | (numbers == 1)
         for at in (~on & ~words.is_in(_OFF) & (numbers != 0)).arg_true().head(1):
             raise HieriskError(
-                f"{self.table.place(rows[at], header)}: a label must be marked 0 or 1, "
-                f"not {cells[at]!r}"
+                self.table.place(rows[at], header),
+                f": a label must be marked 0 or 1, not {cells[at]!r}",
             )
         return on
 
@@ -257,7 +258,7 @@ class LabelTable:
         return [
             at
             for at, name in enumerate(self._names)
-            if re.fullmatch(pattern, header_key(name)) and self.matcher.column(name) == UNKNOWN
+            if is_heading(pattern, name) and not self.matcher.is_node(name)
         ]
 
 

@@ -2,48 +2,50 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Hashable
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from hierisk._core.arrays import Array
-from hierisk.errors import HieriskError, counted, listing, suggestion
+from hierisk._core.types import PathLike
+from hierisk.errors import HieriskError, Option, Part, counted, listing, suggestion
 from hierisk.io.decisions import guard_formula
+from hierisk.io.matching import FileLabels, Unknown
 from hierisk.io.output import open_output
-from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
 from hierisk.io.source import Notes, no_notes, open_source
 from hierisk.io.tables import Table, open_table
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.labels import UNKNOWN
 
 
 def read_costs(
-    path: str | os.PathLike[str],
+    path: PathLike,
     hierarchy: Hierarchy,
     note: Notes = no_notes,
     *,
-    unknown: Literal["error", "drop"] = "error",
+    unknown: Unknown = "error",
     default: float | None = None,
+    encoding: str | None = None,
 ) -> dict[Hashable, float]:
     """One cost for every node of `hierarchy`; `default` for those that the file lacks."""
-    with open_source(path, whole=True, note=note) as source:
+    with open_source(path, whole=True, note=note, encoding=encoding) as source:
         table = open_table(source, note=note)
         if table.width != 2:
             raise HieriskError(
                 f"{table.name} has {counted(table.width, 'column')}; costs need two: label and cost"
             )
         label, cost = table.head[0]
-        header = label not in hierarchy and _numbers(pl.Series([cost]), table).has_nulls()
+        matcher = FileLabels(hierarchy, table.name, note)
+        header = not matcher.is_node(label) and _numbers(pl.Series([cost]), table).has_nulls()
         labels, cells = table.read(header)
         costs = _numbers(cells, table)
-        columns = LabelMatcher(hierarchy, table.name, note).match(labels.to_list())
+        columns = matcher.match(labels.to_list())
 
-        def refuse(bad: pl.Series, complaint: str) -> None:
+        def refuse(bad: pl.Series, *complaint: Part) -> None:
             for row in bad.arg_true().head(1):
-                raise HieriskError(f"{table.place(row, header)}: {labels[row]!r} {complaint}")
+                raise HieriskError(table.place(row, header), f": {labels[row]!r} ", *complaint)
 
         refuse(~(costs.is_finite() & (costs >= 0)).fill_null(False), "needs a cost of 0 or more")
         refuse(~labels.is_first_distinct(), "has a cost already")
@@ -54,7 +56,9 @@ def read_costs(
                 refuse(
                     ~known,
                     f"is not a node{suggestion(strangers[0], hierarchy)}. The file has {lacking}. "
-                    "Use --unknown-costs drop to leave them out",
+                    "Use ",
+                    Option("unknown_costs", "drop"),
+                    " to leave them out",
                 )
             note(f"{table.name}: dropped {lacking}: {listing(strangers)}")
     if not known.any():
@@ -89,7 +93,9 @@ def _completed(
     if missing := hierarchy.resolver.named(np.flatnonzero(np.isnan(costs))):
         lack = f"{table.name} has no cost for {listing(missing)}"
         if default is None:
-            raise HieriskError(f"{lack}. Use --default-cost to give each one, such as 0")
+            raise HieriskError(
+                f"{lack}. Use ", Option("default_cost"), " to give each one, such as 0"
+            )
         note(f"{lack}; gave {counted(len(missing), 'node')} the cost {default:g}")
         costs = np.nan_to_num(costs, nan=default)
     return dict(zip(hierarchy.nodes, costs.tolist(), strict=True))

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from hierisk._core.arrays import Array, Matrix, dense
-from hierisk.errors import HieriskError
+from hierisk.errors import HieriskError, Option
 from hierisk.io.output import is_gzip_name, open_output
 
 if TYPE_CHECKING:
@@ -165,7 +165,8 @@ def _format_by_ending(path: Path | None) -> str:
     if ending not in _FORMATS_BY_ENDING:
         raise HieriskError(
             f"cannot tell how to write {path} from its ending; "
-            "use .csv, .tsv, .jsonl or .parquet, or name one of them with --format"
+            "use .csv, .tsv, .jsonl or .parquet, or name one of them with ",
+            Option("format"),
         )
     return _FORMATS_BY_ENDING[ending]
 

@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Literal
 
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from hierisk.errors import HieriskError, counted, listing
-from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
-from hierisk.io.scores._numbering import Numbering
+from hierisk.errors import HieriskError, Line, counted, listing
+from hierisk.io.matching import FileLabels, Numbering, Unknown
 from hierisk.io.source import Notes, Source, no_notes
 from hierisk.io.tables import BLOCK_BYTES
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.labels import UNKNOWN
 
 _COLUMNS = {"id": 1, "qualifier": 3, "label": 4, "evidence": 6}
 # The last two of the 17 are optional, and editors trim their tabs.
@@ -52,7 +51,7 @@ def parse_gaf(
     hierarchy: Hierarchy,
     *,
     evidence: Collection[str] = (),
-    unknown: Literal["error", "drop"] = "drop",
+    unknown: Unknown = "drop",
     note: Notes = no_notes,
 ) -> Annotations:
     """The annotations of each DB Object ID that keeps one, in order of first appearance.
@@ -61,24 +60,10 @@ def parse_gaf(
     given. Aliases are mapped. An obsolete term is one that the hierarchy lacks.
     """
     pairs = gaf_pairs(source, evidence=evidence, note=note)
-    terms = Numbering()
-    term_of_pair, names = terms.number(pairs["label"]), terms.names()
-    matcher = LabelMatcher(hierarchy, source.name, note)
-    column_of_term = matcher.match(names.to_list())
-    columns = column_of_term[term_of_pair]
+    columns = FileLabels(hierarchy, source.name, note, unknown).match_cells(
+        pairs["label"], "annotation", lambda at: Line(source.name, pairs["line"][at]), need_one=True
+    )
     known = columns != UNKNOWN
-    if not known.any():
-        raise HieriskError(
-            f"{source.name}: no term is a node of the hierarchy. The file has "
-            f"{listing(names.to_list())}, and the hierarchy has {listing(hierarchy.nodes)}"
-        )
-    if not known.all():
-        matcher.settle_unknown(
-            names.filter(column_of_term == UNKNOWN).to_list(),
-            drop=unknown == "drop",
-            amount=counted(int((~known).sum()), "annotation"),
-            place=lambda: f"{source.name}, line {pairs['line'][int(known.argmin())]}",
-        )
     ids = Numbering()
     rows = ids.number(pairs["id"].filter(known))
     if bare := pairs["id"].n_unique() - ids.count:
@@ -145,11 +130,12 @@ def _check(rows: pl.DataFrame, name: str) -> None:
     misshapen = rows.filter(~pl.col("width").is_between(_FEWEST_COLUMNS, _MOST_COLUMNS))
     for line, width in misshapen.select("line", "width").head(1).rows():
         raise HieriskError(
-            f"{name}, line {line} has {counted(width, 'column')}, but a GAF row has "
-            f"{_FEWEST_COLUMNS} to {_MOST_COLUMNS}, parted by tabs; is the file truncated?"
+            Line(name, line),
+            f" has {counted(width, 'column')}, but a GAF row has "
+            f"{_FEWEST_COLUMNS} to {_MOST_COLUMNS}, parted by tabs; is the file truncated?",
         )
     for column in ("id", "label"):
         for line in rows.filter(pl.col(column) == "")["line"].head(1):
             raise HieriskError(
-                f"{name}, line {line}, column {_COLUMNS[column] + 1}: the cell is empty"
+                Line(name, line), f", column {_COLUMNS[column] + 1}: the cell is empty"
             )

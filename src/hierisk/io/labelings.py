@@ -8,17 +8,19 @@ from dataclasses import dataclass
 import polars as pl
 
 from hierisk._core.arrays import Matrix
-from hierisk.errors import HieriskError, counted, listing, suggestion
+from hierisk.errors import HieriskError, Option, counted, listing, suggestion
+from hierisk.io.matching import FileLabels
 from hierisk.io.source import Notes, no_notes, open_source
 from hierisk.io.tables import Table, open_table
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.labels import UNKNOWN
 
 
 @dataclass(frozen=True)
 class Labelings:
     file: str
     hierarchy: Hierarchy
-    by_name: dict[Hashable, list[str]]
+    by_name: dict[Hashable, list[Hashable]]
 
     def select(self, names: Sequence[Hashable], note: Notes = no_notes) -> Matrix:
         """The valid labelings of the outcomes that a score file names, (names, nodes)."""
@@ -36,28 +38,36 @@ class Labelings:
         if self.hierarchy.graph.any_parent:
             raise HieriskError(
                 f"{self.file}: the outcome {names[int(valid.argmin())]!r} has a label with no "
-                "parent; under --rule or, list the ancestors that are on"
+                "parent; under ",
+                Option("rule", "or"),
+                ", list the ancestors that are on",
             )
         note(f"{self.file}: added the missing ancestors to {counted((~valid).sum(), 'outcome')}")
         return self.hierarchy.encode(label_sets, sparse=True)
 
 
-def read_labelings(path: str, hierarchy: Hierarchy | None, note: Notes = no_notes) -> Labelings:
+def read_labelings(
+    path: str, hierarchy: Hierarchy | None, note: Notes = no_notes, *, encoding: str | None = None
+) -> Labelings:
     """An empty label stands for none. Without a hierarchy, the file's labels are the nodes."""
-    with open_source(path, whole=True, note=note) as source:
+    with open_source(path, whole=True, note=note, encoding=encoding) as source:
         table = open_table(source, note=note)
         pairs = _pairs(table)
         labels = [label for label in pairs["label"].unique(maintain_order=True) if label]
         if hierarchy is None:
             hierarchy = Hierarchy.from_edges([], nodes=labels)
-        if unknown := [label for label in labels if label not in hierarchy]:
-            place = table.place(pairs["label"].index_of(unknown[0]) or 0, _has_header(table))
+        columns = FileLabels(hierarchy, table.name, note).match(labels).tolist()
+        if UNKNOWN in columns:
+            unknown = labels[columns.index(UNKNOWN)]
+            place = table.place(pairs["label"].index_of(unknown) or 0, _has_header(table))
             raise HieriskError(
-                f"{place}: unknown label {unknown[0]!r}{suggestion(unknown[0], hierarchy)}"
+                place, f": unknown label {unknown!r}{suggestion(unknown, hierarchy)}"
             )
+    nodes = {label: hierarchy.nodes[at] for label, at in zip(labels, columns, strict=True)}
     label = pl.col("label")
     grouped = pairs.group_by("outcome", maintain_order=True).agg(label.filter(label != ""))
-    return Labelings(table.name, hierarchy, dict(grouped.rows()))
+    by_name = {name: [nodes[cell] for cell in cells] for name, cells in grouped.rows()}
+    return Labelings(table.name, hierarchy, by_name)
 
 
 def _pairs(table: Table) -> pl.DataFrame:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from hierisk.errors import HieriskError
+from hierisk.errors import HieriskError, Line, Part
 from hierisk.io.source import Notes, no_notes, open_source
 from hierisk.spaces.constraints import Linear
 from hierisk.spaces.hierarchy import Hierarchy
@@ -29,13 +29,14 @@ class Inequality(NamedTuple):
     high: float | None
 
 
-def parse_inequality(text: str, place: str) -> Inequality:
+def parse_inequality(text: str, place: Part) -> Inequality:
     """One rule, with its labels as they are spelt. `place` says where it stands, for messages."""
     rule = _RULE.fullmatch(text.strip())
     if rule is None or (rule["low"] and rule["relation"] != "<="):
         raise HieriskError(
-            f"{place}: cannot read {text[:200]!r}; write a rule such as '2*a + b - c <= 2', "
-            "'a + b >= 1', 'a - b = 0' or '1 <= a + b <= 2'"
+            place,
+            f": cannot read {text[:200]!r}; write a rule such as '2*a + b - c <= 2', "
+            "'a + b >= 1', 'a - b = 0' or '1 <= a + b <= 2'",
         )
     terms = [
         (
@@ -49,18 +50,18 @@ def parse_inequality(text: str, place: str) -> Inequality:
     return Inequality(terms, *(None if end is None else float(end) for end in (low, high)))
 
 
-def parse_linear(text: str, hierarchy: Hierarchy, place: str) -> Linear:
+def parse_linear(text: str, hierarchy: Hierarchy, place: Part) -> Linear:
     """One rule over the nodes of a hierarchy."""
     terms, low, high = parse_inequality(text, place)
     coefficients: dict[Hashable, float] = defaultdict(float)
     for label, factor in terms:
-        node = hierarchy.nodes[hierarchy.resolver.locate(label, f"{place} names the unknown label")]
+        node = hierarchy.nodes[hierarchy.resolver.locate(label, place, " names the unknown label")]
         coefficients[node] += factor
     try:
         return Linear(coefficients, low, high)
     except HieriskError:
         raise HieriskError(
-            f"{place}: {text[:200]!r} needs finite numbers, and the lower bound first"
+            place, f": {text[:200]!r} needs finite numbers, and the lower bound first"
         ) from None
 
 
@@ -69,16 +70,21 @@ def is_file_name(text: str) -> bool:
     return not set(text) & set("<=>")
 
 
-def read_rule_lines(path: str, note: Notes = no_notes) -> list[tuple[str, str]]:
+def read_rule_lines(
+    path: str, note: Notes = no_notes, *, encoding: str | None = None
+) -> list[tuple[str, Part]]:
     """Each line with its place. Empty lines and those that start with # are skipped."""
-    with open_source(path, whole=True, note=note) as source:
+    with open_source(path, whole=True, note=note, encoding=encoding) as source:
         return [
-            (line, f"{source.name}, line {number}")
+            (line, Line(source.name, number))
             for number, line in enumerate(source.lines(), 1)
             if line.strip() and not line.lstrip().startswith("#")
         ]
 
 
-def read_linear(path: str, hierarchy: Hierarchy, note: Notes = no_notes) -> list[Linear]:
+def read_linear(
+    path: str, hierarchy: Hierarchy, note: Notes = no_notes, *, encoding: str | None = None
+) -> list[Linear]:
     """One rule a line."""
-    return [parse_linear(line, hierarchy, place) for line, place in read_rule_lines(path, note)]
+    lines = read_rule_lines(path, note, encoding=encoding)
+    return [parse_linear(line, hierarchy, place) for line, place in lines]

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from hierisk._core.arrays import Array
-from hierisk.errors import HieriskError, counted
+from hierisk.errors import HieriskError, Option, counted
 from hierisk.io.output import open_output
 from hierisk.io.source import Notes
 
@@ -24,7 +24,7 @@ def heading(
     lines = []
     if author is not None:
         if author.split() != [author]:
-            raise HieriskError(f"--author must be one word, not {author!r}")
+            raise HieriskError(Option("author"), f" must be one word, not {author!r}")
         lines.append(f"AUTHOR {author}")
     if model_number is not None:
         lines.append(f"MODEL {model_number}")
@@ -59,7 +59,8 @@ def _as_text(rows: pl.DataFrame) -> str:
         for cell in cells.filter(cells.str.contains(r'\s|^"|^##')).head(1):
             raise HieriskError(
                 f"a CAFA submission is split at spaces and has no quoting, so it cannot hold the "
-                f"{name} {cell!r}; use --format long"
+                f"{name} {cell!r}; use ",
+                Option("format", "long"),
             )
     scores = pl.Series(_rounded(rows["score"].to_numpy()))
     return rows.select("id", "label", score=scores).write_csv(

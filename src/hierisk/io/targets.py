@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import os
 import re
 
 import polars as pl
 
+from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, counted
 from hierisk.io.decisions import unguarded
+from hierisk.io.matching import ID, is_heading
 from hierisk.io.scores import open_score_table
-from hierisk.io.scores._layout import _ID
 from hierisk.io.source import Notes, Source, open_source
 
 
-def read_targets(path: str | os.PathLike[str], note: Notes) -> pl.Series:
+def read_targets(path: PathLike, note: Notes, *, encoding: str | None = None) -> pl.Series:
     """Each id once, in order of first appearance."""
-    with open_source(path, whole=True, note=note) as source:
+    with open_source(path, whole=True, note=note, encoding=encoding) as source:
         is_fasta = source.kind == "text" and next(filter(None, source.lines())).startswith(">")
         ids = _fasta_names(source) if is_fasta else _first_column(source, note)
     if ids.is_empty():
@@ -34,10 +34,10 @@ def _fasta_names(source: Source) -> pl.Series:
 def _first_column(source: Source, note: Notes) -> pl.Series:
     table = open_score_table(source, note)
     first = table.head[0][0]
-    header = re.fullmatch(_ID, re.sub(r"[\W_]+", "_", first.casefold())) is not None
+    header = is_heading(ID, first)
     if header:
         note(f"{table.name}: took {first!r} as the header of the ids")
     ids = table.read(header).to_series()
     for row in (ids == "").arg_true().head(1):
-        raise HieriskError(f"{table.place(row, header)}: the id is empty")
+        raise HieriskError(table.place(row, header), ": the id is empty")
     return unguarded(ids)

@@ -25,6 +25,15 @@ def close_upward(labels: Matrix, graph: Graph) -> Matrix:
     return _lift_dense(np.array(labels, dtype=bool, order="C"), graph.edges_upward)
 
 
+def complete(labels: Matrix, graph: Graph) -> Matrix:
+    """Sparse labels in which each invalid row has gained its ancestors."""
+    # Under the rule "or" a valid row need not hold all its ancestors, and must stay as it is.
+    if not (valid := is_valid(labels, graph)).all():
+        labels = sparse.csr_array(labels + close_upward(labels, graph).multiply(~valid[:, None]))
+        labels.eliminate_zeros()
+    return labels
+
+
 def cap(values: Array, graph: Graph) -> Array:
     """Each node's minimum over itself and its ancestors."""
     return _cap(np.array(values, dtype=np.float64, order="C"), graph.links, False)

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
+from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError
-from hierisk.io.scores._labels import LabelMatcher
-from hierisk.io.scores._layout import LongLayout, WideLayout, find_layout
-from hierisk.io.scores._long import LongScores
-from hierisk.io.scores._parsing import parsing
-from hierisk.io.scores._types import ScoreBatch, ScoreOptions, Scores
-from hierisk.io.scores._wide import WideScores
+from hierisk.io.matching import FileLabels
+from hierisk.io.scores.blocks import ScoreBatch, ScoreOptions, Scores
+from hierisk.io.scores.layout import LongLayout, WideLayout, find_layout
+from hierisk.io.scores.long import LongScores, parsing
+from hierisk.io.scores.wide import WideScores
 from hierisk.io.source import Notes, Source, no_notes, open_source
 from hierisk.io.tables import Table, open_table
 
 if TYPE_CHECKING:
     from hierisk.spaces.hierarchy import Hierarchy
 
-__all__ = ["ScoreBatch", "ScoreOptions", "Scores", "read_scores"]
+__all__ = ["ScoreBatch", "ScoreOptions", "Scores", "open_score_table", "open_scores"]
 
 # The lines of a CAFA submission that are not scores. A row for the id AUTHOR ends in a score.
 _CAFA_LINES = (
@@ -37,25 +36,28 @@ def open_score_table(source: Source, note: Notes) -> Table:
 
 
 @contextmanager
-def read_scores(
-    path: str | os.PathLike[str],
+def open_scores(
+    path: PathLike,
     hierarchy: Hierarchy | Callable[[], Hierarchy | None] | None,
     *,
     options: ScoreOptions,
     note: Notes,
+    encoding: str | None = None,
 ) -> Iterator[Scores]:
     """Open a score file. Without a hierarchy, its own labels are the nodes.
 
     A long file is checked in full here; a wide one is checked as its batches are read.
     `hierarchy` may be a function, which is called while a long file is being parsed.
     """
-    with open_source(path, note=note) as source, ExitStack() as work:
+    with open_source(path, note=note, encoding=encoding) as source, ExitStack() as work:
         table, guess = open_score_table(source, note), None
         if callable(hierarchy):
             if guess := _long_without_hierarchy(table, options):
                 parsed = work.enter_context(parsing(table, guess, options))
             hierarchy = hierarchy()
-        matcher = None if hierarchy is None else LabelMatcher(hierarchy, table.name, note)
+        matcher = None
+        if hierarchy is not None:
+            matcher = FileLabels(hierarchy, table.name, note, options.unknown, options.complain)
         layout = find_layout(table, matcher, options, note)
         if layout != guess:
             work.close()
@@ -74,3 +76,6 @@ def _long_without_hierarchy(table: Table, options: ScoreOptions) -> LongLayout |
     except HieriskError:
         return None
     return layout if isinstance(layout, LongLayout) else None
+
+
+read_scores = open_scores  # SHIM

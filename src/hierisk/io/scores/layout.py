@@ -6,17 +6,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from hierisk.errors import HieriskError, counted, listing, suggestion
-from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
-from hierisk.io.scores._types import ScoreOptions
+from hierisk.errors import HieriskError, Option, counted, listing, suggestion
+from hierisk.io.matching import ID, INDEX, LABEL, SCORE, FileLabels, is_heading
+from hierisk.io.scores.blocks import ScoreOptions
 from hierisk.io.source import Notes
 from hierisk.io.tables import Table
-
-# Patterns for headers, once they are in lower case with "_" between words.
-_ID = r"(?:\w+_|entry|sample|gene|protein)?id|accession|sample|gene|protein|target|item|row"
-_INDEX = r"|unnamed_0|_index_level_0_"
-_LABEL = r"(?:go_?)?(?:label|term|node|class|category|go)(?:_?id)?"
-_SCORE = r"score|prob|proba|probability|confidence|value|p|logit|percent|pred|prediction"
 
 _NUMBER = re.compile(r"[-+\u2212]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?\s*%?|nan|-?inf", re.I)
 _FRACTION = re.compile(r"-?0?[.,]\d+|[\d.,]+(?:e-\d+|\s*%)", re.I)
@@ -37,7 +31,7 @@ class LongLayout:
 
 
 def find_layout(
-    table: Table, matcher: LabelMatcher | None, options: ScoreOptions, note: Notes
+    table: Table, matcher: FileLabels | None, options: ScoreOptions, note: Notes
 ) -> WideLayout | LongLayout:
     head = _Head(table, matcher, options)
     layout: WideLayout | LongLayout | None = None
@@ -45,8 +39,9 @@ def find_layout(
         layout = head.long_by_name() or head.long_by_position(note)
     if layout is None and options.layout == "long":
         raise HieriskError(
-            f"{table.name} has {counted(table.width, 'column')}, but --layout long needs three, "
-            "or a header that names them id, label and score"
+            f"{table.name} has {counted(table.width, 'column')}, but ",
+            Option("layout", "long"),
+            " needs three, or a header that names them id, label and score",
         )
     layout = layout or head.wide()
     used = layout.scores if isinstance(layout, WideLayout) else [layout.label, layout.score]
@@ -56,37 +51,33 @@ def find_layout(
     return layout
 
 
-def header_key(name: str) -> str:
-    """A header as the patterns above expect it."""
-    return re.sub(r"[\W_]+", "_", name.strip("# ").casefold())
-
-
 def _is(pattern: re.Pattern[str], cell: str) -> bool:
     return pattern.fullmatch(cell.strip()) is not None
 
 
 class _Head:
-    def __init__(self, table: Table, matcher: LabelMatcher | None, options: ScoreOptions) -> None:
+    def __init__(self, table: Table, matcher: FileLabels | None, options: ScoreOptions) -> None:
         self.table, self.matcher, self.options = table, matcher, options
         self.names, *self.rows = table.head
-        self.other_than_nodes = {
-            at: header_key(name) for at, name in enumerate(self.names) if not self._is_node(name)
-        }
-        self.indexes = self._named(_INDEX)
+        self.other_than_nodes = [
+            at for at, name in enumerate(self.names) if not self._is_node(name)
+        ]
+        self.indexes = self._named(INDEX)
 
     def long_by_name(self) -> LongLayout | None:
-        labels, scores = self._named(_LABEL), self._named(_SCORE)
+        labels, scores = self._named(LABEL), self._named(SCORE)
         if not labels or not scores:
             return None
         others = [at for at in range(self.table.width) if at not in (labels[0], scores[0])]
         if self.options.layout == "auto" and self._may_be_wide(labels[0], others):
             return None
         named = [at for at in others if at not in self.indexes]
-        ids = [at for at in (*self._chosen_id(), *self._named(_ID)) if at in others]
+        ids = [at for at in (*self._chosen_id(), *self._named(ID)) if at in others]
         if not ids and len(named) > 1:
             raise HieriskError(
                 f"{self.table.name}: any of {listing([self.names[at] for at in named])} "
-                "could hold the ids; name one with --id-column"
+                "could hold the ids; name one with ",
+                Option("id_column"),
             )
         if len(scores) > 1:
             raise HieriskError(
@@ -147,7 +138,7 @@ class _Head:
         if self._is_node(self.names[ids]) and self._holds_fractions(ids):
             return False
         if self._holds_text(label) or (not self.rows and _is(_NUMBER, self.names[score])):
-            return ids not in self.indexes or label not in self._named(_ID)
+            return ids not in self.indexes or label not in self._named(ID)
         if _is(_FRACTION, self.names[score]) and not self._is_node(self.names[score]):
             return not _is(_FRACTION, self.names[label])
         if self._holds_fractions(label):
@@ -161,7 +152,7 @@ class _Head:
         return any(map(self._is_node, self._cells(label)))
 
     def _wide_id(self) -> int | None:
-        for candidates in (self._chosen_id(), self._named("id"), self._named(_ID)):
+        for candidates in (self._chosen_id(), self._named("id"), self._named(ID)):
             for at in candidates:
                 if self.options.id_column is not None or not self._holds_fractions(at):
                     return at
@@ -190,19 +181,19 @@ class _Head:
             if name.strip().casefold() == chosen.casefold():
                 return [at]
         raise HieriskError(
-            f"{self.table.name} has no column {chosen!r}{suggestion(chosen, self.names)} for "
-            f"--id-column; its first row is {listing(self.names)}"
+            f"{self.table.name} has no column {chosen!r}{suggestion(chosen, self.names)} for ",
+            Option("id_column"),
+            f"; its first row is {listing(self.names)}",
         )
 
     def _named(self, pattern: str) -> list[int]:
-        matches = re.compile(pattern).fullmatch
-        return [at for at, name in self.other_than_nodes.items() if matches(name)]
+        return [at for at in self.other_than_nodes if is_heading(pattern, self.names[at])]
 
     def _is_numbered(self, start: int) -> bool:
         return self.names[start:] == ["0", "1", "2"] and self.options.scale == "probability"
 
     def _is_node(self, name: str) -> bool:
-        return self.matcher is not None and self.matcher.column(name) != UNKNOWN
+        return self.matcher is not None and self.matcher.is_node(name)
 
     def _cells(self, column: int) -> list[str]:
         return [row[column] for row in self.rows]

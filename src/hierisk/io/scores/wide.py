@@ -9,15 +9,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hierisk.errors import HieriskError, counted, listing
+from hierisk.errors import HieriskError, Option, counted, listing
 from hierisk.io.decisions import unguarded
-from hierisk.io.scores._labels import UNKNOWN, LabelMatcher
-from hierisk.io.scores._layout import WideLayout
-from hierisk.io.scores._numbering import Numbering
-from hierisk.io.scores._types import ScoreBatch, ScoreOptions
-from hierisk.io.scores._values import BlockReader
+from hierisk.io.matching import FileLabels, Numbering
+from hierisk.io.scores.blocks import BlockReader, ScoreBatch, ScoreOptions
+from hierisk.io.scores.layout import WideLayout
 from hierisk.io.source import Notes
 from hierisk.io.tables import Block, Table
+from hierisk.spaces.labels import UNKNOWN
 
 BATCH_CELLS = 2**22
 
@@ -27,7 +26,7 @@ class WideScores:
         self,
         table: Table,
         layout: WideLayout,
-        matcher: LabelMatcher | None,
+        matcher: FileLabels | None,
         options: ScoreOptions,
         note: Notes,
     ) -> None:
@@ -81,23 +80,15 @@ class WideScores:
             raise HieriskError(f"{self._table.name}: the header repeats {listing(repeated)}")
         return labels
 
-    def _match(self, labels: list[str], matcher: LabelMatcher) -> NDArray[np.int32]:
-        columns = matcher.match(labels, any_case=True)
+    def _match(self, labels: list[str], matcher: FileLabels) -> NDArray[np.int32]:
+        columns = matcher.match(labels)
         unknown = [labels[at] for at in np.flatnonzero(columns == UNKNOWN)]
         if len(unknown) == len(labels):
-            raise HieriskError(
-                f"{self._table.name}: no column is a node of the hierarchy. The header has "
-                f"{listing(labels)}, and the hierarchy has {listing(self.nodes)}. "
-                "If the rows are id, label and score, use --layout long"
-            )
+            advice = ". If the rows are id, label and score, use "
+            raise matcher.none_known("column", labels, advice, Option("layout", "long"))
         if unknown:
-            matcher.settle_unknown(
-                unknown,
-                drop=self._options.unknown == "drop",
-                amount=counted(len(unknown), "column"),
-                place=lambda: f"{self._table.name}, header",
-                complain=self._options.complain,
-            )
+            amount = counted(len(unknown), "column")
+            matcher.settle_unknown(unknown, amount, lambda: f"{self._table.name}, header")
         return columns
 
     def _settle_missing(self) -> None:
@@ -112,8 +103,10 @@ class WideScores:
             self._options.complain(
                 "missing labels",
                 len(missing),
-                f"{lack} of the hierarchy: {names}. Use --missing descendants to give each the "
-                "highest score below it, or --missing zero",
+                f"{lack} of the hierarchy: {names}. Use ",
+                Option("missing", "descendants"),
+                " to give each the highest score below it, or ",
+                Option("missing", "zero"),
             )
             return
         fill = "0" if self._options.missing == "zero" else "the highest score among descendants"
@@ -129,8 +122,13 @@ class WideScores:
             self._options.complain(
                 "repeated ids",
                 before + len(ids) - seen.count,
-                f"{block.place(row)}: the id {ids[row]!r} is repeated from {first}. A wide table "
-                "has one row for each id; see --id-column and --layout",
+                block.place(row),
+                f": the id {ids[row]!r} is repeated from ",
+                first,
+                ". A wide table has one row for each id; see ",
+                Option("id_column"),
+                " and ",
+                Option("layout"),
             )
 
     def _in_node_order(self, values: NDArray[np.float64]) -> NDArray[np.float64]:

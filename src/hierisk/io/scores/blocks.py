@@ -1,21 +1,64 @@
-"""From the cells of a block to checked probabilities."""
+"""What a reader of scores is told and gives, and how the cells of a block become probabilities."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal, Protocol
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
-from hierisk.io.scores._types import Complain, Scale, stop_at_fault
+from hierisk.errors import Option, Part, check_choice
+from hierisk.io.matching import Complain, Unknown, stop_at_fault
 from hierisk.io.tables import Block, parse_numbers
 
-_ADVICE = {
-    "probability": "outside [0, 1]; use --scale logit for logits, or --scale percent for 0-100",
-    "percent": "outside [0, 100]; use --scale logit for logits",
-}
+Layout = Literal["auto", "wide", "long"]
+Missing = Literal["error", "zero", "descendants"]
+Scale = Literal["probability", "logit", "percent"]
+Progress = Callable[[str, float], None]
+"""Takes a stage of the work and the share of it that is done. A stage ends with 1."""
+
+
+def no_progress(stage: str, share: float) -> None:
+    """The `Progress` of a caller that has nobody to show."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreOptions:
+    layout: Layout = "auto"
+    unknown: Unknown = "error"
+    missing: Missing = "error"
+    scale: Scale = "probability"
+    id_column: str | None = None
+    are_classes: bool = False
+    """Whether a score is of ending at its node, so that an inner node needs no column."""
+    complain: Complain = stop_at_fault
+    """If it returns, reading goes on, with NaN for each score that is wrong or missing."""
+    progress: Progress = no_progress
+
+    def __post_init__(self) -> None:
+        check_choice("layout", self.layout, Layout)
+        check_choice("unknown", self.unknown, Unknown)
+        check_choice("missing", self.missing, Missing)
+        check_choice("scale", self.scale, Scale)
+
+
+@dataclass(frozen=True)
+class ScoreBatch:
+    """One row of `values` for each id: dense from a wide file, sparse from a long one."""
+
+    ids: pl.Series
+    values: NDArray[np.float64] | csr_array
+
+
+class Scores(Protocol):
+    nodes: tuple[Hashable, ...]
+
+    def batches(self) -> Iterator[ScoreBatch]:
+        """Every id once, in order of first appearance, with columns in the order of `nodes`."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +83,7 @@ class BlockReader:
         cells = block.text().to_series(column)
         if (empty := (cells == "").arg_true()).len():
             place = self._place(block, empty[0], column)
-            self.complain("empty ids or labels", empty.len(), f"{place}: the cell is empty")
+            self.complain("empty ids or labels", empty.len(), *place, "the cell is empty")
         return cells
 
     def _from_text(self, block: Block) -> NDArray[np.float64]:
@@ -60,7 +103,7 @@ class BlockReader:
             cell = cells[at * frame.height + row]
             fault = self._fault(cell, is_number=not np.isnan(values[row, at]))
             place = self._place(block, row, self.scores[at])
-            self.complain(kind, int(wrong.sum()), f"{place}: {fault}")
+            self.complain(kind, int(wrong.sum()), *place, *fault)
         values[outside] = np.nan
         return values
 
@@ -71,17 +114,21 @@ class BlockReader:
             return np.asarray(expit(numbers))
         return numbers / 100 if self.scale == "percent" else numbers
 
-    def _fault(self, cell: str, *, is_number: bool) -> str:
+    def _fault(self, cell: str, *, is_number: bool) -> list[Part]:
         if not cell.strip():
-            return "the score is missing; the cell is empty, or the row is cut short"
+            return ["the score is missing; the cell is empty, or the row is cut short"]
         if not is_number:
-            return f"the score {cell[:60]!r} is not a number"
+            return [f"the score {cell[:60]!r} is not a number"]
         if "%" in cell:
-            return f"the score {cell} is outside [0%, 100%]"
-        return f"the score {cell} is {_ADVICE[self.scale]}"
+            return [f"the score {cell} is outside [0%, 100%]"]
+        logits: list[Part] = ["; use ", Option("scale", "logit"), " for logits"]
+        if self.scale == "percent":
+            return [f"the score {cell} is outside [0, 100]", *logits]
+        percent: list[Part] = [", or ", Option("scale", "percent"), " for 0-100"]
+        return [f"the score {cell} is outside [0, 1]", *logits, *percent]
 
-    def _place(self, block: Block, row: int, column: int) -> str:
-        return f"{block.place(row)}, column {self.names[column]}"
+    def _place(self, block: Block, row: int, column: int) -> list[Part]:
+        return [block.place(row), f", column {self.names[column]}: "]
 
 
 def _first(flags: NDArray[np.bool_]) -> int:

@@ -1,0 +1,184 @@
+"""Whole files of scores or labels, as ids and a matrix in the order of a hierarchy's nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterable
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from hierisk._core.arrays import Matrix, is_sparse, stack
+from hierisk._core.types import PathLike
+from hierisk.errors import HieriskError, Option, check_choice, counted, listing, warn
+from hierisk.io.matching import Unknown, rows_of
+from hierisk.io.scores import ScoreOptions, open_scores
+from hierisk.io.scores.blocks import Layout, Missing, Scale
+from hierisk.io.source import open_source
+from hierisk.io.truth import read_label_sets
+from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
+from hierisk.spaces.labels import UNKNOWN, plain
+
+MissingIds = Literal["error", "empty"]
+
+_IDS = Option("ids", python="ids")
+_EMPTY = Option("missing_ids", "empty", python="missing_ids='empty'")
+
+
+def read_scores(
+    path: PathLike,
+    h: Hierarchy,
+    *,
+    ids: Iterable[Hashable] | None = None,
+    missing_ids: MissingIds = "error",
+    layout: Layout = "auto",
+    id_column: str | None = None,
+    scale: Scale = "probability",
+    unknown: Unknown = "error",
+    missing: Missing = "error",
+    softmax: bool = False,
+    encoding: str | None = None,
+) -> tuple[list[Hashable], NDArray[np.float64] | csr_array]:
+    """Read a wide or long score file. What is dropped, merged or remapped gives a `HieriskWarning`.
+
+    Args:
+        path: Delimited text, Parquet or xlsx, with or without gzip; "-" is standard input.
+        h: The hierarchy, whose nodes the file's labels name.
+        ids: The ids whose rows are wanted, in this order, such as those of another file. The
+            file's other ids are left out, with a warning.
+        missing_ids: Whether one of `ids` that the file lacks is an error, or gets a row of 0.
+        layout: "wide" has a column for each label, and "long" a row for each id and label.
+        id_column: The name of the column of ids, where it is not found by itself.
+        scale: "logit" puts each score through the logistic function; "percent" divides by 100.
+        unknown: Whether a label that `h` lacks is an error, or is dropped.
+        missing: Whether a node that a wide table lacks is an error, scores 0, or gets the highest
+            score among its descendants.
+        softmax: The scores are those of exclusive classes, so a node with no column is no class
+            and gets 0. Decode them as `hr.Softmax(scores, h.nodes)`.
+        encoding: That of a text file, such as "shift_jis".
+
+    Returns:
+        ids: The id of each row, in order of first appearance. They are text, but for integers in
+            Parquet and for the row numbers, from 1, of a table without ids.
+        scores: Probabilities of shape (rows, nodes), in the order of `h.nodes`: an array from a
+            wide file, and a `csr_array` from a long one.
+
+    Example:
+        >>> import pathlib, tempfile, hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat")])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "scores.csv")
+        ...     _ = path.write_text("id,cat,animal\\nphoto,0.7,0.9\\n")
+        ...     hr.read_scores(path, h)
+        (['photo'], array([[0.9, 0.7]]))
+    """
+    h, wanted = checked_hierarchy(h), _wanted(ids, missing_ids)
+    if softmax and (scale == "logit" or missing == "descendants"):
+        clash = Option("scale", scale) if scale == "logit" else Option("missing", missing)
+        classes = Option("posterior", "softmax", python="softmax=True")
+        raise HieriskError(clash, " is for scores of single nodes, not for ", classes)
+    options = ScoreOptions(
+        layout=layout,
+        unknown=unknown,
+        missing="zero" if softmax and missing == "error" else missing,
+        scale=scale,
+        id_column=id_column,
+        are_classes=softmax,
+    )
+    with (
+        open_source(path, note=warn, encoding=encoding) as source,
+        open_scores(source, h, options=options, note=warn) as scores,
+    ):
+        batches = list(scores.batches())
+    found = pl.concat([batch.ids for batch in batches])
+    values = stack([batch.values for batch in batches])
+    return _lined_up(found, values, wanted, missing_ids, source.name)
+
+
+def read_labels(
+    path: PathLike,
+    h: Hierarchy,
+    *,
+    ids: Iterable[Hashable] | None = None,
+    missing_ids: MissingIds = "error",
+    unknown: Unknown = "error",
+    evidence: str | Collection[str] = (),
+    size: int | None = None,
+    ancestors: bool = True,
+    encoding: str | None = None,
+) -> tuple[list[Hashable], csr_array]:
+    """Read true or decided labels. What is dropped, merged or remapped gives a `HieriskWarning`.
+
+    Args:
+        path: A table of ids with a label or a list of labels, a wide table of 0 and 1, JSON Lines,
+            a GAF file, or anything that `hierisk decode` writes.
+        h: The hierarchy, whose nodes the file's labels name.
+        ids: The ids whose rows are wanted, in this order, such as those from `read_scores`. The
+            file's other ids are left out, with a warning.
+        missing_ids: Whether one of `ids` that the file lacks is an error, or has no label.
+        unknown: Whether a label that `h` lacks is an error, or is dropped.
+        evidence: The evidence codes of the GAF rows to keep, such as ["EXP", "IDA"]; all by
+            default. Rows qualified NOT are always left out.
+        size: Which prediction to take from a file that has one of each size.
+        ancestors: Whether a row that is not valid as it stands gains its labels' ancestors.
+        encoding: That of a text file, such as "shift_jis".
+
+    Returns:
+        ids: The id of each row, as text, in order of first appearance.
+        y: A `csr_array` of bools, of shape (rows, nodes), in the order of `h.nodes`.
+
+    Example:
+        >>> import pathlib, tempfile, hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat")])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "truth.csv")
+        ...     _ = path.write_text("id,label\\np,cat\\nq,animal\\n")
+        ...     ids, y = hr.read_labels(path, h, ids=["q", "p"])
+        >>> y.toarray().tolist()
+        [[True, False], [True, True]]
+    """
+    h, wanted = checked_hierarchy(h), _wanted(ids, missing_ids)
+    codes = evidence.replace(",", " ").split() if isinstance(evidence, str) else list(evidence)
+    with open_source(path, note=warn, encoding=encoding) as source:
+        found = read_label_sets(source, h, unknown=unknown, size=size, evidence=codes, note=warn)
+    if unknown == "drop" and found.dropped and not found.labels.nnz:
+        raise HieriskError(f"{source.name}: no label is a node of the hierarchy")
+    labels = found.labels
+    if ancestors:
+        from hierisk.spaces.propagate import complete  # loads numba
+
+        labels = complete(labels, h.graph)
+    return _lined_up(found.ids, labels, wanted, missing_ids, source.name)
+
+
+def _wanted(ids: Iterable[Hashable] | None, missing_ids: MissingIds) -> list[Hashable] | None:
+    check_choice("missing_ids", missing_ids, MissingIds)
+    if ids is None:
+        return None
+    if isinstance(ids, str | bytes | set | frozenset) or not isinstance(ids, Iterable):
+        raise HieriskError(_IDS, f" must list ids in order, and cannot be a {type(ids).__name__}")
+    return [plain(id) for id in ids]
+
+
+def _lined_up(
+    ids: pl.Series, matrix: Matrix, wanted: list[Hashable] | None, missing: MissingIds, file: str
+) -> tuple[list[Hashable], Matrix]:
+    if wanted is None:
+        return ids.to_list(), matrix
+    rows = rows_of(pl.Series([str(id) for id in wanted], dtype=pl.String), ids)
+    absent = rows == UNKNOWN
+    if lacking := [wanted[at] for at in np.flatnonzero(absent)]:
+        lack = f"{file} lacks {counted(len(lacking), 'id')} of those asked for: {listing(lacking)}"
+        if absent.all():
+            raise HieriskError(f"{lack}. It has none of them, but {listing(ids.to_list())}")
+        if missing == "error":
+            raise HieriskError(f"{lack}. Use ", _EMPTY, " to give each an empty row")
+        warn(f"{lack}; gave each an empty row")
+        shape = 1, matrix.shape[1]
+        blank = (csr_array if is_sparse(matrix) else np.zeros)(shape, dtype=matrix.dtype)
+        matrix = stack([matrix, blank])
+    if spare := ids.filter(~np.isin(np.arange(len(ids)), rows)).to_list():
+        warn(f"{file}: left out {counted(len(spare), 'id')} not asked for: {listing(spare)}")
+    return wanted, matrix[np.where(absent, len(ids), rows)]
