@@ -5,7 +5,7 @@ import pytest
 
 import hierisk as hr
 from hierisk.io.costs import read_costs
-from hierisk.io.scores import ScoreOptions, read_scores
+from hierisk.io.scores import ScoreOptions, open_scores
 from hierisk.io.truth import read_label_sets
 from tests.io.readers import read_gaf
 
@@ -55,7 +55,7 @@ def test_every_real_cafa_file_reads(data):
         elif path.name.startswith("leafonly"):
             found = pairs(read_label_sets(path, go, unknown="drop"), go)
         else:
-            with read_scores(path, go, options=ScoreOptions(unknown="drop"), note=print) as scores:
+            with open_scores(path, go, options=ScoreOptions(unknown="drop"), note=print) as scores:
                 found = {
                     (batch.ids[int(r)], go.nodes[c])
                     for batch in scores.batches()

@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 
 import hierisk as hr
 from hierisk.io import tables
-from hierisk.io.scores import ScoreOptions, _runs, _wide, read_scores
+from hierisk.io.scores import ScoreOptions, long, open_scores, wide
 
 TREE = hr.Hierarchy.from_edges([("a", "b"), ("a", "c")])
 IDS = ["01", "NA"]
@@ -24,7 +24,7 @@ def read(tmp_path):
         if isinstance(content, str):
             path = tmp_path / "scores"
             path.write_bytes(content.encode())
-        with read_scores(
+        with open_scores(
             path, hierarchy, options=ScoreOptions(**options), note=notes.append
         ) as got:
             batches = list(got.batches())
@@ -153,13 +153,13 @@ def test_scales(read):
         ("id,a,b,c\nx,1,1,1\n\ny,1,,1\n", {}, "line 4, column 'b': the score is missing"),
         ("id,a,b,c\nx,1,1,1\ny,1,NaN,1\n", {}, "line 3, column 'b': the score 'NaN' is not"),
         ("id,a,b,c\nx,1,1,1\ny,1,0.", {}, "line 3, column 'c': .* cut short"),
-        ("id,a,b,c\nx,1,-2,1\n", {}, "line 2, column 'b'.*--scale logit.*--scale percent"),
+        ("id,a,b,c\nx,1,-2,1\n", {}, "line 2, column 'b'.*scale='logit'.*scale='percent'"),
         ("id,a,b,c\nx,1,101,1\n", {"scale": "percent"}, r"outside \[0, 100\]"),
         ("id,a,b,c\nx,1,1,1\nx,1,1,1\n", {}, "line 3: the id 'x' is repeated from .*line 2"),
         ("id,a,b,c\nx,1,1,1\n,1,1,1\n", {}, "line 3, column 'id': the cell is empty"),
         ("id,a,b,c,a\nx,1,1,1,1\n", {}, "header repeats 'a'"),
-        ("id,a,b\nx,1,1\n", {}, "no column for 1 node .*'c'.*--missing"),
-        ("id,a,b,c,d\nx,1,1,1,1\n", {}, "unknown label 'd'.*--unknown drop"),
+        ("id,a,b\nx,1,1\n", {}, "no column for 1 node .*'c'.*missing='zero'"),
+        ("id,a,b,c,d\nx,1,1,1,1\n", {}, "unknown label 'd'.*unknown='drop'"),
         ('id,a,b,c\nx,1,1,1\ny,1,1,"', {}, "line 3: the quoting is broken"),
         ("id,a,b,c\n", {}, "no rows"),
         ("id,label,score\n", {}, "no rows"),
@@ -168,10 +168,10 @@ def test_scales(read):
         ("x,z,0.5\ny,z,0.5\n", {"unknown": "drop"}, "no label is a node"),
         ("x,a,\nx,b,0.5\n", {}, "line 1, column 3: the score is missing"),
         ("x,a,0.5\nx,b,0.5\ny,a", {}, "line 3, column 3: the score is missing"),
-        ("id,a,b,c\nx,1,1,1\n", {"layout": "long"}, "--layout long needs three"),
+        ("id,a,b,c\nx,1,1,1\n", {"layout": "long"}, "layout='long' needs three"),
         ("id,a,b,c\nx,1,1,1\n", {"id_column": "key"}, "no column 'key'"),
-        ("u,v,label,score\nx,y,a,1\n", {}, "could hold the ids; name one with --id-column"),
-        ("x,a,1\n", {"scale": "odds"}, "--scale must be one of"),
+        ("u,v,label,score\nx,y,a,1\n", {}, "could hold the ids; name one with id_column"),
+        ("x,a,1\n", {"scale": "odds"}, "scale must be one of"),
     ],
 )
 def test_errors_name_the_cause_and_the_place(read, text, options, message):
@@ -183,10 +183,10 @@ def test_errors_name_the_cause_and_the_place(read, text, options, message):
 @pytest.mark.parametrize("shape", ["wide", "grouped", "shuffled"])
 def test_results_do_not_depend_on_blocks_or_batches(read, tmp_path, monkeypatch, shape, suffix):
     monkeypatch.setattr(tables, "BLOCK_BYTES", 600)
-    monkeypatch.setattr(_runs, "_STRIDE", 4)
-    monkeypatch.setattr(_runs, "BATCH_ENTRIES", 40)
-    monkeypatch.setattr(_runs, "BATCH_ROWS", 25)
-    monkeypatch.setattr(_wide, "BATCH_CELLS", 12)
+    monkeypatch.setattr(long, "_STRIDE", 4)
+    monkeypatch.setattr(long, "BATCH_ENTRIES", 40)
+    monkeypatch.setattr(long, "BATCH_ROWS", 25)
+    monkeypatch.setattr(wide, "BATCH_CELLS", 12)
     values = np.random.default_rng(0).random((60, 3))
     frame = pl.DataFrame(values, schema=["a", "b", "c"]).with_columns(
         id=pl.format("r{}", pl.row_index())
@@ -251,7 +251,7 @@ def test_parquet_with_over_a_thousand_columns(tmp_path):
     names = [f"n{column}" for column in range(1100)]
     values = np.random.default_rng(0).random((3, len(names)))
     pl.DataFrame(values, schema=names).write_parquet(tmp_path / "wide.parquet")
-    with read_scores(tmp_path / "wide.parquet", None, options=ScoreOptions(), note=print) as scores:
+    with open_scores(tmp_path / "wide.parquet", None, options=ScoreOptions(), note=print) as scores:
         assert np.array_equal(next(scores.batches()).values, values)
 
 

@@ -74,7 +74,7 @@ def test_decisions_are_read_back_unchanged(tmp_path, ending, format):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("p,a\nq,bb\n", "line 2: unknown label 'bb'.*--unknown drop"),
+        ("p,a\nq,bb\n", "line 2: unknown label 'bb'.*unknown='drop'"),
         ("id,label\n", "no rows"),
         ("id,label\np,a\n,b\n", "line 3: the id is empty"),
         ("id,a,b\np,1,0.5\n", "line 2: .* 0 or 1, not '0.5'"),
@@ -82,7 +82,7 @@ def test_decisions_are_read_back_unchanged(tmp_path, ending, format):
         ("id,a,b\np,1,0\np,0,1\n", "line 3: the id 'p' is repeated"),
         ("id,a,b,c\np,1,0,1\n", "unknown label 'c'"),
         ('{"id": "p", "labels": ["a"]}\n{"id": "q", "lab', "truncated"),
-        ("id,size,labels\np,1,a\np,2,a|b\n", "--size"),
+        ("id,size,labels\np,1,a\np,2,a|b\n", "choose one with size"),
     ],
 )
 def test_mistakes_are_named(tmp_path, text, message):

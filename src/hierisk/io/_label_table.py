@@ -11,6 +11,7 @@ from polars.exceptions import PolarsError
 
 from hierisk.errors import HieriskError, Part, counted, listing
 from hierisk.io.decisions import split_labels, unguarded
+from hierisk.io.json_lines import read_records
 from hierisk.io.matching import ID, INDEX, LABEL, SCORE, FileLabels, is_heading
 from hierisk.io.source import Notes, Source
 from hierisk.io.tables import Table, parse_numbers
@@ -51,8 +52,9 @@ def holds_records(source: Source) -> bool:
 
 
 def record_pairs(source: Source) -> Pairs:
+    records = read_records(source) if source.kind == "text" else None
     try:
-        frame = _scan(source).collect()
+        frame = _scan(source).collect() if records is None else records.frame
         labels = [name for name in frame.columns if is_heading(_LABELS, name)]
         ids = [name for name in frame.columns if is_heading(ID, name)]
         if not (labels and ids):
@@ -67,14 +69,11 @@ def record_pairs(source: Source) -> Pairs:
     except PolarsError as error:
         raise HieriskError(f"{source.name} is damaged or truncated ({error})") from None
     frame = frame.with_row_index("row").explode("label", empty_as_null=True)
-    return Pairs(frame, lambda row: f"{source.name}, record {row + 1}")
+    return Pairs(frame, records.place if records else lambda row: f"{source.name}, row {row + 1}")
 
 
 def _scan(source: Source) -> pl.LazyFrame:
-    if source.kind == "parquet":
-        return pl.scan_parquet(source.path.absolute(), glob=False)
-    with source.path.open("rb") as file:
-        return pl.read_ndjson(file, infer_schema_length=None).lazy()
+    return pl.scan_parquet(source.path.absolute(), glob=False)
 
 
 def _extras(names: list[str]) -> list[str]:

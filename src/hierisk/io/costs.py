@@ -27,10 +27,9 @@ def read_costs(
     *,
     unknown: Unknown = "error",
     default: float | None = None,
-    encoding: str | None = None,
 ) -> dict[Hashable, float]:
     """One cost for every node of `hierarchy`; `default` for those that the file lacks."""
-    with open_source(path, whole=True, note=note, encoding=encoding) as source:
+    with open_source(path, whole=True, note=note) as source:
         table = open_table(source, note=note)
         if table.width != 2:
             raise HieriskError(
@@ -87,9 +86,7 @@ def _by_node(rows: pl.DataFrame, hierarchy: Hierarchy, file: str, note: Notes) -
     return costs
 
 
-def _completed(
-    costs: Array, hierarchy: Hierarchy, default: float | None, table: Table, note: Notes
-) -> dict[Hashable, float]:
+def _completed(costs: Array, hierarchy: Hierarchy, default: float | None, table: Table, note: Notes) -> dict[Hashable, float]:
     if missing := hierarchy.resolver.named(np.flatnonzero(np.isnan(costs))):
         lack = f"{table.name} has no cost for {listing(missing)}"
         if default is None:

@@ -46,11 +46,9 @@ class Labelings:
         return self.hierarchy.encode(label_sets, sparse=True)
 
 
-def read_labelings(
-    path: str, hierarchy: Hierarchy | None, note: Notes = no_notes, *, encoding: str | None = None
-) -> Labelings:
+def read_labelings(path: str, hierarchy: Hierarchy | None, note: Notes = no_notes) -> Labelings:
     """An empty label stands for none. Without a hierarchy, the file's labels are the nodes."""
-    with open_source(path, whole=True, note=note, encoding=encoding) as source:
+    with open_source(path, whole=True, note=note) as source:
         table = open_table(source, note=note)
         pairs = _pairs(table)
         labels = [label for label in pairs["label"].unique(maintain_order=True) if label]

@@ -70,11 +70,9 @@ def is_file_name(text: str) -> bool:
     return not set(text) & set("<=>")
 
 
-def read_rule_lines(
-    path: str, note: Notes = no_notes, *, encoding: str | None = None
-) -> list[tuple[str, Part]]:
+def read_rule_lines(path: str, note: Notes = no_notes) -> list[tuple[str, Part]]:
     """Each line with its place. Empty lines and those that start with # are skipped."""
-    with open_source(path, whole=True, note=note, encoding=encoding) as source:
+    with open_source(path, whole=True, note=note) as source:
         return [
             (line, Line(source.name, number))
             for number, line in enumerate(source.lines(), 1)
@@ -82,9 +80,7 @@ def read_rule_lines(
         ]
 
 
-def read_linear(
-    path: str, hierarchy: Hierarchy, note: Notes = no_notes, *, encoding: str | None = None
-) -> list[Linear]:
+def read_linear(path: str, hierarchy: Hierarchy, note: Notes = no_notes) -> list[Linear]:
     """One rule a line."""
-    lines = read_rule_lines(path, note, encoding=encoding)
+    lines = read_rule_lines(path, note)
     return [parse_linear(line, hierarchy, place) for line, place in lines]

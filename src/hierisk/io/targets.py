@@ -14,9 +14,9 @@ from hierisk.io.scores import open_score_table
 from hierisk.io.source import Notes, Source, open_source
 
 
-def read_targets(path: PathLike, note: Notes, *, encoding: str | None = None) -> pl.Series:
+def read_targets(path: PathLike, note: Notes) -> pl.Series:
     """Each id once, in order of first appearance."""
-    with open_source(path, whole=True, note=note, encoding=encoding) as source:
+    with open_source(path, whole=True, note=note) as source:
         is_fasta = source.kind == "text" and next(filter(None, source.lines())).startswith(">")
         ids = _fasta_names(source) if is_fasta else _first_column(source, note)
     if ids.is_empty():
