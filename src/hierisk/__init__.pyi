@@ -25,6 +25,8 @@ from .estimators.model_file import load_model as load_model
 from .estimators.model_file import save_model as save_model
 from .explaining import explain as explain
 from .explaining import explain_sequence as explain_sequence
+from .io.by_id import read_labels as read_labels
+from .io.by_id import read_scores as read_scores
 from .io.datasets import read_dataset as read_dataset
 from .io.hierarchy import read_hierarchy as read_hierarchy
 from .posterior.coherence import make_coherent as make_coherent

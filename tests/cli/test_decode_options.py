@@ -188,13 +188,13 @@ def test_mistakes_are_told_in_flags_and_ids(decode, options, cause):
 
 
 def test_an_error_in_a_later_batch_names_its_own_id(decode, monkeypatch):
-    monkeypatch.setattr("hierisk.io.scores._wide.BATCH_CELLS", 6)
+    monkeypatch.setattr("hierisk.io.scores.wide.BATCH_CELLS", 6)
     save("soft.csv", np.array([[0.5, 0.5], [0.2, 0.8], [0.2, 0.2]]), "ce")
     assert "id 'r2'" in decode("--posterior softmax", scores="soft.csv").err
 
 
 def test_the_method_covers_every_batch_once(decode, monkeypatch):
-    monkeypatch.setattr("hierisk.io.scores._wide.BATCH_CELLS", 6)
+    monkeypatch.setattr("hierisk.io.scores.wide.BATCH_CELLS", 6)
     scores = np.vstack([np.full(6, 0.5), SCORES])
     save("scores.csv", scores, NODES)
     assert_same(decode("--loss hloss"), hr.decode(scores, TREE, losses.HLoss()))

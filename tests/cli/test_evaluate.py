@@ -7,7 +7,7 @@ import pytest
 
 import hierisk as hr
 from hierisk import losses, metrics
-from hierisk.io.scores import _wide
+from hierisk.io.scores import wide
 from hierisk.metrics._evaluation import tally
 
 H = hr.Hierarchy.from_paths(["a/x", "a/y", "b/x/z"])
@@ -39,7 +39,7 @@ def values(section):
 
 
 def test_batches_in_any_order_give_the_librarys_numbers(evaluate, monkeypatch):
-    monkeypatch.setattr(_wide, "BATCH_CELLS", 400)
+    monkeypatch.setattr(wide, "BATCH_CELLS", 400)
     Path("ia.tsv").write_text("a/x\t2\nb\t0.5\n")
     report = evaluate("scores.csv", "--miss", 3, "--weights", "ia.tsv")
     decision = hr.decode(SCORES, H, losses.Hamming(miss=3))

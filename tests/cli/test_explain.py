@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hierisk import errors
-from hierisk.io.scores import _wide
+from hierisk.io.scores import wide
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PRODUCTS = (EXAMPLES / "products.scores.csv", "--hierarchy", EXAMPLES / "products.hierarchy.txt")
@@ -80,7 +80,7 @@ def test_the_only_row_needs_no_id_and_labels_stay_text(run):
 
 @pytest.mark.parametrize("which", [("--id", "r250"), ("--row", 251)])
 def test_a_row_is_found_in_a_later_batch(as_json, monkeypatch, which):
-    monkeypatch.setattr(_wide, "BATCH_CELLS", 64)
+    monkeypatch.setattr(wide, "BATCH_CELLS", 64)
     Path("s.csv").write_text("id,a,b\n" + "".join(f"r{n},{n / 1000},0\n" for n in range(300)))
     found = as_json("explain", "s.csv", *which)
     assert (found["id"], found["nodes"][0]["score"]) == ("r250", 0.25)

@@ -13,7 +13,7 @@ import pytest
 
 from hierisk import _extras
 from hierisk.cli.evaluate import examples
-from hierisk.io.scores import _wide
+from hierisk.io.scores import wide
 
 RUN = "document.title='ran'"
 LABELS = [
@@ -125,7 +125,7 @@ def test_in_a_browser_markup_stays_text_and_nothing_is_fetched(report, tmp_path)
 
 
 def test_the_tables_hold_the_measures_and_the_worst(report, monkeypatch):
-    monkeypatch.setattr(_wide, "BATCH_CELLS", 32)
+    monkeypatch.setattr(wide, "BATCH_CELLS", 32)
     page = report()
     [loss] = (row for row in table(page, "measures") if row[0] == "loss")
     assert loss[1] == f"{WRONG.sum(axis=1).mean():.4f}"
@@ -143,7 +143,7 @@ def test_the_sample_is_bounded_and_does_not_depend_on_order_or_batches(report, m
     monkeypatch.setattr(examples, "_MOST_SAMPLED", 7)
     first = report().findall(".//figure")
     write_scores(reversed(range(40)))
-    monkeypatch.setattr(_wide, "BATCH_CELLS", 32)
+    monkeypatch.setattr(wide, "BATCH_CELLS", 32)
     for ours, theirs in list(zip(first, report().findall(".//figure"), strict=True))[2:]:
         assert ours.find("img").get("src") == theirs.find("img").get("src")
     assert "a random sample of 7 rows" in first[2].findtext("figcaption")

@@ -14,7 +14,7 @@ from hierisk.cli import inputs
 from hierisk.cli.new_rows import NewRows
 from hierisk.io import tables
 from hierisk.io.datasets import formats, sheet
-from hierisk.io.scores import _runs
+from hierisk.io.scores import long
 from hierisk.io.source import open_source
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and terminals")
@@ -28,7 +28,7 @@ def small_blocks(monkeypatch):
         monkeypatch.setattr(tables, "BLOCK_BYTES", 100)
         monkeypatch.setattr(sheet, "LINE_BLOCK_BYTES", 100)
         monkeypatch.setattr(formats, "PARQUET_ROWS", 7)
-        monkeypatch.setattr(_runs, "BATCH_ENTRIES", 10)
+        monkeypatch.setattr(long, "BATCH_ENTRIES", 10)
         monkeypatch.setattr(inputs, "_LARGE_BYTES", 0)
 
     return shrink
@@ -120,8 +120,8 @@ def start(folder, second_batch, *, before="", **streams):
     """Decode in small batches, and run a statement when the second has been reached."""
     script = f"""
 import os, resource, signal, hierisk, hierisk.cli
-from hierisk.io.scores import _runs
-_runs.BATCH_ENTRIES, decode, calls = 10, hierisk.Decoder.decode, []
+from hierisk.io.scores import long
+long.BATCH_ENTRIES, decode, calls = 10, hierisk.Decoder.decode, []
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def interrupted(*arguments, **settings):
     calls.append(None)

@@ -164,7 +164,7 @@ def test_scales(read):
         ("id,a,b,c\n", {}, "no rows"),
         ("id,label,score\n", {}, "no rows"),
         ("0.1,0.2,0.3\n0.4,0.5,0.6\n", {}, "needs a header"),
-        ("x,a,0.5\nx,A,0.5\ny,A,1\n", {}, r"line 2: unknown label 'A' \(did you mean 'a'.*2 rows"),
+        ("x,a,0.5\nx,d,0.5\ny,d,1\n", {}, "line 2: unknown label 'd'.*2 rows"),
         ("x,z,0.5\ny,z,0.5\n", {"unknown": "drop"}, "no label is a node"),
         ("x,a,\nx,b,0.5\n", {}, "line 1, column 3: the score is missing"),
         ("x,a,0.5\nx,b,0.5\ny,a", {}, "line 3, column 3: the score is missing"),

@@ -45,7 +45,7 @@ def inspect(
     for_scores = given(reading) | ({"hierarchy": True} if structure.hierarchy_file else {})
     if kind == "hierarchy":
         refuse(for_scores, "applies only to a score file")
-    report = Report()
+    report = Report(word=terminal.worded)
     with open_source(file, note=report.notes.append) as source:
         if kind == "auto":
             scores = for_scores or (not given(structure) and holds_scores(source))

@@ -86,7 +86,9 @@ def _by_node(rows: pl.DataFrame, hierarchy: Hierarchy, file: str, note: Notes) -
     return costs
 
 
-def _completed(costs: Array, hierarchy: Hierarchy, default: float | None, table: Table, note: Notes) -> dict[Hashable, float]:
+def _completed(
+    costs: Array, hierarchy: Hierarchy, default: float | None, table: Table, note: Notes
+) -> dict[Hashable, float]:
     if missing := hierarchy.resolver.named(np.flatnonzero(np.isnan(costs))):
         lack = f"{table.name} has no cost for {listing(missing)}"
         if default is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,9 +11,9 @@ import polars as pl
 from scipy import sparse
 
 from hierisk._core.arrays import is_sparse
-from hierisk.errors import HieriskError
+from hierisk.errors import HieriskError, Part
 from hierisk.io._arff import is_arff
-from hierisk.io.scores import ScoreBatch, ScoreOptions, open_score_table, read_scores
+from hierisk.io.scores import ScoreBatch, ScoreOptions, open_score_table, open_scores
 from hierisk.io.source import Source, no_notes
 from hierisk.io.tables import parse_numbers
 from hierisk.spaces.hierarchy import Hierarchy
@@ -35,9 +36,12 @@ class Report:
     facts: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     problems: dict[str, Problem] = field(default_factory=dict)
+    word: Callable[[HieriskError], str] = str
+    """How the front end spells a problem's fields."""
 
-    def complain(self, kind: str, count: int, message: str) -> None:
-        self.problems.setdefault(kind, Problem(kind, 0, message)).count += count
+    def complain(self, kind: str, count: int, *parts: Part) -> None:
+        first = self.word(HieriskError(*parts))
+        self.problems.setdefault(kind, Problem(kind, 0, first)).count += count
 
 
 def holds_scores(source: Source) -> bool:
@@ -95,7 +99,7 @@ def inspect_scores(
     facts["separator"] = separator_of(source)
     coherence = None if hierarchy is None else _Coherence(hierarchy)
     options = replace(options, complain=report.complain)
-    with read_scores(source, hierarchy, options=options, note=report.notes.append) as scores:
+    with open_scores(source, hierarchy, options=options, note=report.notes.append) as scores:
         facts.update(layout=None, rows=0, labels=0, scores=0, lowest=None, highest=None)
         used = np.zeros(len(scores.nodes), dtype=bool)
         for batch in scores.batches():
