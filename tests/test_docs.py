@@ -5,75 +5,36 @@ of a shell block that uses examples/. A block after `<!-- not run: REASON -->` i
 """
 
 import re
-import shlex
-import shutil
-import signal
-import sys
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pytest
 from typer.main import get_command
 
 import hierisk as hr
-from hierisk.cli import app, main
+from hierisk.cli import app
+from tests.release.manual import examples, pages, run_command, workplace
 
 REPOSITORY = Path(__file__).parents[1]
 DOCS = REPOSITORY / "docs"
-BLOCK = re.compile(
-    r"(<!-- not run: [^>]+-->\s*)?(?:^```(\w*)\n(.*?)^```$|^ {4}(hierisk .*?)$)",
-    re.MULTILINE | re.DOTALL,
-)
 
 
 def read(page):
     return page.read_text(encoding="utf-8")
 
 
-def examples(page):
-    """Python as a code object with the page's line numbers, and commands as lists of words."""
-    text = read(page)
-    for block in BLOCK.finditer(text):
-        skipped, language, source, indented = block.groups()
-        if skipped:
-            continue
-        if language == "python":
-            yield compile("\n" * text.count("\n", 0, block.start(3)) + source, page, "exec")
-        elif language == "sh" or indented:
-            for line in (indented or source).replace("\\\n", "").splitlines():
-                if line.startswith("hierisk ") and "examples/" in line:
-                    yield shlex.split(line, comments=True)
-
-
-PAGES = [REPOSITORY / "README.md", *sorted(DOCS.rglob("*.md"))]
-
-
-@pytest.fixture
-def scratch(tmp_path, monkeypatch):
-    shutil.copytree(REPOSITORY / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-    plt.switch_backend("agg")
-    yield
-    plt.close("all")
-
-
-@pytest.mark.usefixtures("scratch")
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if any(examples(page))],
+    [page for page in pages(REPOSITORY) if any(examples(page))],
     ids=lambda page: page.relative_to(REPOSITORY).as_posix(),
 )
-def test_the_examples_run(page, monkeypatch):
+def test_the_examples_run(page, tmp_path):
     names = {"__name__": "__main__"}
-    for example in examples(page):
-        if isinstance(example, list):
-            monkeypatch.setattr(sys, "argv", example)
-            with pytest.raises(SystemExit) as stopped:
-                main()
-            assert stopped.value.code == 0, shlex.join(example)
-        else:
-            exec(example, names)
+    with workplace(REPOSITORY / "examples", tmp_path):
+        for example in examples(page):
+            if isinstance(example, list):
+                run_command(example)
+            else:
+                exec(compile(example, page, "exec"), names)
 
 
 def test_every_command_is_listed():

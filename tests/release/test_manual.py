@@ -1,0 +1,99 @@
+"""The examples in each release's manual still give what they gave then.
+
+A result may have gained keys, columns at its end, and lines of a report.
+"""
+
+import json
+import math
+import re
+from itertools import groupby
+from pathlib import Path
+
+import pytest
+
+from tests.release import manual
+
+NUMBER = re.compile(r"(?<![\w:.])(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)(?![\w.])")
+
+
+def frozen_pages():
+    for folder in sorted(Path(__file__).with_name("manuals").iterdir()):
+        steps = map(json.loads, (folder / "results.jsonl").read_text("utf-8").splitlines())
+        for page, its_steps in groupby(steps, lambda step: step["page"]):
+            yield pytest.param(folder / "examples", list(its_steps), id=f"{folder.name}-{page}")
+
+
+def close(then, now):
+    return math.isclose(then, now, rel_tol=1e-5, abs_tol=1e-7) or str(then) == str(now) == "nan"
+
+
+def same_text(then, now):
+    then, now = NUMBER.split(then), NUMBER.split(now)
+    numbers = map(close, map(float, then[1::2]), map(float, now[1::2]))
+    return then[::2] == now[::2] and all(numbers)
+
+
+def same_scalar(then, now):
+    if type(then) is not type(now):
+        return False
+    if isinstance(then, str):
+        return same_text(then, now)
+    return close(then, now) if isinstance(then, float) else then == now
+
+
+def differences(then, now, place=""):
+    if isinstance(then, dict) and isinstance(now, dict):
+        for key in then:
+            if key in now:
+                yield from differences(then[key], now[key], f"{place}/{key}")
+            else:
+                yield f"{place}/{key} is gone"
+    elif place.endswith("/lines") and "\t" not in "".join(then):
+        yield from missing_lines(then, now)
+    elif place.endswith("/columns") and isinstance(now, list) and len(now) > len(then):
+        yield from differences(then, now[: len(then)], place)
+    elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        for number, pair in enumerate(zip(then, now, strict=True)):
+            yield from differences(*pair, f"{place}/{number}")
+    elif not same_scalar(then, now):
+        yield f"{place} was {then!r}, and is {now!r}"
+
+
+def missing_lines(then, now):
+    for line in then:
+        found = [number for number, each in enumerate(now) if same_text(line, each)]
+        if found:
+            now = now[found[0] + 1 :]
+        else:
+            yield f"{line!r} is gone; next comes {now[:1]}"
+
+
+@pytest.mark.parametrize(("data", "steps"), list(frozen_pages()))
+def test_a_page_gives_the_same_results(data, steps, tmp_path):
+    names, changed = {"__name__": "__main__"}, []
+    with manual.workplace(data, tmp_path):
+        for step in steps:
+            now = manual.run(step["source"], names, step["pinned"])
+            assert "printed" in step["results"] or "printed" not in now, step["source"]
+            changed += [f"{step['source']}: {each}" for each in differences(step["results"], now)]
+    assert not changed, "\n".join(changed[:20])
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "differs"),
+    [
+        ("id,risk\na,0.39", "id,risk,gap\na,0.3899999999999,0", False),
+        ("id,risk\na,0.39", "id,risk\na,0.391", True),
+        ("id,risk\na,0.39", "risk,id\n0.39,a", True),
+        ("id,risk\na,0.39", "id,risk\na,0.39\nb,0", True),
+        ("id,labels\na,EX:01", "id,labels\na,EX:1", True),
+        ('{"optimal": true}', '{"optimal": 1}', True),
+        ('{"risk": 0.5}', '{"loss": 0.5}', True),
+        ("Risk 1.0, proven optimal; one way", "More\nRisk 1, proven optimal; another", False),
+        ("Risk 1.0, proven optimal; one way", "Risk 1.0, not proven optimal; one way", True),
+        ("rows 5\nlabels 3", "labels 3\nrows 5", True),
+        ("EX:01\t1.0", "EX:01 1.0", True),
+    ],
+)
+def test_only_a_compatible_output_passes(then, now, differs):
+    assert any(differences(manual.parsed(then), manual.parsed(now))) == differs
