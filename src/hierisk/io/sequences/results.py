@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import io
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from hierisk._core.arrays import Array
-from hierisk.errors import HieriskError, counted
+from hierisk.errors import HieriskError, Option, counted
 from hierisk.io.decisions import guard_formula
 from hierisk.io.output import is_gzip_name, open_output
-from hierisk.io.sequences._types import Sequences
+from hierisk.io.sequences.scores import Sequences
 from hierisk.io.source import Notes
 
 if TYPE_CHECKING:
@@ -31,55 +31,75 @@ def format_by_ending(path: Path | None) -> str:
     if ending not in _ENDINGS:
         raise HieriskError(
             f"cannot tell how to write {path} from its ending; use .conll, .tsv, .csv, .parquet, "
-            ".jsonl or .npy, or name one of them with --format"
+            ".jsonl or .npy, or name one of them with ",
+            Option("format"),
         )
     return _ENDINGS[ending]
 
 
 def write_sequences(
-    sequences: Sequences, decision: SequenceDecision, path: Path | None, format: str, note: Notes
+    sequences: Sequences,
+    decision: SequenceDecision,
+    k: int,
+    path: Path | None,
+    format: str,
+    note: Notes,
 ) -> None:
-    data = io.BytesIO()
+    """Write the `k` best outputs of each sequence."""
+    data, ranked = io.BytesIO(), _ranked(sequences, decision, k)
     if format == "npy":
-        np.save(data, _padded(sequences, decision), allow_pickle=False)
+        np.save(data, _padded(sequences, ranked), allow_pickle=False)
     elif format == "jsonl":
-        _by_sequence(sequences, decision).write_ndjson(data)
+        _by_sequence(sequences, ranked).write_ndjson(data)
     else:
         if empty := int((sequences.lengths == 0).sum()):
             note(f"{counted(empty, 'empty sequence')} left out; JSON Lines keeps them")
-        _write_tokens(_by_token(sequences, decision), format, data)
+        _write_tokens(_by_token(sequences, ranked), format, data)
     with open_output(path) as stream:
         stream.write(data.getbuffer())
 
 
-def _positions(sequences: Sequences) -> tuple[Array, Array]:
-    """Each token's sequence, and its position there."""
+class _Ranked(NamedTuple):
+    labels: Array
+    """(k, tokens)"""
+    risks: Array
+    """(k, sequences), infinite where a sequence has fewer outputs."""
+    optimal: Array
+
+
+def _ranked(sequences: Sequences, decision: SequenceDecision, k: int) -> _Ranked:
+    labels, risks = np.zeros((k, len(sequences.values)), int), np.full((k, len(decision)), np.inf)
+    labels[0], risks[0] = np.concatenate(decision.labels, axis=None), decision.risk
+    for row in range(len(decision) if k > 1 else 0):
+        tokens = slice(*sequences.starts[row : row + 2])
+        for rank, each in enumerate(decision.k_best(row)):
+            labels[rank, tokens], risks[rank, row] = each.labels, each.risk
+    return _Ranked(labels, risks, decision.optimal)
+
+
+def _padded(sequences: Sequences, ranked: _Ranked) -> Array:
+    labels, found = ranked.labels, np.isfinite(ranked.risks)
     rows = np.repeat(np.arange(len(sequences.ids)), sequences.lengths)
-    return rows, np.arange(len(rows)) - sequences.starts[rows]
-
-
-def _padded(sequences: Sequences, decision: SequenceDecision) -> Array:
-    labels, found = decision._ranked_labels, np.isfinite(decision._ranked_risks)
-    rows, positions = _positions(sequences)
+    positions = np.arange(len(rows)) - sequences.starts[rows]
     array = np.full((len(sequences.ids), len(labels), sequences.lengths.max()), -1, np.int64)
     array[rows, :, positions] = np.where(found[:, rows], labels, -1).T
     return array if len(labels) > 1 else array[:, 0]
 
 
-def _by_sequence(sequences: Sequences, decision: SequenceDecision) -> pl.DataFrame:
+def _by_sequence(sequences: Sequences, ranked: _Ranked) -> pl.DataFrame:
     """One row for each sequence and rank, with lists of tokens and labels."""
-    risks = decision._ranked_risks
+    risks = ranked.risks
     rows, ranks = np.nonzero(np.isfinite(risks).T)
     starts, lengths = sequences.starts[rows], sequences.lengths[rows]
     frame = pl.DataFrame({"id": sequences.ids.gather(rows), "rank": ranks + 1})
 
     if sequences.tokens is not None:
         frame = frame.with_columns(tokens=_slices(sequences.tokens, starts, lengths))
-    names = pl.Series(sequences.symbols).gather(decision._ranked_labels.ravel().clip(0))
+    names = pl.Series(sequences.symbols).gather(ranked.labels.ravel().clip(0))
     return frame.with_columns(
         labels=_slices(names, starts + ranks * len(sequences.values), lengths),
         risk=risks[ranks, rows],
-        optimal=decision.optimal[rows] & (ranks == 0),
+        optimal=ranked.optimal[rows] & (ranks == 0),
     ).drop([] if len(risks) > 1 else ["rank"])
 
 
@@ -88,8 +108,8 @@ def _slices(cells: pl.Series, starts: Array, lengths: Array) -> pl.Series:
     return spans.list.eval(pl.element().map_batches(cells.gather, cells.dtype, is_elementwise=True))
 
 
-def _by_token(sequences: Sequences, decision: SequenceDecision) -> pl.DataFrame:
-    frame = _by_sequence(sequences, decision).rename(
+def _by_token(sequences: Sequences, ranked: _Ranked) -> pl.DataFrame:
+    frame = _by_sequence(sequences, ranked).rename(
         {"tokens": "token", "labels": "label"}, strict=False
     )
     if sequences.tokens is None:

@@ -176,7 +176,8 @@ def _flatten(data: Any, what: str) -> tuple[Array, Any, int | None, list[int] | 
                 Row(row),
                 f" of {what} has shape {array.shape}, but ",
                 Row(filled[0][0]),
-                f" has {filled[0][1].shape}; each must be (positions, symbols), with the same symbols",
+                f" has {filled[0][1].shape}; each must be (positions, symbols), "
+                "with the same symbols",
             )
     values = np.concatenate([array for _, array in filled]) if filled else np.empty(0)
     return values, [len(row) for row in data], None, None

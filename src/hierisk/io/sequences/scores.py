@@ -1,0 +1,419 @@
+"""Scores for each position of each sequence: token tables, JSON Lines and NumPy arrays."""
+
+from __future__ import annotations
+
+import json
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from hierisk._core import limits
+from hierisk._core.arrays import Array
+from hierisk._core.types import PathLike
+from hierisk.errors import HieriskError, Option, Part, Row, counted, listing
+from hierisk.io.dialect import find_delimiter
+from hierisk.io.json_lines import json_values
+from hierisk.io.source import Notes, Source, no_notes, open_source, writing_temporary
+from hierisk.io.tables import Block, Table, open_table, parse_numbers
+
+_SAMPLE_LINES = 200
+_SYMBOLS = Option("symbols")
+_SCORE_KEYS = ("probabilities", "probs", "marginals", "scores", "logits", "emissions")
+_OPENING = re.compile(r'\s*(?:\[\s*$|\[?\s*\{\s*(?:["\'}]|$))')
+_ID = re.compile(r"#?(?:.*[ _])?id|(?:seq|sequence|sent|sentence|doc|document)(?:id)?", re.I)
+_TOKEN = re.compile(r"tokens?|words?|form|text|char|character|position", re.I)
+_INDEX = re.compile(r"|unnamed: 0|__index_level_0__", re.I)
+
+
+@dataclass(frozen=True)
+class Request:
+    """How to read a file of scores."""
+
+    symbols: Sequence[str] | None = None
+    scale: Literal["probability", "logit", "percent"] = "probability"
+    note: Notes = no_notes
+
+    def settle(
+        self, values: Array, names: Sequence[str] | None, file: str
+    ) -> tuple[Array, tuple[str, ...]]:
+        """Probabilities or logits with a column for each symbol, from the columns of a file."""
+        if self.scale == "percent":
+            values = values / 100
+        if values.shape[1] == 1:
+            other = np.zeros_like(values) if self.scale == "logit" else 1 - values
+            values, names = np.hstack([other, values]), None
+        symbols = tuple(self.symbols or names or map(str, range(values.shape[1])))
+        if len(symbols) != values.shape[1]:
+            raise HieriskError(
+                _SYMBOLS,
+                f" names {counted(len(symbols), 'symbol')}, but {file} has scores for "
+                f"{values.shape[1]}",
+            )
+        if repeated := [symbol for symbol, uses in Counter(symbols).items() if uses > 1]:
+            raise HieriskError(f"{file}: the symbols repeat {listing(repeated)}")
+        return values, symbols
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Sequence r has the tokens `starts[r]:starts[r + 1]`."""
+
+    ids: pl.Series
+    starts: Array
+    tokens: pl.Series | None
+    values: Array
+    symbols: tuple[str, ...]
+    place: Callable[[int, int], Part]
+    """The file and line of a sequence's position."""
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.starts)
+
+    def by_row(self) -> Array | list[Array]:
+        """The values as `decode_sequences` takes them."""
+        if len(lengths := np.unique(self.lengths)) == 1:
+            return self.values.reshape(len(self.ids), lengths[0], len(self.symbols))
+        return np.split(self.values, self.starts[1:-1])
+
+    def name(self, row: Row) -> str:
+        """For `renaming_rows`: a row by its id and line, with tokens counted from 1."""
+        token = "" if row.position is None else f", token {row.position + 1}"
+        place = self.place(row.index, row.position or 0)
+        return f"sequence {self.ids[row.index]!r}{token} ({place})"
+
+
+def _starts_of(lengths: Array | list[int]) -> Array:
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+@contextmanager
+def read_sequences(path: PathLike, request: Request) -> Iterator[Sequences]:
+    """Read a whole file. It stays open, so that a later error can name its line."""
+    with open_source(path, whole=True, arrays=True, note=request.note) as source:
+        if source.kind == "npy":
+            yield _read_array(source, request)
+        elif _is_json(source):
+            yield _read_json(source, request)
+        else:
+            with _properly_quoted(source) as quoted:
+                yield _read_table(open_table(quoted, note=request.note), request)
+
+
+def load_array(source: Source) -> Array:
+    try:
+        # A map checks the shape against the file's size before any memory is taken.
+        mapped = np.load(source.path, mmap_mode="r", allow_pickle=False)
+    except (ValueError, OSError, EOFError, OverflowError, SyntaxError, TokenError) as error:
+        if "Python objects" in str(error):
+            raise HieriskError(
+                f"{source.name} holds pickled objects, which are unsafe to load; "
+                "save sequences of different lengths as JSON Lines"
+            ) from None
+        raise HieriskError(f"{source.name}: the array is truncated or damaged ({error})") from None
+    if mapped.dtype.kind not in "biuf":
+        raise HieriskError(f"{source.name} holds {mapped.dtype}, not real numbers")
+    return np.array(mapped, dtype=np.float32 if mapped.dtype == np.float32 else np.float64)
+
+
+def _read_array(source: Source, request: Request) -> Sequences:
+    array = load_array(source)
+    if array.ndim not in (2, 3) or 0 in (array.shape[0], *array.shape[2:]):
+        raise HieriskError(
+            f"{source.name} has shape {array.shape}; it must be (sequences, positions, symbols), "
+            "or P(1) as (sequences, positions), with at least one sequence"
+        )
+    rows, length, width = (*array.shape, 1)[:3]
+    limits.TABLE_CELLS.check(max(rows, width), source.name)
+    values, symbols = request.settle(array.reshape(rows * length, width), None, source.name)
+    ids = pl.int_range(1, rows + 1, eager=True)
+    starts = length * np.arange(rows + 1)
+    return Sequences(ids, starts, None, values, symbols, lambda *_: source.name)
+
+
+@dataclass(frozen=True)
+class _Record:
+    place: Part
+    id: Any
+    tokens: list[str] | None
+    names: list[str] | None
+    values: Array
+
+    def refuse(self, *complaint: Part) -> HieriskError:
+        return HieriskError(self.place, f": sequence {self.id!r} ", *complaint)
+
+
+def _is_json(source: Source) -> bool:
+    lines = map(str.lstrip, source.lines() if source.kind == "text" else ())
+    content = (line for line in lines if line and not line.startswith(("#", "//", "```")))
+    return bool(_OPENING.match(next(content, "")))
+
+
+def _read_json(source: Source, request: Request) -> Sequences:
+    records = [
+        _record(fields, place, number, request)
+        for number, (fields, place) in enumerate(_objects(source), 1)
+    ]
+    if not records:
+        raise HieriskError(f"{source.name} has no sequences")
+    values, symbols = request.settle(*_columns(records, request), source.name)
+    starts = _starts_of([len(record.values) for record in records])
+    try:
+        ids, tokens = _ids(records), _tokens(records)
+    except UnicodeError:
+        raise HieriskError(f"{source.name}: an id or token holds half a surrogate pair") from None
+    return Sequences(ids, starts, tokens, values, symbols, lambda row, _: records[row].place)
+
+
+def _objects(source: Source) -> Iterator[tuple[Any, Part]]:
+    for value, line in json_values(source):
+        if isinstance(value, list):
+            for number, fields in enumerate(value, 1):
+                yield fields, f"{source.name}, object {number}"
+        else:
+            yield value, line
+
+
+def _record(fields: Any, place: Part, number: int, request: Request) -> _Record:
+    keys = [key for key in _SCORE_KEYS if isinstance(fields, dict) and key in fields]
+    if not keys:
+        raise HieriskError(place, ': expected an object with "probabilities"')
+    name, tokens = fields.get("id", number), fields.get("tokens")
+    if not isinstance(name, str | int | float):
+        raise HieriskError(place, f": the id must be text or a number, not {json.dumps(name)[:60]}")
+    try:
+        names, values = _matrix(fields[keys[0]], request)
+    except (TypeError, ValueError, AttributeError, OverflowError):
+        raise HieriskError(
+            place,
+            f': "{keys[0]}" of sequence {name!r} must have, for each token, equally many '
+            "numbers, a mapping from symbols to numbers, or P(1)",
+        ) from None
+    if isinstance(tokens, list):
+        tokens = [token if isinstance(token, str) else json.dumps(token) for token in tokens]
+    record = _Record(place, name, tokens, names, values)
+    if tokens is not None and (not isinstance(tokens, list) or len(tokens) != len(values)):
+        raise record.refuse(f"needs a list of {counted(len(values), 'token')}, as it has scores")
+    return record
+
+
+def _absent(request: Request) -> float:
+    return -np.inf if request.scale == "logit" else 0.0
+
+
+def _matrix(scores: Any, request: Request) -> tuple[list[str] | None, Array]:
+    if not isinstance(scores, list):
+        raise TypeError
+    names = None
+    if scores and isinstance(scores[0], dict):
+        names = list({name: None for token in scores for name in token})
+        absent = _absent(request)
+        scores = [[token.get(name, absent) for name in names] for token in scores]
+    values = np.array(scores, dtype=np.float64)
+    if values.ndim > 2 or (scores and not values.size):
+        raise ValueError
+    return names, values[:, None] if values.ndim == 1 else values
+
+
+def _columns(records: list[_Record], request: Request) -> tuple[Array, list[str] | None]:
+    """All scores in one matrix, with the symbols if mappings name them."""
+    filled = [record for record in records if len(record.values)]
+    seen = dict.fromkeys(name for record in filled for name in record.names or ())
+    names = list(request.symbols or seen) if seen else None
+    width = len(names) if names else filled[0].values.shape[1] if filled else 0
+    for record in filled:
+        if record.names is None and record.values.shape[1] != width:
+            raise record.refuse(f"has {record.values.shape[1]} scores a token, not {width}")
+        if record.names is None and seen and not request.symbols:
+            raise record.refuse("has no symbol names, as others do; order them with ", _SYMBOLS)
+    if not filled:
+        return np.empty((0, len(request.symbols or "01"))), None
+    return np.concatenate([_in_order(record, names, request) for record in filled]), names
+
+
+def _in_order(record: _Record, names: list[str] | None, request: Request) -> Array:
+    if record.names is None or names is None or record.names == names:
+        return record.values
+    if unknown := [name for name in record.names if name not in names]:
+        raise record.refuse(f"has scores for {listing(unknown)}, which ", _SYMBOLS, " lacks")
+    values = np.full((len(record.values), len(names)), _absent(request))
+    values[:, [names.index(name) for name in record.names]] = record.values
+    return values
+
+
+def _ids(records: list[_Record]) -> pl.Series:
+    whole = all(type(record.id) is int and abs(record.id) < 2**63 for record in records)
+    ids = pl.Series([record.id if whole else str(record.id) for record in records])
+    for row in (~ids.is_first_distinct()).arg_true().head(1):
+        raise records[row].refuse("has the id of an earlier one")
+    return ids
+
+
+def _tokens(records: list[_Record]) -> pl.Series | None:
+    if all(record.tokens is None for record in records):
+        return None
+    lists = [record.tokens or [""] * len(record.values) for record in records]
+    return pl.Series([token for tokens in lists for token in tokens], dtype=pl.String)
+
+
+@dataclass(frozen=True)
+class _Layout:
+    header: bool
+    id: int
+    token: int | None
+    scores: list[int]
+
+
+def _read_table(table: Table, request: Request) -> Sequences:
+    layout = _find_layout(table, request)
+    parts = [_read_block(block, table, layout, request) for block in table.blocks(layout.header)]
+    if not any(len(values) for _, values in parts):
+        raise HieriskError(f"{table.name} has a header but no tokens")
+    keys = pl.concat(frame for frame, _ in parts)
+    names = [table.head[0][at].strip() for at in layout.scores] if layout.header else None
+    values, symbols = request.settle(np.concatenate([v for _, v in parts]), names, table.name)
+    ids, lengths = (runs := keys["id"].rle().struct.unnest())["value"], runs["len"].to_numpy()
+    starts = _starts_of(lengths)
+
+    def place(row: int, position: int = 0) -> Part:
+        return table.place(int(starts[row]) + position, layout.header)
+
+    for row in (ids == "").arg_true().head(1):
+        raise HieriskError(place(row), ": the sequence id is empty")
+    for row in (~ids.is_first_distinct()).arg_true().head(1):
+        raise HieriskError(
+            place(row),
+            f": sequence {ids[row]!r} starts a second time; the first column must be "
+            "the sequence id, and a sequence's tokens must follow one another",
+        )
+    tokens = keys.get_column("token", default=None)
+    return Sequences(table.restore(ids, layout.id), starts, tokens, values, symbols, place)
+
+
+def _find_layout(table: Table, request: Request) -> _Layout:
+    names = [cell.strip() for cell in table.head[0]]
+    if len(names) < 2:
+        raise HieriskError(f"{table.name} needs columns: sequence id, token, one for each symbol")
+    header = table.separator is None or _is_header(names)
+    has_index = header and len(names) > 3 and _INDEX.fullmatch(names[0]) and _ID.fullmatch(names[1])
+    columns = list(range(bool(has_index), len(names)))
+    id_at = next((at for at in columns if header and _ID.fullmatch(names[at])), columns[0])
+    if _TOKEN.match(names[id_at]) and id_at != columns[0]:
+        id_at = columns[0]
+    columns.remove(id_at)
+    token = next((at for at in columns if header and _TOKEN.fullmatch(names[at])), None)
+    if token is None and _holds_tokens(table, columns, request):
+        token = columns[0]
+    scores = [at for at in columns if at != token]
+    if not scores:
+        raise HieriskError(f"{table.name} has no column of scores")
+    if header:
+        scores = _named_columns(table.name, names, scores, request)
+    elif not request.symbols:
+        request.note(f"{table.name} has no header, so symbols are numbered from 0; see ", _SYMBOLS)
+    return _Layout(header, id_at, token, scores)
+
+
+def _is_header(cells: list[str]) -> bool:
+    """Symbols may be digits, so numbers alone do not make a row of scores."""
+    scores = cells[2:] or cells[1:]
+    if np.isnan(parse_numbers(pl.Series(scores))).all():
+        return True
+    if any(re.search(r"\d[.,]\d", cell) for cell in scores):
+        return False
+    named = _ID.fullmatch(cells[0]) or _TOKEN.fullmatch(cells[1])
+    return bool(named) or len(set(scores)) == len(scores) > 2
+
+
+def _holds_tokens(table: Table, columns: list[int], request: Request) -> bool:
+    if len(columns) == 1 or table.head[0][columns[0]] in (request.symbols or ()):
+        return False
+    cells = pl.Series([row[columns[0]] for row in table.head[1:] or table.head])
+    return bool(np.isnan(parse_numbers(cells)).any() or not cells.str.contains("[.,]").any())
+
+
+def _named_columns(file: str, names: list[str], scores: list[int], request: Request) -> list[int]:
+    """The symbols asked for pick columns by name if they can, and otherwise rename them in order."""
+    header = [names[at] for at in scores]
+    wanted = request.symbols or ()
+    if wanted and all(header.count(symbol) == 1 for symbol in wanted):
+        if others := [name for name in header if name not in wanted]:
+            request.note(f"{file}: left out {listing(others)}, which ", _SYMBOLS, " does not name")
+        return [scores[header.index(symbol)] for symbol in wanted]
+    if any(name in wanted and name not in wanted[at : at + 1] for at, name in enumerate(header)):
+        raise HieriskError(
+            f"{file}: ", _SYMBOLS, f" does not match the columns {listing(header, 10)}"
+        )
+    if not wanted and "" in header:
+        raise HieriskError(f"{file}: column {scores[header.index('')] + 1} has no name")
+    return scores
+
+
+def _read_block(
+    block: Block, table: Table, layout: _Layout, request: Request
+) -> tuple[pl.DataFrame, Array]:
+    keys = {"id": layout.id} | ({} if layout.token is None else {"token": layout.token})
+    frame = block.typed(dict.fromkeys(layout.scores, pl.Float64()))
+    if frame is not None:
+        values = frame.select(map(str, layout.scores)).to_numpy()
+    else:
+        frame = block.text()
+        values = np.column_stack([_scores(frame.to_series(at), request) for at in layout.scores])
+    for row, at in np.argwhere(np.isnan(values))[:1].tolist():
+        column = layout.scores[at]
+        name = repr(table.head[0][column]) if layout.header else column + 1
+        cell = frame[row, column]
+        raise HieriskError(
+            block.place(row),
+            f", column {name}: sequence {frame[row, layout.id]!r} has "
+            + ("no score" if cell == "" else f"{cell!r}, which is not a number")
+            + "; if the column is not a symbol, name those that are with ",
+            _SYMBOLS,
+        )
+    return frame.select(**{name: str(at) for name, at in keys.items()}), values
+
+
+def _scores(cells: pl.Series, request: Request) -> Array:
+    numbers = parse_numbers(cells)
+    if request.scale == "percent":
+        return numbers
+    return np.where(cells.str.contains("%", literal=True).to_numpy(), numbers / 100, numbers)
+
+
+@contextmanager
+def _properly_quoted(source: Source) -> Iterator[Source]:
+    """The source, or a copy with the same lines in which its bare quotation marks are quoted."""
+    text = source.text() if source.kind == "text" else ""
+    # Without their quotes, which may be unpaired, the last lines show the delimiter.
+    last = text.rstrip().rsplit("\n", _SAMPLE_LINES)[-_SAMPLE_LINES:] if '"' in text else []
+    gap = find_delimiter([line.replace('"', "'") for line in last]) if last else None
+    # Writers of CSV always quote.
+    if gap not in ("\t", " ") or not _has_bare_quotes(text, gap):
+        yield source
+        return
+    doubled = pl.Series([text.replace('"', '""')])
+    quoted = doubled.str.replace_all(rf'[^{gap}\n]*"[^{gap}\n]*', '"${0}"').item()
+    with writing_temporary():
+        folder = tempfile.TemporaryDirectory(prefix="hierisk-")
+    with folder as scratch:
+        copy = Path(scratch, "quoted")
+        with writing_temporary():
+            copy.write_bytes(quoted.encode())
+        yield replace(source, path=copy)
+
+
+def _has_bare_quotes(text: str, gap: str) -> bool:
+    well_quoted = rf'(?m){gap}"(?:[^"\n]|"")*"(?:{gap}|$)'
+    rest = pl.Series([text])
+    for _ in range(2):  # neighbouring cells share a gap, so one pass takes every other one
+        rest = rest.str.replace_all(well_quoted, gap * 2)
+    return bool(rest.str.contains(rf'{gap}"[^{gap}\n]*{gap}').item())
