@@ -1,27 +1,54 @@
 """The one way to compile a kernel.
 
-numba's cache does not notice a change in another file, so a kernel calls only kernels of its
-own file (`solvers.scan` is the one exception). Kernels release the GIL and are threaded from
-Python: `parallel=True` would kill the process under Python threads or after a fork.
+numba's cache does not notice a change in another file, so a kernel uses only the kernels and
+constants of its own file. Kernels release the GIL and are threaded from Python: `parallel=True`
+would kill the process under Python threads or after a fork.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class _OptionalCache(FunctionCache):
+    """numba's cache, except that a file which cannot be read or written only costs a compilation.
+
+    The files are pickles, so one that is cut short, or that names a module which has since moved,
+    can raise any exception.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:
+            self._forget()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except Exception:
+            # The index is written first, and would now point at older code.
+            self._forget()
+
+    def _forget(self) -> None:
+        with suppress(OSError):
+            self.flush()
+
+
 def _compile(function: Function, **options: Any) -> Function:
-    options |= {"nogil": True, "error_model": "numpy"}
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:
-        # No cache folder is writable, and a shared temporary one would run other users' code.
-        return cast(Function, numba.njit(**options)(function))
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    # This fails if no cache folder is writable. A shared temporary one would run other users' code.
+    with suppress(RuntimeError):
+        compiled._cache = _OptionalCache(function)  # where `cache=True` puts numba's own
+    return cast(Function, compiled)
 
 
 def kernel(function: Function) -> Function:

@@ -3,19 +3,16 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
-from typer import Argument, Option
+from typer import Argument
 
 import hierisk as hr
 from hierisk._core.display import listing_of
 from hierisk.cli import document, options, terminal
-from hierisk.cli.destination import output_path
 from hierisk.cli.explain import heading, unknown_id, write_listing
-from hierisk.cli.groups import given, refuse, with_groups
-from hierisk.cli.inputs import check_standard_input
+from hierisk.cli.options import check_standard_input, given, output_path, panel, refuse, with_groups
 from hierisk.cli.terminal import note
 from hierisk.errors import HieriskError, counted
 
@@ -28,13 +25,7 @@ if TYPE_CHECKING:
 _Number = TypeVar("_Number", int, float)
 
 
-def _option(panel: str, metavar: str | None, help: str, *flags: str) -> Any:
-    return Option(*flags, metavar=metavar, help=help, rich_help_panel=panel)
-
-
-_rule = partial(_option, "Rules")
-_loss = partial(_option, "Loss")
-_reading = partial(_option, "Reading scores")
+_rule, _loss, _reading, _output = map(panel, ("Rules", "Loss", "Reading scores", "Output"))
 
 _File = Annotated[
     str,
@@ -48,23 +39,16 @@ _Output = Annotated[
 ]
 _Format = Annotated[
     Literal["conll", "tsv", "csv", "parquet", "jsonl", "npy", "json"] | None,
-    Option(
+    _output(
+        "FORMAT",
+        "One of those, whatever the ending. Default: conll. With --explain: json.",
         "--format",
-        metavar="FORMAT",
-        help="One of those, whatever the ending. Default: conll. With --explain: json.",
-        rich_help_panel="Output",
     ),
 ]
-_KBest = Annotated[
-    int, Option(min=1, metavar="K", help="The K best valid outputs.", rich_help_panel="Output")
-]
+_KBest = Annotated[int, _output("K", "The K best valid outputs.", min=1)]
 _Explain = Annotated[
     str | None,
-    Option(
-        metavar="ID",
-        help="Instead, show why this sequence got each symbol, and the regret of any other.",
-        rich_help_panel="Output",
-    ),
+    _output("ID", "Instead, show why this sequence got each symbol, and the regret of any other."),
 ]
 
 

@@ -342,7 +342,7 @@ def _holds_tokens(table: Table, columns: list[int], request: Request) -> bool:
 
 
 def _named_columns(file: str, names: list[str], scores: list[int], request: Request) -> list[int]:
-    """The symbols asked for pick columns by name if they can, and otherwise rename them in order."""
+    """The request's symbols pick columns by name if they can, or else rename them in order."""
     header = [names[at] for at in scores]
     wanted = request.symbols or ()
     if wanted and all(header.count(symbol) == 1 for symbol in wanted):
