@@ -22,7 +22,6 @@ from sklearn.linear_model import LogisticRegression
 import hierisk as hr
 from hierisk import constraints, losses
 from hierisk.cli.cluster import ClusterOptions, map_in_order
-from hierisk.io.scores import wide
 from tests.cli.conftest import run  # noqa: F401
 
 EDGES = [("top-node", "01"), ("top-node", "b"), ("01", "c"), ("b", "c"), ("b", "d")]
@@ -48,7 +47,7 @@ def model():
 @pytest.fixture
 def command(run, monkeypatch):  # noqa: F811
     """The program, with a hierarchy and scores that make twelve batches."""
-    monkeypatch.setattr(wide, "BATCH_CELLS", 10 * len(H))
+    monkeypatch.setattr("hierisk.io.scores.wide.BATCH_CELLS", 10 * len(H))
     pd.DataFrame(EDGES, columns=["parent", "child"]).to_csv("h.csv", index=False)
     wide().to_csv("s.csv", index=False)
     return run
