@@ -1,23 +1,25 @@
-"""True or decided labels by id: long, listed, wide, GAF, or anything that decode writes."""
+"""Label sets by name: the true or decided labels of ids, the labelings of outcomes, or bare ids."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from hierisk._core.arrays import Array
+from hierisk._core.arrays import Array, Matrix
 from hierisk._core.types import PathLike
-from hierisk.errors import HieriskError, Line, Option, check_choice, counted, listing
+from hierisk.errors import HieriskError, Line, Option, check_choice, counted, listing, suggestion
 from hierisk.io._label_table import LabelTable, Pairs, holds_records, record_pairs
+from hierisk.io.decisions import unguarded
 from hierisk.io.gaf import gaf_pairs, is_gaf
-from hierisk.io.matching import FileLabels, Numbering, Unknown
+from hierisk.io.matching import ID, FileLabels, Numbering, Unknown, is_heading
 from hierisk.io.scores import open_score_table
 from hierisk.io.source import Notes, Source, no_notes, open_source
-from hierisk.io.tables import parse_numbers
+from hierisk.io.tables import Table, open_table, parse_numbers
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import UNKNOWN
 
@@ -44,7 +46,10 @@ def read_label_sets(
     note: Notes = no_notes,
     encoding: str | None = None,
 ) -> LabelSets:
-    """`size` picks among the predictions of `decode --by-size`; `evidence` among GAF rows."""
+    """Long, listed, wide, GAF, or anything that decode writes.
+
+    `size` picks among predictions of several sizes, and `evidence` among GAF rows.
+    """
     check_choice("unknown", unknown, Unknown)
     with open_source(path, note=note, encoding=encoding) as source:
         matcher = FileLabels(hierarchy, source.name, note, unknown)
@@ -116,3 +121,99 @@ def _of_size(frame: pl.DataFrame, size: int | None, name: str) -> pl.DataFrame:
             Option("size"),
         )
     return frame.filter(sizes == size)
+
+
+@dataclass(frozen=True)
+class Labelings:
+    """From a table with a row for each outcome and label."""
+
+    file: str
+    hierarchy: Hierarchy
+    by_name: dict[Hashable, list[Hashable]]
+
+    def select(self, names: Sequence[Hashable], note: Notes = no_notes) -> Matrix:
+        """The valid labelings of the outcomes that a score file names, (names, nodes)."""
+        if unknown := [name for name in names if name not in self.by_name]:
+            raise HieriskError(
+                f"the scores give weight to {listing(unknown)}, which {self.file} lacks"
+                f"{suggestion(unknown[0], self.by_name)}"
+            )
+        if unused := len(self.by_name) - len(names):
+            note(f"{self.file}: the scores give no weight to {counted(unused, 'outcome')}")
+        label_sets = [self.by_name[name] for name in names]
+        labelings = self.hierarchy.resolver.indicate(label_sets)
+        if (valid := self.hierarchy.is_valid(labelings)).all():
+            return labelings
+        if self.hierarchy.graph.any_parent:
+            raise HieriskError(
+                f"{self.file}: the outcome {names[int(valid.argmin())]!r} has a label with no "
+                "parent; under ",
+                Option("rule", "or"),
+                ", list the ancestors that are on",
+            )
+        note(f"{self.file}: added the missing ancestors to {counted((~valid).sum(), 'outcome')}")
+        return self.hierarchy.encode(label_sets, sparse=True)
+
+
+def read_labelings(path: str, hierarchy: Hierarchy | None, note: Notes = no_notes) -> Labelings:
+    """An empty label stands for none. Without a hierarchy, the file's labels are the nodes."""
+    with open_source(path, whole=True, note=note) as source:
+        table = open_table(source, note=note)
+        pairs = _outcome_pairs(table)
+        labels = [label for label in pairs["label"].unique(maintain_order=True) if label]
+        if hierarchy is None:
+            hierarchy = Hierarchy.from_edges([], nodes=labels)
+        columns = FileLabels(hierarchy, table.name, note).match(labels).tolist()
+        if UNKNOWN in columns:
+            unknown = labels[columns.index(UNKNOWN)]
+            place = table.place(pairs["label"].index_of(unknown) or 0, _has_header(table))
+            raise HieriskError(
+                place, f": unknown label {unknown!r}{suggestion(unknown, hierarchy)}"
+            )
+    nodes = {label: hierarchy.nodes[at] for label, at in zip(labels, columns, strict=True)}
+    label = pl.col("label")
+    grouped = pairs.group_by("outcome", maintain_order=True).agg(label.filter(label != ""))
+    by_name = {name: [nodes[cell] for cell in cells] for name, cells in grouped.rows()}
+    return Labelings(table.name, hierarchy, by_name)
+
+
+def _outcome_pairs(table: Table) -> pl.DataFrame:
+    if table.width != 2:
+        raise HieriskError(
+            f"{table.name} has {counted(table.width, 'column')}; "
+            "labelings need two: outcome and label"
+        )
+    return table.read(_has_header(table)).rename({"0": "outcome", "1": "label"})
+
+
+def _has_header(table: Table) -> bool:
+    return table.head[0][1].casefold() == "label"
+
+
+def read_targets(path: PathLike, note: Notes) -> pl.Series:
+    """The names in a FASTA file or the first column of a table, once each, in their order."""
+    with open_source(path, whole=True, note=note) as source:
+        is_fasta = source.kind == "text" and next(filter(None, source.lines())).startswith(">")
+        ids = _fasta_names(source) if is_fasta else _first_column(source, note)
+    if ids.is_empty():
+        raise HieriskError(f"{source.name} has no ids")
+    distinct = ids.unique(maintain_order=True).alias("id")
+    if repeats := len(ids) - len(distinct):
+        note(f"{source.name}: merged {counted(repeats, 'repeated id')}")
+    return distinct
+
+
+def _fasta_names(source: Source) -> pl.Series:
+    return pl.Series(re.findall(r"(?m)^>[ \t]*(\S+)", source.text()), dtype=pl.String)
+
+
+def _first_column(source: Source, note: Notes) -> pl.Series:
+    table = open_score_table(source, note)
+    first = table.head[0][0]
+    header = is_heading(ID, first)
+    if header:
+        note(f"{table.name}: took {first!r} as the header of the ids")
+    ids = table.read(header).to_series()
+    for row in (ids == "").arg_true().head(1):
+        raise HieriskError(table.place(row, header), ": the id is empty")
+    return unguarded(ids)

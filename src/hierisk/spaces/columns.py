@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, is_sparse
 from hierisk.errors import HieriskError, Row, listing, suggestion
-from hierisk.spaces.labels import plain
+from hierisk.spaces.labels import Resolver, plain
 
-if TYPE_CHECKING:
-    from hierisk.spaces.hierarchy import Hierarchy
+
+class Labelled(Protocol):
+    """Whatever has a column for each of its nodes, such as a hierarchy."""
+
+    resolver: Resolver
 
 
 @dataclass(frozen=True)
@@ -58,16 +61,16 @@ def as_matrix(data: Any, what: str) -> tuple[Matrix, Origin]:
     return matrix, origin
 
 
-def align(matrix: Matrix, origin: Origin, hierarchy: Hierarchy, what: str) -> Matrix:
-    """The columns in the order of `hierarchy.nodes`, matched by name where they have names."""
-    names = origin.columns
-    if names is not None and not _are_positions(names, hierarchy):
-        order = _match(names, hierarchy, what)
+def align(matrix: Matrix, origin: Origin, space: Labelled, what: str) -> Matrix:
+    """The columns in the order of the nodes, matched by name where they have names."""
+    names, resolver = origin.columns, space.resolver
+    if names is not None and not _are_positions(names, resolver):
+        order = _match(names, resolver, what)
         return matrix if np.array_equal(order, np.arange(len(order))) else matrix.take(order, 1)
-    if matrix.shape[1] != len(hierarchy):
+    if matrix.shape[1] != len(resolver.nodes):
         raise HieriskError(
             f"{what} have shape {matrix.shape}, so {matrix.shape[1]:,} columns, "
-            f"but the hierarchy has {len(hierarchy):,} nodes"
+            f"but the hierarchy has {len(resolver.nodes):,} nodes"
         )
     return matrix
 
@@ -89,18 +92,19 @@ def like_input(values: Array, nodes: Sequence[Hashable], origin: Origin) -> Any:
     return frame.insert_column(0, pl.Series(id_name, list(origin.ids)))
 
 
-def as_labels(labels: Any, hierarchy: Hierarchy, what: str = "labels") -> Matrix:
+def as_labels(labels: Any, space: Labelled, what: str = "labels") -> Matrix:
     """An indicator matrix as bools, dense or CSR as it came. Sets are read as they stand."""
     if holds_sets(labels):
-        return hierarchy.resolver.indicate(labels).toarray()
+        return space.resolver.indicate(labels).toarray()
     matrix, origin = as_matrix(labels, what)
-    matrix = align(matrix, origin, hierarchy, what)
+    matrix = align(matrix, origin, space, what)
     if matrix.dtype != bool:
         values = matrix.data if is_sparse(matrix) else matrix
         if (place := first_place(matrix, (values != 0) & (values != 1))) is not None:
             raise HieriskError(
-                f"{what} must be 0 or 1, but {origin.row(place[0])}, "
-                f"column {hierarchy.nodes[place[1]]!r} is {matrix[place]}"
+                f"{what} must be 0 or 1, but ",
+                origin.row(place[0]),
+                f", column {space.resolver.nodes[place[1]]!r} is {matrix[place]}",
             )
         matrix = matrix.astype(bool)
     if is_sparse(matrix) and not matrix.data.all():
@@ -169,23 +173,23 @@ def _from_frame(data: Any, what: str) -> tuple[Array, Origin]:
     return values, origin
 
 
-def _are_positions(names: Sequence[Hashable], hierarchy: Hierarchy) -> bool:
+def _are_positions(names: Sequence[Hashable], resolver: Resolver) -> bool:
     """Whether these are the numbers that pandas gives to columns without names."""
     return list(names) == list(range(len(names))) and all(
-        hierarchy.resolver.find(name) is None for name in names
+        resolver.find(name) is None for name in names
     )
 
 
-def _match(names: Sequence[Hashable], hierarchy: Hierarchy, what: str) -> Array:
-    found = [hierarchy.resolver.find(name) for name in names]
+def _match(names: Sequence[Hashable], resolver: Resolver, what: str) -> Array:
+    found = [resolver.find(name) for name in names]
     if unknown := [name for name, node in zip(names, found, strict=True) if node is None]:
         raise HieriskError(
             f"{what} have columns that the hierarchy lacks: "
-            f"{listing(unknown)}{suggestion(unknown[0], hierarchy.nodes)}"
+            f"{listing(unknown)}{suggestion(unknown[0], resolver.nodes)}"
         )
     counts = Counter(found)
     if repeated := [name for name, node in zip(names, found, strict=True) if counts[node] > 1]:
         raise HieriskError(f"{what} have several columns for one node: {listing(repeated)}")
-    if missing := [name for node, name in enumerate(hierarchy.nodes) if node not in counts]:
+    if missing := [name for node, name in enumerate(resolver.nodes) if node not in counts]:
         raise HieriskError(f"{what} have no column for node {listing(missing)}")
     return np.argsort(np.array(found))

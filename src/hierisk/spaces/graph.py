@@ -81,6 +81,17 @@ class Graph:
         start = self.links.child_start
         return self.links.children[start[node] : start[node + 1]]
 
+    def bridged_edges(self, kept: Array) -> Array:
+        """An edge for each path between kept nodes that passes through no other kept node."""
+        nearest: dict[int, set[int]] = {}
+        edges = []
+        for node in self.links.order.tolist():
+            above = set().union(*(nearest[parent] for parent in self.parents_of(node).tolist()))
+            if kept[node]:
+                edges += [(parent, node) for parent in sorted(above)]
+            nearest[node] = {node} if kept[node] else above
+        return np.array(edges, dtype=np.int64).reshape(-1, 2)
+
     @cached_property
     def is_root(self) -> Array:
         return frozen(self.parent_count == 0)

@@ -5,19 +5,25 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
+from numbers import Integral
 from types import MappingProxyType
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from hierisk._core import limits
 from hierisk._core.arrays import Array, Matrix
 from hierisk._core.display import MOST_SHOWN, Displayed, Listing, tree_lines
-from hierisk.errors import HieriskError, check_choice, listing, suggestion
+from hierisk._core.types import LabelsLike
+from hierisk.errors import HieriskError, Option, check_choice, listing, suggestion
 from hierisk.spaces.columns import Origin, align, as_labels, as_matrix
 from hierisk.spaces.graph import CycleFound, Graph
 from hierisk.spaces.labels import Resolver, plain
-from hierisk.spaces.paths import parents_by_path
+
+if TYPE_CHECKING:
+    from networkx import DiGraph
+    from numpy.typing import NDArray
+    from scipy.sparse import csr_array
 
 Rule = Literal["and", "or"]
 
@@ -29,6 +35,12 @@ class Hierarchy(Displayed):
 
     Under the rule "and" a node can be on only if all its parents are; under "or" one is enough.
     Parentless nodes hang from an implicit root that is always on and has no column.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> h.nodes, h.leaves
+        (('animal', 'cat', 'dog'), ('cat', 'dog'))
     """
 
     def __init__(
@@ -67,6 +79,11 @@ class Hierarchy(Displayed):
 
         `nodes` sets the column order and may add isolated nodes. Without it, nodes come in the
         order in which they first appear.
+
+        Example:
+            >>> import hierisk as hr
+            >>> hr.Hierarchy.from_edges([("a", "c"), ("b", "c")], nodes=["a", "b", "c"], rule="or")
+            <Hierarchy: OR-DAG, 3 nodes, 2 edges>
         """
         listed = [] if nodes is None else [_checked_label(node, "nodes") for node in nodes]
         position = {node: column for column, node in enumerate(listed)}
@@ -96,17 +113,41 @@ class Hierarchy(Displayed):
 
         A node's name is its whole path. Listed nodes keep their order; an ancestor that is not
         listed comes just before the first path that needs it.
+
+        Example:
+            >>> import hierisk as hr
+            >>> hr.Hierarchy.from_paths(["home/kitchen", "sports"]).nodes
+            ('home', 'home/kitchen', 'sports')
         """
-        parent_of = parents_by_path(paths, sep)
+        parent_of = _parents_by_path(paths, sep)
         pairs = [(parent, child) for child, parent in parent_of.items() if parent]
         return cls.from_edges(pairs, nodes=parent_of)
 
     @classmethod
-    def from_networkx(cls, graph: Any, *, rule: Rule | None = None) -> Hierarchy:
-        """Build from a directed graph whose edges run from parent to child."""
-        from hierisk.spaces.networkx import from_networkx
+    def from_networkx(cls, graph: DiGraph, *, rule: Rule | None = None) -> Hierarchy:
+        """Build from a directed graph whose edges run from parent to child.
 
-        return from_networkx(graph, rule)
+        The attributes that `to_networkx` writes are read, unless `rule` is given here.
+        """
+        if not (hasattr(graph, "is_directed") and graph.is_directed()):
+            raise HieriskError(
+                "from_networkx needs a directed networkx graph, with edges from parent to child, "
+                f"not a {type(graph).__name__}"
+            )
+        bare = cls.from_edges(graph.edges(), nodes=graph.nodes)
+        aliases = graph.graph.get("aliases", {})
+        names, namespaces = (
+            {node: str(value) for node, value in graph.nodes(data=key) if value is not None}
+            for key in ("name", "namespace")
+        )
+        return cls(
+            bare.nodes,
+            bare.graph.edges,
+            rule or graph.graph.get("rule", "and"),
+            {alias: node for alias, node in aliases.items() if node in bare and alias not in bare},
+            names,
+            namespaces,
+        )
 
     @property
     def nodes(self) -> tuple[Hashable, ...]:
@@ -168,40 +209,75 @@ class Hierarchy(Displayed):
         return self.resolver.named(self.graph.children_of(self.index(node)))
 
     def index(self, node: Hashable) -> int:
-        """The column of a node."""
+        """The column of a node, which may be named by an alias, or in another case."""
         return self.resolver.locate(node, "the hierarchy has no node")
 
     def subhierarchy(self, nodes: Iterable[Hashable]) -> Hierarchy:
         """Only these nodes, in their present order, each still under the ancestors that remain."""
-        from hierisk.spaces.subhierarchy import subhierarchy
-
-        return subhierarchy(self, nodes)
+        if isinstance(nodes, str) or not isinstance(nodes, Iterable):
+            raise HieriskError(f"subhierarchy needs a collection of nodes, not {nodes!r}")
+        kept = np.zeros(len(self), dtype=bool)
+        kept[[self.index(node) for node in nodes]] = True
+        return _part(self, kept, self.graph.bridged_edges(kept))
 
     def cut(self, depth: int) -> Hierarchy:
         """The nodes down to `depth`. A root has depth 1, and a node that of its longest path."""
-        from hierisk.spaces.subhierarchy import cut
+        if isinstance(depth, bool) or not isinstance(depth, Integral) or depth < 1:
+            raise HieriskError(
+                Option("depth"), f" must be a whole number of at least 1, not {depth!r}"
+            )
+        return induced(self, self.graph.depths <= depth)
 
-        return cut(self, depth)
+    def to_networkx(self) -> DiGraph:
+        """A `networkx.DiGraph` whose edges run from parent to child.
 
-    def to_networkx(self) -> Any:
-        """A `networkx.DiGraph` whose edges run from parent to child."""
-        from hierisk.spaces.networkx import to_networkx
-
-        return to_networkx(self)
-
-    def encode(self, label_sets: Iterable[Any], *, sparse: bool = False) -> Matrix:
-        """A bool matrix, (rows, nodes), of each row's labels and all their ancestors.
-
-        A row is a collection of labels or a single label.
+        Nodes carry the attributes `name` and `namespace`; the graph carries `rule` and `aliases`.
         """
-        from hierisk.spaces.propagate import close_upward
+        try:
+            import networkx as nx
+        except ImportError:
+            raise HieriskError("to_networkx needs networkx: pip install networkx") from None
+        graph = nx.DiGraph(rule=self._rule, aliases=dict(self._aliases))
+        graph.add_nodes_from(self._nodes)
+        graph.add_edges_from(self.edges)
+        nx.set_node_attributes(graph, self._names, "name")
+        nx.set_node_attributes(graph, self._namespaces, "namespace")
+        return graph
+
+    def encode(
+        self, label_sets: Iterable[Hashable | Iterable[Hashable]], *, sparse: bool = False
+    ) -> NDArray[np.bool_] | csr_array:
+        """Each row's labels and all their ancestors. A row is a collection of labels, or one label.
+
+        Returns:
+            Bools of shape (rows, nodes): an array, or a `csr_array` if `sparse`.
+
+        Example:
+            >>> import hierisk as hr
+            >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+            >>> h.encode(["dog", {"cat", "dog"}]).tolist()
+            [[True, False, True], [True, True, True]]
+        """
+        from hierisk.spaces.propagate import close_upward  # loads numba
 
         closed = close_upward(self.resolver.indicate(label_sets), self.graph)
         return closed if sparse else closed.toarray()
 
-    def is_valid(self, labels: Any) -> Array:
-        """For each row of an indicator matrix, whether its on nodes have the parents they need."""
-        from hierisk.spaces.propagate import is_valid
+    def is_valid(self, labels: LabelsLike) -> NDArray[np.bool_]:
+        """Whether the on nodes of each row have the parents they need.
+
+        Args:
+            labels: 0 and 1 of shape (rows, nodes), or a list of sets of labels.
+
+        Returns:
+            Bools of shape (rows,).
+
+        Example:
+            >>> import hierisk as hr
+            >>> hr.Hierarchy.from_edges([("animal", "cat")]).is_valid([[1, 1], [0, 1]]).tolist()
+            [True, False]
+        """
+        from hierisk.spaces.propagate import is_valid  # loads numba
 
         return is_valid(as_labels(labels, self), self.graph)
 
@@ -269,6 +345,53 @@ def checked_hierarchy(h: Any) -> Hierarchy:
 def flat_hierarchy(width: int, names: Sequence[Hashable] | None = None) -> Hierarchy:
     """Unrelated labels, named by their columns or else numbered."""
     return _numbered(width) if names is None else Hierarchy.from_edges((), nodes=names)
+
+
+def induced(whole: Hierarchy, kept: Array) -> Hierarchy:
+    """The nodes that the mask keeps, and the edges that have both ends among them."""
+    edges = whole.graph.edges
+    return _part(whole, kept, edges[kept[edges].all(axis=1)])
+
+
+def _part(whole: Hierarchy, kept: Array, edges: Array) -> Hierarchy:
+    """It keeps the order, rule, names, namespaces and aliases of the whole."""
+    nodes = whole.resolver.named(np.flatnonzero(kept))
+    present = set(nodes)
+    return Hierarchy(
+        nodes,
+        (np.cumsum(kept) - 1)[edges],
+        whole.rule,
+        {alias: node for alias, node in whole.aliases.items() if node in present},
+        {node: name for node, name in whole.names.items() if node in present},
+        {node: space for node, space in whole.namespaces.items() if node in present},
+    )
+
+
+def _parents_by_path(paths: Iterable[str | Sequence[Hashable]], sep: str) -> dict[str, str]:
+    """Every path and ancestor in column order, each with its parent, or "" for a root."""
+    if not sep or isinstance(paths, str):
+        raise HieriskError("from_paths needs a list of paths and a separator that is not empty")
+    names = [_path_name(path, sep, number) for number, path in enumerate(paths)]
+    listed = set(names)
+    parent_of: dict[str, str] = {}
+    for name in names:
+        branch = [(name, name.rpartition(sep)[0])]
+        while (above := branch[-1][1]) and above not in listed and above not in parent_of:
+            branch.append((above, above.rpartition(sep)[0]))
+        parent_of.update(reversed(branch))
+    return parent_of
+
+
+def _path_name(path: Any, sep: str, number: int) -> str:
+    if isinstance(path, str) or not isinstance(path, Iterable):
+        steps = str(path).split(sep)
+    else:
+        steps = [str(step) for step in path]
+        if any(sep in step for step in steps):
+            raise HieriskError(f"path {number}, {path!r}, holds {sep!r}; choose another sep")
+    if path is None or not steps or not all(steps):
+        raise HieriskError(f"path {number}, {path!r}, has an empty step")
+    return sep.join(steps)
 
 
 @lru_cache(maxsize=8)

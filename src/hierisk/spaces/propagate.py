@@ -1,11 +1,13 @@
-"""Values and labels carried along the edges of a graph."""
+"""Values, labels and distances carried along the edges of a graph. Importing it loads numba."""
 
 from __future__ import annotations
+
+import heapq
 
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, csr_parts, dense, frozen, is_sparse
+from hierisk._core.arrays import Array, Matrix, csr_parts, dense, frozen, indicator, is_sparse
 from hierisk._core.jit import kernel
 from hierisk.spaces.graph import Graph, Links
 
@@ -70,6 +72,34 @@ def branch_ends(labels: Array, graph: Graph) -> Array:
 def split_costs(graph: Graph) -> Array:
     """A cost of 1, split among the roots and then by each node among its children."""
     return _split_costs(graph.links, 1 / max(1, int(graph.is_root.sum())))
+
+
+def ancestor_sums(values: Array, graph: Graph) -> Array:
+    """Over a node and its ancestors, each once however many paths lead to it."""
+    return _fold(frozen(values, np.float64), *_fold_plan(graph), False)
+
+
+def ancestor_products(values: Array, graph: Graph) -> Array:
+    return _fold(frozen(values, np.float64), *_fold_plan(graph), True)
+
+
+def lineages(nodes: Array, graph: Graph) -> Matrix:
+    """One sparse row for each of `nodes`: the node and its ancestors. The node -1 has none."""
+    pointers = np.concatenate([[0], np.cumsum(nodes >= 0)])
+    return close_upward(indicator(pointers, nodes[nodes >= 0], graph.size), graph)
+
+
+def distances_to(labels: Array, graph: Graph, costs: Array) -> Array:
+    """From every node to the nearest on node of each row; the implicit root is always on.
+
+    Paths are undirected, and each edge costs what the node below it does.
+    """
+    return _dijkstra(frozen(labels, bool), graph.links, frozen(costs, np.float64))
+
+
+def _fold_plan(graph: Graph) -> tuple[Array, ...]:
+    others = graph.remember("other ancestors", lambda: _other_ancestors(graph.links))
+    return graph.links.order, graph.first_parent, *others
 
 
 @kernel
@@ -190,3 +220,82 @@ def _split_costs(links: Links, root_cost: float) -> Array:
         for edge in range(first, last):
             costs[links.children[edge]] += costs[node] / (last - first)
     return costs
+
+
+@kernel
+def _other_ancestors(links: Links) -> tuple[Array, Array]:
+    """For each node, the ancestors that its first parent does not account for."""
+    size = len(links.order)
+    seen_by, stack = np.full(size, -1), np.empty(size, np.int32)
+    start, others = np.zeros(size + 1, np.int64), [np.int32(0) for _ in range(0)]
+    for node in range(size):
+        first, last = links.parent_start[node], links.parent_start[node + 1]
+        for edge in range(first, last if last - first > 1 else first):
+            top, stack[0] = int(seen_by[links.parents[edge]] != node), links.parents[edge]
+            seen_by[stack[0]] = node
+            while top:
+                top -= 1
+                above = stack[top]
+                if edge > first:
+                    others.append(above)
+                for up in range(links.parent_start[above], links.parent_start[above + 1]):
+                    if seen_by[links.parents[up]] != node:
+                        seen_by[links.parents[up]], stack[top] = node, links.parents[up]
+                        top += 1
+        start[node + 1] = len(others)
+    return start, np.array(others, np.int32)
+
+
+@kernel
+def _fold(
+    values: Array, order: Array, first_parent: Array, start: Array, others: Array, multiply: bool
+) -> Array:
+    folded = np.empty(values.shape)
+    for row in range(len(values)):
+        own, out = values[row], folded[row]
+        for node in order:
+            total, parent = own[node], first_parent[node]
+            if parent >= 0:
+                total = total * out[parent] if multiply else total + out[parent]
+            for entry in range(start[node], start[node + 1]):
+                total = total * own[others[entry]] if multiply else total + own[others[entry]]
+            out[node] = total
+    return folded
+
+
+@kernel
+def _dijkstra(labels: Array, links: Links, costs: Array) -> Array:
+    from_root = np.full(len(costs), np.inf)
+    heap = [(0.0, 0) for _ in range(0)]
+    for node in range(len(costs)):
+        if links.parent_start[node] == links.parent_start[node + 1]:
+            from_root[node] = costs[node]
+            heapq.heappush(heap, (costs[node], node))
+    _spread(heap, from_root, links, costs)
+
+    distances = np.empty(labels.shape)
+    for row in range(len(labels)):
+        for node in range(len(costs)):
+            distances[row, node] = 0 if labels[row, node] else from_root[node]
+            if labels[row, node]:
+                heap.append((0.0, node))
+        _spread(heap, distances[row], links, costs)
+    return distances
+
+
+@kernel
+def _spread(heap: list[tuple[float, int]], best: Array, links: Links, costs: Array) -> None:
+    while heap:
+        distance, node = heapq.heappop(heap)
+        if distance > best[node]:
+            continue
+        for edge in range(links.parent_start[node], links.parent_start[node + 1]):
+            parent = np.int64(links.parents[edge])
+            if distance + costs[node] < best[parent]:
+                best[parent] = distance + costs[node]
+                heapq.heappush(heap, (best[parent], parent))  # type: ignore[misc]
+        for edge in range(links.child_start[node], links.child_start[node + 1]):
+            child = np.int64(links.children[edge])
+            if distance + costs[child] < best[child]:
+                best[child] = distance + costs[child]
+                heapq.heappush(heap, (best[child], child))  # type: ignore[misc]
