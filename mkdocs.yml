@@ -92,6 +92,7 @@ nav:
           - benchmarks/cafa.md
   - API:
       - api/decoding.md
+      - api/files.md
       - api/losses.md
       - api/sequences.md
       - api/estimators.md

@@ -53,10 +53,10 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (2**29,) * 2)
 import numpy as np
 import hierisk as hr
 from hierisk import sequences
-from hierisk.io.scores import ScoreOptions, read_scores
+from hierisk.io.scores import ScoreOptions, open_scores
 
 def scores(path):
-    with read_scores(path, None, options=ScoreOptions(), note=print):
+    with open_scores(path, None, options=ScoreOptions(), note=print):
         pass
 
 def even(rows, positions):

@@ -9,7 +9,7 @@ from scipy import sparse
 import hierisk as hr
 from hierisk.io.costs import read_costs
 from hierisk.io.gaf import parse_gaf
-from hierisk.io.scores import ScoreOptions, read_scores
+from hierisk.io.scores import ScoreOptions, open_scores
 from hierisk.io.source import open_source
 from hierisk.io.truth import read_label_sets
 
@@ -39,7 +39,7 @@ def cells(ids, matrix):
 
 
 def scores(path):
-    with read_scores(path, H, options=ScoreOptions(), note=print) as found:
+    with open_scores(path, H, options=ScoreOptions(), note=print) as found:
         return {k: v for part in found.batches() for k, v in cells(part.ids, part.values).items()}
 
 
