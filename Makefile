@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: demo test lint docs setup
+.PHONY: demo test lint docs lowest setup
 
 demo: $(VENV)/.base
 	$(BIN)/hierisk decode examples/products.scores.csv --hierarchy examples/products.hierarchy.txt
@@ -19,6 +19,9 @@ lint: $(VENV)/.test $(VENV)/.lint
 
 docs: $(VENV)/.docs
 	$(BIN)/mkdocs build --strict
+
+lowest:
+	PYTHON=$(PYTHON) .ci/lowest
 
 # Everything that the targets above need, in one install.
 setup: | $(BIN)/pip
