@@ -15,6 +15,8 @@ from hierisk.io.source import Source
 # Backticks are the fence around a table copied from Markdown.
 COMMENT = r"#(?:[ #].*|[^\t,;\n]*)|```\w*"
 
+DELIMITERS = "\t,; "
+
 _SAMPLE_ROWS = 200
 _SAMPLE_BYTES = 2**20
 _FEWEST_SAMPLE_ROWS = 20
@@ -108,7 +110,7 @@ def find_delimiter(lines: list[str]) -> str:
 
     A single column gives a tab.
     """
-    tables = {mark: [split_row(line, mark) for line in lines] for mark in "\t;, "}
+    tables = {mark: [split_row(line, mark) for line in lines] for mark in DELIMITERS}
     shares = {mark: _share_split(rows) for mark, rows in tables.items()}
     if any(shares[mark] > 0.5 and _commas_are_decimal(tables[mark]) for mark in "\t; "):
         shares[","] = 0

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from hierisk._core.arrays import is_sparse
 from hierisk.errors import HieriskError, Part
-from hierisk.io._arff import is_arff
+from hierisk.io.hierarchy.arff import is_arff
 from hierisk.io.scores import ScoreBatch, ScoreOptions, open_score_table, open_scores
 from hierisk.io.source import Source, no_notes
 from hierisk.io.tables import parse_numbers

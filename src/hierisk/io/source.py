@@ -266,7 +266,7 @@ class _Opener:
             limits.FILE_BYTES.check(size, self.name)
 
     def _from_workbook(self, path: Path) -> Path:
-        from hierisk.io._workbook import write_first_sheet
+        from hierisk.io.workbook import write_first_sheet
 
         copy = self.scratch / "sheet"
         with writing_temporary():

@@ -21,7 +21,7 @@ import polars as pl
 from numpy.typing import NDArray
 from polars.exceptions import PanicException, PolarsError
 
-from hierisk.errors import HieriskError, counted, listing
+from hierisk.errors import HieriskError, Line, Part, counted, listing
 from hierisk.io.dialect import COMMENT, sniff
 from hierisk.io.source import Notes, Source, line_at, no_notes
 
@@ -48,7 +48,7 @@ class Block(Protocol):
     def typed(self, types: Types) -> pl.DataFrame | None:
         """The same rows parsed in one step, or None if anything in them needs a closer look."""
 
-    def place(self, row: int) -> str:
+    def place(self, row: int) -> Part:
         """The file and line of one of these rows, for a message."""
 
 
@@ -72,7 +72,7 @@ class Table(ABC):
         """The text of all rows."""
         return pl.concat([pl.DataFrame(schema=_schema(self.width)), *self.batches(header)])
 
-    def place(self, row: int, header: bool) -> str:
+    def place(self, row: int, header: bool) -> Part:
         """The file and line of row `row` of `read(header)`, for a message."""
         for block in self.blocks(header):
             height = block.text().height
@@ -179,7 +179,7 @@ class _TextBlock:
     def text(self) -> pl.DataFrame:
         return self._text
 
-    def place(self, row: int) -> str:
+    def place(self, row: int) -> Part:
         lines = [line for line, _ in self._records()]
         return self._place_of_line(lines[row])
 
@@ -245,20 +245,21 @@ class _TextBlock:
                 line = reader.line_num
         except csv.Error as error:
             raise HieriskError(
-                f"{self._place_of_line(line)}: the quoting is broken or the file is truncated "
-                f"({error})"
+                self._place_of_line(line),
+                f": the quoting is broken or the file is truncated ({error})",
             ) from None
 
     def _check_width(self, cells: Sequence[str], line: int) -> None:
         if "".join(cells[self.table.width :]).strip():
             raise HieriskError(
-                f"{self._place_of_line(line)} has {len(cells)} cells, but the table has "
+                self._place_of_line(line),
+                f" has {len(cells)} cells, but the table has "
                 f"{counted(self.table.width, 'column')}; a cell that holds the separator "
-                f"{self.table.separator!r} must be in double quotes"
+                f"{self.table.separator!r} must be in double quotes",
             )
 
-    def _place_of_line(self, line: int) -> str:
-        return f"{self.table.name}, line {line_at(self.table.source.path, self.offset) + line}"
+    def _place_of_line(self, line: int) -> Line:
+        return Line(self.table.name, line_at(self.table.source.path, self.offset) + line)
 
 
 def _single_spaced(text: str) -> str:
@@ -321,7 +322,7 @@ class _ParquetBlock:
         frame = self._cast(types)
         return None if _has_nulls(frame) else frame
 
-    def place(self, row: int) -> str:
+    def place(self, row: int) -> Part:
         return f"{self.table.name}, row {self.offset + row + 1}"
 
     def _cast(self, types: Types) -> pl.DataFrame:

@@ -3,35 +3,50 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError, listing
-from hierisk.io.datasets.features import FeatureReader, check_columns, column_of
 from hierisk.io.datasets.formats import read_sheet
 from hierisk.io.datasets.labels import LabelReader
-from hierisk.io.datasets.roles import (
+from hierisk.io.datasets.sheet import (
+    FeatureReader,
+    Sheet,
+    check_columns,
+    column_of,
     find_features,
     find_id_column,
     find_label_column,
     index_columns,
 )
-from hierisk.io.datasets.sheet import Sheet
-from hierisk.io.hierarchy import read_hierarchy
-from hierisk.io.source import Notes, no_notes, open_source
+from hierisk.io.hierarchy import load_hierarchy
+from hierisk.io.source import Notes, as_sentences, open_source, text_encoding
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
 
-__all__ = ["read_dataset"]
+__all__ = ["Dataset", "read_dataset"]
 
 File = str | os.PathLike[str]
 Features: TypeAlias = pl.DataFrame | csr_array
+
+
+class Dataset(NamedTuple):
+    """What `read_dataset` returns. It unpacks as `X, y, hierarchy`."""
+
+    X: NDArray[np.float64] | csr_array | pl.DataFrame
+    """(rows, features): floats, with NaN for a missing value, if every feature is a number; a
+    sparse array for sparse ARFF; and otherwise a Polars frame."""
+    y: NDArray[np.bool_]
+    """(rows, nodes): the labels of each row, with all their ancestors."""
+    hierarchy: Hierarchy
+    """Its nodes are the columns of `y`."""
 
 
 def read_dataset(
@@ -43,30 +58,51 @@ def read_dataset(
     drop: Collection[str] = (),
     label_separator: str | None = None,
     path_separator: str | None = None,
-    note: Notes | None = None,
-) -> tuple[Array | Features, Array, Hierarchy]:
-    """Read `X, y, hierarchy` from Clus ARFF, CSV, Parquet or JSON Lines. Several files are stacked.
+    encoding: str | None = None,
+    note: Callable[[str], object] | None = None,
+) -> Dataset:
+    """Read features and their true labels from Clus ARFF, CSV, xlsx, Parquet or JSON Lines.
 
-    `X` is a float array, with NaN for a missing value, if every feature is a number; a sparse
-    array for sparse ARFF; and otherwise a Polars frame. The id column and those in `drop` are no
-    part of it. `y` is bool, (rows, nodes), and holds every ancestor of a row's labels.
+    Args:
+        path: A file, or several whose rows are stacked.
+        hierarchy: A hierarchy or its file. By default, the one that the data declares, or else
+            that of the labels' paths.
+        label_column: By default, the one named label, class or the like.
+        id_column: By default, the one named id. It is no feature.
+        drop: Other columns that are no features.
+        label_separator: What parts the labels in one cell.
+        path_separator: What parts the levels of a label.
+        encoding: That of every text file, if it is not UTF-8, UTF-16, UTF-32 or Windows-1252.
+        note: Called with a sentence about anything skipped or assumed. Without it, only a doubt
+            about the encoding is told, as a `HieriskWarning`.
 
-    Without `hierarchy`, it is the one that the file declares, or else that of the labels' paths.
-    `note` is called with a sentence about anything skipped or assumed.
+    Returns:
+        The `Dataset`, which unpacks as `X, y, hierarchy`.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> import hierisk as hr
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "pets.csv")
+        ...     _ = path.write_text("weight,label\\n4.5,pet/cat\\n20,pet/dog")
+        ...     X, y, h = hr.read_dataset(path)
+        >>> h.nodes, X.shape, y.shape
+        (('pet', 'pet/cat', 'pet/dog'), (2, 1), (2, 3))
     """
-    note = note or no_notes
-    if isinstance(hierarchy, str | os.PathLike):
-        hierarchy = read_hierarchy(hierarchy, note=note)
-    known = None if hierarchy is None else checked_hierarchy(hierarchy)
-    examples = read_examples(
-        [path] if isinstance(path, str | os.PathLike) else path,
-        LabelReader(known, label_separator, path_separator, note),
-        Columns(label_column, id_column, [drop] if isinstance(drop, str) else drop),
-    )
-    features: Array | Features = examples.features
-    if isinstance(features, pl.DataFrame) and pl.String not in features.dtypes:
-        features = features.to_numpy(order="c", writable=True)
-    return features, examples.labels.toarray(), examples.hierarchy
+    tell = as_sentences(note)
+    with text_encoding(encoding):
+        if isinstance(hierarchy, str | os.PathLike):
+            hierarchy = load_hierarchy(hierarchy, note=tell)
+        known = None if hierarchy is None else checked_hierarchy(hierarchy)
+        examples = read_examples(
+            [path] if isinstance(path, str | os.PathLike) else path,
+            LabelReader(known, label_separator, path_separator, tell),
+            Columns(label_column, id_column, [drop] if isinstance(drop, str) else drop),
+        )
+    X = examples.features
+    if isinstance(X, pl.DataFrame) and pl.String not in X.dtypes:
+        X = X.to_numpy(order="c", writable=True)
+    return Dataset(X, examples.labels.toarray(), examples.hierarchy)
 
 
 @dataclass(frozen=True)
@@ -86,16 +122,13 @@ class Examples:
 
     def cut(self, depth: int) -> Examples:
         """Only the nodes whose longest path from a root has at most `depth` nodes."""
-        whole = self.hierarchy
-        kept = np.flatnonzero(whole.graph.depths <= depth)
-        nodes = dict.fromkeys(whole.resolver.named(kept))
-        edges = [(parent, child) for parent, child in whole.edges if child in nodes]
-        top = Hierarchy.from_edges(edges, nodes=nodes, rule=whole.rule)
+        top = self.hierarchy.cut(depth)
+        kept = self.hierarchy.resolver.columns(top.nodes)
         return Examples(self.features, self.labels[:, kept], top)
 
 
 def read_examples(paths: Sequence[File], labels: LabelReader, columns: Columns) -> Examples:
-    with open_sheets(paths, labels.note) as sheets:
+    with _open_sheets(paths, labels.note) as sheets:
         first = sheets[0]
         label = find_label_column(first, columns.label)
         for sheet in sheets:
@@ -124,7 +157,7 @@ def row_ids(sheet: Sheet, column: str | None, before: int = 0) -> pl.Series:
 
 
 @contextmanager
-def open_sheets(paths: Sequence[File], note: Notes) -> Iterator[list[Sheet]]:
+def _open_sheets(paths: Sequence[File], note: Notes) -> Iterator[list[Sheet]]:
     """The files stay open, so that a message can name the line of a row."""
     if not paths:
         raise HieriskError("a data set needs at least one file, and none was given")

@@ -13,13 +13,13 @@ import polars as pl
 from scipy import sparse
 
 from hierisk._core.arrays import Array
-from hierisk.errors import HieriskError, counted, suggestion
-from hierisk.io.datasets.features import column_of
-from hierisk.io.datasets.sheet import Sheet
+from hierisk.errors import HieriskError, Option, counted, suggestion
+from hierisk.io.datasets.sheet import Sheet, column_of
 from hierisk.io.decisions import split_labels
 from hierisk.io.hierarchy.paths import find_separator
 from hierisk.io.source import Notes
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.labels import UNKNOWN
 
 # A comma is so common inside names that only a hierarchy can show it to be a separator.
 _SEPARATORS = ("|", ";", "@")
@@ -76,8 +76,9 @@ class LabelReader:
             return cells.reshape((-1, 1))
         if self.label_separator is None:
             self.note(
-                f"{sheet.name}: took {separator!r} to part the labels of a row; "
-                "--label-separator names another"
+                f"{sheet.name}: took {separator!r} to part the labels of a row; ",
+                Option("label_separator"),
+                " names another",
             )
         return _parted(cells, separator)
 
@@ -108,12 +109,18 @@ class LabelReader:
             return Hierarchy.from_edges([], nodes=sorted(labels, key=_numbers_first))
         sep = self.path_separator or _evident_separator(labels)
         if sep is None:
-            self.note(f"{name}: the labels are not paths, so without --hierarchy they are flat")
+            self.note(
+                f"{name}: the labels are not paths, so without ",
+                Option("hierarchy", python="a hierarchy"),
+                " they are flat",
+            )
             return Hierarchy.from_edges([], nodes=sorted(labels))
         try:
             return Hierarchy.from_paths(sorted(labels, key=lambda path: path.split(sep)), sep)
         except HieriskError as error:
-            raise HieriskError(f"{name}: {error}; see --path-separator") from None
+            raise HieriskError(
+                f"{name}: ", *error.parts, "; see ", Option("path_separator")
+            ) from None
 
     def _encode(self, sheet: Sheet, lists: pl.Series, hierarchy: Hierarchy) -> sparse.csr_array:
         distinct = _distinct(lists)
@@ -122,9 +129,9 @@ class LabelReader:
             if (nodes := self._nodes(label, hierarchy)) is None:
                 place = sheet.place(lists.list.contains(label).arg_true()[0])
                 if label == "?":
-                    raise HieriskError(f"{place}: the labels are missing; remove the row")
+                    raise HieriskError(place, ": the labels are missing; remove the row")
                 raise HieriskError(
-                    f"{place}: the hierarchy has no label {label!r}{suggestion(label, hierarchy)}"
+                    place, f": the hierarchy has no label {label!r}{suggestion(label, hierarchy)}"
                 )
             meanings.append(nodes)
         sizes = lists.list.len().to_numpy().astype(np.int64)
@@ -145,11 +152,11 @@ class LabelReader:
             if hierarchy.resolver.find(spelling) is not None:
                 return [spelling]
         sep = self.path_separator or find_separator([str(label)])
-        steps: list[Hashable] = [step.strip() for step in str(label).split(sep or "/")]
-        if not all(step in hierarchy for step in steps):
+        columns = hierarchy.resolver.columns(map(str.strip, str(label).split(sep or "/")))
+        if UNKNOWN in columns:
             return None
-        linked = all(a in hierarchy.parents(b) for a, b in pairwise(steps))
-        return steps if linked else None
+        steps = list(hierarchy.resolver.named(columns))
+        return steps if all(a in hierarchy.parents(b) for a, b in pairwise(steps)) else None
 
 
 def _declared(sheets: Sequence[Sheet]) -> Hierarchy | None:
@@ -158,7 +165,8 @@ def _declared(sheets: Sequence[Sheet]) -> Hierarchy | None:
         if sheet.hierarchy != declaring[0].hierarchy:
             raise HieriskError(
                 f"{declaring[0].name} and {sheet.name} declare different hierarchies; "
-                "choose one with --hierarchy"
+                "choose one with ",
+                Option("hierarchy", python="hierarchy="),
             )
     return declaring[0].hierarchy if declaring else None
 

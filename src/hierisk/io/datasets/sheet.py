@@ -1,24 +1,31 @@
-"""What the reader of each format gives: the columns of one file, before any has a role."""
+"""The columns of one file, the role of each, and the features as numbers or text."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
-from hierisk.io.source import Source
+from hierisk.errors import HieriskError, Option, Part, listing
+from hierisk.io.source import Notes
+from hierisk.io.tables import parse_numbers
 from hierisk.spaces.hierarchy import Hierarchy
 
-LINE_BLOCK_BYTES = 8 * 2**20
+_LABEL_NAMES = ("labels", "label", "class", "classes", "target", "category", "categories")
+# pandas saves its index under no name.
+_ID_NAMES = ("id", "")
+_INDEX_NAMES = ("", "unnamed: 0", "__index_level_0__")
+
+_MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none")
 
 
 @dataclass(frozen=True)
 class Sheet:
     name: str
     columns: pl.DataFrame
-    place: Callable[[int], str]
+    place: Callable[[int], Part]
     """The file and line of a row, for a message."""
     typed: bool = True
     """False where the format has no types, so that every column is still text."""
@@ -38,20 +45,131 @@ Sheets = Callable[[], Iterator[Sheet]]
 """Each call goes through a file's rows from the start."""
 
 
+def label_candidates(sheet: Sheet) -> list[str]:
+    return [sheet.label_column] if sheet.label_column else _named(sheet, _LABEL_NAMES)
+
+
+def find_label_column(sheet: Sheet, chosen: str | None) -> str:
+    if chosen is not None:
+        return chosen
+    found = label_candidates(sheet)
+    if len(found) != 1:
+        raise HieriskError(
+            f"{sheet.name}: name the column of labels with ",
+            Option("label_column"),
+            f"; the choice is among {listing(found or _all_names(sheet), 10)}",
+        )
+    return found[0]
+
+
+def find_id_column(sheet: Sheet, chosen: str | None, features: Collection[str]) -> str | None:
+    if chosen is not None:
+        check_columns(sheet, [chosen], "for the ids")
+        return chosen
+    return next((name for name in _named(sheet, _ID_NAMES) if name not in features), None)
+
+
+def index_columns(sheet: Sheet, others: Collection[str | None]) -> list[str]:
+    """What a data frame's row numbers were saved as. A model must not learn from row order."""
+    return [name for name in _named(sheet, _INDEX_NAMES) if name not in others]
+
+
+def find_features(sheets: Sequence[Sheet], others: Collection[str | None]) -> list[str]:
+    """All but the `others`, which must be the same columns in every file."""
+    names = dict.fromkeys(
+        name for each in sheets for name in _all_names(each) if name not in others
+    )
+    if not names:
+        raise HieriskError(f"{sheets[0].name} has no column left for the features")
+    for sheet in sheets:
+        check_columns(
+            sheet, names, "as another file has (", Option("drop"), " leaves a column out)"
+        )
+    return list(names)
+
+
+def _named(sheet: Sheet, usual: Sequence[str]) -> list[str]:
+    # In ARFF, a feature may be the count of the word "id".
+    candidates = [c.name for c in sheet.columns if not c.dtype.is_float()]
+    return [name for known in usual for name in candidates if name.casefold() == known]
+
+
 @dataclass(frozen=True)
-class Lines:
-    data: bytes
-    first: int
-    """The number of the first, from 1."""
-    share: float
+class FeatureReader:
+    names: Sequence[str]
+    note: Notes
+    words: Collection[str] = ()
+    """Columns that stay text even if they look like numbers."""
+    numbers: Collection[str] = ()
+    """Columns that must be numbers."""
 
-    def split(self) -> list[str]:
-        return self.data.decode().split("\n")
+    def read(self, sheets: Sequence[Sheet]) -> pl.DataFrame | csr_array:
+        wanted = set(self.names)
+        if not self.words and all(wanted <= set(sheet.sparse_names) for sheet in sheets):
+            return vstack([self._sparse(sheet) for sheet in sheets], format="csr")
+        return pl.DataFrame([self._column(sheets, name) for name in self.names])
+
+    def _sparse(self, sheet: Sheet) -> csr_array:
+        assert sheet.sparse is not None
+        position = {name: at for at, name in enumerate(sheet.sparse_names)}
+        return sheet.sparse[:, [position[name] for name in self.names]]
+
+    def _column(self, sheets: Sequence[Sheet], name: str) -> pl.Series:
+        parts = [(sheet, _plain(sheet, name)) for sheet in sheets]
+        declared = any(sheet.typed and cells.dtype == pl.String for sheet, cells in parts)
+        if name in self.numbers or not (name in self.words or declared):
+            numbers = [self._as_numbers(sheet, cells) for sheet, cells in parts]
+            if all(each is not None for each in numbers):
+                return pl.concat(each for each in numbers if each is not None)
+        return pl.concat(cells.cast(pl.String).replace("", None) for _, cells in parts)
+
+    def _as_numbers(self, sheet: Sheet, cells: pl.Series) -> pl.Series | None:
+        if cells.dtype != pl.String:
+            return cells.cast(pl.Float64)
+        numbers = pl.Series(cells.name, parse_numbers(cells))
+        present = ~cells.str.strip_chars().str.to_lowercase().is_in(_MISSING)
+        wrong = (numbers.is_nan() & present).arg_true()
+        if wrong.is_empty():
+            return numbers
+        required = cells.name in self.numbers
+        if required or len(wrong) < int(present.sum()) / 2:
+            found = sheet.place(wrong[0]), f": {cells[wrong[0]][:60]!r} is not a number"
+            if required:
+                raise HieriskError(*found, f", and column {cells.name!r} was fitted as numbers")
+            self.note(*found, f", so all of column {cells.name!r} is read as text")
+        return None
 
 
-def line_blocks(source: Source, whole: bool) -> Iterator[Lines]:
-    size, first = source.path.stat().st_size, 1
-    with source.path.open("rb") as file:
-        while data := file.read(size if whole else LINE_BLOCK_BYTES) + file.readline():
-            yield Lines(data, first, file.tell() / size)
-            first += data.count(b"\n")
+def check_columns(sheet: Sheet, names: Collection[str], *purpose: Part) -> None:
+    known = set(present := _all_names(sheet))
+    if absent := [name for name in names if name not in known]:
+        raise HieriskError(
+            f"{sheet.name} has no column {listing(absent)} ",
+            *purpose,
+            f"; it has {listing(present, 10)}",
+        )
+
+
+def _all_names(sheet: Sheet) -> list[str]:
+    return [*sheet.sparse_names, *sheet.columns.columns]
+
+
+def column_of(sheet: Sheet, name: str) -> pl.Series:
+    if sheet.sparse is None or name in sheet.columns:
+        return sheet.columns[name]
+    return pl.Series(name, sheet.sparse[:, [sheet.sparse_names.index(name)]].toarray().ravel())
+
+
+def _plain(sheet: Sheet, name: str) -> pl.Series:
+    """A column of numbers or of text. A list of strings is one text."""
+    cells = column_of(sheet, name)
+    if cells.dtype == pl.List(pl.String):
+        return cells.list.join(" ")
+    if cells.dtype.is_nested() or cells.dtype == pl.Binary:
+        raise HieriskError(
+            f"{sheet.name}: column {name!r} holds {cells.dtype}, which is not a number, a "
+            "category or text; give each value a column, or leave it out with ",
+            Option("drop"),
+        )
+    is_number = cells.dtype.is_numeric() or cells.dtype in (pl.Null, pl.Boolean)
+    return cells if is_number else cells.cast(pl.String)

@@ -1,23 +1,97 @@
-"""The hierarchical attribute of a Clus ARFF file: the paths of a tree, or the edges of a DAG."""
+"""The header of an ARFF file, and the tree or DAG that its hierarchical attribute declares."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-from hierisk.errors import HieriskError
-from hierisk.io._arff import read_header
+from hierisk.errors import HieriskError, Line
 from hierisk.io.hierarchy.request import Request
+from hierisk.io.source import Source
 from hierisk.spaces.hierarchy import Hierarchy
 
+QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+CELL = rf"\s*(?:{QUOTED})\s*|[^,]+"
+
+Kind = Literal["number", "text", "nominal", "hierarchical"]
+
+_ATTRIBUTE = re.compile(rf"(?i)@attribute\s+({QUOTED}|[^\s{{]+)\s*(\{{|\w+)\s*(.*)")
+_KINDS: dict[str, Kind] = {
+    "numeric": "number",
+    "real": "number",
+    "integer": "number",
+    "string": "text",
+    "date": "text",
+    "key": "text",
+    "{": "nominal",
+    "hierarchical": "hierarchical",
+}
+
 _ROOT = "root"
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    kind: Kind
+    values: tuple[str, ...]
+    """The categories of a nominal attribute; the paths or edges of a hierarchical one."""
+
+
+@dataclass(frozen=True)
+class Header:
+    attributes: tuple[Attribute, ...]
+    lines: int
+
+
+def is_arff(source: Source) -> bool:
+    if source.kind != "text":
+        return False
+    first = next((line for line in map(str.strip, source.lines()) if line[:1] not in "%"), "")
+    return re.match(r"(?i)@(relation|attribute)\s", first) is not None
+
+
+def read_header(source: Source) -> Header:
+    attributes, number = [], 0
+    for number, line in enumerate(map(str.strip, source.lines()), start=1):
+        if line[:5].lower() == "@data":
+            break
+        if line and not line[:9].lower().startswith(("%", "@relation")):
+            attributes.append(_attribute(line, Line(source.name, number)))
+    if not attributes:
+        raise HieriskError(f"{source.name} declares no @attribute")
+    return Header(tuple(attributes), number)
+
+
+def _attribute(line: str, place: Line) -> Attribute:
+    found = _ATTRIBUTE.fullmatch(line)
+    if found is None:
+        raise HieriskError(place, f": expected @attribute NAME TYPE or @data, not {line[:60]!r}")
+    name, declared, rest = found.groups()
+    kind = _KINDS.get(declared.lower())
+    if kind is None:
+        raise HieriskError(
+            place,
+            f": the type {declared!r} is not read; use numeric, string, date, "
+            "hierarchical or a list in braces",
+        )
+    listed = {"nominal": rest.rpartition("}")[0], "hierarchical": rest}.get(kind, "")
+    values = (_unquoted(cell.strip()) for cell in re.findall(CELL, listed) if cell.strip())
+    return Attribute(_unquoted(name), kind, tuple(values))
+
+
+def _unquoted(text: str) -> str:
+    return re.sub(r"\\(.)", r"\1", text[1:-1]) if re.fullmatch(QUOTED, text) else text
 
 
 def read_arff(request: Request) -> Hierarchy:
     attributes = read_header(request.source).attributes
     declared = [each.values for each in attributes if each.kind == "hierarchical"]
     if len(declared) != 1:
-        raise HieriskError(
-            f"{request.source.name} has {len(declared)} hierarchical attributes, "
+        raise request.error(
+            f" has {len(declared)} hierarchical attributes, "
             "and a hierarchy is read from exactly one"
         )
     return declared_hierarchy(declared[0], request)

@@ -1,4 +1,4 @@
-"""Path lists: on each line, a node spelt as the whole path from its root."""
+"""Hierarchies with an entry on each line: a whole path, or a parent and then its children."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, takewhile
 
 from hierisk._core import limits
-from hierisk.errors import HieriskError, counted
+from hierisk.errors import HieriskError, Line, Part, counted
 from hierisk.io.dialect import COMMENT
-from hierisk.io.hierarchy.request import Request
+from hierisk.io.hierarchy.request import SEP, Request
 from hierisk.io.source import Source
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -23,6 +23,8 @@ _HEADER = re.compile(r"(?i)(full|category|label)?[ _]?(paths?|categor(y|ies)|lab
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _NUMBERED = re.compile(r"(\d+) - (.+)")
 _IDENTIFIED = re.compile(r"([^\s,;]+)(?: +[-:=|] +|\s*[\t,;]\s*|: +)(.+)")
+
+ROOT = "Root"
 
 
 def content_lines(source: Source) -> Iterator[tuple[int, str]]:
@@ -72,9 +74,10 @@ def split_ids(lines: Sequence[str]) -> dict[str, str] | None:
 
 
 def read_paths(request: Request) -> Hierarchy:
-    paths, most = {}, limits.NODES.value
+    paths: dict[Part, str] = {}
+    most = limits.NODES.value
     for number, line in content_lines(request.source):
-        paths[f"line {number}"] = as_path(line)
+        paths[Line(request.source.name, number)] = as_path(line)
         if len(paths) > most + 1:
             raise limits.NODES.exceeded(request.source.name)
     if comments := sum(1 for line in request.source.lines() if _COMMENT.fullmatch(line)):
@@ -88,20 +91,20 @@ def read_paths(request: Request) -> Hierarchy:
 
 
 def from_path_list(
-    by_place: dict[str, str], request: Request, ids: Mapping[str, str] | None = None
+    by_place: dict[Part, str], request: Request, ids: Mapping[str, Part] | None = None
 ) -> Hierarchy:
-    """Each path is filed under its place, such as "line 3", and `ids` gives the place of each."""
+    """Each path is filed under its place in the file, and `ids` gives the place of each."""
     sample = list(islice(by_place.values(), SAMPLE_LINES))
     sep = request.sep or find_separator(sample) or "/"
     if request.sep and not any(sep in path for path in by_place.values()):
         request.note(f"no line holds the separator {sep!r}, so every node is a root")
     _drop_header(by_place, sep, request)
     if not by_place:
-        raise HieriskError(f"{request.source.name} has no nodes, only comments or a header")
+        raise request.error(" has no nodes, only comments or a header")
     lead = sep if all(path.startswith(sep) for path in by_place.values()) else ""
     paths = [path.removeprefix(lead) for path in by_place.values()]
     for place, path in zip(by_place, paths, strict=True):
-        _check_steps(path, sep, f"{request.source.name}, {place}")
+        _check_steps(path, sep, place)
     if repeats := len(paths) - len(set(paths)):
         request.note(f"merged {counted(repeats, 'repeated path')}")
     with request.naming_the_file():
@@ -113,11 +116,13 @@ def from_path_list(
     return request.build(pairs, (f"{lead}{node}" for node in forest.nodes), aliases=aliases)
 
 
-def _check_steps(path: str, sep: str, place: str) -> None:
+def _check_steps(path: str, sep: str, place: Part) -> None:
     if not all(path.split(sep)):
         raise HieriskError(
-            f"{place}: {path[:200]!r} has an empty step; "
-            f"remove the stray {sep!r}, or name another separator with --path-separator"
+            place,
+            f": {path[:200]!r} has an empty step; "
+            f"remove the stray {sep!r}, or name another separator with ",
+            SEP,
         )
 
 
@@ -128,8 +133,24 @@ def _evidence(paths: Sequence[str], sep: str) -> int:
     return families.total() + siblings + nested(paths, sep)
 
 
-def _drop_header(by_place: dict[str, str], sep: str, request: Request) -> None:
+def _drop_header(by_place: dict[Part, str], sep: str, request: Request) -> None:
     for place, first in list(islice(by_place.items(), 1)):
         extended = (path.startswith(first + sep) for path in by_place.values())
         if _HEADER.fullmatch(first) and not any(extended):
             request.note(f"skipped the header {by_place.pop(place)!r}")
+
+
+def family(line: str) -> list[str]:
+    return [name for name in map(str.strip, line.split("\t")) if name]
+
+
+def read_taxonomy(request: Request) -> Hierarchy:
+    """The .taxonomy files of text classification."""
+    pairs = []
+    for _, line in content_lines(request.source):
+        parent, *children = family(line)
+        pairs += [(parent, child) for child in children] or [(ROOT, parent)]
+        limits.EDGES.check(len(pairs), request.source.name)
+    if all(child == ROOT for _, child in pairs):
+        raise request.error(" has no nodes")
+    return request.build_under(ROOT, pairs)

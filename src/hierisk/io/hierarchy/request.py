@@ -1,19 +1,31 @@
-"""What the reader of each format is given."""
+"""What the reader of each format is given, and the ways to build a hierarchy from what it finds."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from hierisk.errors import HieriskError
-from hierisk.io.hierarchy.obo import DEFAULT_RELATIONS
+from hierisk._core import limits
+from hierisk.errors import HieriskError, Option, Part, counted, listing
+from hierisk.io.obo import DEFAULT_RELATIONS
 from hierisk.io.source import Notes, Source
 from hierisk.spaces.hierarchy import Hierarchy, Rule
 
+SEP = Option("path_separator", python="sep=")
+
 NO_PARENT = frozenset({"0", "-1", "-", "null", "none", "nil", "nan", "na", "n/a", "\\n"})
 """What databases write for the parent of a root. A node of that name takes precedence."""
+
+Lineage = tuple[str, ...]
+
+_JOINERS = ("/", " > ", " | ", " :: ")
+
+
+def format_option(name: str | None = None) -> Option:
+    return Option("hierarchy_format", name, python=f"format={name!r}" if name else "format=")
 
 
 @dataclass(frozen=True)
@@ -24,8 +36,12 @@ class Request:
     notes: Notes
     relations: tuple[str, ...] = DEFAULT_RELATIONS
 
-    def note(self, message: str) -> None:
-        self.notes(f"{self.source.name}: {message}")
+    def note(self, *parts: Part) -> None:
+        self.notes(f"{self.source.name}: ", *parts)
+
+    def error(self, *parts: Part) -> HieriskError:
+        """An error whose message follows the name of the file."""
+        return HieriskError(self.source.name, *parts)
 
     def build(
         self,
@@ -55,7 +71,8 @@ class Request:
     def refuse_relations(self) -> None:
         if set(self.relations) != set(DEFAULT_RELATIONS):
             raise HieriskError(
-                f"--relations applies only to OBO and OBO Graphs, and {self.source.name} is neither"
+                Option("relations"),
+                f" applies only to OBO and OBO Graphs, and {self.source.name} is neither",
             )
 
     @contextmanager
@@ -63,4 +80,52 @@ class Request:
         try:
             yield
         except HieriskError as error:
-            raise HieriskError(f"{self.source.name}: {error}") from None
+            raise self.error(": ", *error.parts) from None
+
+
+def from_lineages(
+    lineages: Iterable[Lineage], request: Request, ids: Mapping[str, Lineage] | None = None
+) -> Hierarchy:
+    """Nodes take their own names, or their paths if a name repeats; the other is an alias."""
+    every = _with_ancestors(lineages, request)
+    uses = Counter(lineage[-1] for lineage in every)
+    repeated = [name for name, count in uses.items() if count > 1]
+    sep = request.sep or _joiner(uses)
+    paths = {lineage: sep.join(lineage) for lineage in every}
+    if len(set(paths.values())) < len(paths):
+        raise request.error(
+            f": names hold {sep!r}, so two nodes have the same path; name another separator with ",
+            SEP,
+        )
+    own = {lineage: lineage[-1] for lineage in every}
+    if repeated:
+        request.note(
+            f"named each node by its path, since {counted(len(repeated), 'name')} "
+            f"can be found in several places: {listing(repeated, 3)}"
+        )
+    by_path = bool(repeated or request.sep)
+    node, other = (paths, own) if by_path else (own, paths)
+    aliases = {other[each]: node[each] for each in every if uses[each[-1]] == 1}
+    aliases |= {alias: node[lineage] for alias, lineage in (ids or {}).items()}
+    names = {paths[each]: each[-1] for each in every if by_path}
+    pairs = ((node[each[:-1]], node[each]) for each in every if len(each) > 1)
+    return request.build(pairs, node.values(), aliases=aliases, names=names)
+
+
+def _joiner(names: Iterable[str]) -> str:
+    text = "\n".join(names)
+    return next((sep for sep in _JOINERS if sep not in text), _JOINERS[0])
+
+
+def _with_ancestors(lineages: Iterable[Lineage], request: Request) -> list[Lineage]:
+    every: dict[Lineage, None] = {}
+    most = limits.NODES.value
+    for lineage in lineages:
+        missing = []
+        while lineage and lineage not in every:
+            missing.append(lineage)
+            lineage = lineage[:-1]
+        every.update(dict.fromkeys(reversed(missing)))
+        if len(every) > most:
+            raise limits.NODES.exceeded(request.source.name)
+    return list(every)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hierisk._core import limits
-from hierisk.errors import HieriskError
+from hierisk.errors import HieriskError, Line
 from hierisk.io.source import Source
 
 DEFAULT_RELATIONS = ("is_a", "part_of")
@@ -214,4 +214,4 @@ def _refuse(source: Source, stanza: int, cause: str) -> NoReturn:
     numbered = enumerate(source.lines(), start=1)
     headings = (number for number, line in numbered if line.lstrip(" \t").startswith("["))
     line = next(islice(headings, stanza - 1, None))
-    raise HieriskError(f"{source.name}, line {line}: {cause}; the file is damaged or truncated")
+    raise HieriskError(Line(source.name, line), f": {cause}; the file is damaged or truncated")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 import fastexcel
@@ -11,7 +12,6 @@ import polars as pl
 
 from hierisk._core import limits
 from hierisk.errors import HieriskError, listing
-from hierisk.io.source import Notes
 
 # RuntimeError stands for encryption or an unknown compression, and OSError for a wild offset.
 _DAMAGE = (
@@ -25,7 +25,7 @@ _DAMAGE = (
 )
 
 
-def write_first_sheet(workbook: Path, target: Path, name: str, note: Notes) -> None:
+def write_first_sheet(workbook: Path, target: Path, name: str, note: Callable[[str], None]) -> None:
     """Write the first sheet that holds anything, with a line for each of its rows."""
     try:
         with zipfile.ZipFile(workbook) as archive:
