@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import random
+from collections import Counter
 
 import numpy as np
 import polars as pl
@@ -125,23 +126,41 @@ def damaged(content, seed, trials=TRIALS):
         )
 
 
+def outcomes(attempt, read, content, variants):
+    """How many variants were refused, read as the clean file is, or read as something else."""
+    assert (clean := attempt(read, content))
+    results = (attempt(read, broken) for broken in variants if broken != content)
+    return Counter(
+        "refused" if found is None else "same" if found == clean else "other" for found in results
+    )
+
+
 @pytest.mark.parametrize("kind", SEALED)
 def test_damage_under_a_checksum_is_refused_or_harmless(attempt, kind):
     read, content = SEALED[kind]
-    assert (clean := attempt(read, content))
-    variants = damaged(content, kind, 200 if kind == "xlsx" else TRIALS)
-    results = [attempt(read, broken) for broken in variants if len(broken) > 1]
-    assert None in results
-    assert all(result in (None, clean) for result in results)
+    trials = 200 if kind == "xlsx" else TRIALS
+    # Both gzip and zip keep a time where no checksum covers it.
+    clock = 10 if kind == "xlsx" else 4
+    redated = [content[:clock] + bytes([tick]) + content[clock + 1 :] for tick in (1, 2, 3)]
+    # The first byte of gzip's signature alone is a text of one character.
+    variants = [broken for broken in damaged(content, kind, trials) if len(broken) > 1]
+    counts = outcomes(attempt, read, content, redated + variants)
+    print("CNT", kind, counts)
+    assert counts["other"] == 0
+    assert counts["same"] >= len(redated)
+    assert counts["refused"] >= 0.8 * trials
 
 
 @pytest.mark.parametrize("kind", UNSEALED | BINARY)
 def test_other_damage_never_crashes(attempt, kind):
-    """It may leave another valid file, so what is read cannot be compared."""
+    """It may leave another valid file, so what is read is counted, and cannot be compared."""
     read, content = (UNSEALED | BINARY)[kind]
-    assert attempt(read, content)
-    variants = damaged(content, kind, 200 if kind in BINARY else TRIALS)
-    assert None in [attempt(read, broken) for broken in variants]
+    trials = 200 if kind in BINARY else TRIALS
+    counts = outcomes(attempt, read, content, damaged(content, kind, trials))
+    print("CNT2", kind, counts)
+    assert counts.total() >= 0.9 * trials
+    assert counts["refused"] >= 2
+    assert counts["same"] + counts["other"] >= 2
 
 
 @pytest.mark.parametrize("kind", BINARY)
@@ -155,14 +174,27 @@ def test_truncated_binary_is_refused(attempt, kind):
     "kind", [kind for kind in TEXTS if "edges" not in kind and "ids" not in kind]
 )
 def test_truncated_text_keeps_its_whole_rows(attempt, kind):
-    """Only the row that was cut may differ from the file that ends before or after it."""
+    """A cut between rows keeps those before it, and a cut within a row may change only that row."""
     read, content = UNSEALED[kind]
-    for end in random.Random(kind).sample(range(len(content) // 2, len(content)), TRIALS // 4):
+    whole, counts = facts(attempt(read, content)), Counter()
+    later = range(len(content) // 2, len(content))
+    between = [end for end in later if content[end - 1] == ord("\n")]
+    within = random.Random(kind).sample(sorted({*later} - {*between}), TRIALS // 4)
+    for end in between[-5:]:
+        if (found := attempt(read, content[:end])) is not None:
+            assert set(facts(found)) <= set(whole), content[:end]
+            assert 0 < len(facts(found)) < len(whole)
+        counts["between", found is not None] += 1
+    for end in within:
         found = attempt(read, content[:end])
         before = attempt(read, content[: content.rfind(b"\n", 0, end) + 1])
-        if found and before:
+        if found is None:
+            counts["refused"] += 1
+        elif before:
             assert set(facts(before)) <= set(facts(found)), content[:end]
-            assert len(facts(found)) <= len(facts(attempt(read, content)))
+            assert len(facts(found)) <= len(whole)
+            counts["compared"] += 1
+    print("CNT3", kind, counts)
 
 
 def facts(result):

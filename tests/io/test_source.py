@@ -7,8 +7,9 @@ import sys
 import pytest
 import xlsxwriter
 
-from hierisk.errors import HieriskError
-from hierisk.io.source import open_source
+import hierisk as hr
+from hierisk.errors import HieriskError, HieriskWarning
+from hierisk.io.source import as_sentences, open_source, text_encoding
 
 TEXT = "id,café\n01,€5\n"
 
@@ -38,11 +39,63 @@ def workbook(*sheets):
 @pytest.mark.parametrize(
     "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 )
-def test_every_way_of_saving_gives_the_same_text(saved, pack, ending, encoding):
-    with open_source(saved(pack(TEXT.replace("\n", ending).encode(encoding)))) as source:
+def test_every_way_of_saving_gives_the_same_text(saved, notes, pack, ending, encoding):
+    path = saved(pack(TEXT.replace("\n", ending).encode(encoding)))
+    with open_source(path, note=as_sentences(notes.append)) as source:
         assert source.text() == TEXT
         assert list(source.lines()) == ["id,café", "01,€5"]
         assert source.path.read_bytes().replace(b"\r\n", b"\n") == TEXT.encode()
+    assert ["assumed Windows-1252" in note for note in notes] == [True] * (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    "text",
+    ["a,b\n" * 600_000 + "café\n", "BMI,é\n", "ID3,é\n", "a\né\nb\nc\n", "id,label\n1,é"],
+    ids=["late", "like an image", "like a song", "short lines", "last byte"],
+)
+def test_the_only_accent_is_read_wherever_it_stands(saved, notes, text, encoding):
+    with open_source(saved(text.encode(encoding)), note=as_sentences(notes.append)) as source:
+        assert source.text() == text
+    assert len(notes) == (encoding == "cp1252")
+
+
+def test_a_late_change_of_encoding_is_refused_at_its_line(saved):
+    path = saved("é\n".encode() + b"a,b\n" * 600_000 + "é\n".encode("cp1252"))
+    with pytest.raises(HieriskError, match="UTF-8 up to here") as caught, open_source(path):
+        pass
+    assert (caught.value.place.number, caught.value.option.name) == (600_002, "encoding")
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "shift_jis", "iso2022_jp", "utf-8", "utf-32-be"])
+def test_a_named_encoding_reaches_every_file(saved, tmp_path, encoding):
+    (tree := tmp_path / "tree").write_text("parent,child\nзверь,кот\n", encoding)
+    data = saved("вес,label\n4,кот\n".encode(encoding))
+    assert hr.read_hierarchy(tree, encoding=encoding).nodes == ("зверь", "кот")
+    found = hr.read_dataset(data, hierarchy=tree, encoding=encoding)
+    assert (found.X.tolist(), found.y.tolist()) == ([[4]], [[True, True]])
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding"),
+    [(b"a,b\n", "utf-16"), (b"\xef\xbb\xbfa,b\n", "utf-8"), ("a,b\n".encode("utf-16"), "utf-16-le")],
+)
+def test_a_named_encoding_allows_a_mark_or_plain_ascii(saved, content, encoding):
+    with text_encoding(encoding), open_source(saved(content)) as source:
+        assert source.text() == "a,b\n"
+
+
+def test_a_doubtful_encoding_warns_a_caller_who_takes_no_notes(saved):
+    with pytest.warns(HieriskWarning, match="assumed Windows-1252.*encoding="):
+        hr.read_hierarchy(saved("a/café\n".encode("cp1252")))
+    with pytest.warns(HieriskWarning, match="looks like UTF-8.*encoding='cp1251'"):
+        hr.read_hierarchy(saved("a/кот\n".encode()), encoding="cp1251")
+
+
+@pytest.mark.parametrize("encoding", ["utf-9", "hex", "", 8])
+def test_an_unknown_encoding_is_refused(saved, encoding):
+    with pytest.raises(HieriskError, match="encoding must name a text encoding"):
+        hr.read_hierarchy(saved(b"a/b\n"), encoding=encoding)
 
 
 def test_plain_text_is_read_in_place_and_copies_are_removed(saved):
