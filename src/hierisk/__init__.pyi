@@ -27,6 +27,7 @@ from .explaining import explain as explain
 from .explaining import explain_sequence as explain_sequence
 from .io.by_id import read_labels as read_labels
 from .io.by_id import read_scores as read_scores
+from .io.datasets import Dataset as Dataset
 from .io.datasets import read_dataset as read_dataset
 from .io.hierarchy import read_hierarchy as read_hierarchy
 from .posterior.coherence import make_coherent as make_coherent

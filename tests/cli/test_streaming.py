@@ -12,8 +12,8 @@ import pytest
 import hierisk as hr
 from hierisk.cli import inputs
 from hierisk.cli.new_rows import NewRows
-from hierisk.io import tables
-from hierisk.io.datasets import formats, sheet
+from hierisk.io import source, tables
+from hierisk.io.datasets import formats
 from hierisk.io.scores import long
 from hierisk.io.source import open_source
 
@@ -26,7 +26,7 @@ CODES = ["1", "2", "2.5"]
 def small_blocks(monkeypatch):
     def shrink():
         monkeypatch.setattr(tables, "BLOCK_BYTES", 100)
-        monkeypatch.setattr(sheet, "LINE_BLOCK_BYTES", 100)
+        monkeypatch.setattr(source, "LINE_BLOCK_BYTES", 100)
         monkeypatch.setattr(formats, "PARQUET_ROWS", 7)
         monkeypatch.setattr(long, "BATCH_ENTRIES", 10)
         monkeypatch.setattr(inputs, "_LARGE_BYTES", 0)

@@ -128,13 +128,13 @@ def test_a_stray_word_among_numbers_is_reported(read):
         ([HEADER.replace("REAL", "{p,q}") + "1,r,x"], {}, "line 7: 'r' is not among"),
         ([HEADER], {}, "no rows"),
         ([HEADER + "1,2,x", HEADER.replace(",y", "") + "1,2,x"], {}, "different hierarchies"),
-        (["a,b\n1,x\n"], {}, "--label-column"),
+        (["a,b\n1,x\n"], {}, "with label_column"),
         (["a,b\n1,x\n"], {"label_column": "c"}, "no column 'c'"),
         (["a,label\n1,x\n"], {"drop": ["a"]}, "no column left"),
         (["a,label\n1,x\n", "b,label\n1,x\n"], {}, "part0 has no column 'b'"),
         (["a,label\n1,cat\n2,catt\n"], {"hierarchy": TREE}, "line 3.*did you mean 'cat'"),
         (['{"a": 1, "label": "x"}\n\n{"a": 2, "lab'], {}, "line 3 is not a whole JSON object"),
-        (['{"a": {"b": 1}, "label": "x"}'], {}, "column 'a'.*--drop"),
+        (['{"a": {"b": 1}, "label": "x"}'], {}, "column 'a'.*with drop"),
     ],
 )
 def test_errors_name_the_place(read, texts, options, message):

@@ -86,7 +86,7 @@ def test_one_name_under_two_parents_is_two_nodes(read):
 
 def test_options_settle_a_doubt(read):
     doubtful = "a,b/c\na,b/d\n"
-    with pytest.raises(HieriskError, match="--hierarchy-format edges"):
+    with pytest.raises(HieriskError, match="format='edges'"):
         read(doubtful)
     assert read(doubtful, format="edges").roots == ("a",)
     assert read(doubtful, format="paths").roots == ("a,b",)
@@ -128,7 +128,7 @@ def test_nothing_is_assumed_in_silence(read, notes, content, said):
         ("# nothing\n", "no nodes"),
         ("a/b\n\na//c\n", "line 3: 'a//c' has an empty step"),
         ("a,b,c\nb,d,e\n", "3 columns"),
-        ("sci.med\nsci.space\n", "--path-separator"),
+        ("sci.med\nsci.space\n", "with sep="),
         ("<a>b/c</a>", "XML"),
         ("format-version: 1.2\ndata-version: a/b\n", "no nodes"),
     ],

@@ -218,7 +218,7 @@ def test_obo_graphs(read):
 
 
 def test_the_obo_parser_loads_no_heavy_library():
-    code = "import sys, hierisk.io.hierarchy.obo; print(*sys.modules)"
+    code = "import sys, hierisk.io.obo; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"polars", "scipy", "numba"}.isdisjoint(loaded)
 

@@ -78,7 +78,11 @@ def test_a_named_encoding_reaches_every_file(saved, tmp_path, encoding):
 
 @pytest.mark.parametrize(
     ("content", "encoding"),
-    [(b"a,b\n", "utf-16"), (b"\xef\xbb\xbfa,b\n", "utf-8"), ("a,b\n".encode("utf-16"), "utf-16-le")],
+    [
+        (b"a,b\n", "utf-16"),
+        (b"\xef\xbb\xbfa,b\n", "utf-8"),
+        ("a,b\n".encode("utf-16"), "utf-16-le"),
+    ],
 )
 def test_a_named_encoding_allows_a_mark_or_plain_ascii(saved, content, encoding):
     with text_encoding(encoding), open_source(saved(content)) as source:

@@ -53,23 +53,25 @@ class HierarchyOptions:
         None
     )
 
-    def read(self, note: Notes = terminal.note) -> "hr.Hierarchy | None":
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """Those of `load_hierarchy`."""
+        shared = {name: getattr(self, name) for name in ("rule", "relations", "namespace")}
+        return {"format": self.hierarchy_format, "sep": self.path_separator, **shared}
+
+    def check(self) -> None:
         if self.hierarchy_file is None:
             refuse(given(self, "rule", "relations", "namespace"), "needs --hierarchy")
-            return None
-        return self.read_from(self.hierarchy_file, note)
 
-    def read_from(self, file: str | Source, note: Notes) -> "hr.Hierarchy":
+    def read(self) -> "hr.Hierarchy | None":
+        self.check()
+        return None if self.hierarchy_file is None else self.read_from(self.hierarchy_file)
+
+    def read_from(self, file: str | Source, note: Notes = terminal.note) -> "hr.Hierarchy":
+        from hierisk.io.hierarchy import load_hierarchy
+
         with _without_collection():
-            return hr.read_hierarchy(
-                file,
-                rule=self.rule,
-                format=self.hierarchy_format,
-                sep=self.path_separator,
-                relations=self.relations,
-                namespace=self.namespace,
-                note=note,
-            )
+            return load_hierarchy(file, **self.keywords, note=note)
 
 
 @contextmanager

@@ -13,10 +13,16 @@ from hierisk.errors import HieriskError, counted
 from hierisk.estimators.features import FeatureEncoder
 from hierisk.estimators.hierarchical import HierarchicalClassifier
 from hierisk.io.datasets import row_ids
-from hierisk.io.datasets.features import FeatureReader, check_columns
 from hierisk.io.datasets.formats import find_sheets, first_sheet
-from hierisk.io.datasets.roles import find_features, find_id_column, label_candidates
-from hierisk.io.datasets.sheet import Sheet, Sheets
+from hierisk.io.datasets.sheet import (
+    FeatureReader,
+    Sheet,
+    Sheets,
+    check_columns,
+    find_features,
+    find_id_column,
+    label_candidates,
+)
 from hierisk.io.decisions import Target
 from hierisk.io.scores import ScoreBatch
 from hierisk.io.source import Source

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -12,39 +12,88 @@ from scipy import sparse
 
 from hierisk._core.arrays import is_sparse
 from hierisk.errors import HieriskError, Part
+from hierisk.io.hierarchy import load_hierarchy
 from hierisk.io.hierarchy.arff import is_arff
+from hierisk.io.hierarchy.formats import choose_format
 from hierisk.io.scores import ScoreBatch, ScoreOptions, open_score_table, open_scores
-from hierisk.io.source import Source, no_notes
+from hierisk.io.source import Source, no_notes, open_source
 from hierisk.io.tables import parse_numbers
 from hierisk.spaces.hierarchy import Hierarchy
 
 _SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", " ": "spaces"}
 _ENCODINGS = {"utf-8-sig": "utf-8 with a byte-order mark", "cp1252": "windows-1252"}
+_FATAL = "errors that stopped the reading"
 _ROUNDING = 1e-9
 _BATCH_TESTS = 2**22
+
+
+Message = tuple[Part, ...]
+Kind = Literal["auto", "hierarchy", "scores"]
 
 
 @dataclass
 class Problem:
     kind: str
     count: int
-    first: str
+    first: Message
 
 
 @dataclass
 class Report:
     facts: dict[str, Any] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Message] = field(default_factory=list)
     problems: dict[str, Problem] = field(default_factory=dict)
-    word: Callable[[HieriskError], str] = str
-    """How the front end spells a problem's fields."""
+
+    @property
+    def stopped(self) -> bool:
+        """Whether an error kept the file from being read to its end."""
+        return _FATAL in self.problems
+
+    def note(self, *parts: Part) -> None:
+        self.notes.append(parts)
 
     def complain(self, kind: str, count: int, *parts: Part) -> None:
-        first = self.word(HieriskError(*parts))
-        self.problems.setdefault(kind, Problem(kind, 0, first)).count += count
+        self.problems.setdefault(kind, Problem(kind, 0, parts)).count += count
 
 
-def holds_scores(source: Source) -> bool:
+def inspect_file(
+    path: str,
+    kind: Kind,
+    hierarchy_file: str | None,
+    hierarchy_options: Mapping[str, Any],
+    score_options: ScoreOptions,
+) -> Report:
+    """Read a hierarchy, or scores against `hierarchy_file`, and report errors instead of raising.
+
+    `hierarchy_options` are keywords of `load_hierarchy`, for whichever file is the hierarchy.
+    """
+    report = Report()
+    with open_source(path, note=report.note) as source:
+        if kind == "auto":
+            kind = "scores" if _holds_scores(source) else "hierarchy"
+        report.facts.update(file=source.name, kind=kind, **_describe_source(source))
+        try:
+            if kind == "hierarchy":
+                _inspect_hierarchy(source, hierarchy_options, report)
+            elif hierarchy_file is None:
+                _inspect_scores(source, None, score_options, report)
+            else:
+                hierarchy = load_hierarchy(hierarchy_file, **hierarchy_options, note=report.note)
+                _inspect_scores(source, hierarchy, score_options, report)
+                report.facts.update(hierarchy=hierarchy_file, **_describe_hierarchy(hierarchy))
+        except HieriskError as error:
+            report.complain(_FATAL, 1, *error.parts)
+    return report
+
+
+def _inspect_hierarchy(source: Source, options: Mapping[str, Any], report: Report) -> None:
+    format = choose_format(source, options.get("format", "auto"), options.get("sep"))
+    separator = _separator_of(source) if format.is_table else None
+    report.facts.update(format=format.name, separator=separator)
+    report.facts.update(_describe_hierarchy(load_hierarchy(source, **options, note=report.note)))
+
+
+def _holds_scores(source: Source) -> bool:
     """Whether a file is a table with a column of fractions, which a hierarchy has no use for."""
     if source.kind == "text":
         start = source.start()
@@ -66,18 +115,18 @@ def holds_scores(source: Source) -> bool:
     )
 
 
-def describe_source(source: Source) -> dict[str, Any]:
+def _describe_source(source: Source) -> dict[str, Any]:
     stored = [*source.packing, *([] if "xlsx" in source.packing else [source.kind])]
     encoding = source.encoding and _ENCODINGS.get(source.encoding, source.encoding)
     return {"stored_as": ", ".join(stored), "encoding": encoding}
 
 
-def separator_of(source: Source) -> str | None:
+def _separator_of(source: Source) -> str | None:
     separator = open_score_table(source, no_notes).separator
     return None if separator is None or "xlsx" in source.packing else _SEPARATORS[separator]
 
 
-def describe_hierarchy(hierarchy: Hierarchy) -> dict[str, Any]:
+def _describe_hierarchy(hierarchy: Hierarchy) -> dict[str, Any]:
     graph = hierarchy.graph
     return {
         "shape": "tree" if hierarchy.is_tree else f"{hierarchy.rule.upper()}-DAG",
@@ -92,14 +141,14 @@ def describe_hierarchy(hierarchy: Hierarchy) -> dict[str, Any]:
     }
 
 
-def inspect_scores(
+def _inspect_scores(
     source: Source, hierarchy: Hierarchy | None, options: ScoreOptions, report: Report
 ) -> None:
     facts = report.facts
-    facts["separator"] = separator_of(source)
+    facts["separator"] = _separator_of(source)
     coherence = None if hierarchy is None else _Coherence(hierarchy)
     options = replace(options, complain=report.complain)
-    with open_scores(source, hierarchy, options=options, note=report.notes.append) as scores:
+    with open_scores(source, hierarchy, options=options, note=report.note) as scores:
         facts.update(layout=None, rows=0, labels=0, scores=0, lowest=None, highest=None)
         used = np.zeros(len(scores.nodes), dtype=bool)
         for batch in scores.batches():

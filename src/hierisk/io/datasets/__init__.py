@@ -13,7 +13,6 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError, listing
 from hierisk.io.datasets.formats import read_sheet
 from hierisk.io.datasets.labels import LabelReader

@@ -5,23 +5,13 @@ from __future__ import annotations
 import os
 import unicodedata
 from collections.abc import Callable, Iterable
-from importlib import import_module
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
-from hierisk.errors import (
-    HieriskError,
-    Line,
-    Option,
-    Part,
-    check_choice,
-    counted,
-    listing,
-    suggestion,
-)
+from hierisk.errors import HieriskError, Option, check_choice, counted, listing, suggestion
 from hierisk.io.hierarchy.formats import FORMATS, choose_format
-from hierisk.io.hierarchy.request import SEP, Request, format_option
+from hierisk.io.hierarchy.request import Request
 from hierisk.io.obo import DEFAULT_RELATIONS
 from hierisk.io.source import Notes, as_sentences, no_notes, open_source, text_encoding
 from hierisk.spaces.hierarchy import Hierarchy, Rule
