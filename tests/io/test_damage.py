@@ -128,7 +128,8 @@ def damaged(content, seed, trials=TRIALS):
 
 def outcomes(attempt, read, content, variants):
     """How many variants were refused, read as the clean file is, or read as something else."""
-    assert (clean := attempt(read, content))
+    clean = attempt(read, content)
+    assert clean
     results = (attempt(read, broken) for broken in variants if broken != content)
     return Counter(
         "refused" if found is None else "same" if found == clean else "other" for found in results
@@ -145,7 +146,6 @@ def test_damage_under_a_checksum_is_refused_or_harmless(attempt, kind):
     # The first byte of gzip's signature alone is a text of one character.
     variants = [broken for broken in damaged(content, kind, trials) if len(broken) > 1]
     counts = outcomes(attempt, read, content, redated + variants)
-    print("CNT", kind, counts)
     assert counts["other"] == 0
     assert counts["same"] >= len(redated)
     assert counts["refused"] >= 0.8 * trials
@@ -157,10 +157,9 @@ def test_other_damage_never_crashes(attempt, kind):
     read, content = (UNSEALED | BINARY)[kind]
     trials = 200 if kind in BINARY else TRIALS
     counts = outcomes(attempt, read, content, damaged(content, kind, trials))
-    print("CNT2", kind, counts)
     assert counts.total() >= 0.9 * trials
-    assert counts["refused"] >= 2
-    assert counts["same"] + counts["other"] >= 2
+    assert counts["refused"] >= trials / 8
+    assert counts["same"] + counts["other"] >= 3
 
 
 @pytest.mark.parametrize("kind", BINARY)
@@ -184,8 +183,8 @@ def test_truncated_text_keeps_its_whole_rows(attempt, kind):
         if (found := attempt(read, content[:end])) is not None:
             assert set(facts(found)) <= set(whole), content[:end]
             assert 0 < len(facts(found)) < len(whole)
-        counts["between", found is not None] += 1
-    for end in within:
+            counts["kept"] += 1
+    for end in within + [end - 1 for end in between[-3:]]:
         found = attempt(read, content[:end])
         before = attempt(read, content[: content.rfind(b"\n", 0, end) + 1])
         if found is None:
@@ -194,7 +193,11 @@ def test_truncated_text_keeps_its_whole_rows(attempt, kind):
             assert set(facts(before)) <= set(facts(found)), content[:end]
             assert len(facts(found)) <= len(whole)
             counts["compared"] += 1
-    print("CNT3", kind, counts)
+    assert counts["refused"] >= 2
+    if kind == "costs":  # every node needs one, so a lost row is always seen
+        assert counts["kept"] == counts["compared"] == 0
+    else:
+        assert min(counts["kept"], counts["compared"]) >= 1
 
 
 def facts(result):

@@ -69,7 +69,7 @@ def test_a_late_change_of_encoding_is_refused_at_its_line(saved):
 
 @pytest.mark.parametrize("encoding", ["cp1251", "shift_jis", "iso2022_jp", "utf-8", "utf-32-be"])
 def test_a_named_encoding_reaches_every_file(saved, tmp_path, encoding):
-    (tree := tmp_path / "tree").write_text("parent,child\nзверь,кот\n", encoding)
+    (tree := tmp_path / "tree").write_text("parent,child\n" + "зверь,кот", encoding)
     data = saved("вес,label\n4,кот\n".encode(encoding))
     assert hr.read_hierarchy(tree, encoding=encoding).nodes == ("зверь", "кот")
     found = hr.read_dataset(data, hierarchy=tree, encoding=encoding)

@@ -84,7 +84,7 @@ def test_place_counts_every_line_of_the_file(table_of, notes, monkeypatch, block
     monkeypatch.setattr(tables, "BLOCK_BYTES", block_bytes)
     table = table_of('Title\n\na,b\n# note\n"x\ny",1\n\nEND\nz,2\n', skip="END")
     assert table.read(header=True).rows() == [("x\ny", "1"), ("z", "2")]
-    assert [table.place(row, header=True)[-6:] for row in (0, 1)] == ["line 5", "line 9"]
+    assert [str(table.place(row, header=True))[-6:] for row in (0, 1)] == ["line 5", "line 9"]
     assert [note.split(": ", 1)[1] for note in notes] == [
         "skipped 1 title line: 'Title'",
         "skipped 2 lines of comments or metadata",

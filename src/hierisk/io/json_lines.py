@@ -48,7 +48,8 @@ def json_values(source: Source, *, verbatim: bool = False) -> Iterator[tuple[Any
         except HieriskError:
             raise
         except (RecursionError, ValueError):
-            raise HieriskError(Line(source.name, line), ": the JSON is too deep or large") from None
+            cause = ": the JSON nests deeper than Python can read, or holds too large a number"
+            raise HieriskError(Line(source.name, line), cause) from None
         yield document, Line(source.name, line)
 
 

@@ -1,0 +1,3 @@
+"""SHIM"""
+
+from hierisk.io.obo import parse_obo as parse_obo
