@@ -303,7 +303,7 @@ class _Opener:
             for _ in pieces:  # decoded only to be checked
                 pass
             return path
-        texts = filter(None, chain([next(pieces).removeprefix("\ufeff")], pieces))
+        texts: Iterator[str] = filter(None, chain([next(pieces).removeprefix("\ufeff")], pieces))
         if old_mac:
             texts = (text.replace("\r", "\n") for text in texts)
         return self._save(lambda _: next(texts, "").encode(), "decoded")

@@ -36,7 +36,7 @@ _CODE = re.compile(r"/\S+|\S*\d\S*")
 
 def read_json(request: Request) -> Hierarchy:
     documents = [value for value, _ in json_values(request.source, verbatim=True)]
-    document = documents[0] if len(documents) == 1 else documents
+    document: Any = documents[0] if len(documents) == 1 else documents
     if is_obographs(document):
         return from_obographs(document, request)
     request.refuse_relations()
