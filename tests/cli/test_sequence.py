@@ -124,6 +124,13 @@ def test_tokens_survive_every_output(run):
         assert frame["token"].to_list() == tokens
 
 
+def test_the_encoding_holds_for_scores_and_rules(run):
+    Path("in.csv").write_text("id,token,да,нет\ns,мир,0.9,0.1\n", encoding="cp1251")
+    Path("only.txt").write_text("нет\n", encoding="cp1251")
+    (row,), _ = decoded(run, "in.csv", "--one-of", "only.txt", "--encoding", "cp1251")
+    assert (row["tokens"], row["labels"]) == (["мир"], ["нет"])
+
+
 @pytest.mark.parametrize(
     ("last", "flags", "message"),
     [
@@ -132,6 +139,11 @@ def test_tokens_survive_every_output(run):
         ("0.5,0.5", "--count a>=2", "sequence 's' (in.csv, line 2) has no valid output"),
         ("0.5,0.5", "--linear a>=1", "sequence 't' (in.csv, line 3) has 2"),
         ("0.5,0.5", "--scheme bio", "'a' is not a BIO tag"),
+        ("0.5,0.5", "--count c>=1", "name the columns with --symbols"),
+        ("0.5,0.5", "--count a", "--count: cannot read 'a'"),
+        ("0.5,0.5", "--count 2*a>=1", "--count needs whole bounds"),
+        ("0.5,0.5", "--symbols x,y,z", "--symbols names 3 symbols"),
+        ("0.5,0.5", "--time-limit 5", "--time-limit applies only to --linear"),
         ("0.5,0.5", "--remainder 1", "needs --checksum MODULUS"),
         ("0.5,0.5", "--loss zero-one --normalize", "does not apply"),
     ],

@@ -95,7 +95,9 @@ def test_long_rows_keep_a_row_without_labels(tmp_path):
     assert (tmp_path / "o.tsv").read_text() == "id\tlabel\nx\t\ny\ta|b\ny\tc\n"
 
 
-@pytest.mark.parametrize(("name", "cause"), [("o.xls", "one of them with format"), ("o.parquet.gz", "drop the")])
+@pytest.mark.parametrize(
+    ("name", "cause"), [("o.xls", "one of them with format"), ("o.parquet.gz", "drop the")]
+)
 def test_an_unusable_ending_is_refused(name, cause):
     with pytest.raises(HieriskError, match=cause):
         Target.choose(Path(name))

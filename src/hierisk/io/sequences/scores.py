@@ -20,7 +20,7 @@ from hierisk._core import limits
 from hierisk._core.arrays import Array
 from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, Option, Part, Row, counted, listing
-from hierisk.io.dialect import find_delimiter
+from hierisk.io.dialect import COMMENT, find_delimiter
 from hierisk.io.json_lines import json_values
 from hierisk.io.source import Notes, Source, no_notes, open_source, writing_temporary
 from hierisk.io.tables import Block, Table, open_table, parse_numbers
@@ -393,9 +393,7 @@ def _scores(cells: pl.Series, request: Request) -> Array:
 def _properly_quoted(source: Source) -> Iterator[Source]:
     """The source, or a copy with the same lines in which its bare quotation marks are quoted."""
     text = source.text() if source.kind == "text" else ""
-    # Without their quotes, which may be unpaired, the last lines show the delimiter.
-    last = text.rstrip().rsplit("\n", _SAMPLE_LINES)[-_SAMPLE_LINES:] if '"' in text else []
-    gap = find_delimiter([line.replace('"', "'") for line in last]) if last else None
+    gap = _delimiter(text) if '"' in text else None
     # Writers of CSV always quote.
     if gap not in ("\t", " ") or not _has_bare_quotes(text, gap):
         yield source
@@ -409,6 +407,13 @@ def _properly_quoted(source: Source) -> Iterator[Source]:
         with writing_temporary():
             copy.write_bytes(quoted.encode())
         yield replace(source, path=copy)
+
+
+def _delimiter(text: str) -> str | None:
+    """That of the last rows, with their quotation marks, which may be unpaired, out of the way."""
+    last = text.rstrip().rsplit("\n", _SAMPLE_LINES)[-_SAMPLE_LINES:]
+    rows = [line for line in last if line.strip() and not re.fullmatch(COMMENT, line)]
+    return find_delimiter([row.replace('"', "'") for row in rows]) if rows else None
 
 
 def _has_bare_quotes(text: str, gap: str) -> bool:
