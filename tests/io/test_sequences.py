@@ -46,6 +46,7 @@ def test_tokens_survive(path, form):
         ("s,x,0.25,0.75", "ab", "ab"),
         ('s " 0.25 0.75\ns x 0.25 0.75', "ab", "ab"),
         ('s " 0.25 0.75\n\n# the next token\n\ns x 0.25 0.75\n\ns " 0.25 0.75', "ab", "ab"),
+        ('# text = "x"\ns\t"\t0.25\t0.75\n# text = "y"\ns\ty\t0.25\t0.75', "ab", "ab"),
         ("id,token,p\ns,x,0.75", None, "01"),
         ("id,a,b\ns,0.25,0.75", None, "ab"),
         (",id,token,a,b\n0,s,x,25%,75%", None, "ab"),

@@ -398,8 +398,10 @@ def _properly_quoted(source: Source) -> Iterator[Source]:
     if gap not in ("\t", " ") or not _has_bare_quotes(text, gap):
         yield source
         return
-    doubled = pl.Series([text.replace('"', '""')])
-    quoted = doubled.str.replace_all(rf'[^{gap}\n]*"[^{gap}\n]*', '"${0}"').item()
+    lines = pl.Series(text.split("\n"))
+    doubled = lines.str.replace_all('"', '""', literal=True)
+    cells = doubled.str.replace_all(f'[^{gap}]*"[^{gap}]*', '"${0}"')
+    quoted = lines.zip_with(lines.str.contains(f"^(?:{COMMENT})$"), cells).str.join("\n").item()
     with writing_temporary():
         folder = tempfile.TemporaryDirectory(prefix="hierisk-")
     with folder as scratch:
