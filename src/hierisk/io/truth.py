@@ -44,14 +44,13 @@ def read_label_sets(
     size: int | None = None,
     evidence: Collection[str] = (),
     note: Notes = no_notes,
-    encoding: str | None = None,
 ) -> LabelSets:
     """Long, listed, wide, GAF, or anything that decode writes.
 
     `size` picks among predictions of several sizes, and `evidence` among GAF rows.
     """
     check_choice("unknown", unknown, Unknown)
-    with open_source(path, note=note, encoding=encoding) as source:
+    with open_source(path, note=note) as source:
         matcher = FileLabels(hierarchy, source.name, note, unknown)
         pairs = _pairs(source, matcher, evidence, note)
         frame = _of_size(pairs.frame, size, source.name)

@@ -97,7 +97,7 @@ def distances_to(labels: Array, graph: Graph, costs: Array) -> Array:
     return _dijkstra(frozen(labels, bool), graph.links, frozen(costs, np.float64))
 
 
-def _fold_plan(graph: Graph) -> tuple[Array, ...]:
+def _fold_plan(graph: Graph) -> tuple[Array, Array, Array, Array]:
     others = graph.remember("other ancestors", lambda: _other_ancestors(graph.links))
     return graph.links.order, graph.first_parent, *others
 

@@ -42,14 +42,13 @@ def open_scores(
     *,
     options: ScoreOptions,
     note: Notes,
-    encoding: str | None = None,
 ) -> Iterator[Scores]:
     """Open a score file. Without a hierarchy, its own labels are the nodes.
 
     A long file is checked in full here; a wide one is checked as its batches are read.
     `hierarchy` may be a function, which is called while a long file is being parsed.
     """
-    with open_source(path, note=note, encoding=encoding) as source, ExitStack() as work:
+    with open_source(path, note=note) as source, ExitStack() as work:
         table, guess = open_score_table(source, note), None
         if callable(hierarchy):
             if guess := _long_without_hierarchy(table, options):
