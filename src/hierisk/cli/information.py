@@ -99,7 +99,7 @@ def baseline(
     import polars as pl
 
     from hierisk.io.decisions import Target, write_decisions
-    from hierisk.io.targets import read_targets
+    from hierisk.io.truth import read_targets
     from hierisk.metrics.information import label_frequency
 
     path = _checked_output(output, [annotations.file, structure.hierarchy_file, targets])

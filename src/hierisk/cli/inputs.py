@@ -160,8 +160,8 @@ class PosteriorOptions:
         reading: ReadingOptions,
     ) -> Iterator[Input]:
         """A function that reads the hierarchy is run while a large file is being parsed."""
-        from hierisk.io.labelings import read_labelings
-        from hierisk.io.scores import ScoreOptions, read_scores
+        from hierisk.io.scores import ScoreOptions, open_scores
+        from hierisk.io.truth import read_labelings
 
         are_classes = self.posterior == "softmax"
         how = partial(ScoreOptions, **asdict(self._suited(reading)), are_classes=are_classes)
@@ -173,7 +173,7 @@ class PosteriorOptions:
         columns = partial(_start_up, nodes) if _is_large(score_file) else nodes()
         with (
             terminal.progress() as show,
-            read_scores(
+            open_scores(
                 score_file, columns, options=how(progress=show), note=terminal.note
             ) as scores,
         ):

@@ -114,14 +114,15 @@ class SubmissionOptions(OutputOptions):
         return "cafa" if self.output_format == "cafa" else super().form
 
     def writer(self, inputs: Iterable[str | None]) -> Writer:
-        from hierisk.io.submission import heading, write_submission
+        from hierisk.io.decisions import submission_heading, write_submission
 
         about = given(self, "author", "model_number", "keywords")
         if self.output_format != "cafa":
             refuse(about, "applies only to --format cafa")
             return super().writer(inputs)
         path = output_path(self.output, inputs)
-        return partial(write_submission, path=path, heading=heading(**about), note=terminal.note)
+        heading = submission_heading(**about)
+        return partial(write_submission, path=path, heading=heading, note=terminal.note)
 
 
 def _show_first_rows(frames: Iterable["pl.DataFrame"]) -> None:

@@ -14,8 +14,7 @@ from hierisk.io.hierarchy.formats import FORMATS, choose_format
 from hierisk.io.hierarchy.request import Request
 from hierisk.io.obo import DEFAULT_RELATIONS
 from hierisk.io.source import Notes, as_sentences, no_notes, open_source, text_encoding
-from hierisk.spaces.hierarchy import Hierarchy, Rule
-from hierisk.spaces.subhierarchy import induced
+from hierisk.spaces.hierarchy import Hierarchy, Rule, induced
 
 __all__ = ["load_hierarchy", "read_hierarchy"]
 

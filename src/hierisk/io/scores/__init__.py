@@ -75,6 +75,3 @@ def _long_without_hierarchy(table: Table, options: ScoreOptions) -> LongLayout |
     except HieriskError:
         return None
     return layout if isinstance(layout, LongLayout) else None
-
-
-read_scores = open_scores  # SHIM

@@ -1,3 +1,0 @@
-"""SHIM"""
-
-from hierisk.spaces.hierarchy import induced as induced
