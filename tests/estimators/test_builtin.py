@@ -6,8 +6,8 @@ from scipy import sparse
 from sklearn.linear_model import Ridge
 
 import hierisk as hr
-from hierisk.estimators.builtin import network, ridge, trainer
-from hierisk.estimators.builtin.joint import tilted
+from hierisk.estimators.builtin import network, ridge
+from hierisk.estimators.builtin.forest import tilted
 from hierisk.estimators.builtin.training import Training
 
 
@@ -75,7 +75,7 @@ def test_a_tilted_joint_takes_on_the_marginals():
     ("columns", "member"), [(20, ridge.KernelRidge), (3000, ridge.LinearRidge)]
 )
 def test_the_methods_for_many_rows_learn_and_can_be_stored(monkeypatch, tmp_path, columns, member):
-    monkeypatch.setattr(trainer, "_MOST_ROWS_EXACT", 50)
+    monkeypatch.setattr("hierisk.estimators.builtin.model._MOST_ROWS_EXACT", 50)
     monkeypatch.setattr("hierisk.estimators.builtin.training._HELD_OUT_ROWS", 30)
     rng = np.random.default_rng(0)
     y = rng.integers(3, size=160)

@@ -7,7 +7,7 @@ from scipy import sparse
 
 import hierisk as hr
 from hierisk import losses
-from hierisk._targets.paths import end_probabilities
+from hierisk.inputs.paths import end_probabilities
 
 DAG = hr.Hierarchy.from_edges([("a", "c"), ("b", "c"), ("b", "d")])
 RNG = np.random.default_rng(0)

@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 import hierisk as hr
-from hierisk.estimators.model_file import archive
-from hierisk.estimators.model_file.codec import Decoder, Encoder
+from hierisk.store import archive
+from hierisk.store.model_file import Reader, Writer
 
 FORMAT_1 = Path(__file__).parent / "model_files" / "format-1.hierisk"
 EXPECTED = json.loads(FORMAT_1.with_suffix(".json").read_text())
@@ -61,9 +61,9 @@ def test_a_loaded_model_is_the_saved_one(y, tmp_path):
     ],
 )
 def test_values_keep_their_type(value):
-    encoder = Encoder()
-    document = json.loads(json.dumps(encoder.encode(value), allow_nan=False))
-    back = Decoder(encoder.arrays).decode(document)
+    writer = Writer()
+    document = json.loads(json.dumps(writer.write(value), allow_nan=False))
+    back = Reader(writer.arrays).read(document)
     assert (back, repr(back)) == (value, repr(value))
 
 

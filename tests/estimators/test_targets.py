@@ -6,7 +6,7 @@ from polars.testing import assert_frame_equal, assert_series_equal
 from scipy import sparse
 
 import hierisk as hr
-from hierisk._targets.read import read_targets
+from hierisk.inputs.targets import read_targets
 from hierisk.constraints import EndAtLeaves, SinglePath, Size
 
 TREE = hr.Hierarchy.from_edges([("a", "b"), ("a", "c"), ("d", "e")])

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
+from sklearn import get_config
+from sklearn.pipeline import Pipeline
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -21,11 +24,11 @@ from hierisk._core.arrays import (
     row_sums,
     stack,
 )
-from hierisk._targets.forms import typed
-from hierisk._targets.read import read_targets, read_weights
+from hierisk.inputs.forms import typed
+from hierisk.inputs.targets import read_targets, read_weights
 from hierisk.decoding import HAMMING, Decision, Decoder, concatenate
-from hierisk.errors import HieriskError, counted_from, renaming_rows
-from hierisk.estimators.table import as_rows, by_name, take_rows
+from hierisk.errors import HieriskError, Option, warn, counted_from, renaming_rows
+from hierisk.inputs.table import as_rows, by_name, take_rows
 from hierisk.losses import Loss, TopK
 from hierisk.losses.base import checked_loss
 from hierisk.spaces.columns import Origin
@@ -213,6 +216,38 @@ def posterior_of(model: DecisionClassifier, X: Any, loss: Loss) -> Any:
 def marginals_of(model: DecisionClassifier, X: Any) -> Array:
     """`predict_proba` for one batch with the training columns in order."""
     return model._marginals(X)
+
+
+def weight_keyword(estimator: Any) -> str:
+    """The argument of `fit` that takes weights. A pipeline hands them to its last step."""
+    if isinstance(estimator, Pipeline) and not get_config()["enable_metadata_routing"]:
+        name, last = estimator.steps[-1]
+        return f"{name}__{weight_keyword(last)}"
+    parameters = inspect.signature(estimator.fit).parameters.values()
+    if any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters):
+        return "sample_weight"
+    raise HieriskError(
+        f"{type(estimator).__name__} takes no ", Option("sample_weight"), "; leave the weights out, or choose an estimator that takes them"
+    )
+
+
+def without_zero_weights(X: Any, labels: Matrix, weights: Array) -> tuple[Any, Matrix, Array]:
+    if len(kept := np.flatnonzero(weights)) == len(weights):
+        return X, labels, weights
+    return take_rows(X, kept), labels[kept], weights[kept]
+
+
+def warn_without_probabilities(estimator: Any) -> None:
+    """For an estimator whose scores will not be calibrated."""
+    if hasattr(estimator, "predict_proba"):
+        return
+    has_margins = hasattr(estimator, "decision_function")
+    stand_in = "margins are read as logits" if has_margins else "votes are read as certain"
+    warn(
+        f"{type(estimator).__name__} has no predict_proba, so its {stand_in}; set ",
+        Option("calibration", "sigmoid"),
+        " for probabilities and risks that can be trusted",
+    )
 
 
 def _index_of(X: Any) -> Any:

@@ -13,15 +13,15 @@ from sklearn.linear_model import LogisticRegression
 
 from hierisk._core.arrays import Array, Matrix, dense
 from hierisk._core.threads import thread_count
-from hierisk.errors import HieriskError, check_choice
-from hierisk.estimators.base import Constraints, DecisionClassifier
+from hierisk.errors import HieriskError, Option, Part, Row, check_choice
+from hierisk.estimators.base import Constraints, DecisionClassifier, warn_without_probabilities, without_zero_weights
 from hierisk.estimators.calibration import calibrate_out_of_fold
-from hierisk.estimators.chain.answers import Answer, Teacher, step_table
-from hierisk.estimators.chain.inputs import ScaledEncoder, takes_as_it_is
-from hierisk.estimators.chain.questions import PerNode, PerParent, branching_rows
+from hierisk.estimators.local import LocalModel, LocalTrainer, step_table
+from hierisk.estimators.features import ScaledEncoder, takes_as_it_is
+from hierisk.estimators.local import PerNode, PerParent, branching_rows
 from hierisk.estimators.curves import Method
 from hierisk.estimators.features import Selection
-from hierisk.estimators.table import take_rows
+from hierisk.inputs.table import take_rows
 from hierisk.losses import Loss
 from hierisk.posterior.kinds import Posterior
 from hierisk.spaces.hierarchy import Hierarchy
@@ -34,12 +34,16 @@ class Chain:
     """The fitted local models, with what comes before and after them."""
 
     encoder: ScaledEncoder | None
-    answers: list[Answer]
+    models: list[LocalModel]
     scheme: PerNode | PerParent
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Pickles of release 0.1.0 call the models "answers".
+        vars(self).update({"models" if k == "answers" else k: v for k, v in state.items()})
 
     def posterior(self, X: Any) -> Posterior:
         seen = X if self.encoder is None else self.encoder.transform(X)
-        return self.scheme.posterior(step_table(self.answers, seen, self.scheme.hierarchy))
+        return self.scheme.posterior(step_table(self.models, seen, self.scheme.hierarchy))
 
     def marginals(self, X: Any) -> Array:
         return dense(self.posterior(X).marginals(self.scheme.hierarchy))
@@ -55,7 +59,7 @@ class ChainRuleClassifier(DecisionClassifier):
         constraints: Further rules from `hierisk.constraints`.
         local: "node" fits a binary model for each node, and "parent" a multi-class model for each
             parent. "auto" is "parent" if every row is one path of a tree.
-        min_examples: An answer seen in fewer rows gets a smoothed constant. By default 2 for
+        min_examples: A class seen in fewer rows gets a smoothed constant. By default 2 for
             "node" and 1 for "parent".
         encode: Whether X is imputed, one-hot encoded and scaled first. "auto" does so for the
             default estimator, and for one that cannot take X as it is.
@@ -109,21 +113,20 @@ class ChainRuleClassifier(DecisionClassifier):
         h = self.hierarchy_
         thread_count(self.n_jobs)
         scheme = self._scheme(labels, weights)
-        teacher = Teacher(self._template(), h, self._min_examples(scheme))
+        trainer = LocalTrainer(self._template(), h, self._min_examples(scheme))
         self.local_ = "node" if isinstance(scheme, PerNode) else "parent"
         self.encoded_ = self._encodes(X)
 
         def fit_chain(X: Any, labels: Matrix, weights: Array) -> Chain:
-            if len(kept := np.flatnonzero(weights)) < len(weights):
-                X, labels, weights = take_rows(X, kept), labels[kept], weights[kept]
+            X, labels, weights = without_zero_weights(X, labels, weights)
             encoder = None
             if self.encoded_:
                 encoder = ScaledEncoder.fit(
                     X, weights, text=self.text_features, categorical=self.categorical_features
                 )
                 X = encoder.transform(X)
-            questions = list(scheme.questions(labels))
-            return Chain(encoder, teacher.answer_all(questions, X, weights, self.n_jobs), scheme)
+            problems = list(scheme.problems(labels))
+            return Chain(encoder, trainer.fit_all(problems, X, weights, self.n_jobs), scheme)
 
         def fit_and_score(train: Array, test: Array) -> Array:
             chain = fit_chain(take_rows(X, train), labels[train], weights[train])
@@ -136,11 +139,12 @@ class ChainRuleClassifier(DecisionClassifier):
             )
         self.chain_ = fit_chain(X, labels, weights)
         self.estimators_ = {
-            None if answer.node < 0 else h.nodes[answer.node]: answer.model
-            for answer in self.chain_.answers
-            if answer.model is not None
+            None if local.node < 0 else h.nodes[local.node]: local.model
+            for local in self.chain_.models
+            if local.model is not None
         }
-        self._warn_of_improvised_probabilities()
+        if self.estimators_ and self.calibration is None:
+            warn_without_probabilities(next(iter(self.estimators_.values())))
         return self
 
     def _posterior(self, X: Any, loss: Loss) -> Any:
@@ -156,15 +160,14 @@ class ChainRuleClassifier(DecisionClassifier):
         if self.local == "node":
             return PerNode(h)
         if not h.is_tree:
-            obstacle = "the hierarchy is a DAG"
+            obstacle: list[Part] = ["the hierarchy is a DAG"]
         elif len(branching := branching_rows(labels, h.graph)):
-            obstacle = f"row {branching[0]} has several"
+            obstacle = [Row(int(branching[0])), " has several"]
         else:
             return PerParent.of(labels[weights > 0], h)
         if self.local == "parent":
             raise HieriskError(
-                f"local='parent' needs one path of a tree in each row, but {obstacle}; "
-                "use local='node'"
+                Option("local", "parent"), " needs one path of a tree in each row, but ", *obstacle, "; use ", Option("local", "node")
             )
         return PerNode(h)
 
@@ -174,8 +177,8 @@ class ChainRuleClassifier(DecisionClassifier):
         methods = ("fit", "predict", "get_params")
         if isinstance(self.estimator, type) or not all(hasattr(self.estimator, m) for m in methods):
             raise HieriskError(
-                "estimator must be a scikit-learn classifier, such as LogisticRegression(), "
-                f"not {self.estimator!r}; pass a hierarchy as hierarchy=..."
+                Option("estimator"), " must be a scikit-learn classifier, such as LogisticRegression(), "
+                f"not {self.estimator!r}; pass a hierarchy as ", Option("hierarchy", python="hierarchy=...")
             )
         template = clone(self.estimator)
         if self.random_state is None:
@@ -190,7 +193,7 @@ class ChainRuleClassifier(DecisionClassifier):
     def _min_examples(self, scheme: PerNode | PerParent) -> int:
         least = scheme.min_examples if self.min_examples is None else self.min_examples
         if not isinstance(least, Integral) or least < 1:
-            raise HieriskError(f"min_examples must be a whole number from 1 up, not {least!r}")
+            raise HieriskError(Option("min_examples"), f" must be a whole number from 1 up, not {least!r}")
         return int(least)
 
     def _encodes(self, X: Any) -> bool:
@@ -198,19 +201,7 @@ class ChainRuleClassifier(DecisionClassifier):
         if self.encode == "auto":
             return self.estimator is None or names_columns or not takes_as_it_is(self.estimator, X)
         if self.encode not in (True, False):
-            raise HieriskError(f"encode must be 'auto', True or False, not {self.encode!r}")
+            raise HieriskError(Option("encode"), f" must be 'auto', True or False, not {self.encode!r}")
         if names_columns and not self.encode:
-            raise HieriskError("text_features and categorical_features need encode=True")
+            raise HieriskError(Option("text_features"), " and ", Option("categorical_features"), " need ", Option("encode", True))
         return bool(self.encode)
-
-    def _warn_of_improvised_probabilities(self) -> None:
-        model = next(iter(self.estimators_.values()), None)
-        if model is None or hasattr(model, "predict_proba") or self.calibration is not None:
-            return
-        has_margins = hasattr(model, "decision_function")
-        stand_in = "margins are read as logits" if has_margins else "votes are read as certain"
-        warnings.warn(
-            f"{type(model).__name__} has no predict_proba, so its {stand_in}; "
-            "set calibration='sigmoid' for probabilities and risks that can be trusted",
-            stacklevel=3,
-        )

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix
-from hierisk._targets.paths import end_probabilities, path_marginals
-from hierisk.estimators.base import Constraints, DecisionClassifier
+from hierisk.inputs.paths import end_probabilities, path_marginals
+from hierisk.estimators.base import Constraints, DecisionClassifier, without_zero_weights
 from hierisk.estimators.builtin.model import Model
 from hierisk.estimators.features import FeatureEncoder, Selection
-from hierisk.estimators.table import take_rows
+from hierisk.inputs.table import take_rows
 from hierisk.losses import FBeta, HLoss, Loss, Matching, TreeDistance, ZeroOne
 from hierisk.posterior.kinds import Outcomes, Softmax
 from hierisk.spaces.hierarchy import Hierarchy
@@ -60,9 +60,7 @@ class HierarchicalClassifier(DecisionClassifier):
         progress: Callable[[int, int], None] | None = None,
     ) -> HierarchicalClassifier:
         """Train the model. `progress(done, total)` is called as its steps finish."""
-        X, labels, weights = self._begin_fit(X, y, sample_weight)
-        if len(kept := np.flatnonzero(weights)) < len(weights):
-            X, labels, weights = take_rows(X, kept), labels[kept], weights[kept]
+        X, labels, weights = without_zero_weights(*self._begin_fit(X, y, sample_weight))
         self.encoder_ = FeatureEncoder.fit(
             X, text=self.text_features, categorical=self.categorical_features
         )

@@ -11,7 +11,20 @@ from importlib.machinery import ModuleSpec
 from pkgutil import resolve_name
 from types import ModuleType
 
-MOVED: dict[str, dict[str, str]] = {}
+MOVED: dict[str, dict[str, str]] = {
+    "hierisk._targets.forms": {
+        "Container": "hierisk.inputs.forms:Container",
+        "Form": "hierisk.inputs.forms:Form",
+    },
+    "hierisk.estimators.builtin.views": {"Views": "hierisk.estimators.builtin.training:Views"},
+    "hierisk.estimators.chain.answers": {"Answer": "hierisk.estimators.local:LocalModel"},
+    "hierisk.estimators.chain.inputs": {"ScaledEncoder": "hierisk.estimators.features:ScaledEncoder"},
+    "hierisk.estimators.chain.questions": {
+        "PerNode": "hierisk.estimators.local:PerNode",
+        "PerParent": "hierisk.estimators.local:PerParent",
+    },
+    "hierisk.estimators.wrapped": {"Wrapped": "hierisk.estimators.decoded:Wrapped"},
+}
 """For each module that is gone, its classes with their present "module:name"."""
 
 

@@ -1,20 +1,24 @@
-"""Extremely randomised trees whose leaves hold training labelings, and so form a joint."""
+"""Extremely randomised trees whose leaves hold training labelings, and so form a joint.
+
+That joint can be tilted towards the blend's better marginals.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-
 import numpy as np
 from scipy import sparse
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.utils.extmath import randomized_svd
-
 from hierisk._core.arrays import Array, Matrix, frozen, row_sums, scale_rows
 from hierisk._core.jit import kernel
 from hierisk.estimators.builtin.training import Training
+from hierisk._core.arrays import Array, Matrix, csr_parts, frozen
 
 _LABEL_COMPONENTS = 32
 _MOST_ROWS_A_TREE = 20_000
+
+_TILT_STEPS = 25
 
 
 @dataclass(frozen=True)
@@ -87,3 +91,46 @@ def _descend(
                 node = node + 1 if features[row, feature[node]] <= threshold[node] else right[node]
             reached[row, tree] = right[node]
     return reached
+
+
+def tilted(weights: Matrix, labelings: Matrix, marginals: Array) -> Matrix:
+    """Mirror descent on the squared gap between the joint's marginals and the given ones."""
+    pointers, outcomes, start = csr_parts(weights)
+    moved = _mirror_descent(pointers, outcomes, start.copy(), *csr_parts(labelings)[:2], frozen(marginals))
+    return sparse.csr_array((moved, outcomes.copy(), pointers.copy()), weights.shape)
+
+
+@kernel
+def _mirror_descent(
+    pointers: Array, outcomes: Array, weights: Array, starts: Array, nodes: Array, marginals: Array
+) -> Array:
+    gap, pull = np.empty(marginals.shape[1]), np.empty(len(starts))
+    for row in range(len(marginals)):
+        own, chances = (
+            outcomes[pointers[row] : pointers[row + 1]],
+            weights[pointers[row] : pointers[row + 1]],
+        )
+        for _ in range(_TILT_STEPS):
+            for node in range(len(gap)):
+                gap[node] = marginals[row, node]
+            for place, outcome in enumerate(own):
+                for node in nodes[starts[outcome] : starts[outcome + 1]]:
+                    gap[np.uint32(node)] -= chances[place]
+            mean = square = size = 0.0
+            for place, outcome in enumerate(own):
+                total = 0.0
+                for node in nodes[starts[outcome] : starts[outcome + 1]]:
+                    total += gap[np.uint32(node)]
+                pull[place] = total
+                mean += chances[place] * total
+                square += chances[place] * total * total
+                size += chances[place] * (starts[outcome + 1] - starts[outcome])
+            # The mean size bounds the curvature, and the spread keeps one step from overshooting.
+            length = 1 / max(size / 4, np.sqrt(max(square - mean * mean, 0.0)), 0.25)
+            total = 0.0
+            for place in range(len(own)):
+                chances[place] *= np.exp(min(length * (pull[place] - mean), 2.0))
+                total += chances[place]
+            for place in range(len(own)):
+                chances[place] /= total
+    return weights

@@ -1,4 +1,4 @@
-"""A caller's X, as an array, a sparse matrix or a data frame, read by column."""
+"""A caller's array, sparse matrix or data frame, read by column."""
 
 from __future__ import annotations
 
@@ -6,17 +6,15 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
-
 import narwhals as nw
 import numpy as np
 from narwhals.dependencies import is_into_dataframe, is_into_series
 from scipy import sparse
-
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse
-from hierisk._targets.cells import cells_of, is_missing
 from hierisk.errors import HieriskError, Option, Row, listing, suggestion
 from hierisk.spaces.columns import as_matrix
 from hierisk.spaces.labels import plain
+from hierisk._core.arrays import Array
 
 _MILLISECONDS_A_DAY = 86_400_000
 
@@ -190,3 +188,15 @@ def _as_text(cell: Any) -> str:
     # One missing value turns a column of whole numbers into floats, and 7.0 is still category 7.
     whole = isinstance(cell, Integral) or (isinstance(cell, float) and cell.is_integer())
     return str(int(cell) if whole else cell)
+
+
+def cells_of(series: nw.Series[Any]) -> Array:
+    """A column's values as Python objects, with None where one is missing."""
+    cells = np.fromiter(series.to_list(), object, len(series))
+    cells[series.is_null().to_numpy()] = None
+    return cells
+
+
+def is_missing(cell: Any) -> bool:
+    # pandas' NA refuses to be compared, and pandas may not be installed.
+    return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)

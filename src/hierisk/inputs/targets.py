@@ -1,4 +1,7 @@
-"""y in any of its forms, read as valid rows of an indicator matrix."""
+"""y in any of its forms, read as valid rows of an indicator matrix.
+
+Level columns are as hiclass has them: each row is a path from the top, padded at its end.
+"""
 
 from __future__ import annotations
 
@@ -6,28 +9,33 @@ import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any
-
 import narwhals as nw
 import numpy as np
 from narwhals.dependencies import is_into_dataframe, is_into_series
 from scipy import sparse
-
 from hierisk._core.arrays import Array, Matrix, compressed, is_sparse
-from hierisk._targets.cells import cells_of, is_missing
-from hierisk._targets.forms import Container, Form, Kind
-from hierisk._targets.levels import NoLabels, NotAPath, read_levels
-from hierisk._targets.paths import sole_ends
-from hierisk.errors import HieriskError
+from hierisk.inputs.table import cells_of, is_missing
+from hierisk.inputs.forms import Container, Form, Kind
+from hierisk.inputs.paths import sole_ends
+from hierisk.errors import HieriskError, Option, Row
 from hierisk.spaces.ancestry import lineages
 from hierisk.spaces.columns import as_labels
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy, flat_hierarchy
 from hierisk.spaces.labels import plain
 from hierisk.spaces.propagate import close_upward, is_valid
+from collections.abc import Hashable
+from itertools import product, takewhile
+from hierisk._core.arrays import Array, Matrix, indicator
+from hierisk.inputs.table import is_missing
+from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.propagate import close_upward
 
 Targets = tuple[Matrix, Hierarchy, Form]
 
 _COLLECTIONS = (set, frozenset, list, tuple, np.ndarray)
 _CODED = ("category", "Enum")
+
+Path = tuple[Hashable, ...]
 
 
 def read_targets(y: Any, hierarchy: Hierarchy | None, *, like: Kind | None = None) -> Targets:
@@ -51,14 +59,13 @@ def read_weights(sample_weight: Any, rows: int) -> Array:
     try:
         weights = np.asarray(1 if sample_weight is None else sample_weight, dtype=np.float64)
     except (TypeError, ValueError) as error:
-        raise HieriskError(f"sample_weight must be numbers: {error}") from None
+        raise HieriskError(Option("sample_weight"), f" must be numbers: {error}") from None
     if weights.ndim and weights.shape != (rows,):
-        raise HieriskError(f"sample_weight has shape {weights.shape}, but X has {rows:,} rows")
+        raise HieriskError(Option("sample_weight"), f" has shape {weights.shape}, but X has {rows:,} rows")
     weights = np.full(rows, weights)
     if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
         raise HieriskError(
-            f"sample_weight is {weights[bad.argmax()]} in row {bad.argmax()}; "
-            "weights must be finite and not negative"
+            Option("sample_weight"), f" is {weights[bad.argmax()]} in ", Row(int(bad.argmax())), "; weights must be finite and not negative"
         )
     if not weights.any():
         raise HieriskError("every sample weight is zero; at least one must be positive")
@@ -94,8 +101,8 @@ def _read(y: Any, h: Hierarchy | None, like: Kind | None) -> Targets:
     if values.ndim == 2 and numeric and like != "levels" and _is_indicator(values, h):
         return _from_matrix(y if container.names else values, h, container)
     try:
-        return read_levels(values, h, container)
-    except NotAPath:
+        return _from_levels(values, h, container)
+    except _NotAPath:
         if listed and values.ndim == 2:
             return _read(y, h, "sets")
         raise
@@ -170,11 +177,11 @@ def _from_sets(rows: Array, h: Hierarchy | None, container: Container) -> Target
     for number, row in enumerate(rows):
         if not isinstance(row, _COLLECTIONS) or any(isinstance(x, list | set) for x in row):
             raise HieriskError(
-                f"row {number} of y is {row!r}, not a collection of labels; "
+                Row(number), f" of y is {row!r}, not a collection of labels; "
                 'paths must be padded with "" to one length'
             )
         if any(map(is_missing, row)):
-            raise HieriskError(f"row {number} of y has a missing label: {row!r}")
+            raise HieriskError(Row(number), f" of y has a missing label: {row!r}")
     seen = _sorted({plain(label) for row in rows for label in row})
     if h is None and not seen:
         raise NoLabels("y has no labels: every row is empty")
@@ -193,13 +200,13 @@ def _from_labels(values: Array, h: Hierarchy | None, container: Container) -> Ta
         raise HieriskError("y mixes single labels with collections of labels") from None
     for label in distinct:
         if is_missing(label) or label in (np.inf, -np.inf):
-            raise HieriskError(f"y has no label in row {_first(cells, label)}: it is {label}")
+            raise HieriskError("y has no label in ", _first(cells, label), f": it is {label}")
         if h is None and isinstance(label, float) and not label.is_integer():
             raise HieriskError(
-                f"Unknown label type: continuous. Row {_first(cells, label)} of y is {label}"
+                f"Unknown label type: continuous. y is {label} in ", _first(cells, label)
             )
         if h is not None and h.resolver.find(label) is None:
-            h.resolver.locate(label, f"row {_first(cells, label)} of y has the unknown label")
+            h.resolver.locate(label, _first(cells, label), " of y has the unknown label")
     seen = _sorted(map(plain, distinct))
     if h is None:
         h = flat_hierarchy(len(seen), seen)
@@ -208,8 +215,8 @@ def _from_labels(values: Array, h: Hierarchy | None, container: Container) -> Ta
     return lineages(nodes, h.graph), h, Form("labels", container, spellings=_spelled(seen, h))
 
 
-def _first(cells: list[Any], label: Any) -> int:
-    return next(row for row, cell in enumerate(cells) if cell is label)
+def _first(cells: list[Any], label: Any) -> Row:
+    return next(Row(row) for row, cell in enumerate(cells) if cell is label)
 
 
 def _sorted(labels: Iterable[Any]) -> list[Hashable]:
@@ -223,3 +230,117 @@ def _spelled(seen: list[Hashable], h: Hierarchy) -> tuple[Hashable, ...]:
         if names[node := h.index(label)] not in exact:
             names[node] = label
     return tuple(names)
+
+
+class _NotAPath(HieriskError):
+    """A row that does not lead down the hierarchy given."""
+
+
+class NoLabels(HieriskError):
+    """Only empty rows, from which no hierarchy can be inferred."""
+
+
+def _from_levels(
+    values: Array, given: Hierarchy | None, container: Container
+) -> tuple[Matrix, Hierarchy, Form]:
+    """`values` is (rows, levels) or (rows, paths, levels)."""
+    per_row = values.shape[1] if values.ndim == 3 else 1
+    cells = values.reshape(-1, values.shape[-1]).astype(object)
+    missing = np.frompyfunc(is_missing, 1, 1)(cells).astype(bool)
+    cells[missing] = ""
+    numbering: dict[Path, int] = {}
+    which = np.array([numbering.setdefault(tuple(row), len(numbering)) for row in cells.tolist()])
+    rows = (np.unique(which, return_index=True)[1] // per_row).tolist()
+    paths = [_unpadded(path, row) for path, row in zip(numbering, rows, strict=True)]
+    h = _inferred(paths) if given is None else given
+    walker = _Walker(h)
+    ends = np.array([walker.follow(path, row) for path, row in zip(paths, rows, strict=True)])[
+        which
+    ]
+    pointers = np.append(0, np.cumsum((ends >= 0).reshape(-1, per_row).sum(axis=1)))
+    marked = indicator(pointers, ends[ends >= 0], len(h))
+    marked.sum_duplicates()
+    kind: Kind = "paths" if values.ndim == 3 else "levels"
+    form = Form(
+        kind,
+        container,
+        spellings=tuple(walker.steps),
+        above=walker.above,
+        shape=values.shape[1:],
+        padding=None if missing.any() or values.dtype.kind in "iuf" else "",
+    )
+    return close_upward(marked, h.graph), h, form
+
+
+def _unpadded(padded: Path, row: int) -> Path:
+    path = tuple(takewhile(lambda step: step != "", map(plain, padded)))
+    if any(step != "" for step in padded[len(path) :]):
+        raise HieriskError(Row(row), f" of y, {list(padded)}, has a label after an empty level")
+    return path
+
+
+def _text(step: Hashable) -> str:
+    """Padding with NaN turns whole numbers into floats, and 7.0 is still the step 7."""
+    return str(int(step) if isinstance(step, float) and step.is_integer() else step)
+
+
+def _escaped(step: Hashable) -> str:
+    return _text(step).replace("\\", "\\\\").replace("/", "\\/")
+
+
+def _inferred(paths: list[Path]) -> Hierarchy:
+    """A node's name is its whole path, so one name under two parents is two nodes."""
+    escaped = {tuple(map(_escaped, path)) for path in paths}
+    prefixes = sorted({path[:depth] for path in escaped for depth in range(1, len(path) + 1)})
+    if not prefixes:
+        raise NoLabels("y has no labels: every level of every row is empty")
+    pairs = [("/".join(path[:-1]), "/".join(path)) for path in prefixes if len(path) > 1]
+    return Hierarchy.from_edges(pairs, nodes=map("/".join, prefixes))
+
+
+class _Walker:
+    """Follows paths down a hierarchy whose nodes are named by their step or by their whole path."""
+
+    def __init__(self, h: Hierarchy) -> None:
+        self.h = h
+        self.above = np.array(h.graph.first_parent, dtype=np.int64)
+        self.steps = [self._step(parent, node) for node, parent in enumerate(self.above.tolist())]
+        self.edges = set(map(tuple, h.graph.edges.tolist()))
+        self.prefixes: dict[int, dict[str, None]] = {}
+        """For each parent, what its children's names have before their step."""
+        for parent, node in h.graph.edges.tolist():
+            if (step := self._step(parent, node)) is not h.nodes[node]:
+                prefix = str(h.nodes[node]).removesuffix(str(step))
+                self.prefixes.setdefault(parent, {})[prefix] = None
+
+    def follow(self, path: Path, row: int) -> int:
+        """The last node of a path, or -1 if it is empty."""
+        parent = -1
+        for step in path:
+            node = self._child(parent, step)
+            if node is None:
+                under = f" under {self.h.nodes[parent]!r}" if parent >= 0 else ""
+                raise _NotAPath(
+                    Row(row), f" of y is read as the path {list(path)}, "
+                    f"but the hierarchy has no {step!r}{under}"
+                )
+            self.steps[node], self.above[node], parent = step, parent, node
+        return parent
+
+    def _child(self, parent: int, step: Hashable) -> int | None:
+        """The node that a step leads to. A path may begin at any node."""
+        prefixes = ["", *self.prefixes.get(parent, ())]
+        names = [prefix + text for text in (_escaped(step), _text(step)) for prefix in prefixes]
+        for any_case, name in product((False, True), [*names, step]):
+            node = self.h.resolver.find(name, any_case=any_case)
+            if node is not None and (parent < 0 or (parent, node) in self.edges):
+                return node
+        return None
+
+    def _step(self, parent: int, node: int) -> Hashable:
+        """A node's name, less its parent's name and a separator if it begins with those."""
+        name = self.h.nodes[node]
+        if parent < 0 or not isinstance(name, str):
+            return name
+        rest = name.removeprefix(str(self.h.nodes[parent]))
+        return rest[1:] if rest != name and len(rest) > 1 and not rest[0].isalnum() else name

@@ -1,40 +1,69 @@
-"""What must hold of a loaded model, since compiled kernels do not check their indices."""
+"""A fitted `HierarchicalClassifier` as the parts of a model file, and back.
+
+What is loaded is checked, since compiled kernels do not check their indices.
+"""
 
 from __future__ import annotations
 
 import re
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Array
-from hierisk._targets.forms import Form
+from hierisk.inputs.forms import Form
 from hierisk.estimators.builtin.forest import Forest
 from hierisk.estimators.builtin.model import Model
-from hierisk.estimators.builtin.views import Views
+from hierisk.estimators.builtin.training import Views
 from hierisk.estimators.features import FeatureEncoder
-from hierisk.estimators.model_file.archive import Damaged
-from hierisk.estimators.model_file.tags import Fitted
+from hierisk.store.archive import check_indices, require
+from hierisk.errors import HieriskError
+from hierisk.estimators.hierarchical import HierarchicalClassifier
+from hierisk.spaces.region import as_constraints
 from hierisk.spaces.hierarchy import Hierarchy
 
 _CONTAINERS = r"numpy|list|pandas|polars|pyarrow|(bsr|coo|csc|csr|dia|dok|lil)_(array|matrix)"
 
 
-def require(holds: bool, what: str) -> None:
-    if not holds:
-        raise Damaged(f"{what} do not fit the rest of the model")
+def take_apart(classifier: HierarchicalClassifier) -> dict[str, Any]:
+    if not hasattr(classifier, "model_"):
+        raise HieriskError("the model is not fitted; call fit before save_model")
+    parameters = classifier.get_params(deep=False)
+    given = parameters.pop("hierarchy") is not None
+    parameters["constraints"] = as_constraints(classifier.constraints)
+    # The next machine has its own cores, and a generator's state says nothing about this fit.
+    del parameters["n_jobs"]
+    if not isinstance(classifier.random_state, Integral):
+        del parameters["random_state"]
+    return {
+        "parameters": parameters,
+        "hierarchy": classifier.hierarchy_,
+        "hierarchy_was_given": given,
+        "form": classifier.form_,
+        "encoder": classifier.encoder_,
+        "model": classifier.model_,
+        "classes": classifier.classes_,
+        "feature_names": getattr(classifier, "feature_names_in_", None),
+    }
 
 
-def check_indices(indices: Array, size: int, what: str) -> None:
-    require(indices.ndim == 1 and indices.dtype.kind == "i", what)
-    require(bool(np.all((indices >= 0) & (indices < size))), what)
-
-
-def check_fitted(fitted: Fitted) -> None:
-    require(type(fitted) is Fitted and type(fitted.hierarchy) is Hierarchy, "the parts")
-    _check_model(fitted.model, fitted.hierarchy)
-    _check_encoder(fitted.encoder, len(fitted.model.views.scale))
-    _check_form(fitted.form, fitted.hierarchy)
+def put_together(
+    parameters: dict[str, Any], hierarchy: Hierarchy, hierarchy_was_given: bool, form: Form,
+    encoder: FeatureEncoder, model: Model, classes: Array, feature_names: Array | None,
+) -> HierarchicalClassifier:
+    require(type(hierarchy) is Hierarchy, "the parts")
+    _check_model(model, hierarchy)
+    _check_encoder(encoder, len(model.views.scale))
+    _check_form(form, hierarchy)
+    classifier = HierarchicalClassifier(hierarchy if hierarchy_was_given else None, **parameters)
+    classifier.hierarchy_, classifier.form_ = hierarchy, form
+    classifier.encoder_, classifier.model_ = encoder, model
+    classifier.classes_, classifier.n_features_in_ = classes, encoder.width
+    if feature_names is not None:
+        classifier.feature_names_in_ = feature_names
+    return classifier
 
 
 def _check_encoder(encoder: FeatureEncoder, encoded_width: int) -> None:

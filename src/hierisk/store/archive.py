@@ -33,6 +33,16 @@ class Damaged(Exception):
     """The file is not as `save_model` wrote it."""
 
 
+def require(holds: bool, what: str) -> None:
+    if not holds:
+        raise Damaged(f"{what} do not fit the rest of the model")
+
+
+def check_indices(indices: Array, size: int, what: str) -> None:
+    require(indices.ndim == 1 and indices.dtype.kind == "i", what)
+    require(bool(np.all((indices >= 0) & (indices < size))), what)
+
+
 def check_name(path: Path) -> None:
     if is_gzip_name(path):
         raise HieriskError(f"cannot write {path}: a model file is compressed already; drop the .gz")

@@ -1,5 +1,6 @@
-"""Values to JSON and arrays, and back. Only the classes in `TAGS` can ever be built.
+"""A fitted model in a file that runs no code when it is loaded.
 
+Values become JSON and arrays, and only the classes in `KINDS` can ever be built from them.
 A tuple is a JSON list. Anything else that JSON lacks is an object whose "type" is a tag.
 """
 
@@ -9,26 +10,80 @@ import datetime
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError
-from hierisk.estimators.model_file.archive import Damaged
-from hierisk.estimators.model_file.checks import check_indices, require
-from hierisk.estimators.model_file.tags import TAGS
+from hierisk._core.types import PathLike
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.store.archive import Damaged, check_indices, read_archive, require, write_archive
+from hierisk.store.kinds import KINDS, tag_of
 
-_TAG_OF = {kind: tag for tag, kind in TAGS.items()}
+if TYPE_CHECKING:
+    from hierisk import HierarchicalClassifier
+
+# What a value of the wrong type or shape raises, wherever it is first used.
+_MISFITS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+def save_model(model: HierarchicalClassifier, path: PathLike) -> None:
+    """Write a fitted model, whole or not at all. Every later release can open the file.
+
+    Args:
+        model: A fitted `HierarchicalClassifier` whose loss and constraints are built in.
+        path: The file to write or replace. `load_model` has an example.
+    """
+    if (tag := tag_of(model)) is None or not KINDS[tag].is_model:
+        names = [kind.where.partition(":")[2] for kind in KINDS.values() if kind.is_model]
+        raise HieriskError(
+            f"save_model takes a {' or a '.join(names)}, not {type(model).__name__}; "
+            "save other estimators with pickle or skops"
+        )
+    writer = Writer()
+    write_archive(Path(path), writer.write(model), writer.arrays)
+
+
+def load_model(path: PathLike) -> HierarchicalClassifier:
+    """Read a file of `save_model` or `hierisk fit`, without running any code from it.
+
+    Returns:
+        The fitted model, with `n_jobs` at its default.
+
+    Example:
+        >>> import tempfile
+        >>> import hierisk as hr
+        >>> model = hr.HierarchicalClassifier(random_state=0).fit([[0], [9]], ["cat", "dog"])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     hr.save_model(model, f"{folder}/pets.hierisk")
+        ...     loaded = hr.load_model(f"{folder}/pets.hierisk")
+        >>> loaded.predict([[8]]).tolist()
+        ['dog']
+    """
+    try:
+        return _model(*read_archive(Path(path)))
+    except Damaged as error:
+        raise HieriskError(f"{path}: the model file is truncated or damaged ({error})") from None
+
+
+def _model(document: Any, arrays: list[Array]) -> Any:
+    try:
+        model = Reader(arrays).read(document)
+    except _MISFITS as error:
+        raise Damaged(str(error)) from None
+    if (tag := tag_of(model)) is None or not KINDS[tag].is_model:
+        raise Damaged("it holds no model")
+    return model
 
 
 @dataclass
-class Encoder:
+class Writer:
     arrays: list[Array] = field(default_factory=list)
 
-    def encode(self, value: Any) -> Any:
+    def write(self, value: Any) -> Any:
         if isinstance(value, np.generic):
             value = value.item()
         if isinstance(value, float) and not math.isfinite(value):
@@ -36,15 +91,13 @@ class Encoder:
         if value is None or isinstance(value, int | float | str):
             return value
         if type(value) is tuple:
-            return [self.encode(item) for item in value]
+            return [self.write(item) for item in value]
         tag, parts = self._take_apart(value)
-        return {"type": tag, "parts": {name: self.encode(part) for name, part in parts.items()}}
+        return {"type": tag, "parts": {name: self.write(part) for name, part in parts.items()}}
 
     def _take_apart(self, value: Any) -> tuple[str, dict[str, Any]]:
-        if tag := _TAG_OF.get(type(value)):
-            return tag, {
-                each.name: getattr(value, each.name) for each in fields(value) if each.init
-            }
+        if tag := tag_of(value):
+            return tag, KINDS[tag].take_apart(value)
         match value:
             case np.ndarray() if value.dtype.kind in "biuf":
                 self.arrays.append(value)
@@ -74,17 +127,17 @@ class Encoder:
 
 
 @dataclass(frozen=True)
-class Decoder:
+class Reader:
     arrays: list[Array]
 
-    def decode(self, value: Any) -> Any:
+    def read(self, value: Any) -> Any:
         if isinstance(value, list):
-            return tuple(self.decode(item) for item in value)
+            return tuple(self.read(item) for item in value)
         if not isinstance(value, dict):
             return value
         if value["type"] == "float":
             return float(value["text"])
-        return self._build(value["type"], {n: self.decode(p) for n, p in value["parts"].items()})
+        return self._build(value["type"], {n: self.read(p) for n, p in value["parts"].items()})
 
     def _build(self, tag: str, parts: dict[str, Any]) -> Any:
         match tag:
@@ -105,9 +158,9 @@ class Decoder:
                 return bytes.fromhex(parts["hex"])
             case "date":
                 return datetime.date.fromisoformat(parts["text"])
-        if tag not in TAGS:
+        if tag not in KINDS:
             raise Damaged(f"it holds the unknown type {tag!r}")
-        return TAGS[tag](**parts)
+        return KINDS[tag].put_together(parts)
 
 
 def _csr(data: Array, indices: Array, indptr: Array, width: int) -> sparse.csr_array:

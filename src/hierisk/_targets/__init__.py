@@ -1,1 +1,0 @@
-"""y in the forms that callers have it in, for estimators and metrics alike."""

@@ -1,1 +1,0 @@
-"""The parts of `ChainRuleClassifier`: its local questions, their models, and their features."""

@@ -1,0 +1,259 @@
+"""Local classifiers per node or per parent: their training sets, their fits, and their posterior.
+
+They fill a table of steps. Its row `node` is the probability of entering the node, and its row
+`size + node` that of the alternative: passing the node over, or stopping at it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+import numpy as np
+from scipy import sparse
+from hierisk._core.arrays import Array, Matrix
+from hierisk.posterior.chain_rule import parents_allow
+from hierisk.posterior.kinds import Conditionals, Outcomes, Posterior, Softmax
+from hierisk.spaces.ancestry import lineages
+from hierisk.spaces.graph import Graph
+from hierisk.spaces.hierarchy import Hierarchy
+import inspect
+from collections.abc import Iterator, Sequence
+from typing import Any
+from joblib import effective_n_jobs
+from scipy import special
+from sklearn import get_config
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline
+from sklearn.utils import check_array
+from sklearn.utils.parallel import Parallel, delayed
+from hierisk._core.arrays import Array, is_sparse
+from hierisk.errors import HieriskError, Option
+from hierisk.estimators.base import weight_keyword
+from hierisk.inputs.table import take_rows
+
+# X travels once with each batch. Two batches a worker even out the load at little cost.
+_BATCHES_PER_WORKER = 2
+
+
+class LocalProblem(NamedTuple):
+    """A choice between steps, with the training rows that faced it."""
+
+    node: int
+    """Where the choice is made; -1 is the implicit root."""
+    steps: Array
+    prior: Array
+    rows: Array
+    classes: Array
+    """For each of the rows, a position in `steps`."""
+
+
+@dataclass(frozen=True)
+class PerNode:
+    """Is the node on, given that its parent condition holds?"""
+
+    hierarchy: Hierarchy
+    min_examples = 2
+
+    def problems(self, labels: Matrix) -> Iterator[LocalProblem]:
+        graph = self.hierarchy.graph
+        allowed = sparse.csc_array(parents_allow(labels, graph))
+        allowed.eliminate_zeros()
+        on, everyone = sparse.csc_array(labels), np.arange(labels.shape[0])
+        siblings = np.append(graph.child_count, graph.is_root.sum())[graph.first_parent]
+        for node in range(graph.size):
+            rows = everyone if graph.is_root[node] else _rows_of(allowed, node)
+            classes = np.isin(rows, _rows_of(on, node)).astype(np.int8)
+            prior = np.array([siblings[node], 1]) / (siblings[node] + 1)
+            yield LocalProblem(node, np.array([graph.size + node, node]), prior, rows, classes)
+
+    def posterior(self, steps: Array) -> Posterior:
+        return Conditionals(steps[: len(self.hierarchy)].T)
+
+
+@dataclass(frozen=True)
+class PerParent:
+    """Which child does the path enter, or does it stop here? For single paths on a tree."""
+
+    hierarchy: Hierarchy
+    stops_inside: bool
+    has_empty_rows: bool
+    min_examples = 1
+
+    @classmethod
+    def of(cls, labels: Matrix, hierarchy: Hierarchy) -> PerParent:
+        """Paths may stop at inner nodes, or be empty, if some training row does."""
+        lengths, leaves = np.diff(labels.indptr), hierarchy.graph.is_leaf[labels.indices].sum()
+        return cls(hierarchy, bool(leaves < np.count_nonzero(lengths)), not lengths.all())
+
+    def problems(self, labels: Matrix) -> Iterator[LocalProblem]:
+        graph, on = self.hierarchy.graph, sparse.csc_array(labels)
+
+        def problem(node: int, rows: Array, children: Array, stop: int | None) -> LocalProblem:
+            steps = children if stop is None else np.append(children, stop)
+            classes = np.full(len(rows), len(children), dtype=np.int32)
+            for position, child in enumerate(children):
+                classes[np.searchsorted(rows, _rows_of(on, child))] = position
+            return LocalProblem(node, steps, np.full(len(steps), 1 / len(steps)), rows, classes)
+
+        nothing = 2 * graph.size if self.has_empty_rows else None
+        yield problem(-1, np.arange(labels.shape[0]), np.flatnonzero(graph.is_root), nothing)
+        for node in np.flatnonzero(~graph.is_leaf).tolist():
+            stop = graph.size + node if self.stops_inside else None
+            yield problem(node, _rows_of(on, node), graph.children_of(node), stop)
+
+    def posterior(self, steps: Array) -> Posterior:
+        graph = self.hierarchy.graph
+        ends = np.flatnonzero(graph.is_leaf | self.stops_inside)
+        reached = steps[: graph.size].copy()
+        for parent, child in graph.edges_upward[::-1].tolist():
+            reached[child] *= reached[parent]
+        inner = np.flatnonzero(~graph.is_leaf)
+        reached[inner] *= steps[graph.size + inner]
+        ending = np.ascontiguousarray(reached[ends].T)
+        if not self.has_empty_rows:
+            return Softmax(ending, self.hierarchy.resolver.named(ends))
+        paths = sparse.vstack([lineages(ends, graph), sparse.csr_array((1, graph.size))])
+        return Outcomes(paths, np.column_stack([ending, steps[-1]]))
+
+
+def step_count(hierarchy: Hierarchy) -> int:
+    """Two for each node, and one for stopping at the implicit root."""
+    return 2 * len(hierarchy) + 1
+
+
+def branching_rows(labels: Matrix, graph: Graph) -> Array:
+    """The rows that are not one path of a tree."""
+    above = np.where(graph.is_root, graph.size, graph.first_parent)[labels.indices]
+    children_on = sparse.csr_array(
+        (np.ones(labels.nnz), above, labels.indptr.copy()), (labels.shape[0], graph.size + 1)
+    )
+    children_on.sum_duplicates()
+    return np.flatnonzero(np.diff(children_on.indptr) < np.diff(labels.indptr))
+
+
+def _rows_of(by_node: Matrix, node: int) -> Array:
+    return by_node.indices[by_node.indptr[node] : by_node.indptr[node + 1]]
+
+
+@dataclass(frozen=True, eq=False)
+class LocalModel:
+    """Each step has a smoothed constant; a model shares out the sum of those that it knows."""
+
+    node: int
+    steps: Array
+    constants: Array
+    model: Any = None
+    """Its classes are positions in `steps`."""
+
+
+@dataclass(frozen=True)
+class LocalTrainer:
+    """Fits a copy of `estimator` to each problem that has the examples for it."""
+
+    estimator: Any
+    hierarchy: Hierarchy
+    min_examples: int
+
+    def fit_all(
+        self, problems: Sequence[LocalProblem], X: Any, weights: Array, n_jobs: int | None
+    ) -> list[LocalModel]:
+        workers = effective_n_jobs(n_jobs)
+        count = min(len(problems), 1 if workers == 1 else workers * _BATCHES_PER_WORKER)
+        largest_first = sorted(problems, key=lambda problem: -len(problem.rows))
+        batches = Parallel(n_jobs)(
+            delayed(self._fit_batch)(largest_first[first::count], X, weights)
+            for first in range(count)
+        )
+        return sorted((each for batch in batches for each in batch), key=lambda each: each.node)
+
+    def _fit_batch(self, problems: Sequence[LocalProblem], X: Any, weights: Array) -> list[LocalModel]:
+        # The prior counts as one row, however small the weights are.
+        prior_weight = min(1.0, float(weights.mean()))
+        return [self._fit(problem, X, weights, prior_weight) for problem in problems]
+
+    def _fit(self, problem: LocalProblem, X: Any, weights: Array, prior_weight: float) -> LocalModel:
+        node, steps, prior, rows, classes = problem
+        seen = np.bincount(classes, weights[rows], len(steps)) + prior_weight * prior
+        common = np.bincount(classes, minlength=len(steps)) >= self.min_examples
+        if common.sum() < 2:
+            return LocalModel(node, steps, seen / seen.sum())
+        rows, classes = rows[common[classes]], classes[common[classes]]
+        model = clone(self.estimator)
+        keywords = {} if (weights[rows] == 1).all() else {weight_keyword(model): weights[rows]}
+        try:
+            model.fit(take_rows(X, rows), classes, **keywords)
+        except ValueError as error:
+            raise HieriskError(
+                f"the local model at {_place(node, self.hierarchy)} failed on its {len(rows):,} "
+                "rows (if they are too few, raise ", Option("min_examples"), f"): {error}"
+            ) from error
+        return LocalModel(node, steps, seen / seen.sum(), model)
+
+
+def step_table(models: Sequence[LocalModel], X: Any, hierarchy: Hierarchy) -> Array:
+    """The probability of each step, (steps, rows)."""
+    table = np.zeros((step_count(hierarchy), X.shape[0]))
+    for local in models:
+        if local.model is None or len(local.model.classes_) < len(local.steps):
+            table[local.steps] = local.constants[:, None]
+    learnt = [local for local in models if local.model is not None]
+    if learnt and all(_is_plain_logistic(local.model) for local in learnt):
+        shares = _all_at_once([local.model for local in learnt], X)
+    else:
+        shares = (_probabilities(local, X, hierarchy) for local in learnt)
+    for local, share in zip(learnt, shares, strict=True):
+        known = local.model.classes_
+        table[local.steps[known]] = share * min(1.0, local.constants[known].sum())
+    return table
+
+
+def _is_plain_logistic(model: Any) -> bool:
+    """Whether `predict_proba` is the sigmoid or softmax of a dense linear function."""
+    return (
+        type(model) is LogisticRegression
+        and not is_sparse(model.coef_)
+        and getattr(model, "multi_class", "auto") in ("auto", "deprecated")
+        and (model.solver != "liblinear" or len(model.classes_) == 2)
+    )
+
+
+def _all_at_once(models: Sequence[Any], X: Any) -> Iterator[Array]:
+    try:
+        features = check_array(X, accept_sparse="csr", ensure_min_samples=0, input_name="X")
+    except ValueError as error:
+        raise HieriskError(f"{error}\nWith ", Option("encode", True), ", missing values are filled in.") from None
+    margins = np.vstack([model.coef_ for model in models], dtype=np.float64) @ features.T
+    margins += np.concatenate([model.intercept_ for model in models])[:, None]
+    ends = np.cumsum([len(model.coef_) for model in models])
+    return map(_from_margins, np.split(margins, ends[:-1]))
+
+
+def _probabilities(local: LocalModel, X: Any, hierarchy: Hierarchy) -> Array:
+    """The model's probability for each of its classes, (classes, rows)."""
+    model = local.model
+    try:
+        if hasattr(model, "predict_proba"):
+            return np.minimum(model.predict_proba(X), 1).T
+        if hasattr(model, "decision_function"):
+            return _from_margins(np.atleast_2d(model.decision_function(X).T))
+        return model.classes_[:, None] == model.predict(X)
+    except ValueError as error:
+        raise HieriskError(
+            f"the local model at {_place(local.node, hierarchy)} cannot predict "
+            "(if it had too few rows, raise ", Option("min_examples"), f"): {error}"
+        ) from error
+
+
+def _from_margins(margins: Array) -> Array:
+    if len(margins) > 1:
+        # SciPy's softmax costs more in overhead than these small blocks do in arithmetic.
+        odds = np.exp(margins - margins.max(axis=0))
+        return np.divide(odds, odds.sum(axis=0), out=odds)
+    second = special.expit(margins)
+    return np.vstack([1 - second, second])
+
+
+def _place(node: int, hierarchy: Hierarchy) -> str:
+    return "the top level" if node < 0 else f"node {hierarchy.nodes[node]!r}"

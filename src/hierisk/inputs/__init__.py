@@ -1,0 +1,1 @@
+"""A caller's X and y in the forms that they come in, for estimators and metrics alike."""

@@ -1,0 +1,102 @@
+"""The objects that a model file can hold, each with its fields spelt out.
+
+Tags and field names are the file format, and none is ever renamed or reused. When a class or an
+attribute is renamed, only its entry's `where` or `renamed` changes. A field may be added if the
+class has a default for it; any other change needs a new format version, and a reader for the old.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from pkgutil import resolve_name
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A class that is built from keywords, and keeps them as attributes of the same names."""
+
+    where: str
+    """As "module:name" within hierisk. It is imported only when a file holds one."""
+    fields: str = ""
+    """Their names in the file, separated by spaces."""
+    _: KW_ONLY
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """The attribute of each field whose name in the code is not that in the file."""
+    adapter: str | None = None
+    """A module with `take_apart(value) -> dict` and `put_together(**parts)`, for other classes."""
+    is_model: bool = False
+    """Whether it can be a whole file."""
+
+    def attributes(self) -> dict[str, str]:
+        return {name: self.renamed.get(name, name) for name in self.fields.split()}
+
+    def load_class(self) -> Any:
+        return resolve_name(f"hierisk.{self.where}")
+
+    def take_apart(self, value: Any) -> dict[str, Any]:
+        if self.adapter is None:
+            return {name: getattr(value, own) for name, own in self.attributes().items()}
+        parts = resolve_name(f"hierisk.{self.adapter}:take_apart")(value)
+        return {name: parts[own] for name, own in self.attributes().items()}
+
+    def put_together(self, parts: Mapping[str, Any]) -> Any:
+        attributes = self.attributes()
+        keywords = {attributes[name]: part for name, part in parts.items()}
+        if self.adapter is None:
+            return self.load_class()(**keywords)
+        return resolve_name(f"hierisk.{self.adapter}:put_together")(**keywords)
+
+
+KINDS = {
+    "classifier": Kind(
+        "estimators.hierarchical:HierarchicalClassifier",
+        "parameters hierarchy hierarchy_was_given form encoder model classes feature_names",
+        adapter="estimators.stored",
+        is_model=True,
+    ),
+    "form": Kind(
+        "inputs.forms:Form",
+        "kind container ends ends_at_leaves spellings above shape padding collection",
+    ),
+    "form.container": Kind("inputs.forms:Container", "library dtype names native_dtype categories"),
+    "encoder": Kind("estimators.features:FeatureEncoder", "names width numbers categories words"),
+    "encoder.numbers": Kind("estimators.features:Numbers", "columns means flagged"),
+    "encoder.categories": Kind("estimators.features:Categories", "column values"),
+    "encoder.words": Kind("estimators.features:Words", "column terms idf"),
+    "model": Kind("estimators.builtin.model:Model", "views forest labelings frequency members"),
+    "model.members": Kind("estimators.builtin.model:Members", "ridge networks blend targets column"),
+    "model.views": Kind("estimators.builtin.training:Views", "centre scale projection"),
+    "model.forest": Kind("estimators.builtin.forest:Forest", "roots feature threshold right leaves"),
+    "model.kernel": Kind("estimators.builtin.ridge:Kernel", "power rate"),
+    "model.kernel_ridge": Kind(
+        "estimators.builtin.ridge:KernelRidge", "kernel landmarks coefficients prior"
+    ),
+    "model.linear_ridge": Kind("estimators.builtin.ridge:LinearRidge", "coefficients prior"),
+    "model.network": Kind("estimators.builtin.network:Network", "weights biases"),
+    "model.blend": Kind("estimators.builtin.blend:Blend", "mix slope shift share temperature"),
+    "loss.fbeta": Kind("losses:FBeta", "beta method"),
+    "loss.hamming": Kind("losses:Hamming", "miss false_alarm costs normalize"),
+    "loss.hloss": Kind("losses:HLoss", "miss false_alarm costs"),
+    "loss.matching": Kind("losses:Matching", "miss false_alarm costs"),
+    "loss.ranking": Kind("losses:Ranking", "costs"),
+    "loss.top_k": Kind("losses:TopK", "k"),
+    "loss.tree_distance": Kind("losses:TreeDistance", "sqrt miss false_alarm costs"),
+    "loss.zero_one": Kind("losses:ZeroOne"),
+    "constraint.end_at_leaves": Kind("constraints:EndAtLeaves"),
+    "constraint.exclusive": Kind("constraints:Exclusive", "nodes"),
+    "constraint.forbid": Kind("constraints:Forbid", "nodes"),
+    "constraint.linear": Kind("constraints:Linear", "coefficients min max _names"),
+    "constraint.require": Kind("constraints:Require", "nodes"),
+    "constraint.single_path": Kind("constraints:SinglePath"),
+    "constraint.size": Kind("constraints:Size", "min max"),
+}
+
+
+def tag_of(value: object) -> str | None:
+    """The tag of exactly this class. Names are compared first, so that nothing else is imported."""
+    for tag, kind in KINDS.items():
+        if kind.where.endswith(f":{type(value).__name__}") and kind.load_class() is type(value):
+            return tag
+    return None
