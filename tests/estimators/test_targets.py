@@ -6,8 +6,8 @@ from polars.testing import assert_frame_equal, assert_series_equal
 from scipy import sparse
 
 import hierisk as hr
-from hierisk.inputs.targets import read_targets
 from hierisk.constraints import EndAtLeaves, SinglePath, Size
+from hierisk.inputs.targets import read_targets
 
 TREE = hr.Hierarchy.from_edges([("a", "b"), ("a", "c"), ("d", "e")])
 DIAMOND = [("a", "b"), ("a", "c"), ("b", "d"), ("c", "d")]

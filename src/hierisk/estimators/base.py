@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 from sklearn import get_config
-from sklearn.pipeline import Pipeline
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -24,11 +24,11 @@ from hierisk._core.arrays import (
     row_sums,
     stack,
 )
-from hierisk.inputs.forms import typed
-from hierisk.inputs.targets import read_targets, read_weights
 from hierisk.decoding import HAMMING, Decision, Decoder, concatenate
-from hierisk.errors import HieriskError, Option, warn, counted_from, renaming_rows
+from hierisk.errors import HieriskError, Option, counted_from, renaming_rows, warn
+from hierisk.inputs.forms import typed
 from hierisk.inputs.table import as_rows, by_name, take_rows
+from hierisk.inputs.targets import read_targets, read_weights
 from hierisk.losses import Loss, TopK
 from hierisk.losses.base import checked_loss
 from hierisk.spaces.columns import Origin
@@ -227,7 +227,9 @@ def weight_keyword(estimator: Any) -> str:
     if any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters):
         return "sample_weight"
     raise HieriskError(
-        f"{type(estimator).__name__} takes no ", Option("sample_weight"), "; leave the weights out, or choose an estimator that takes them"
+        f"{type(estimator).__name__} takes no ",
+        Option("sample_weight"),
+        "; leave the weights out, or choose an estimator that takes them",
     )
 
 

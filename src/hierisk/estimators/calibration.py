@@ -24,9 +24,9 @@ from hierisk._core.arrays import (
     stack,
 )
 from hierisk._core.threads import ONE_PASS_CELLS, map_chunks
-from hierisk.inputs.targets import read_targets, read_weights
 from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.estimators.curves import EMPTY_TALLY, Curve, Method, Tally, fit_curve
+from hierisk.inputs.targets import read_targets, read_weights
 from hierisk.posterior.coherence import Repair, make_coherent
 from hierisk.posterior.validation import check_probabilities
 from hierisk.spaces.columns import Origin, align, as_matrix, like_input
@@ -106,7 +106,9 @@ class Calibrator(TransformerMixin, BaseEstimator):
         check_choice("method", self.method, Method)
         check_choice("repair", self.repair, Repair)
         if not isinstance(self.min_examples, Real) or not self.min_examples > 0:
-            raise HieriskError(Option("min_examples"), f" must be a positive number, not {self.min_examples!r}")
+            raise HieriskError(
+                Option("min_examples"), f" must be a positive number, not {self.min_examples!r}"
+            )
         weights = weights / min(1, weights[weights > 0].mean())
         own: dict[int, Curve] = {}
         rare = every = EMPTY_TALLY
@@ -171,9 +173,13 @@ def _folds(labels: Matrix, cv: Any, random_state: Any) -> list[tuple[Array, Arra
         splits = check_cv(cv).split(rows, distinct_sparse_rows(labels)[1])
         folds = [(rows[train], rows[test]) for train, test in splits]
     except (ValueError, IndexError) as error:
-        raise HieriskError(Option("cv"), f" cannot split {len(rows):,} rows to calibrate: {error}") from None
+        raise HieriskError(
+            Option("cv"), f" cannot split {len(rows):,} rows to calibrate: {error}"
+        ) from None
     if not folds:
-        raise HieriskError(Option("cv"), " gave no folds to calibrate on; a generator can be used only once")
+        raise HieriskError(
+            Option("cv"), " gave no folds to calibrate on; a generator can be used only once"
+        )
     return folds
 
 

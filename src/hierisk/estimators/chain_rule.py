@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal, Self
 
-import numpy as np
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
 from hierisk._core.arrays import Array, Matrix, dense
 from hierisk._core.threads import thread_count
 from hierisk.errors import HieriskError, Option, Part, Row, check_choice
-from hierisk.estimators.base import Constraints, DecisionClassifier, warn_without_probabilities, without_zero_weights
+from hierisk.estimators.base import (
+    Constraints,
+    DecisionClassifier,
+    warn_without_probabilities,
+    without_zero_weights,
+)
 from hierisk.estimators.calibration import calibrate_out_of_fold
-from hierisk.estimators.local import LocalModel, LocalTrainer, step_table
-from hierisk.estimators.features import ScaledEncoder, takes_as_it_is
-from hierisk.estimators.local import PerNode, PerParent, branching_rows
 from hierisk.estimators.curves import Method
-from hierisk.estimators.features import Selection
+from hierisk.estimators.features import ScaledEncoder, Selection, takes_as_it_is
+from hierisk.estimators.local import (
+    LocalModel,
+    LocalTrainer,
+    PerNode,
+    PerParent,
+    branching_rows,
+    step_table,
+)
 from hierisk.inputs.table import take_rows
 from hierisk.losses import Loss
 from hierisk.posterior.kinds import Posterior
@@ -167,7 +175,11 @@ class ChainRuleClassifier(DecisionClassifier):
             return PerParent.of(labels[weights > 0], h)
         if self.local == "parent":
             raise HieriskError(
-                Option("local", "parent"), " needs one path of a tree in each row, but ", *obstacle, "; use ", Option("local", "node")
+                Option("local", "parent"),
+                " needs one path of a tree in each row, but ",
+                *obstacle,
+                "; use ",
+                Option("local", "node"),
             )
         return PerNode(h)
 
@@ -177,8 +189,10 @@ class ChainRuleClassifier(DecisionClassifier):
         methods = ("fit", "predict", "get_params")
         if isinstance(self.estimator, type) or not all(hasattr(self.estimator, m) for m in methods):
             raise HieriskError(
-                Option("estimator"), " must be a scikit-learn classifier, such as LogisticRegression(), "
-                f"not {self.estimator!r}; pass a hierarchy as ", Option("hierarchy", python="hierarchy=...")
+                Option("estimator"),
+                " must be a scikit-learn classifier, such as LogisticRegression(), "
+                f"not {self.estimator!r}; pass a hierarchy as ",
+                Option("hierarchy", python="hierarchy=..."),
             )
         template = clone(self.estimator)
         if self.random_state is None:
@@ -193,7 +207,9 @@ class ChainRuleClassifier(DecisionClassifier):
     def _min_examples(self, scheme: PerNode | PerParent) -> int:
         least = scheme.min_examples if self.min_examples is None else self.min_examples
         if not isinstance(least, Integral) or least < 1:
-            raise HieriskError(Option("min_examples"), f" must be a whole number from 1 up, not {least!r}")
+            raise HieriskError(
+                Option("min_examples"), f" must be a whole number from 1 up, not {least!r}"
+            )
         return int(least)
 
     def _encodes(self, X: Any) -> bool:
@@ -201,7 +217,15 @@ class ChainRuleClassifier(DecisionClassifier):
         if self.encode == "auto":
             return self.estimator is None or names_columns or not takes_as_it_is(self.estimator, X)
         if self.encode not in (True, False):
-            raise HieriskError(Option("encode"), f" must be 'auto', True or False, not {self.encode!r}")
+            raise HieriskError(
+                Option("encode"), f" must be 'auto', True or False, not {self.encode!r}"
+            )
         if names_columns and not self.encode:
-            raise HieriskError(Option("text_features"), " and ", Option("categorical_features"), " need ", Option("encode", True))
+            raise HieriskError(
+                Option("text_features"),
+                " and ",
+                Option("categorical_features"),
+                " need ",
+                Option("encode", True),
+            )
         return bool(self.encode)

@@ -2,38 +2,35 @@
 
 from __future__ import annotations
 
-import warnings
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
+
 import numpy as np
+from scipy.special import expit, softmax
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
-from hierisk._core.arrays import Array, Matrix
-from hierisk.inputs.paths import end_probabilities, path_marginals
-from hierisk.inputs.targets import read_targets
+from sklearn.utils import get_tags
+
+from hierisk._core.arrays import Array, Matrix, dense, is_sparse
 from hierisk.errors import HieriskError, Option, check_choice
-from hierisk.estimators.base import Constraints, DecisionClassifier, warn_without_probabilities, weight_keyword
+from hierisk.estimators.base import (
+    Constraints,
+    DecisionClassifier,
+    warn_without_probabilities,
+    weight_keyword,
+)
 from hierisk.estimators.calibration import Calibrator, calibrate_out_of_fold
 from hierisk.estimators.curves import Method
-from hierisk.inputs.table import take_rows
+from hierisk.estimators.features import FeatureEncoder
+from hierisk.inputs.forms import Form, typed
+from hierisk.inputs.paths import end_probabilities, path_marginals, sole_ends
+from hierisk.inputs.table import Table, take_rows
+from hierisk.inputs.targets import read_targets
 from hierisk.losses import Loss
 from hierisk.posterior.coherence import make_coherent
 from hierisk.posterior.kinds import Softmax
 from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from scipy.special import expit, softmax
-from sklearn.base import clone
-from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
-from hierisk._core.arrays import Array, Matrix, dense, is_sparse
-from hierisk.inputs.forms import Form, typed
-from hierisk.inputs.paths import path_marginals, sole_ends
-from hierisk.errors import HieriskError
-from hierisk.estimators.features import FeatureEncoder
-from hierisk.inputs.table import Table
-from hierisk.spaces.hierarchy import Hierarchy
-
-
 
 
 class DecodedClassifier(DecisionClassifier):
@@ -94,8 +91,9 @@ class DecodedClassifier(DecisionClassifier):
         has_scores = hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")
         if isinstance(estimator, type) or not has_scores:
             raise HieriskError(
-                Option("estimator"), " must be a classifier with predict_proba or decision_function, "
-                f"such as LogisticRegression(), not {estimator!r}"
+                Option("estimator"),
+                " must be a classifier with predict_proba or decision_function, "
+                f"such as LogisticRegression(), not {estimator!r}",
             )
         if self.calibration is not None:
             check_choice("calibration", self.calibration, Method)
@@ -126,7 +124,9 @@ class DecodedClassifier(DecisionClassifier):
         h = self.hierarchy_
 
         def fit(X: Any, labels: Matrix, weights: Array) -> Wrapped:
-            return _fit_and_wrap(self.estimator, X, labels, weights if weighted else None, h, self.form_)
+            return _fit_and_wrap(
+                self.estimator, X, labels, weights if weighted else None, h, self.form_
+            )
 
         def fit_and_score(seen: Array, unseen: Array) -> Array:
             wrapped = fit(take_rows(X, seen), labels[seen], weights[seen])

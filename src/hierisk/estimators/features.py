@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
+
+import narwhals as nw
 import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
-from sklearn.preprocessing import normalize
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import MaxAbsScaler, StandardScaler, normalize
+from sklearn.utils import get_tags
+
 from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse, quotient
 from hierisk.errors import HieriskError, Option, Row, listing
 from hierisk.inputs.table import Table
 from hierisk.spaces.columns import first_place
-import narwhals as nw
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import MaxAbsScaler, StandardScaler
-from sklearn.utils import get_tags
-from hierisk._core.arrays import Array, Matrix, is_sparse
 
 Selection = Hashable | Iterable[Hashable] | None
 """Columns by name or by position."""

@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from hierisk._core.arrays import Array, Matrix
-from hierisk.inputs.paths import end_probabilities, path_marginals
 from hierisk.estimators.base import Constraints, DecisionClassifier, without_zero_weights
 from hierisk.estimators.builtin.model import Model
 from hierisk.estimators.features import FeatureEncoder, Selection
-from hierisk.inputs.table import take_rows
+from hierisk.inputs.paths import end_probabilities, path_marginals
 from hierisk.losses import FBeta, HLoss, Loss, Matching, TreeDistance, ZeroOne
 from hierisk.posterior.kinds import Outcomes, Softmax
 from hierisk.spaces.hierarchy import Hierarchy

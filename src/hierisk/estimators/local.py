@@ -6,32 +6,27 @@ They fill a table of steps. Its row `node` is the probability of entering the no
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
 import numpy as np
-from scipy import sparse
-from hierisk._core.arrays import Array, Matrix
+from joblib import effective_n_jobs
+from scipy import sparse, special
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.utils import check_array
+from sklearn.utils.parallel import Parallel, delayed
+
+from hierisk._core.arrays import Array, Matrix, is_sparse
+from hierisk.errors import HieriskError, Option
+from hierisk.estimators.base import weight_keyword
+from hierisk.inputs.table import take_rows
 from hierisk.posterior.chain_rule import parents_allow
 from hierisk.posterior.kinds import Conditionals, Outcomes, Posterior, Softmax
 from hierisk.spaces.ancestry import lineages
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
-import inspect
-from collections.abc import Iterator, Sequence
-from typing import Any
-from joblib import effective_n_jobs
-from scipy import special
-from sklearn import get_config
-from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import Pipeline
-from sklearn.utils import check_array
-from sklearn.utils.parallel import Parallel, delayed
-from hierisk._core.arrays import Array, is_sparse
-from hierisk.errors import HieriskError, Option
-from hierisk.estimators.base import weight_keyword
-from hierisk.inputs.table import take_rows
 
 # X travels once with each batch. Two batches a worker even out the load at little cost.
 _BATCHES_PER_WORKER = 2
@@ -168,12 +163,16 @@ class LocalTrainer:
         )
         return sorted((each for batch in batches for each in batch), key=lambda each: each.node)
 
-    def _fit_batch(self, problems: Sequence[LocalProblem], X: Any, weights: Array) -> list[LocalModel]:
+    def _fit_batch(
+        self, problems: Sequence[LocalProblem], X: Any, weights: Array
+    ) -> list[LocalModel]:
         # The prior counts as one row, however small the weights are.
         prior_weight = min(1.0, float(weights.mean()))
         return [self._fit(problem, X, weights, prior_weight) for problem in problems]
 
-    def _fit(self, problem: LocalProblem, X: Any, weights: Array, prior_weight: float) -> LocalModel:
+    def _fit(
+        self, problem: LocalProblem, X: Any, weights: Array, prior_weight: float
+    ) -> LocalModel:
         node, steps, prior, rows, classes = problem
         seen = np.bincount(classes, weights[rows], len(steps)) + prior_weight * prior
         common = np.bincount(classes, minlength=len(steps)) >= self.min_examples
@@ -187,7 +186,9 @@ class LocalTrainer:
         except ValueError as error:
             raise HieriskError(
                 f"the local model at {_place(node, self.hierarchy)} failed on its {len(rows):,} "
-                "rows (if they are too few, raise ", Option("min_examples"), f"): {error}"
+                "rows (if they are too few, raise ",
+                Option("min_examples"),
+                f"): {error}",
             ) from error
         return LocalModel(node, steps, seen / seen.sum(), model)
 
@@ -223,7 +224,9 @@ def _all_at_once(models: Sequence[Any], X: Any) -> Iterator[Array]:
     try:
         features = check_array(X, accept_sparse="csr", ensure_min_samples=0, input_name="X")
     except ValueError as error:
-        raise HieriskError(f"{error}\nWith ", Option("encode", True), ", missing values are filled in.") from None
+        raise HieriskError(
+            f"{error}\nWith ", Option("encode", True), ", missing values are filled in."
+        ) from None
     margins = np.vstack([model.coef_ for model in models], dtype=np.float64) @ features.T
     margins += np.concatenate([model.intercept_ for model in models])[:, None]
     ends = np.cumsum([len(model.coef_) for model in models])
@@ -242,7 +245,9 @@ def _probabilities(local: LocalModel, X: Any, hierarchy: Hierarchy) -> Array:
     except ValueError as error:
         raise HieriskError(
             f"the local model at {_place(local.node, hierarchy)} cannot predict "
-            "(if it had too few rows, raise ", Option("min_examples"), f"): {error}"
+            "(if it had too few rows, raise ",
+            Option("min_examples"),
+            f"): {error}",
         ) from error
 
 

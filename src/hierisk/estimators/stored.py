@@ -13,16 +13,16 @@ import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Array
-from hierisk.inputs.forms import Form
+from hierisk.errors import HieriskError
 from hierisk.estimators.builtin.forest import Forest
 from hierisk.estimators.builtin.model import Model
 from hierisk.estimators.builtin.training import Views
 from hierisk.estimators.features import FeatureEncoder
-from hierisk.store.archive import check_indices, require
-from hierisk.errors import HieriskError
 from hierisk.estimators.hierarchical import HierarchicalClassifier
-from hierisk.spaces.region import as_constraints
+from hierisk.inputs.forms import Form
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.region import as_constraints
+from hierisk.store.archive import check_indices, require
 
 _CONTAINERS = r"numpy|list|pandas|polars|pyarrow|(bsr|coo|csc|csr|dia|dok|lil)_(array|matrix)"
 
@@ -50,8 +50,14 @@ def take_apart(classifier: HierarchicalClassifier) -> dict[str, Any]:
 
 
 def put_together(
-    parameters: dict[str, Any], hierarchy: Hierarchy, hierarchy_was_given: bool, form: Form,
-    encoder: FeatureEncoder, model: Model, classes: Array, feature_names: Array | None,
+    parameters: dict[str, Any],
+    hierarchy: Hierarchy,
+    hierarchy_was_given: bool,
+    form: Form,
+    encoder: FeatureEncoder,
+    model: Model,
+    classes: Array,
+    feature_names: Array | None,
 ) -> HierarchicalClassifier:
     require(type(hierarchy) is Hierarchy, "the parts")
     _check_model(model, hierarchy)

@@ -6,11 +6,13 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
+
 import numpy as np
 from scipy import sparse
+
 from hierisk._core.arrays import Array, Matrix, compressed, dense
-from hierisk.inputs.paths import end_nodes
 from hierisk.errors import HieriskError, Row
+from hierisk.inputs.paths import end_nodes
 from hierisk.spaces.constraints import Constraint, EndAtLeaves, SinglePath, Size
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -130,7 +132,9 @@ class Form:
         ends = end_nodes(labels, hierarchy.graph)
         if self.kind == "labels":
             if (several := np.diff(ends.indptr) != 1).any():
-                raise HieriskError(Row(int(several.argmax())), " is not one label with its ancestors")
+                raise HieriskError(
+                    Row(int(several.argmax())), " is not one label with its ancestors"
+                )
             used, which = np.unique(ends.indices, return_inverse=True)
             answers = typed([self.spellings[node] for node in used], container.dtype)
             return container.hold(answers[which], index)

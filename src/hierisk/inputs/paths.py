@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 from scipy import sparse
+
 from hierisk._core.arrays import Array, Matrix, quotient
 from hierisk.spaces.ancestry import lineages
 from hierisk.spaces.graph import Graph

@@ -6,15 +6,16 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
+
 import narwhals as nw
 import numpy as np
 from narwhals.dependencies import is_into_dataframe, is_into_series
 from scipy import sparse
+
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse
 from hierisk.errors import HieriskError, Option, Row, listing, suggestion
 from hierisk.spaces.columns import as_matrix
 from hierisk.spaces.labels import plain
-from hierisk._core.arrays import Array
 
 _MILLISECONDS_A_DAY = 86_400_000
 

@@ -8,27 +8,24 @@ from __future__ import annotations
 import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from itertools import product, takewhile
 from typing import Any
+
 import narwhals as nw
 import numpy as np
 from narwhals.dependencies import is_into_dataframe, is_into_series
 from scipy import sparse
-from hierisk._core.arrays import Array, Matrix, compressed, is_sparse
-from hierisk.inputs.table import cells_of, is_missing
+
+from hierisk._core.arrays import Array, Matrix, compressed, indicator, is_sparse
+from hierisk.errors import HieriskError, Option, Row
 from hierisk.inputs.forms import Container, Form, Kind
 from hierisk.inputs.paths import sole_ends
-from hierisk.errors import HieriskError, Option, Row
+from hierisk.inputs.table import cells_of, is_missing
 from hierisk.spaces.ancestry import lineages
 from hierisk.spaces.columns import as_labels
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy, flat_hierarchy
 from hierisk.spaces.labels import plain
 from hierisk.spaces.propagate import close_upward, is_valid
-from collections.abc import Hashable
-from itertools import product, takewhile
-from hierisk._core.arrays import Array, Matrix, indicator
-from hierisk.inputs.table import is_missing
-from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.propagate import close_upward
 
 Targets = tuple[Matrix, Hierarchy, Form]
 
@@ -61,11 +58,16 @@ def read_weights(sample_weight: Any, rows: int) -> Array:
     except (TypeError, ValueError) as error:
         raise HieriskError(Option("sample_weight"), f" must be numbers: {error}") from None
     if weights.ndim and weights.shape != (rows,):
-        raise HieriskError(Option("sample_weight"), f" has shape {weights.shape}, but X has {rows:,} rows")
+        raise HieriskError(
+            Option("sample_weight"), f" has shape {weights.shape}, but X has {rows:,} rows"
+        )
     weights = np.full(rows, weights)
     if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
         raise HieriskError(
-            Option("sample_weight"), f" is {weights[bad.argmax()]} in ", Row(int(bad.argmax())), "; weights must be finite and not negative"
+            Option("sample_weight"),
+            f" is {weights[bad.argmax()]} in ",
+            Row(int(bad.argmax())),
+            "; weights must be finite and not negative",
         )
     if not weights.any():
         raise HieriskError("every sample weight is zero; at least one must be positive")
@@ -177,8 +179,9 @@ def _from_sets(rows: Array, h: Hierarchy | None, container: Container) -> Target
     for number, row in enumerate(rows):
         if not isinstance(row, _COLLECTIONS) or any(isinstance(x, list | set) for x in row):
             raise HieriskError(
-                Row(number), f" of y is {row!r}, not a collection of labels; "
-                'paths must be padded with "" to one length'
+                Row(number),
+                f" of y is {row!r}, not a collection of labels; "
+                'paths must be padded with "" to one length',
             )
         if any(map(is_missing, row)):
             raise HieriskError(Row(number), f" of y has a missing label: {row!r}")
@@ -321,8 +324,9 @@ class _Walker:
             if node is None:
                 under = f" under {self.h.nodes[parent]!r}" if parent >= 0 else ""
                 raise _NotAPath(
-                    Row(row), f" of y is read as the path {list(path)}, "
-                    f"but the hierarchy has no {step!r}{under}"
+                    Row(row),
+                    f" of y is read as the path {list(path)}, "
+                    f"but the hierarchy has no {step!r}{under}",
                 )
             self.steps[node], self.above[node], parent = step, parent, node
         return parent

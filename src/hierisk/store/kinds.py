@@ -66,9 +66,13 @@ KINDS = {
     "encoder.categories": Kind("estimators.features:Categories", "column values"),
     "encoder.words": Kind("estimators.features:Words", "column terms idf"),
     "model": Kind("estimators.builtin.model:Model", "views forest labelings frequency members"),
-    "model.members": Kind("estimators.builtin.model:Members", "ridge networks blend targets column"),
+    "model.members": Kind(
+        "estimators.builtin.model:Members", "ridge networks blend targets column"
+    ),
     "model.views": Kind("estimators.builtin.training:Views", "centre scale projection"),
-    "model.forest": Kind("estimators.builtin.forest:Forest", "roots feature threshold right leaves"),
+    "model.forest": Kind(
+        "estimators.builtin.forest:Forest", "roots feature threshold right leaves"
+    ),
     "model.kernel": Kind("estimators.builtin.ridge:Kernel", "power rate"),
     "model.kernel_ridge": Kind(
         "estimators.builtin.ridge:KernelRidge", "kernel landmarks coefficients prior"

@@ -9,7 +9,7 @@ from __future__ import annotations
 import datetime
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +17,8 @@ import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Array
-from hierisk.errors import HieriskError
 from hierisk._core.types import PathLike
+from hierisk.errors import HieriskError
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.store.archive import Damaged, check_indices, read_archive, require, write_archive
 from hierisk.store.kinds import KINDS, tag_of

@@ -18,7 +18,9 @@ MOVED: dict[str, dict[str, str]] = {
     },
     "hierisk.estimators.builtin.views": {"Views": "hierisk.estimators.builtin.training:Views"},
     "hierisk.estimators.chain.answers": {"Answer": "hierisk.estimators.local:LocalModel"},
-    "hierisk.estimators.chain.inputs": {"ScaledEncoder": "hierisk.estimators.features:ScaledEncoder"},
+    "hierisk.estimators.chain.inputs": {
+        "ScaledEncoder": "hierisk.estimators.features:ScaledEncoder"
+    },
     "hierisk.estimators.chain.questions": {
         "PerNode": "hierisk.estimators.local:PerNode",
         "PerParent": "hierisk.estimators.local:PerParent",

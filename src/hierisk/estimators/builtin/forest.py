@@ -6,14 +6,15 @@ That joint can be tilted towards the blend's better marginals.
 from __future__ import annotations
 
 from dataclasses import dataclass
+
 import numpy as np
 from scipy import sparse
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.utils.extmath import randomized_svd
-from hierisk._core.arrays import Array, Matrix, frozen, row_sums, scale_rows
+
+from hierisk._core.arrays import Array, Matrix, csr_parts, frozen, row_sums, scale_rows
 from hierisk._core.jit import kernel
 from hierisk.estimators.builtin.training import Training
-from hierisk._core.arrays import Array, Matrix, csr_parts, frozen
 
 _LABEL_COMPONENTS = 32
 _MOST_ROWS_A_TREE = 20_000
@@ -96,7 +97,9 @@ def _descend(
 def tilted(weights: Matrix, labelings: Matrix, marginals: Array) -> Matrix:
     """Mirror descent on the squared gap between the joint's marginals and the given ones."""
     pointers, outcomes, start = csr_parts(weights)
-    moved = _mirror_descent(pointers, outcomes, start.copy(), *csr_parts(labelings)[:2], frozen(marginals))
+    moved = _mirror_descent(
+        pointers, outcomes, start.copy(), *csr_parts(labelings)[:2], frozen(marginals)
+    )
     return sparse.csr_array((moved, outcomes.copy(), pointers.copy()), weights.shape)
 
 

@@ -1,31 +1,26 @@
-"""The built-in model, its training and its posterior. It holds only arrays, so it needs no pickle."""
+"""The built-in model, its training and its posterior. It holds only arrays, so needs no pickle."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-import numpy as np
-from scipy import sparse
-from threadpoolctl import threadpool_limits
-from hierisk._core.arrays import Array, Matrix, dense, distinct_sparse_rows, stack
-from hierisk._core.threads import map_chunks, thread_count, thread_map
-from hierisk.estimators.builtin.blend import Blend, Scores
-from hierisk.estimators.builtin.forest import Forest
-from hierisk.estimators.builtin.forest import tilted
-from hierisk.estimators.builtin.network import Network
-from hierisk.estimators.builtin.ridge import KernelRidge, LinearRidge
-from hierisk.estimators.builtin.training import Training
-from hierisk.estimators.builtin.training import Views
-from hierisk.posterior.coherence import repair
-from hierisk.spaces.graph import Graph
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import count, cycle, islice
 from typing import TypeVar
-from hierisk._core.arrays import Array, Matrix, dense, is_sparse
-from hierisk._core.threads import map_chunks
+
+import numpy as np
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+from hierisk._core.arrays import Array, Matrix, dense, distinct_sparse_rows, is_sparse, stack
+from hierisk._core.threads import map_chunks, thread_count, thread_map
+from hierisk.estimators.builtin.blend import Blend, Scores
+from hierisk.estimators.builtin.forest import Forest, tilted
 from hierisk.estimators.builtin.network import FAMILIES, Family, Network
-from hierisk.estimators.builtin.training import Training, held_out_folds
+from hierisk.estimators.builtin.ridge import KernelRidge, LinearRidge
+from hierisk.estimators.builtin.training import Training, Views, held_out_folds
+from hierisk.posterior.coherence import repair
+from hierisk.spaces.graph import Graph
 
 _MOST_COLUMNS = 4096
 _LEAST_ROWS_TO_BLEND = 20

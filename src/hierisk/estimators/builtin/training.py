@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+
 import numpy as np
-from hierisk._core.arrays import Array, Matrix
 from scipy import sparse
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
+
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse
 
 _FOLDS = 5

@@ -1,0 +1,3 @@
+"""SHIM"""
+
+from hierisk.inputs.targets import NoLabels as NoLabels
