@@ -121,7 +121,7 @@ def fit(
 
 def _check_destination(path: Path | None) -> None:
     """Training takes too long to find out afterwards."""
-    from hierisk.estimators.model_file.archive import check_name
+    from hierisk.store.archive import check_name
 
     if path is None:
         raise HieriskError("a model is written to a file, not to standard output; name one with -o")
