@@ -127,3 +127,24 @@ def test_single_path_is_a_fact_about_the_rows():
 def test_errors_name_the_place(y, h, message):
     with pytest.raises(hr.HieriskError, match=message):
         read_targets(y, h)
+
+
+@pytest.mark.parametrize(
+    "h",
+    [
+        hr.Hierarchy.from_paths(["Pet/Cat", "Pet/7"]),
+        hr.Hierarchy.from_edges([("Pet", "Cat"), ("Pet", 7)]),
+    ],
+)
+def test_a_step_finds_its_node_as_any_label_does(h):
+    labels = read_targets(np.array([["pet", "CAT "], ["Pet", "7"]]), h)[0]
+    assert labels.toarray().tolist() == [[True, True, False], [True, False, True]]
+
+
+def test_steps_that_differ_only_in_case_stay_apart():
+    labels, h, _ = read_targets(np.array([["a", "A"], ["a", "a"], ["A", "a"]]), None)
+    assert [h.resolver.named(np.flatnonzero(row))[-1] for row in labels.toarray()] == [
+        "a/A",
+        "a/a",
+        "A/a",
+    ]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.pipeline import Pipeline
@@ -24,6 +25,7 @@ from hierisk._core.arrays import (
     row_sums,
     stack,
 )
+from hierisk._core.types import LabelsLike, MatrixLike
 from hierisk.decoding import HAMMING, Decision, Decoder, concatenate
 from hierisk.errors import HieriskError, Option, counted_from, renaming_rows, warn
 from hierisk.inputs.forms import typed
@@ -38,6 +40,7 @@ from hierisk.spaces.propagate import close_upward
 from hierisk.spaces.region import as_constraints, region_of
 
 Constraints = Constraint | Iterable[Constraint]
+Seed = int | np.random.RandomState | None
 Result = TypeVar("Result")
 
 _BATCH_CELLS = 2**22
@@ -51,21 +54,28 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
     loss: Loss | None
     constraints: Constraints
     n_jobs: int | None
-    random_state: Any
+    random_state: Seed
 
-    def predict(self, X: Any) -> Any:
-        """The valid labels with the least expected loss, in the form and type that y had."""
+    def predict(self, X: MatrixLike) -> Any:
+        """The valid labels with the least expected loss.
+
+        Args:
+            X: The features, (rows, columns), or a list of texts.
+
+        Returns:
+            A prediction for each row, in the form and type that `y` had in `fit`.
+        """
         X = self._checked(X)
         labels = self._decide(X, decoder_of(self), sparse=True).labels
         return self.form_.restore(labels, self.hierarchy_, _index_of(X))
 
-    def predict_proba(self, X: Any) -> Array:
-        """Coherent probabilities, with one column for each of `hierarchy_.nodes`."""
+    def predict_proba(self, X: MatrixLike) -> Array:
+        """Coherent marginal probabilities, (rows, nodes), in the order of `hierarchy_.nodes`."""
         return stack(self._in_batches(lambda rows: dense(self._marginals(rows)), self._checked(X)))
 
     def decide(
         self,
-        X: Any,
+        X: MatrixLike,
         loss: Loss | None = None,
         constraints: Constraints | None = None,
         **options: Any,
@@ -73,10 +83,13 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         """The full decision under any loss, without refitting.
 
         Args:
-            X: The features.
+            X: The features, (rows, columns), or a list of texts.
             loss: The estimator's own by default.
             constraints: By default those that `predict` uses. Any that are given replace them all.
             options: `method`, `repair`, `time_limit` and `n_jobs`, as for `decode`.
+
+        Returns:
+            The labels, (rows, nodes) and sparse if `y` was, with each row's risk and proof.
         """
         X = self._checked(X)
         if constraints is None and isinstance(self.loss if loss is None else loss, TopK):
@@ -85,7 +98,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         sparse = self.form_.container.library.endswith(("_array", "_matrix"))
         return self._decide(X, decoder_of(self, loss, constraints, **options), sparse=sparse)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: MatrixLike, y: LabelsLike, sample_weight: ArrayLike | None = None) -> float:
         """The mean over rows of the hierarchical F1. For flat single labels that is accuracy."""
         X = self._checked(X)
         truth, sizes = self._truth(y)
@@ -183,7 +196,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         return concatenate(parts, Origin() if index is None else Origin("pandas", ids=index))
 
     def _in_batches(self, work: Callable[[Any], Result], X: Any) -> list[Result]:
-        size = int(np.clip(_BATCH_CELLS // len(self.hierarchy_), 1, _MOST_BATCH_ROWS))
+        size = batch_rows(self)
         if X.shape[0] <= size:
             return [work(X)]
         results = []
@@ -191,6 +204,11 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
             with renaming_rows(counted_from(start)):
                 results.append(work(take_rows(X, slice(start, start + size))))
         return results
+
+
+def batch_rows(model: DecisionClassifier) -> int:
+    """How many rows are scored and decoded at once."""
+    return int(np.clip(_BATCH_CELLS // len(model.hierarchy_), 1, _MOST_BATCH_ROWS))
 
 
 def decoder_of(

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.model_selection import KFold, check_cv
+from sklearn.model_selection import BaseCrossValidator, KFold, check_cv
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -24,6 +25,7 @@ from hierisk._core.arrays import (
     stack,
 )
 from hierisk._core.threads import ONE_PASS_CELLS, map_chunks
+from hierisk._core.types import LabelsLike, MatrixLike
 from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.estimators.curves import EMPTY_TALLY, Curve, Method, Tally, fit_curve
 from hierisk.inputs.targets import read_targets, read_weights
@@ -31,6 +33,9 @@ from hierisk.posterior.coherence import Repair, make_coherent
 from hierisk.posterior.validation import check_probabilities
 from hierisk.spaces.columns import Origin, align, as_matrix, like_input
 from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
+
+Folds: TypeAlias = int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLike]] | None
+"""A number of folds, a scikit-learn splitter, or (train, test) pairs of rows."""
 
 
 class Calibrator(TransformerMixin, BaseEstimator):
@@ -49,6 +54,13 @@ class Calibrator(TransformerMixin, BaseEstimator):
     Attributes:
         hierarchy_: The hierarchy given or inferred.
         own_map_: For each node, whether it has its own map.
+
+    Example:
+        >>> import hierisk as hr
+        >>> scores, y = [[0.9, 0.9]] * 100, [[1, 0], [1, 1], [0, 0], [1, 0]] * 25
+        >>> calibrator = hr.Calibrator("isotonic", min_examples=20).fit(scores, y)
+        >>> calibrator.transform([[0.9, 0.9]]).tolist()
+        [[0.75, 0.25]]
     """
 
     hierarchy_: Hierarchy
@@ -69,8 +81,17 @@ class Calibrator(TransformerMixin, BaseEstimator):
         self.min_examples = min_examples
         self.repair = repair
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from the scores `X` and the truth `y`, in any form that the classifiers take."""
+    def fit(self, X: MatrixLike, y: LabelsLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn the maps.
+
+        Args:
+            X: Scores in [0, 1], (rows, nodes). A frame's columns are matched by name.
+            y: The truth, in any form that the classifiers take.
+            sample_weight: A weight for each row, (rows,).
+
+        Returns:
+            The fitted calibrator.
+        """
         matrix, origin = as_matrix(X, "the scores")
         labels, hierarchy, _ = read_targets(y, self.hierarchy)
         if self.hierarchy is None and hierarchy == flat_hierarchy(matrix.shape[1]):
@@ -82,8 +103,8 @@ class Calibrator(TransformerMixin, BaseEstimator):
         weights = read_weights(sample_weight, labels.shape[0])
         return self._learn(_checked(matrix, origin, hierarchy), labels, weights, hierarchy)
 
-    def transform(self, X: Any) -> Any:
-        """Marginals in node order: dense, sparse or a data frame, as the scores `X` are."""
+    def transform(self, X: MatrixLike) -> Any:
+        """Marginals, (rows, nodes) in node order: dense, sparse or a data frame, as the scores `X` are."""
         check_is_fitted(self)
         matrix, origin = as_matrix(X, "the scores")
         matrix = _checked(matrix, origin, self.hierarchy_)
@@ -91,7 +112,7 @@ class Calibrator(TransformerMixin, BaseEstimator):
         coherent = make_coherent(mapped, self.hierarchy_, self.repair)
         return like_input(coherent, self.hierarchy_.nodes, origin) if origin.columns else coherent
 
-    def get_feature_names_out(self, input_features: Any = None) -> Array:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """The nodes, as text."""
         check_is_fitted(self)
         return np.array([str(node) for node in self.hierarchy_.nodes], dtype=object)
@@ -153,7 +174,7 @@ def calibrate_out_of_fold(
     weights: Array,
     hierarchy: Hierarchy,
     method: Method,
-    cv: Any,
+    cv: Folds,
     random_state: Any,
 ) -> Calibrator:
     """A calibrator of the marginals that `fit_and_score(train_rows, test_rows)` gives."""
@@ -164,7 +185,7 @@ def calibrate_out_of_fold(
     return Calibrator(method, hierarchy)._learn(scores, labels[rows], weights[rows], hierarchy)
 
 
-def _folds(labels: Matrix, cv: Any, random_state: Any) -> list[tuple[Array, Array]]:
+def _folds(labels: Matrix, cv: Folds, random_state: Any) -> list[tuple[Array, Array]]:
     rows = np.arange(labels.shape[0])
     try:
         if cv is None or isinstance(cv, Integral):

@@ -6,19 +6,22 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal, Self
 
-from sklearn.base import clone
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
 from sklearn.linear_model import LogisticRegression
 
 from hierisk._core.arrays import Array, Matrix, dense
 from hierisk._core.threads import thread_count
+from hierisk._core.types import LabelsLike, MatrixLike
 from hierisk.errors import HieriskError, Option, Part, Row, check_choice
 from hierisk.estimators.base import (
     Constraints,
     DecisionClassifier,
+    Seed,
     warn_without_probabilities,
     without_zero_weights,
 )
-from hierisk.estimators.calibration import calibrate_out_of_fold
+from hierisk.estimators.calibration import Folds, calibrate_out_of_fold
 from hierisk.estimators.curves import Method
 from hierisk.estimators.features import ScaledEncoder, Selection, takes_as_it_is
 from hierisk.estimators.local import (
@@ -82,11 +85,19 @@ class ChainRuleClassifier(DecisionClassifier):
         local_: "node" or "parent".
         encoded_: Whether X was encoded.
         estimators_: The fitted model of each node that has one. None is the top level.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> X, y = [[0], [1], [8], [9]], ["cat", "cat", "dog", "dog"]
+        >>> model = hr.ChainRuleClassifier(hierarchy=h).fit(X, y)
+        >>> model.local_, model.predict([[0], [9]]).tolist()
+        ('parent', ['cat', 'dog'])
     """
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: BaseEstimator | None = None,
         hierarchy: Hierarchy | None = None,
         loss: Loss | None = None,
         constraints: Constraints = (),
@@ -97,9 +108,9 @@ class ChainRuleClassifier(DecisionClassifier):
         text_features: Selection = None,
         categorical_features: Selection = None,
         calibration: Method | None = None,
-        cv: Any = 5,
+        cv: Folds = 5,
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.estimator = estimator
         self.hierarchy = hierarchy
@@ -115,8 +126,17 @@ class ChainRuleClassifier(DecisionClassifier):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the local models, and with `calibration` once more for each fold."""
+    def fit(self, X: MatrixLike, y: LabelsLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the local models, and with `calibration` once more for each fold.
+
+        Args:
+            X: The features, (rows, columns), or a list of texts.
+            y: Each row's labels: an indicator matrix, label sets, single labels or level columns.
+            sample_weight: A weight for each row, (rows,).
+
+        Returns:
+            The fitted classifier.
+        """
         X, labels, weights = self._begin_fit(X, y, sample_weight)
         h = self.hierarchy_
         thread_count(self.n_jobs)

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit, softmax
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse
+from hierisk._core.types import LabelsLike, MatrixLike
 from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.estimators.base import (
     Constraints,
     DecisionClassifier,
+    Seed,
     warn_without_probabilities,
     weight_keyword,
 )
-from hierisk.estimators.calibration import Calibrator, calibrate_out_of_fold
+from hierisk.estimators.calibration import Calibrator, Folds, calibrate_out_of_fold
 from hierisk.estimators.curves import Method
 from hierisk.estimators.features import FeatureEncoder
 from hierisk.inputs.forms import Form, typed
@@ -51,18 +54,27 @@ class DecodedClassifier(DecisionClassifier):
     Attributes:
         estimators_: The fitted estimator; one for each node if it takes only one label at a time.
         encoded_: Whether the estimator refused X, and was given it imputed and encoded.
+
+    Example:
+        >>> import hierisk as hr
+        >>> from sklearn.naive_bayes import GaussianNB
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> X, y = [[0], [1], [8], [9]], ["cat", "cat", "dog", "dog"]
+        >>> model = hr.DecodedClassifier(GaussianNB(), h).fit(X, y)
+        >>> model.predict_proba([[9]]).round(2).tolist()
+        [[1.0, 0.0, 1.0]]
     """
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: BaseEstimator,
         hierarchy: Hierarchy | None = None,
         *,
         loss: Loss | None = None,
         constraints: Constraints = (),
         calibration: Method | None = None,
-        cv: Any = 5,
-        random_state: Any = None,
+        cv: Folds = 5,
+        random_state: Seed = None,
         n_jobs: int | None = None,
     ) -> None:
         self.estimator = estimator
@@ -74,8 +86,17 @@ class DecodedClassifier(DecisionClassifier):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> DecodedClassifier:
-        """Fit the estimator, and with `calibration` once more for each fold."""
+    def fit(self, X: MatrixLike, y: LabelsLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the estimator, and with `calibration` once more for each fold.
+
+        Args:
+            X: The features, (rows, columns), or a list of texts.
+            y: Each row's labels: an indicator matrix, label sets, single labels or level columns.
+            sample_weight: A weight for each row, (rows,).
+
+        Returns:
+            The fitted classifier.
+        """
         self._check_estimator()
         self.calibrator_: Calibrator | None = None
         if isinstance(self.estimator, FrozenEstimator):

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
 
 from hierisk._core.arrays import Array, Matrix
-from hierisk.estimators.base import Constraints, DecisionClassifier, without_zero_weights
+from hierisk._core.types import LabelsLike, MatrixLike
+from hierisk.estimators.base import Constraints, DecisionClassifier, Seed, without_zero_weights
 from hierisk.estimators.builtin.model import Model
 from hierisk.estimators.features import FeatureEncoder, Selection
 from hierisk.inputs.paths import end_probabilities, path_marginals
@@ -27,6 +30,18 @@ class HierarchicalClassifier(DecisionClassifier):
         categorical_features: Columns to read as categories besides those that are not numbers.
         random_state: The seed.
         n_jobs: Threads; all cores by default.
+
+    Attributes:
+        hierarchy_: The hierarchy given or inferred.
+        classes_: Its nodes, in the order of the columns of `predict_proba`.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> X, y = [[0], [1], [8], [9]], ["cat", "cat", "dog", "dog"]
+        >>> model = hr.HierarchicalClassifier(h, random_state=0).fit(X, y)
+        >>> model.predict([[0], [9]]).tolist()
+        ['cat', 'dog']
     """
 
     def __init__(
@@ -37,7 +52,7 @@ class HierarchicalClassifier(DecisionClassifier):
         constraints: Constraints = (),
         text_features: Selection = None,
         categorical_features: Selection = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         n_jobs: int | None = None,
     ) -> None:
         self.hierarchy = hierarchy
@@ -50,13 +65,23 @@ class HierarchicalClassifier(DecisionClassifier):
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: MatrixLike,
+        y: LabelsLike,
+        sample_weight: ArrayLike | None = None,
         *,
         progress: Callable[[int, int], None] | None = None,
-    ) -> HierarchicalClassifier:
-        """Train the model. `progress(done, total)` is called as its steps finish."""
+    ) -> Self:
+        """Train the model.
+
+        Args:
+            X: The features, (rows, columns), or a list of texts.
+            y: Each row's labels: an indicator matrix, label sets, single labels or level columns.
+            sample_weight: A weight for each row, (rows,).
+            progress: Called as `progress(done, total)` as the steps of training finish.
+
+        Returns:
+            The fitted classifier.
+        """
         X, labels, weights = without_zero_weights(*self._begin_fit(X, y, sample_weight))
         self.encoder_ = FeatureEncoder.fit(
             X, text=self.text_features, categorical=self.categorical_features
