@@ -13,4 +13,5 @@ def test_the_example_runs(name):
     runner = doctest.DocTestRunner()
     for example in doctest.DocTestFinder().find(attrgetter(name)(sequences), name, globs={}):
         runner.run(example)
-    assert runner.tries and not runner.failures
+    assert runner.tries
+    assert not runner.failures
