@@ -1,9 +1,11 @@
 """hierisk predict"""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -15,6 +17,13 @@ from hierisk.cli.options import check_standard_input, given, output_path, refuse
 from hierisk.cli.output import OutputOptions
 from hierisk.cli.problem import ConstraintOptions, LossName, LossOptions, SolverOptions
 from hierisk.errors import HieriskError
+from hierisk.io.source import open_source
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from hierisk.io.decisions import Target
+    from hierisk.io.scores import ScoreBatch
 
 ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file that hierisk fit wrote.")]
 DataFile = Annotated[str, Argument(metavar="DATA", help=f"The features. {FORMATS}")]
@@ -57,37 +66,70 @@ def predict(
     probabilities: Probabilities = None,
 ) -> None:
     """Predict with a fitted model, under its own loss and constraints or any others."""
-    from hierisk.cli.new_rows import NewRows, probability_target
     from hierisk.cli.stream import Stream
+    from hierisk.estimators.base import decoder_of, posterior_of
     from hierisk.io.decisions import write_decisions
-    from hierisk.io.folder import as_one_file
-    from hierisk.io.source import open_source
 
     destination.check(pricing, rules, solver)
     files = [model_file, data_file, pricing.costs, *rules.files]
     check_standard_input(files)
     write = destination.writer(inputs=files)
-    target = probabilities and probability_target(_second_file(probabilities, destination, files))
+    target = probabilities and _second_target(probabilities, destination.output, files)
 
-    settings = given(cluster.share(solver))
-    model = hr.load_model(model_file).set_params(n_jobs=settings.get("n_jobs"))
-    hierarchy = model.hierarchy_
-    loss = pricing.build(hierarchy) if given(pricing) else model._loss()
-    constraints = tuple(rules.build(hierarchy)) or model._constraints()
-    if destination.ranked and constraints:
+    solver = cluster.share(solver)
+    model = hr.load_model(model_file).set_params(n_jobs=solver.n_jobs)
+    h = model.hierarchy_
+    loss = pricing.build(h) if given(pricing) else None
+    decoder = decoder_of(model, loss, tuple(rules.build(h)) or None, **given(solver))
+    if destination.ranked and decoder.constraints:
         terminal.note("--ranked orders all labels, so the stored constraints do not apply")
-    with as_one_file(data_file) as data, open_source(data, note=terminal.note) as source:
-        rows = NewRows.read(source, model, id_column, drop or ())
-        decoder = hr.Decoder(hierarchy, loss, constraints, **settings)
-        stream = Stream(decoder, hierarchy, partial(model._posterior, loss=loss), destination.form)
-        summary = stream.run(rows.batches(), cluster, write)
+    stream = Stream(decoder, h, partial(posterior_of, model, loss=decoder.loss), destination.form)
+    with _open_rows(data_file, model, id_column, drop or []) as batches:
+        summary = stream.run(batches(), cluster, write)
         if target:
-            write_decisions(rows.probabilities(model), target)
+            write_decisions((_probabilities(model, batch) for batch in batches()), target)
     terminal.report(str(summary))
 
 
-def _second_file(path: Path, destination: OutputOptions, inputs: list[str | None]) -> Path:
-    first = destination.output
+@contextmanager
+def _open_rows(
+    file: str, model: "hr.HierarchicalClassifier", id_column: str | None, drop: list[str]
+) -> Iterator[Callable[[], Iterator["ScoreBatch"]]]:
+    """A function that goes through the rows, each time that it is called."""
+    from hierisk.estimators.base import batch_rows
+    from hierisk.io.datasets.new_rows import FittedColumns, NewRows
+    from hierisk.io.folder import as_one_file
+
+    encoder = model.encoder_
+    fitted = FittedColumns(encoder.width, encoder.names, encoder.numbers.columns)
+    with as_one_file(file) as data, open_source(data, note=terminal.note) as source:
+        rows = NewRows.read(source, fitted, id_column, drop, terminal.note)
+
+        def batches() -> Iterator["ScoreBatch"]:
+            with terminal.progress() as show:
+                yield from rows.batches(batch_rows(model), partial(show, "Predicting"))
+
+        yield batches
+
+
+def _probabilities(model: "hr.HierarchicalClassifier", batch: "ScoreBatch") -> "pl.DataFrame":
+    """A wide table of scores."""
+    import polars as pl
+
+    from hierisk.estimators.base import marginals_of
+
+    names = [str(node) for node in model.hierarchy_.nodes]
+    with terminal.naming_ids(batch.ids):
+        frame = pl.from_numpy(marginals_of(model, batch.values), names, orient="row")
+    # A blank first header is read as the ids too.
+    return frame.insert_column(0, batch.ids.alias("" if "id" in names else "id"))
+
+
+def _second_target(path: Path, first: Path | None, inputs: list[str | None]) -> "Target":
+    from hierisk.io.decisions import Target
+
     if output_path(path, inputs) is None or (first and first.resolve() == path.resolve()):
         raise HieriskError("--probabilities needs a file of its own")
-    return path
+    if (target := Target.choose(path)).format == "jsonl":
+        raise HieriskError("--probabilities writes a .csv, .tsv or .parquet file")
+    return target

@@ -23,7 +23,12 @@ if TYPE_CHECKING:
     import polars as pl
     from rich.progress import Progress
 
-_FLAGS = {"n_jobs": "jobs", "random_state": "seed", "sep": "path-separator"}
+_FLAGS = {
+    "n_jobs": "jobs",
+    "random_state": "seed",
+    "text_features": "text",
+    "categorical_features": "categorical",
+}
 """The settings whose flag is not their keyword with dashes."""
 
 _row_names: ContextVar[Callable[[Row], Part]] = ContextVar("row_names", default=lambda row: row)

@@ -1,0 +1,106 @@
+"""The library's errors and warnings in the words of the command line."""
+
+import ast
+import warnings
+from pathlib import Path
+
+import polars as pl
+import pytest
+from typer.main import get_command
+
+import hierisk as hr
+from hierisk.cli import app, terminal
+from hierisk.errors import Line, Option, Row, warn
+
+SOURCE = Path(hr.__file__).parent
+COMMANDS = get_command(app).commands
+PARAMETERS = [parameter for command in COMMANDS.values() for parameter in command.params]
+# No command sets these, or passes on a message about them.
+PYTHON_ONLY = set()
+
+
+def options_in_messages():
+    for file in sorted(SOURCE.rglob("*.py")):
+        tree = ast.parse(file.read_text(encoding="utf-8"))
+        names = {
+            alias.asname or alias.name
+            for node in ast.walk(tree)
+            if isinstance(node, ast.ImportFrom) and node.module == "hierisk.errors"
+            for alias in node.names
+            if alias.name == "Option"
+        }
+        for node in ast.walk(tree):
+            match node:
+                case ast.Call(ast.Name(called), [ast.Constant(name), *rest]) if called in names:
+                    value = getattr(rest[0], "value", None) if rest else None
+                    yield f"{file.relative_to(SOURCE)}:{node.lineno}", name, value
+
+
+def is_real(name, value):
+    kinds = [p.type for p in PARAMETERS if terminal.flag(name) in p.opts]
+    if not isinstance(value, str):
+        return bool(kinds)
+    return any(value in getattr(kind, "choices", [value]) for kind in kinds)
+
+
+def test_every_option_in_a_message_is_a_flag_with_that_choice():
+    found = list(options_in_messages())
+    assert len(found) > 20
+    assert not is_real("loss", "hamming-loss")
+    assert [each for each in found if each[1] not in PYTHON_ONLY and not is_real(*each[1:])] == []
+
+
+@pytest.mark.parametrize(
+    ("part", "words"),
+    [
+        (Option("time_limit", 5), "--time-limit 5"),
+        (Option("min_size", 1), "--min-size 1"),
+        (Option("min_size", 0), "--min-size 0"),
+        (Option("loss", "tree-distance", python="TreeDistance"), "--loss tree-distance"),
+        (Option("single_path", True), "--single-path"),
+        (Option("sqrt", False), "no --sqrt"),
+        (Option("n_jobs"), "--jobs"),
+        (Row(3, "007"), "id '007'"),
+        (Line("a.csv", 2), "a.csv, line 2"),
+        ("row 3 has time_limit=5", "row 3 has time_limit=5"),
+    ],
+)
+def test_fields_are_worded_and_text_is_left_alone(part, words):
+    assert terminal.worded(hr.HieriskError(part)) == words
+
+
+def test_a_warning_from_every_batch_is_one_note(capsys):
+    with terminal.warnings_as_notes():
+        for ids in (["a", "b"], ["c", "d"]):
+            with terminal.naming_ids(pl.Series(ids)):
+                warn(Row(1), " needs ", Option("scale", "logit"))
+        warn("something else")
+    assert capsys.readouterr().err == "note: id 'b' needs --scale logit\nnote: something else\n"
+
+
+def test_other_warnings_stay_warnings(capsys):
+    with pytest.warns(RuntimeWarning), terminal.warnings_as_notes():
+        warnings.warn("overflow", RuntimeWarning, stacklevel=1)
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_takes_an_encoding(name):
+    assert any("--encoding" in parameter.opts for parameter in COMMANDS[name].params)
+
+
+def test_the_encoding_holds_for_every_file(run):
+    files = {
+        "s.csv": "id,кот,зверь\nя,0.4,0.9\n",
+        "h.csv": "parent,child\nзверь,кот\n",
+        "c.csv": "кот,2\nзверь,1\n",
+    }
+    results = []
+    for encoding in ("utf-8", "cp1251"):
+        for name, text in files.items():
+            Path(name).write_text(text, encoding=encoding)
+        arguments = f"decode s.csv --hierarchy h.csv --costs c.csv --encoding {encoding}"
+        results.append(run(*arguments.split()))
+    assert results[0] == results[1]
+    assert "я,зверь,0.9" in results[1].out
+    assert "--encoding must name" in run("decode", "s.csv", "--encoding", "nonsense").err
