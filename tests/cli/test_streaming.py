@@ -10,12 +10,10 @@ import polars as pl
 import pytest
 
 import hierisk as hr
-from hierisk.cli import inputs
-from hierisk.cli.new_rows import NewRows
+from hierisk.cli import inputs, predict
 from hierisk.io import source, tables
 from hierisk.io.datasets import formats
 from hierisk.io.scores import long
-from hierisk.io.source import open_source
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and terminals")
 ROWS = 60
@@ -71,9 +69,8 @@ def test_predictions_do_not_depend_on_the_batches(run, model, small_blocks, subt
     for form in forms:
         with subtests.test(form):
             write_features(form)
-            with open_source("new") as source:
-                batches = NewRows.read(source, hr.load_model("m"), None, ()).batches()
-                assert max(len(batch.ids) for batch in batches) < ROWS / 2
+            with predict._open_rows("new", hr.load_model("m"), None, []) as batches:
+                assert max(len(batch.ids) for batch in batches()) < ROWS / 2
             parts = run("predict", "m", "new", "--probabilities", "p.csv")
             assert parts.status == 0, parts.err
             found, expected = pl.read_csv(parts.out.encode()), pl.read_csv(whole[form].encode())

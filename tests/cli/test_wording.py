@@ -91,16 +91,16 @@ def test_every_command_takes_an_encoding(name):
 
 def test_the_encoding_holds_for_every_file(run):
     files = {
-        "s.csv": "id,кот,зверь\nя,0.4,0.9\n",
-        "h.csv": "parent,child\nзверь,кот\n",
-        "c.csv": "кот,2\nзверь,1\n",
+        "s.csv": "id,猫,動物\n私,0.4,0.9\n",
+        "h.csv": "parent,child\n動物,猫\n",
+        "c.csv": "猫,2\n動物,1\n",
     }
     results = []
-    for encoding in ("utf-8", "cp1251"):
+    for encoding in ("utf-8", "shift_jis"):
         for name, text in files.items():
             Path(name).write_text(text, encoding=encoding)
         arguments = f"decode s.csv --hierarchy h.csv --costs c.csv --encoding {encoding}"
         results.append(run(*arguments.split()))
     assert results[0] == results[1]
-    assert "я,зверь,0.9" in results[1].out
+    assert "私,動物,0.9" in results[1].out
     assert "--encoding must name" in run("decode", "s.csv", "--encoding", "nonsense").err
