@@ -2,7 +2,9 @@
 
 import ast
 import warnings
+from inspect import signature
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 import polars as pl
 import pytest
@@ -14,7 +16,6 @@ from hierisk.errors import Line, Option, Row, warn
 
 SOURCE = Path(hr.__file__).parent
 COMMANDS = get_command(app).commands
-PARAMETERS = [parameter for command in COMMANDS.values() for parameter in command.params]
 # No command sets these, or passes on a message about them.
 PYTHON_ONLY = set()
 
@@ -36,11 +37,20 @@ def options_in_messages():
                     yield f"{file.relative_to(SOURCE)}:{node.lineno}", name, value
 
 
+def choices_in(hint):
+    if get_origin(hint) is Literal:
+        return set(get_args(hint))
+    return set().union(*map(choices_in, get_args(hint)))
+
+
 def is_real(name, value):
-    kinds = [p.type for p in PARAMETERS if terminal.flag(name) in p.opts]
-    if not isinstance(value, str):
-        return bool(kinds)
-    return any(value in getattr(kind, "choices", [value]) for kind in kinds)
+    choices = [
+        choices_in(signature(command.callback).parameters[parameter.name].annotation)
+        for command in app.registered_commands
+        for parameter in COMMANDS[command.callback.__name__].params
+        if terminal.flag(name) in parameter.opts
+    ]
+    return any(not isinstance(value, str) or not each or value in each for each in choices)
 
 
 def test_every_option_in_a_message_is_a_flag_with_that_choice():
