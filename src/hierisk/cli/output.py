@@ -129,7 +129,8 @@ def _show_first_rows(frames: Iterable["pl.DataFrame"]) -> None:
     """Print the first rows, once every row has been decoded."""
     from hierisk._core.display import Listing
 
-    schema, shown, rows = {}, [], 0
+    shown: list[list[str]] = []
+    schema, rows = {}, 0
     for frame in frames:
         first = frame.head(_ROWS_SHOWN - len(shown)).drop("lower_bound", strict=False)
         schema = dict(first.schema)
