@@ -96,10 +96,10 @@ def _open_rows(
     file: str, model: "hr.HierarchicalClassifier", id_column: str | None, drop: list[str]
 ) -> Iterator[Callable[[], Iterator["ScoreBatch"]]]:
     """A function that goes through the rows, each time that it is called."""
+    from hierisk.estimators.base import batch_rows
     from hierisk.io.datasets.new_rows import FittedColumns, NewRows
     from hierisk.io.folder import as_one_file
 
-    size = min(max(1, 2**22 // len(model.hierarchy_)), 2**14)
     encoder = model.encoder_
     fitted = FittedColumns(encoder.width, encoder.names, encoder.numbers.columns)
     with as_one_file(file) as data, open_source(data, note=terminal.note) as source:
@@ -107,7 +107,7 @@ def _open_rows(
 
         def batches() -> Iterator["ScoreBatch"]:
             with terminal.progress() as show:
-                yield from rows.batches(size, partial(show, "Predicting"))
+                yield from rows.batches(batch_rows(model), partial(show, "Predicting"))
 
         yield batches
 
