@@ -16,8 +16,11 @@ from hierisk.errors import Line, Option, Row, warn
 
 SOURCE = Path(hr.__file__).parent
 COMMANDS = get_command(app).commands
-# No command sets these, or passes on a message about them.
-PYTHON_ONLY = set()
+# The keywords of functions and classes that no command calls, or never with a wrong value.
+PYTHON_ONLY = {
+    *("calibration", "cv", "encode", "estimator", "local", "min_examples", "sample_weight"),
+    *("depth", "ids", "missing_ids", "overwrite"),
+}
 
 
 def options_in_messages():

@@ -49,9 +49,10 @@ class HierarchyOptions:
     relations: Annotated[str, _hierarchy("A,B", "The relations of an ontology that are edges.")] = (
         "is_a,part_of"
     )
-    namespace: Annotated[str | None, _hierarchy("NAME", "Keep one namespace of an ontology.")] = (
-        None
-    )
+    namespace: Annotated[
+        str | None,
+        _hierarchy("NAME", "Keep one namespace of an ontology."),
+    ] = None
 
     @property
     def keywords(self) -> dict[str, Any]:

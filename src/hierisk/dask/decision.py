@@ -30,7 +30,7 @@ from hierisk._core.arrays import compressed, dense, is_sparse
 from hierisk._core.types import PathLike
 from hierisk.dask.partitions import Partitions, Rows
 from hierisk.decoding import Decision, Provenance, concatenate
-from hierisk.errors import HieriskError, Row, renaming_rows
+from hierisk.errors import HieriskError, Option, Row, renaming_rows
 from hierisk.io.decisions import decision_frame
 from hierisk.spaces.columns import Origin
 from hierisk.spaces.labels import plain
@@ -150,7 +150,11 @@ class LazyDecision:
         files, folder = url_to_fs(os.fspath(path), **options.get("storage_options") or {})
         mixes = not (options.get("overwrite") or options.get("append"))
         if mixes and files.exists(folder) and files.ls(folder):
-            raise HieriskError(f"{path} is not empty; pass overwrite=True to replace what it holds")
+            raise HieriskError(
+                f"{path} is not empty; pass ",
+                Option("overwrite", True),
+                " to replace what it holds",
+            )
         frame = self.to_frame()
         defaults = {"write_index": False, "schema": _schema(frame._meta)}
         return frame.to_parquet(path, **defaults | options)

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from hierisk._core.arrays import highest_by_cell
 from hierisk._core.types import PathLike
-from hierisk.errors import HieriskError, check_choice, listing, suggestion
+from hierisk.errors import HieriskError, Option, check_choice, listing, suggestion
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import plain
 
@@ -82,8 +82,8 @@ def _opened(data: Any, id_column: str | None) -> Any:
     if id_column is None:
         return data
     if not isinstance(data, dd.DataFrame):
-        raise HieriskError("id_column applies only to a table")
-    return _with_columns(data, [id_column], "for id_column")
+        raise HieriskError(Option("id_column"), " applies only to a table")
+    return _with_columns(data, [id_column], "to take the ids from")
 
 
 def _read_parquet(path: str) -> Any:
