@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hierisk.cafa import counting, words
+from hierisk.metrics._cafa import counting, words
 
 FILES = ("go.obo", "pred", "truth.tsv")
 SMALL = {"R": [], "A": ["R"], "B": ["A"], "C": ["R"], "D": ["B", "C"]}
@@ -237,7 +237,7 @@ def test_an_error_names_its_place_and_spares_old_results(run, name, lines, flags
 
 
 def test_no_slow_library_is_loaded():
-    code = "import sys, hierisk.cli, hierisk.cafa.evaluation; print(*sys.modules)"
+    code = "import sys, hierisk.cli, hierisk.metrics; hierisk.metrics.cafa; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numba", "polars", "scipy", "sklearn", "pandas"} & set(loaded)
 
@@ -254,7 +254,7 @@ def test_words_are_those_of_split(tmp_path, monkeypatch, colliding):
     (tmp_path / "f").write_text("\n".join(lines), encoding="utf-8")
     found = {
         line: [column.words[column.groups[row]].decode() for column in rows.columns]
-        for rows in words.read_rows(tmp_path / "f", 3, 2, print)
+        for rows in words.read_rows(tmp_path / "f", 3, 2)
         for row, line in enumerate(rows.lines)
     }
     assert found == {k: [*line.split(), "", ""][:3] for k, line in enumerate(lines, 1) if line}

@@ -8,7 +8,7 @@ import pytest
 import hierisk as hr
 from hierisk import losses, metrics
 from hierisk.io.scores import wide
-from hierisk.metrics._evaluation import tally
+from hierisk.metrics import tally
 
 H = hr.Hierarchy.from_paths(["a/x", "a/y", "b/x/z"])
 RANDOM = np.random.default_rng(0)
@@ -139,7 +139,7 @@ def test_the_table_shows_what_the_json_holds(run, evaluate):
 def test_slow_losses_on_a_large_hierarchy_wait_to_be_asked_for(evaluate, monkeypatch):
     Path("h.txt").write_text("parent,child\na,a/x\na,a/y\nb,b/x\nb/x,b/x/z\na,b/x/z\n")
     assert evaluate("scores.csv")["losses_left_out"] == []
-    monkeypatch.setattr("hierisk.metrics._evaluation.tally._MOST_NODES_FOR_DENSE_LOSSES", 3)
+    monkeypatch.setattr("hierisk.metrics.tally._MOST_NODES_FOR_DENSE_LOSSES", 3)
     assert evaluate("scores.csv")["losses_left_out"] == ["hloss", "matching", "ranking"]
     assert values(evaluate("scores.csv", "--all-losses")["prediction"])["matching"] > 0
 

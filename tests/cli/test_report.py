@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from hierisk import _extras
-from hierisk.cli.evaluate import examples
+from hierisk.evaluation import stream
 from hierisk.io.scores import wide
 
 RUN = "document.title='ran'"
@@ -140,7 +140,7 @@ def test_the_tables_hold_the_measures_and_the_worst(report, monkeypatch):
 
 
 def test_the_sample_is_bounded_and_does_not_depend_on_order_or_batches(report, monkeypatch):
-    monkeypatch.setattr(examples, "_MOST_SAMPLED", 7)
+    monkeypatch.setattr(stream, "_MOST_SAMPLED", 7)
     first = report().findall(".//figure")
     write_scores(reversed(range(40)))
     monkeypatch.setattr(wide, "BATCH_CELLS", 32)

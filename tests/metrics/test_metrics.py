@@ -11,8 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 import hierisk as hr
 from hierisk import losses, metrics
-from hierisk.metrics._cells import Cells
-from hierisk.metrics._histogram import ScoreHistogram
+from hierisk.metrics._cells import Cells, ScoreHistogram
 
 H = hr.Hierarchy.from_paths(["a/x", "a/y", "b/x/z", "c"])
 RANDOM = np.random.default_rng(0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
@@ -110,6 +111,16 @@ def element(tag: str, /, *children: Element, text: str = "", **attributes: str) 
     made.text = printable(text)
     made.extend(children)
     return made
+
+
+def jsonable(value: Any) -> Any:
+    """With Python's numbers for NumPy's, and None for those that JSON lacks."""
+    if isinstance(value, dict):
+        return {key: jsonable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [jsonable(item) for item in value]
+    value = value.item() if hasattr(value, "item") else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def abridged(items: Sequence[object], separator: str, most: int = 8) -> str:

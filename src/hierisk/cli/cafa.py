@@ -1,19 +1,20 @@
 """hierisk cafa"""
 
-from __future__ import annotations
-
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from hierisk import errors, metrics
 from hierisk.cli import terminal
-from hierisk.io.source import no_notes
-
-if TYPE_CHECKING:
-    from hierisk.cafa.tables import Curve
+from hierisk.cli.options import with_groups
+from hierisk.errors import HieriskError, HieriskWarning
 
 
+@with_groups
 def cafa(
     obo_file: Annotated[Path, Argument(help="The ontology, in OBO format.")],
     pred_dir: Annotated[
@@ -65,31 +66,35 @@ def cafa(
     ] = "info",
 ) -> None:
     """Score predictions of ontology terms as CAFA does, with cafaeval's arguments and files."""
-    from hierisk.cafa.evaluation import Settings, evaluate
-    from hierisk.cafa.tables import write_tables
-
-    settings = Settings(
-        information=ia,
-        known=known,
-        no_orphans=no_orphans,
-        norm=norm,
-        fill=prop == "fill",
-        step=th_step,
-        max_terms=max_terms,
-        threads=threads,
-    )
-    note = no_notes if log_level in ("error", "critical") else terminal.note
-    curves = evaluate(obo_file, pred_dir, gt_file, settings, note)
-    write_tables(curves, out_dir, weighted=ia is not None, step=th_step)
+    with _as_cafaeval(quiet=log_level in ("error", "critical")):
+        result = metrics.cafa(
+            obo_file,
+            pred_dir,
+            gt_file,
+            ia=ia,
+            known=known,
+            no_orphans=no_orphans,
+            norm=norm,
+            prop=prop,
+            th_step=th_step,
+            max_terms=max_terms,
+            n_jobs=threads or None,
+        )
+    result.write(out_dir)
     if log_level in ("debug", "info"):
-        terminal.report("\n".join([*map(_summary, curves), f"wrote the tables to {out_dir}"]))
+        for curve in result.curves:
+            figures = ", ".join(f"{title} {value:.3f}" for title, value in curve.summary.items())
+            terminal.report(f"{curve.filename}, {curve.namespace}: {figures}")
+        terminal.report(f"wrote the tables to {out_dir}")
 
 
-def _summary(curve: Curve) -> str:
-    titles = {"f": "Fmax", "s": "Smin", "f_w": "weighted Fmax", "s_w": "weighted Smin"}
-    figures = [
-        f"{title} {curve.columns[name][curve.best(name)]:.3f}"
-        for name, title in titles.items()
-        if name in curve.columns
-    ]
-    return f"{curve.filename}, {curve.namespace}: {', '.join(figures)}"
+@contextmanager
+def _as_cafaeval(*, quiet: bool) -> Iterator[None]:
+    """Its flags have one dash, and its log level can hide the notes."""
+    with warnings.catch_warnings():
+        if quiet:
+            warnings.simplefilter("ignore", HieriskWarning)
+        try:
+            yield
+        except HieriskError as error:
+            raise error.replacing(errors.Option, lambda option: f"-{option.name}") from None

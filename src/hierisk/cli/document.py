@@ -1,12 +1,12 @@
 """A result that is written once: as text for people, or as JSON."""
 
 import json
-import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Option
 
+from hierisk._core.display import jsonable
 from hierisk.cli.options import output_option
 from hierisk.io.output import open_output
 
@@ -24,19 +24,9 @@ def wants_json(path: Path | None, format: str) -> bool:
 
 
 def write_json(document: dict[str, Any], path: Path | None) -> None:
-    write_text(json.dumps(_plain(document), indent=2, ensure_ascii=False, allow_nan=False), path)
+    write_text(json.dumps(jsonable(document), indent=2, ensure_ascii=False, allow_nan=False), path)
 
 
 def write_text(text: str, path: Path | None) -> None:
     with open_output(path) as stream:
         stream.write(f"{text}\n".encode(errors="backslashreplace"))
-
-
-def _plain(value: Any) -> Any:
-    """With Python's numbers for NumPy's, and None for those that JSON lacks."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    value = value.item() if hasattr(value, "item") else value
-    return None if isinstance(value, float) and not math.isfinite(value) else value

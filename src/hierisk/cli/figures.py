@@ -1,19 +1,11 @@
 """Pictures that a command writes beside its main output."""
 
-import io
 import os
-import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-from hierisk.cli import terminal
-from hierisk.cli.destination import output_path
+from hierisk.cli.options import output_path
 from hierisk.errors import HieriskError, require_extra
-
-_DOTS_PER_INCH = 150
-# Without a date or random ids, equal results give equal files.
-_METADATA: dict[str, Any] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
 def check_destination(
@@ -36,32 +28,6 @@ def check_destination(
 
 
 def picture_format(path: Path, flag: str) -> str:
-    if (format := path.suffix.lower().removeprefix(".")) not in _METADATA:
+    if (format := path.suffix.lower().removeprefix(".")) not in ("png", "svg", "pdf"):
         raise HieriskError(f"{flag} needs a name that ends in .png, .svg or .pdf, not {path}")
     return format
-
-
-def picture(draw: Callable[[], Any], format: str) -> bytes:
-    """The figure of the display that `draw` returns, made without a screen."""
-    import matplotlib
-
-    matplotlib.use("agg")
-    from matplotlib import pyplot
-
-    stream = io.BytesIO()
-    with (
-        matplotlib.rc_context({"svg.hashsalt": "hierisk"}),
-        warnings.catch_warnings(record=True) as caught,
-    ):
-        figure = draw().figure_
-        figure.savefig(
-            stream,
-            format=format,
-            dpi=_DOTS_PER_INCH,
-            bbox_inches="tight",
-            metadata=_METADATA[format],
-        )
-        pyplot.close(figure)
-    if caught:
-        terminal.note(f"while drawing: {caught[0].message}")
-    return stream.getvalue()

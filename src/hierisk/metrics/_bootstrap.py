@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix
-from hierisk.errors import HieriskError
+from hierisk._core.types import LabelsLike
+from hierisk.decoding import Decision
+from hierisk.errors import HieriskError, Option
 from hierisk.metrics import _labels, _scores
-from hierisk.metrics._inputs import as_given, label_pair, score_pair
+from hierisk.metrics.inputs import as_given, check_count, label_pair, score_pair
 from hierisk.spaces.hierarchy import Hierarchy
 
 Metric = Callable[..., Any]
@@ -58,10 +60,11 @@ class Resampling:
 
     def __post_init__(self) -> None:
         if not (isinstance(self.confidence, Real) and 0 < self.confidence < 1):
-            raise HieriskError(f"confidence must be between 0 and 1, not {self.confidence!r}")
-        for name in ("resamples", "seed"):
-            if not isinstance(value := getattr(self, name), Integral) or int(value) < 0:
-                raise HieriskError(f"{name} must be a whole number from 0 up, not {value!r}")
+            raise HieriskError(
+                Option("confidence"), f" must be between 0 and 1, not {self.confidence!r}"
+            )
+        check_count("resamples", self.resamples, 0)
+        check_count("seed", self.seed, 0)
 
     def draws(self, rows: int) -> Iterator[Array]:
         random = np.random.default_rng(self.seed)
@@ -81,8 +84,8 @@ class Resampling:
 
 def bootstrap(
     metric: Metric,
-    y_true: Any,
-    y_pred: Any,
+    y_true: LabelsLike,
+    y_pred: LabelsLike | Decision,
     h: Hierarchy | None = None,
     *,
     resamples: int = 1000,
@@ -90,16 +93,25 @@ def bootstrap(
     seed: int = 0,
     **options: Any,
 ) -> Interval:
-    """`metric(y_true, y_pred, h, **options)` with an interval. `y_pred` may be scores."""
+    """`metric(y_true, y_pred, h, **options)` with an interval. `y_pred` may be scores.
+
+    Returns:
+        The value on all rows, and percentiles of it over `resamples` draws of rows.
+
+    Example:
+        >>> from hierisk import metrics
+        >>> metrics.bootstrap(metrics.exact_match, ["a", "b"], ["a", "a"], resamples=50)
+        Interval(value=0.5, low=0.0, high=1.0)
+    """
     how = Resampling(resamples, confidence, seed)
     return how.interval(*_replicated(metric, y_true, y_pred, h, how, options))
 
 
 def compare(
     metric: Metric,
-    y_true: Any,
-    first: Any,
-    second: Any,
+    y_true: LabelsLike,
+    first: LabelsLike | Decision,
+    second: LabelsLike | Decision,
     h: Hierarchy | None = None,
     *,
     resamples: int = 1000,
@@ -107,7 +119,17 @@ def compare(
     seed: int = 0,
     **options: Any,
 ) -> Difference:
-    """The metric of `first` less that of `second`, with both measured on the same draws of rows."""
+    """The metric of `first` less that of `second`, with both measured on the same draws of rows.
+
+    Returns:
+        The difference, its interval and a p-value. The options are those of `bootstrap`.
+
+    Example:
+        >>> from hierisk import metrics
+        >>> truth = ["a", "b"]
+        >>> metrics.compare(metrics.exact_match, truth, truth, ["a", "a"], resamples=50).value
+        0.5
+    """
     how = Resampling(resamples, confidence, seed)
     ours, theirs = (_replicated(metric, y_true, y, h, how, options) for y in (first, second))
     return how.difference(ours[0] - theirs[0], ours[1] - theirs[1])
@@ -115,8 +137,8 @@ def compare(
 
 def _replicated(
     metric: Metric,
-    y_true: Any,
-    y_pred: Any,
+    y_true: LabelsLike,
+    y_pred: LabelsLike | Decision,
     h: Hierarchy | None,
     how: Resampling,
     options: dict[str, Any],
@@ -124,13 +146,15 @@ def _replicated(
     truth, prediction, h = _matrices(metric, y_true, y_pred, h)
     value = metric(truth, prediction, h, **options)
     if np.ndim(value):
-        raise HieriskError("an interval needs a metric that is one number; leave out per")
+        raise HieriskError(
+            "an interval needs a metric that is one number; leave out ", Option("per")
+        )
     draws = how.draws(truth.shape[0])
     return value, np.array([metric(truth[rows], prediction[rows], h, **options) for rows in draws])
 
 
 def _matrices(
-    metric: Metric, y_true: Any, y_pred: Any, h: Hierarchy | None
+    metric: Metric, y_true: LabelsLike, y_pred: LabelsLike | Decision, h: Hierarchy | None
 ) -> tuple[Matrix, Matrix, Hierarchy]:
     check_metric(metric)
     if metric in OF_SCORES:

@@ -10,9 +10,11 @@ from typing import Any, Literal
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, quotient
-from hierisk.errors import HieriskError, check_choice
+from hierisk._core.types import LabelsLike
+from hierisk.decoding import Decision
+from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.losses.base import Loss, checked_loss
-from hierisk.metrics._inputs import as_given, label_pair
+from hierisk.metrics.inputs import as_given, label_pair
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
 
 Unit = Literal["row", "node", "level"]
@@ -59,8 +61,8 @@ class Counts:
 
 
 def precision(
-    y_true: Any,
-    y_pred: Any,
+    y_true: LabelsLike,
+    y_pred: LabelsLike | Decision,
     h: Hierarchy | None = None,
     *,
     average: Average = "micro",
@@ -70,34 +72,53 @@ def precision(
     """The share of predicted labels that are true, with the ancestors of both.
 
     Args:
-        y_true: An indicator matrix or frame, label sets, single labels or level columns.
+        y_true: Indicators of shape (rows, nodes), label sets, single labels or level columns.
         y_pred: The same, or a `Decision`.
         h: Without it, level columns give their own tree and other labels are flat.
         average: "micro" pools all counts; the others take the mean over rows, nodes or levels.
         per: Return an array instead, with a value for each row, node or level.
         zero_division: The value of 0/0. NaN leaves such values out of a mean.
+
+    Returns:
+        One number; with `per`, an array of shape (rows,), (nodes,) or (levels,).
+
+    Example:
+        >>> from hierisk import Hierarchy, metrics
+        >>> h = Hierarchy.from_edges([("pet", "cat"), ("pet", "dog")])
+        >>> metrics.precision(["cat"], ["dog"], h)
+        0.5
     """
     counts = _counts(y_true, y_pred, h, average, per)
-    return _summary(counts.precision(_checked(zero_division)), per)
+    return _summary(counts.precision(checked_zero_division(zero_division)), per)
 
 
 def recall(
-    y_true: Any,
-    y_pred: Any,
+    y_true: LabelsLike,
+    y_pred: LabelsLike | Decision,
     h: Hierarchy | None = None,
     *,
     average: Average = "micro",
     per: Unit | None = None,
     zero_division: float = 0,
 ) -> Any:
-    """The share of true labels that are predicted. The arguments are those of `precision`."""
+    """The share of true labels that are predicted. The arguments are those of `precision`.
+
+    Returns:
+        One number; with `per`, an array of shape (rows,), (nodes,) or (levels,).
+
+    Example:
+        >>> from hierisk import Hierarchy, metrics
+        >>> h = Hierarchy.from_edges([("pet", "cat"), ("pet", "dog")])
+        >>> metrics.recall(["cat"], ["dog"], h, per="level").tolist()
+        [1.0, 0.0]
+    """
     counts = _counts(y_true, y_pred, h, average, per)
-    return _summary(counts.recall(_checked(zero_division)), per)
+    return _summary(counts.recall(checked_zero_division(zero_division)), per)
 
 
 def f_score(
-    y_true: Any,
-    y_pred: Any,
+    y_true: LabelsLike,
+    y_pred: LabelsLike | Decision,
     h: Hierarchy | None = None,
     *,
     beta: float = 1,
@@ -105,25 +126,68 @@ def f_score(
     per: Unit | None = None,
     zero_division: float = 0,
 ) -> Any:
-    """The hierarchical F-beta. The other arguments are those of `precision`."""
+    """The hierarchical F-beta. The other arguments are those of `precision`.
+
+    Returns:
+        One number; with `per`, an array of shape (rows,), (nodes,) or (levels,).
+
+    Example:
+        >>> from hierisk import Hierarchy, metrics
+        >>> h = Hierarchy.from_edges([("pet", "cat"), ("pet", "dog")])
+        >>> metrics.f_score(["cat"], ["dog"], h)
+        0.5
+    """
     if not (isinstance(beta, Real) and 0 < beta < math.inf):
-        raise HieriskError(f"beta must be a finite number above 0, not {beta!r}")
+        raise HieriskError(Option("beta"), f" must be a finite number above 0, not {beta!r}")
     counts = _counts(y_true, y_pred, h, average, per)
-    return _summary(counts.f_score(_checked(zero_division), beta), per)
+    return _summary(counts.f_score(checked_zero_division(zero_division), beta), per)
 
 
-def exact_match(y_true: Any, y_pred: Any, h: Hierarchy | None = None) -> float:
-    """The share of rows whose labels, with their ancestors, are exactly the true ones."""
+def exact_match(
+    y_true: LabelsLike, y_pred: LabelsLike | Decision, h: Hierarchy | None = None
+) -> float:
+    """The share of rows whose labels, with their ancestors, are exactly the true ones.
+
+    Returns:
+        A number from 0 to 1. The arguments are those of `precision`.
+
+    Example:
+        >>> from hierisk import metrics
+        >>> metrics.exact_match(["cat", "dog"], ["cat", "cat"])
+        0.5
+    """
     return float(_counts(y_true, y_pred, h, "row", None).exact().mean())
 
 
-def invalid_share(y_pred: Any, h: Hierarchy) -> float:
-    """The share of rows that have a label without the parents it needs."""
+def invalid_share(y_pred: LabelsLike | Decision, h: Hierarchy) -> float:
+    """The share of rows that have a label without the parents it needs.
+
+    Returns:
+        A number from 0 to 1. The arguments are those of `precision`.
+
+    Example:
+        >>> from hierisk import Hierarchy, metrics
+        >>> h = Hierarchy.from_edges([("pet", "cat"), ("pet", "dog")])
+        >>> metrics.invalid_share([{"cat"}, {"pet", "cat"}], h)
+        0.5
+    """
     return float(np.mean(~checked_hierarchy(h).is_valid(as_given(y_pred, h))))
 
 
-def mean_loss(y_true: Any, y_pred: Any, h: Hierarchy | None = None, *, loss: Loss) -> float:
-    """The mean realised loss. Given `h`, matrices and sets are priced without added ancestors."""
+def mean_loss(
+    y_true: LabelsLike, y_pred: LabelsLike | Decision, h: Hierarchy | None = None, *, loss: Loss
+) -> float:
+    """The mean realised loss. Given `h`, matrices and sets are priced without added ancestors.
+
+    Returns:
+        The mean over rows. The other arguments are those of `precision`.
+
+    Example:
+        >>> from hierisk import Hierarchy, losses, metrics
+        >>> h = Hierarchy.from_edges([("pet", "cat"), ("pet", "dog")])
+        >>> metrics.mean_loss(["cat"], ["dog"], h, loss=losses.Hamming())
+        2.0
+    """
     truth, prediction, known = label_pair(y_true, y_pred, h)
     if h is not None:
         prediction = as_given(y_pred, h)
@@ -131,13 +195,22 @@ def mean_loss(y_true: Any, y_pred: Any, h: Hierarchy | None = None, *, loss: Los
 
 
 def _counts(
-    y_true: Any, y_pred: Any, h: Hierarchy | None, average: Average, per: Unit | None
+    y_true: LabelsLike,
+    y_pred: LabelsLike | Decision,
+    h: Hierarchy | None,
+    average: Average,
+    per: Unit | None,
 ) -> Counts:
     check_choice("average", average, Average)
     if per is not None:
         check_choice("per", per, Unit)
         if average != "micro":
-            raise HieriskError("average gives one number and per an array; pass only one of them")
+            raise HieriskError(
+                Option("average"),
+                " gives one number and ",
+                Option("per"),
+                " an array; pass only one",
+            )
     truth, prediction, h = label_pair(y_true, y_pred, h)
     unit = per or average
     counts = Counts.of(truth, prediction, "row" if unit == "row" else "node")
@@ -146,11 +219,11 @@ def _counts(
     return counts.pooled() if unit == "micro" else counts
 
 
-def _checked(zero_division: float) -> float:
+def checked_zero_division(zero_division: float) -> float:
     if not (
         isinstance(zero_division, Real) and (zero_division in (0, 1) or np.isnan(zero_division))
     ):
-        raise HieriskError(f"zero_division must be 0, 1 or NaN, not {zero_division!r}")
+        raise HieriskError(Option("zero_division"), f" must be 0, 1 or NaN, not {zero_division!r}")
     return zero_division
 
 

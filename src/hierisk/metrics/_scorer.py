@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from inspect import signature
 from typing import Any
 
-from hierisk.errors import HieriskError
+from hierisk.errors import HieriskError, Option
 from hierisk.losses import Loss
 from hierisk.metrics._bootstrap import OF_SCORES, Metric, check_metric
-from hierisk.metrics._inputs import read_beyond, read_labels, widened
 from hierisk.metrics._labels import mean_loss
 from hierisk.metrics._scores import brier_score, calibration_error, smin
+from hierisk.metrics.inputs import read_beyond, read_labels, widened
 from hierisk.spaces.hierarchy import Hierarchy
 
 _LOWER_IS_BETTER = (mean_loss, smin, brier_score, calibration_error)
@@ -24,6 +24,13 @@ def scorer(metric: Metric | Loss, *, hierarchy: Hierarchy | None = None, **optio
         metric: A function of this module, or a loss.
         hierarchy: For an estimator from another library; those of hierisk know their own.
         options: Passed to the metric.
+
+    Returns:
+        A function of `(estimator, X, y)`.
+
+    Example:
+        >>> from hierisk import metrics
+        >>> scoring = {"f1": metrics.scorer(metrics.f_score, average="row")}
     """
     if isinstance(metric, Loss):
         metric, options = mean_loss, {"loss": metric, **options}
@@ -33,7 +40,7 @@ def scorer(metric: Metric | Loss, *, hierarchy: Hierarchy | None = None, **optio
     except TypeError as error:
         raise HieriskError(f"{metric.__name__}: {error}") from None
     if options.get("per"):
-        raise HieriskError("a scorer needs a metric that is one number; leave out per")
+        raise HieriskError("a scorer needs a metric that is one number; leave out ", Option("per"))
     return _Scorer(metric, hierarchy, options)
 
 

@@ -3,86 +3,149 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from numbers import Integral
+from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
 
 from hierisk._core.arrays import Array
-from hierisk.errors import HieriskError, check_choice
-from hierisk.metrics import _protein
-from hierisk.metrics._cells import Cells
-from hierisk.metrics._histogram import ScoreHistogram
-from hierisk.metrics._inputs import score_pair
-from hierisk.metrics._reliability import BINS, Reliability, bins_by_level
+from hierisk._core.types import LabelsLike, MatrixLike
+from hierisk.errors import HieriskError, Option, check_choice
+from hierisk.metrics._cells import BINS, Cells, Reliability, ScoreHistogram, bins_by_level
+from hierisk.metrics._curves import STEP, Sums, decimal_grid
+from hierisk.metrics.inputs import Weights, check_count, node_weights, score_pair
 from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
 
 
-def precision_at_k(y_true: Any, scores: Any, h: Hierarchy | None = None, *, k: int) -> float:
-    """The mean share of true nodes among each row's `k` best. Tied nodes share their places."""
-    truth, scores, h = score_pair(y_true, scores, h)
+def precision_at_k(
+    y_true: LabelsLike, scores: MatrixLike, h: Hierarchy | None = None, *, k: int
+) -> float:
+    """The mean share of true nodes among each row's `k` best. Tied nodes share their places.
+
+    Returns:
+        A number from 0 to 1. `y_true` and `scores` are as for `fmax`.
+
+    Example:
+        >>> from hierisk import metrics
+        >>> metrics.precision_at_k([[1, 0, 1]], [[0.9, 0.6, 0.3]], k=2)
+        0.5
+    """
+    truth, values, h = score_pair(y_true, scores, h)
     if check_count("k", k) > len(h):
-        raise HieriskError(f"k is {k:,}, but there are only {len(h):,} nodes")
-    parts = Cells.chunks(truth, scores, h, k)
+        raise HieriskError(Option("k"), f" is {k:,}, but there are only {len(h):,} nodes")
+    parts = Cells.chunks(truth, values, h, k)
     return float(np.concatenate([part.precision_at(k) for part in parts]).mean())
 
 
 def auprc(
-    y_true: Any, scores: Any, h: Hierarchy | None = None, *, exclude: Iterable[Hashable] = ()
+    y_true: LabelsLike,
+    scores: MatrixLike,
+    h: Hierarchy | None = None,
+    *,
+    exclude: Iterable[Hashable] = (),
 ) -> float:
-    """The micro-averaged area under the precision-recall curve, without the nodes in `exclude`."""
-    truth, scores, h = score_pair(y_true, scores, h)
+    """The micro-averaged area under the precision-recall curve, without the nodes in `exclude`.
+
+    Returns:
+        A number from 0 to 1, or NaN if no label is true. `y_true` and `scores` are as for `fmax`.
+
+    Example:
+        >>> from hierisk import metrics
+        >>> round(metrics.auprc([[1, 0, 1]], [[0.9, 0.6, 0.3]]), 3)
+        0.833
+    """
+    truth, values, h = score_pair(y_true, scores, h)
     if left_out := [h.index(node) for node in ([exclude] if isinstance(exclude, str) else exclude)]:
         kept = np.setdiff1d(np.arange(len(h)), left_out)
-        truth, scores, h = truth[:, kept], scores[:, kept], flat_hierarchy(len(kept))
+        truth, values, h = truth[:, kept], values[:, kept], flat_hierarchy(len(kept))
     histogram = ScoreHistogram()
-    for part in Cells.chunks(truth, scores, h):
+    for part in Cells.chunks(truth, values, h):
         histogram.add(part)
     return histogram.area()
 
 
 def fmax(
-    y_true: Any,
-    scores: Any,
+    y_true: LabelsLike,
+    scores: MatrixLike,
     h: Hierarchy | None = None,
     *,
-    weights: Any = None,
-    step: float = _protein.STEP,
+    weights: Weights | None = None,
+    step: float = STEP,
 ) -> float:
     """The best protein-centric F over the thresholds `step`, 2 `step` and so on, as in CAFA.
 
-    `weights` is an array or a mapping of nodes, usually of their information accretion.
+    Args:
+        y_true: True labels in any form that `precision` takes.
+        scores: Probabilities, (rows, nodes): an array, a sparse matrix or a frame.
+        h: Without it, the columns are flat labels.
+        weights: (nodes,), or a mapping of nodes; usually their information accretion.
+        step: The gap between thresholds. A score of 0.07 reaches the threshold 0.07.
+
+    Returns:
+        A number from 0 to 1, or NaN if no row has truth.
+
+    Example:
+        >>> from hierisk import metrics
+        >>> metrics.fmax([[1, 0, 1]], [[0.9, 0.6, 0.3]])
+        0.8
     """
-    return float(_protein.f_curve(_curve_sums(y_true, scores, h, weights, step)).max())
+    return float(_curves(y_true, scores, h, weights, step)["f"].max())
 
 
 def smin(
-    y_true: Any,
-    scores: Any,
+    y_true: LabelsLike,
+    scores: MatrixLike,
     h: Hierarchy | None = None,
     *,
-    weights: Any = None,
-    step: float = _protein.STEP,
+    weights: Weights | None = None,
+    step: float = STEP,
 ) -> float:
-    """The least semantic distance over the thresholds. The arguments are those of `fmax`."""
-    return float(_protein.s_curve(_curve_sums(y_true, scores, h, weights, step)).min())
+    """The least semantic distance over the thresholds.
+
+    Returns:
+        A distance in the unit of the weights. The arguments are those of `fmax`.
+
+    Example:
+        >>> from hierisk import metrics
+        >>> metrics.smin([[1, 0, 1]], [[0.9, 0.6, 0.3]])
+        1.0
+    """
+    return float(_curves(y_true, scores, h, weights, step)["s"].min())
 
 
-def brier_score(y_true: Any, scores: Any, h: Hierarchy | None = None) -> float:
-    """The mean squared error over all rows and nodes."""
+def brier_score(y_true: LabelsLike, scores: MatrixLike, h: Hierarchy | None = None) -> float:
+    """The mean squared error over all rows and nodes.
+
+    Returns:
+        A number from 0 to 1. `y_true` and `scores` are as for `fmax`.
+
+    Example:
+        >>> from hierisk import metrics
+        >>> round(metrics.brier_score([[1, 0, 1]], [[0.9, 0.6, 0.3]]), 3)
+        0.287
+    """
     parts = Cells.chunks(*score_pair(y_true, scores, h))
     return float(np.concatenate([part.brier() for part in parts]).mean())
 
 
 def reliability(
-    y_true: Any,
-    scores: Any,
+    y_true: LabelsLike,
+    scores: MatrixLike,
     h: Hierarchy | None = None,
     *,
     bins: int = BINS,
     per: Literal["level"] | None = None,
 ) -> Reliability:
-    """The bins of a reliability diagram, over all cells or for each level."""
+    """The bins of a reliability diagram, over all cells or for each level.
+
+    Returns:
+        Arrays of shape (bins,), or (levels, bins). `y_true` and `scores` are as for `fmax`.
+
+    Example:
+        >>> from hierisk import metrics
+        >>> metrics.reliability([[1, 0, 1]], [[0.9, 0.6, 0.3]], bins=2).frequency.tolist()
+        [1.0, 0.5]
+    """
     check_count("bins", bins)
     if per is not None:
         check_choice("per", per, Literal["level"])
@@ -92,26 +155,36 @@ def reliability(
 
 
 def calibration_error(
-    y_true: Any,
-    scores: Any,
+    y_true: LabelsLike,
+    scores: MatrixLike,
     h: Hierarchy | None = None,
     *,
     bins: int = BINS,
     per: Literal["level"] | None = None,
 ) -> Any:
-    """The expected calibration error over all cells, or an array of it for each level."""
+    """The expected calibration error over all cells, or an array of it for each level.
+
+    Returns:
+        One number; with `per`, (levels,). `y_true` and `scores` are as for `fmax`.
+
+    Example:
+        >>> from hierisk import metrics
+        >>> round(metrics.calibration_error([[1, 0, 1]], [[0.9, 0.6, 0.3]], bins=2), 3)
+        0.4
+    """
     error = reliability(y_true, scores, h, bins=bins, per=per).error
     return error if per else float(error)
 
 
-def check_count(name: str, value: int) -> int:
-    if not isinstance(value, Integral) or value < 1:
-        raise HieriskError(f"{name} must be a whole number from 1 up, not {value!r}")
-    return value
-
-
-def _curve_sums(y_true: Any, scores: Any, h: Hierarchy | None, weights: Any, step: float) -> Array:
-    truth, scores, h = score_pair(y_true, scores, h)
-    grid, weights = _protein.thresholds(step), _protein.node_weights(weights, h)
-    parts = Cells.chunks(truth, scores, h, len(grid))
-    return np.asarray(sum(_protein.row_curves(part, grid, weights).sum(axis=0) for part in parts))
+def _curves(
+    y_true: LabelsLike,
+    scores: MatrixLike,
+    h: Hierarchy | None,
+    weights: Weights | None,
+    step: float,
+) -> dict[str, Array]:
+    truth, values, h = score_pair(y_true, scores, h)
+    grid, by_node = decimal_grid(step), node_weights(weights, h)
+    parts = Cells.chunks(truth, values, h, len(grid))
+    terms = (part.curve_terms(grid, by_node).sum(axis=0) for part in parts)
+    return Sums(*reduce(np.add, terms)).measures()

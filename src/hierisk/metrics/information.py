@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, compressed, row_range
-from hierisk.errors import HieriskError
+from hierisk._core.types import LabelsLike
+from hierisk.errors import HieriskError, Option
 from hierisk.spaces.columns import as_labels, holds_sets
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
@@ -16,24 +17,44 @@ from hierisk.spaces.propagate import close_upward
 _CHUNK_ROWS = 2048
 
 
-def label_frequency(labels: Any, h: Hierarchy) -> Array:
+def label_frequency(labels: LabelsLike, h: Hierarchy) -> Array:
     """The share of rows that have each node, or a descendant of it, in the order of `h.nodes`.
 
     Given to every row as its scores, this is the baseline that ignores the features.
+
+    Returns:
+        (nodes,). `labels` is an indicator matrix, (rows, nodes), or each row's labels.
+
+    Example:
+        >>> from hierisk import Hierarchy, metrics
+        >>> h = Hierarchy.from_edges([("pet", "cat"), ("pet", "dog")])
+        >>> metrics.label_frequency([{"cat"}, {"pet"}], h).tolist()
+        [1.0, 0.5, 0.0]
     """
     closed = _closed(labels, h)
     return _uses(closed) / int(closed.shape[0])
 
 
-def information_accretion(labels: Any, h: Hierarchy, *, pseudocount: float = 0) -> Array:
+def information_accretion(labels: LabelsLike, h: Hierarchy, *, pseudocount: float = 0) -> Array:
     """-log2 P(node | all its parents), in bits, in the order of `h.nodes`.
 
     The probability is the share of the rows with all the parents that also have the node; for a
     root, the share of all rows. `pseudocount` adds that many rows that have every node. Without
     one, a node that no row has gets 0 and not infinity.
+
+    Returns:
+        (nodes,). `labels` is an indicator matrix, (rows, nodes), or each row's labels.
+
+    Example:
+        >>> from hierisk import Hierarchy, metrics
+        >>> h = Hierarchy.from_edges([("pet", "cat"), ("pet", "dog")])
+        >>> metrics.information_accretion([{"cat"}, {"pet"}], h).tolist()
+        [0.0, 1.0, 0.0]
     """
     if not 0 <= pseudocount < np.inf:
-        raise HieriskError(f"the pseudocount must be finite and 0 or more, not {pseudocount!r}")
+        raise HieriskError(
+            Option("pseudocount"), f" must be finite and 0 or more, not {pseudocount!r}"
+        )
     closed = _closed(labels, h)
     having = _uses(closed) + pseudocount
     eligible = _rows_with_all_parents(closed, h.graph) + pseudocount

@@ -4,9 +4,13 @@ from hierisk.errors import require_extra
 
 require_extra("plot", "hierisk.plot")
 
-from hierisk.plot._calibration import ExpectedLossDisplay, ReliabilityDisplay  # noqa: E402
+from hierisk.plot._charts import (  # noqa: E402
+    ExpectedLossDisplay,
+    MissWeightDisplay,
+    ReliabilityDisplay,
+    RiskSizeDisplay,
+)
 from hierisk.plot._decision import DecisionDisplay  # noqa: E402
-from hierisk.plot._trade_offs import MissWeightDisplay, RiskSizeDisplay  # noqa: E402
 
 __all__ = [
     "DecisionDisplay",

@@ -11,15 +11,26 @@ from matplotlib.axes import Axes
 from matplotlib.patches import FancyBboxPatch, PathPatch
 from matplotlib.path import Path
 
-from hierisk.decoding.hierarchical import HAMMING
-from hierisk.errors import HieriskError
+from hierisk._core.types import MatrixLike
+from hierisk.decoding import HAMMING
+from hierisk.errors import HieriskError, Option
 from hierisk.explaining import Explanation, explain
 from hierisk.explaining.results import Reason
 from hierisk.losses import Loss
-from hierisk.plot._base import BLUE, GREY, Display
-from hierisk.plot._cards import LINE_HEIGHT, PADDING, Line, box, card, height_of, key_line, tally
-from hierisk.plot._folding import fold
+from hierisk.plot._cards import (
+    LINE_HEIGHT,
+    PADDING,
+    Line,
+    box,
+    card,
+    fold,
+    height_of,
+    key_line,
+    tally,
+)
 from hierisk.plot._layout import Layout, Placed
+from hierisk.plot.base import BLUE, GREY, Display
+from hierisk.posterior.kinds import Posterior
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -35,6 +46,10 @@ class DecisionDisplay(Display):
     """The nodes of an `Explanation`, each with its score, its decision and the reason.
 
     Beyond `max_nodes`, nodes are folded into a count on their lowest drawn ancestor.
+
+    Example:
+        >>> import hierisk as hr
+        >>> display = hr.plot.DecisionDisplay.from_posterior([[0.9, 0.2]])
     """
 
     def __init__(self, explanation: Explanation, *, max_nodes: int | None = _MAX_NODES) -> None:
@@ -42,7 +57,7 @@ class DecisionDisplay(Display):
             raise HieriskError(f"expected the result of explain, not {type(explanation).__name__}")
         if max_nodes is not None and not (isinstance(max_nodes, Integral) and max_nodes >= 1):
             raise HieriskError(
-                f"max_nodes must be None or a whole number from 1 up, not {max_nodes!r}"
+                Option("max_nodes"), f" must be None or a whole number from 1 up, not {max_nodes!r}"
             )
         self.explanation, hierarchy = explanation, explanation.hierarchy
         self._shown, folded = fold(explanation, max_nodes)
@@ -59,7 +74,7 @@ class DecisionDisplay(Display):
     @classmethod
     def from_posterior(
         cls,
-        posterior: Any,
+        posterior: MatrixLike | Posterior,
         h: Hierarchy | None = None,
         loss: Loss = HAMMING,
         constraints: Constraint | Iterable[Constraint] = (),

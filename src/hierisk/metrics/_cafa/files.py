@@ -1,4 +1,4 @@
-"""Truth, known terms, predictions and information accretion, with counts of what is dropped."""
+"""The ontology, truth, predictions and information accretion, with counts of what is dropped."""
 
 from __future__ import annotations
 
@@ -11,13 +11,97 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hierisk.cafa.graph import Graph, Ints
-from hierisk.cafa.words import Rows, read_rows
-from hierisk.errors import HieriskError, counted
-from hierisk.io.source import Notes
+from hierisk.errors import HieriskError, counted, warn
+from hierisk.io.hierarchy.obo import parse_obo
+from hierisk.io.source import open_source
+from hierisk.metrics._cafa.words import Rows, read_rows
+from hierisk.metrics._curves import Ints, reached
 
 _FRAME = (b"AUTHOR", b"MODEL", b"KEYWORDS", b"ACCURACY", b"END")
 _UNKNOWN, _SKIPPED, _MISSING = -1, -2, -3
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """The ends of the edges that leave each term."""
+
+    counts: Ints
+    starts: Ints
+    ends: Ints
+
+    @classmethod
+    def of(cls, tails: Ints, heads: Ints, terms: int) -> Neighbours:
+        counts = np.bincount(tails, minlength=terms)
+        return cls(counts, np.cumsum(counts) - counts, heads[np.argsort(tails)])
+
+    def follow(self, terms: Ints) -> tuple[Ints, Ints]:
+        """The neighbours of all `terms`, end to end, and how many each term has."""
+        counts = self.counts[terms]
+        places = np.repeat(self.starts[terms] + counts - np.cumsum(counts), counts)
+        return self.ends[places + np.arange(len(places))], counts
+
+
+@dataclass(frozen=True)
+class Graph:
+    """An ontology as CAFA sees it: no edge joins two namespaces.
+
+    Terms are numbered by depth, which is the length of the longest path from a root.
+    """
+
+    numbers: dict[bytes, int]
+    """The number of each id."""
+    aliases: dict[bytes, int]
+    """The number of the term that each alt_id stands for."""
+    namespaces: list[str]
+    namespace_of: Ints
+    parents: Neighbours
+    first_as_deep: Ints
+    """For each term, the lowest number of a term at its depth."""
+
+
+def read_graph(path: Path) -> Graph:
+    with open_source(path, whole=True, note=warn) as source:
+        ontology = parse_obo(source, ("is_a", "part_of"))
+    ids = ontology.ids
+    namespaces = {name: code for code, name in enumerate(dict.fromkeys(ontology.namespaces))}
+    namespace_of = np.fromiter(map(namespaces.get, ontology.namespaces), np.int32, len(ids))
+    if ontology.dangling:
+        lost = counted(len(ontology.dangling), "edge")
+        warn(f"{path}: dropped {lost} whose parent is unknown or obsolete")
+    parents, children = ontology.edges.T
+    within = namespace_of[parents] == namespace_of[children]
+    if not within.all():
+        warn(f"{path}: dropped {counted(int((~within).sum()), 'edge')} between namespaces")
+    parents, children = parents[within], children[within]
+
+    depths = _depths(parents, children, len(ids))
+    if depths.min() < 0:
+        raise HieriskError(f"{path}: {ids[depths.argmin()]} lies on or below a cycle")
+    order = np.argsort(depths, kind="stable")
+    number = np.argsort(order)
+    numbers = dict(zip(map(str.encode, ids), number.tolist(), strict=True))
+    return Graph(
+        numbers,
+        {alias.encode(): numbers[term.encode()] for alias, term in ontology.alt_ids.items()},
+        [name or "default" for name in namespaces],
+        namespace_of[order],
+        Neighbours.of(number[children], number[parents], len(ids)),
+        np.searchsorted(depths[order], depths[order]),
+    )
+
+
+def _depths(parents: Ints, children: Ints, terms: int) -> Ints:
+    """The depth of each term, or -1 where a cycle leaves it without one."""
+    below = Neighbours.of(parents, children, terms)
+    waiting = np.bincount(children, minlength=terms)
+    depths = np.full(terms, -1)
+    ready, depth = np.flatnonzero(waiting == 0), 0
+    while len(ready):
+        depths[ready] = depth
+        reached, times = np.unique(below.follow(ready)[0], return_counts=True)
+        waiting[reached] -= times
+        ready, depth = reached[waiting[reached] == 0], depth + 1
+    return depths
 
 
 class Cells(NamedTuple):
@@ -43,16 +127,16 @@ class _Log:
             self.counts[fate] += len(lines)
             self.firsts.setdefault(fate, lines[0])
 
-    def tell(self, path: Path, note: Notes) -> None:
+    def tell(self, path: Path) -> None:
         for fate, count in self.counts.items():
-            note(f"{path}: {fate.format(counted(count, 'line'))} (first: line {self.firsts[fate]})")
+            warn(f"{path}: {fate.format(counted(count, 'line'))} (first: line {self.firsts[fate]})")
 
 
 class Reader:
     """Reads the truth, then other files about its targets."""
 
-    def __init__(self, graph: Graph, truth_file: Path, threads: int, note: Notes) -> None:
-        self.graph, self._threads, self._note = graph, threads, note
+    def __init__(self, graph: Graph, truth_file: Path, threads: int) -> None:
+        self.graph, self.threads = graph, threads
         # An alt_id is numbered past the terms, so that one look-up also tells that it is one.
         size = len(graph.numbers)
         aliases = {alias: size + term for alias, term in graph.aliases.items()}
@@ -74,7 +158,7 @@ class Reader:
     def information(self, path: Path) -> NDArray[np.float64]:
         weights = np.full(len(self.graph.numbers), np.nan)
         log = _Log()
-        for rows in read_rows(path, 2, self._threads, self._note):
+        for rows in read_rows(path, 2, self.threads):
             ids, numbers = rows.columns
             terms, values = ids.look_up(self.graph.numbers), numbers.values()[numbers.groups]
             kept = terms >= 0
@@ -85,25 +169,25 @@ class Reader:
         missing = np.isnan(weights)
         if missing.all():
             raise HieriskError(f"{path}: no line holds a term of the ontology, then a number")
-        log.tell(path, self._note)
+        log.tell(path)
         if missing.any():
-            self._note(f"{path}: gave weight 0 to {counted(int(missing.sum()), 'unlisted term')}")
+            warn(f"{path}: gave weight 0 to {counted(int(missing.sum()), 'unlisted term')}")
         return np.nan_to_num(weights)
 
     def _read_truth(self, path: Path) -> Iterator[Cells]:
         log = _Log()
-        for rows in read_rows(path, 2, self._threads, self._note):
+        for rows in read_rows(path, 2, self.threads):
             for target in rows.columns[0].words:
                 self._targets.setdefault(target, len(self._targets))
             targets, terms = self._pairs(rows, log)
             yield Cells(targets, terms, np.ones_like(terms)).take(terms >= 0)
-        log.tell(path, self._note)
+        log.tell(path)
 
     def _read_about_targets(
         self, path: Path, thresholds: NDArray[np.float64] | None
     ) -> Iterator[Cells]:
         log = _Log()
-        for rows in read_rows(path, 2 if thresholds is None else 3, self._threads, self._note):
+        for rows in read_rows(path, 2 if thresholds is None else 3, self.threads):
             targets, terms = self._pairs(rows, log)
             kept = (terms >= 0) & (targets >= 0)
             kept[kept] = self._has_truth[targets[kept], self.graph.namespace_of[terms[kept]]]
@@ -119,9 +203,9 @@ class Reader:
                 log.add("kept {} with a score above 1", rows.lines[kept & (scores > 1)])
                 log.add("dropped {} with a score of 0 or less", rows.lines[kept & (scores <= 0)])
                 kept &= scores > 0
-                grades += np.searchsorted(thresholds, values, side="right")[groups]
+                grades += reached(values, thresholds)[groups]
             yield Cells(targets, terms, grades).take(kept)
-        log.tell(path, self._note)
+        log.tell(path)
 
     def _pairs(self, rows: Rows, log: _Log) -> tuple[Ints, Ints]:
         """The target and the term of each row; negative where there is none."""

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
-from hierisk._core.arrays import Matrix, compressed
+from hierisk._core.arrays import Array, Matrix, compressed
 from hierisk._targets.forms import Kind
 from hierisk._targets.levels import NoLabels
 from hierisk._targets.read import completed, read_targets
-from hierisk.decoding import Decision
-from hierisk.errors import HieriskError
+from hierisk.decoding import Decision, Ranked
+from hierisk.errors import HieriskError, Option
+from hierisk.losses.costs import checked, per_node
 from hierisk.posterior.validation import check_probabilities
 from hierisk.spaces.columns import as_labels
 from hierisk.spaces.hierarchy import Hierarchy, bind_columns, checked_hierarchy, flat_hierarchy
 
 Pair = tuple[Matrix, Matrix, Hierarchy]
+Weights = ArrayLike | Mapping[Hashable, float]
 
 
 def label_pair(y_true: Any, y_pred: Any, h: Hierarchy | None) -> Pair:
@@ -44,17 +48,22 @@ def label_pair(y_true: Any, y_pred: Any, h: Hierarchy | None) -> Pair:
 
 def score_pair(y_true: Any, scores: Any, h: Hierarchy | None) -> Pair:
     """Sparse true labels closed upward, and probabilities, dense or sparse as they came."""
-    values, h, origin = bind_columns(scores, h, "the scores")
-    check_probabilities(values, h.nodes, origin)
+    values, h = probabilities(scores, h)
     truth = read_labels(y_true, h, "y_true")[0]
     check_rows(truth, values, "scores")
     return truth, values, h
 
 
-def as_given(y: Any, h: Hierarchy) -> Matrix:
+def probabilities(scores: Any, h: Hierarchy | None) -> tuple[Matrix, Hierarchy]:
+    values, h, origin = bind_columns(scores, h, "the scores")
+    check_probabilities(values, h.nodes, origin)
+    return values, h
+
+
+def as_given(y: Any, h: Hierarchy, name: str = "y_pred") -> Matrix:
     """Sparse labels without added ancestors. A single label or a path stands for its whole path."""
     y = y.labels if isinstance(y, Decision) else y
-    closed, _, kind = read_labels(y, h, "y_pred")
+    closed, _, kind = read_labels(y, h, name)
     if kind == "sets":
         return h.resolver.indicate(map(list, y))
     return compressed(as_labels(y, h)) if kind == "matrix" else closed
@@ -93,7 +102,7 @@ def widened(matrix: Matrix, width: int) -> Matrix:
     return sparse.csr_array((matrix.data, matrix.indices, matrix.indptr), (matrix.shape[0], width))
 
 
-def hierarchy_of(decision: Decision, h: Hierarchy | None) -> Hierarchy:
+def hierarchy_of(decision: Decision | Ranked, h: Hierarchy | None) -> Hierarchy:
     if h is None:
         return flat_hierarchy(len(decision.nodes), decision.nodes)
     if tuple(decision.nodes) != checked_hierarchy(h).nodes:
@@ -108,9 +117,26 @@ def check_rows(truth: Matrix, other: Matrix, name: str) -> None:
         raise HieriskError("y_true has no rows")
 
 
+def node_weights(weights: Weights | None, h: Hierarchy) -> Array:
+    """One weight for each node. A node that a mapping lacks weighs 0."""
+    given = checked(1 if weights is None else weights, "weights")
+    if isinstance(given, dict):
+        named = set(map(h.resolver.find, given))
+        given |= {node: 0.0 for column, node in enumerate(h.nodes) if column not in named}
+    return per_node(given, "weights", h)
+
+
+def check_count(name: str, value: int, least: int = 1) -> int:
+    if not isinstance(value, Integral) or value < least:
+        raise HieriskError(Option(name), f" must be a whole number from {least} up, not {value!r}")
+    return value
+
+
 def _has_id_column(y: Any, h: Hierarchy) -> bool:
     names = list(getattr(y, "columns", ()))
-    return len(names) == len(h) + 1 and all(h.resolver.find(name) is not None for name in names[1:])
+    return len(names) == len(h) + 1 and all(
+        h.resolver.find(name, any_case=False) is not None for name in names[1:]
+    )
 
 
 @contextmanager
@@ -118,4 +144,4 @@ def _blaming(name: str) -> Iterator[None]:
     try:
         yield
     except HieriskError as error:
-        raise type(error)(f"{name}: {error}") from None
+        raise type(error)(f"{name}: ", *error.parts) from None

@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from hierisk._core.threads import thread_count, thread_map
-from hierisk.cafa.graph import Ints
-from hierisk.errors import HieriskError
-from hierisk.io.source import Notes, open_source
+from hierisk._core.threads import thread_map
+from hierisk.errors import HieriskError, Line, warn
+from hierisk.io.source import open_source
+from hierisk.metrics._curves import Ints
 
 _CHUNK_BYTES = 2**21
 _LONGEST_COMPARED = 64
@@ -52,19 +52,20 @@ class Rows:
             row, held = faulty.argmax(), self.columns[column]
             word = held.words[held.groups[row]].decode()[:80]
             raise HieriskError(
-                f"{self.name}, line {self.lines[row]}, column {column + 1}: "
-                f"expected {expected}, found {repr(word) if word else 'nothing'}"
+                Line(self.name, int(self.lines[row])),
+                f", column {column + 1}: "
+                f"expected {expected}, found {repr(word) if word else 'nothing'}",
             )
 
 
-def read_rows(path: Path, width: int, threads: int, note: Notes) -> Iterator[Rows]:
+def read_rows(path: Path, width: int, threads: int) -> Iterator[Rows]:
     """The first `width` words of every line that has any."""
-    with open_source(path, note=note) as source:
+    with open_source(path, note=warn) as source:
         if source.kind != "text":
             raise HieriskError(f"{source.name} is a Parquet file, where text was expected")
-        first_line, cores = 1, thread_count(None)
+        first_line = 1
         for counts, columns in thread_map(
-            partial(_split, width=width), _chunks(source.path), min(threads or cores, cores)
+            partial(_split, width=width), _chunks(source.path), threads
         ):
             yield Rows(source.name, first_line + np.flatnonzero(counts), columns)
             first_line += len(counts) - 1

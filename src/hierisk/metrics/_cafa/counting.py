@@ -12,12 +12,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from hierisk.cafa.files import Cells
-from hierisk.cafa.graph import Graph, Ints
-
-Floats = NDArray[np.float64]
+from hierisk.metrics._cafa.files import Cells, Graph
+from hierisk.metrics._curves import Floats, Ints, Sums, tabulate
 
 _OWN = 1 << 20
 """Above any grade. Under `fill` it marks a term's own score, which then beats its children's."""
@@ -36,18 +33,6 @@ class Block(NamedTuple):
     truth: Cells
     known: Cells
     predicted: Cells
-
-
-class Sums(NamedTuple):
-    """Sums over targets, each with one row a weighting and one column a threshold."""
-
-    targets: Floats
-    n: Floats
-    tp: Floats
-    fp: Floats
-    fn: Floats
-    pr: Floats
-    rc: Floats
 
 
 def blocks(truth: Cells, known: Cells, predicted: Cells, thresholds: int) -> Iterator[Block]:
@@ -75,7 +60,7 @@ class Counter:
     max_terms: int | None
 
     def count(self, block: Block) -> Floats:
-        """The fields of `Sums` for one block, stacked."""
+        """The fields of `Sums` for one block, (7, weightings, thresholds)."""
         predicted = block.predicted
         if self.max_terms is not None:
             predicted = _first_terms(predicted, self.max_terms + 1)
@@ -91,14 +76,12 @@ class Counter:
         truth[found] = scored[places[found]]
         wrong = np.delete(scored, places[found])
         wrong = wrong[evaluated[_targets(wrong)]]
-        sums = [
-            _sum_over_targets(
-                self._by_grade(truth, weights, block.size),
-                self._by_grade(wrong, weights, block.size),
-                int(evaluated.sum()),
+        sums = []
+        for weights in self.weightings:
+            tables = [self._by_grade(keys, weights, block.size) for keys in (truth, wrong)]
+            sums.append(
+                [term.sum(axis=0) for term in Sums.of_rows(tables[0], tables[1], evaluated)]
             )
-            for weights in self.weightings
-        ]
         return np.stack(sums, axis=1)
 
     def _with_ancestors(self, pending: Ints) -> Ints:
@@ -118,24 +101,8 @@ class Counter:
 
     def _by_grade(self, keys: Ints, weights: Floats, targets: int) -> Floats:
         """The weight of each target's cells that meet exactly 0, 1, 2... thresholds."""
-        width = self.thresholds + 1
-        bins = _targets(keys) * width + (keys & (_OWN - 1)) - 1
-        totals = np.bincount(bins, weights[keys >> _TERM_SHIFT], minlength=targets * width)
-        return totals.reshape(targets, width).astype(np.float64, copy=False)
-
-
-def ratio(numerator: Floats, denominator: Floats) -> Floats:
-    """The quotient, or 0 where the denominator is 0."""
-    return np.divide(numerator, denominator, out=np.zeros_like(numerator), where=denominator > 0)
-
-
-def _sum_over_targets(true: Floats, wrong: Floats, targets: int) -> Floats:
-    # Nothing is found by subtraction, which could leave a tiny count where there is none.
-    tp, fp = (np.cumsum(part[:, :0:-1], axis=1)[:, ::-1] for part in (true, wrong))
-    fn = np.cumsum(true[:, :-1], axis=1)
-    predicted = tp + fp
-    each = (predicted > 0, tp, fp, fn, ratio(tp, predicted), ratio(tp, true.sum(1, keepdims=True)))
-    return np.stack([np.full(tp.shape[1], targets), *(part.sum(axis=0) for part in each)])
+        met, shape = (keys & (_OWN - 1)) - 1, (targets, self.thresholds + 1)
+        return tabulate(_targets(keys), met, weights[keys >> _TERM_SHIFT], shape)
 
 
 def _keys(cells: Cells) -> Ints:

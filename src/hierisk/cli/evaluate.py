@@ -1,0 +1,227 @@
+"""hierisk evaluate"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+import hierisk as hr
+from hierisk.cli import document, figures, terminal
+from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
+from hierisk.cli.options import check_standard_input, given, output_path, refuse, with_groups
+from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions, build_decoder
+from hierisk.errors import HieriskError
+from hierisk.io.source import open_source
+
+if TYPE_CHECKING:
+    from hierisk.cli.stream import Summary
+    from hierisk.evaluation.stream import Predictions
+    from hierisk.metrics.tally import Plan
+
+PredictionFile = Annotated[
+    str,
+    Argument(
+        metavar="PREDICTIONS",
+        help="Scores, or labels such as decode and predict write; - for standard input.",
+    ),
+]
+ReportFile = Annotated[
+    Path | None,
+    Option(
+        "--report",
+        metavar="FILE",
+        readable=False,
+        help="Also write one HTML page: measures, plots, and the worst nodes and rows.",
+        rich_help_panel="Output",
+    ),
+]
+
+
+def _input(help: str, **settings: Any) -> Any:
+    return Option(help=help, rich_help_panel="Truth and predictions", **settings)
+
+
+def _measure(help: str, **settings: Any) -> Any:
+    return Option(help=help, rich_help_panel="Measures", **settings)
+
+
+@dataclass(frozen=True)
+class TruthOptions:
+    truth: Annotated[str, _input("True labels: long, listed, wide or GAF.", metavar="FILE")]
+    evidence: Annotated[
+        str | None, _input("The GAF evidence codes to keep, with commas.", metavar="CODES")
+    ] = None
+    unpredicted: Annotated[
+        Literal["skip", "empty"], _input("What to do with a true id that has no prediction.")
+    ] = "skip"
+
+
+@dataclass(frozen=True)
+class PredictionOptions:
+    against: Annotated[
+        str | None, _input("Other predictions, for a paired comparison.", metavar="OTHER")
+    ] = None
+    holds: Annotated[
+        Literal["auto", "scores", "labels"], _input("What the predictions are, if in doubt.")
+    ] = "auto"
+    threshold: Annotated[
+        float | None, _input("Predict the scores above T instead of decoding.", metavar="T")
+    ] = None
+    size: Annotated[
+        int | None, _input("Which prediction of decode --by-size to take.", metavar="N", min=0)
+    ] = None
+
+
+@dataclass(frozen=True)
+class MeasureOptions:
+    at: Annotated[
+        list[int] | None,
+        _measure("A k for precision at k; repeatable. Default: 1, 3 and 5.", metavar="K", min=1),
+    ] = None
+    weights: Annotated[
+        str | None,
+        _measure(
+            "Label and weight, such as information accretion, for Fmax and Smin.", metavar="FILE"
+        ),
+    ] = None
+    step: Annotated[
+        float, _measure("Between the thresholds of Fmax and Smin.", min=0.001, max=0.5)
+    ] = 0.01
+    zero_division: Annotated[
+        int, _measure("The value of 0/0 in precision, recall and F.", min=0, max=1)
+    ] = 0
+    all_losses: Annotated[
+        bool,
+        Option("--all-losses", help="Add those that are slow here.", rich_help_panel="Measures"),
+    ] = False
+    resamples: Annotated[
+        int, _measure("Bootstrap resamples; 0 for no intervals.", metavar="N", min=0, max=20_000)
+    ] = 1000
+    confidence: Annotated[float, _measure("The level of the intervals.")] = 0.95
+    bootstrap_seed: Annotated[int, _measure("The seed of the resamples.", metavar="N", min=0)] = 0
+
+    def plan(self, truth: Any, h: "hr.Hierarchy", loss: "hr.losses.Loss") -> "Plan":
+        from hierisk.io.costs import read_costs
+        from hierisk.metrics.tally import Plan
+
+        settings = vars(self) | {"at": self.at or None}
+        settings["seed"] = settings.pop("bootstrap_seed")
+        if self.weights is not None:
+            read = read_costs(self.weights, h, terminal.note, unknown="drop", default=0)
+            settings["weights"] = read
+        return Plan.of(truth, h, loss, **settings)
+
+
+@with_groups
+def evaluate(
+    prediction_file: PredictionFile,
+    truth: TruthOptions,
+    structure: HierarchyOptions,
+    form: PredictionOptions,
+    measuring: MeasureOptions,
+    pricing: LossOptions,
+    belief: PosteriorOptions,
+    rules: ConstraintOptions,
+    solver: SolverOptions,
+    reading: ReadingOptions,
+    output: document.Output = None,
+    output_format: document.Format = "auto",
+    page: ReportFile = None,
+) -> None:
+    """Measure scores or decided labels against the truth."""
+    from hierisk.cli.stream import Summary
+    from hierisk.evaluation.result import evaluate_batches
+    from hierisk.evaluation.stream import Evaluator
+    from hierisk.io.truth import read_label_sets
+
+    names = [prediction_file, *([] if form.against is None else [form.against])]
+    inputs = [*names, truth.truth, structure.hierarchy_file, measuring.weights]
+    inputs += [pricing.costs, belief.labelings, *rules.files]
+    check_standard_input(inputs)
+    path = output_path(output, inputs)
+    if page is not None:
+        figures.check_destination(page, "--report", path, inputs)
+    if (h := structure.read()) is None:
+        raise HieriskError("evaluate needs --hierarchy; for flat labels, give a list of them")
+    codes = [code.strip() for code in truth.evidence.split(",")] if truth.evidence else ()
+    true = read_label_sets(
+        truth.truth, h, unknown=reading.unknown, evidence=codes, note=terminal.note
+    )
+    decoder = build_decoder(h, pricing, rules, solver)
+    plan, fills = measuring.plan(true.labels, h, decoder.loss), truth.unpredicted == "empty"
+    evaluator = Evaluator(
+        plan, true.ids, decoder, pricing.loss, form.threshold, belief.repair, fills
+    )
+    summaries = [Summary(h) for _ in names]
+    with ExitStack() as stack:
+        files = [
+            stack.enter_context(_open(name, summary, form, belief, reading))
+            for name, summary in zip(names, summaries, strict=True)
+        ]
+        decoding = given(rules) | given(solver, "method", "time_limit")
+        scoring = (
+            given(belief) | decoding | given(reading, "layout", "missing", "scale", "id_column")
+        )
+        _refuse_unused(files, form, scoring, decoding, measuring)
+        result = evaluate_batches(evaluator, files, terminal.worded)
+    for file, summary in zip(files, summaries, strict=True):
+        if summary.rows:
+            terminal.report(f"{file.name}: {summary}")
+    if document.wants_json(path, output_format):
+        document.write_json(result.to_dict(), path)
+    else:
+        document.write_text(str(result), path)
+    if page is not None:
+        result.to_html(page)
+
+
+@contextmanager
+def _open(
+    name: str,
+    summary: "Summary",
+    form: PredictionOptions,
+    belief: PosteriorOptions,
+    reading: ReadingOptions,
+) -> Iterator["Predictions"]:
+    from hierisk.evaluation.stream import Predictions
+    from hierisk.io.scores import ScoreBatch
+    from hierisk.io.truth import holds_labels, read_label_sets
+
+    def count(decision: hr.Decision) -> None:
+        summary.add_scores(decision.labels)
+        summary.add_decision(decision)
+
+    h = summary.hierarchy
+    in_doubt = form.holds == "auto" and reading.layout == "auto" and belief.labelings is None
+    with open_source(name, note=terminal.note) as source:
+        if form.holds == "labels" or (in_doubt and holds_labels(source, h)):
+            sets = read_label_sets(
+                source, h, unknown=reading.unknown, size=form.size, note=terminal.note
+            )
+            batch = ScoreBatch(sets.ids, sets.labels if sets.scores is None else sets.scores)
+            as_posterior = None if sets.scores is None else lambda values: values
+            yield Predictions(source.name, lambda: [batch], as_posterior, count)
+        else:
+            with belief.open(source, h, reading) as scored:
+                yield Predictions(source.name, scored.scores.batches, scored.as_posterior, count)
+
+
+def _refuse_unused(
+    files: list["Predictions"],
+    form: PredictionOptions,
+    scoring: dict[str, Any],
+    decoding: dict[str, Any],
+    measuring: MeasureOptions,
+) -> None:
+    has_scores = [file.as_posterior is not None for file in files]
+    if all(has_scores):
+        refuse(given(form, "size"), "applies only to the output of --by-size")
+    if not any(has_scores):
+        reason = f"applies only to scores, and {files[0].name} holds labels; see --holds"
+        refuse(given(form, "threshold") | scoring, reason)
+        refuse(given(measuring, "at", "weights", "step"), "applies only to scores")
+    if form.threshold is not None:
+        refuse(decoding, "applies to decoding, which --threshold replaces")
