@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hierisk.errors import HieriskError, counted, warn
-from hierisk.io.hierarchy.obo import parse_obo
+from hierisk.io.obo import parse_obo
 from hierisk.io.source import open_source
 from hierisk.metrics._cafa.words import Rows, read_rows
 from hierisk.metrics._curves import Ints, reached
