@@ -128,8 +128,10 @@ def explain(
 
 def _draw(explanation: "Explanation", path: Path, format: str) -> None:
     from hierisk.plot import DecisionDisplay
+    from hierisk.plot.base import picture
 
-    content = figures.picture(DecisionDisplay(explanation).plot, format)
+    display = DecisionDisplay(explanation)
+    content = picture(display.plot, format, display.figsize)
     with open_output(path) as stream:
         stream.write(content)
 

@@ -12,11 +12,10 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, compressed
-from hierisk._targets.forms import Kind
-from hierisk._targets.levels import NoLabels
-from hierisk._targets.read import completed, read_targets
 from hierisk.decoding import Decision, Ranked
 from hierisk.errors import HieriskError, Option
+from hierisk.inputs.forms import Kind
+from hierisk.inputs.targets import NoLabels, completed, read_targets
 from hierisk.losses.costs import checked, per_node
 from hierisk.posterior.validation import check_probabilities
 from hierisk.spaces.columns import as_labels

@@ -15,8 +15,8 @@ from scipy import sparse
 
 from hierisk import losses
 from hierisk._core.arrays import Array, Matrix, compressed, quotient
-from hierisk._targets.read import completed
 from hierisk.errors import HieriskError, Option
+from hierisk.inputs.targets import completed
 from hierisk.metrics._bootstrap import Difference, Interval, Resampling
 from hierisk.metrics._cells import (
     BINS,
