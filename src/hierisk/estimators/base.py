@@ -218,11 +218,12 @@ def decoder_of(
     **options: Any,
 ) -> Decoder:
     """The decoder that `predict` uses, but for the loss, constraints and options given."""
+    options.setdefault("n_jobs", model.n_jobs)
     return Decoder(
         model.hierarchy_,
         model._loss() if loss is None else loss,
         model._constraints() if constraints is None else constraints,
-        **{"n_jobs": model.n_jobs} | options,
+        **options,
     )
 
 

@@ -104,7 +104,7 @@ class Calibrator(TransformerMixin, BaseEstimator):
         return self._learn(_checked(matrix, origin, hierarchy), labels, weights, hierarchy)
 
     def transform(self, X: MatrixLike) -> Any:
-        """Marginals, (rows, nodes) in node order: dense, sparse or a data frame, as the scores `X` are."""
+        """Marginals, (rows, nodes) in node order: dense, sparse or a frame, as the scores are."""
         check_is_fitted(self)
         matrix, origin = as_matrix(X, "the scores")
         matrix = _checked(matrix, origin, self.hierarchy_)
