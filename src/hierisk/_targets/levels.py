@@ -1,3 +1,0 @@
-"""SHIM"""
-
-from hierisk.inputs.targets import NoLabels as NoLabels
