@@ -24,9 +24,9 @@ from hierisk.estimators.base import weight_keyword
 from hierisk.inputs.table import take_rows
 from hierisk.posterior.chain_rule import parents_allow
 from hierisk.posterior.kinds import Conditionals, Outcomes, Posterior, Softmax
-from hierisk.spaces.ancestry import lineages
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.propagate import lineages
 
 # X travels once with each batch. Two batches a worker even out the load at little cost.
 _BATCHES_PER_WORKER = 2

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, quotient
-from hierisk.spaces.ancestry import lineages
 from hierisk.spaces.graph import Graph
+from hierisk.spaces.propagate import lineages
 
 _LEAST_MASS = 1e-12
 # An inner node at which training rows end stays possible, however likely its children are.

@@ -21,11 +21,10 @@ from hierisk.errors import HieriskError, Option, Row
 from hierisk.inputs.forms import Container, Form, Kind
 from hierisk.inputs.paths import sole_ends
 from hierisk.inputs.table import cells_of, is_missing
-from hierisk.spaces.ancestry import lineages
 from hierisk.spaces.columns import as_labels
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy, flat_hierarchy
 from hierisk.spaces.labels import plain
-from hierisk.spaces.propagate import close_upward, is_valid
+from hierisk.spaces.propagate import close_upward, complete, lineages
 
 Targets = tuple[Matrix, Hierarchy, Form]
 
@@ -166,13 +165,7 @@ def _from_matrix(y: Any, h: Hierarchy | None, container: Container) -> Targets:
 
 def completed(labels: Matrix, h: Hierarchy) -> Matrix:
     """Sparse labels in which each invalid row has gained its ancestors."""
-    labels = compressed(labels)
-    # Under the rule "or" a valid row need not hold all its ancestors, and must stay as it is.
-    if not (valid := is_valid(labels, h.graph)).all():
-        labels = labels + close_upward(labels, h.graph).multiply(~valid[:, None])
-        labels = sparse.csr_array(labels)
-        labels.eliminate_zeros()
-    return labels
+    return complete(compressed(labels), h.graph)
 
 
 def _from_sets(rows: Array, h: Hierarchy | None, container: Container) -> Targets:
