@@ -1,6 +1,5 @@
 """hierisk accretion and hierisk baseline: what known annotations say about each node."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,15 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from hierisk.cli import options, terminal
-from hierisk.cli.destination import output_path
-from hierisk.cli.groups import with_groups
-from hierisk.cli.inputs import HierarchyOptions, check_standard_input
+from hierisk.cli.inputs import HierarchyOptions
+from hierisk.cli.options import check_standard_input, output_path, with_groups
 from hierisk.errors import HieriskError, counted
 from hierisk.io.source import open_source
 
 if TYPE_CHECKING:
-    import polars as pl
-
     from hierisk._core.arrays import Matrix
     from hierisk.spaces.hierarchy import Hierarchy
 
@@ -39,8 +35,6 @@ CostFile = Annotated[Path | None, options.output_option("Write here, as TSV; .gz
 ScoreFile = Annotated[
     Path | None, options.output_option("A .tsv, .csv or .parquet file.", panel=None)
 ]
-
-_BATCH_ENTRIES = 2**20
 
 
 @dataclass(frozen=True)
@@ -96,11 +90,9 @@ def baseline(
     output: ScoreFile = None,
 ) -> None:
     """Write scores that give every target each label's frequency in the annotations."""
-    import polars as pl
-
     from hierisk.io.decisions import Target, write_decisions
     from hierisk.io.truth import read_targets
-    from hierisk.metrics.information import label_frequency
+    from hierisk.metrics.information import baseline_scores, for_each_target
 
     path = _checked_output(output, [annotations.file, structure.hierarchy_file, targets])
     target = Target.choose(path, "auto" if path else "tsv")
@@ -108,25 +100,12 @@ def baseline(
         raise HieriskError("scores are written as a .tsv, .csv or .parquet file")
     ids = read_targets(targets, terminal.note)
     labels, hierarchy = annotations.read(structure)
-    frequency = label_frequency(labels, hierarchy)
-    seen = pl.DataFrame({"label": list(map(str, hierarchy)), "score": frequency}).filter(
-        frequency > 0
-    )
-    scores = seen.filter(pl.col("score") >= min_score)
-    if scores.is_empty():
-        raise HieriskError(f"no label is as frequent as --min-score {min_score:g}")
-    if rare := seen.height - scores.height:
-        terminal.note(f"left out {counted(rare, 'label')} below --min-score")
+    scores = baseline_scores(labels, hierarchy, min_score)
     # CAFA's evaluators take text with tabs and no header.
-    write_decisions(_for_each(ids, scores), target, header=target.format != "tsv")
+    write_decisions(for_each_target(ids, scores), target, header=target.format != "tsv")
     terminal.report(f"Scored {counted(scores.height, 'label')} for {counted(len(ids), 'target')}.")
 
 
 def _checked_output(output: Path | None, inputs: list[str | None]) -> Path | None:
     check_standard_input(inputs)
     return output_path(output, inputs)
-
-
-def _for_each(ids: "pl.Series", scores: "pl.DataFrame") -> Iterator["pl.DataFrame"]:
-    for some in ids.to_frame().iter_slices(max(1, _BATCH_ENTRIES // scores.height)):
-        yield some.join(scores, how="cross", maintain_order="left_right")

@@ -12,6 +12,7 @@ import polars as pl
 from hierisk._core.arrays import Array, Matrix, compressed, stack
 from hierisk.decoding import Decision, Decoder, Provenance
 from hierisk.errors import HieriskError, Option, Part, Row, counted, listing, renaming_rows, warn
+from hierisk.io.matching import rows_of
 from hierisk.io.scores import ScoreBatch
 from hierisk.metrics.inputs import probabilities
 from hierisk.metrics.tally import Plan, Tally
@@ -116,7 +117,7 @@ class Evaluator:
         lots = np.random.default_rng(self.plan.resampling.seed).random(count)
         predicted, strangers, start = np.zeros(count, bool), pl.Series(dtype=pl.String), 0
         for batch in given.batches():
-            rows = self._rows_of(batch.ids)
+            rows = rows_of(batch.ids, self.ids)
             predicted[rows[rows >= 0]] = True
             strangers.append(batch.ids.cast(pl.String).filter(rows < 0))
             if (kept := np.flatnonzero((rows >= 0) & wanted[rows])).size:
@@ -144,12 +145,6 @@ class Evaluator:
         if given.on_decision is not None:
             given.on_decision(decision)
         return Decided(decision.labels, scores, values, decision)
-
-    def _rows_of(self, ids: pl.Series) -> Array:
-        """The row of the truth for each id, or -1."""
-        known, rows = self.ids.cast(pl.String), pl.int_range(len(self.ids), eager=True)
-        found = ids.cast(pl.String).replace_strict(known, rows, default=-1, return_dtype=pl.Int64)
-        return found.to_numpy()
 
     def _tell_unmatched(self, name: str, strangers: pl.Series, absent: pl.Series) -> None:
         if len(absent) == len(self.ids):

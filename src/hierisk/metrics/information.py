@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, compressed, row_range
 from hierisk._core.types import LabelsLike
-from hierisk.errors import HieriskError, Option
+from hierisk.errors import HieriskError, Option, counted, warn
 from hierisk.spaces.columns import as_labels, holds_sets
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
 from hierisk.spaces.propagate import close_upward
 
+if TYPE_CHECKING:
+    import polars as pl
+
 _CHUNK_ROWS = 2048
+_BATCH_ENTRIES = 2**20
 
 
 def label_frequency(labels: LabelsLike, h: Hierarchy) -> Array:
@@ -60,6 +65,26 @@ def information_accretion(labels: LabelsLike, h: Hierarchy, *, pseudocount: floa
     eligible = _rows_with_all_parents(closed, h.graph) + pseudocount
     bits: Array = np.log2(np.divide(eligible, having, out=np.ones(len(h)), where=having > 0))
     return bits
+
+
+def baseline_scores(labels: LabelsLike, h: Hierarchy, min_score: float) -> pl.DataFrame:
+    """The label and frequency of each node that some row has, but for those below `min_score`."""
+    import polars as pl
+
+    every = pl.DataFrame({"label": list(map(str, h)), "score": label_frequency(labels, h)})
+    seen = every.filter(pl.col("score") > 0)
+    scores = seen.filter(pl.col("score") >= min_score)
+    if scores.is_empty():
+        raise HieriskError("no label is as frequent as ", Option("min_score"), f" {min_score:g}")
+    if rare := seen.height - scores.height:
+        warn(f"left out {counted(rare, 'label')} below ", Option("min_score"))
+    return scores
+
+
+def for_each_target(ids: pl.Series, scores: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Long scores that give every id the same ones, in batches."""
+    for some in ids.to_frame().iter_slices(max(1, _BATCH_ENTRIES // scores.height)):
+        yield some.join(scores, how="cross", maintain_order="left_right")
 
 
 def _closed(labels: Any, h: Hierarchy) -> Matrix:
