@@ -117,9 +117,9 @@ def test_cafa_differs_from_fmax_by_its_grid(tmp_path):
     texts = ["[Term]\nid: A\n[Term]\nid: B\n", "p A 0.06\np B 0.05\np X 1\n", "p A\n"]
     files = [tmp_path / name for name in ("go.obo", "pred.tsv", "truth.tsv")]
     for file, text in zip(files, texts, strict=True):
-        file.write_text(text, "utf-16-le")
+        file.write_text(text, "cp500")
     with pytest.warns(hr.HieriskWarning, match="dropped 1 line"):
-        result = metrics.cafa(*files, encoding="utf-16-le")
+        result = metrics.cafa(*files, encoding="cp500")
     assert result.curves[0].summary == pytest.approx({"Fmax": 2 / 3, "Smin": 1})
     assert result.to_frame("f").select("filename", "tau").rows() == [("pred.tsv", 0.01)]
     assert str(result).split()[-4:] == ["pred.tsv", "default", "0.667", "1.000"]
