@@ -23,7 +23,6 @@ from common import (
     some_rows,
     table,
 )
-from ortools.graph.python import max_flow
 
 import hierisk as hr
 
@@ -42,6 +41,8 @@ print(time.perf_counter() - start)
 
 def max_flow_solver(h):
     """A function from weights to their best closure's total. The graph is built only once."""
+    from ortools.graph.python import max_flow  # Scripts that borrow the cases do without it.
+
     parents, children = edge_columns(h)
     nodes = np.arange(len(h.nodes))
     source, sink = len(nodes), len(nodes) + 1
