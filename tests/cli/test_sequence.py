@@ -163,7 +163,7 @@ from hierisk import cli
 @cli.app.command()
 def noisy(name: str):
     from pathlib import Path
-    from hierisk.cli.destination import output_path
+    from hierisk.cli.options import output_path
     from hierisk.io.output import open_output
 
     os.write(1, b"unbuffered noise")

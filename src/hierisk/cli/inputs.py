@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import hierisk as hr
 from hierisk.cli import options, terminal
-from hierisk.cli.options import check_standard_input as check_standard_input  # SHIM
 from hierisk.cli.options import given, panel, refuse
 from hierisk.errors import HieriskError
 from hierisk.io.source import Notes, Source

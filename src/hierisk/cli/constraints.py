@@ -1,5 +1,0 @@
-"""SHIM"""
-
-from hierisk.cli.problem import ConstraintOptions
-
-__all__ = ["ConstraintOptions"]

@@ -1,5 +1,0 @@
-"""SHIM"""
-
-from hierisk.cli.options import output_path
-
-__all__ = ["output_path"]

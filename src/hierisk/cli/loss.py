@@ -1,5 +1,0 @@
-"""SHIM"""
-
-from hierisk.cli.problem import LossOptions
-
-__all__ = ["LossOptions"]

@@ -1,5 +1,0 @@
-"""SHIM"""
-
-from hierisk.cli.problem import SolverOptions
-
-__all__ = ["SolverOptions"]

@@ -1,5 +1,0 @@
-"""SHIM"""
-
-from hierisk.cli.stream import Summary
-
-__all__ = ["Summary"]
