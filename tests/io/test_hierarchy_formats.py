@@ -2,10 +2,14 @@ import json
 import random
 import subprocess
 import sys
+from typing import get_args, get_type_hints
 
 import pytest
 
 from hierisk import HieriskError, read_hierarchy
+from hierisk.cli.inputs import HierarchyOptions
+from hierisk.io.hierarchy import FormatName
+from hierisk.io.hierarchy.formats import FORMATS
 
 DIAMOND = {("a", "b"), ("a", "c"), ("b", "d"), ("c", "d")}
 TREE = {("a", "b"), ("a", "c"), ("b", "d"), ("b", "e"), ("b", "f")}
@@ -299,3 +303,10 @@ def test_truncated_json_is_refused_and_truncated_obo_invents_no_edge(read):
     for end in range(OBO.index("name:"), len(OBO)):
         if OBO[end] == "\n" and not OBO[:end].endswith("[Term]"):
             assert set(read(OBO[:end]).edges) <= whole
+
+
+def test_python_and_the_command_line_can_name_the_same_formats():
+    names = set(get_args(FormatName))
+    assert names == set(get_args(get_type_hints(HierarchyOptions)["hierarchy_format"]))
+    assert names - FORMATS.keys() == {"auto"}
+    assert {format.name for format in FORMATS.values() if not format.evidence} <= names

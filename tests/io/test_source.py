@@ -9,6 +9,7 @@ import xlsxwriter
 
 import hierisk as hr
 from hierisk.errors import HieriskError, HieriskWarning
+from hierisk.io.json_lines import json_values, read_records
 from hierisk.io.source import as_sentences, open_source, text_encoding
 
 TEXT = "id,café\n01,€5\n"
@@ -51,8 +52,15 @@ def test_every_way_of_saving_gives_the_same_text(saved, notes, pack, ending, enc
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize(
     "text",
-    ["a,b\n" * 600_000 + "café\n", "BMI,é\n", "ID3,é\n", "a\né\nb\nc\n", "id,label\n1,é"],
-    ids=["late", "like an image", "like a song", "short lines", "last byte"],
+    [
+        "a,b\n" * 600_000 + "café\n",
+        "BMI,é\n",
+        "ID3,é\n",
+        "a\né\nb\nc\n",
+        "id,label\n1,é",
+        "1,0.25,0.5\n" * 500 + "é",
+    ],
+    ids=["late", "like an image", "like a song", "short lines", "last byte", "digits"],
 )
 def test_the_only_accent_is_read_wherever_it_stands(saved, notes, text, encoding):
     with open_source(saved(text.encode(encoding)), note=as_sentences(notes.append)) as source:
@@ -143,6 +151,7 @@ def test_a_workbook_keeps_text_and_every_digit_and_reports_other_sheets(saved):
         (TEXT.encode("utf-16")[:-1], "truncated"),
         ("é\nb\n".encode() + "é\n".encode("cp1252"), "line 3: the text is UTF-8 up to here"),
         (b"abc\ndef\x00ghi", "line 2: this is binary"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\x81\xff", "this is binary"),
         (b"\x93NUMPY\x01\x00", "NumPy array"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -192,3 +201,12 @@ def test_a_failed_copy_blames_the_temporary_folder(tmp_path, monkeypatch, conten
         open_source(tmp_path / "input"),
     ):
         pass
+
+
+def test_json_documents_and_records_know_their_lines(saved):
+    with open_source(saved(b'# made by hand\n{"a": 1.10}\n\n[1,\n2] // two\n{"b": NaN}')) as source:
+        found = [(value, line.number) for value, line in json_values(source, verbatim=True)]
+    assert found == [({"a": "1.10"}, 2), (["1", "2"], 4), ({"b": None}, 6)]
+    with open_source(saved(b'{"a": 1}\n\n{"a": 2.5}\n')) as source:
+        records = read_records(source)
+    assert (records.frame["a"].to_list(), records.place(1).number) == ([1, 2.5], 3)

@@ -36,9 +36,13 @@ _UNSUPPORTED = {
 # Given every encoding to choose from, chardet misreads short files.
 _DETECTED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _SAMPLE_BYTES = 2**12
+# chardet expects prose. It knows unmarked UTF-16 by its share of letters, though a table is mostly
+# digits and commas, and it takes a header such as "BMI" for the signature of an image.
+_AS_LETTERS = bytes.maketrans(b"\t" + bytes(range(0x20, 0x7F)), b"a" * 96)
 _NOT_ASCII = re.compile(rb"[^\x01-\x7f]")
 _NARROW_LINE_END = re.compile(rb"(?<!\0)\n(?!\0)")
 
+_BINARY = ": this is binary data, not text"
 _ENCODING_OPTION = Option("encoding", python="encoding=")
 _named_encoding: ContextVar[str | None] = ContextVar("encoding", default=None)
 
@@ -280,9 +284,7 @@ class _Opener:
             return str(self.encoding) if narrow else "utf-8"
         import chardet
 
-        found = chardet.detect(
-            sample, include_encodings=_DETECTED, no_match_encoding="utf-8", compat_names=False
-        )
+        found = chardet.detect(sample, include_encodings=_DETECTED, compat_names=False)
         detected = found["encoding"] or "utf-8"
         surely_utf8 = detected.startswith("utf-8") and found["confidence"] > 0.5
         # A wrong encoding garbles labels, so even a caller who asked for no notes is told.
@@ -316,11 +318,12 @@ class _Opener:
                 yield decoder.decode(chunk)
             yield decoder.decode(b"", final=True)
         except UnicodeError as error:
-            unread = (
-                len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else end
-            )
+            seen, start = getattr(error, "object", b""), getattr(error, "start", 0)
+            place = self._place(path, end - len(seen) + start if seen else 0)
+            if not encoding.startswith(("utf-16", "utf-32")) and b"\0" in seen:
+                raise HieriskError(place, _BINARY) from None
             raise HieriskError(
-                self._place(path, end - unread),
+                place,
                 f": the text is {encoding.upper()} up to here, then truncated or in another "
                 "encoding, which you can name with ",
                 _ENCODING_OPTION,
@@ -333,7 +336,7 @@ class _Opener:
         for chunk in _chunks(path, min(limit, _CHUNK_BYTES)):
             if b"\0" in chunk:
                 place = self._place(path, offset + chunk.index(b"\0"))
-                raise HieriskError(place, ": this is binary data, not text")
+                raise HieriskError(place, _BINARY)
             first_end = chunk.find(b"\n")
             if offset + (len(chunk) if first_end < 0 else first_end) - line_start > limit:
                 raise limits.LINE_BYTES.exceeded(str(self._place(path, line_start)))
@@ -383,14 +386,13 @@ def _is_plain_ascii(path: Path) -> bool:
 def _sample(path: Path) -> bytes:
     """The first line that is not ASCII, however late, from where it stops being so.
 
-    ASCII tells chardet nothing, and a header such as "BMI" would pass for an image's signature.
     With more lines, UTF-8 that is damaged further on would pass for Windows-1252.
     """
     for number, chunk in enumerate(_chunks(path)):
         if (not chunk.isascii() or b"\0" in chunk) and (first := _NOT_ASCII.search(chunk)):
             with path.open("rb") as file:
                 file.seek(number * _CHUNK_BYTES + first.start() // 4 * 4)  # whole code units
-                sample = file.read(_SAMPLE_BYTES)
+                sample = file.read(_SAMPLE_BYTES).translate(_AS_LETTERS)
             end = _NARROW_LINE_END.search(sample, first.start() % 4)
             return sample[: end.end()] if end else sample
     return b""
