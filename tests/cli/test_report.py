@@ -11,7 +11,7 @@ from xml.etree.ElementTree import TreeBuilder
 import numpy as np
 import pytest
 
-from hierisk import _extras
+from hierisk import errors
 from hierisk.evaluation import stream
 from hierisk.io.scores import wide
 
@@ -183,7 +183,7 @@ def test_a_bad_destination_is_refused_first(run, options, message):
 
 
 def test_the_extra_is_asked_for_before_any_file_is_read(run, monkeypatch):
-    monkeypatch.setattr(_extras, "find_spec", lambda _: None)
+    monkeypatch.setattr(errors, "find_spec", lambda _: None)
     result = run("evaluate", "absent.csv", *GIVEN, "--report", "out.html")
     assert ".[plot]" in result.err
     assert not Path("out.html").exists()
