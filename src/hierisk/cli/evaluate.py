@@ -107,7 +107,7 @@ class MeasureOptions:
         from hierisk.io.costs import read_costs
         from hierisk.metrics.tally import Plan
 
-        settings = vars(self) | {"at": self.at or None}
+        settings: dict[str, Any] = vars(self) | {"at": self.at or None}
         settings["seed"] = settings.pop("bootstrap_seed")
         if self.weights is not None:
             read = read_costs(self.weights, h, terminal.note, unknown="drop", default=0)

@@ -135,7 +135,10 @@ def evaluate(
         given.append(Predictions(name, partial(iter, [batch]), as_posterior))
 
     decoder = Decoder(h, loss, constraints, method=method, time_limit=time_limit, n_jobs=n_jobs)
-    for_decoding = {"constraints": decoder.constraints or None, "time_limit": time_limit}
+    for_decoding: dict[str, Any] = {
+        "constraints": decoder.constraints or None,
+        "time_limit": time_limit,
+    }
     for_decoding["method"] = None if method == "auto" else method
     if not any(each.as_posterior for each in given):
         for_scores = {"threshold": threshold, "at": at, "weights": weights, "repair": repair}

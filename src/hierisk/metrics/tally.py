@@ -17,6 +17,7 @@ from hierisk import losses
 from hierisk._core.arrays import Array, Matrix, compressed, quotient
 from hierisk.errors import HieriskError, Option
 from hierisk.inputs.targets import completed
+from hierisk.losses import Loss
 from hierisk.metrics._bootstrap import Difference, Interval, Resampling
 from hierisk.metrics._cells import (
     BINS,
@@ -75,9 +76,9 @@ class Findings:
     """The prediction less the other one."""
 
 
-def _standard_losses(h: Hierarchy, *, slow: bool) -> tuple[dict[str, losses.Loss], list[str]]:
+def _standard_losses(h: Hierarchy, *, slow: bool) -> tuple[dict[str, Loss], list[str]]:
     """The losses that need no setting, and the names of those left out unless `slow`."""
-    every: dict[str, losses.Loss] = {
+    every: dict[str, Loss] = {
         "hamming": losses.Hamming(),
         "hloss": losses.HLoss(),
         "matching": losses.Matching(),
@@ -98,7 +99,7 @@ class Plan:
 
     truth: Matrix
     hierarchy: Hierarchy
-    losses: dict[str, losses.Loss]
+    losses: dict[str, Loss]
     weights: Array
     thresholds: Array
     ranks: tuple[int, ...]
@@ -112,7 +113,7 @@ class Plan:
         cls,
         truth: Matrix,
         h: Hierarchy,
-        loss: losses.Loss,
+        loss: Loss,
         *,
         at: int | Iterable[int] | None,
         weights: Weights | None,
