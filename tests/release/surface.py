@@ -24,6 +24,8 @@ from hierisk.cli import app
 
 SPECIAL = {"__and__", "__or__", "__invert__", "__call__", "__contains__", "__getitem__"}
 SPECIAL |= {"__iter__", "__len__"}
+# Its constructor takes a private type, so no program can call it.
+ONLY_RETURNED = {"dask.LazyDecision"}
 
 H = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
 SCORES = np.array([[0.9, 0.7, 0.1], [0.8, 0.2, 0.6]])
@@ -158,6 +160,7 @@ def python_surface(checkout):
         "signatures": {
             name: None if name.endswith(("Error", "Warning")) else parameters(named(name))
             for name in names
+            if name not in ONLY_RETURNED
         },
         "members": {name: members(holder(name), manual) for name in sorted({*classes, *INSTANCES})},
     }
