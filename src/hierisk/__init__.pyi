@@ -6,12 +6,16 @@ from . import plot as plot
 from . import sequences as sequences
 from .decoding import Decision as Decision
 from .decoding import Decoder as Decoder
+from .decoding import Explanation as Explanation
 from .decoding import Ranked as Ranked
 from .decoding import SequenceDecision as SequenceDecision
+from .decoding import SequenceExplanation as SequenceExplanation
 from .decoding import SizePath as SizePath
 from .decoding import decode as decode
 from .decoding import decode_by_size as decode_by_size
 from .decoding import decode_sequences as decode_sequences
+from .decoding import explain as explain
+from .decoding import explain_sequence as explain_sequence
 from .decoding import rank as rank
 from .decoding import risk as risk
 from .decoding import sequence_risk as sequence_risk
@@ -23,8 +27,6 @@ from .estimators.decoded import DecodedClassifier as DecodedClassifier
 from .estimators.hierarchical import HierarchicalClassifier as HierarchicalClassifier
 from .estimators.model_file import load_model as load_model
 from .estimators.model_file import save_model as save_model
-from .explaining import explain as explain
-from .explaining import explain_sequence as explain_sequence
 from .io.by_id import read_labels as read_labels
 from .io.by_id import read_scores as read_scores
 from .io.datasets import Dataset as Dataset

@@ -1,15 +1,20 @@
-"""What a loss hands to a solver: the risk of some rows as a function of their predictions."""
+"""What a loss hands to a solver: the risk of some rows as a function of their predictions.
+
+A solver maximises a value, and `to_risk` turns that value into the risk.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse, quotient, row_dot, weighted_sums
+from hierisk.posterior.sequence.kinds import Chained, Tabulated
 
 Link = Callable[[Array], Array]
 """An increasing function from the cost that a solver minimises to the risk."""
@@ -21,7 +26,14 @@ def identity(cost: Array) -> Array:
 
 class Objective(ABC):
     @abstractmethod
+    def __len__(self) -> int:
+        """The number of rows."""
+
+    @abstractmethod
     def risk(self, labels: Array) -> Array: ...
+
+    def to_risk(self, value: Array) -> Array:
+        return 1 - value
 
 
 @dataclass(frozen=True)
@@ -32,8 +44,17 @@ class Linear(Objective):
     offset: Array
     link: Link = identity
 
+    def __len__(self) -> int:
+        return len(self.weights)
+
     def risk(self, labels: Array) -> Array:
-        return self.link(self.offset - row_dot(self.weights, labels))
+        return self.to_risk(row_dot(self.weights, labels))
+
+    def to_risk(self, value: Array) -> Array:
+        return self.link(self.offset - value)
+
+    def written_out(self, rows: Array | slice = slice(None)) -> Linear:
+        return Linear(self.weights[rows], self.offset[rows], self.link)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,23 +66,37 @@ class Scale:
     base: Array
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scaled(Objective):
     """A linear objective that is never written out, so scores stay sparse and are read once."""
 
     scores: Matrix
     scale: Scale
     check: Callable[[], None] = lambda: None
-    """Called if a score lies outside [0, 1], which the solver notices at no extra cost."""
+    """Called if a score may lie outside [0, 1]. The closure notices that at no extra cost."""
 
-    def weights(self, rows: Array | slice) -> Array:
-        return self.scale.slope * (dense(self.scores[rows]) - self.scale.threshold)
+    def __len__(self) -> int:
+        return int(self.scores.shape[0])
+
+    @cached_property
+    def offset(self) -> Array:
+        """The closure fills this in as it reads the scores, which saves a pass."""
+        self.check()
+        return weighted_sums(self.scores, self.scale.base)
 
     def risk(self, labels: Matrix) -> Array:
-        slope, threshold, base = self.scale.slope, self.scale.threshold, self.scale.base
+        slope, threshold = self.scale.slope, self.scale.threshold
         slopes = labels.multiply(slope) if is_sparse(labels) else labels * slope
-        value = row_dot(slopes, self.scores) - weighted_sums(labels, slope * threshold)
-        return weighted_sums(self.scores, base) - value
+        return self.offset - (
+            row_dot(slopes, self.scores) - weighted_sums(labels, slope * threshold)
+        )
+
+    def to_risk(self, value: Array) -> Array:
+        return self.offset - value
+
+    def written_out(self, rows: Array | slice = slice(None)) -> Linear:
+        offset = self.offset[rows]
+        return Linear(self.scale.slope * (dense(self.scores[rows]) - self.scale.threshold), offset)
 
 
 class Program(NamedTuple):
@@ -98,6 +133,9 @@ class Interacting(Objective):
     def risk(self, labels: Array) -> Array:
         return self.link(self.cost(labels))
 
+    def to_risk(self, value: Array) -> Array:
+        return self.link(-value)
+
 
 @dataclass(frozen=True)
 class Listed(Objective):
@@ -106,6 +144,9 @@ class Listed(Objective):
     labelings: Matrix
     chances: Matrix
     """(rows, K)"""
+
+    def __len__(self) -> int:
+        return int(self.chances.shape[0])
 
     def risk(self, labels: Array) -> Array:
         shared = labels.astype(np.float64) @ self.labelings.T
@@ -119,6 +160,12 @@ class ByEndNode(Objective):
 
     risks: Array
     depths: Array
+
+    def __len__(self) -> int:
+        return len(self.risks)
+
+    def to_risk(self, value: Array) -> Array:
+        return -value
 
     def risk(self, labels: Array) -> Array:
         ends = np.where(labels.any(axis=1), (labels * self.depths).argmax(axis=1) + 1, 0)
@@ -139,6 +186,9 @@ class BySize(Objective):
     basis: Array
     empty: Array
     """What the empty prediction is worth in each row."""
+
+    def __len__(self) -> int:
+        return len(self.empty)
 
     def weights(self, sizes: Array, width: int) -> Array:
         rows = np.repeat(np.arange(len(sizes)), np.diff(self.pointers))
@@ -161,8 +211,69 @@ class Ratio(Objective):
     load: Array
     empty: Array
 
+    def __len__(self) -> int:
+        return len(self.empty)
+
     def ratio(self, labels: Matrix) -> Array:
         return quotient(row_dot(self.scores, labels), self.load + labels.sum(axis=1), 0)
 
+    def value(self, labels: Matrix) -> Array:
+        return np.where(labels.sum(axis=1) > 0, self.factor * self.ratio(labels), self.empty)
+
     def risk(self, labels: Matrix) -> Array:
-        return 1 - np.where(labels.sum(axis=1) > 0, self.factor * self.ratio(labels), self.empty)
+        return 1 - self.value(labels)
+
+
+@dataclass(frozen=True)
+class OverStrings(Objective):
+    """Rows lie end to end: row r is `weights[starts[r]:starts[r + 1]]`, with a column a symbol.
+
+    A weight of -inf forbids its symbol at that position. Labels are one symbol index a token.
+    """
+
+    weights: Array
+    starts: Array
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def barring(self, position: int, symbol: int) -> Self:
+        weights = self.weights.copy()
+        weights[self.starts[:-1] + position, symbol] = -np.inf
+        return replace(self, weights=weights)
+
+
+@dataclass(frozen=True)
+class Additive(OverStrings):
+    """A string's value is the sum of its symbols' weights, and of its scores in `chain`."""
+
+    from_value: Callable[[Array], Array] = np.negative
+    chain: Chained | None = None
+
+    def to_risk(self, value: Array) -> Array:
+        return self.from_value(value)
+
+    def risk(self, labels: Array) -> Array:
+        lengths = np.diff(self.starts)
+        values = self.weights[np.arange(len(labels)), labels].astype(np.float64)
+        if chain := self.chain:
+            first, last = self.starts[:-1][lengths > 0], self.starts[1:][lengths > 0] - 1
+            links = chain.transitions[np.roll(labels, 1), labels]
+            links[first] = chain.start[labels[first]]
+            links[last] += chain.end[labels[last]]
+            values += links
+        return self.to_risk(
+            np.bincount(np.repeat(np.arange(len(self)), lengths), values, len(self))
+        )
+
+
+@dataclass(frozen=True)
+class ListedStrings(OverStrings):
+    """A string's value is its chance in `joint`. The weights are 0, or -inf to forbid."""
+
+    joint: Tabulated
+
+    def risk(self, labels: Array) -> Array:
+        outcomes = self.joint.outcomes
+        strings = labels.reshape(len(self), 1, outcomes.shape[1])
+        return 1 - (self.joint.chances * (strings == outcomes).all(axis=2)).sum(axis=1)

@@ -1,16 +1,19 @@
-"""docs/solvers.md against the solver table, and against what `decode` reports."""
+"""docs/solvers.md against the solver table, and against the solvers that are seen to run."""
 
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import hierisk as hr
 from hierisk import constraints, losses
-from hierisk.decoding.table import SOLVERS
+from hierisk.solvers import formulation, table
+from hierisk.solvers.highs import HIGHS
 
 PAGE = (Path(__file__).parents[2] / "docs" / "solvers.md").read_text(encoding="utf-8")
-COSTS, MATRIX, LINEAR = (
+COSTS, MATRIX, LINEAR, SEQUENCES = (
     [line.strip("| ").split(" | ") for line in block.splitlines()[2:]]
     for block in PAGE.split("\n\n")
     if block.startswith("|")
@@ -41,6 +44,8 @@ LOSSES = {
     "FBeta exact": losses.FBeta(method="exact"),
     "FBeta approximate": losses.FBeta(method="approximate"),
 }
+CLOSURES = {"closure by dynamic program", "closure by minimum cut"}
+RELAXATIONS = {"heaviest nodes", "best path"}
 IMPLIED = {"TopK": {"Size"}, "TreeDistance": {"SinglePath"}}
 CONSTRAINTS = {
     "none": [],
@@ -65,16 +70,37 @@ CASES = [
 ]
 
 
-def linear_solver(families, kind):
+def linear_solvers(families, kind):
     return next(
-        solvers[list(HIERARCHIES).index(kind)]
+        solvers[list(HIERARCHIES).index(kind)].split(" + ")
         for condition, *solvers in LINEAR
         if all(families & set(listed(clause)) for clause in condition.split(" and "))
     )
 
 
+@pytest.fixture
+def ran(monkeypatch):
+    """The solvers that are really called, whatever a result says."""
+    names = set()
+
+    def watched(name, run):
+        def call(*arguments, **options):
+            names.add(name)
+            return run(*arguments, **options)
+
+        return call
+
+    spies = [replace(solver, run=watched(solver.name, solver.run)) for solver in table.SOLVERS]
+    monkeypatch.setattr(table, "SOLVERS", spies)
+    monkeypatch.setattr(table, "plan", table.plan.__wrapped__)
+    for module in (formulation, table.search):
+        monkeypatch.setattr(module, "minimise", watched(HIGHS, module.minimise))
+    return names
+
+
 def test_the_page_lists_the_solver_table():
-    assert [[s.name, "yes" if s.exact else "no", s.cost] for s in SOLVERS] == COSTS
+    on_page = [row for row in COSTS if row[0] != HIGHS] + [row[1:] for row in SEQUENCES]
+    assert {(name, cost) for name, cost, *_ in on_page} == {(s.name, s.cost) for s in table.SOLVERS}
 
 
 def test_every_combination_has_one_row():
@@ -82,15 +108,53 @@ def test_every_combination_has_one_row():
 
 
 @pytest.mark.parametrize(("loss", "posterior", "kind", "solver", "proven"), CASES)
-def test_decode_reports_what_the_page_says(loss, posterior, kind, solver, proven):
+def test_the_solver_on_the_page_runs_and_is_named(loss, posterior, kind, solver, proven, ran):
     problem = POSTERIORS[posterior], HIERARCHIES[kind], LOSSES[loss]
     for family, rules in CONSTRAINTS.items():
         if solver == "error":
             with pytest.raises(hr.HieriskError, match="DAG"):
                 hr.decode(*problem, rules)
             continue
+        ran.clear()
         decision = hr.decode(*problem, rules)
-        linear = linear_solver({family} | IMPLIED.get(loss, set()), kind)
-        used = [part for part in decision.method.split("; ") if part in {s.name for s in SOLVERS}]
-        assert used == solver.replace("linear", linear).split(" + "), family
+        assert set(decision.method.solvers) == ran, family
+        if solver == "linear":
+            last = linear_solvers({family} | IMPLIED.get(loss, set()), kind)
+            assert ran & CLOSURES, family
+            assert ran - CLOSURES - RELAXATIONS <= set(last), family
+        else:
+            assert solver in ran, family
         assert decision.optimal.tolist() == [proven == "yes"], family
+
+
+@pytest.mark.parametrize("kind", HIERARCHIES)
+@pytest.mark.parametrize("families", [*([name] for name in CONSTRAINTS), ["SinglePath", "Require"]])
+def test_hard_rows_reach_the_last_linear_solver(families, kind, ran):
+    scores = np.random.default_rng(0).random((60, 5))
+    decision = hr.decode(
+        scores, HIERARCHIES[kind], constraints=[r for f in families for r in CONSTRAINTS[f]]
+    )
+    last = linear_solvers(set(families), kind)
+    assert list(decision.method.solvers[-len(last) :]) == last
+    assert set(decision.method.solvers) == ran
+
+
+def test_a_row_that_the_relaxation_settles_names_no_other_solver(ran):
+    decision = hr.decode(SCORES, HIERARCHIES["AND-DAG"], constraints=constraints.Size(max=3))
+    assert {decision.method} == ran == {"closure by minimum cut"}
+
+
+@pytest.mark.parametrize(("rule", "solver"), [row[:2] for row in SEQUENCES])
+def test_the_solver_of_each_sequence_rule_runs(rule, solver, ran):
+    ones, loss = [[0.9, 0.8]], losses.Hamming()
+    if "Joint" in rule:
+        ones, loss = hr.sequences.Joint({"01": 0.4, "10": 0.6}), losses.ZeroOne()
+    constraint = {
+        "an automaton": hr.sequences.parity(),
+        "`OneOf`": hr.sequences.OneOf([[0, 1]]),
+        "`Linear`": hr.sequences.Linear([1, 1], max=1),
+        "`Grammar`": hr.sequences.Grammar({"S": [[0, 1]]}),
+    }.get(rule)
+    method = hr.decode_sequences(ones, constraint, loss=loss).method
+    assert solver in ran & set(method.solvers)
+    assert (HIGHS in ran) == (HIGHS in method.solvers) == (rule == "`Linear`")

@@ -76,9 +76,9 @@ def test_ragged_rows_with_forbidden_symbols_and_ties(dtype):
             valid = [s for s in strings if len(s) == len(own)]
             values = [sum(own[i, "ab".index(c)] for i, c in enumerate(s)) for s in valid]
             best = max(values, default=-np.inf)
-            assert found.value[0, row] == best
+            assert found.value[row] == best
             if best > -np.inf:
-                labels = found.labels[0, starts[row] : starts[row + 1]]
+                labels = found.labels[starts[row] : starts[row + 1]]
                 assert "".join("ab"[each] for each in labels) == valid[values.index(best)]
                 tied += values.count(best) > 1
     assert tied > 50

@@ -1,26 +1,62 @@
 """From a posterior, a space and a loss to a decision."""
 
-from hierisk.decoding.decision import Decision, Provenance, concatenate
-from hierisk.decoding.decoder import Decoder
-from hierisk.decoding.hierarchical import HAMMING, decode, risk
-from hierisk.decoding.ranked import Ranked, rank
-from hierisk.decoding.sequence import decode_sequences, sequence_risk
-from hierisk.decoding.sequence.decision import Candidate, SequenceDecision
-from hierisk.decoding.size_path import SizePath, decode_by_size
+from hierisk.decoding.decision import (
+    Candidate,
+    Decision,
+    Provenance,
+    Ranked,
+    SequenceDecision,
+    SizePath,
+    concatenate,
+)
+from hierisk.decoding.decoder import (
+    HAMMING,
+    Constraints,
+    Decoder,
+    decode,
+    decode_by_size,
+    explain,
+    rank,
+    risk,
+)
+from hierisk.decoding.explanation import (
+    Explanation,
+    NodeReason,
+    PositionReason,
+    Reason,
+    SequenceExplanation,
+)
+from hierisk.decoding.sequences import (
+    decode_sequences,
+    explain_sequence,
+    invalid_argmax,
+    sequence_risk,
+)
+from hierisk.solvers.base import Method
 
 __all__ = [
     "HAMMING",
     "Candidate",
+    "Constraints",
     "Decision",
     "Decoder",
+    "Explanation",
+    "Method",
+    "NodeReason",
+    "PositionReason",
     "Provenance",
     "Ranked",
+    "Reason",
     "SequenceDecision",
+    "SequenceExplanation",
     "SizePath",
     "concatenate",
     "decode",
     "decode_by_size",
     "decode_sequences",
+    "explain",
+    "explain_sequence",
+    "invalid_argmax",
     "rank",
     "risk",
     "sequence_risk",

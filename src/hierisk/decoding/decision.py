@@ -1,20 +1,23 @@
-"""The result of decoding."""
+"""The results of decoding."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import pairwise
 from operator import or_
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, dense, stack
 from hierisk._core.display import MOST_SHOWN, Displayed, Listing, abridged
+from hierisk.solvers.table import NAMES
 from hierisk.spaces.columns import NO_ORIGIN, Origin, like_input
+
+_ORDER = {name: place for place, name in enumerate(NAMES)}
 
 
 class Provenance(str):
@@ -26,7 +29,9 @@ class Provenance(str):
     """What was assumed, sampled or repaired."""
 
     def __new__(cls, solvers: Iterable[str] = (), remarks: Iterable[str] = ()) -> Self:
-        solvers, remarks = tuple(dict.fromkeys(solvers)), tuple(sorted(set(remarks)))
+        # In a fixed order, so that the text does not depend on how rows were batched.
+        solvers = tuple(sorted(set(solvers), key=lambda name: _ORDER.get(name, -1)))
+        remarks = tuple(sorted(set(remarks)))
         self = super().__new__(cls, "; ".join(solvers + remarks))
         self.solvers, self.remarks = solvers, remarks
         return self
@@ -40,7 +45,14 @@ class Provenance(str):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Decision(Displayed):
-    """The chosen labels of each row, what they are expected to cost, and what is proven."""
+    """The chosen labels of each row, what they are expected to cost, and what is proven.
+
+    Example:
+        >>> import hierisk as hr
+        >>> d = hr.decode([[0.9, 0.25]])
+        >>> d.to_sets(), d.risk, d.optimal
+        ([{0}], array([0.35]), array([ True]))
+    """
 
     labels: Matrix
     """Bools, (rows, nodes); a `csr_array` for sparse input."""
@@ -51,7 +63,7 @@ class Decision(Displayed):
     lower_bound: Array
     """A risk that no valid prediction of the row can beat; the risk itself where `optimal`."""
     method: Provenance
-    """The solver, and any assumption or repair that was applied."""
+    """Text that names the solvers that ran, and any assumption or repair that was applied."""
     nodes: Sequence[Hashable]
     """The name of each column."""
     _origin: Origin = field(default=NO_ORIGIN)
@@ -109,6 +121,113 @@ class Decision(Displayed):
         import polars as pl
 
         return pl.DataFrame(table, strict=False)
+
+
+class Candidate(NamedTuple):
+    """One of the k best outputs of a row: symbol indices, their names, and the risk."""
+
+    labels: Array
+    symbols: list[Hashable]
+    risk: float
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SequenceDecision(Decision):
+    """A `Decision` in which `labels[r]` is the symbol indices of row r, and `nodes` the symbols.
+
+    Example:
+        >>> import hierisk as hr
+        >>> hr.decode_sequences([[[0.8, 0.2], [0.3, 0.7]]], symbols=["a", "b"]).to_symbols()
+        [['a', 'b']]
+    """
+
+    by_position: bool
+    starts: Array
+    ranked_labels: Array
+    ranked_risks: Array
+
+    def to_symbols(self) -> list[list[Hashable]]:
+        """Each row's symbols, by name."""
+        return [self._spell(labels) for labels in self.labels]
+
+    def k_best(self, row: int) -> list[Candidate]:
+        """A row's best valid outputs, best first: as many as `k` asked for, or all there are."""
+        row = range(len(self))[row]
+        strings = self.ranked_labels[:, self.starts[row] : self.starts[row + 1]]
+        return [
+            Candidate(labels, self._spell(labels), float(risk))
+            for labels, risk in zip(strings, self.ranked_risks[:, row], strict=True)
+            if risk < np.inf
+        ]
+
+    def to_sets(self) -> list[set[Hashable]]:
+        """Each row as a set of (position, symbol) pairs."""
+        return [set(enumerate(symbols)) for symbols in self.to_symbols()]
+
+    def to_frame(self, *, long: bool = False) -> Any:
+        """A Polars frame with each row's list of labels, or with `long` one row for each token."""
+        import polars as pl
+
+        labels = pl.Series("labels", self.to_symbols() or [[]], strict=False).head(len(self))
+        frame = pl.DataFrame({"id": np.arange(len(self)), "labels": labels})
+        if not long:
+            return frame.with_columns(risk=self.risk, optimal=self.optimal)
+        tokens = frame.select(
+            "id", position=pl.int_ranges(pl.col("labels").list.len()), label="labels"
+        )
+        return tokens.explode("position", "label", empty_as_null=False)
+
+    def _describe(self, row: int) -> str:
+        return abridged(self._spell(self.labels[row]), " ", most=24)
+
+    def _spell(self, labels: Array) -> list[Hashable]:
+        names: Any = self.nodes
+        if self.by_position:
+            return [alphabet[index] for alphabet, index in zip(names, labels.tolist(), strict=True)]
+        return [names[index] for index in labels.tolist()]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ranked:
+    """The best real-valued ranking of each row's nodes, from `rank`."""
+
+    scores: Matrix
+    """The coherent marginals, (rows, nodes): no other scores have less risk."""
+    risk: Array
+    """The expected ranking loss of each row."""
+    method: Provenance
+    nodes: Sequence[Hashable]
+    _downward: Array
+
+    @cached_property
+    def order(self) -> Array:
+        """Each row's columns from the best down. Of tied nodes, ancestors come first."""
+        scores = dense(self.scores)[:, self._downward]
+        return self._downward[np.argsort(-scores, axis=1, kind="stable")]
+
+    def __repr__(self) -> str:
+        return f"<Ranked: {len(self.risk):,} rows; {self.method}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SizePath:
+    """The least risk of each row at each size, from `decode_by_size`."""
+
+    sizes: Array
+    """0, 1, and so on to the largest size."""
+    risk: Array
+    """(rows, sizes); infinite where no valid prediction has that size."""
+    optimal: Array
+    """(rows, sizes): whether no prediction of that size has less risk."""
+    method: Provenance
+    _decide: Callable[[int], Decision]
+
+    def at(self, size: int) -> Decision:
+        """The predictions of exactly this size."""
+        return self._decide(size)
+
+    def __repr__(self) -> str:
+        return f"<SizePath: {len(self.risk):,} rows, sizes 0 to {self.sizes[-1]}; {self.method}>"
 
 
 def concatenate(parts: Sequence[Decision], origin: Origin = NO_ORIGIN) -> Decision:

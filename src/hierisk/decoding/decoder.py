@@ -1,28 +1,60 @@
-"""A hierarchy, a loss, constraints and options, chosen once."""
+"""The decoder, and the functions that make one for a single call."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Hashable, Iterable
+from inspect import signature
+from typing import Any, Literal, TypeAlias
 
+from hierisk._core.arrays import Array
 from hierisk._core.threads import thread_count
-from hierisk.decoding import hierarchical, ranked, size_path
-from hierisk.decoding.decision import Decision
-from hierisk.decoding.job import Method, checked_seconds
-from hierisk.errors import check_choice
+from hierisk._core.types import LabelsLike
+from hierisk.decoding.decision import Decision, Ranked, SizePath
+from hierisk.decoding.explanation import Explanation, explain_row
+from hierisk.decoding.problem import Problem
+from hierisk.errors import HieriskError, check_choice
+from hierisk.losses import Hamming, Loss, Ranking
 from hierisk.losses.base import checked_loss
 from hierisk.posterior.coherence import Repair
-from hierisk.spaces.hierarchy import checked_hierarchy
+from hierisk.posterior.kinds import PosteriorLike, bind
+from hierisk.solvers import table
+from hierisk.solvers.base import Job, Method, checked_seconds
+from hierisk.spaces.constraints import Constraint, Size
+from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
 from hierisk.spaces.region import as_constraints, region_of
+
+Constraints: TypeAlias = Constraint | Iterable[Constraint]
+Nodes: TypeAlias = Iterable[Hashable] | Literal["all"]
+
+HAMMING = Hamming()
+_RANKING = Ranking()
 
 
 class Decoder:
-    """A hierarchy, a loss, constraints and options, chosen and checked once."""
+    """A hierarchy, a loss, constraints and options, chosen and checked once.
+
+    Args:
+        h: The hierarchy. Without one, the labels are unrelated.
+        loss: What a mistake costs.
+        constraints: Further rules from `hierisk.constraints`.
+        method: "auto" takes the cheapest exact solver, and "cssa" the greedy heuristic.
+        repair: How marginals are made coherent, for the losses that need it.
+        time_limit: Seconds for each MILP, after which its row is not `optimal`.
+        n_jobs: Threads; all cores by default.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> decoder = hr.Decoder(h, hr.losses.Hamming(miss=2), hr.constraints.SinglePath())
+        >>> decoder.decode([[0.9, 0.6, 0.5]]).labels
+        array([[ True,  True, False]])
+    """
 
     def __init__(
         self,
-        h: Any = None,
-        loss: Any = hierarchical.HAMMING,
-        constraints: Any = (),
+        h: Hierarchy | None = None,
+        loss: Loss = HAMMING,
+        constraints: Constraints = (),
         *,
         method: Method = "auto",
         repair: Repair = "isotonic",
@@ -32,25 +64,210 @@ class Decoder:
         check_choice("method", method, Method)
         check_choice("repair", repair, Repair)
         checked_seconds(time_limit)
-        thread_count(n_jobs)
-        self.h, self.loss, self.constraints = h, checked_loss(loss), as_constraints(constraints)
+        if n_jobs is not None:
+            thread_count(n_jobs)
+        self.h = None if h is None else checked_hierarchy(h)
+        self.loss, self.constraints = checked_loss(loss), as_constraints(constraints)
         self.method, self.repair, self.time_limit, self.n_jobs = method, repair, time_limit, n_jobs
         if h is not None:
-            region_of(checked_hierarchy(h), self.constraints + loss._implied_constraints(h))
+            region_of(h, self.constraints + loss.implied_constraints(h))
+
+    def __repr__(self) -> str:
+        given = [
+            f"{name}={getattr(self, name)!r}"
+            for name, parameter in signature(Decoder).parameters.items()
+            if getattr(self, name) != parameter.default
+        ]
+        return f"Decoder({', '.join(given)})"
 
     def replace(self, **changes: Any) -> Decoder:
-        return Decoder(**vars(self) | changes)
+        """A decoder like this one, with some of its arguments changed."""
+        arguments = {name: getattr(self, name) for name in signature(Decoder).parameters}
+        return Decoder(**arguments | changes)
 
-    def decode(self, posterior: Any) -> Decision:
-        return hierarchical.decode(posterior, **vars(self))
+    def decode(self, posterior: PosteriorLike) -> Decision:
+        """The valid labels with the least expected loss, for each row.
 
-    def decode_by_size(self, posterior: Any, max_size: int | None = None) -> size_path.SizePath:
-        return size_path.decode_by_size(posterior, max_size=max_size, **vars(self))
+        Args:
+            posterior: Marginals of shape (rows, nodes) as an array, sparse matrix or data frame,
+                or `Conditionals`, `Softmax` or `Outcomes`.
 
-    def rank(self, posterior: Any) -> ranked.Ranked:
-        loss: Any = self.loss
-        return ranked.rank(posterior, self.h, loss, repair=self.repair, n_jobs=self.n_jobs)
+        Returns:
+            Labels of shape (rows, nodes), with each row's risk and whether it is proven least.
+        """
+        return self._pose(posterior).decide()
 
-    def risk(self, labels: Any, posterior: Any) -> Any:
-        options: Any = {"repair": self.repair, "n_jobs": self.n_jobs}
-        return hierarchical.risk(labels, posterior, self.h, self.loss, **options)
+    def risk(self, labels: LabelsLike, posterior: PosteriorLike) -> Array:
+        """The expected loss of each row of `labels`, (rows,). See `hierisk.risk`."""
+        problem = self._pose(posterior)
+        return problem.risk(self.loss.as_prediction(labels, problem.belief.hierarchy))
+
+    def decode_by_size(self, posterior: PosteriorLike, max_size: int | None = None) -> SizePath:
+        """The least risk at each size up to `max_size`. See `hierisk.decode_by_size`."""
+        cap = () if max_size is None else (Size(max=max_size),)
+        return self._pose(posterior, *cap).size_path()
+
+    def rank(self, posterior: PosteriorLike) -> Ranked:
+        """The best real-valued ranking of all nodes, under a `Ranking` loss. See `hierisk.rank`."""
+        if not self.loss.ranks:
+            raise HieriskError(
+                f"rank needs a Ranking loss, not {self.loss!r}; for others use decode"
+            )
+        if self.constraints:
+            raise HieriskError("rank orders all labels, and takes no constraints; use decode")
+        return self._pose(posterior).rank()
+
+    def explain(self, posterior: PosteriorLike, *, row: int = 0, nodes: Nodes = ()) -> Explanation:
+        """The reason for each node's decision in one row. See `hierisk.explain`."""
+        return explain_row(self._pose(posterior), row, nodes)
+
+    def hierarchy_of(self, posterior: PosteriorLike) -> Hierarchy:
+        return self._pose(posterior).belief.hierarchy
+
+    def _pose(self, posterior: PosteriorLike, *more: Constraint) -> Problem:
+        belief = bind(posterior, self.h, self.repair)
+        rules = self.constraints + more + self.loss.implied_constraints(belief.hierarchy)
+        region, seconds = region_of(belief.hierarchy, rules), checked_seconds(self.time_limit)
+        job = Job(region, seconds, table.solve, self.method)
+        return Problem(belief, self.loss, rules, job, self.n_jobs)
+
+
+def decode(
+    posterior: PosteriorLike,
+    h: Hierarchy | None = None,
+    loss: Loss = HAMMING,
+    constraints: Constraints = (),
+    *,
+    method: Method = "auto",
+    repair: Repair = "isotonic",
+    time_limit: float | None = None,
+    n_jobs: int | None = None,
+) -> Decision:
+    """The valid labels with the least expected loss. The other arguments are those of `Decoder`.
+
+    Args:
+        posterior: Marginals of shape (rows, nodes) as an array, sparse matrix or data frame, or
+            `Conditionals`, `Softmax` or `Outcomes`.
+
+    Returns:
+        Labels of shape (rows, nodes), with each row's risk and whether it is proven least.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> hr.decode([[0.4, 0.9, 0.1]], h).labels
+        array([[ True,  True, False]])
+    """
+    decoder = Decoder(
+        h, loss, constraints, method=method, repair=repair, time_limit=time_limit, n_jobs=n_jobs
+    )
+    return decoder.decode(posterior)
+
+
+def risk(
+    labels: LabelsLike,
+    posterior: PosteriorLike,
+    h: Hierarchy | None = None,
+    loss: Loss = HAMMING,
+    *,
+    repair: Repair = "isotonic",
+    n_jobs: int | None = None,
+) -> Array:
+    """The expected loss of any labels, under the assumptions that `decode` reports.
+
+    Args:
+        labels: An indicator matrix of shape (rows, nodes), or a set of labels for each row.
+        posterior: As for `decode`. One row serves for every row of `labels`.
+
+    Returns:
+        Risks of shape (rows,).
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> hr.risk([{"animal"}, {"animal", "cat"}], [[0.4, 0.9, 0.1]], h)
+        array([1.6, 0.8])
+    """
+    return Decoder(h, loss, repair=repair, n_jobs=n_jobs).risk(labels, posterior)
+
+
+def decode_by_size(
+    posterior: PosteriorLike,
+    h: Hierarchy | None = None,
+    loss: Loss = HAMMING,
+    constraints: Constraints = (),
+    *,
+    max_size: int | None = None,
+    method: Method = "auto",
+    repair: Repair = "isotonic",
+    time_limit: float | None = None,
+    n_jobs: int | None = None,
+) -> SizePath:
+    """The least risk at each size up to `max_size`. The other arguments are those of `decode`.
+
+    CSSA, and a linear loss on a tree, give all sizes in one pass; otherwise each is solved apart.
+
+    Returns:
+        Risks of shape (rows, sizes), and with `at` the decision of any size.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> hr.decode_by_size([[0.4, 0.9, 0.1]], h).risk
+        array([[1.4, 1.6, 0.8, 1.6]])
+    """
+    decoder = Decoder(
+        h, loss, constraints, method=method, repair=repair, time_limit=time_limit, n_jobs=n_jobs
+    )
+    return decoder.decode_by_size(posterior, max_size)
+
+
+def rank(
+    posterior: PosteriorLike,
+    h: Hierarchy | None = None,
+    loss: Ranking = _RANKING,
+    *,
+    repair: Repair = "isotonic",
+    n_jobs: int | None = None,
+) -> Ranked:
+    """The real-valued ranking of the nodes with the least expected ranking loss.
+
+    Returns:
+        Scores and their order, each of shape (rows, nodes), and each row's risk.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> hr.rank([[0.9, 0.2, 0.6]], h).order.tolist()
+        [[0, 2, 1]]
+    """
+    return Decoder(h, loss, repair=repair, n_jobs=n_jobs).rank(posterior)
+
+
+def explain(
+    posterior: PosteriorLike,
+    h: Hierarchy | None = None,
+    loss: Loss = HAMMING,
+    constraints: Constraints = (),
+    *,
+    row: int = 0,
+    nodes: Nodes = (),
+    repair: Repair = "isotonic",
+    time_limit: float | None = None,
+) -> Explanation:
+    """The reason for each node's decision in one row, and the regret of reversing it.
+
+    It covers the chosen nodes, those that were blocked or cut, the likeliest few others, any
+    further `nodes`, and all their ancestors. The other arguments are those of `decode`.
+
+    Returns:
+        A `NodeReason` for each of those nodes. Index it by node, or print it as a tree.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> hr.explain([[0.4, 0.9, 0.1]], h)["animal"].reason
+        'pulled in by a descendant'
+    """
+    decoder = Decoder(h, loss, constraints, repair=repair, time_limit=time_limit)
+    return decoder.explain(posterior, row=row, nodes=nodes)

@@ -1,30 +1,57 @@
-"""A posterior, a loss and a region, checked once and then worked through in chunks of rows."""
+"""A posterior bound to a loss and a region, and worked through in chunks of rows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
-from hierisk._core.threads import DENSE_CELLS, ONE_PASS_CELLS, map_chunks
-from hierisk.decoding.decision import Provenance
-from hierisk.decoding.job import Job, Method, OutOfTime, checked_seconds
-from hierisk.decoding.linear import needs_only_closure
-from hierisk.decoding.table import SOLVERS, Solver
-from hierisk.errors import HieriskError, check_choice
-from hierisk.losses import FBeta, Hamming
-from hierisk.losses.base import Loss, checked_loss
-from hierisk.posterior.belief import Belief, Marginals
-from hierisk.posterior.coherence import Repair
-from hierisk.posterior.kinds import bind
-from hierisk.spaces.constraints import Constraint
-from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.region import Infeasible, as_constraints, region_of
+import numpy as np
+
+from hierisk._core import limits
+from hierisk._core.arrays import Array, Matrix, compressed, dense, row_range, stack
+from hierisk._core.threads import DENSE_CELLS, map_chunks
+from hierisk.decoding.decision import Decision, Provenance, Ranked, SizePath
+from hierisk.errors import HieriskError, Option, Part, Row
+from hierisk.losses import Loss
+from hierisk.objectives import Linear, Objective, Scaled
+from hierisk.posterior.belief import Belief, Marginals, Table, Trace
+from hierisk.solvers import table
+from hierisk.solvers.base import Job, OutOfTime, Solution
+from hierisk.spaces.constraints import Constraint, Size
+from hierisk.spaces.region import Infeasible, Region, region_of
 
 Result = TypeVar("Result")
 
-# A chunk's workspace is as wide as the hierarchy, and should serve more than a row or two.
-_LEAST_ROWS = 16
+
+class Assessment(NamedTuple):
+    risk: Array
+    optimal: Array
+    lower_bound: Array
+
+
+def assess(solution: Solution, objective: Objective, loss: Loss, trace: Trace) -> Assessment:
+    """A solution in terms of risk. An objective that rests on an assumption proves nothing."""
+    trace.solvers |= solution.solvers
+    risk = np.maximum(objective.to_risk(solution.value), loss.least)
+    if not trace.exact:
+        return Assessment(risk, np.zeros(len(risk), dtype=bool), np.full(len(risk), loss.least))
+    lower_bound = np.maximum(objective.to_risk(solution.bound), loss.least)
+    return Assessment(risk, solution.bound <= solution.value, lower_bound)
+
+
+def provenance(traces: list[Trace]) -> Provenance:
+    solvers = (name for trace in traces for name in trace.solvers)
+    return Provenance(solvers, (remark for trace in traces for remark in trace.remarks))
+
+
+def timed_out(row: Row, seconds: float) -> HieriskError:
+    return HieriskError(
+        "no valid prediction was found for ",
+        row,
+        f" within the time limit of {seconds:g} s; raise ",
+        Option("time_limit"),
+    )
 
 
 @dataclass(frozen=True)
@@ -32,70 +59,158 @@ class Problem:
     belief: Belief
     loss: Loss
     constraints: tuple[Constraint, ...]
-    job: Job
+    job: Job[Region]
     n_jobs: int | None
-    remarks: set[str] = field(default_factory=set)
 
-    @classmethod
-    def pose(
-        cls,
-        posterior: Any,
-        h: Hierarchy | None,
-        loss: Loss,
-        constraints: Constraint | Iterable[Constraint] = (),
-        *,
-        method: Method = "auto",
-        repair: Repair = "isotonic",
-        time_limit: float | None = None,
-        n_jobs: int | None = None,
-    ) -> Problem:
-        check_choice("method", method, Method)
-        belief, loss = bind(posterior, h, repair), checked_loss(loss)
-        rules = as_constraints(constraints) + loss._implied_constraints(belief.hierarchy)
-        job = Job(region_of(belief.hierarchy, rules), method, checked_seconds(time_limit))
-        return cls(belief, loss, rules, job, n_jobs)
-
-    def map(self, work: Callable[[Belief, slice], Result], cells: int = 0) -> list[Result]:
+    def map(
+        self, work: Callable[[Belief, slice], Result], cells: int = 0
+    ) -> tuple[list[Result], Provenance]:
         """`work(chunk, its rows)` for each chunk. `cells` is a row's least share of memory."""
+        traces = []
 
         def run(start: int, stop: int) -> Result:
             chunk = self.belief.chunk(start, stop)
+            traces.append(chunk.trace)
             try:
-                result = work(chunk, slice(start, stop))
+                return work(chunk, slice(start, stop))
             except Infeasible:
+                rules: list[Part] = [
+                    part for c in self.constraints for part in (", ", c.as_option())
+                ]
                 raise HieriskError(
-                    f"{chunk.origin.row(0)} has no valid prediction, nor has any other: "
-                    f"nothing in the hierarchy meets {', '.join(map(_brief, self.constraints))}"
+                    chunk.origin.row(0),
+                    " has no valid prediction, nor has any other: nothing in the hierarchy meets ",
+                    *rules[1:],
                 ) from None
             except OutOfTime as error:
-                raise HieriskError(
-                    f"no valid prediction was found for {chunk.origin.row(error.row)} within "
-                    f"the time limit of {self.job.seconds:g} s; raise time_limit"
-                ) from None
-            self.remarks.update(chunk.trace.remarks)
-            return result
+                raise timed_out(chunk.origin.row(error.row), self.job.seconds) from None
 
-        return map_chunks(run, len(self.belief), self._chunk_rows(cells), self.n_jobs)
+        results = map_chunks(run, len(self.belief), self._chunk_rows(cells), self.n_jobs)
+        return results, provenance(traces)
 
-    def describe(self, *first: str) -> Provenance:
-        used: list[Solver] = [solver for solver in SOLVERS if solver in self.job.used]
-        return Provenance([*first, *(solver.name for solver in used)], self.remarks)
+    def decide(self) -> Decision:
+        belief = self.belief
+        out = None if belief.is_sparse else np.empty((len(belief), belief.graph.size), dtype=bool)
+
+        def work(chunk: Belief, rows: slice) -> tuple[Matrix, Array, Array, Array]:
+            job = self.job if out is None else replace(self.job, out=out[rows])
+            objective = self.loss.objective(chunk)
+            solution = job.solve(objective)
+            if job.out is not None and solution.labels is not job.out:
+                job.out[:] = solution.labels
+            labels = compressed(solution.labels) if out is None else None
+            return labels, *assess(solution, objective, self.loss, chunk.trace)
+
+        parts, method = self.map(work)
+        labels, risk, optimal, lower_bound = zip(*parts, strict=True)
+        chosen, hierarchy = stack(labels) if out is None else out, belief.hierarchy
+        self.loss.check_objective(chosen, hierarchy, self.job.space)
+        return Decision(
+            chosen,
+            stack(risk),
+            stack(optimal),
+            stack(lower_bound),
+            method,
+            hierarchy.nodes,
+            belief.origin,
+        )
+
+    def risk(self, prediction: Matrix) -> Array:
+        belief, rows = self.belief, prediction.shape[0]
+        if len(belief) == 1:
+            belief = replace(belief, values=belief.values[np.zeros(rows, dtype=int)])
+        elif rows != len(belief):
+            raise HieriskError(
+                f"there are {rows:,} rows of labels but {len(belief):,} rows of scores"
+            )
+        self.loss.check_objective(prediction, belief.hierarchy, self.job.space)
+
+        def work(chunk: Belief, rows: slice) -> Array:
+            return _risk_of(row_range(prediction, rows.start, rows.stop), chunk, self.loss)
+
+        return np.maximum(stack(replace(self, belief=belief).map(work)[0]), self.loss.least)
+
+    def rank(self) -> Ranked:
+        def work(chunk: Belief, _: slice) -> tuple[Matrix, Array]:
+            chunk.trace.solvers.add("sort by marginal")
+            scores = compressed(chunk.marginals) if chunk.is_sparse else chunk.marginals
+            return scores, np.maximum(self.loss.risk(scores, chunk), self.loss.least)
+
+        parts, method = self.map(work)
+        scores, risks = map(stack, zip(*parts, strict=True))
+        return Ranked(
+            scores, risks, method, self.belief.hierarchy.nodes, self.belief.graph.links.order
+        )
+
+    def size_path(self) -> SizePath:
+        belief, sizes = self.belief, np.arange(self.job.space.max_size + 1)
+        if len(belief) * len(sizes) > limits.TABLE_CELLS.value:
+            error = limits.TABLE_CELLS.exceeded("")
+            raise HieriskError("the path without a ", Option("max_size"), *error.parts)
+        nothing = np.empty((0, belief.graph.size), dtype=bool)
+        self.loss.check_objective(nothing, belief.hierarchy, region_of(belief.hierarchy, ()))
+
+        def work(chunk: Belief, _: slice) -> tuple[Array, Array]:
+            chunk.check()
+            risks, optimal = self._by_size(self.loss.objective(chunk), chunk.trace)
+            if len(chunk) and np.isinf(risks).all():
+                raise Infeasible
+            return risks, optimal & np.isfinite(risks) & chunk.trace.exact
+
+        parts, method = self.map(work, belief.graph.size)
+        risks, optimal = map(stack, zip(*parts, strict=True))
+        return SizePath(sizes, risks, optimal, method, self.at_size)
+
+    def at_size(self, size: int) -> Decision:
+        job = self.job.within(self.job.space.with_size(size))
+        return replace(self, job=job, constraints=(*self.constraints, Size(size, size))).decide()
+
+    def _by_size(self, objective: Objective, trace: Trace) -> tuple[Array, Array]:
+        job, region = self.job, self.job.space
+        risks = np.full((len(objective), region.max_size + 1), np.inf)
+        optimal = np.ones(risks.shape, dtype=bool)
+        if isinstance(objective, Linear | Scaled):
+            objective = objective.written_out()
+            if found := table.best_of_every_size(objective, job):
+                values, sizes = found.value, slice(found.value.shape[1])
+                linked = np.maximum(objective.to_risk(values.T).T, self.loss.least)
+                risks[:, sizes] = np.where(np.isfinite(values), linked, np.inf)
+                optimal[:, sizes] = found.bound <= values
+                trace.solvers |= found.solvers
+                return risks, optimal
+        for size in range(region.min_size, region.max_size + 1):
+            try:
+                solution = job.within(region.with_size(size)).solve(objective)
+            except Infeasible:
+                continue
+            risks[:, size], optimal[:, size], _ = assess(solution, objective, self.loss, trace)
+        return risks, optimal
 
     def _chunk_rows(self, cells: int) -> int:
-        belief = self.belief
-        if isinstance(belief, Marginals) and not cells and needs_only_closure(self.job):
-            # These never write out a sparse row, so their work follows the scores present.
-            if isinstance(self.loss, Hamming):
-                return max(ONE_PASS_CELLS * len(belief) // max(1, belief.values.size), _LEAST_ROWS)
-            if (
-                isinstance(self.loss, FBeta)
-                and self.loss.method != "exact"
-                and belief.repair != "min"
-            ):
-                return DENSE_CELLS * len(belief) // max(1, belief.values.size)
-        return DENSE_CELLS // max(cells, self.loss._cells_per_row(belief))
+        belief, job = self.belief, self.job
+        by_closures = not cells and job.method == "auto" and job.space.is_closure
+        if (
+            by_closures
+            and isinstance(belief, Marginals)
+            and (scores := self.loss.scores_per_chunk(belief))
+        ):
+            return scores * len(belief) // max(1, belief.values.size)
+        return DENSE_CELLS // max(cells, self.loss.cells_per_row(belief))
 
 
-def _brief(constraint: Constraint) -> str:
-    text = repr(constraint)
-    return text if len(text) <= 80 else f"{text[:76]}...)"
+def _risk_of(prediction: Matrix, belief: Belief, loss: Loss) -> Array:
+    needed, hierarchy = loss.risk_holds_within(), belief.hierarchy
+    if needed is None:
+        return loss.risk(prediction, belief)
+    labels = dense(prediction, bool)
+    fits = region_of(hierarchy, needed).contains(labels)
+    if fits.all():
+        return loss.risk(labels, belief)
+    if isinstance(belief, Table):
+        return belief.expect_pairs(labels, lambda truth, on: loss.realised(truth, on, hierarchy))
+    raise HieriskError(
+        belief.origin.row(int(fits.argmin())),
+        " of the labels is not a valid "
+        f"{'path' if needed else 'set'}, so this posterior does not give its risk under "
+        f"{type(loss).__name__}; make it valid, or pass Softmax or Outcomes",
+    )

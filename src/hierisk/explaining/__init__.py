@@ -1,7 +1,3 @@
-"""Why each part of a decision came out as it did, and what reversing it would cost."""
+"""SHIM"""
 
-from hierisk.explaining.nodes import explain
-from hierisk.explaining.positions import explain_sequence
-from hierisk.explaining.results import Explanation, SequenceExplanation
-
-__all__ = ["Explanation", "SequenceExplanation", "explain", "explain_sequence"]
+from hierisk.decoding import Explanation, SequenceExplanation, explain, explain_sequence  # noqa: F401

@@ -1,13 +1,11 @@
 """What a mistake costs."""
 
-from hierisk.losses.base import Loss
+from hierisk.losses.base import LinearLoss, Loss
 from hierisk.losses.fbeta import FBeta
-from hierisk.losses.hamming import Hamming
+from hierisk.losses.hamming import Hamming, SymbolHamming
 from hierisk.losses.hloss import HLoss
 from hierisk.losses.matching import Matching
-from hierisk.losses.ranking import Ranking
-from hierisk.losses.sequence import SymbolHamming
-from hierisk.losses.top_k import TopK
+from hierisk.losses.ranking import Ranking, TopK
 from hierisk.losses.tree_distance import TreeDistance
 from hierisk.losses.zero_one import ZeroOne
 
@@ -15,6 +13,7 @@ __all__ = [
     "FBeta",
     "HLoss",
     "Hamming",
+    "LinearLoss",
     "Loss",
     "Matching",
     "Ranking",

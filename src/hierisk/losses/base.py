@@ -1,11 +1,15 @@
-"""What every loss can do."""
+"""What every loss can do, and the class that a new loss starts from."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import product
 from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from hierisk._core.arrays import (
     Array,
@@ -18,15 +22,215 @@ from hierisk._core.arrays import (
     stack,
 )
 from hierisk._core.threads import DENSE_CELLS, map_chunks
-from hierisk.errors import HieriskError
+from hierisk._core.types import LabelsLike
+from hierisk.errors import HieriskError, Option, listing
 from hierisk.losses.costs import checked, per_node
-from hierisk.objectives import Objective
-from hierisk.posterior.belief import Belief
+from hierisk.objectives import Linear, Objective, OverStrings
+from hierisk.posterior.belief import Belief, Marginals, Trace
+from hierisk.posterior.sequence.kinds import PerPosition
+from hierisk.posterior.sequence.rows import Rows
+from hierisk.spaces.ancestry import lineages
 from hierisk.spaces.columns import as_labels, holds_sets
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.hierarchy import Hierarchy, bind_columns, checked_hierarchy
+from hierisk.spaces.region import Region
 
 _WEIGHT_FIELDS = ("miss", "false_alarm", "costs")
+
+
+class Loss(ABC):
+    """What a mistake costs. Call it for the realised value, or pass it to `decode` and `risk`.
+
+    To write one, start from `LinearLoss`.
+
+    Example:
+        >>> import hierisk as hr
+        >>> hr.losses.Hamming(miss=3)([[1, 1, 0]], [[1, 0, 1]])
+        array([4.])
+    """
+
+    # A loss declares here what it needs, so that nothing asks for its type.
+    least: ClassVar[float] = 0.0  # no row's loss is lower
+    counts_sparse: ClassVar[bool] = False  # `value` takes two sparse matrices too
+    fixes_size: ClassVar[bool] = False
+    ranks: ClassVar[bool] = False  # predictions may be real-valued, for `rank`
+
+    def __call__(self, y_true: LabelsLike, y_pred: LabelsLike, h: Hierarchy | None = None) -> Array:
+        """The loss of each row, (rows,). Labels are (rows, nodes) indicators or lists of sets."""
+        if h is None and not holds_sets(y_true):
+            h = bind_columns(y_true, None, "the true labels")[1]
+        hierarchy = checked_hierarchy(h)
+        truth = as_labels(y_true, hierarchy, "the true labels")
+        prediction = self.as_prediction(y_pred, hierarchy)
+        if truth.shape != prediction.shape:
+            raise HieriskError(
+                f"there are {truth.shape[0]:,} rows of true labels "
+                f"but {prediction.shape[0]:,} rows of predictions"
+            )
+        if self.counts_sparse and (is_sparse(truth) or is_sparse(prediction)):
+            return self.realised(compressed(truth), compressed(prediction), hierarchy)
+
+        def count(start: int, stop: int) -> Array:
+            pair = (dense(row_range(part, start, stop), part.dtype) for part in (truth, prediction))
+            return self.realised(next(pair), next(pair), hierarchy)
+
+        return stack(map_chunks(count, truth.shape[0], DENSE_CELLS // len(hierarchy), None))
+
+    @abstractmethod
+    def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
+        """The loss of each row, from checked bool matrices."""
+
+    @abstractmethod
+    def objective(self, belief: Belief) -> Objective:
+        """The risk of a chunk of rows on a hierarchy, as a function of their predictions."""
+
+    def sequence_objective(self, belief: PerPosition, trace: Trace) -> OverStrings:
+        """The same for a chunk of sequences."""
+        raise HieriskError(
+            f"{self!r} is not a loss on sequences; use losses.Hamming(), losses.ZeroOne(), or "
+            "losses.SymbolHamming for position weights and symbol costs"
+        )
+
+    def risk(self, prediction: Matrix, belief: Belief) -> Array:
+        return self.objective(belief).risk(dense(prediction, bool))
+
+    def as_prediction(self, given: Any, hierarchy: Hierarchy) -> Matrix:
+        return as_labels(given, hierarchy, "the predicted labels")
+
+    def implied_constraints(self, hierarchy: Hierarchy) -> tuple[Constraint, ...]:
+        return ()
+
+    def risk_holds_within(self) -> tuple[Constraint, ...] | None:
+        """The constraints that valid labels must meet for `risk` to hold; None if any will do."""
+        return None
+
+    def needs_joint(self, hierarchy: Hierarchy) -> bool:
+        """Whether the marginals leave the best prediction open."""
+        return False
+
+    @property
+    def takes_raw_scores(self) -> bool:
+        """Whether marginals are used as they come, with no repair."""
+        return False
+
+    def cells_per_row(self, belief: Belief) -> int:
+        return belief.cells_per_row(as_table=False)
+
+    def scores_per_chunk(self, belief: Marginals) -> int | None:
+        """A chunk's size in scores present, if closures decode it with no row written out."""
+        return None
+
+    def check_rows(self, rows: Rows) -> None:  # noqa: B027
+        """Refuse sequences that the settings do not fit."""
+
+    def check_objective(self, labels: Matrix, hierarchy: Hierarchy, region: Region) -> None:  # noqa: B027
+        """Refuse to go on if the objective is not the expected loss of these predictions."""
+
+
+class LinearLoss(Loss):
+    """A loss of your own whose risk is linear in the prediction. Write its two methods.
+
+    It is then decoded exactly, under every constraint. Its values may be negative. Each call tries
+    `linearize` against `value` on a few cases, and stops if they disagree.
+
+    Example:
+        >>> import hierisk as hr
+        >>> class Profit(hr.losses.LinearLoss):
+        ...     def value(self, y_true, y_pred, h):
+        ...         return (y_pred * (1 - 4 * y_true)).sum(axis=1)
+        ...
+        ...     def linearize(self, marginals, h):
+        ...         return 4 * marginals - 1, 0
+        >>> hr.decode([[0.5, 0.2]], loss=Profit()).risk
+        array([-1.])
+    """
+
+    least = -np.inf
+
+    @abstractmethod
+    def value(self, y_true: Array, y_pred: Array, h: Hierarchy) -> ArrayLike:
+        """The realised loss of each row.
+
+        Args:
+            y_true: The true labels as floats, 0 or 1, of shape (rows, nodes).
+            y_pred: The predicted labels, alike.
+            h: The hierarchy, whose `nodes` name the columns.
+
+        Returns:
+            Losses of shape (rows,).
+        """
+
+    @abstractmethod
+    def linearize(self, marginals: Array, h: Hierarchy) -> tuple[ArrayLike, ArrayLike]:
+        """The risk of any prediction as `offset - weights @ prediction`.
+
+        Rows come in chunks and on several threads, so each row's result must rest on it alone.
+
+        Args:
+            marginals: Coherent probabilities of shape (rows, nodes); read-only.
+            h: The hierarchy, whose `nodes` name the columns.
+
+        Returns:
+            The weights, (rows, nodes), and the offset, (rows,) or one number.
+        """
+
+    def __repr__(self) -> str:
+        settings = (f"{name}={value!r}" for name, value in vars(self).items() if name[0] != "_")
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+    def realised(self, truth: Array, prediction: Array, hierarchy: Hierarchy) -> Array:
+        given = self.value(dense(truth), dense(prediction), hierarchy)
+        return self._checked(given, "value must return losses", (len(truth),))
+
+    def objective(self, belief: Belief) -> Linear:
+        return self._linear(dense(belief.marginals), belief.hierarchy)
+
+    def check_objective(self, labels: Matrix, hierarchy: Hierarchy, region: Region) -> None:
+        """Under even odds between two truths, the risk is the mean of their two losses."""
+        ends = np.linspace(0, len(hierarchy) - 1, 4).astype(int)
+        paths = dense(lineages(ends, hierarchy.graph), bool)
+        candidates = np.vstack([dense(labels[:2], bool), paths[region.contains(paths)]])
+        if not len(candidates):
+            return
+        first, second, chosen = np.array(
+            list(product(range(4), range(4), range(len(candidates))))
+        ).T
+        one, other, prediction = paths[first], paths[second], candidates[chosen]
+        linear = self._linear((dense(one) + other) / 2, hierarchy)
+        expected = sum(self.realised(truth, prediction, hierarchy) for truth in (one, other)) / 2
+        slack = 1e-6 * (np.abs(linear.offset) + (np.abs(linear.weights) * prediction).sum(axis=1))
+        risk = linear.risk(prediction)
+        if (wrong := np.abs(risk - expected) > slack + 1e-12).any():
+            case = int(wrong.argmax())
+            named = [
+                hierarchy.resolver.named(np.flatnonzero(s[case])) for s in (one, other, prediction)
+            ]
+            truths = " or ".join(dict.fromkeys(f"{{{listing(nodes)}}}" for nodes in named[:2]))
+            raise HieriskError(
+                f"{type(self).__name__}.linearize disagrees with its value: for the prediction "
+                f"{{{listing(named[2])}}} and the truth {truths}, offset - weights @ prediction is "
+                f"{risk[case]:.6g}, but the mean value is {np.asarray(expected)[case]:.6g}"
+            )
+
+    def _linear(self, marginals: Array, hierarchy: Hierarchy) -> Linear:
+        given = self.linearize(frozen(marginals), hierarchy)
+        if not isinstance(given, tuple) or len(given) != 2:
+            raise HieriskError(f"{type(self).__name__}.linearize must return (weights, offset)")
+        offset = np.full(len(marginals), given[1]) if np.ndim(given[1]) == 0 else given[1]
+        return Linear(
+            self._checked(given[0], "linearize must return weights", marginals.shape),
+            self._checked(offset, "linearize must return an offset", (len(marginals),)),
+        )
+
+    def _checked(self, given: ArrayLike, demand: str, shape: tuple[int, ...]) -> Array:
+        array = np.array(given, dtype=np.float64, order="C")
+        if array.shape != shape:
+            raise HieriskError(
+                f"{type(self).__name__}.{demand} of shape {shape}, not {array.shape}"
+            )
+        if not np.isfinite(array).all():
+            raise HieriskError(f"{type(self).__name__}.{demand} with no NaN or infinity")
+        return array
 
 
 class Prices(NamedTuple):
@@ -37,65 +241,19 @@ class Prices(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Loss(ABC):
-    """An immutable loss. Call it for the realised value, or pass it to `decode` and `risk`."""
-
-    _counts_sparse: ClassVar[bool] = False
-    """Whether `_realised` takes two sparse matrices as well as two dense ones."""
+class BuiltInLoss(Loss):
+    """Immutable and equal by its fields, so what it derives from a hierarchy can be remembered."""
 
     def __post_init__(self) -> None:
         for name in _WEIGHT_FIELDS:
             if hasattr(self, name):
                 object.__setattr__(self, name, checked(getattr(self, name), name))
 
-    def __call__(self, y_true: Any, y_pred: Any, h: Hierarchy | None = None) -> Array:
-        """The loss of each row of `y_pred`, an indicator matrix like `y_true`."""
-        if h is None and not holds_sets(y_true):
-            h = bind_columns(y_true, None, "the true labels")[1]
-        hierarchy = checked_hierarchy(h)
-        truth = as_labels(y_true, hierarchy, "the true labels")
-        prediction = self._as_prediction(y_pred, hierarchy)
-        if truth.shape != prediction.shape:
-            raise HieriskError(
-                f"there are {truth.shape[0]:,} rows of true labels "
-                f"but {prediction.shape[0]:,} rows of predictions"
-            )
-        if self._counts_sparse and (is_sparse(truth) or is_sparse(prediction)):
-            return self._realised(compressed(truth), compressed(prediction), hierarchy)
-
-        def count(start: int, stop: int) -> Array:
-            pair = (dense(row_range(part, start, stop), part.dtype) for part in (truth, prediction))
-            return self._realised(next(pair), next(pair), hierarchy)
-
-        return stack(map_chunks(count, truth.shape[0], DENSE_CELLS // len(hierarchy), None))
-
     def __eq__(self, other: object) -> bool:
         return isinstance(other, type(self)) and self._settings == other._settings
 
     def __hash__(self) -> int:
         return self._hash
-
-    @abstractmethod
-    def _realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array: ...
-
-    @abstractmethod
-    def _objective(self, belief: Belief) -> Objective: ...
-
-    def _risk(self, prediction: Matrix, belief: Belief) -> Array:
-        return self._objective(belief).risk(dense(prediction, bool))
-
-    def _as_prediction(self, given: Any, hierarchy: Hierarchy) -> Matrix:
-        return as_labels(given, hierarchy, "the predicted labels")
-
-    def _implied_constraints(self, hierarchy: Hierarchy) -> tuple[Constraint, ...]:
-        return ()
-
-    def _risk_holds_within(self) -> tuple[Constraint, ...] | None:
-        """The constraints that valid labels must meet for `_risk` to hold; None if any will do."""
-        return None
-
-    def _cells_per_row(self, belief: Belief) -> int:
-        return belief.cells_per_row(as_table=False)
 
     def _per_node(self, name: str, hierarchy: Hierarchy) -> Array:
         return hierarchy.graph.remember(
@@ -120,6 +278,7 @@ class Loss(ABC):
 def checked_loss(loss: Any) -> Loss:
     if not isinstance(loss, Loss):
         raise HieriskError(
-            f"loss must be an instance from hierisk.losses, such as losses.Hamming(), not {loss!r}"
+            Option("loss"),
+            f" must be an instance from hierisk.losses, such as losses.Hamming(), not {loss!r}",
         )
     return loss

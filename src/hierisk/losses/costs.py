@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hierisk._core.arrays import Array, frozen
-from hierisk.errors import HieriskError, listing
+from hierisk.errors import HieriskError, Option, listing
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import split_costs
 
@@ -23,14 +23,14 @@ def checked(weights: Any, name: str) -> Any:
     if name == "costs" and isinstance(weights, str):
         if weights not in ("uniform", "split"):
             raise HieriskError(
-                f"costs must be 'uniform', 'split', an array or a mapping, not {weights!r}"
+                Option(name), f" must be 'uniform', 'split', an array or a mapping, not {weights!r}"
             )
         return weights
     if hasattr(weights, "items"):
-        return {node: _number(value, f"{name}[{node!r}]") for node, value in weights.items()}
+        return {node: _number(value, name, f"[{node!r}]") for node, value in weights.items()}
     if isinstance(weights, str) or not np.iterable(weights):
         return _number(weights, name)
-    return tuple(_number(value, f"{name}[{column}]") for column, value in enumerate(weights))
+    return tuple(_number(value, name, f"[{column}]") for column, value in enumerate(weights))
 
 
 def per_node(weights: Any, name: str, hierarchy: Hierarchy) -> Array:
@@ -41,7 +41,7 @@ def per_node(weights: Any, name: str, hierarchy: Hierarchy) -> Array:
         return frozen(_from_mapping(weights, name, hierarchy))
     if isinstance(weights, tuple) and len(weights) != len(hierarchy):
         raise HieriskError(
-            f"{name} has {len(weights):,} values, but there are {len(hierarchy):,} nodes"
+            Option(name), f" has {len(weights):,} values, but there are {len(hierarchy):,} nodes"
         )
     return frozen(np.full(len(hierarchy), 1 if weights == "uniform" else weights, np.float64))
 
@@ -49,17 +49,19 @@ def per_node(weights: Any, name: str, hierarchy: Hierarchy) -> Array:
 def _from_mapping(weights: dict[Hashable, float], name: str, hierarchy: Hierarchy) -> Array:
     values = np.full(len(hierarchy), np.nan)
     for node, value in weights.items():
-        values[hierarchy.resolver.locate(node, f"{name} names the unknown node")] = value
+        values[hierarchy.resolver.locate(node, Option(name), " names the unknown node")] = value
     if missing := hierarchy.resolver.named(np.flatnonzero(np.isnan(values))):
-        raise HieriskError(f"{name} has no value for node {listing(missing)}")
+        raise HieriskError(Option(name), f" has no value for node {listing(missing)}")
     return values
 
 
-def _number(value: Any, name: str) -> float:
+def _number(value: Any, name: str, index: str = "") -> float:
     try:
         number = math.nan if isinstance(value, str) else float(value)
     except (TypeError, ValueError):
         number = math.nan
     if not 0 <= number < math.inf:
-        raise HieriskError(f"{name} must be a finite number that is not negative, not {value!r}")
+        raise HieriskError(
+            Option(name), f"{index} must be a finite number that is not negative, not {value!r}"
+        )
     return value if type(value) is int else number

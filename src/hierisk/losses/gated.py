@@ -39,6 +39,9 @@ class _Gated(Interacting):
     """(joins, nodes)"""
     link: Link = field(default=identity)
 
+    def __len__(self) -> int:
+        return len(self.linear)
+
     def cost(self, labels: Array) -> Array:
         if self.graph.any_parent:
             due = labels @ self.parents.T > 0

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Array, dense, distinct_rows, weighted_sums
-from hierisk.losses.base import Loss, Prices
+from hierisk.losses.base import BuiltInLoss, Prices
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.gated import gated
 from hierisk.objectives import Interacting, Objective, Program
@@ -21,23 +21,33 @@ from hierisk.spaces.propagate import cap, close_upward, over_parents
 
 
 @dataclass(frozen=True, eq=False)
-class HLoss(Loss):
-    """A wrong node is charged as in `Hamming`, but only if all its ancestors are right."""
+class HLoss(BuiltInLoss):
+    """A wrong node is charged as in `Hamming`, but only if all its ancestors are right.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> hr.losses.HLoss()([{"animal", "cat"}], [set()], h)
+        array([1.])
+    """
 
     miss: PerNode = 1
     false_alarm: PerNode = 1
     costs: Costs = "split"
 
-    def _realised(self, truth: Array, prediction: Array, hierarchy: Hierarchy) -> Array:
+    def realised(self, truth: Array, prediction: Array, hierarchy: Hierarchy) -> Array:
         return _first_mistakes(truth, prediction, self._prices(hierarchy), hierarchy.graph)
 
-    def _risk_holds_within(self) -> tuple[Constraint, ...]:
+    def needs_joint(self, hierarchy: Hierarchy) -> bool:
+        return not hierarchy.is_tree
+
+    def risk_holds_within(self) -> tuple[Constraint, ...]:
         return ()
 
-    def _cells_per_row(self, belief: Belief) -> int:
+    def cells_per_row(self, belief: Belief) -> int:
         return belief.cells_per_row(as_table=belief.graph.any_parent)
 
-    def _objective(self, belief: Belief) -> Objective:
+    def objective(self, belief: Belief) -> Objective:
         prices = self._prices(belief.hierarchy)
         if belief.graph.any_parent:
             return _OverOutcomes(belief.as_table(), prices)
@@ -63,6 +73,9 @@ class _OverOutcomes(Interacting):
 
     table: Table
     prices: Prices
+
+    def __len__(self) -> int:
+        return len(self.table)
 
     def cost(self, labels: Array) -> Array:
         return self.table.expect_pairs(

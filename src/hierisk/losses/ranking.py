@@ -1,55 +1,110 @@
-"""The ranking loss: pairs of a true and a false node that are in the wrong order."""
+"""Losses of a ranking: precision at k, and pairs of a true and a false node in the wrong order."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, dense, frozen, is_sparse, weighted_sums
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    dense,
+    frozen,
+    is_sparse,
+    row_dot,
+    row_sums,
+    weighted_sums,
+)
 from hierisk._core.jit import kernel
-from hierisk.errors import HieriskError
-from hierisk.losses.base import Loss
+from hierisk.errors import HieriskError, Option
+from hierisk.losses.base import BuiltInLoss
 from hierisk.losses.costs import Costs
 from hierisk.objectives import Linear
 from hierisk.posterior.belief import Belief, ChainRule, Marginals, Trace
 from hierisk.spaces.columns import first_place, holds_sets
+from hierisk.spaces.constraints import Constraint, Size
 from hierisk.spaces.graph import Tree
 from hierisk.spaces.hierarchy import Hierarchy, bind_columns
 
 
 @dataclass(frozen=True, eq=False)
-class Ranking(Loss):
+class TopK(BuiltInLoss):
+    """1 less the share of true nodes among exactly `k` predicted ones.
+
+    A shorter prediction is still divided by `k`, and a longer one by its own size.
+
+    Example:
+        >>> import hierisk as hr
+        >>> hr.decode([[0.2, 0.4, 0.1]], loss=hr.losses.TopK(2)).to_sets()
+        [{0, 1}]
+    """
+
+    k: int
+
+    counts_sparse = fixes_size = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.k, Integral) or self.k < 1:
+            raise HieriskError(Option("k"), f" must be a whole number from 1 up, not {self.k!r}")
+
+    def implied_constraints(self, hierarchy: Hierarchy) -> tuple[Constraint, ...]:
+        if self.k > len(hierarchy):
+            raise HieriskError(
+                Option("k"), f" is {self.k:,}, but there are only {len(hierarchy):,} nodes"
+            )
+        return (Size(self.k, self.k),)
+
+    def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
+        return 1 - row_dot(truth, prediction) / np.maximum(self.k, row_sums(prediction))
+
+    def risk(self, prediction: Matrix, belief: Belief) -> Array:
+        return self.realised(belief.marginals, prediction, belief.hierarchy)
+
+    def objective(self, belief: Belief) -> Linear:
+        return Linear(dense(belief.marginals) / self.k, np.ones(len(belief)))
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking(BuiltInLoss):
     """A false node above a true one costs the product of their costs, and a tie costs half.
 
     Predictions may be labels or real-valued scores. `decode` gives the best labels, and `rank` the
     best scores.
+
+    Example:
+        >>> import hierisk as hr
+        >>> hr.losses.Ranking(costs=1)([[1, 0, 0]], [[0.4, 0.9, 0.1]])
+        array([1.])
     """
 
     costs: Costs = "split"
 
-    def _as_prediction(self, given: Any, hierarchy: Hierarchy) -> Matrix:
+    ranks = True
+
+    def as_prediction(self, given: Any, hierarchy: Hierarchy) -> Matrix:
         if holds_sets(given):
-            return super()._as_prediction(given, hierarchy)
+            return super().as_prediction(given, hierarchy)
         scores, _, origin = bind_columns(given, hierarchy, "the predicted scores")
         if place := first_place(scores, np.isnan(scores.data if is_sparse(scores) else scores)):
             column = hierarchy.nodes[place[1]]
-            raise HieriskError(f"the score in {origin.row(place[0])}, column {column!r} is NaN")
+            raise HieriskError("the score in ", origin.row(place[0]), f", column {column!r} is NaN")
         return scores
 
-    def _realised(self, truth: Array, prediction: Array, hierarchy: Hierarchy) -> Array:
+    def realised(self, truth: Array, prediction: Array, hierarchy: Hierarchy) -> Array:
         costs = self._per_node("costs", hierarchy)
         return _misordered(frozen(dense(prediction)), frozen(dense(truth)), costs)
 
-    def _risk(self, prediction: Matrix, belief: Belief) -> Array:
-        if_independent = self._realised(belief.marginals, prediction, belief.hierarchy)
+    def risk(self, prediction: Matrix, belief: Belief) -> Array:
+        if_independent = self.realised(belief.marginals, prediction, belief.hierarchy)
         return if_independent - self._variance(belief) / 2
 
-    def _cells_per_row(self, belief: Belief) -> int:
+    def cells_per_row(self, belief: Belief) -> int:
         return belief.cells_per_row(isinstance(belief, ChainRule) and not belief.graph.is_forest)
 
-    def _objective(self, belief: Belief) -> Linear:
+    def objective(self, belief: Belief) -> Linear:
         costs, marginals = self._per_node("costs", belief.hierarchy), dense(belief.marginals)
         total, expected = costs.sum(), weighted_sums(marginals, costs)
         # Nodes that all equal their mean, to rounding, are tied and stay off.

@@ -10,26 +10,33 @@ import numpy as np
 from hierisk._core import limits
 from hierisk._core.arrays import Array, Matrix, dense, frozen, indicator, row_sums, weighted_sums
 from hierisk._core.jit import kernel
-from hierisk.errors import HieriskError
-from hierisk.losses.base import Loss
+from hierisk.errors import HieriskError, Option
+from hierisk.losses.base import BuiltInLoss
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.hamming import Hamming
 from hierisk.objectives import ByEndNode, Objective
-from hierisk.posterior.belief import Belief, ChainRule, Marginals, Table
+from hierisk.posterior.belief import JOINT_POSTERIORS, Belief, ChainRule, Marginals, Table
 from hierisk.spaces.ancestry import ancestor_sums, lineages
 from hierisk.spaces.constraints import Constraint, SinglePath
 from hierisk.spaces.hierarchy import Hierarchy
 
 # Scores in files are rounded, so children may sum to slightly more than their parent.
 _MASS_TOLERANCE = 1e-3
+_NAME = Option("loss", "tree-distance", python="TreeDistance")
 
 
 @dataclass(frozen=True, eq=False)
-class TreeDistance(Loss):
+class TreeDistance(BuiltInLoss):
     """The length of the path between the predicted and the true node, or its square root.
 
     The prediction is a single path on a tree. An edge costs what the node below it does; with
     `costs="split"`, `miss` and `false_alarm`, this is the loss of Cai and Hofmann.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> hr.losses.TreeDistance()([{"animal", "cat"}], [{"animal", "dog"}], h)
+        array([2.])
     """
 
     sqrt: bool = False
@@ -38,36 +45,43 @@ class TreeDistance(Loss):
     false_alarm: PerNode = 1
     costs: Costs = "uniform"
 
-    _counts_sparse = True
+    counts_sparse = True
 
     @cached_property
     def _hamming(self) -> Hamming:
         return Hamming(self.miss, self.false_alarm, self.costs)
 
-    def _implied_constraints(self, hierarchy: Hierarchy) -> tuple[Constraint, ...]:
+    def implied_constraints(self, hierarchy: Hierarchy) -> tuple[Constraint, ...]:
         _check_tree(hierarchy)
         return (SinglePath(),)
 
-    def _risk_holds_within(self) -> tuple[Constraint, ...] | None:
+    def needs_joint(self, hierarchy: Hierarchy) -> bool:
+        return self.sqrt
+
+    @property
+    def takes_raw_scores(self) -> bool:
+        return not self.sqrt
+
+    def risk_holds_within(self) -> tuple[Constraint, ...] | None:
         return (SinglePath(),) if self.sqrt else None
 
-    def _realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
+    def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
         _check_tree(hierarchy)
-        distance = self._hamming._realised(truth, prediction, hierarchy)
+        distance = self._hamming.realised(truth, prediction, hierarchy)
         return np.sqrt(distance) if self.sqrt else distance
 
-    def _risk(self, prediction: Matrix, belief: Belief) -> Array:
+    def risk(self, prediction: Matrix, belief: Belief) -> Array:
         _check_tree(belief.hierarchy)
         if self.sqrt:
-            return super()._risk(prediction, belief)
-        return self._hamming._risk(prediction, belief)
+            return super().risk(prediction, belief)
+        return self._hamming.risk(prediction, belief)
 
-    def _cells_per_row(self, belief: Belief) -> int:
+    def cells_per_row(self, belief: Belief) -> int:
         return belief.cells_per_row(as_table=self.sqrt and isinstance(belief, ChainRule))
 
-    def _objective(self, belief: Belief) -> Objective:
+    def objective(self, belief: Belief) -> Objective:
         if not self.sqrt:
-            return self._hamming._objective(belief)
+            return self._hamming.objective(belief)
         hierarchy, graph = belief.hierarchy, belief.graph
         unit_costs = all((price == 1).all() for price in self._prices(hierarchy))
         table = _as_ends(belief) if isinstance(belief, Marginals) else belief.as_table()
@@ -97,7 +111,13 @@ class TreeDistance(Loss):
 def _check_tree(hierarchy: Hierarchy) -> None:
     if not hierarchy.is_tree:
         raise HieriskError(
-            "TreeDistance needs a tree; on a DAG use Matching, or Hamming with SinglePath()"
+            _NAME,
+            " needs a tree; on a DAG use ",
+            Option("loss", "matching", python="Matching"),
+            ", or ",
+            Option("loss", "hamming", python="Hamming"),
+            " with ",
+            SinglePath().as_option(),
         )
 
 
@@ -110,9 +130,14 @@ def _as_ends(belief: Marginals) -> Table:
         row, end = np.argwhere(mass < -_MASS_TOLERANCE)[0]
         siblings = f"children of {belief.hierarchy.nodes[end - 1]!r}" if end else "roots"
         raise HieriskError(
-            f"the square root of TreeDistance needs one true path, but in "
-            f"{belief.origin.row(int(row))} the {siblings} sum to more than their parent; "
-            "pass Softmax, Conditionals or Outcomes, or use sqrt=False"
+            "the square root of ",
+            _NAME,
+            " needs one true path, but in ",
+            belief.origin.row(int(row)),
+            f" the {siblings} sum to more than their parent; ",
+            JOINT_POSTERIORS,
+            ", or use ",
+            Option("sqrt", False),
         )
     mass = np.maximum(mass, 0)
     paths = belief.hierarchy.graph.remember(

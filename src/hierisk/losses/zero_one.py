@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, distinct_sparse_rows, indicator, row_sums
-from hierisk.losses.base import Loss
+from hierisk.losses.base import BuiltInLoss
 from hierisk.losses.gated import gated
-from hierisk.objectives import Listed, Objective
-from hierisk.posterior.belief import Belief, ChainRule, Marginals, Table
+from hierisk.objectives import Additive, Listed, ListedStrings, Objective, OverStrings
+from hierisk.posterior.belief import Belief, ChainRule, Marginals, Table, Trace
+from hierisk.posterior.sequence.kinds import Chained, PerPosition, Tabulated
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import is_valid
 
@@ -19,26 +20,49 @@ _LOG_ZERO = -750.0
 
 
 @dataclass(frozen=True, eq=False)
-class ZeroOne(Loss):
-    """1 unless every node is right. Its best prediction is the most probable labeling."""
+class ZeroOne(BuiltInLoss):
+    """1 unless every node is right. Its best prediction is the most probable one, set or string.
 
-    _counts_sparse = True
+    Example:
+        >>> import hierisk as hr
+        >>> hr.losses.ZeroOne()([[1, 1], [1, 0]], [[1, 1], [1, 1]])
+        array([0., 1.])
+    """
 
-    def _realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
+    counts_sparse = True
+
+    def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
         return np.minimum(row_sums(truth != prediction), 1)
 
-    def _risk(self, prediction: Matrix, belief: Belief) -> Array:
-        return np.where(is_valid(prediction, belief.graph), super()._risk(prediction, belief), 1)
+    def risk(self, prediction: Matrix, belief: Belief) -> Array:
+        return np.where(is_valid(prediction, belief.graph), super().risk(prediction, belief), 1)
 
-    def _objective(self, belief: Belief) -> Objective:
+    def objective(self, belief: Belief) -> Objective:
         if isinstance(belief, Table):
             return _listed(belief)
         chain = belief.as_chain_rule() if isinstance(belief, Marginals) else belief
         assert isinstance(chain, ChainRule)
         with np.errstate(divide="ignore"):
-            log_on = np.maximum(np.log(chain.conditionals), _LOG_ZERO)
             log_off = np.maximum(np.log1p(-chain.conditionals), _LOG_ZERO)
-        return gated(log_on - log_off, -log_off, belief.graph, _from_surprisal)
+        return gated(_log(chain.conditionals) - log_off, -log_off, belief.graph, _from_surprisal)
+
+    def sequence_objective(self, belief: PerPosition, trace: Trace) -> OverStrings:
+        rows = belief.rows
+        if isinstance(belief, Tabulated):
+            return ListedStrings(np.zeros(rows.values.shape), rows.starts, belief)
+        if isinstance(belief, Chained):
+            total = belief.log_partition
+            return Additive(rows.values, rows.starts, lambda v: _from_surprisal(total - v), belief)
+        trace.assume("assumed independent positions")
+        return Additive(_log(belief.marginals), rows.starts, lambda v: _from_surprisal(-v))
+
+    def needs_joint(self, hierarchy: Hierarchy) -> bool:
+        return True
+
+
+def _log(probabilities: Array) -> Array:
+    with np.errstate(divide="ignore"):
+        return np.maximum(np.log(probabilities, dtype=np.float64), _LOG_ZERO)
 
 
 def _from_surprisal(surprisal: Array) -> Array:

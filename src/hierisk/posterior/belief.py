@@ -16,6 +16,7 @@ from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse, quotient, row_range, stack
 from hierisk._core.threads import DENSE_CELLS, map_chunks
+from hierisk.errors import Option
 from hierisk.posterior import chain_rule
 from hierisk.posterior.coherence import Repair, repair
 from hierisk.posterior.validation import check_probabilities
@@ -26,12 +27,18 @@ from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import over_parents
 
 SAMPLES = 4000
+JOINT_POSTERIORS = Option(
+    "posterior",
+    "conditionals, softmax or outcomes",
+    python="pass Conditionals, Softmax or Outcomes",
+)
 
 
 @dataclass
 class Trace:
     """What was done on the way to a decision, for its `method`."""
 
+    solvers: set[str] = field(default_factory=set)
     remarks: set[str] = field(default_factory=set)
     exact: bool = True
     """Whether the objective has the same best prediction as the true risk."""

@@ -6,29 +6,42 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hierisk._core.arrays import Matrix, compressed, dense, is_sparse, row_range, stack
+from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse, row_range, stack
+from hierisk._core.jit import kernel
 from hierisk._core.threads import DENSE_CELLS, map_chunks
-from hierisk.errors import check_choice
+from hierisk._core.types import MatrixLike
+from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.posterior.isotonic_dag import isotonic_on_dag
 from hierisk.posterior.isotonic_tree import isotonic_on_forest
-from hierisk.posterior.or_repair import repair_or_dag
 from hierisk.posterior.validation import check_probabilities
 from hierisk.spaces.columns import like_input
-from hierisk.spaces.graph import Graph
+from hierisk.spaces.graph import Graph, Links
 from hierisk.spaces.hierarchy import Hierarchy, bind_columns
 from hierisk.spaces.propagate import cap, lift
 
 Repair = Literal["isotonic", "max", "min"]
 
+_SETTLED = 1e-14
+_MOST_SWEEPS = 200_000
+
 
 def make_coherent(
-    scores: Any, h: Hierarchy, method: Repair = "isotonic", *, n_jobs: int | None = None
+    scores: MatrixLike, h: Hierarchy, method: Repair = "isotonic", *, n_jobs: int | None = None
 ) -> Any:
     """Scores in which no child exceeds a parent; on an OR-DAG, the sum of its parents.
 
     "isotonic" gives the nearest such scores in least squares, "max" only raises parents and "min"
-    only lowers children. The result is dense, sparse or a data frame as `scores` was, with its
-    columns in the order of `h.nodes`.
+    only lowers children.
+
+    Returns:
+        Scores of shape (rows, nodes), in the order of `h.nodes`: dense, sparse or a data frame, as
+        `scores` was.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> hr.make_coherent([[0.25, 0.75, 0.1]], h)
+        array([[0.5, 0.5, 0.1]])
     """
     check_choice("method", method, Repair)
     matrix, h, origin = bind_columns(scores, h, "the scores")
@@ -45,7 +58,7 @@ def make_coherent(
 def repair(scores: Matrix, graph: Graph, method: Repair) -> Matrix:
     """Valid scores, repaired, as float64 and sparse if they were."""
     if graph.any_parent:
-        repaired = repair_or_dag(dense(scores), graph, method)
+        repaired = _repair_or_dag(dense(scores), graph, method)
     elif method == "max":
         repaired = lift(scores, graph)
     elif method == "min":
@@ -55,3 +68,70 @@ def repair(scores: Matrix, graph: Graph, method: Repair) -> Matrix:
     else:
         repaired = isotonic_on_dag(compressed(scores).astype(np.float64, copy=False), graph)
     return compressed(repaired) if is_sparse(scores) else dense(repaired)
+
+
+def _repair_or_dag(scores: Array, graph: Graph, method: str) -> Array:
+    """There a node's probability is at most the sum of its parents'."""
+    values = np.array(scores, dtype=np.float64, order="C")
+    if method == "max":
+        _raise_parents(values, graph.links)
+    elif method == "isotonic" and not _project(values, graph.links):
+        raise HieriskError(
+            f"the projection on this OR-DAG did not settle in {_MOST_SWEEPS:,} sweeps; use ",
+            Option("repair", "max"),
+            " or ",
+            Option("repair", "min"),
+        )
+    _lower_children(values, graph.links)
+    return values
+
+
+@kernel
+def _lower_children(values: Array, links: Links) -> None:
+    for row in values:
+        for node in links.order:
+            parents = links.parents[links.parent_start[node] : links.parent_start[node + 1]]
+            row[node] = max(0.0, min(row[node], 1.0, _sum(row, parents) if len(parents) else 1.0))
+
+
+@kernel
+def _raise_parents(values: Array, links: Links) -> None:
+    """The likeliest parent makes up the shortfall."""
+    for row in values:
+        for node in links.order[::-1]:
+            parents = links.parents[links.parent_start[node] : links.parent_start[node + 1]]
+            shortfall = row[node] - _sum(row, parents)
+            if len(parents) and shortfall > 0:
+                row[parents[row[parents].argmax()]] += shortfall
+
+
+@kernel
+def _project(values: Array, links: Links) -> bool:
+    """Hildreth's method: cyclic projections that converge to the nearest point of the polytope."""
+    for row in values:
+        pressure, largest, sweeps = np.zeros(len(row)), np.inf, 0
+        while largest > _SETTLED:
+            largest, sweeps = 0.0, sweeps + 1
+            if sweeps > _MOST_SWEEPS:
+                return False
+            for node in links.order[::-1]:
+                first, last = links.parent_start[node], links.parent_start[node + 1]
+                excess = row[node]
+                for edge in range(first, last):
+                    excess -= row[links.parents[edge]]
+                change = max(excess / (last - first + 1), -pressure[node])
+                if first < last and change != 0:
+                    pressure[node] += change
+                    row[node] -= change
+                    for edge in range(first, last):
+                        row[links.parents[edge]] += change
+                    largest = max(largest, abs(change))
+    return True
+
+
+@kernel
+def _sum(row: Array, nodes: Array) -> float:
+    total = 0.0
+    for node in nodes:
+        total += row[node]
+    return total

@@ -5,14 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
 from numbers import Integral
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Matrix, compressed, is_sparse, row_sums, scale_rows, stack
 from hierisk._core.threads import DENSE_CELLS, map_chunks
-from hierisk.errors import HieriskError, check_choice
+from hierisk._core.types import LabelsLike, MatrixLike
+from hierisk.errors import HieriskError, Option
 from hierisk.posterior.belief import SAMPLES, Belief, ChainRule, Marginals, Table
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.validation import check_probabilities, check_sums
@@ -24,6 +25,8 @@ from hierisk.spaces.propagate import is_valid
 
 
 class Posterior(ABC):
+    """What is believed about the truth of each row, where that is more than marginals."""
+
     def marginals(self, h: Hierarchy | None = None) -> Matrix:
         """The probability of each node, (rows, nodes)."""
         belief = self._bind(h)
@@ -42,13 +45,22 @@ class Posterior(ABC):
 class Conditionals(Posterior):
     """`t[row, node]` is the probability that the node is on, given that its parents allow it.
 
-    Where a risk on a large DAG needs the joint, `samples` labelings are drawn for each row.
+    `t` is (rows, nodes). Where a risk on a large DAG needs the joint, `samples` labelings
+    are drawn for each row.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> hr.Conditionals([[0.5, 0.8, 0.2]]).marginals(h)
+        array([[0.5, 0.4, 0.1]])
     """
 
-    def __init__(self, t: Any, *, samples: int = SAMPLES, seed: int = 0) -> None:
+    def __init__(self, t: MatrixLike, *, samples: int = SAMPLES, seed: int = 0) -> None:
         for name, value, least in (("samples", samples, 1), ("seed", seed, 0)):
             if not isinstance(value, Integral) or value < least:
-                raise HieriskError(f"{name} must be a whole number from {least} up, not {value!r}")
+                raise HieriskError(
+                    Option(name), f" must be a whole number from {least} up, not {value!r}"
+                )
         self.t, self.samples, self.seed = t, samples, seed
 
     def _bind(self, h: Hierarchy | None) -> Belief:
@@ -60,10 +72,19 @@ class Conditionals(Posterior):
 class Softmax(Posterior):
     """One class is true in each row, and with it all its ancestors.
 
-    `classes` names the node of each column, inner nodes included. A data frame names its own.
+    `probabilities` is (rows, classes), and `classes` names the node of each column, inner nodes
+    included. A data frame names its own.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> hr.Softmax([[0.75, 0.25]], ["cat", "dog"]).marginals(h)
+        array([[1.  , 0.75, 0.25]])
     """
 
-    def __init__(self, probabilities: Any, classes: Iterable[Hashable] | None = None) -> None:
+    def __init__(
+        self, probabilities: MatrixLike, classes: Iterable[Hashable] | None = None
+    ) -> None:
         self.probabilities = probabilities
         self.classes = None if classes is None else [plain(label) for label in classes]
 
@@ -99,9 +120,15 @@ class Outcomes(Posterior):
 
     Weights are divided by their sum, so counts will do. Without weights, the labelings are equally
     likely samples for one row.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> hr.Outcomes([{"animal", "cat"}, set()], [[3, 1]]).marginals(h)
+        array([[0.75, 0.75, 0.  ]])
     """
 
-    def __init__(self, labelings: Any, weights: Any = None) -> None:
+    def __init__(self, labelings: LabelsLike, weights: MatrixLike | None = None) -> None:
         self.labelings, self.weights = labelings, weights
 
     def _bind(self, h: Hierarchy | None) -> Belief:
@@ -123,16 +150,20 @@ class Outcomes(Posterior):
         held = weights.data if is_sparse(weights) else weights
         if (place := first_place(weights, ~(np.isfinite(held) & (held >= 0)))) is not None:
             raise HieriskError(
-                f"the weight in {origin.row(place[0])}, column {place[1]} is "
-                f"{weights[place]}; weights must be finite and not negative"
+                "the weight in ",
+                origin.row(place[0]),
+                f", column {place[1]} is {weights[place]}; weights must be finite and not negative",
             )
         if not (totals := row_sums(weights)).all():
-            raise HieriskError(f"the weights of {origin.row(int(totals.argmin()))} are all 0")
+            raise HieriskError("the weights of ", origin.row(int(totals.argmin())), " are all 0")
         return Table(scale_rows(weights, 1 / totals), h, origin, labelings)
 
 
-def bind(posterior: Any, h: Hierarchy | None, repair: Repair) -> Belief:
-    check_choice("repair", repair, Repair)
+PosteriorLike: TypeAlias = Posterior | MatrixLike
+"""A `Posterior`, or marginals of shape (rows, nodes)."""
+
+
+def bind(posterior: PosteriorLike, h: Hierarchy | None, repair: Repair) -> Belief:
     if isinstance(posterior, Posterior):
         return posterior._bind(h)
     return Marginals(*bind_columns(posterior, h, "the scores"), repair)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, is_sparse
-from hierisk.errors import HieriskError, Row
+from hierisk.errors import HieriskError, Option, Row
 from hierisk.spaces.columns import Origin, first_place
 
 # Wide enough for half precision and for files written with a few decimals.
@@ -22,12 +22,17 @@ def check_probabilities(matrix: Matrix, columns: Sequence[Hashable], origin: Ori
     place = first_place(matrix, ~((values >= 0) & (values <= 1)))
     assert place is not None
     value = matrix[place]
-    where = f"{origin.row(place[0])}, column {columns[place[1]]!r}"
+    where = "the score in ", origin.row(place[0]), f", column {columns[place[1]]!r}"
     if np.isnan(value):
-        raise HieriskError(f"the score in {where} is NaN")
+        raise HieriskError(*where, " is NaN")
     raise HieriskError(
-        f"the score in {where} is {value}, outside [0, 1]; "
-        "pass logits through scipy.special.expit, and divide percentages by 100"
+        *where,
+        f" is {value}, outside [0, 1]; ",
+        Option(
+            "scale",
+            "logit or percent",
+            python="pass logits through scipy.special.expit, and divide percentages by 100",
+        ),
     )
 
 
@@ -36,6 +41,6 @@ def check_sums(totals: Array, name_place: Callable[[int], Row]) -> Array:
     if (wrong := np.abs(totals - 1) > SUM_TOLERANCE).any():
         first = int(wrong.argmax())
         raise HieriskError(
-            f"the probabilities of {name_place(first)} sum to {totals[first]:.6g}, not 1"
+            "the probabilities of ", name_place(first), f" sum to {totals[first]:.6g}, not 1"
         )
     return totals

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, csr_parts, frozen, indicator, is_sparse
-from hierisk.objectives import Scale
+from hierisk.objectives import Linear, Scale, Scaled
+from hierisk.solvers.base import Job, Solution
 from hierisk.solvers.closure_kernels import NEVER_PASSED, NodeScale, solve_dense, solve_sparse
 from hierisk.spaces.graph import Links
 from hierisk.spaces.region import Region
@@ -20,6 +21,17 @@ class Closure(NamedTuple):
     offset: Array
     in_range: bool
     """Whether every score lay in [0, 1]."""
+
+
+def best_closure(objective: Linear | Scaled, job: Job[Region]) -> Solution:
+    if isinstance(objective, Linear):
+        closure = closure_solver(job.space).solve(objective.weights, job.out)
+    else:
+        closure = closure_solver(job.space, objective.scale).solve(objective.scores, job.out)
+        if not closure.in_range:
+            objective.check()
+        objective.offset = closure.offset
+    return Solution.proven(closure.labels, closure.value)
 
 
 @lru_cache(maxsize=32)

@@ -14,8 +14,13 @@ import numpy as np
 
 from hierisk._core.arrays import Array, frozen
 from hierisk._core.jit import kernel
+from hierisk.errors import HieriskError, Option
+from hierisk.objectives import Linear, Scaled
+from hierisk.solvers.base import ROUNDING, Job, Solution, first_best
+from hierisk.solvers.closure import closure_solver
 from hierisk.spaces.graph import Links
-from hierisk.spaces.region import Region
+from hierisk.spaces.propagate import is_valid
+from hierisk.spaces.region import Infeasible, Region
 
 _FREE, _MERGED, _CHOSEN, _PLACED, _FORBIDDEN = range(5)
 
@@ -25,6 +30,64 @@ class Greedy(NamedTuple):
     """(rows, nodes that may be on); the pinned ones come first."""
     rate: Array
     """The mean weight of the supernode at each place. On a forest, its prefix sums are the LP's."""
+
+
+def greedy_serves(region: Region) -> bool:
+    return region.only_pins_and_size and bool(is_valid(region.required[None], region.graph)[0])
+
+
+def solve_greedily(objective: Linear | Scaled, job: Job[Region]) -> Solution:
+    weights = objective.written_out().weights
+    order, values, bounds = greedy_path(weights, job.space)
+    if np.isneginf(values).all(axis=1).any():
+        raise Infeasible
+    sizes = first_best(values, np.arange(values.shape[1]))
+    labels = np.zeros(weights.shape, dtype=bool)
+    np.put_along_axis(labels, order, np.arange(order.shape[1]) < sizes[:, None], axis=1)
+    value = values[np.arange(len(sizes)), sizes]
+    return Solution(labels, value, _snap(bounds.max(axis=1), value, weights))
+
+
+def greedy_path(weights: Array, region: Region) -> tuple[Array, Array, Array]:
+    """The order of the nodes, and for each allowed size its prefix's weight and a bound."""
+    graph = region.graph
+    if not greedy_serves(region):
+        raise HieriskError(
+            Option("method", "cssa"),
+            " takes only ",
+            Option("max_size", python="Size"),
+            ", ",
+            Option("forbid", python="Forbid"),
+            ", and ",
+            Option("require", python="Require"),
+            " of a valid set; ",
+            Option("method", "auto"),
+            " serves every constraint",
+        )
+    # A sole root is in every prediction but the empty one.
+    sole_root = graph.is_root & (graph.is_root.sum() == 1) & ~region.forbidden
+    pinned = region.required | sole_root
+    order, rate = condense(weights, region, pinned)
+    in_order = np.take_along_axis(weights, order, axis=1)
+    values = _prefix_sums(in_order)
+    if not graph.is_forest:
+        rate = in_order.copy()
+        rate[:, pinned.sum() :] = -np.sort(-in_order[:, pinned.sum() :], axis=1)
+    bounds = np.minimum(_prefix_sums(rate), closure_solver(region).solve(weights).value[:, None])
+    sizes = np.arange(values.shape[1])
+    outside = (sizes < max(region.min_size, region.required.sum())) | (sizes > region.max_size)
+    bounds = _snap(bounds.T, values.T, weights).T
+    values[:, outside] = bounds[:, outside] = -np.inf
+    return order, values, bounds
+
+
+def _prefix_sums(values: Array) -> Array:
+    return np.column_stack([np.zeros(len(values)), np.cumsum(values, axis=1)])
+
+
+def _snap(bound: Array, value: Array, weights: Array) -> Array:
+    """A bound that the value meets, to rounding, is a proof."""
+    return np.where(bound <= value + ROUNDING * np.abs(weights).max(axis=1), value, bound)
 
 
 def condense(weights: Array, region: Region, pinned: Array) -> Greedy:

@@ -16,6 +16,7 @@ from hierisk.errors import HieriskError
 _LARGEST_COST = 1e6
 _TIE_BREAK = 1e-5
 _PROVEN, _OUT_OF_TIME, _INFEASIBLE = 0, 1, 2
+HIGHS = "MILP by HiGHS"
 _FIRST_PROCESS = os.getpid()
 
 
@@ -40,15 +41,15 @@ def minimise(
     bounds: tuple[Any, Any],
     *,
     integral: Array,
-    reluctance: Array,
+    tie_cost: Array,
     seconds: float,
 ) -> Minimum | None:
-    """None if nothing is feasible. Of tied points, the one with the least `reluctance` wins."""
+    """None if nothing is feasible. Of tied points, the one with the least `tie_cost` wins."""
     scale = _LARGEST_COST / (np.abs(costs).max() or 1)
     # Presolve fails on some infeasible models that HiGHS settles without it.
     for presolve in (True, False):
         result = _milp(
-            costs * scale + _TIE_BREAK * reluctance,
+            costs * scale + _TIE_BREAK * tie_cost,
             integrality=integral,
             bounds=scipy.optimize.Bounds(*(np.asarray(side, dtype=np.float64) for side in bounds)),
             constraints=scipy.optimize.LinearConstraint(*rules),
@@ -62,7 +63,7 @@ def minimise(
         return None
     bound = -np.inf if result.mip_dual_bound is None else result.mip_dual_bound
     return Minimum(
-        result.x, result.status == _PROVEN, (bound - _TIE_BREAK * reluctance.sum()) / scale
+        result.x, result.status == _PROVEN, (bound - _TIE_BREAK * tie_cost.sum()) / scale
     )
 
 

@@ -1,11 +1,12 @@
-"""Size limits and mandatory leaves on a forest, in O(nodes x size limit).
+"""Size limits and mandatory leaves: the knapsack on a forest, and sorting as a relaxation.
 
-Nodes are visited in preorder, where each is either taken or skipped with its whole subtree. Without
-a size limit the table has one column, and this is the linear-time program for mandatory leaves.
+The knapsack visits nodes in preorder, where each is either taken or skipped with its whole subtree.
+Without a size limit its table has one column: the linear-time program for mandatory leaves.
 """
 
 from __future__ import annotations
 
+import heapq
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ import numpy as np
 from hierisk._core import limits
 from hierisk._core.arrays import Array, frozen
 from hierisk._core.jit import kernel, step
-from hierisk.solvers.solution import Solution
+from hierisk.objectives import Linear
+from hierisk.solvers.base import Job, Solution
 from hierisk.spaces.graph import Graph, Links
 from hierisk.spaces.region import Infeasible, Region
 
@@ -33,8 +35,9 @@ class _Walk(NamedTuple):
     forbidden: Array
 
 
-def solve_knapsack(weights: Array, region: Region) -> Solution:
-    return _run(weights, region, capped=region.max_size < region.graph.size)[0]
+def by_knapsack(objective: Linear, job: Job[Region]) -> Solution:
+    region = job.space
+    return _run(objective.weights, region, capped=region.max_size < region.graph.size)[0]
 
 
 def best_by_size(weights: Array, region: Region) -> Array:
@@ -150,3 +153,48 @@ def _trace_back(walk: _Walk, best: Array, count: int, on: Array) -> None:
             place, lacking, count = place + 1, int(walk.must_go_on[place]), max(count - 1, 0)
         else:
             place = walk.past_subtree[place]
+
+
+def by_sorting(objective: Linear, job: Job[Region]) -> Solution:
+    return heaviest_nodes(objective.weights, job.space)
+
+
+def heaviest_nodes(weights: Array, region: Region) -> Solution:
+    """Within the size limits and pins, whatever the hierarchy says. Ties go to ancestors."""
+    order = region.graph.links.order
+    free = order[~(region.required | region.forbidden)[order]]
+    pinned = int(region.required.sum())
+    least, most = max(region.min_size - pinned, 0), min(region.max_size - pinned, len(free))
+    if least > most:
+        raise Infeasible
+    labels = np.tile(region.required, (len(weights), 1))
+    return Solution.proven(labels, _select(frozen(weights), free, least, most, labels))
+
+
+@kernel
+def _select(weights: Array, free: Array, least: int, most: int, labels: Array) -> Array:
+    value = np.zeros(len(weights))
+    for row in range(len(weights)):
+        candidates = weights[row][free]
+        count = min(max(int(np.count_nonzero(candidates > 0)), least), most)
+        if count:
+            lightest = _largest(candidates, count)
+            ties = count - np.count_nonzero(candidates > lightest)
+            for place, weight in enumerate(candidates):
+                if weight > lightest or (weight == lightest and ties > 0):
+                    labels[row, free[place]] = True
+                    ties -= weight == lightest
+        for node in np.flatnonzero(labels[row]):
+            value[row] += weights[row, node]
+    return value
+
+
+@kernel
+def _largest(values: Array, count: int) -> float:
+    """The `count`-th largest, through a heap that most values never enter."""
+    heap = list(values[:count])
+    heapq.heapify(heap)
+    for value in values[count:]:
+        if value > heap[0]:
+            heapq.heapreplace(heap, value)
+    return heap[0]

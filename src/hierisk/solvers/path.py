@@ -8,15 +8,22 @@ import numpy as np
 
 from hierisk._core.arrays import Array, dense, frozen
 from hierisk._core.jit import kernel
-from hierisk.solvers.solution import Solution, first_best
+from hierisk.objectives import ByEndNode, Linear
+from hierisk.solvers.base import Job, Solution, first_best
 from hierisk.spaces.ancestry import ancestor_sums, lineages
 from hierisk.spaces.graph import Links
 from hierisk.spaces.region import Infeasible, Region
 
 
-def best_lineage(weights: Array, region: Region) -> Solution:
-    """On a tree or AND-DAG a path is named by its last node, so every constraint is a mask."""
-    return best_end(_along_paths(weights, region), region)
+def best_path(objective: Linear, job: Job[Region]) -> Solution:
+    if job.space.graph.any_parent:
+        return longest_path(objective.weights, job.space)
+    # On a tree or AND-DAG a path is named by its last node, so every constraint is a mask.
+    return best_end(_along_paths(objective.weights, job.space), job.space)
+
+
+def best_by_end(objective: ByEndNode, job: Job[Region]) -> Solution:
+    return best_end(-objective.risks, job.space)
 
 
 def best_end(values: Array, region: Region) -> Solution:

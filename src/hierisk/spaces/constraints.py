@@ -2,25 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hierisk._core.arrays import dense
-from hierisk.errors import HieriskError
+from hierisk._core.types import MatrixLike
+from hierisk.errors import HieriskError, Option
 from hierisk.spaces.labels import plain
 
 
 class Constraint:
     """A rule that every row's prediction must meet."""
 
+    _flag: ClassVar[str]
+
+    def as_option(self) -> Option:
+        text = repr(self)
+        return Option(self._flag, python=text if len(text) <= 80 else f"{text[:76]}...)")
+
 
 @dataclass(frozen=True)
 class Size(Constraint):
-    """The number of on nodes lies between `min` and `max`. The implicit root does not count."""
+    """The number of on nodes lies between `min` and `max`. The implicit root does not count.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> rule = hr.constraints.Size(max=2)
+        >>> hr.decode([[0.9, 0.8, 0.7]], h, constraints=rule).labels
+        array([[ True,  True, False]])
+    """
 
     min: int | None = None
     max: int | None = None
@@ -32,15 +48,39 @@ class Size(Constraint):
         if self.min is not None and self.max is not None and self.min > self.max:
             raise HieriskError(f"Size has min={self.min} above max={self.max}")
 
+    def as_option(self) -> Option:
+        name, bound = ("min_size", self.min) if self.min else ("max_size", self.max)
+        return Option(name, bound, python=repr(self))
+
 
 @dataclass(frozen=True)
 class SinglePath(Constraint):
-    """At most one path down from a root. On an AND-DAG, one node with all its ancestors."""
+    """At most one path down from a root. On an AND-DAG, one node with all its ancestors.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> rule = hr.constraints.SinglePath()
+        >>> hr.decode([[0.9, 0.8, 0.7]], h, constraints=rule).labels
+        array([[ True,  True, False]])
+    """
+
+    _flag = "single_path"
 
 
 @dataclass(frozen=True)
 class EndAtLeaves(Constraint):
-    """Every on inner node has an on child. So has the implicit root: nothing is not an answer."""
+    """Every on inner node has an on child. So has the implicit root: nothing is not an answer.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> rule = hr.constraints.EndAtLeaves()
+        >>> hr.decode([[0.9, 0.4, 0.3]], h, constraints=rule).labels
+        array([[ True,  True, False]])
+    """
+
+    _flag = "end_at_leaves"
 
 
 @dataclass(frozen=True)
@@ -56,15 +96,45 @@ class _OnNodes(Constraint):
 
 
 class Require(_OnNodes):
-    """All these nodes are on."""
+    """All these nodes are on.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> rule = hr.constraints.Require(["dog"])
+        >>> hr.decode([[0.4, 0.3, 0.1]], h, constraints=rule).labels
+        array([[ True, False,  True]])
+    """
+
+    _flag = "require"
 
 
 class Forbid(_OnNodes):
-    """All these nodes are off."""
+    """All these nodes are off.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> rule = hr.constraints.Forbid(["cat"])
+        >>> hr.decode([[0.9, 0.8, 0.7]], h, constraints=rule).labels
+        array([[ True, False,  True]])
+    """
+
+    _flag = "forbid"
 
 
 class Exclusive(_OnNodes):
-    """At most one of these nodes is on."""
+    """At most one of these nodes is on.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> rule = hr.constraints.Exclusive(["cat", "dog"])
+        >>> hr.decode([[0.9, 0.8, 0.7]], h, constraints=rule).labels
+        array([[ True,  True, False]])
+    """
+
+    _flag = "exclusive"
 
 
 @dataclass(frozen=True)
@@ -73,17 +143,26 @@ class Linear(Constraint):
 
     `coefficients` maps nodes to numbers, with 0 for the rest, or is a vector in column order, or is
     a matrix with one constraint a row; `min` and `max` may then be vectors.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+        >>> rule = hr.constraints.Linear({"cat": 5, "dog": 2}, max=4)
+        >>> hr.decode([[0.9, 0.8, 0.7]], h, constraints=rule).labels
+        array([[ True, False,  True]])
     """
 
-    coefficients: Any
-    min: Any = None
-    max: Any = None
+    _flag = "linear"
+
+    coefficients: Mapping[Any, float] | MatrixLike
+    min: ArrayLike | None = None
+    max: ArrayLike | None = None
     _names: tuple[Hashable, ...] | None = field(default=None, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.min is None and self.max is None:
             raise HieriskError("Linear needs min, max or both")
-        given = self.coefficients
+        given: Any = self.coefficients
         if hasattr(given, "keys") and not hasattr(given, "toarray"):
             object.__setattr__(self, "_names", tuple(given.keys()))
             given = [value for _, value in given.items()]

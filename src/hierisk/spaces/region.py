@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, frozen
-from hierisk.errors import HieriskError, listing
+from hierisk.errors import HieriskError, Option, Row, listing
 from hierisk.spaces import constraints as rules
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
@@ -55,6 +55,11 @@ class Region:
     @cached_property
     def only_pins(self) -> bool:
         return self.only_pins_and_size and not self.has_size
+
+    @cached_property
+    def is_closure(self) -> bool:
+        """Whether taking parents and keeping the pins is all that a prediction must do."""
+        return self.only_pins and not self.graph.any_parent
 
     @property
     def is_plain_path(self) -> bool:
@@ -154,8 +159,12 @@ def _compile(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) ->
     required, forbidden = _with_consequences(required, forbidden, graph)
     if clash := hierarchy.resolver.named(np.flatnonzero(required & forbidden)):
         raise HieriskError(
-            f"row 0 has no valid prediction, nor has any other: Require needs {listing(clash)}, "
-            "which Forbid rules out"
+            Row(0),
+            " has no valid prediction, nor has any other: ",
+            Option("require", python="Require"),
+            f" needs {listing(clash)}, which ",
+            Option("forbid", python="Forbid"),
+            " rules out",
         )
     linear = of_kind(rules.Linear) + [
         rules.Linear(dict.fromkeys(group.nodes, 1), max=1) for group in of_kind(rules.Exclusive)
@@ -174,8 +183,8 @@ def _compile(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) ->
         single_path=bool(of_kind(rules.SinglePath)),
         end_at_leaves=bool(of_kind(rules.EndAtLeaves)),
         rows=sparse.csr_array(matrix / scale[:, None]),
-        low=np.array([bound for rule in linear for bound in rule.min]) / scale,
-        high=np.array([bound for rule in linear for bound in rule.max]) / scale,
+        low=np.concatenate([[], *(rule.min for rule in linear)]) / scale,
+        high=np.concatenate([[], *(rule.max for rule in linear)]) / scale,
     )
 
 

@@ -7,18 +7,29 @@ in base `symbols`, which sends ties to the lowest symbols as far as a float can 
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from hierisk._core import limits
 from hierisk._core.arrays import Array
 from hierisk._core.jit import kernel, step
-from hierisk.solvers.sequence.found import Found
-from hierisk.spaces.sequence.grammar import BinaryGrammar
+from hierisk.objectives import Additive
+from hierisk.solvers.base import Job, Language, Solution, blank_strings
+from hierisk.solvers.sequence.search import k_best
+from hierisk.spaces.sequence.grammar import BinaryGrammar, Grammar
 
 _ROUNDING = 1e-14
 
 
-def best_parses(weights: Array, starts: Array, grammar: BinaryGrammar) -> Found:
+def best_derivations(objective: Additive, job: Job[Language]) -> Solution:
+    assert isinstance(job.space.rule, Grammar)
+    return k_best(
+        objective, job, partial(best_parses, grammar=job.space.rule.compiled(job.space.symbols))
+    )
+
+
+def best_parses(weights: Array, starts: Array, grammar: BinaryGrammar) -> Solution:
     longest, nodes = int(np.diff(starts).max(initial=0)), len(grammar.symbol)
     shape = (2, nodes, longest + 1, longest + 1)
     limits.TABLE_CELLS.check(
@@ -26,10 +37,10 @@ def best_parses(weights: Array, starts: Array, grammar: BinaryGrammar) -> Found:
     )
     value, order = np.empty(shape)
     shift = float(max(2, weights.shape[1])) ** -np.arange(longest + 1)
-    found = Found.nothing(1, starts)
+    (labels,), (best,) = blank_strings(1, starts)
     weights, starts = np.array(weights, np.float64, order="C"), np.array(starts, np.int64)
-    _parse_rows(weights, starts, grammar, value, order, shift, found.labels[0], found.value[0])
-    return found
+    _parse_rows(weights, starts, grammar, value, order, shift, labels, best)
+    return Solution.proven(labels, best)
 
 
 @kernel

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from hierisk._core.arrays import Array, frozen
-from hierisk.spaces.sequence.automaton import Dfa
+from hierisk.posterior.sequence.kinds import Chained
+from hierisk.spaces.sequence.automaton import Dfa, Machine, explore
 
 
 class Trellis(NamedTuple):
@@ -34,6 +36,32 @@ class Trellis(NamedTuple):
 @lru_cache(maxsize=16)
 def plain_trellis(dfa: Dfa) -> Trellis:
     return build_trellis(dfa, np.zeros(len(dfa.symbol)), np.zeros(len(dfa.accepting)))
+
+
+def chain_trellis(dfa: Dfa, chain: Chained) -> Trellis:
+    scores = chain.transitions, chain.start, chain.end
+    return _chain_trellis(dfa, *(part.tobytes() for part in scores))
+
+
+@lru_cache(maxsize=4)
+def _chain_trellis(dfa: Dfa, *scores: bytes) -> Trellis:
+    """States also remember the last symbol, so that each arc knows its transition score."""
+    transitions, start, end = map(np.frombuffer, scores)
+
+    def moves(state: tuple[int, int]) -> Iterable[tuple[int, Hashable]]:
+        return [(symbol, (target, symbol)) for symbol, target in dfa.moves(state[0]).items()]
+
+    machine = Machine((0, -1), moves, lambda state: dfa.accepting[state[0]])
+    paired = explore(machine, "the rule together with the chain")
+    last = np.full(len(paired.accepting), -1)
+    last[paired.target] = paired.symbol
+    # The last row, at -1, is for the start, where there is no last symbol.
+    links, ends = (
+        np.append(transitions, start).reshape(len(start) + 1, len(start)),
+        np.append(end, 0),
+    )
+    bonus = links[np.repeat(last, np.diff(paired.first_arc)), paired.symbol]
+    return build_trellis(paired, bonus, ends[last])
 
 
 def build_trellis(dfa: Dfa, arc_bonus: Array, final_bonus: Array) -> Trellis:

@@ -6,6 +6,7 @@ out from the end, so a path is read from the start and ties go to the lowest sym
 
 from __future__ import annotations
 
+import heapq
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,11 @@ import numpy as np
 from hierisk._core import limits
 from hierisk._core.arrays import Array, frozen
 from hierisk._core.jit import inlined_step, kernel, step
-from hierisk.solvers.sequence.detours import k_best_paths
-from hierisk.solvers.sequence.found import Found
-from hierisk.solvers.sequence.trellis import Trellis
+from hierisk.objectives import Additive
+from hierisk.solvers.base import Job, Language, Solution, blank_strings
+from hierisk.solvers.sequence.trellis import Trellis, chain_trellis, plain_trellis
+from hierisk.spaces.sequence.automaton import Machine, Regular
+from hierisk.spaces.sequence.rule import Symbols
 
 # Not a power of two, which would map the rows of a table onto the same cache sets.
 _LANES = 112
@@ -35,12 +38,27 @@ class _Lanes(NamedTuple):
     """The best move of each state, by the number of positions that follow."""
 
 
-def best_paths(weights: Array, starts: Array, trellis: Trellis, k: int = 1) -> Found:
+def best_strings(objective: Additive, job: Job[Language]) -> Solution:
+    rule, chain = job.space.rule or _ANYTHING, objective.chain
+    assert isinstance(rule, Regular)
+    dfa = rule.dfa(job.space.symbols)
+    trellis = plain_trellis(dfa) if chain is None else chain_trellis(dfa, chain)
+    return best_paths(objective.weights, objective.starts, trellis, job.k)
+
+
+def _any_symbol(symbols: Symbols) -> Machine:
+    return Machine(0, lambda _: [(index, 0) for index in range(len(symbols))], lambda _: True)
+
+
+_ANYTHING = Regular("no rule", _any_symbol)
+
+
+def best_paths(weights: Array, starts: Array, trellis: Trellis, k: int = 1) -> Solution:
     lengths, states = np.diff(starts), len(trellis.final)
     longest = int(lengths.max(initial=0))
     limits.TABLE_CELLS.check(longest * states, "the longest row under this automaton")
     if k > 1:
-        return k_best_paths(weights, starts, trellis, k)
+        return _k_best_paths(weights, starts, trellis, k)
     width = max(1, min(_LANES, len(lengths), _MOST_CHOICES // max(1, longest * states)))
     groups = len(trellis.group_start) - 1
     lanes = _Lanes(
@@ -50,9 +68,9 @@ def best_paths(weights: Array, starts: Array, trellis: Trellis, k: int = 1) -> F
         np.empty((groups, width), np.int32),
         np.empty((longest, states, width), np.int32),
     )
-    found, longest_first = Found.nothing(1, starts), np.argsort(-lengths, kind="stable")
-    _best(frozen(weights), frozen(starts), longest_first, trellis, lanes, *found[:2])
-    return found
+    found, longest_first = blank_strings(1, starts), np.argsort(-lengths, kind="stable")
+    _best(frozen(weights), frozen(starts), longest_first, trellis, lanes, *found)
+    return Solution.ranked(*found)
 
 
 @kernel
@@ -133,3 +151,83 @@ def _weigh_states(active: int, trellis: Trellis, lanes: _Lanes, choices: Array) 
                 wins = (gain - margin > held) | ((gain + margin >= held) & (move < held_move))
                 best[lane] = max(held, gain)
                 best_move[lane] = move if wins else held_move
+
+
+def _k_best_paths(weights: Array, starts: Array, trellis: Trellis, k: int) -> Solution:
+    """Each path leaves an earlier one by a single move, and then goes the best way."""
+    found = blank_strings(k, starts)
+    ahead = np.empty((np.diff(starts).max(initial=0) + 1, len(trellis.final)))
+    _search(frozen(weights, np.float64), frozen(starts), trellis, ahead, *found)
+    return Solution.ranked(*found)
+
+
+@kernel
+def _search(
+    weights: Array, starts: Array, trellis: Trellis, ahead: Array, labels: Array, value: Array
+) -> None:
+    moves, gains = np.empty(weights.shape[1], np.int64), np.empty(weights.shape[1])
+    for row in range(len(starts) - 1):
+        own, first = weights[starts[row] : starts[row + 1]], starts[row]
+        _look_ahead(own, trellis, ahead, moves, gains)
+        # (-weight, the path that it leaves, the position where it does, the move)
+        detours = [(-ahead[0, 0], 0, -1, 0)]
+        for rank in range(len(labels)):
+            if not detours or detours[0][0] == np.inf:
+                break
+            cost, source, turn, taken = heapq.heappop(detours)
+            value[rank, row], state = -cost, 0
+            for position in range(len(own)):
+                if position < turn:
+                    labels[rank, first + position] = labels[source, first + position]
+                    continue
+                if position > turn:
+                    count = _offer(state, own[position], ahead[position + 1], trellis, moves, gains)
+                    best = ahead[position, state]
+                    taken = _lowest_reaching(best - _ROUNDING * abs(best), moves[:count], gains)
+                    for option in range(count):
+                        if moves[option] != taken:
+                            loss = best - gains[option]
+                            heapq.heappush(detours, (cost + loss, rank, position, moves[option]))
+                labels[rank, first + position], state = trellis.symbol[taken], trellis.target[taken]
+
+
+@step
+def _look_ahead(weights: Array, trellis: Trellis, ahead: Array, moves: Array, gains: Array) -> None:
+    """`ahead[t, q]` becomes the most weight that positions t and later can add from state q."""
+    for state in range(len(trellis.final)):
+        ahead[len(weights), state] = trellis.final[state]
+    for position in range(len(weights) - 1, -1, -1):
+        for state in range(len(trellis.final)):
+            best = -np.inf
+            for option in range(
+                _offer(state, weights[position], ahead[position + 1], trellis, moves, gains)
+            ):
+                best = max(best, gains[option])
+            ahead[position, state] = best
+
+
+@step
+def _offer(
+    state: int, here: Array, later: Array, trellis: Trellis, moves: Array, gains: Array
+) -> int:
+    """List a state's moves with the most weight that each can lead to, and give their number."""
+    count = 0
+    for group in trellis.state_groups[trellis.state_start[state] : trellis.state_start[state + 1]]:
+        for move in trellis.group_moves[
+            trellis.group_start[group] : trellis.group_start[group + 1]
+        ]:
+            moves[count] = move
+            gains[count] = (
+                here[trellis.symbol[move]] + trellis.bonus[move] + later[trellis.target[move]]
+            )
+            count += 1
+    return count
+
+
+@step
+def _lowest_reaching(enough: float, moves: Array, gains: Array) -> int:
+    lowest = 2**62
+    for option, move in enumerate(moves):
+        if gains[option] >= enough:
+            lowest = min(lowest, move)
+    return lowest

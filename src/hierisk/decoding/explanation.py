@@ -1,0 +1,231 @@
+"""Why each part of a decision came out as it did, and what reversing it would cost."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from hierisk._core.arrays import Array, dense
+from hierisk._core.display import Displayed, Listing, tree_lines
+from hierisk.decoding.decision import Provenance
+from hierisk.decoding.problem import Problem, assess
+from hierisk.errors import HieriskError, Option
+from hierisk.objectives import Objective, Scaled
+from hierisk.posterior.belief import Belief
+from hierisk.solvers.base import ROUNDING, Solution
+from hierisk.spaces.graph import Graph
+from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.propagate import close_upward
+from hierisk.spaces.region import Infeasible, Region, region_of
+
+_NEAR_MISSES = 5
+
+Reason = Literal[
+    "on its own merit",
+    "pulled in by a descendant",
+    "added by a constraint",
+    "not worth its cost",
+    "blocked by an ancestor",
+    "cut by a constraint",
+]
+
+
+class NodeReason(NamedTuple):
+    """Why one node is on or off."""
+
+    node: Hashable
+    score: float
+    on: bool
+    reason: Reason
+    regret: float
+    """The rise in risk if this node is reversed and the rest decided again; inf if it cannot be."""
+
+
+class PositionReason(NamedTuple):
+    """Why one position has its symbol."""
+
+    position: int
+    symbol: Hashable
+    score: float
+    reason: Literal["on its own merit", "changed by the rule"]
+    regret: float
+    """The rise in risk if this symbol is barred and the rest decided again; inf if it cannot be."""
+    instead: Hashable | None
+    """The symbol that would then stand here."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Explained(Displayed):
+    reasons: tuple[Any, ...]
+    risk: float
+    optimal: bool
+    """Whether the decision and every regret are proven."""
+    method: Provenance
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.reasons)
+
+    def __len__(self) -> int:
+        return len(self.reasons)
+
+    def to_frame(self) -> Any:
+        """The reasons as a Polars frame."""
+        import polars as pl
+
+        return pl.DataFrame(
+            [reason._asdict() for reason in self.reasons], strict=False, infer_schema_length=None
+        )
+
+    def _caption(self) -> str:
+        proof = "proven optimal" if self.optimal else "not proven optimal"
+        return f"Risk {self.risk:.6g}, {proof}; {self.method}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation(_Explained):
+    """One `NodeReason` for each relevant node. Index it by node, or print it as a tree."""
+
+    reasons: tuple[NodeReason, ...]
+    hierarchy: Hierarchy
+
+    def __getitem__(self, node: Hashable) -> NodeReason:
+        name = self.hierarchy.nodes[self.hierarchy.index(node)]
+        for reason in self.reasons:
+            if reason.node == name:
+                return reason
+        raise HieriskError(f"node {name!r} was not explained; ask for it with nodes=[{name!r}]")
+
+    def _listing(self) -> Listing:
+        by_node = {reason.node: reason for reason in sorted(self.reasons, key=lambda r: -r.score)}
+        rows, chosen = [], []
+        for node, line in tree_lines(self.hierarchy, by_node):
+            _, score, on, reason, regret = by_node[node]
+            rows.append((line, f"{score:.3f}", "on" if on else "off", reason, f"{regret:.3g}"))
+            chosen.append(on)
+        columns = ("node", "score", "decision", "reason", "regret")
+        return Listing(columns, rows, self._caption(), chosen, {"score", "regret"})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SequenceExplanation(_Explained):
+    """One `PositionReason` for each position."""
+
+    reasons: tuple[PositionReason, ...]
+
+    def __getitem__(self, position: int) -> PositionReason:
+        return self.reasons[position]
+
+    def _listing(self) -> Listing:
+        rows = [
+            (
+                str(at),
+                str(symbol),
+                f"{score:.3f}",
+                reason,
+                f"{regret:.3g}",
+                "" if other is None else str(other),
+            )
+            for at, symbol, score, reason, regret, other in self.reasons
+        ]
+        changed = [reason.reason == "changed by the rule" for reason in self.reasons]
+        columns = ("position", "symbol", "score", "reason", "regret", "instead")
+        return Listing(columns, rows, self._caption(), changed, {"position", "score", "regret"})
+
+
+def checked_row(row: Any, rows: int) -> int:
+    if not isinstance(row, Integral) or not -rows <= int(row) < rows:
+        raise HieriskError(
+            Option("row"), f" must be the position of one of the {rows:,} rows, not {row!r}"
+        )
+    return int(row) % rows
+
+
+def explain_row(
+    whole: Problem, row: int, nodes: Iterable[Hashable] | Literal["all"]
+) -> Explanation:
+    row = checked_row(row, len(whole.belief))
+    problem = replace(whole, belief=whole.belief.chunk(row, row + 1))
+    hierarchy, loss, job = problem.belief.hierarchy, problem.loss, problem.job
+    asked = np.full(len(hierarchy), isinstance(nodes, str) and nodes == "all")
+    if not asked.any():
+        listed = [nodes] if isinstance(nodes, str) else nodes
+        asked[[hierarchy.index(node) for node in listed]] = True
+
+    def work(belief: Belief, _: slice) -> tuple[float, bool, list[NodeReason]]:
+        objective = loss.objective(belief)
+        best = job.solve(objective)
+        loss.check_objective(best.labels, hierarchy, job.space)
+        (risk,), (optimal,), __ = assess(best, objective, loss, belief.trace)
+        reasons, proven = _reasons(objective, best, belief, problem, asked)
+        return float(risk), bool(optimal) and proven, reasons
+
+    [(risk, optimal, reasons)], method = problem.map(work)
+    return Explanation(tuple(reasons), risk, optimal, method, hierarchy)
+
+
+def _reasons(
+    objective: Objective, best: Solution, belief: Belief, problem: Problem, asked: Array
+) -> tuple[list[NodeReason], bool]:
+    hierarchy, job, on = belief.hierarchy, problem.job, dense(best.labels, bool)[0]
+    scores = dense(belief.scores() if problem.loss.takes_raw_scores else belief.marginals)[0]
+    # A loss's own constraints count as constraints: top k cuts a node just as Size does.
+    unconstrained = dense(job.within(region_of(hierarchy, ())).solve(objective).labels, bool)[0]
+    shown = asked | on | _near_misses(objective, scores, on, unconstrained)
+    reasons, proven = [], True
+    for node in np.flatnonzero(close_upward(shown[None], belief.graph)[0]).tolist():
+        try:
+            other = job.within(job.space.pinned(node, not on[node])).solve(objective)
+            regret = max((objective.to_risk(other.value) - objective.to_risk(best.value))[0], 0)
+            proven = proven and bool(other.bound[0] <= other.value[0])
+        except Infeasible:
+            regret = np.inf
+        reason = _reason(node, on, unconstrained, _lowers_risk(objective, on, node), job.space)
+        name, score = hierarchy.nodes[node], float(scores[node])
+        reasons.append(NodeReason(name, score, bool(on[node]), reason, float(regret)))
+    return reasons, proven
+
+
+def _near_misses(objective: Objective, scores: Array, on: Array, unconstrained: Array) -> Array:
+    near = np.zeros(len(on), dtype=bool)
+    if isinstance(objective, Scaled):
+        near = objective.written_out().weights[0] > 0
+    for wanted, most in ((unconstrained, 4 * _NEAR_MISSES), (scores > 0, _NEAR_MISSES)):
+        others = np.flatnonzero(wanted & ~on & ~near)
+        near[others[np.argsort(-scores[others], kind="stable")[:most]]] = True
+    return near
+
+
+def _lowers_risk(objective: Objective, on: Array, node: int) -> bool:
+    """Whether the node lowers the risk by itself, with the hierarchy and all else left aside."""
+    with_it, without = on.copy(), on.copy()
+    with_it[node], without[node] = True, False
+    risk_with, risk_without = (objective.risk(labels[None])[0] for labels in (with_it, without))
+    return bool(risk_with < risk_without - ROUNDING * abs(risk_without))
+
+
+def _reason(node: int, on: Array, unconstrained: Array, gains: bool, region: Region) -> Reason:
+    graph = region.graph
+    if on[node]:
+        if gains:
+            return "on its own merit"
+        needed = on[graph.children_of(node)].any() and (
+            unconstrained[node] or not region.required[node]
+        )
+        return "pulled in by a descendant" if needed else "added by a constraint"
+    if unconstrained[node]:
+        return "cut by a constraint"
+    if not gains:
+        return "not worth its cost"
+    return "cut by a constraint" if _is_supported(node, on, graph) else "blocked by an ancestor"
+
+
+def _is_supported(node: int, on: Array, graph: Graph) -> bool:
+    parents = on[graph.parents_of(node)]
+    return bool(parents.all() or (graph.any_parent and parents.any()))

@@ -1,0 +1,303 @@
+"""Decisions, risks and explanations on strings of symbols."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hierisk._core import limits
+from hierisk._core.arrays import Array, frozen, stack
+from hierisk._core.threads import map_chunks
+from hierisk.decoding.decision import SequenceDecision
+from hierisk.decoding.decoder import HAMMING
+from hierisk.decoding.explanation import PositionReason, SequenceExplanation, checked_row
+from hierisk.decoding.problem import assess, provenance, timed_out
+from hierisk.errors import HieriskError, Option, Row
+from hierisk.losses import Loss
+from hierisk.losses.base import checked_loss
+from hierisk.objectives import OverStrings
+from hierisk.posterior.belief import Trace
+from hierisk.posterior.sequence.kinds import PerPosition, SequencePosterior, Tabulated, bind
+from hierisk.posterior.sequence.rows import Rows, SequencesLike, SymbolsLike
+from hierisk.solvers import table
+from hierisk.solvers.base import Job, Language, Solution, checked_seconds
+from hierisk.solvers.sequence.search import allows
+from hierisk.solvers.sequence.trellis import plain_trellis
+from hierisk.spaces.sequence.automaton import Regular
+from hierisk.spaces.sequence.explicit import OneOf
+from hierisk.spaces.sequence.grammar import Grammar
+from hierisk.spaces.sequence.rule import Alphabet, Rule, as_rule
+
+Rules: TypeAlias = Rule | Iterable[Rule] | None
+
+_CHUNK_CELLS = 2**19
+_LEAST_CHUNK_ROWS = 32
+_HEAVY = 1000
+
+
+def decode_sequences(
+    marginals: SequencesLike | SequencePosterior,
+    constraint: Rules = None,
+    symbols: SymbolsLike | None = None,
+    *,
+    loss: Loss | None = None,
+    k: int = 1,
+    time_limit: float | None = None,
+    n_jobs: int | None = None,
+) -> SequenceDecision:
+    """The allowed string with the least expected loss, for each row.
+
+    Args:
+        marginals: (rows, positions, symbols); a list of (positions, symbols) arrays; P(1) alone as
+            (rows, positions); or a `sequences.Joint` or `sequences.Chain`.
+        constraint: A rule from `hierisk.sequences`, or several that must all hold.
+        symbols: The name of each column, or a list of such lists, one for each position.
+        loss: `losses.Hamming` (the default), `losses.SymbolHamming` or `losses.ZeroOne`.
+        k: How many of the best strings `k_best` gives for each row.
+        time_limit: Seconds for each MILP, under `sequences.Linear`.
+        n_jobs: Threads; all cores by default.
+
+    Returns:
+        Symbol indices of shape (rows, positions), or a list of them for ragged rows, with each
+        row's risk and whether it is proven least.
+
+    Example:
+        >>> import hierisk as hr
+        >>> ones, even = [[0.64, 0.66, 0.70]], hr.sequences.parity()
+        >>> hr.decode_sequences(ones, even).labels
+        array([[0, 1, 1]])
+    """
+    if not isinstance(k, Integral) or k < 1:
+        raise HieriskError(Option("k"), f" must be a whole number from 1 up, not {k!r}")
+    problem = _Problem.pose(marginals, constraint, symbols, loss, time_limit, k)
+    rows = problem.belief.rows
+    limits.TABLE_CELLS.check((k - 1) * len(rows.values), f"the {k:,} best of every row")
+
+    def work(start: int, stop: int) -> tuple[Any, ...]:
+        chunk, trace = problem.belief.chunk(start, stop), Trace()
+        objective = problem.objective(chunk, trace)
+        best = problem.solve(objective, chunk.rows)
+        ranked = [best, *best.runners_up]
+        labels = chunk.rows.to_own_indices(stack([each.labels[None] for each in ranked]))
+        risks = np.array([problem.risks(each, objective) for each in ranked])
+        return trace, labels, risks, *assess(best, objective, problem.loss, trace)[1:]
+
+    traces, *parts = zip(*map_chunks(work, len(rows), problem.chunk_rows(), n_jobs), strict=True)
+    labels, risks, optimal, lower_bound = (np.concatenate(part, axis=-1) for part in parts)
+    return SequenceDecision(
+        labels=rows.split(labels[0]),
+        risk=risks[0],
+        optimal=optimal,
+        lower_bound=lower_bound,
+        method=provenance(list(traces)),
+        nodes=rows.alphabets or rows.symbols,
+        by_position=rows.alphabets is not None,
+        starts=rows.starts,
+        ranked_labels=labels,
+        ranked_risks=risks,
+    )
+
+
+def sequence_risk(
+    candidates: Sequence[Sequence[Hashable]] | Array,
+    marginals: SequencesLike | SequencePosterior,
+    symbols: SymbolsLike | None = None,
+    *,
+    loss: Loss | None = None,
+) -> Array:
+    """The expected loss of one candidate for each row, or of any number for a single row.
+
+    A candidate is a sequence of symbol indices, or of symbols if they are not whole numbers.
+
+    Returns:
+        Risks of shape (candidates,).
+
+    Example:
+        >>> import hierisk as hr
+        >>> hr.sequence_risk([[0, 1, 1], [1, 1, 1]], [[0.64, 0.66, 0.70]])
+        array([1.28, 1.  ])
+    """
+    belief = bind(marginals, symbols, None)
+    if len(belief.rows) == 1:
+        belief = _repeated(belief, len(candidates))
+    problem = _Problem.of(belief, None, loss, None, 1)
+    rows, labels = belief.rows, _as_candidates(candidates, belief.rows)
+
+    def work(start: int, stop: int) -> Array:
+        objective = problem.objective(belief.chunk(start, stop), Trace())
+        return objective.risk(labels[rows.starts[start] : rows.starts[stop]])
+
+    risks = stack(map_chunks(work, len(rows), problem.chunk_rows(), None))
+    return np.maximum(risks, problem.loss.least)
+
+
+def explain_sequence(
+    marginals: SequencesLike | SequencePosterior,
+    constraint: Rules = None,
+    symbols: SymbolsLike | None = None,
+    *,
+    row: int = 0,
+    loss: Loss | None = None,
+    time_limit: float | None = None,
+) -> SequenceExplanation:
+    """The reason for each position's symbol in one row, and the regret of choosing any other.
+
+    The other arguments are those of `decode_sequences`.
+
+    Returns:
+        A `PositionReason` for each position. Index it by position, or print it as a table.
+
+    Example:
+        >>> import hierisk as hr
+        >>> ones, even = [[0.64, 0.66, 0.70]], hr.sequences.parity()
+        >>> hr.explain_sequence(ones, even)[0].reason
+        'changed by the rule'
+    """
+    problem, trace = _Problem.pose(marginals, constraint, symbols, loss, time_limit, 1), Trace()
+    row, job = checked_row(row, len(problem.belief.rows)), problem.job
+    belief = problem.belief.chunk(row, row + 1)
+    objective, names = problem.objective(belief, trace), belief.rows.symbols
+    best = problem.solve(objective, belief.rows)
+    (risk,), (proven,), _ = assess(best, objective, problem.loss, trace)
+    without_rule, reasons = job.within(Language(None, names)).solve(objective).labels, []
+    for position, symbol in enumerate(best.labels.tolist()):
+        other = job.solve(objective.barring(position, symbol))
+        (other_risk,), proven = (
+            problem.risks(other, objective),
+            proven and other.bound[0] <= other.value[0],
+        )
+        reasons.append(
+            PositionReason(
+                position,
+                names[symbol],
+                float(belief.marginals[position, symbol]),
+                "on its own merit" if symbol == without_rule[position] else "changed by the rule",
+                float(max(other_risk - risk, 0)),
+                names[other.labels[position]] if np.isfinite(other_risk) else None,
+            )
+        )
+    return SequenceExplanation(tuple(reasons), float(risk), bool(proven), provenance([trace]))
+
+
+def invalid_argmax(scores: Array, starts: Array, rule: Rule, decision: SequenceDecision) -> int:
+    """The number of rows whose argmax the rule refuses. `scores` is (tokens, symbols)."""
+    best, lengths = scores.argmax(axis=1), np.diff(starts)
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    doubtful = np.bincount(owners, best != decision.ranked_labels[0], len(lengths)) > 0
+    job = Job(Language(rule, tuple(decision.nodes)), checked_seconds(None), table.solve)
+    allowed = allows(best[doubtful[owners]], np.cumsum([0, *lengths[doubtful]]), job)
+    return int((~allowed).sum())
+
+
+@dataclass(frozen=True)
+class _Problem:
+    belief: PerPosition
+    loss: Loss
+    job: Job[Language]
+
+    @classmethod
+    def pose(cls, marginals: Any, constraint: Rules, symbols: Any, *settings: Any) -> _Problem:
+        rule = as_rule(constraint)
+        belief = bind(marginals, symbols, None if rule is None else rule.own_symbols)
+        return cls.of(belief, rule, *settings)
+
+    @classmethod
+    def of(
+        cls,
+        belief: PerPosition,
+        rule: Rule | None,
+        loss: Loss | None,
+        time_limit: float | None,
+        k: int,
+    ) -> _Problem:
+        rows, loss = belief.rows, HAMMING if loss is None else checked_loss(loss)
+        loss.check_rows(rows)
+        if isinstance(rule, Grammar) and rows.lengths.max(initial=0) > limits.GRAMMAR_LENGTH.value:
+            raise HieriskError(
+                Row(int(rows.lengths.argmax())), *limits.GRAMMAR_LENGTH.exceeded("").parts
+            )
+        job = Job(Language(rule, rows.symbols), checked_seconds(time_limit), table.solve, k=k)
+        return cls(belief, loss, job)
+
+    def objective(self, chunk: PerPosition, trace: Trace) -> OverStrings:
+        objective, rows = self.loss.sequence_objective(chunk, trace), chunk.rows
+        if rows.alphabets is None:
+            return objective
+        absent = rows.own_index[rows.positions] < 0
+        return replace(objective, weights=np.where(absent, -np.inf, objective.weights))
+
+    def solve(self, objective: OverStrings, rows: Rows) -> Solution:
+        solution = self.job.solve(objective)
+        if np.isneginf(solution.value).any():
+            row = int(solution.value.argmin())
+            if solution.bound[row] > -np.inf:
+                raise timed_out(Row(rows.first_row + row), self.job.seconds)
+            raise HieriskError(
+                Row(rows.first_row + row),
+                f" has no valid output: {self.job.space.rule!r} allows nothing of length "
+                f"{rows.lengths[row]}",
+            )
+        return solution
+
+    def risks(self, solution: Solution, objective: OverStrings) -> Array:
+        """Infinite where a row has no such string."""
+        found = solution.value > -np.inf
+        risks = np.maximum(objective.to_risk(np.where(found, solution.value, 0)), self.loss.least)
+        return np.where(found, risks, np.inf)
+
+    def chunk_rows(self) -> int:
+        """More work for each weight makes smaller chunks, which threads can share."""
+        rule, symbols = self.job.space
+        if isinstance(rule, Regular):
+            effort = len(plain_trellis(rule.dfa(symbols)).symbol) // max(1, len(symbols))
+        else:
+            effort = 1 if rule is None or isinstance(rule, OneOf) else _HEAVY
+        given = self.belief.rows
+        rows = _CHUNK_CELLS * len(given) / max(1, max(1, effort) * given.values.size)
+        # Long rows get larger chunks, as the path solver needs many rows side by side.
+        return int(max(rows, min(32 * rows, _LEAST_CHUNK_ROWS)))
+
+
+def _repeated(belief: PerPosition, times: int) -> PerPosition:
+    """A posterior of one row, as that many."""
+    values = belief.rows.values
+    starts = len(values) * np.arange(times + 1)
+    rows = replace(belief.rows, values=frozen(np.tile(values, (times, 1))), starts=starts)
+    if isinstance(belief, Tabulated):
+        return replace(belief, rows=rows, chances=np.tile(belief.chances, (times, 1)))
+    return replace(belief, rows=rows)
+
+
+def _as_candidates(candidates: Any, rows: Rows) -> Array:
+    """One index among all the symbols for each token."""
+    try:
+        lengths = np.array([len(candidate) for candidate in candidates], dtype=np.int64)
+    except TypeError:
+        raise HieriskError("candidates must be a list of sequences; write [one] for one") from None
+    if len(lengths) != len(rows):
+        raise HieriskError(f"there are {len(lengths):,} candidates but {len(rows):,} rows")
+    if (lengths != rows.lengths).any():
+        row = int((lengths != rows.lengths).argmax())
+        raise HieriskError(f"candidate {row} has length {lengths[row]}, not {rows.lengths[row]}")
+    if isinstance(candidates, np.ndarray) and candidates.dtype.kind in "biu":
+        given = candidates.ravel()
+        labels = rows.from_own_indices(given.astype(np.int64))
+    else:
+        given = np.array([symbol for candidate in candidates for symbol in candidate], dtype=object)
+        labels = _from_objects(given, rows)
+    if (labels < 0).any():
+        token = int(labels.argmin())
+        raise HieriskError(f"{given[token]!r} is not a symbol of ", rows.name_token(token))
+    return labels
+
+
+def _from_objects(given: Array, rows: Rows) -> Array:
+    if all(isinstance(symbol, Integral) for symbol in given):
+        return rows.from_own_indices(given.astype(np.int64))
+    found = map(Alphabet(rows.symbols).find, given)
+    labels = np.array([-1 if index is None else index for index in found], dtype=np.int64)
+    return np.where(rows.to_own_indices(labels) < 0, -1, labels)

@@ -1,0 +1,118 @@
+"""What every solver is given besides its objective, and what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Generic, Literal, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from hierisk._core import limits
+from hierisk._core.arrays import Array, Matrix
+from hierisk.errors import HieriskError, Option
+from hierisk.objectives import Linear, Objective
+from hierisk.spaces.region import Region
+from hierisk.spaces.sequence.rule import Rule, Symbols
+
+Method = Literal["auto", "cssa"]
+
+ROUNDING = 1e-12
+"""Values that differ by less than this share of their size are tied."""
+
+
+class Language(NamedTuple):
+    """The strings over these symbols that a rule allows; all of them, without a rule."""
+
+    rule: Rule | None
+    symbols: Symbols
+
+
+Space = TypeVar("Space", Region, Language)
+
+
+@dataclass
+class Solution:
+    labels: Matrix
+    """Bools, (rows, nodes); for sequences, a symbol index for each token."""
+    value: Array
+    """The value of each row's labels; -inf for a sequence that has none."""
+    bound: Array
+    """A value that no allowed prediction exceeds; the value itself where that is proven best."""
+    solvers: set[str] = field(default_factory=set)
+    """The names of those that ran."""
+    runners_up: list[Solution] = field(default_factory=list)
+    """The second best, the third and so on, if the job asks for more than one."""
+
+    @classmethod
+    def proven(cls, labels: Matrix, value: Array) -> Solution:
+        return cls(labels, value, value.copy())
+
+    @classmethod
+    def ranked(cls, labels: Array, values: Array) -> Solution:
+        """From arrays whose first axis runs from the best down."""
+        best, *others = map(cls.proven, labels, values)
+        return replace(best, runners_up=others)
+
+    def replace_rows(self, rows: Array, other: Solution) -> None:
+        self.labels[rows], self.value[rows] = other.labels, other.value
+        self.bound[rows] = other.bound
+        self.solvers |= other.solvers
+
+
+class OutOfTime(Exception):
+    """The time limit passed before any allowed prediction was found for this row of the chunk."""
+
+    def __init__(self, row: int) -> None:
+        self.row = row
+
+
+@dataclass(frozen=True)
+class Job(Generic[Space]):
+    space: Space
+    seconds: float
+    table: Callable[[Objective, Job], Solution]
+    """The way back into the solver table, for a solver that reduces its objective to others."""
+    method: Method = "auto"
+    k: int = 1
+    rows: Array | None = None
+    """Where the rows at hand stand in the chunk, if they are only some of them."""
+    out: Array | None = None
+    """Where the first solver may write the labels."""
+
+    def solve(self, objective: Objective) -> Solution:
+        return self.table(objective, self)
+
+    def maximise(self, weights: Array) -> Solution:
+        """The allowed prediction of greatest weight in each row."""
+        return self.solve(Linear(weights, np.zeros(len(weights))))
+
+    def on_rows(self, rows: Array) -> Self:
+        return replace(self, rows=rows if self.rows is None else self.rows[rows], out=None)
+
+    def within(self, space: Space) -> Self:
+        return replace(self, space=space)
+
+    def out_of_time(self, row: int) -> OutOfTime:
+        return OutOfTime(row if self.rows is None else int(self.rows[row]))
+
+
+def checked_seconds(time_limit: float | None) -> float:
+    if time_limit is None:
+        return limits.MILP_SECONDS.value
+    if not (isinstance(time_limit, Real) and time_limit > 0):
+        raise HieriskError(Option("time_limit"), f" must be a positive number, not {time_limit!r}")
+    return float(time_limit)
+
+
+def first_best(values: Array, preference: Array) -> Array:
+    """Each row's column of greatest value; of tied ones, that with the least `preference`."""
+    best = values.max(axis=1, keepdims=True)
+    tied = values >= best - ROUNDING * np.abs(best)
+    return np.where(tied, preference, np.inf).argmin(axis=1)
+
+
+def blank_strings(k: int, starts: Array) -> tuple[Array, Array]:
+    """Labels, (k, tokens), and values, (k, rows), for a solver of sequences to fill."""
+    return np.zeros((k, starts[-1]), np.int64), np.full((k, len(starts) - 1), -np.inf)

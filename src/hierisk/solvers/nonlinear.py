@@ -1,0 +1,206 @@
+"""Objectives that are not linear, each reduced to a scan or to linear solves."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    dense,
+    is_sparse,
+    quotient,
+    row_dot,
+    row_range,
+    row_sums,
+    scale_rows,
+    stack,
+)
+from hierisk._core.jit import kernel, summing_step
+from hierisk._core.threads import DENSE_CELLS, map_chunks
+from hierisk.objectives import BySize, Listed, Ratio, Scale, Scaled
+from hierisk.solvers.base import ROUNDING, Job, Solution, first_best
+from hierisk.spaces.region import Infeasible, Region
+
+# A kernel's cache would not notice a change to a constant of another file.
+_TIED = 1e-12
+
+
+def scan_outcomes(objective: Listed, job: Job[Region]) -> Solution:
+    """The likeliest allowed outcome. If none is possible, every prediction is equally wrong."""
+    region, labelings = job.space, objective.labelings
+    chances = dense(objective.chances) * _allowed(labelings, region)
+    best = first_best(chances, np.diff(labelings.indptr))
+    labels, value = dense(labelings[best], bool), chances[np.arange(len(best)), best]
+    solution = Solution.proven(labels, value)
+    if len(hopeless := np.flatnonzero(value == 0)):
+        _give_smallest(solution, hopeless, job)
+    return solution
+
+
+def _give_smallest(solution: Solution, rows: Array, job: Job[Region]) -> None:
+    smallest = job.on_rows(rows).maximise(np.full((1, job.space.graph.size), -1.0))
+    solution.labels[rows] = smallest.labels[0]
+    solution.solvers |= smallest.solvers
+
+
+def _allowed(labelings: Matrix, region: Region) -> Array | bool:
+    if region.only_pins and not (region.required | region.forbidden).any():
+        return True
+    return stack(
+        map_chunks(
+            lambda start, stop: region.contains(dense(row_range(labelings, start, stop), bool)),
+            labelings.shape[0],
+            DENSE_CELLS // region.graph.size,
+            1,
+        )
+    )
+
+
+def best_of_each_size(objective: BySize, job: Job[Region]) -> Solution:
+    """Sorting settles the rows whose best set is allowed; the others are solved size by size."""
+    region = job.space
+    solution = _heaviest_of_any_size(objective, region)
+    rows = np.flatnonzero(~region.contains(solution.labels))
+    if not len(rows):
+        return solution
+    _give_smallest(solution, rows, job)
+    solution.value[rows] = solution.bound[rows] = (1 - objective.risk(solution.labels))[rows]
+    first = max(1, region.min_size, int(region.required.sum()))
+    is_chain = region.single_path and (region.graph.is_forest or region.graph.any_parent)
+    last = min(region.max_size, region.graph.depths.max()) if is_chain else region.max_size
+    for size in range(first, last + 1):
+        weights = objective.weights(np.full(len(solution.value), size), region.graph.size)
+        rows = rows[row_sums(weights[rows]) > solution.value[rows]]
+        if not len(rows):
+            break
+        heaviest = np.partition(weights[rows], -size, axis=1)[:, -size:].sum(axis=1)
+        hopeful = rows[heaviest > solution.value[rows]]
+        if not len(hopeful):
+            continue
+        try:
+            found = job.on_rows(hopeful).within(region.with_size(size)).maximise(weights[hopeful])
+        except Infeasible:
+            continue
+        _keep_better(solution, hopeful, found)
+    return solution
+
+
+def _keep_better(solution: Solution, rows: Array, found: Solution) -> None:
+    better = found.value > solution.value[rows] * (1 + ROUNDING)
+    solution.labels[rows[better]] = found.labels[better]
+    solution.value[rows[better]] = found.value[better]
+    solution.solvers |= found.solvers
+    open_bound = np.where(found.bound > found.value, found.bound, -np.inf)
+    solution.bound[rows] = np.max([solution.bound[rows], solution.value[rows], open_bound], axis=0)
+
+
+def best_ratio(objective: Ratio, job: Job[Region]) -> Solution:
+    """Dinkelbach: keep the scores above the ratio reached so far, until that stops rising."""
+    scores, size = objective.scores, job.space.graph.size
+    # Dividing scores by the level, not subtracting it, keeps them sparse.
+    above_one, step, ran = _unit_scale(size), replace(job, out=None), set[str]()
+
+    def solve(level: Array) -> Matrix:
+        scaled = scale_rows(scores, 1 / np.maximum(level * (1 - 1e-9), 1e-12))
+        found = step.solve(Scaled(scaled, above_one))
+        ran.update(found.solvers)
+        return found.labels
+
+    # The ratio of a random prediction, which the best one is sure to reach.
+    labels = solve(quotient(row_dot(scores, scores), objective.load + row_sums(scores), 0))
+    level = objective.ratio(labels)
+    while True:
+        found = solve(level)
+        reached = objective.ratio(found)
+        better = reached > level * (1 + ROUNDING)
+        if not better.any():
+            break
+        labels, level = _where(better, found, labels), np.where(better, reached, level)
+    if job.space.contains(np.zeros((1, size), dtype=bool))[0]:
+        labels = _only(objective.factor * level > objective.empty, labels)
+    return Solution(labels, objective.value(labels), np.full(len(objective), np.inf), ran)
+
+
+@lru_cache(maxsize=8)
+def _unit_scale(size: int) -> Scale:
+    return Scale(np.ones(size), np.ones(size), np.zeros(size))
+
+
+def _where(rows: Array, one: Matrix, other: Matrix) -> Matrix:
+    return _only(rows, one) + _only(~rows, other)
+
+
+def _only(rows: Array, labels: Matrix) -> Matrix:
+    return scale_rows(labels, rows) > 0 if is_sparse(labels) else labels & rows[:, None]
+
+
+def _heaviest_of_any_size(objective: BySize, region: Region) -> Solution:
+    """Heeds only the size limits. Ties go to ancestors, so monotone weights give valid labels."""
+    labels = np.zeros((len(objective.empty), region.graph.size), dtype=bool)
+    value = objective.empty.copy() if region.min_size == 0 else np.full(len(labels), -np.inf)
+    entries = objective.pointers, objective.nodes, objective.shares
+    _search(*entries, objective.basis, region.min_size, region.max_size, labels, value)
+    return Solution.proven(labels, value)
+
+
+@summing_step
+def _dot(one: Array, other: Array) -> float:
+    total = 0.0
+    for index in range(len(one)):
+        total += one[index] * other[index]
+    return total
+
+
+@kernel
+def _search(
+    pointers: Array,
+    nodes: Array,
+    shares: Array,
+    basis: Array,
+    least: int,
+    most: int,
+    labels: Array,
+    value: Array,
+) -> None:
+    for row in range(len(value)):
+        own, first = shares[pointers[row] : pointers[row + 1]], max(least, 1)
+        if first > len(own):
+            continue
+        everything = own.sum(axis=0)
+        weights = np.array([_dot(share, basis[first]) for share in own])
+        order = np.argsort(-weights, kind="mergesort")
+        chosen = order[:0].copy()
+        for size in range(first, min(most, len(own)) + 1):
+            # Even with every node at this size's weights, no larger size can do better.
+            if _dot(everything, basis[size]) <= value[row]:
+                break
+            total = _bring_forward(own, basis[size], weights, order, size)
+            if total > value[row] + _TIED * total:
+                value[row], chosen = total, order[:size].copy()
+        for entry in chosen:
+            labels[row, nodes[pointers[row] + entry]] = True
+
+
+@kernel
+def _bring_forward(shares: Array, basis: Array, weights: Array, order: Array, size: int) -> float:
+    """Sort the heaviest `size` to the front. An old weight bounds the new, so few are refreshed."""
+    fresh, lightest = 0, np.inf
+    while fresh < len(order) and (fresh < size or weights[order[fresh]] >= lightest):
+        weights[order[fresh]] = _dot(shares[order[fresh]], basis)
+        if fresh < size:
+            lightest = min(lightest, weights[order[fresh]])
+        fresh += 1
+    for place in range(fresh - 1, -1, -1):
+        entry, to = order[place], place
+        while to + 1 < len(order) and (weights[order[to + 1]], entry) > (
+            weights[entry],
+            order[to + 1],
+        ):
+            order[to] = order[to + 1]
+            to += 1
+        order[to] = entry
+    return weights[order[:size]].sum()

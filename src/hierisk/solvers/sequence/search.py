@@ -1,0 +1,179 @@
+"""The best strings of a list, of a joint's outcomes or under inequalities, and the k best."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import count, pairwise
+
+import numpy as np
+from scipy import sparse
+
+from hierisk._core.arrays import Array
+from hierisk._core.threads import ONE_PASS_CELLS
+from hierisk.errors import HieriskError, Option
+from hierisk.objectives import Additive, ListedStrings
+from hierisk.solvers.base import Job, Language, Solution, blank_strings, first_best
+from hierisk.solvers.highs import HIGHS, Inequalities, minimise
+from hierisk.spaces.region import FEASIBILITY
+from hierisk.spaces.sequence.explicit import Linear, OneOf
+
+
+def scan_list(objective: Additive, job: Job[Language]) -> Solution:
+    assert isinstance(job.space.rule, OneOf)
+    weights, starts, chain = objective.weights, objective.starts, objective.chain
+    found, lengths = blank_strings(job.k, starts), np.diff(starts)
+    for length, strings in job.space.rule.by_length(job.space.symbols).items():
+        fitting = np.flatnonzero(lengths == length)
+        own = np.zeros(len(strings)) if chain is None else chain.score_links(strings)
+        for rows in np.array_split(fitting, 1 + len(fitting) * len(strings) // ONE_PASS_CELLS):
+            tokens = _tokens_of(rows, starts, length)
+            values = np.tile(own, (len(rows), 1))
+            for position in range(length):
+                values += weights[tokens[:, position]][:, strings[:, position]]
+            _keep_best(values, strings, rows, tokens, *found)
+    return Solution.ranked(*found)
+
+
+def scan_outcomes(objective: ListedStrings, job: Job[Language]) -> Solution:
+    """Every row has the same outcomes and the same forbidden symbols."""
+    joint, starts, length = objective.joint, objective.starts, objective.joint.outcomes.shape[1]
+    anything = (
+        objective.weights[:length] if len(objective) else np.zeros((length, len(job.space.symbols)))
+    )
+    allowed = allows(joint.outcomes.ravel(), length * np.arange(len(joint.outcomes) + 1), job)
+    allowed &= (anything[np.arange(length), joint.outcomes] == 0).all(axis=1)
+    # Allowed strings outside the table have no chance, but are needed if those in it run out.
+    spare = job.solve(Additive(anything, np.array([0, length])))
+    spares = [each.labels for each in (spare, *spare.runners_up) if each.value[0] == 0]
+    strings = np.vstack([joint.outcomes[allowed], *spares])
+    chances = np.zeros((len(objective), len(strings)))
+    chances[:, : allowed.sum()] = joint.chances[:, allowed]
+    strings, first = np.unique(strings, axis=0, return_index=True)
+    found, each = blank_strings(job.k, starts), np.arange(len(objective))
+    _keep_best(chances[:, first], strings, each, _tokens_of(each, starts, length), *found)
+    return Solution.ranked(*found)
+
+
+def allows(labels: Array, starts: Array, job: Job[Language]) -> Array:
+    """A string is allowed if the solver finds it when it is given no other choice."""
+    only = np.where(labels[:, None] == np.arange(len(job.space.symbols)), 0.0, -np.inf)
+    return replace(job, k=1).solve(Additive(only, starts)).value == 0
+
+
+def _tokens_of(rows: Array, starts: Array, length: int) -> Array:
+    """(rows, length): the token indices of rows that are this long."""
+    return starts[rows, None] + np.arange(length)
+
+
+def _keep_best(
+    values: Array, strings: Array, rows: Array, tokens: Array, labels: Array, kept: Array
+) -> None:
+    """Record the k best of the (rows, strings) values. Ties, to rounding, go to the first."""
+    each = np.arange(len(rows))
+    for rank in range(min(len(kept), len(strings))):
+        best = first_best(values, np.arange(len(strings)))
+        labels[rank, tokens], kept[rank, rows] = strings[best], values[each, best]
+        values[each, best] = -np.inf
+
+
+def under_inequalities(objective: Additive, job: Job[Language]) -> Solution:
+    """Only rows whose argmax breaks a rule go to HiGHS."""
+    assert isinstance(job.space.rule, Linear)
+    rules = job.space.rule.inequalities(job.space.symbols)
+    return k_best(objective, job, partial(_best_under, rules=rules, seconds=job.seconds))
+
+
+def _best_under(
+    weights: Array, starts: Array, rules: tuple[Array, Array, Array], seconds: float
+) -> Solution:
+    """`rules` is the coefficients, (constraints, positions, symbols), and their two bounds."""
+    coefficients, low, high = rules
+    _, length, width = coefficients.shape
+    found, positions = Solution.ranked(*blank_strings(1, starts)), np.arange(length)
+
+    def holds(labels: Array) -> Array:
+        totals = np.moveaxis(coefficients[:, positions, labels].sum(axis=-1), 0, -1)
+        return np.all((low - FEASIBILITY <= totals) & (totals <= high + FEASIBILITY), axis=-1)
+
+    rows = np.flatnonzero(np.diff(starts) == length)
+    tokens = _tokens_of(rows, starts, length)
+    labels = weights[tokens].argmax(axis=2)
+    value = weights[tokens, labels].sum(axis=1, dtype=np.float64)
+    bound = value.copy()
+    one_each = sparse.kron(sparse.eye_array(length), np.ones((1, width)))
+    matrix = sparse.vstack([one_each, coefficients.reshape(len(low), -1)], format="csc")
+    sides = (np.concatenate([np.ones(length), side]) for side in (low, high))
+    system = Inequalities(matrix, *sides)
+    for place in np.flatnonzero(~holds(labels) & np.isfinite(value)):
+        own = weights[tokens[place]].astype(np.float64).ravel()
+        found.solvers.add(HIGHS)
+        possible = np.isfinite(own)
+        result = (
+            minimise(
+                -np.where(possible, own, 0),
+                system,
+                (0, possible),
+                integral=np.ones(len(own), bool),
+                tie_cost=np.tile(np.arange(width), length),
+                seconds=seconds,
+            )
+            if length
+            else None
+        )
+        value[place] = -np.inf
+        if result is None:
+            bound[place] = -np.inf
+            continue
+        if result.x is not None and holds(chosen := result.x.reshape(length, width).argmax(axis=1)):
+            labels[place], value[place] = chosen, own[positions * width + chosen].sum()
+        proven = result.proven and value[place] > -np.inf
+        bound[place] = value[place] if proven else min(bound[place], -result.bound)
+    found.labels[tokens], found.value[rows] = labels, value
+    found.bound[rows] = np.maximum(bound, value)
+    return found
+
+
+def k_best(
+    objective: Additive, job: Job[Language], solve: Callable[[Array, Array], Solution]
+) -> Solution:
+    """Lawler's partition, from a function of weights and starts that finds only the best."""
+    if objective.chain is not None:
+        raise HieriskError(
+            "the 0/1 loss of ",
+            Option("scale", "logit", python="a Chain"),
+            f" cannot be decoded under {job.space.rule!r}; use the Hamming loss, "
+            "an automaton rule or ",
+            Option("one_of", python="OneOf"),
+        )
+    weights, starts, k = objective.weights, objective.starts, job.k
+    best = solve(weights, starts)
+    if k == 1:
+        return best
+    ranked, values = blank_strings(k, starts)
+    for row, (start, stop) in enumerate(pairwise(starts)):
+        ticket = count()
+        waiting = [
+            (-best.value[row], next(ticket), best.labels[start:stop], weights[start:stop], 0)
+        ]
+        for rank in range(k):
+            if not waiting or waiting[0][0] == np.inf:
+                break
+            cost, _, labels, allowed, first = heapq.heappop(waiting)
+            ranked[rank, start:stop], values[rank, row] = labels, -cost
+            for turn in range(first, len(labels) if rank < k - 1 else 0):
+                part = _leaving_at(turn, labels, allowed)
+                other = solve(part, np.array([0, len(labels)]))
+                best.solvers |= other.solvers
+                heapq.heappush(waiting, (-other.value[0], next(ticket), other.labels, part, turn))
+    return replace(best, runners_up=Solution.ranked(ranked, values).runners_up)
+
+
+def _leaving_at(turn: int, labels: Array, weights: Array) -> Array:
+    """Weights that allow only the strings that follow `labels` up to `turn`, and differ there."""
+    part, before = weights.copy(), np.arange(turn)
+    part[:turn] = part[turn, labels[turn]] = -np.inf
+    part[before, labels[before]] = weights[before, labels[before]]
+    return part

@@ -1,0 +1,198 @@
+"""The solver table: which solvers serve an objective on a space, and the loop that runs them.
+
+Solvers run in the order of the table. A relaxation settles the rows whose answer happens to be
+allowed, and hands the others on; the first complete solver is the last.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from types import UnionType
+from typing import Any
+
+import numpy as np
+
+from hierisk._core.arrays import dense
+from hierisk.errors import HieriskError, Option
+from hierisk.objectives import (
+    Additive,
+    ByEndNode,
+    BySize,
+    Interacting,
+    Linear,
+    Listed,
+    ListedStrings,
+    Objective,
+    Ratio,
+    Scaled,
+)
+from hierisk.solvers import cssa, knapsack, milp, nonlinear, path
+from hierisk.solvers.base import Job, Language, Method, Solution
+from hierisk.solvers.closure import best_closure
+from hierisk.solvers.highs import HIGHS
+from hierisk.solvers.sequence import cky, search, viterbi
+from hierisk.spaces.region import Region
+from hierisk.spaces.sequence import automaton, explicit, grammar
+
+
+def _always(space: Any) -> bool:
+    return True
+
+
+@dataclass(frozen=True, eq=False)
+class Solver:
+    name: str
+    cost: str
+    """For one row of N nodes and E edges or of T positions, with a size limit L and K outcomes."""
+    objective: type | UnionType
+    run: Callable[[Any, Job], Solution]
+    serves: Callable[[Any], bool] = _always
+    complete: Callable[[Any], bool] = _always
+    """Whether it heeds all of a space. Where it does not, it is a relaxation."""
+    method: Method = "auto"
+
+
+def _is_plain_forest(region: Region) -> bool:
+    return region.graph.is_forest and not region.has_rows
+
+
+def _sorting_may_settle(region: Region) -> bool:
+    if _is_plain_forest(region):
+        return region.only_pins_and_size and region.max_size < region.graph.size
+    return not region.single_path
+
+
+def _ruled_by(*kinds: type) -> Callable[[Language], bool]:
+    return lambda language: isinstance(language.rule, kinds)
+
+
+_LINEAR = Linear | Scaled
+_CSSA, _KNAPSACK = "CSSA", "tree knapsack"
+
+SOLVERS = (
+    Solver(
+        "closure by dynamic program",
+        "O(N)",
+        _LINEAR,
+        best_closure,
+        lambda r: r.graph.mandatory.is_forest,
+        lambda r: r.is_closure,
+    ),
+    Solver(
+        "closure by minimum cut",
+        "O(N + E) and a flow on the contested nodes",
+        _LINEAR,
+        best_closure,
+        lambda r: not r.graph.mandatory.is_forest,
+        lambda r: r.is_closure,
+    ),
+    Solver(
+        "best path",
+        "O(N + E) and a DAG's further ancestors",
+        _LINEAR,
+        path.best_path,
+        lambda r: r.single_path,
+        lambda r: not r.graph.any_parent or r.is_plain_path,
+    ),
+    Solver(
+        "heaviest nodes",
+        "O(N log L)",
+        _LINEAR,
+        knapsack.by_sorting,
+        _sorting_may_settle,
+        lambda _: False,
+    ),
+    Solver(
+        "mandatory leaves",
+        "O(N)",
+        _LINEAR,
+        knapsack.by_knapsack,
+        lambda r: _is_plain_forest(r) and not r.has_size,
+    ),
+    Solver(_KNAPSACK, "O(N L)", _LINEAR, knapsack.by_knapsack, _is_plain_forest),
+    Solver(_CSSA, "O(N log N) on a tree", _LINEAR, cssa.solve_greedily, method="cssa"),
+    Solver("scan of the outcomes", "O(K)", Listed, nonlinear.scan_outcomes),
+    Solver(
+        "scan of the paths", "O(N height) at unit costs, else O(N K)", ByEndNode, path.best_by_end
+    ),
+    Solver(
+        "best of each size", "O(N) for each size that can win", BySize, nonlinear.best_of_each_size
+    ),
+    Solver("Dinkelbach iteration", "a few linear solves", Ratio, nonlinear.best_ratio),
+    Solver("bounds on each node", "a few closures", _LINEAR | Interacting, milp.bound_and_solve),
+    Solver("scan of the outcomes", "O(K T)", ListedStrings, search.scan_outcomes),
+    Solver("scan of the list", "O(K T)", Additive, search.scan_list, _ruled_by(explicit.OneOf)),
+    Solver("argmax", "O(T)", Additive, search.under_inequalities, _ruled_by(explicit.Linear)),
+    Solver("CKY", "O(T^3 rules)", Additive, cky.best_derivations, _ruled_by(grammar.Grammar)),
+    Solver(
+        "best path through the automaton",
+        "O(T arcs)",
+        Additive,
+        viterbi.best_strings,
+        _ruled_by(automaton.Regular),
+    ),
+    Solver("argmax", "O(T)", Additive, viterbi.best_strings),
+)
+
+NAMES = (*dict.fromkeys(solver.name for solver in SOLVERS), HIGHS)
+"""In the order in which a result lists them."""
+
+
+def solve(objective: Objective, job: Job) -> Solution:
+    """The best allowed prediction of each row, by the cheapest solver that settles it."""
+    first, *later = plan(type(objective), job.space, job.method)
+    solution = _run(first, objective, job)
+    if not later:
+        return solution
+    assert isinstance(objective, _LINEAR)
+    solution.labels, ceiling = dense(solution.labels, bool), solution.bound.copy()
+    rows = np.arange(len(objective))
+    for solver in later:
+        rows = rows[~job.space.contains(solution.labels[rows])]
+        if not len(rows):
+            break
+        found = _run(solver, objective.written_out(rows), job.on_rows(rows))
+        ceiling[rows] = np.minimum(ceiling[rows], found.bound)
+        found.bound = np.maximum(found.value, ceiling[rows])
+        solution.replace_rows(rows, found)
+    return solution
+
+
+def best_of_every_size(objective: Linear, job: Job[Region]) -> Solution | None:
+    """Values and bounds of shape (rows, sizes) and no labels, if one pass can give them."""
+    region = job.space
+    if job.method == "cssa":
+        _, values, bounds = cssa.greedy_path(objective.weights, region)
+        return Solution(
+            None, values[:, : region.max_size + 1], bounds[:, : region.max_size + 1], {_CSSA}
+        )
+    if region.single_path or not _is_plain_forest(region):
+        return None
+    values = knapsack.best_by_size(objective.weights, region)
+    values[:, : region.min_size] = -np.inf
+    return Solution(None, values, values, {_KNAPSACK})
+
+
+@lru_cache(maxsize=64)
+def plan(kind: type, space: Region | Language, method: Method) -> tuple[Solver, ...]:
+    """The relaxations that serve, and then one complete solver."""
+    chosen = []
+    for solver in SOLVERS:
+        if solver.method == method and issubclass(kind, solver.objective) and solver.serves(space):
+            chosen.append(solver)
+            if solver.complete(space):
+                return tuple(chosen)
+    raise HieriskError(
+        Option("method", method),
+        " needs a risk that is linear in the prediction, and this loss is not, on this hierarchy "
+        "and posterior; use ",
+        Option("method", "auto"),
+    )
+
+
+def _run(solver: Solver, objective: Objective, job: Job) -> Solution:
+    solution = solver.run(objective, job)
+    solution.solvers.add(solver.name)
+    return solution
