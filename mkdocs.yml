@@ -49,6 +49,7 @@ nav:
           - Decoding: decoding.md
           - Posteriors: posteriors.md
           - Losses: losses.md
+          - A custom loss: custom-loss.md
           - Constraints: constraints.md
           - Solvers: solvers.md
           - Sequences: sequences.md

@@ -4,9 +4,12 @@ from . import losses as losses
 from . import metrics as metrics
 from . import plot as plot
 from . import sequences as sequences
+from .decoding import Candidate as Candidate
 from .decoding import Decision as Decision
 from .decoding import Decoder as Decoder
 from .decoding import Explanation as Explanation
+from .decoding import NodeReason as NodeReason
+from .decoding import PositionReason as PositionReason
 from .decoding import Ranked as Ranked
 from .decoding import SequenceDecision as SequenceDecision
 from .decoding import SequenceExplanation as SequenceExplanation
@@ -25,8 +28,6 @@ from .estimators.calibration import Calibrator as Calibrator
 from .estimators.chain_rule import ChainRuleClassifier as ChainRuleClassifier
 from .estimators.decoded import DecodedClassifier as DecodedClassifier
 from .estimators.hierarchical import HierarchicalClassifier as HierarchicalClassifier
-from .estimators.model_file import load_model as load_model
-from .estimators.model_file import save_model as save_model
 from .io.by_id import read_labels as read_labels
 from .io.by_id import read_scores as read_scores
 from .io.datasets import Dataset as Dataset
@@ -37,5 +38,7 @@ from .posterior.kinds import Conditionals as Conditionals
 from .posterior.kinds import Outcomes as Outcomes
 from .posterior.kinds import Softmax as Softmax
 from .spaces.hierarchy import Hierarchy as Hierarchy
+from .store.model_file import load_model as load_model
+from .store.model_file import save_model as save_model
 
 __version__: str

@@ -131,8 +131,9 @@ def test_the_solver_on_the_page_runs_and_is_named(loss, posterior, kind, solver,
 @pytest.mark.parametrize("families", [*([name] for name in CONSTRAINTS), ["SinglePath", "Require"]])
 def test_hard_rows_reach_the_last_linear_solver(families, kind, ran):
     scores = np.random.default_rng(0).random((60, 5))
+    rules = CONSTRAINTS | {"Require": [constraints.Require(["c"])]}
     decision = hr.decode(
-        scores, HIERARCHIES[kind], constraints=[r for f in families for r in CONSTRAINTS[f]]
+        scores, HIERARCHIES[kind], constraints=[rules[name][0] for name in families if rules[name]]
     )
     last = linear_solvers(set(families), kind)
     assert list(decision.method.solvers[-len(last) :]) == last

@@ -31,15 +31,16 @@ def decode(
 
     are_marginals = belief.posterior == "marginals"
     has_threshold = are_marginals and not (destination.by_size or given(rules))
-    repair_first = None if pricing.repairs_scores else belief.repair
-    if are_marginals and pricing.repairs_scores and destination.form == "cafa":
-        # A submission lists the repaired scores, so one repair serves it and the loss.
-        repair_first = belief.repair or "isotonic"
 
     with as_one_file(score_file) as scores, belief.open(scores, structure.read, reading) as source:
         h = source.hierarchy
+        decoder = build_decoder(h, pricing, rules, cluster.share(solver), belief.repair)
+        repair_first = belief.repair if decoder.loss.takes_raw_scores else None
+        if are_marginals and destination.form == "cafa" and not decoder.loss.takes_raw_scores:
+            # A submission lists the repaired scores, so one repair serves it and the loss.
+            repair_first = decoder.repair
         stream = Stream(
-            build_decoder(h, pricing, rules, cluster.share(solver), belief.repair),
+            decoder,
             h,
             source.as_posterior,
             destination.form,

@@ -18,7 +18,7 @@ from hierisk.io.output import open_output
 if TYPE_CHECKING:
     import polars as pl
 
-    from hierisk.explaining import Explanation, SequenceExplanation
+    from hierisk.decoding import Explanation, SequenceExplanation
     from hierisk.io.scores import ScoreBatch, Scores
 
 _subject = panel("What to explain")
@@ -101,18 +101,9 @@ def explain(
         batch, row = subject.find(source.scores)
     with terminal.naming_ids(batch.ids):
         values = batch.values
-        if belief.repair and not pricing.repairs_scores:
+        if belief.repair and decoder.loss.takes_raw_scores:
             values = hr.make_coherent(values, h, belief.repair)
-        found = hr.explain(
-            source.as_posterior(values),
-            h,
-            decoder.loss,
-            decoder.constraints,
-            row=row,
-            nodes=nodes,
-            repair=decoder.repair,
-            time_limit=decoder.time_limit,
-        )
+        found = decoder.explain(source.as_posterior(values), row=row, nodes=nodes)
 
     if plot is not None:
         _draw(found, plot, picture_format)

@@ -120,11 +120,6 @@ class LossOptions:
         miss, false_alarm = (1 if w is None else w for w in (self.miss, self.false_alarm))
         return false_alarm / (miss + false_alarm) if self.loss == "hamming" else None
 
-    @property
-    def repairs_scores(self) -> bool:
-        """Whether the loss makes marginals coherent by itself."""
-        return self.sqrt or self.loss not in ("hamming", "tree-distance")
-
     def build(self, hierarchy: "hr.Hierarchy") -> "Loss":
         from hierisk.io.costs import read_costs
 

@@ -17,8 +17,7 @@ from hierisk.cli.terminal import note
 from hierisk.errors import HieriskError, counted
 
 if TYPE_CHECKING:
-    from hierisk.decoding.sequence.decision import SequenceDecision
-    from hierisk.explaining import SequenceExplanation
+    from hierisk.decoding import SequenceDecision, SequenceExplanation
     from hierisk.io.sequences import Request, Sequences
     from hierisk.sequences import Rule
 
@@ -238,7 +237,7 @@ def sequence(
             *problem, loss=loss, k=k_best, time_limit=time_limit, n_jobs=n_jobs
         )
         summary = _summary(sequences, rule, decision)
-    write_sequences(sequences, decision, k_best, path, format, note)
+    write_sequences(sequences, decision, path, format, note)
     terminal.report(summary)
 
 
@@ -258,7 +257,7 @@ def _format(path: Path | None, asked: str | None, *, explaining: bool) -> str:
 
 
 def _summary(sequences: "Sequences", rule: "Rule | None", decision: "SequenceDecision") -> str:
-    from hierisk.decoding.sequence.argmax import invalid_argmax
+    from hierisk.decoding import invalid_argmax
 
     tokens, symbols = sequences.values.shape
     lines = [

@@ -18,7 +18,7 @@ from hierisk.decoding.explanation import PositionReason, SequenceExplanation, ch
 from hierisk.decoding.problem import assess, provenance, timed_out
 from hierisk.errors import HieriskError, Option, Row
 from hierisk.losses import Loss
-from hierisk.losses.base import checked_loss
+from hierisk.losses.base import not_on_sequences
 from hierisk.objectives import OverStrings
 from hierisk.posterior.belief import Trace
 from hierisk.posterior.sequence.kinds import PerPosition, SequencePosterior, Tabulated, bind
@@ -214,7 +214,9 @@ class _Problem:
         time_limit: float | None,
         k: int,
     ) -> _Problem:
-        rows, loss = belief.rows, HAMMING if loss is None else checked_loss(loss)
+        rows, loss = belief.rows, HAMMING if loss is None else loss
+        if not isinstance(loss, Loss):
+            raise not_on_sequences(loss)
         loss.check_rows(rows)
         if isinstance(rule, Grammar) and rows.lengths.max(initial=0) > limits.GRAMMAR_LENGTH.value:
             raise HieriskError(

@@ -31,7 +31,7 @@ from hierisk.errors import HieriskError, Option, counted_from, renaming_rows, wa
 from hierisk.inputs.forms import typed
 from hierisk.inputs.table import as_rows, by_name, take_rows
 from hierisk.inputs.targets import read_targets, read_weights
-from hierisk.losses import Loss, TopK
+from hierisk.losses import Loss
 from hierisk.losses.base import checked_loss
 from hierisk.spaces.columns import Origin
 from hierisk.spaces.constraints import Constraint
@@ -92,7 +92,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
             The labels, (rows, nodes) and sparse if `y` was, with each row's risk and proof.
         """
         X = self._checked(X)
-        if constraints is None and isinstance(self.loss if loss is None else loss, TopK):
+        if constraints is None and getattr(loss or self.loss, "fixes_size", False):
             # The k best nodes are rarely one whole path, which a single label would have to be.
             constraints = self.constraints
         sparse = self.form_.container.library.endswith(("_array", "_matrix"))

@@ -13,7 +13,7 @@ from hierisk.estimators.base import Constraints, DecisionClassifier, Seed, witho
 from hierisk.estimators.builtin.model import Model
 from hierisk.estimators.features import FeatureEncoder, Selection
 from hierisk.inputs.paths import end_probabilities, path_marginals
-from hierisk.losses import FBeta, HLoss, Loss, Matching, TreeDistance, ZeroOne
+from hierisk.losses import Loss
 from hierisk.posterior.kinds import Outcomes, Softmax
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -108,18 +108,9 @@ class HierarchicalClassifier(DecisionClassifier):
         if ends is not None:
             marginals = self._by_model(self.model_.marginals, X)
             return Softmax(end_probabilities(marginals, ends, h.graph), h.resolver.named(ends))
-        if _needs_joint(loss, h):
+        if loss.needs_joint(h):
             return Outcomes(self.model_.labelings, self._by_model(self.model_.outcome_weights, X))
         return self._marginals(X)
 
     def _by_model(self, method: Callable[..., Matrix], X: Any) -> Matrix:
         return method(self.encoder_.transform(X), self.hierarchy_.graph, self.n_jobs)
-
-
-def _needs_joint(loss: Loss, h: Hierarchy) -> bool:
-    """Whether the marginals leave the risk open."""
-    if isinstance(loss, FBeta):
-        return loss.method != "approximate"
-    if isinstance(loss, TreeDistance):
-        return loss.sqrt
-    return isinstance(loss, ZeroOne) or (isinstance(loss, HLoss | Matching) and not h.is_tree)

@@ -29,10 +29,10 @@ from hierisk.objectives import Linear, Objective, OverStrings
 from hierisk.posterior.belief import Belief, Marginals, Trace
 from hierisk.posterior.sequence.kinds import PerPosition
 from hierisk.posterior.sequence.rows import Rows
-from hierisk.spaces.ancestry import lineages
 from hierisk.spaces.columns import as_labels, holds_sets
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.hierarchy import Hierarchy, bind_columns, checked_hierarchy
+from hierisk.spaces.propagate import lineages
 from hierisk.spaces.region import Region
 
 _WEIGHT_FIELDS = ("miss", "false_alarm", "costs")
@@ -86,10 +86,7 @@ class Loss(ABC):
 
     def sequence_objective(self, belief: PerPosition, trace: Trace) -> OverStrings:
         """The same for a chunk of sequences."""
-        raise HieriskError(
-            f"{self!r} is not a loss on sequences; use losses.Hamming(), losses.ZeroOne(), or "
-            "losses.SymbolHamming for position weights and symbol costs"
-        )
+        raise not_on_sequences(self)
 
     def risk(self, prediction: Matrix, belief: Belief) -> Array:
         return self.objective(belief).risk(dense(prediction, bool))
@@ -282,3 +279,10 @@ def checked_loss(loss: Any) -> Loss:
             f" must be an instance from hierisk.losses, such as losses.Hamming(), not {loss!r}",
         )
     return loss
+
+
+def not_on_sequences(loss: object) -> HieriskError:
+    return HieriskError(
+        f"{loss!r} is not a loss on sequences; use losses.Hamming(), losses.ZeroOne(), or "
+        "losses.SymbolHamming for position weights and symbol costs"
+    )

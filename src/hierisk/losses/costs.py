@@ -49,7 +49,12 @@ def per_node(weights: Any, name: str, hierarchy: Hierarchy) -> Array:
 def _from_mapping(weights: dict[Hashable, float], name: str, hierarchy: Hierarchy) -> Array:
     values = np.full(len(hierarchy), np.nan)
     for node, value in weights.items():
-        values[hierarchy.resolver.locate(node, Option(name), " names the unknown node")] = value
+        column = hierarchy.resolver.locate(node, Option(name), " names the unknown node")
+        if values[column] != value and not np.isnan(values[column]):
+            raise HieriskError(
+                Option(name), f" has two values for node {hierarchy.nodes[column]!r}"
+            )
+        values[column] = value
     if missing := hierarchy.resolver.named(np.flatnonzero(np.isnan(values))):
         raise HieriskError(Option(name), f" has no value for node {listing(missing)}")
     return values

@@ -13,11 +13,10 @@ from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.gated import gated
 from hierisk.objectives import Interacting, Objective, Program
 from hierisk.posterior.belief import Belief, Table
-from hierisk.spaces.ancestry import lineages
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.propagate import cap, close_upward, over_parents
+from hierisk.spaces.propagate import cap, close_upward, lineages, over_parents
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,10 +16,9 @@ from hierisk.losses.costs import Costs, PerNode
 from hierisk.objectives import Interacting, Linear, Objective, Program
 from hierisk.posterior.belief import Belief, Marginals
 from hierisk.spaces.constraints import Constraint
-from hierisk.spaces.distance import distances_to
 from hierisk.spaces.graph import Graph, Tree
 from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.propagate import cap, over_parents
+from hierisk.spaces.propagate import cap, distances_to, over_parents
 
 _MOST_REMEMBERED_DISTANCES = 2**24
 

@@ -16,9 +16,9 @@ from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.hamming import Hamming
 from hierisk.objectives import ByEndNode, Objective
 from hierisk.posterior.belief import JOINT_POSTERIORS, Belief, ChainRule, Marginals, Table
-from hierisk.spaces.ancestry import ancestor_sums, lineages
 from hierisk.spaces.constraints import Constraint, SinglePath
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.propagate import ancestor_sums, lineages
 
 # Scores in files are rounded, so children may sum to slightly more than their parent.
 _MASS_TOLERANCE = 1e-3

@@ -20,11 +20,10 @@ from hierisk.errors import Option
 from hierisk.posterior import chain_rule
 from hierisk.posterior.coherence import Repair, repair
 from hierisk.posterior.validation import check_probabilities
-from hierisk.spaces.ancestry import ancestor_products
 from hierisk.spaces.columns import Origin
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.propagate import over_parents
+from hierisk.spaces.propagate import ancestor_products, over_parents
 
 SAMPLES = 4000
 JOINT_POSTERIORS = Option(

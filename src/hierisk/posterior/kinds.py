@@ -17,11 +17,10 @@ from hierisk.errors import HieriskError, Option
 from hierisk.posterior.belief import SAMPLES, Belief, ChainRule, Marginals, Table
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.validation import check_probabilities, check_sums
-from hierisk.spaces.ancestry import lineages
 from hierisk.spaces.columns import as_labels, as_matrix, first_place, holds_sets
 from hierisk.spaces.hierarchy import Hierarchy, bind_columns, checked_hierarchy, flat_hierarchy
 from hierisk.spaces.labels import plain
-from hierisk.spaces.propagate import is_valid
+from hierisk.spaces.propagate import is_valid, lineages
 
 
 class Posterior(ABC):

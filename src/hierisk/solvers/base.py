@@ -58,7 +58,6 @@ class Solution:
     def replace_rows(self, rows: Array, other: Solution) -> None:
         self.labels[rows], self.value[rows] = other.labels, other.value
         self.bound[rows] = other.bound
-        self.solvers |= other.solvers
 
 
 class OutOfTime(Exception):
@@ -80,6 +79,8 @@ class Job(Generic[Space]):
     """Where the rows at hand stand in the chunk, if they are only some of them."""
     out: Array | None = None
     """Where the first solver may write the labels."""
+    ran: set[str] = field(default_factory=set)
+    """The solvers called so far for one solution, those that found nothing allowed included."""
 
     def solve(self, objective: Objective) -> Solution:
         return self.table(objective, self)

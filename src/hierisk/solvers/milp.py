@@ -84,6 +84,7 @@ def solve_rows(
     for row in np.flatnonzero(undecided).tolist():
         nodes = np.flatnonzero(maybe_on[row])
         program = program_of(row, nodes)
+        job.ran.add(HIGHS)
         found, bound = solve_program(program, nodes, surely_on[row], region, job.seconds)
         if found is not None:
             labels[row], is_allowed[row] = found, True
@@ -94,7 +95,7 @@ def solve_rows(
         labels[better], cost[better] = guess[better], guessed[better]
     if np.isinf(cost).any():
         raise job.out_of_time(int(cost.argmax()))
-    return Solution(labels, -cost, np.fmax(-cost, -least), {HIGHS} if undecided.any() else set())
+    return Solution(labels, -cost, np.fmax(-cost, -least))
 
 
 def _minimise_interacting(objective: Interacting, job: Job[Region]) -> Solution:

@@ -42,9 +42,8 @@ def scan_outcomes(objective: Listed, job: Job[Region]) -> Solution:
 
 
 def _give_smallest(solution: Solution, rows: Array, job: Job[Region]) -> None:
-    smallest = job.on_rows(rows).maximise(np.full((1, job.space.graph.size), -1.0))
-    solution.labels[rows] = smallest.labels[0]
-    solution.solvers |= smallest.solvers
+    weights = np.full((1, job.space.graph.size), -1.0)
+    solution.labels[rows] = job.on_rows(rows).maximise(weights).labels[0]
 
 
 def _allowed(labelings: Matrix, region: Region) -> Array | bool:
@@ -93,7 +92,6 @@ def _keep_better(solution: Solution, rows: Array, found: Solution) -> None:
     better = found.value > solution.value[rows] * (1 + ROUNDING)
     solution.labels[rows[better]] = found.labels[better]
     solution.value[rows[better]] = found.value[better]
-    solution.solvers |= found.solvers
     open_bound = np.where(found.bound > found.value, found.bound, -np.inf)
     solution.bound[rows] = np.max([solution.bound[rows], solution.value[rows], open_bound], axis=0)
 
@@ -102,13 +100,11 @@ def best_ratio(objective: Ratio, job: Job[Region]) -> Solution:
     """Dinkelbach: keep the scores above the ratio reached so far, until that stops rising."""
     scores, size = objective.scores, job.space.graph.size
     # Dividing scores by the level, not subtracting it, keeps them sparse.
-    above_one, step, ran = _unit_scale(size), replace(job, out=None), set[str]()
+    above_one, step = _unit_scale(size), replace(job, out=None)
 
     def solve(level: Array) -> Matrix:
         scaled = scale_rows(scores, 1 / np.maximum(level * (1 - 1e-9), 1e-12))
-        found = step.solve(Scaled(scaled, above_one))
-        ran.update(found.solvers)
-        return found.labels
+        return step.solve(Scaled(scaled, above_one)).labels
 
     # The ratio of a random prediction, which the best one is sure to reach.
     labels = solve(quotient(row_dot(scores, scores), objective.load + row_sums(scores), 0))
@@ -122,7 +118,7 @@ def best_ratio(objective: Ratio, job: Job[Region]) -> Solution:
         labels, level = _where(better, found, labels), np.where(better, reached, level)
     if job.space.contains(np.zeros((1, size), dtype=bool))[0]:
         labels = _only(objective.factor * level > objective.empty, labels)
-    return Solution(labels, objective.value(labels), np.full(len(objective), np.inf), ran)
+    return Solution(labels, objective.value(labels), np.full(len(objective), np.inf))
 
 
 @lru_cache(maxsize=8)

@@ -10,8 +10,8 @@ from hierisk._core.arrays import Array, dense, frozen
 from hierisk._core.jit import kernel
 from hierisk.objectives import ByEndNode, Linear
 from hierisk.solvers.base import Job, Solution, first_best
-from hierisk.spaces.ancestry import ancestor_sums, lineages
 from hierisk.spaces.graph import Links
+from hierisk.spaces.propagate import ancestor_sums, lineages
 from hierisk.spaces.region import Infeasible, Region
 
 

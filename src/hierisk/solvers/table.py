@@ -7,7 +7,7 @@ allowed, and hands the others on; the first complete solver is the last.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from types import UnionType
 from typing import Any
@@ -143,7 +143,10 @@ NAMES = (*dict.fromkeys(solver.name for solver in SOLVERS), HIGHS)
 def solve(objective: Objective, job: Job) -> Solution:
     """The best allowed prediction of each row, by the cheapest solver that settles it."""
     first, *later = plan(type(objective), job.space, job.method)
+    if not job.ran:
+        job = replace(job, ran=set())
     solution = _run(first, objective, job)
+    solution.solvers = job.ran
     if not later:
         return solution
     assert isinstance(objective, _LINEAR)
@@ -193,6 +196,5 @@ def plan(kind: type, space: Region | Language, method: Method) -> tuple[Solver, 
 
 
 def _run(solver: Solver, objective: Objective, job: Job) -> Solution:
-    solution = solver.run(objective, job)
-    solution.solvers.add(solver.name)
-    return solution
+    job.ran.add(solver.name)
+    return solver.run(objective, job)

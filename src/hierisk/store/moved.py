@@ -26,6 +26,8 @@ MOVED: dict[str, dict[str, str]] = {
         "PerParent": "hierisk.estimators.local:PerParent",
     },
     "hierisk.estimators.wrapped": {"Wrapped": "hierisk.estimators.decoded:Wrapped"},
+    "hierisk.losses.sequence": {"SymbolHamming": "hierisk.losses:SymbolHamming"},
+    "hierisk.losses.top_k": {"TopK": "hierisk.losses:TopK"},
 }
 """For each module that is gone, its classes with their present "module:name"."""
 

@@ -17,7 +17,7 @@ from hierisk.io.sequences.scores import Sequences
 from hierisk.io.source import Notes
 
 if TYPE_CHECKING:
-    from hierisk.decoding.sequence.decision import SequenceDecision
+    from hierisk.decoding import SequenceDecision
 
 _ENDINGS = {"": "conll", "txt": "conll", "ndjson": "jsonl"} | {
     name: name for name in ("conll", "csv", "tsv", "jsonl", "parquet", "npy")
@@ -40,13 +40,15 @@ def format_by_ending(path: Path | None) -> str:
 def write_sequences(
     sequences: Sequences,
     decision: SequenceDecision,
-    k: int,
     path: Path | None,
     format: str,
     note: Notes,
 ) -> None:
-    """Write the `k` best outputs of each sequence."""
-    data, ranked = io.BytesIO(), _ranked(sequences, decision, k)
+    """Write the best outputs of each sequence."""
+    data, ranked = (
+        io.BytesIO(),
+        _Ranked(decision.ranked_labels, decision.ranked_risks, decision.optimal),
+    )
     if format == "npy":
         np.save(data, _padded(sequences, ranked), allow_pickle=False)
     elif format == "jsonl":
@@ -65,16 +67,6 @@ class _Ranked(NamedTuple):
     risks: Array
     """(k, sequences), infinite where a sequence has fewer outputs."""
     optimal: Array
-
-
-def _ranked(sequences: Sequences, decision: SequenceDecision, k: int) -> _Ranked:
-    labels, risks = np.zeros((k, len(sequences.values)), int), np.full((k, len(decision)), np.inf)
-    labels[0], risks[0] = np.concatenate(decision.labels, axis=None), decision.risk
-    for row in range(len(decision) if k > 1 else 0):
-        tokens = slice(*sequences.starts[row : row + 2])
-        for rank, each in enumerate(decision.k_best(row)):
-            labels[rank, tokens], risks[rank, row] = each.labels, each.risk
-    return _Ranked(labels, risks, decision.optimal)
 
 
 def _padded(sequences: Sequences, ranked: _Ranked) -> Array:

@@ -83,11 +83,11 @@ def under_inequalities(objective: Additive, job: Job[Language]) -> Solution:
     """Only rows whose argmax breaks a rule go to HiGHS."""
     assert isinstance(job.space.rule, Linear)
     rules = job.space.rule.inequalities(job.space.symbols)
-    return k_best(objective, job, partial(_best_under, rules=rules, seconds=job.seconds))
+    return k_best(objective, job, partial(_best_under, rules=rules, job=job))
 
 
 def _best_under(
-    weights: Array, starts: Array, rules: tuple[Array, Array, Array], seconds: float
+    weights: Array, starts: Array, rules: tuple[Array, Array, Array], job: Job[Language]
 ) -> Solution:
     """`rules` is the coefficients, (constraints, positions, symbols), and their two bounds."""
     coefficients, low, high = rules
@@ -109,7 +109,7 @@ def _best_under(
     system = Inequalities(matrix, *sides)
     for place in np.flatnonzero(~holds(labels) & np.isfinite(value)):
         own = weights[tokens[place]].astype(np.float64).ravel()
-        found.solvers.add(HIGHS)
+        job.ran.add(HIGHS)
         possible = np.isfinite(own)
         result = (
             minimise(
@@ -118,7 +118,7 @@ def _best_under(
                 (0, possible),
                 integral=np.ones(len(own), bool),
                 tie_cost=np.tile(np.arange(width), length),
-                seconds=seconds,
+                seconds=job.seconds,
             )
             if length
             else None
@@ -166,7 +166,6 @@ def k_best(
             for turn in range(first, len(labels) if rank < k - 1 else 0):
                 part = _leaving_at(turn, labels, allowed)
                 other = solve(part, np.array([0, len(labels)]))
-                best.solvers |= other.solvers
                 heapq.heappush(waiting, (-other.value[0], next(ticket), other.labels, part, turn))
     return replace(best, runners_up=Solution.ranked(ranked, values).runners_up)
 
