@@ -28,6 +28,8 @@ from .estimators.calibration import Calibrator as Calibrator
 from .estimators.chain_rule import ChainRuleClassifier as ChainRuleClassifier
 from .estimators.decoded import DecodedClassifier as DecodedClassifier
 from .estimators.hierarchical import HierarchicalClassifier as HierarchicalClassifier
+from .evaluation import Evaluation as Evaluation
+from .evaluation import evaluate as evaluate
 from .io.by_id import read_labels as read_labels
 from .io.by_id import read_scores as read_scores
 from .io.datasets import Dataset as Dataset
