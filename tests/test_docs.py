@@ -44,11 +44,9 @@ def test_every_command_is_listed():
 
 def test_the_api_has_the_public_names_and_no_others():
     text = "".join(map(read, (DOCS / "api").glob("*.md")))
-    assert set(re.findall(r"^::: hierisk\.(\S+)", text, re.MULTILINE)) == {
-        *hr.__all__,
-        "dask",
-        "plot",
-    }
+    entries = [name.partition(".") for name in re.findall(r"^::: hierisk\.(\S+)", text, re.M)]
+    assert {name for name, _, inner in entries if not inner} == {*hr.__all__, "dask", "plot"}
+    assert all(inner in getattr(hr, name).__all__ for name, _, inner in entries if inner)
 
 
 @pytest.mark.parametrize("name", ["README.md", "CONTRIBUTING.md", "examples/README.md"])
