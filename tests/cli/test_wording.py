@@ -1,6 +1,7 @@
 """The library's errors and warnings in the words of the command line."""
 
 import ast
+import re
 import warnings
 from inspect import signature
 from pathlib import Path
@@ -20,6 +21,7 @@ COMMANDS = get_command(app).commands
 PYTHON_ONLY = {
     *("calibration", "cv", "encode", "estimator", "local", "min_examples", "sample_weight"),
     *("depth", "ids", "missing_ids", "overwrite"),
+    *("average", "ax", "max_nodes", "max_terms", "per"),
 }
 
 
@@ -47,13 +49,18 @@ def choices_in(hint):
 
 
 def is_real(name, value):
+    return all(takes(flag, value) for flag in terminal.flag(name).split(", "))
+
+
+def takes(flag, value):
     choices = [
         choices_in(signature(command.callback).parameters[parameter.name].annotation)
         for command in app.registered_commands
         for parameter in COMMANDS[command.callback.__name__].params
-        if terminal.flag(name) in parameter.opts
+        if flag in parameter.opts
     ]
-    return any(not isinstance(value, str) or not each or value in each for each in choices)
+    values = set(re.split(", | or ", value)) if isinstance(value, str) else set()
+    return any(not each or values <= each for each in choices)
 
 
 def test_every_option_in_a_message_is_a_flag_with_that_choice():

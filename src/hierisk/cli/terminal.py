@@ -24,10 +24,11 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _FLAGS = {
-    "n_jobs": "jobs",
-    "random_state": "seed",
-    "text_features": "text",
-    "categorical_features": "categorical",
+    "n_jobs": "--jobs",
+    "random_state": "--seed",
+    "text_features": "--text",
+    "categorical_features": "--categorical",
+    "size_bounds": "--min-size, --max-size",
 }
 """The settings whose flag is not their keyword with dashes."""
 
@@ -54,7 +55,7 @@ def reserve_standard_output() -> None:
 
 
 def flag(name: str) -> str:
-    return f"--{_FLAGS.get(name, name.replace('_', '-'))}"
+    return _FLAGS.get(name, f"--{name.replace('_', '-')}")
 
 
 def worded(*parts: Part | Exception) -> str:

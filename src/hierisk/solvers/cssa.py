@@ -55,7 +55,7 @@ def greedy_path(weights: Array, region: Region) -> tuple[Array, Array, Array]:
         raise HieriskError(
             Option("method", "cssa"),
             " takes only ",
-            Option("max_size", python="Size"),
+            Option("size_bounds", python="Size"),
             ", ",
             Option("forbid", python="Forbid"),
             ", and ",
