@@ -20,6 +20,9 @@ from typing import Any, Self, TypeAlias, TypeVar
 # Near matches cost a string comparison per known name, and an error must come quickly.
 _MOST_NAMES_COMPARED = 50_000
 
+# A warning passes over these packages to reach the line that the user wrote.
+_OURS = ("hierisk", "contextlib")
+
 _EXTRAS = {
     "cluster": ("Dask", ("dask", "distributed", "pandas", "pyarrow")),
     "plot": ("Matplotlib", ("matplotlib",)),
@@ -120,7 +123,7 @@ class MissingExtra(HieriskError, ImportError):
 def warn(*parts: Part) -> None:
     """Give a `HieriskWarning` that points at the caller's own line."""
     level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "hierisk":
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _OURS:
         level, frame = level + 1, frame.f_back
     warnings.warn(HieriskWarning(*parts), stacklevel=level)
 

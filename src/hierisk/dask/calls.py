@@ -9,17 +9,14 @@ from typing import Any, Protocol, Self
 
 from hierisk.dask.decision import LazyDecision
 from hierisk.dask.partitions import Layout, Partitioned, features_in, scores_in
-from hierisk.decoding import HAMMING, Decision, Decoder
-from hierisk.decoding.job import Method
+from hierisk.decoding import HAMMING, Decision, Decoder, Method
 from hierisk.errors import HieriskError
 from hierisk.losses import Loss
 from hierisk.posterior.coherence import Repair
-from hierisk.posterior.kinds import Conditionals, Outcomes, Softmax
+from hierisk.posterior.kinds import Conditionals, Outcomes, Softmax, numbers_of, with_numbers
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.region import as_constraints
-
-_ROWS_OF: dict[type, str] = {Conditionals: "t", Softmax: "probabilities", Outcomes: "weights"}
 
 
 class Classifier(Protocol):
@@ -66,9 +63,7 @@ def decode(
     decoder = Decoder(
         h, loss, constraints, method=method, repair=repair, time_limit=time_limit, n_jobs=1
     )
-    kind, rows = None, scores
-    if field := _ROWS_OF.get(type(scores)):
-        kind, rows = _holding(scores, None), getattr(scores, field)
+    kind, rows = with_numbers(scores, None), numbers_of(scores)
     partitions = scores_in(rows, h, layout, id_column)
     if partitions.by_id and isinstance(kind, Softmax | Outcomes):
         raise HieriskError(f"{type(kind).__name__} needs an array or a wide table, not a long one")
@@ -125,13 +120,4 @@ def predict(
 
 
 def _decode(decoder: Decoder, kind: Any, values: Any) -> Decision:
-    return decoder.decode(_holding(kind, values))
-
-
-def _holding(kind: Any, values: Any) -> Any:
-    """A posterior like `kind`, for other rows. None stands for marginals."""
-    if kind is None:
-        return values
-    posterior = copy(kind)
-    setattr(posterior, _ROWS_OF[type(kind)], values)
-    return posterior
+    return decoder.decode(with_numbers(kind, values))

@@ -14,8 +14,7 @@ import polars as pl
 
 from hierisk._core.arrays import Array, Matrix, is_sparse
 from hierisk._core.types import LabelsLike
-from hierisk.decoding import HAMMING, Decision, Decoder, Ranked
-from hierisk.decoding.job import Method
+from hierisk.decoding import HAMMING, Decision, Decoder, Method, Ranked
 from hierisk.errors import HieriskError, Option, check_choice, listing, warn
 from hierisk.evaluation.result import Evaluation, evaluate_batches
 from hierisk.evaluation.stream import Evaluator, Predictions
@@ -32,7 +31,7 @@ from hierisk.metrics.inputs import (
 )
 from hierisk.metrics.tally import Plan
 from hierisk.posterior.coherence import Repair
-from hierisk.posterior.kinds import Posterior, bind
+from hierisk.posterior.kinds import Posterior, bind, select_rows
 from hierisk.spaces.columns import as_matrix
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.hierarchy import Hierarchy
@@ -42,9 +41,6 @@ __all__ = ["Evaluation", "evaluate"]
 Predicted: TypeAlias = LabelsLike | Posterior | Decision | Ranked
 Holds = Literal["auto", "scores", "labels"]
 Unpredicted = Literal["skip", "empty"]
-
-_ROW_FIELDS = ("t", "probabilities", "weights")
-"""Where each kind of posterior keeps its matrix with a row for each prediction."""
 
 
 def evaluate(
@@ -219,16 +215,7 @@ def _marginals(values: Matrix) -> Matrix:
 
 def _take(posterior: Posterior, numbers: Array) -> Posterior:
     """The rows of a posterior that the one column of `numbers` lists."""
-    held = (name for name in _ROW_FIELDS if getattr(posterior, name, None) is not None)
-    if (name := next(held, None)) is None:  # outcomes without weights are one row
-        return posterior
-    part, rows = copy(posterior), numbers[:, 0]
-    data = getattr(posterior, name)
-    if hasattr(data, "columns"):
-        setattr(part, name, nw.from_native(data, eager_only=True)[rows.tolist()].to_native())
-    else:
-        setattr(part, name, as_matrix(data, name)[0][rows])
-    return part
+    return select_rows(posterior, numbers[:, 0])
 
 
 def _ids(given: Iterable[Hashable] | None, rows: int, name: str) -> pl.Series:

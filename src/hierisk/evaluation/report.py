@@ -14,10 +14,9 @@ import numpy as np
 
 from hierisk import __version__, plot
 from hierisk._core.display import Listing, element
-from hierisk.decoding import SizePath
+from hierisk.decoding import SizePath, explain
 from hierisk.errors import HieriskError, Option, Part, Row, counted, renaming_rows
 from hierisk.evaluation.stream import Evaluator, Measured
-from hierisk.explaining import explain
 from hierisk.metrics.tally import Findings
 from hierisk.plot.base import picture
 

@@ -15,7 +15,7 @@ from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
 
 from hierisk._core.display import printable
-from hierisk.explaining.results import Explanation, NodeReason
+from hierisk.decoding import Explanation, NodeReason
 from hierisk.plot.base import BLUE, GREY, INK, ORANGE
 from hierisk.spaces.hierarchy import Hierarchy
 

@@ -12,10 +12,8 @@ from matplotlib.patches import FancyBboxPatch, PathPatch
 from matplotlib.path import Path
 
 from hierisk._core.types import MatrixLike
-from hierisk.decoding import HAMMING
+from hierisk.decoding import HAMMING, Explanation, Reason, explain
 from hierisk.errors import HieriskError, Option
-from hierisk.explaining import Explanation, explain
-from hierisk.explaining.results import Reason
 from hierisk.losses import Loss
 from hierisk.plot._cards import (
     LINE_HEIGHT,

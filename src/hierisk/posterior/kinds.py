@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
+from copy import copy
 from numbers import Integral
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Matrix, compressed, is_sparse, row_sums, scale_rows, stack
+from hierisk._core.arrays import Array, Matrix, compressed, is_sparse, row_sums, scale_rows, stack
 from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk._core.types import LabelsLike, MatrixLike
 from hierisk.errors import HieriskError, Option
@@ -25,6 +26,9 @@ from hierisk.spaces.propagate import is_valid, lineages
 
 class Posterior(ABC):
     """What is believed about the truth of each row, where that is more than marginals."""
+
+    _row_field: ClassVar[str]
+    """The attribute whose numbers differ from row to row."""
 
     def marginals(self, h: Hierarchy | None = None) -> Matrix:
         """The probability of each node, (rows, nodes)."""
@@ -54,6 +58,8 @@ class Conditionals(Posterior):
         array([[0.5, 0.4, 0.1]])
     """
 
+    _row_field = "t"
+
     def __init__(self, t: MatrixLike, *, samples: int = SAMPLES, seed: int = 0) -> None:
         for name, value, least in (("samples", samples, 1), ("seed", seed, 0)):
             if not isinstance(value, Integral) or value < least:
@@ -80,6 +86,8 @@ class Softmax(Posterior):
         >>> hr.Softmax([[0.75, 0.25]], ["cat", "dog"]).marginals(h)
         array([[1.  , 0.75, 0.25]])
     """
+
+    _row_field = "probabilities"
 
     def __init__(
         self, probabilities: MatrixLike, classes: Iterable[Hashable] | None = None
@@ -127,6 +135,8 @@ class Outcomes(Posterior):
         array([[0.75, 0.75, 0.  ]])
     """
 
+    _row_field = "weights"
+
     def __init__(self, labelings: LabelsLike, weights: MatrixLike | None = None) -> None:
         self.labelings, self.weights = labelings, weights
 
@@ -160,6 +170,36 @@ class Outcomes(Posterior):
 
 PosteriorLike: TypeAlias = Posterior | MatrixLike
 """A `Posterior`, or marginals of shape (rows, nodes)."""
+
+
+def numbers_of(posterior: Any) -> Any:
+    """What differs from row to row, as it was given. For marginals that is the posterior itself."""
+    return (
+        getattr(posterior, posterior._row_field) if isinstance(posterior, Posterior) else posterior
+    )
+
+
+def with_numbers(posterior: Any, numbers: Any) -> Any:
+    """A posterior of the same kind and settings, for other rows."""
+    if not isinstance(posterior, Posterior):
+        return numbers
+    other = copy(posterior)
+    setattr(other, posterior._row_field, numbers)
+    return other
+
+
+def select_rows(posterior: PosteriorLike, rows: Array) -> Any:
+    """These rows of any kind of posterior, by position. A data frame keeps its names."""
+    numbers = numbers_of(posterior)
+    if numbers is None:  # outcomes without weights, which are one row
+        return posterior
+    if not hasattr(numbers, "columns"):
+        return with_numbers(posterior, as_matrix(numbers, "the posterior")[0][rows])
+    import narwhals as nw
+
+    return with_numbers(
+        posterior, nw.from_native(numbers, eager_only=True)[rows.tolist()].to_native()
+    )
 
 
 def bind(posterior: PosteriorLike, h: Hierarchy | None, repair: Repair) -> Belief:

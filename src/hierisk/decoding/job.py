@@ -1,3 +1,0 @@
-"""SHIM"""
-
-from hierisk.decoding import Method  # noqa: F401

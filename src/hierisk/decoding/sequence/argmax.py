@@ -1,3 +1,0 @@
-"""SHIM"""
-
-from hierisk.decoding import invalid_argmax  # noqa: F401

@@ -1,3 +1,0 @@
-"""SHIM"""
-
-from hierisk.decoding import SequenceDecision  # noqa: F401

@@ -1,3 +1,0 @@
-"""SHIM"""
-
-from hierisk.decoding import Explanation, NodeReason, Reason  # noqa: F401

@@ -1,3 +1,0 @@
-"""SHIM"""
-
-from hierisk.spaces.propagate import distances_to as distances_to
