@@ -35,7 +35,12 @@ def save_model(model: HierarchicalClassifier, path: PathLike) -> None:
 
     Args:
         model: A fitted `HierarchicalClassifier` whose loss and constraints are built in.
-        path: The file to write or replace. `load_model` has an example.
+        path: The file to write or replace.
+
+    Example:
+        >>> import hierisk as hr
+        >>> model = hr.HierarchicalClassifier().fit([[0], [1], [8], [9]], list("aabb"))
+        >>> hr.save_model(model, "letters.hierisk")
     """
     if (tag := tag_of(model)) is None or not KINDS[tag].is_model:
         names = [kind.where.partition(":")[2] for kind in KINDS.values() if kind.is_model]
