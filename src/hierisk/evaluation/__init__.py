@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
-from copy import copy
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
