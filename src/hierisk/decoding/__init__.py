@@ -5,7 +5,6 @@ from hierisk.decoding.decision import (
     Decision,
     Provenance,
     Ranked,
-    SequenceDecision,
     SizePath,
     concatenate,
 )
@@ -26,6 +25,7 @@ from hierisk.decoding.explanation import (
     Reason,
     SequenceExplanation,
 )
+from hierisk.decoding.sequence_decision import SequenceDecision
 from hierisk.decoding.sequences import (
     decode_sequences,
     explain_sequence,

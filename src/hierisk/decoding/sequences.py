@@ -12,10 +12,10 @@ import numpy as np
 from hierisk._core import limits
 from hierisk._core.arrays import Array, frozen, stack
 from hierisk._core.threads import map_chunks
-from hierisk.decoding.decision import SequenceDecision
 from hierisk.decoding.decoder import HAMMING
 from hierisk.decoding.explanation import PositionReason, SequenceExplanation, checked_row
 from hierisk.decoding.problem import assess, provenance, timed_out
+from hierisk.decoding.sequence_decision import SequenceDecision
 from hierisk.errors import HieriskError, Option, Row
 from hierisk.losses import Loss
 from hierisk.losses.base import not_on_sequences
