@@ -26,6 +26,7 @@ _OURS = ("hierisk", "contextlib")
 _EXTRAS = {
     "cluster": ("Dask", ("dask", "distributed", "pandas", "pyarrow")),
     "plot": ("Matplotlib", ("matplotlib",)),
+    "rdf": ("RDFLib", ("rdflib",)),
 }
 
 
