@@ -45,12 +45,12 @@ class _Line:
     end: int
 
 
-def sniff(source: Source, ignored: re.Pattern[str]) -> Dialect:
+def sniff(source: Source, ignored: re.Pattern[str], separator: str | None = None) -> Dialect:
     """Study the start of a file, leaving out the lines that match `ignored`."""
     lines = _sample(source, ignored)
     if not lines:
         raise HieriskError(f"{source.name} has no rows")
-    separator = find_delimiter([line.text for line in lines])
+    separator = separator or find_delimiter([line.text for line in lines])
     rows = [split_row(line.text, separator) for line in lines]
     start = _count_titles(rows)
     titles, lines, rows = [line.text for line in lines[:start]], lines[start:], rows[start:]

@@ -86,9 +86,13 @@ class Table(ABC):
         return cells.cast(pl.String)
 
 
-def open_table(source: Source, *, note: Notes = no_notes, skip: str | None = None) -> Table:
+def open_table(
+    source: Source, *, note: Notes = no_notes, skip: str | None = None, separator: str | None = None
+) -> Table:
     """Find the shape of a table. Lines that match the pattern `skip` are left out, and counted."""
-    return _ParquetTable(source) if source.kind == "parquet" else _TextTable(source, note, skip)
+    if source.kind == "parquet":
+        return _ParquetTable(source)
+    return _TextTable(source, note, skip, separator)
 
 
 def parse_numbers(cells: pl.Series) -> NDArray[np.float64]:
@@ -110,11 +114,13 @@ def _has_nulls(frame: pl.DataFrame) -> bool:
 
 
 class _TextTable(Table):
-    def __init__(self, source: Source, note: Notes, skip: str | None) -> None:
+    def __init__(
+        self, source: Source, note: Notes, skip: str | None, separator: str | None
+    ) -> None:
         self.source, self.name, self._note = source, source.name, note
         ignored = COMMENT if skip is None else f"{COMMENT}|{skip}"
         self.ignored = re.compile(rf"^(?:{ignored})\r?$", re.MULTILINE)
-        self.dialect = sniff(source, self.ignored)
+        self.dialect = sniff(source, self.ignored, separator)
         self.width, self.head = self.dialect.width, self.dialect.head
         self.separator = self.dialect.separator
         self._reported = False
