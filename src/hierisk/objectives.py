@@ -32,6 +32,10 @@ class Objective(ABC):
     @abstractmethod
     def risk(self, labels: Array) -> Array: ...
 
+    def take(self, rows: Array) -> Objective:
+        """These rows, which may repeat. Pins and the k best need it of any on a hierarchy."""
+        raise NotImplementedError
+
     def to_risk(self, value: Array) -> Array:
         return 1 - value
 
@@ -52,6 +56,9 @@ class Linear(Objective):
 
     def to_risk(self, value: Array) -> Array:
         return self.link(self.offset - value)
+
+    def take(self, rows: Array) -> Linear:
+        return self.written_out(rows)
 
     def written_out(self, rows: Array | slice = slice(None)) -> Linear:
         return Linear(self.weights[rows], self.offset[rows], self.link)
@@ -93,6 +100,10 @@ class Scaled(Objective):
 
     def to_risk(self, value: Array) -> Array:
         return self.offset - value
+
+    def take(self, rows: Array) -> Scaled:
+        self.offset  # noqa: B018 (the scores are checked once, where their rows are known)
+        return Scaled(self.scores[rows], self.scale)
 
     def written_out(self, rows: Array | slice = slice(None)) -> Linear:
         offset = self.offset[rows]
@@ -148,6 +159,9 @@ class Listed(Objective):
     def __len__(self) -> int:
         return int(self.chances.shape[0])
 
+    def take(self, rows: Array) -> Listed:
+        return replace(self, chances=self.chances[rows])
+
     def risk(self, labels: Array) -> Array:
         shared = labels.astype(np.float64) @ self.labelings.T
         same = (shared == labels.sum(axis=1)[:, None]) & (shared == np.diff(self.labelings.indptr))
@@ -163,6 +177,9 @@ class ByEndNode(Objective):
 
     def __len__(self) -> int:
         return len(self.risks)
+
+    def take(self, rows: Array) -> ByEndNode:
+        return replace(self, risks=self.risks[rows])
 
     def to_risk(self, value: Array) -> Array:
         return -value
@@ -190,6 +207,13 @@ class BySize(Objective):
     def __len__(self) -> int:
         return len(self.empty)
 
+    def take(self, rows: Array) -> BySize:
+        counts = np.diff(self.pointers)[rows]
+        pointers = np.append(0, np.cumsum(counts))
+        entries = np.arange(pointers[-1]) + np.repeat(self.pointers[rows] - pointers[:-1], counts)
+        nodes, shares = self.nodes[entries], self.shares[entries]
+        return replace(self, pointers=pointers, nodes=nodes, shares=shares, empty=self.empty[rows])
+
     def weights(self, sizes: Array, width: int) -> Array:
         rows = np.repeat(np.arange(len(sizes)), np.diff(self.pointers))
         weights = np.zeros((len(sizes), width))
@@ -213,6 +237,9 @@ class Ratio(Objective):
 
     def __len__(self) -> int:
         return len(self.empty)
+
+    def take(self, rows: Array) -> Ratio:
+        return replace(self, scores=self.scores[rows], load=self.load[rows], empty=self.empty[rows])
 
     def ratio(self, labels: Matrix) -> Array:
         return quotient(row_dot(self.scores, labels), self.load + labels.sum(axis=1), 0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
@@ -41,6 +41,9 @@ class _Gated(Interacting):
 
     def __len__(self) -> int:
         return len(self.linear)
+
+    def take(self, rows: Array) -> _Gated:
+        return replace(self, linear=self.linear.take(rows), charges=self.charges[rows])
 
     def cost(self, labels: Array) -> Array:
         if self.graph.any_parent:

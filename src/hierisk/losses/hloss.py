@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -75,6 +75,9 @@ class _OverOutcomes(Interacting):
 
     def __len__(self) -> int:
         return len(self.table)
+
+    def take(self, rows: Array) -> _OverOutcomes:
+        return replace(self, table=replace(self.table, values=self.table.values[rows]))
 
     def cost(self, labels: Array) -> Array:
         return self.table.expect_pairs(

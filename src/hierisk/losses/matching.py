@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -154,6 +154,9 @@ class Coverage(Interacting):
 
     def __len__(self) -> int:
         return len(self.demand)
+
+    def take(self, rows: Array) -> Coverage:
+        return replace(self, demand=self.demand[rows], opening=self.opening[rows])
 
     def cost(self, labels: Array) -> Array:
         travel = distances_to(labels, self.metric.graph, self.metric.costs)

@@ -13,6 +13,7 @@ from hierisk._core import limits
 from hierisk._core.arrays import Array, Matrix
 from hierisk.errors import HieriskError, Option
 from hierisk.objectives import Linear, Objective
+from hierisk.spaces.pins import Pins
 from hierisk.spaces.region import Region
 from hierisk.spaces.sequence.rule import Rule, Symbols
 
@@ -37,7 +38,7 @@ class Solution:
     labels: Matrix
     """Bools, (rows, nodes); for sequences, a symbol index for each token."""
     value: Array
-    """The value of each row's labels; -inf for a sequence that has none."""
+    """The value of each row's labels; -inf for a row that has none, by its pins or its length."""
     bound: Array
     """A value that no allowed prediction exceeds; the value itself where that is proven best."""
     solvers: set[str] = field(default_factory=set)
@@ -48,6 +49,10 @@ class Solution:
     @classmethod
     def proven(cls, labels: Matrix, value: Array) -> Solution:
         return cls(labels, value, value.copy())
+
+    @classmethod
+    def impossible(cls, rows: int, nodes: int) -> Solution:
+        return cls.proven(np.zeros((rows, nodes), dtype=bool), np.full(rows, -np.inf))
 
     @classmethod
     def ranked(cls, labels: Array, values: Array) -> Solution:
@@ -77,6 +82,8 @@ class Job(Generic[Space]):
     k: int = 1
     rows: Array | None = None
     """Where the rows at hand stand in the chunk, if they are only some of them."""
+    pins: Pins | None = None
+    """Those of the rows at hand. Only a solver that declares `heeds_pins` is given any."""
     out: Array | None = None
     """Where the first solver may write the labels."""
     ran: set[str] = field(default_factory=set)
@@ -90,7 +97,14 @@ class Job(Generic[Space]):
         return self.solve(Linear(weights, np.zeros(len(weights))))
 
     def on_rows(self, rows: Array) -> Self:
-        return replace(self, rows=rows if self.rows is None else self.rows[rows], out=None)
+        places = rows if self.rows is None else self.rows[rows]
+        pins = None if self.pins is None else self.pins.take(rows)
+        return replace(self, rows=places, pins=pins, out=None)
+
+    def allows(self: Job[Region], labels: Array) -> Array:
+        """For each row at hand, whether its labels lie in the region and keep the row's pins."""
+        allowed = self.space.contains(labels)
+        return allowed if self.pins is None else allowed & self.pins.hold(labels)
 
     def within(self, space: Space) -> Self:
         return replace(self, space=space)

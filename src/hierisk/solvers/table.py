@@ -7,6 +7,7 @@ allowed, and hands the others on; the first complete solver is the last.
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from types import UnionType
@@ -33,7 +34,7 @@ from hierisk.solvers.base import Job, Language, Method, Solution
 from hierisk.solvers.closure import best_closure
 from hierisk.solvers.highs import HIGHS
 from hierisk.solvers.sequence import cky, search, viterbi
-from hierisk.spaces.region import Region
+from hierisk.spaces.region import Infeasible, Region
 from hierisk.spaces.sequence import automaton, explicit, grammar
 
 
@@ -52,6 +53,9 @@ class Solver:
     complete: Callable[[Any], bool] = _always
     """Whether it heeds all of a space. Where it does not, it is a relaxation."""
     method: Method = "auto"
+    heeds_pins: bool = False
+    """Whether it reads `job.pins`, and gives the value -inf to a row that they make impossible.
+    Any other solver is run on one pinned row at a time, with the pins in its region."""
 
 
 def _is_plain_forest(region: Region) -> bool:
@@ -153,7 +157,8 @@ def solve(objective: Objective, job: Job) -> Solution:
     solution.labels, ceiling = dense(solution.labels, bool), solution.bound.copy()
     rows = np.arange(len(objective))
     for solver in later:
-        rows = rows[~job.space.contains(solution.labels[rows])]
+        rows = rows[solution.bound[rows] > -np.inf]
+        rows = rows[~job.on_rows(rows).allows(solution.labels[rows])]
         if not len(rows):
             break
         found = _run(solver, objective.written_out(rows), job.on_rows(rows))
@@ -197,4 +202,22 @@ def plan(kind: type, space: Region | Language, method: Method) -> tuple[Solver, 
 
 def _run(solver: Solver, objective: Objective, job: Job) -> Solution:
     job.ran.add(solver.name)
-    return solver.run(objective, job)
+    if job.pins is None:
+        return solver.run(objective, job)
+    try:
+        return solver.run(objective, job) if solver.heeds_pins else _apart(solver, objective, job)
+    except Infeasible:
+        return Solution.impossible(len(objective), job.space.graph.size)
+
+
+def _apart(solver: Solver, objective: Objective, job: Job[Region]) -> Solution:
+    """The rows that share their pins are solved together, in a region of their own."""
+    assert job.pins is not None
+    solution = Solution.impossible(len(objective), job.space.graph.size)
+    for rows in job.pins.alike():
+        with suppress(Infeasible):
+            own = replace(job, pins=None).on_rows(rows)
+            region = job.pins.region_of(int(rows[0]), job.space)
+            found = solver.run(objective.take(rows), own.within(region))
+            solution.replace_rows(rows, replace(found, labels=dense(found.labels, bool)))
+    return solution

@@ -1,0 +1,87 @@
+"""Nodes that single rows require or forbid, beside those that a region pins for all rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    dense,
+    distinct_sparse_rows,
+    frozen,
+    is_sparse,
+    row_dot,
+    row_range,
+)
+from hierisk.spaces.propagate import close_upward, reachable
+from hierisk.spaces.region import Infeasible, Region
+
+
+class Masks(NamedTuple):
+    """All that is pinned, with what follows from it: (rows, nodes), or one row for all."""
+
+    required: Array
+    forbidden: Array
+
+    @property
+    def clash(self) -> Array:
+        """For each row, whether a node is both."""
+        return (self.required & self.forbidden).any(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Pins:
+    """Sparse bools of shape (rows, nodes), as they were given: no ancestor is added."""
+
+    required: Matrix
+    forbidden: Matrix
+
+    def __len__(self) -> int:
+        return int(self.required.shape[0])
+
+    def take(self, rows: Array) -> Pins:
+        return Pins(self.required[rows], self.forbidden[rows])
+
+    def chunk(self, rows: slice) -> Pins:
+        required = row_range(self.required, rows.start, rows.stop)
+        return Pins(required, row_range(self.forbidden, rows.start, rows.stop))
+
+    def alike(self) -> list[Array]:
+        """The rows, in groups that have the same pins."""
+        _, kinds = distinct_sparse_rows(sparse.hstack([self.required, self.forbidden], "csr"))
+        return np.split(np.argsort(kinds, kind="stable"), np.bincount(kinds).cumsum())[:-1]
+
+    def hold(self, labels: Matrix) -> Array:
+        """For each row of valid labels, dense or sparse, whether it keeps its pins."""
+        has_all = _count_on(self.required, labels) == np.diff(self.required.indptr)
+        return has_all & (_count_on(self.forbidden, labels) == 0)
+
+    def region_of(self, row: int, region: Region) -> Region:
+        """The predictions that one row allows. It raises `Infeasible` if the pins clash."""
+        pinned = masks(region, self.chunk(slice(row, row + 1)))
+        if pinned.clash[0]:
+            raise Infeasible
+        return replace(region, required=pinned.required[0], forbidden=pinned.forbidden[0])
+
+
+def masks(region: Region, pins: Pins | None) -> Masks:
+    """The region's pins and the rows' own, written out."""
+    required, forbidden = region.required[None], region.forbidden[None]
+    if pins is not None:
+        required = required | dense(close_upward(pins.required, region.graph.mandatory), bool)
+        forbidden = forbidden | dense(pins.forbidden, bool)
+        if pins.forbidden.nnz:
+            forbidden = ~reachable(~forbidden, region.graph)
+    return Masks(frozen(required), frozen(forbidden))
+
+
+def _count_on(marks: Matrix, labels: Matrix) -> Array:
+    if is_sparse(labels):
+        return row_dot(marks, labels)
+    rows = np.repeat(np.arange(len(labels)), np.diff(marks.indptr))
+    return np.bincount(rows, labels[rows, marks.indices], len(labels))
