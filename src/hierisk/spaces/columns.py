@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, is_sparse
-from hierisk.errors import HieriskError, Row, listing, suggestion
+from hierisk._core.tensors import from_tensor
+from hierisk.errors import HieriskError, Part, Row, listing, suggestion
 from hierisk.spaces.labels import Resolver, plain
+
+Names: TypeAlias = Iterable[Hashable] | Mapping[Any, Any]
+"""The name of each column in order, or a mapping such as `label2id` or `id2label`."""
 
 
 class Labelled(Protocol):
@@ -41,7 +45,7 @@ NO_ORIGIN = Origin()
 
 def as_matrix(data: Any, what: str) -> tuple[Matrix, Origin]:
     """`data` as a two-dimensional numeric array or canonical CSR array, copied only if need be."""
-    origin = NO_ORIGIN
+    origin, data = NO_ORIGIN, from_tensor(data)
     if is_sparse(data):
         matrix = _canonical(data)
     elif hasattr(data, "columns"):
@@ -59,6 +63,62 @@ def as_matrix(data: Any, what: str) -> tuple[Matrix, Origin]:
     if matrix.dtype == np.float16 or not matrix.dtype.isnative:
         matrix = matrix.astype(np.promote_types(matrix.dtype, np.float32))
     return matrix, origin
+
+
+def column_names(given: Names, what: Part) -> list[Hashable]:
+    """The name of each column, from a list or from a mapping in either direction.
+
+    Positions may be text, as in JSON. A model's whole configuration stands for its `id2label`.
+    """
+    for key in ("id2label", "label2id"):
+        inner = given.get(key) if isinstance(given, Mapping) else getattr(given, key, None)
+        if isinstance(inner, Mapping):
+            return column_names(inner, what)
+    if isinstance(given, Mapping):
+        return _by_position(list(map(plain, given)), list(map(plain, given.values())), what)
+    if not np.iterable(names := from_tensor(given)):
+        raise HieriskError(what, f" must name the columns, as a list or a mapping, not {given!r}")
+    return [plain(name) for name in names]
+
+
+def _by_position(keys: list[Any], values: list[Any], what: Part) -> list[Hashable]:
+    by_keys, by_values = _placed(values, keys), _placed(keys, values)
+    if by_keys is not None and by_values is not None:
+        keys_are_text, values_are_text = (isinstance(side[0], str) for side in (keys, values))
+        if values_are_text and not keys_are_text:
+            return by_keys
+        # JSON turns keys into text, so their being text does not show that they are the names.
+        if list(map(str, by_keys)) != list(map(str, by_values)):
+            raise HieriskError(
+                what,
+                " maps numbers to numbers, so either side may be the columns; "
+                "list the names in column order",
+            )
+        return by_values
+    if (names := by_values or by_keys) is not None:
+        return names
+    for side in (values, keys):
+        if side and None not in map(_position, side):
+            raise HieriskError(
+                what,
+                f" must number its {len(side):,} columns from 0 to {len(side) - 1:,}, each once, "
+                f"but has {listing(sorted(side, key=int), 10)}",
+            )
+    return keys
+
+
+def _placed(names: list[Any], positions: list[Any]) -> list[Hashable] | None:
+    """The names in order, if the positions are 0, 1 and so on, each once."""
+    name_at = dict(zip(map(_position, positions), names, strict=True))
+    are_names = all(isinstance(name, Hashable) and name is not None for name in names)
+    if names and are_names and name_at.keys() == set(range(len(names))):
+        return [name_at[column] for column in range(len(names))]
+    return None
+
+
+def _position(value: Any) -> int | None:
+    is_whole = type(value) is int or (isinstance(value, str) and value.isdecimal())
+    return int(value) if is_whole else None
 
 
 def align(matrix: Matrix, origin: Origin, space: Labelled, what: str) -> Matrix:
@@ -140,6 +200,8 @@ def _canonical(data: Any) -> Matrix:
 
 
 def _from_nested(data: Any, what: str) -> Array:
+    if isinstance(getattr(data, "resolver", None), Resolver):
+        raise HieriskError(f"{what} come first and the hierarchy second, but a Hierarchy is first")
     try:
         if isinstance(data, np.ma.MaskedArray):
             return np.ma.filled(data.astype(np.float64), np.nan)
