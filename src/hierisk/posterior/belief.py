@@ -14,7 +14,18 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, dense, is_sparse, quotient, row_range, stack
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    compressed,
+    dense,
+    is_sparse,
+    quotient,
+    row_range,
+    row_sums,
+    stack,
+    weighted_sums,
+)
 from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.errors import Option
 from hierisk.posterior import chain_rule
@@ -80,6 +91,24 @@ class Belief(ABC):
     def scores(self) -> Matrix:
         """The marginals as they came, neither checked nor repaired."""
         return self.marginals
+
+    def scores_above_floor(self) -> tuple[Matrix, Array | None]:
+        """The scores, less a floor that all rows share; and that floor, (nodes,), if there is one.
+
+        It is the mass of the labels that a sparse row leaves out.
+        """
+        return self.scores(), None
+
+    def expected_total(self, weights: Array | None = None) -> Array:
+        """The expected number of true nodes in each row, or the sum of their weights."""
+        marginals = self.marginals
+        return row_sums(marginals) if weights is None else weighted_sums(marginals, weights)
+
+    def chance_of_empty(self) -> Array:
+        """That a row has no true node, if the roots are independent."""
+        roots = compressed(self.marginals[:, self.graph.is_root])
+        with np.errstate(divide="ignore"):
+            return np.exp(row_sums((-roots).log1p()))
 
     def check(self) -> None:  # noqa: B027
         """Refuse scores that are not probabilities. Other kinds are checked as they are bound."""
