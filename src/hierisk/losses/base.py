@@ -91,6 +91,10 @@ class Loss(ABC):
     def risk(self, prediction: Matrix, belief: Belief) -> Array:
         return self.objective(belief).risk(dense(prediction, bool))
 
+    def learn(self, marginals: Matrix, truth: Matrix, hierarchy: Hierarchy) -> Loss:
+        """The loss to decode each row with, given held-out rows' calibrated marginals and truth."""
+        return self
+
     def as_prediction(self, given: Any, hierarchy: Hierarchy) -> Matrix:
         return as_labels(given, hierarchy, "the predicted labels")
 
