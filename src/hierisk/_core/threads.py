@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import copy_context
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from itertools import repeat, takewhile
 from numbers import Integral
+from threading import Event
 from typing import TypeVar
 
 from hierisk.errors import HieriskError, Option
@@ -19,6 +20,17 @@ Result = TypeVar("Result")
 DENSE_CELLS = 2**17
 """Cells in a chunk that is passed over several times, and so should stay in the cache."""
 ONE_PASS_CELLS = 2**21
+
+_closings: ContextVar[tuple[Event, ...]] = ContextVar("closings", default=())
+"""One for each map that the work at hand is part of."""
+
+
+def check_stop() -> None:
+    """End work that nobody waits for any more. Signals reach the main thread alone, so whatever
+    may run long in another calls this several times a second.
+    """
+    if any(closed.is_set() for closed in _closings.get()):
+        raise CancelledError
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -38,21 +50,31 @@ def thread_map(
 ) -> Generator[Result, None, None]:
     """`map`, in order, at most `ahead` items before its reader; by default one for each thread.
 
-    Closing it drops the work that has not begun, and waits for the rest.
+    Closing it drops the work that has not begun, and waits for the rest to end or to `check_stop`.
     """
     if threads == 1 and ahead is None:
-        yield from map(work, items)
+        for item in items:
+            check_stop()
+            yield work(item)
         return
+    closed = Event()
+
+    def until_closed(item: Item) -> Result:
+        _closings.set((*_closings.get(), closed))
+        check_stop()
+        return work(item)
+
     # A pool for each call: one kept between calls would have no threads after a fork.
     pool, running = ThreadPoolExecutor(threads), deque[Future[Result]]()
     try:
         for item in items:
-            running.append(pool.submit(copy_context().run, work, item))
+            running.append(pool.submit(copy_context().run, until_closed, item))
             if len(running) > (threads if ahead is None else ahead):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
     finally:
+        closed.set()
         pool.shutdown(cancel_futures=True)
 
 

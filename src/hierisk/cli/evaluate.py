@@ -161,7 +161,7 @@ def evaluate(
             stack.enter_context(_open(name, summary, form, belief, reading))
             for name, summary in zip(names, summaries, strict=True)
         ]
-        decoding = given(rules) | given(solver, "method", "time_limit")
+        decoding = given(rules) | given(solver, "method", "time_limit", "gap")
         scoring = (
             given(belief) | decoding | given(reading, "layout", "missing", "scale", "id_column")
         )

@@ -67,7 +67,7 @@ class OutputOptions:
         if self.by_size:
             raise HieriskError("--ranked and --by-size are two forms of output; choose one")
         refuse(
-            given(rules) | given(solver, "method", "time_limit"),
+            given(rules) | given(solver, "method", "time_limit", "gap"),
             "does not apply to --ranked, which orders all labels",
         )
 

@@ -223,13 +223,19 @@ class SolverOptions:
         panel("Solver")(None, "auto: the cheapest exact solver. cssa: the greedy heuristic."),
     ] = "auto"
     time_limit: options.TimeLimit = None
+    gap: Annotated[
+        float | None,
+        panel("Solver")(
+            "SHARE", "Stop an integer program within this share of its bound, such as 0.01."
+        ),
+    ] = None
     n_jobs: options.Jobs = None
 
     def __post_init__(self) -> None:
         if self.time_limit is not None and not self.time_limit > 0:
             raise HieriskError(f"--time-limit must be above 0, not {self.time_limit:g}")
         if self.method == "cssa":
-            refuse(given(self, "time_limit"), "does not apply to --method cssa")
+            refuse(given(self, "time_limit", "gap"), "does not apply to --method cssa")
 
 
 def build_decoder(

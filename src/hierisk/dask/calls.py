@@ -40,6 +40,7 @@ def decode(
     method: Method = "auto",
     repair: Repair = "isotonic",
     time_limit: float | None = None,
+    gap: float = 0,
 ) -> LazyDecision:
     """`hierisk.decode`, with one task for each partition. The other arguments are the same.
 
@@ -61,7 +62,7 @@ def decode(
         [[True, False], [True, True]]
     """
     decoder = Decoder(
-        h, loss, constraints, method=method, repair=repair, time_limit=time_limit, n_jobs=1
+        h, loss, constraints, method=method, repair=repair, time_limit=time_limit, gap=gap, n_jobs=1
     )
     kind, rows = with_numbers(scores, None), numbers_of(scores)
     partitions = scores_in(rows, h, layout, id_column)
@@ -82,6 +83,7 @@ def predict(
     method: Method = "auto",
     repair: Repair = "isotonic",
     time_limit: float | None = None,
+    gap: float = 0,
 ) -> LazyDecision:
     """`model.decide`, with one task for each partition. The other arguments are the same.
 
@@ -114,6 +116,7 @@ def predict(
         method=method,
         repair=repair,
         time_limit=time_limit,
+        gap=gap,
     )
     partitions = features_in(X, getattr(model, "feature_names_in_", ()), id_column)
     return LazyDecision(partitions, work, model.hierarchy_.nodes)

@@ -18,7 +18,7 @@ from hierisk.losses.base import checked_loss
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import PosteriorLike, bind
 from hierisk.solvers import table
-from hierisk.solvers.base import Job, Method, checked_seconds
+from hierisk.solvers.base import Job, Method, checked_gap, checked_seconds
 from hierisk.spaces.constraints import Constraint, Size
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
 from hierisk.spaces.region import as_constraints, region_of
@@ -39,7 +39,9 @@ class Decoder:
         constraints: Further rules from `hierisk.constraints`.
         method: "auto" takes the cheapest exact solver, and "cssa" the greedy heuristic.
         repair: How marginals are made coherent, for the losses that need it.
-        time_limit: Seconds for each MILP, after which its row is not `optimal`.
+        time_limit: Seconds for each integer program, after which its row is not `optimal`.
+        gap: An integer program stops once its risk is within this share of its lower bound, such
+            as 0.01. Its row is then not `optimal`.
         n_jobs: Threads; all cores by default.
 
     Example:
@@ -59,11 +61,13 @@ class Decoder:
         method: Method = "auto",
         repair: Repair = "isotonic",
         time_limit: float | None = None,
+        gap: float = 0,
         n_jobs: int | None = None,
     ) -> None:
         check_choice("method", method, Method)
         check_choice("repair", repair, Repair)
         checked_seconds(time_limit)
+        self.gap = checked_gap(gap)
         if n_jobs is not None:
             thread_count(n_jobs)
         self.h = None if h is None else checked_hierarchy(h)
@@ -128,7 +132,7 @@ class Decoder:
         belief = bind(posterior, self.h, self.repair)
         rules = self.constraints + more + self.loss.implied_constraints(belief.hierarchy)
         region, seconds = region_of(belief.hierarchy, rules), checked_seconds(self.time_limit)
-        job = Job(region, seconds, table.solve, self.method)
+        job = Job(region, seconds, table.solve, self.method, gap=self.gap)
         return Problem(belief, self.loss, rules, job, self.n_jobs)
 
 
@@ -141,6 +145,7 @@ def decode(
     method: Method = "auto",
     repair: Repair = "isotonic",
     time_limit: float | None = None,
+    gap: float = 0,
     n_jobs: int | None = None,
 ) -> Decision:
     """The valid labels with the least expected loss. The other arguments are those of `Decoder`.
@@ -159,7 +164,14 @@ def decode(
         array([[ True,  True, False]])
     """
     decoder = Decoder(
-        h, loss, constraints, method=method, repair=repair, time_limit=time_limit, n_jobs=n_jobs
+        h,
+        loss,
+        constraints,
+        method=method,
+        repair=repair,
+        time_limit=time_limit,
+        gap=gap,
+        n_jobs=n_jobs,
     )
     return decoder.decode(posterior)
 
@@ -201,6 +213,7 @@ def decode_by_size(
     method: Method = "auto",
     repair: Repair = "isotonic",
     time_limit: float | None = None,
+    gap: float = 0,
     n_jobs: int | None = None,
 ) -> SizePath:
     """The least risk at each size up to `max_size`. The other arguments are those of `decode`.
@@ -217,7 +230,14 @@ def decode_by_size(
         array([[1.4, 1.6, 0.8, 1.6]])
     """
     decoder = Decoder(
-        h, loss, constraints, method=method, repair=repair, time_limit=time_limit, n_jobs=n_jobs
+        h,
+        loss,
+        constraints,
+        method=method,
+        repair=repair,
+        time_limit=time_limit,
+        gap=gap,
+        n_jobs=n_jobs,
     )
     return decoder.decode_by_size(posterior, max_size)
 

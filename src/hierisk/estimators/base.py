@@ -86,7 +86,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
             X: The features, (rows, columns), or a list of texts.
             loss: The estimator's own by default.
             constraints: By default those that `predict` uses. Any that are given replace them all.
-            options: `method`, `repair`, `time_limit` and `n_jobs`, as for `decode`.
+            options: `method`, `repair`, `time_limit`, `gap` and `n_jobs`, as for `decode`.
 
         Returns:
             The labels, (rows, nodes) and sparse if `y` was, with each row's risk and proof.

@@ -67,6 +67,7 @@ def evaluate(
     repair: Repair | None = None,
     method: Method = "auto",
     time_limit: float | None = None,
+    gap: float = 0,
     n_jobs: int | None = None,
 ) -> Evaluation:
     """Measure scores or decided labels against the truth, each measure with an interval.
@@ -77,7 +78,7 @@ def evaluate(
             floats of shape (rows, nodes), any other posterior, or the result of `rank`.
         h: Without it, level columns give their own tree and other labels are flat.
         loss: What scores are decoded for, and what the measures "loss" and "risk" are of.
-        constraints: As for `decode`, and so are `method`, `time_limit` and `n_jobs`.
+        constraints: As for `decode`, and so are `method`, `time_limit`, `gap` and `n_jobs`.
         against: Other predictions, for a paired comparison.
         holds: What the predictions are. By default, a matrix of floats holds scores.
         threshold: Predict the scores above it instead of decoding.
@@ -129,10 +130,13 @@ def evaluate(
         batch = ScoreBatch(_ids(own_ids, values.shape[0], option), values)
         given.append(Predictions(name, partial(iter, [batch]), as_posterior))
 
-    decoder = Decoder(h, loss, constraints, method=method, time_limit=time_limit, n_jobs=n_jobs)
+    decoder = Decoder(
+        h, loss, constraints, method=method, time_limit=time_limit, gap=gap, n_jobs=n_jobs
+    )
     for_decoding: dict[str, Any] = {
         "constraints": decoder.constraints or None,
         "time_limit": time_limit,
+        "gap": gap or None,
     }
     for_decoding["method"] = None if method == "auto" else method
     if not any(each.as_posterior for each in given):

@@ -80,6 +80,8 @@ class Job(Generic[Space]):
     """The way back into the solver table, for a solver that reduces its objective to others."""
     method: Method = "auto"
     k: int = 1
+    gap: float = 0.0
+    """A search may stop once its cost is within this share of its bound."""
     rows: Array | None = None
     """Where the rows at hand stand in the chunk, if they are only some of them."""
     pins: Pins | None = None
@@ -92,9 +94,11 @@ class Job(Generic[Space]):
     def solve(self, objective: Objective) -> Solution:
         return self.table(objective, self)
 
-    def maximise(self, weights: Array) -> Solution:
-        """The allowed prediction of greatest weight in each row."""
-        return self.solve(Linear(weights, np.zeros(len(weights))))
+    def maximise(self, weights: Array, offset: float = 0) -> Solution:
+        """The allowed prediction of greatest weight in each row. The gap is a share of `offset`
+        less that weight.
+        """
+        return self.solve(Linear(weights, np.full(len(weights), float(offset))))
 
     def on_rows(self, rows: Array) -> Self:
         places = rows if self.rows is None else self.rows[rows]
@@ -119,6 +123,14 @@ def checked_seconds(time_limit: float | None) -> float:
     if not (isinstance(time_limit, Real) and time_limit > 0):
         raise HieriskError(Option("time_limit"), f" must be a positive number, not {time_limit!r}")
     return float(time_limit)
+
+
+def checked_gap(gap: float) -> float:
+    if not (isinstance(gap, Real) and 0 <= gap < 1):
+        raise HieriskError(
+            Option("gap"), f" must be a share from 0 to below 1, such as 0.01 for 1%, not {gap!r}"
+        )
+    return float(gap)
 
 
 def first_best(values: Array, preference: Array) -> Array:
