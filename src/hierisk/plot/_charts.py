@@ -21,12 +21,11 @@ from hierisk.losses import Hamming, Loss
 from hierisk.losses.costs import Costs
 from hierisk.metrics import Reliability
 from hierisk.metrics.inputs import label_pair
-from hierisk.plot.base import BLUE, GREY, INK, ORANGE, Display
+from hierisk.plot.base import BLUE, GREY, ORANGE, SERIES, Display, finish_chart
 from hierisk.posterior.kinds import Posterior
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.hierarchy import Hierarchy
 
-_LEVEL_STYLES = ((BLUE, "o"), (ORANGE, "s"), ("#1a8a6a", "^"), ("#a8478f", "D"), (INK, "v"))
 _FEW_CELLS = 10
 _MOST_GROUPS, _LEAST_GROUP_SIZE = 10, 10
 _MOST_VECTOR_POINTS = 2_000
@@ -67,7 +66,7 @@ class ReliabilityDisplay(Display):
     def _draw(self, ax: Axes) -> None:
         ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label="calibrated")
         self.lines_ = []
-        for (name, curve), (color, marker) in zip(self._curves(), cycle(_LEVEL_STYLES)):
+        for (name, curve), (color, marker) in zip(self._curves(), cycle(SERIES)):
             points = np.stack([curve.mean_score, curve.frequency])
             firm, few = curve.count >= _FEW_CELLS, (curve.count > 0) & (curve.count < _FEW_CELLS)
             style: dict[str, Any] = {"color": color, "marker": marker, "markersize": 5}
@@ -77,7 +76,7 @@ class ReliabilityDisplay(Display):
         ax.plot([], [], "o", color=GREY, fillstyle="none", label=f"under {_FEW_CELLS} cells")
         ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
         ax.legend(fontsize="small")
-        _finish_chart(ax, "Mean score", "Share that came true")
+        finish_chart(ax, "Mean score", "Share that came true")
 
     def _curves(self) -> Iterator[tuple[str, Reliability]]:
         sums = np.array(astuple(self.reliability))
@@ -86,7 +85,7 @@ class ReliabilityDisplay(Display):
             return
         levels = sums.shape[1]
         # Reversed, so that the longer runs are the deep ones, which have few high scores.
-        for run in np.array_split(np.arange(levels)[::-1], min(levels, len(_LEVEL_STYLES)))[::-1]:
+        for run in np.array_split(np.arange(levels)[::-1], min(levels, len(SERIES)))[::-1]:
             first, last = run.min() + 1, run.max() + 1
             name = f"level {first}" if first == last else f"levels {first} to {last}"
             yield name, Reliability(*sums[:, run].sum(axis=1))
@@ -144,7 +143,7 @@ class ExpectedLossDisplay(Display):
         label = "mean of rows of like risk"
         (self.line_,) = ax.plot(*means, "D-", color=ORANGE, markersize=5, label=label)
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, fontsize="small")
-        _finish_chart(
+        finish_chart(
             ax,
             f"Expected loss (mean {expected.mean():.3g})",
             f"Realised loss (mean {realised.mean():.3g})",
@@ -193,7 +192,7 @@ class RiskSizeDisplay(Display):
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         ax.legend()
         ylabel = "Risk" if self._rows == 1 else f"Mean risk of {self._rows:,} rows"
-        _finish_chart(ax, "Labels predicted", ylabel)
+        finish_chart(ax, "Labels predicted", ylabel)
 
 
 class MissWeightDisplay(Display):
@@ -242,7 +241,7 @@ class MissWeightDisplay(Display):
             ax.annotate(text, point, (4, 4), textcoords="offset points", fontsize="small")
         ax.set(xlim=(-0.02, 1.05), ylim=(-0.02, 1.08))
         ax.legend(fontsize="small")
-        _finish_chart(ax, "Recall", "Precision")
+        finish_chart(ax, "Recall", "Precision")
 
 
 def _neighbours(points: Any, weights: Any) -> list[tuple[Any, list[float]]]:
@@ -254,12 +253,6 @@ def _neighbours(points: Any, weights: Any) -> list[tuple[Any, list[float]]]:
         elif np.isfinite(point).all():
             runs.append((point, [weight]))
     return runs
-
-
-def _finish_chart(ax: Axes, xlabel: str, ylabel: str) -> None:
-    ax.set(xlabel=xlabel, ylabel=ylabel, axisbelow=True)
-    ax.grid(color="#e6e8eb")
-    ax.spines[["top", "right"]].set_visible(False)
 
 
 def _numbers(name: str, values: Any) -> Array:

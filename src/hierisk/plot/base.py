@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from hierisk.errors import HieriskError, Option, warn
 
 BLUE, ORANGE, GREY, INK = "#1f66a8", "#b85400", "#7b838c", "#1b1f24"
+SERIES = ((BLUE, "o"), (ORANGE, "s"), ("#1a8a6a", "^"), ("#a8478f", "D"), (INK, "v"))
 CHART_SIZE = 6.0, 4.2
 
 _DOTS_PER_INCH = 150
@@ -47,6 +48,12 @@ class Display(ABC):
 
     @abstractmethod
     def _draw(self, ax: Axes) -> None: ...
+
+
+def finish_chart(ax: Axes, xlabel: str, ylabel: str) -> None:
+    ax.set(xlabel=xlabel, ylabel=ylabel, axisbelow=True)
+    ax.grid(color="#e6e8eb")
+    ax.spines[["top", "right"]].set_visible(False)
 
 
 def picture(

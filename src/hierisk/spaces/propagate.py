@@ -41,9 +41,14 @@ def cap(values: Array, graph: Graph) -> Array:
     return _cap(np.array(values, dtype=np.float64, order="C"), graph.links, False)
 
 
+def widest_paths(values: Array, graph: Graph) -> Array:
+    """The least threshold at which pruning from the top loses each node."""
+    return _cap(np.array(values, dtype=np.float64, order="C"), graph.links, graph.any_parent)
+
+
 def reachable(labels: Array, graph: Graph) -> Array:
     """The largest valid subset of each row: what pruning from the top leaves."""
-    return _cap(np.array(labels, dtype=np.float64, order="C"), graph.links, graph.any_parent) > 0
+    return widest_paths(labels, graph) > 0
 
 
 def over_parents(values: Array, graph: Graph, combine: np.ufunc, at_root: float) -> Array:
