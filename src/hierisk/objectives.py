@@ -207,48 +207,88 @@ class BySize(Objective):
     def __len__(self) -> int:
         return len(self.empty)
 
-    def take(self, rows: Array) -> BySize:
+    def take(self, rows: Array) -> Self:
         counts = np.diff(self.pointers)[rows]
         pointers = np.append(0, np.cumsum(counts))
         entries = np.arange(pointers[-1]) + np.repeat(self.pointers[rows] - pointers[:-1], counts)
         nodes, shares = self.nodes[entries], self.shares[entries]
         return replace(self, pointers=pointers, nodes=nodes, shares=shares, empty=self.empty[rows])
 
+    def node_sizes(self, width: int) -> Array:
+        return np.ones(width)
+
+    def basis_at(self, sizes: Array) -> Array:
+        return self.basis[sizes.astype(np.intp)]
+
     def weights(self, sizes: Array, width: int) -> Array:
         rows = np.repeat(np.arange(len(sizes)), np.diff(self.pointers))
         weights = np.zeros((len(sizes), width))
-        weights[rows, self.nodes] = row_dot(self.shares, self.basis[sizes[rows]])
+        weights[rows, self.nodes] = row_dot(self.shares, self.basis_at(sizes)[rows])
         return weights
 
+    def written_out(self, width: int) -> Array:
+        """The shares as (rows, shares, nodes)."""
+        shares = np.zeros((len(self), self.shares.shape[1], width))
+        shares[np.repeat(np.arange(len(self)), np.diff(self.pointers)), :, self.nodes] = self.shares
+        return shares
+
     def risk(self, labels: Array) -> Array:
-        sizes = labels.sum(axis=1)
+        sizes = weighted_sums(labels, self.node_sizes(labels.shape[1]))
         value = row_dot(self.weights(sizes, labels.shape[1]), labels)
         return 1 - np.where(sizes > 0, value, self.empty)
 
 
 @dataclass(frozen=True)
 class Ratio(Objective):
-    """risk = 1 - factor * (scores . prediction) / (load + size), or 1 - empty at size 0."""
+    """risk = 1 - factor * hits / (load + size), or 1 - empty at size 0.
+
+    A prediction's size is the sum of its `costs`, and its hits the sum of those times its scores.
+    """
 
     scores: Matrix
+    costs: Array
     factor: float
     load: Array
     empty: Array
+    repair: Callable[[Matrix], Matrix] | None = None
+    """Given if the scores are still raw. They then serve only for closures with no pins."""
 
     def __len__(self) -> int:
         return len(self.empty)
 
     def take(self, rows: Array) -> Ratio:
-        return replace(self, scores=self.scores[rows], load=self.load[rows], empty=self.empty[rows])
+        scores, load, empty = self.marginals[rows], self.load[rows], self.empty[rows]
+        return Ratio(scores, self.costs, self.factor, load, empty)
 
-    def ratio(self, labels: Matrix) -> Array:
-        return quotient(row_dot(self.scores, labels), self.load + labels.sum(axis=1), 0)
+    @cached_property
+    def marginals(self) -> Matrix:
+        return self.repair(self.scores) if self.repair else self.scores
 
-    def value(self, labels: Matrix) -> Array:
-        return np.where(labels.sum(axis=1) > 0, self.factor * self.ratio(labels), self.empty)
+    def node_sizes(self, width: int) -> Array:
+        return self.costs
 
     def risk(self, labels: Matrix) -> Array:
-        return 1 - self.value(labels)
+        hits, size = (weighted_sums(part, self.costs) for part in (self.marginals * labels, labels))
+        return 1 - np.where(size > 0, self.factor * quotient(hits, self.load + size, 0), self.empty)
+
+
+@dataclass(frozen=True)
+class ByWeight(BySize):
+    """A size is a sum of `costs`, so its basis cannot be listed: it is `basis` decayed by it."""
+
+    rates: Array
+    costs: Array
+    start: Ratio
+    """An approximation, from whose best prediction a search can start."""
+
+    def take(self, rows: Array) -> Self:
+        return replace(super().take(rows), start=self.start.take(rows))
+
+    def node_sizes(self, width: int) -> Array:
+        return self.costs
+
+    def basis_at(self, sizes: Array) -> Array:
+        return self.basis * np.exp(-self.rates * sizes[:, None])
 
 
 @dataclass(frozen=True)

@@ -122,6 +122,8 @@ def test_the_solver_on_the_page_runs_and_is_named(loss, posterior, kind, solver,
             last = linear_solvers({family} | IMPLIED.get(loss, set()), kind)
             assert ran & CLOSURES, family
             assert ran - CLOSURES - RELAXATIONS <= set(last), family
+        elif "FBeta" in loss and family == "SinglePath" and kind != "OR-DAG":
+            assert ran == {"F of each path"}
         else:
             assert solver in ran, family
         assert decision.optimal.tolist() == [proven == "yes"], family

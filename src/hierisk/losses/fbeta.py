@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, compressed, quotient, row_dot, row_sums
+from hierisk._core.arrays import Array, Matrix, frozen, quotient, weighted_sums
 from hierisk._core.threads import DENSE_CELLS
 from hierisk.errors import HieriskError, Option, check_choice
-from hierisk.losses import expected_f
+from hierisk.losses import approximate_f, expected_f
 from hierisk.losses.base import BuiltInLoss
-from hierisk.objectives import Objective, Ratio
+from hierisk.losses.costs import Costs
+from hierisk.objectives import Objective
 from hierisk.posterior import chain_rule
 from hierisk.posterior.belief import JOINT_POSTERIORS, Belief, ChainRule, Marginals, Table
 from hierisk.spaces.hierarchy import Hierarchy
@@ -28,38 +29,55 @@ _MOST_NODES_EXACT_BY_DEFAULT = 20_000
 class FBeta(BuiltInLoss):
     """1 - F, where F = (1 + beta²) |truth and prediction| / (beta² |truth| + |prediction|).
 
-    An empty prediction of an empty truth has F = 1. `method="exact"` takes the expectation over the
-    joint, and "approximate" takes a ratio of expectations, which needs only marginals. "auto" is
-    exact for `Softmax`, `Outcomes`, and `Conditionals` on a small DAG or a tree of up to 20,000
-    nodes.
+    With `costs`, the size of a set is the sum of its nodes' costs: the weighted F of CAFA. F is
+    `empty`, 1 or 0, where the truth and the prediction both have the size 0.
+
+    `method="exact"` takes the expectation over the joint, and "approximate" takes a ratio of
+    expectations, which needs only marginals. "auto" is exact for `Softmax`, `Outcomes`, and
+    `Conditionals` on a small DAG or a tree of up to 20,000 nodes.
 
     Example:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> hr.losses.FBeta()([{"animal", "cat"}], [{"animal", "dog"}], h)
         array([0.5])
+        >>> hr.losses.FBeta(costs=[1, 3, 3])([{"animal", "cat"}], [{"animal", "dog"}], h)
+        array([0.75])
     """
 
     beta: float = 1
     _: KW_ONLY
     method: Method = "auto"
+    costs: Costs = "uniform"
+    empty: float = 1
 
     counts_sparse = True
+    most = 1.0
 
     def __post_init__(self) -> None:
-        if not isinstance(self.beta, Real) or not 0 < self.beta < math.inf:
-            raise HieriskError(Option("beta"), f" must be a positive number, not {self.beta!r}")
+        super().__post_init__()
+        check_beta(self.beta)
         check_choice("method", self.method, Method)
+        if not isinstance(self.empty, Real) or self.empty not in (0, 1):
+            raise HieriskError(Option("empty"), f" must be 0 or 1, not {self.empty!r}")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # What a pickle has cached may be from before `costs` and `empty` were fields.
+        vars(self).update({name: value for name, value in state.items() if name[0] != "_"})
 
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
-        sizes = self.beta**2 * row_sums(truth) + row_sums(prediction)
-        return 1 - quotient((1 + self.beta**2) * row_dot(truth, prediction), sizes, 1)
+        sizes = self._sizes(hierarchy)
+        hits, true, predicted = (
+            weighted_sums(part, sizes) for part in (truth * prediction, truth, prediction)
+        )
+        found = quotient((1 + self.beta**2) * hits, self.beta**2 * true + predicted, self.empty)
+        return 1 - np.minimum(found, 1)
 
     def needs_joint(self, hierarchy: Hierarchy) -> bool:
         return self.method != "approximate"
 
     def scores_per_chunk(self, belief: Marginals) -> int | None:
-        return DENSE_CELLS if self.method != "exact" and belief.repair != "min" else None
+        return 8 * DENSE_CELLS if self.method != "exact" and belief.repair != "min" else None
 
     def cells_per_row(self, belief: Belief) -> int:
         if not self._uses_joint(belief):
@@ -67,8 +85,9 @@ class FBeta(BuiltInLoss):
         return max(belief.cells_per_row(not belief.graph.is_forest), 16 * belief.graph.size)
 
     def objective(self, belief: Belief) -> Objective:
+        measure = expected_f.Measure(self.beta, self._sizes(belief.hierarchy), self.empty)
         if not self._uses_joint(belief):
-            return self._ratio_of_expectations(belief)
+            return approximate_f.ratio_of_expectations(belief, measure)
         if isinstance(belief, Marginals):
             if not belief.graph.is_forest:
                 raise HieriskError(
@@ -79,8 +98,8 @@ class FBeta(BuiltInLoss):
                 )
             belief = belief.as_chain_rule()
         if isinstance(belief, ChainRule) and belief.graph.is_forest:
-            return expected_f.of_chain_rule(belief, self.beta)
-        return expected_f.of_table(belief.as_table(), self.beta)
+            return expected_f.of_chain_rule(belief, measure)
+        return expected_f.of_table(belief.as_table(), measure)
 
     def _uses_joint(self, belief: Belief) -> bool:
         if self.method != "auto":
@@ -91,12 +110,18 @@ class FBeta(BuiltInLoss):
             return belief.graph.size <= _MOST_NODES_EXACT_BY_DEFAULT
         return chain_rule.all_labelings(belief.graph) is not None
 
-    def _ratio_of_expectations(self, belief: Belief) -> Ratio:
-        """The truth's size is replaced by its mean, given that the truth is not empty."""
-        belief.trace.assume("approximated the expected F by a ratio of expectations")
-        graph, marginals = belief.graph, belief.marginals
-        roots = compressed(marginals[:, graph.is_root])
-        with np.errstate(divide="ignore"):
-            empty = np.exp(row_sums((-roots).log1p()))
-        size = np.maximum(quotient(row_sums(marginals), 1 - empty, 1), 1)
-        return Ratio(marginals, 1 + self.beta**2, self.beta**2 * size, empty)
+    def _sizes(self, hierarchy: Hierarchy) -> Array:
+        """F does not depend on the unit of the costs, so the least above 0 is made 1."""
+
+        def rescale() -> Array:
+            costs = self._per_node("costs", hierarchy)
+            if len(costs) and not costs.any():
+                raise HieriskError(Option("costs"), " is 0 for every node, so F measures nothing")
+            return frozen(costs / costs[costs > 0].min(initial=np.inf))
+
+        return hierarchy.graph.remember((self, "sizes"), rescale)
+
+
+def check_beta(beta: object) -> None:
+    if not isinstance(beta, Real) or not 0 < float(beta) < math.inf:
+        raise HieriskError(Option("beta"), f" must be a positive number, not {beta!r}")

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import lru_cache
-
 import numpy as np
 
 from hierisk._core.arrays import (
     Array,
     Matrix,
     dense,
-    is_sparse,
     quotient,
-    row_dot,
     row_range,
     row_sums,
-    scale_rows,
     stack,
 )
 from hierisk._core.jit import kernel, summing_step
 from hierisk._core.threads import DENSE_CELLS, map_chunks
-from hierisk.objectives import BySize, Listed, Ratio, Scale, Scaled
+from hierisk.objectives import BySize, Listed, Ratio
 from hierisk.solvers.base import ROUNDING, Job, Solution, first_best
+from hierisk.solvers.path import best_end
+from hierisk.spaces.propagate import ancestor_sums
 from hierisk.spaces.region import Infeasible, Region
 
 # A kernel's cache would not notice a change to a constant of another file.
@@ -62,7 +58,7 @@ def _allowed(labelings: Matrix, region: Region) -> Array | bool:
 def best_of_each_size(objective: BySize, job: Job[Region]) -> Solution:
     """Sorting settles the rows whose best set is allowed; the others are solved size by size."""
     region = job.space
-    solution = _heaviest_of_any_size(objective, region)
+    solution = heaviest_of_any_size(objective, region.graph.size, region.min_size, region.max_size)
     rows = np.flatnonzero(~region.contains(solution.labels))
     if not len(rows):
         return solution
@@ -96,50 +92,27 @@ def _keep_better(solution: Solution, rows: Array, found: Solution) -> None:
     solution.bound[rows] = np.max([solution.bound[rows], solution.value[rows], open_bound], axis=0)
 
 
-def best_ratio(objective: Ratio, job: Job[Region]) -> Solution:
-    """Dinkelbach: keep the scores above the ratio reached so far, until that stops rising."""
-    scores, size = objective.scores, job.space.graph.size
-    # Dividing scores by the level, not subtracting it, keeps them sparse.
-    above_one, step = _unit_scale(size), replace(job, out=None)
-
-    def solve(level: Array) -> Matrix:
-        scaled = scale_rows(scores, 1 / np.maximum(level * (1 - 1e-9), 1e-12))
-        return step.solve(Scaled(scaled, above_one)).labels
-
-    # The ratio of a random prediction, which the best one is sure to reach.
-    labels = solve(quotient(row_dot(scores, scores), objective.load + row_sums(scores), 0))
-    level = objective.ratio(labels)
-    while True:
-        found = solve(level)
-        reached = objective.ratio(found)
-        better = reached > level * (1 + ROUNDING)
-        if not better.any():
-            break
-        labels, level = _where(better, found, labels), np.where(better, reached, level)
-    if job.space.contains(np.zeros((1, size), dtype=bool))[0]:
-        labels = _only(objective.factor * level > objective.empty, labels)
-    return Solution(labels, objective.value(labels), np.full(len(objective), np.inf))
+def scan_ends(objective: BySize | Ratio, job: Job[Region]) -> Solution:
+    """On a tree or AND-DAG a path is named by its last node, so each one's F is written out."""
+    graph = job.space.graph
+    sizes = ancestor_sums(objective.node_sizes(graph.size)[None], graph)[0]
+    if isinstance(objective, Ratio):
+        hits = ancestor_sums(dense(objective.marginals) * objective.costs, graph)
+        values = objective.factor * quotient(hits, objective.load[:, None] + sizes, 0)
+    else:
+        shares = objective.written_out(graph.size)
+        sums = ancestor_sums(shares.reshape(-1, graph.size), graph).reshape(shares.shape)
+        values = np.einsum("rsn,ns->rn", sums, objective.basis_at(sizes))
+    empty = objective.empty[:, None]
+    return best_end(np.hstack([empty, np.where(sizes > 0, values, empty)]), job.space)
 
 
-@lru_cache(maxsize=8)
-def _unit_scale(size: int) -> Scale:
-    return Scale(np.ones(size), np.ones(size), np.zeros(size))
-
-
-def _where(rows: Array, one: Matrix, other: Matrix) -> Matrix:
-    return _only(rows, one) + _only(~rows, other)
-
-
-def _only(rows: Array, labels: Matrix) -> Matrix:
-    return scale_rows(labels, rows) > 0 if is_sparse(labels) else labels & rows[:, None]
-
-
-def _heaviest_of_any_size(objective: BySize, region: Region) -> Solution:
+def heaviest_of_any_size(objective: BySize, width: int, least: int, most: int) -> Solution:
     """Heeds only the size limits. Ties go to ancestors, so monotone weights give valid labels."""
-    labels = np.zeros((len(objective.empty), region.graph.size), dtype=bool)
-    value = objective.empty.copy() if region.min_size == 0 else np.full(len(labels), -np.inf)
+    labels = np.zeros((len(objective.empty), width), dtype=bool)
+    value = objective.empty.copy() if least == 0 else np.full(len(labels), -np.inf)
     entries = objective.pointers, objective.nodes, objective.shares
-    _search(*entries, objective.basis, region.min_size, region.max_size, labels, value)
+    _search(*entries, objective.basis, least, most, labels, value)
     return Solution.proven(labels, value)
 
 

@@ -21,6 +21,7 @@ from hierisk.objectives import (
     Additive,
     ByEndNode,
     BySize,
+    ByWeight,
     Interacting,
     Linear,
     Listed,
@@ -29,7 +30,7 @@ from hierisk.objectives import (
     Ratio,
     Scaled,
 )
-from hierisk.solvers import cssa, knapsack, milp, nonlinear, path
+from hierisk.solvers import cssa, knapsack, milp, nonlinear, path, ratio
 from hierisk.solvers.base import Job, Language, Method, Solution
 from hierisk.solvers.closure import best_closure
 from hierisk.solvers.highs import HIGHS
@@ -122,9 +123,22 @@ SOLVERS = (
         "scan of the paths", "O(N height) at unit costs, else O(N K)", ByEndNode, path.best_by_end
     ),
     Solver(
+        "F of each path",
+        "O(N + E) and a DAG's further ancestors, for each size of the truth",
+        BySize | Ratio,
+        nonlinear.scan_ends,
+        lambda r: r.single_path and not r.graph.any_parent,
+    ),
+    Solver(
+        "search by total cost",
+        "a scan of up to 4,096 predictions, a sort, or a few linear solves",
+        ByWeight,
+        ratio.best_by_weight,
+    ),
+    Solver(
         "best of each size", "O(N) for each size that can win", BySize, nonlinear.best_of_each_size
     ),
-    Solver("Dinkelbach iteration", "a few linear solves", Ratio, nonlinear.best_ratio),
+    Solver("Dinkelbach iteration", "a few linear solves", Ratio, ratio.best_ratio),
     Solver("bounds on each node", "a few closures", _LINEAR | Interacting, milp.bound_and_solve),
     Solver("scan of the outcomes", "O(K T)", ListedStrings, search.scan_outcomes),
     Solver("scan of the list", "O(K T)", Additive, search.scan_list, _ruled_by(explicit.OneOf)),

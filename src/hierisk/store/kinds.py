@@ -80,7 +80,7 @@ KINDS = {
     "model.linear_ridge": Kind("estimators.builtin.ridge:LinearRidge", "coefficients prior"),
     "model.network": Kind("estimators.builtin.network:Network", "weights biases"),
     "model.blend": Kind("estimators.builtin.blend:Blend", "mix slope shift share temperature"),
-    "loss.fbeta": Kind("losses:FBeta", "beta method"),
+    "loss.fbeta": Kind("losses:FBeta", "beta method costs empty"),
     "loss.hamming": Kind("losses:Hamming", "miss false_alarm costs normalize"),
     "loss.hloss": Kind("losses:HLoss", "miss false_alarm costs"),
     "loss.matching": Kind("losses:Matching", "miss false_alarm costs"),

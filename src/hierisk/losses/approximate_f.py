@@ -1,0 +1,166 @@
+"""The expected F as a ratio of expectations, which needs only marginals.
+
+The isotonic repair q of scores p has {q > t} = the heaviest closed set under p - t, and the same
+sum as p over each such set. The best prediction is one of them, so the repair can wait until a
+constraint or another prediction calls for it. Only the roots' values are needed at once.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    compressed,
+    csr_parts,
+    dense,
+    frozen,
+    is_sparse,
+    quotient,
+    row_sums,
+    weighted_sums,
+)
+from hierisk._core.jit import kernel
+from hierisk.losses.expected_f import Measure
+from hierisk.objectives import Ratio
+from hierisk.posterior.belief import Belief, Marginals, Table
+from hierisk.posterior.coherence import repair
+from hierisk.spaces.graph import Graph, Links
+from hierisk.spaces.propagate import reachable
+
+# A chance of an empty truth below this moves no risk in its first ten decimals.
+_NEGLIGIBLE = 1e-11
+# With more roots than this, repairing everything is as quick as finding their values.
+_MOST_ROOTS = 32
+
+
+def ratio_of_expectations(belief: Belief, measure: Measure) -> Ratio:
+    """The truth's size is replaced by its mean, given that it is not 0."""
+    belief.trace.assume("approximated the expected F by a ratio of expectations")
+    graph, later = belief.graph, None
+    if _can_wait(belief, measure):
+        belief.check()
+        scores = belief.values if belief.is_sparse else dense(belief.values)
+        if _is_coherent(scores, graph):
+            roots = scores[:, graph.is_root]
+        else:
+            belief.trace.remarks.add("incoherent scores repaired (isotonic)")
+            roots = _repaired_roots(scores, graph)
+            later = partial(repair, graph=graph, method="isotonic")
+        total, empty = row_sums(scores), _none_of(roots)
+    else:
+        scores = belief.marginals
+        total, empty = belief.expected_total(measure.costs), _chance_of_size_0(belief, measure)
+    if not isinstance(belief, Table) and graph.is_root.sum() > 1 and (empty > _NEGLIGIBLE).any():
+        belief.trace.assume("assumed independent roots")
+    load = measure.beta**2 * np.maximum(quotient(total, 1 - empty, 1), 1)
+    return Ratio(scores, measure.costs, 1 + measure.beta**2, load, measure.empty * empty, later)
+
+
+def _can_wait(belief: Belief, measure: Measure) -> bool:
+    graph = belief.graph
+    return (
+        type(belief) is Marginals
+        and belief.repair == "isotonic"
+        and measure.is_uniform
+        and not graph.any_parent
+        and (belief.is_sparse or not graph.is_forest)  # a dense tree is repaired in one sweep
+        and graph.is_root.sum() <= _MOST_ROOTS
+    )
+
+
+def _chance_of_size_0(belief: Belief, measure: Measure) -> Array:
+    if isinstance(belief, Table):
+        weightless = weighted_sums(belief.labelings, measure.costs) == 0
+        return np.minimum(weighted_sums(belief.values, weightless), 1)
+    graph, marginals = belief.graph, belief.marginals
+    empty = belief.chance_of_empty()
+    if measure.costs.all():
+        return empty
+    # Any truth with a size holds one of the first nodes that cost something.
+    free = reachable((measure.costs == 0)[None], graph)[0]
+    free_parents = graph.parent_matrix @ free.astype(np.float64)
+    needed = np.minimum(graph.parent_count, 1) if graph.any_parent else graph.parent_count
+    return np.maximum(empty, _none_of(marginals[:, ~free & (free_parents >= needed)]))
+
+
+def _none_of(chances: Matrix) -> Array:
+    with np.errstate(divide="ignore"):
+        return np.exp(row_sums((-compressed(chances).astype(np.float64).minimum(1)).log1p()))
+
+
+def _repaired_roots(scores: Matrix, graph: Graph) -> Array:
+    """A repair only raises a root, so what is below all its component's roots cannot move one."""
+    roots = dense(scores[:, graph.is_root])
+    if len(rows := np.flatnonzero(_none_of(roots) > _NEGLIGIBLE)):
+        components = graph.remember(
+            "components", lambda: connected_components(graph.parent_matrix, directed=False)[1]
+        )
+        floors = np.ones((components.max() + 1, len(rows)))
+        np.minimum.at(floors, components[graph.is_root], roots[rows].T)
+        top = sparse.csr_array(scores[rows], dtype=np.float64, copy=True)
+        parts = *csr_parts(top), frozen(floors.T), frozen(components, np.int32), graph.links
+        top.data = _with_what_outscores(*parts)
+        top.eliminate_zeros()
+        roots[rows] = dense(repair(top, graph, "isotonic")[:, graph.is_root])
+    return roots
+
+
+def _is_coherent(scores: Matrix, graph: Graph) -> bool:
+    if is_sparse(scores):
+        return _sparse_is_coherent(*csr_parts(scores), graph.links)
+    return _dense_is_coherent(frozen(scores), graph.edges_upward)
+
+
+@kernel
+def _dense_is_coherent(scores: Array, edges: Array) -> bool:
+    for row in scores:
+        for edge in range(len(edges)):
+            if row[edges[edge, 1]] > row[edges[edge, 0]]:
+                return False
+    return True
+
+
+@kernel
+def _sparse_is_coherent(pointers: Array, columns: Array, scores: Array, links: Links) -> bool:
+    held = np.zeros(len(links.order))
+    for row in range(len(pointers) - 1):
+        for entry in range(pointers[row], pointers[row + 1]):
+            held[columns[entry]] = scores[entry]
+        for node in columns[pointers[row] : pointers[row + 1]]:
+            for edge in range(links.parent_start[node], links.parent_start[node + 1]):
+                if held[node] > held[links.parents[edge]]:
+                    return False
+        for node in columns[pointers[row] : pointers[row + 1]]:
+            held[node] = 0
+    return True
+
+
+@kernel
+def _with_what_outscores(
+    pointers: Array, columns: Array, scores: Array, floors: Array, components: Array, links: Links
+) -> Array:
+    """The scores that reach their component's floor, and their ancestors'; 0 for the others."""
+    kept, size = np.zeros(len(scores)), len(components)
+    seen_in, stack = np.full(size, -1), np.empty(size, np.int32)
+    for row in range(len(floors)):
+        for entry in range(pointers[row], pointers[row + 1]):
+            node, top = columns[entry], 0
+            if scores[entry] >= floors[row, components[node]] and seen_in[node] != row:
+                seen_in[node], stack[0], top = row, node, 1
+            while top:
+                top -= 1
+                node = stack[top]
+                for edge in range(links.parent_start[node], links.parent_start[node + 1]):
+                    parent = links.parents[edge]
+                    if seen_in[parent] != row:
+                        seen_in[parent], stack[top] = row, parent
+                        top += 1
+        for entry in range(pointers[row], pointers[row + 1]):
+            kept[entry] = scores[entry] * (seen_in[columns[entry]] == row)
+    return kept

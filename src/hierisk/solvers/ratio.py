@@ -1,0 +1,240 @@
+"""F in its two forms that come down to linear solves: a ratio of sums, and F with costs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+from scipy import sparse
+
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    compressed,
+    dense,
+    frozen,
+    indicator,
+    is_sparse,
+    quotient,
+    row_dot,
+    row_sums,
+    scale_rows,
+    stack,
+    weighted_sums,
+)
+from hierisk._core.threads import ONE_PASS_CELLS, map_chunks
+from hierisk.objectives import BySize, ByWeight, Ratio, Scale, Scaled
+from hierisk.posterior.chain_rule import all_labelings
+from hierisk.solvers.base import ROUNDING, Job, Solution, first_best
+from hierisk.solvers.nonlinear import heaviest_of_any_size
+from hierisk.spaces.propagate import close_upward
+from hierisk.spaces.region import Infeasible, Region
+
+_MOST_LISTED = 2**12
+_FREE_STEPS, _SCALES, _MOST_CLIMBS = 4, 6, 20
+# A level is lowered by this share, so that rounding cannot drop the very nodes that set it.
+_SLACK = 1e-9
+
+
+def best_ratio(objective: Ratio, job: Job[Region]) -> Solution:
+    """Dinkelbach: keep the scores above the ratio reached so far, until that stops rising."""
+    region, job = job.space, replace(job, out=None)
+    is_free = region.is_closure and not (region.required.any() or region.forbidden.any())
+    scores = objective.scores if is_free else objective.marginals
+    steps = _by_nested_closures if region.is_closure else _by_linear_solves
+    labels, level = steps(replace(objective, scores=scores, repair=None), job)
+    sizeless = weighted_sums(labels, objective.costs) == 0
+    value = np.where(sizeless, objective.empty, objective.factor * level)
+    if (rows := objective.empty >= value).any() and (none := _sizeless(objective, job)) is not None:
+        labels = _with_rows(labels, np.flatnonzero(rows), none[np.zeros(rows.sum(), int)])
+        value = np.maximum(value, objective.empty)
+    return Solution(
+        labels if is_sparse(scores) else dense(labels, bool), value, np.full(len(value), np.inf)
+    )
+
+
+def _by_nested_closures(objective: Ratio, job: Job[Region]) -> tuple[Matrix, Array]:
+    """A closure shrinks as its level rises, so each step needs only the scores of the last."""
+    guess = _chance_level(objective)
+    labels, kept = _above(objective.scores, guess, objective, job)
+    level = _level(kept, labels, objective)
+    # Raw scores, or pins, can put the guess above the best level.
+    if len(rows := np.flatnonzero(level < guess * (1 - _SLACK))):
+        found = _above(objective.scores[rows], level[rows], objective, job.on_rows(rows))
+        labels, kept = _with_rows(labels, rows, found[0]), _with_rows(kept, rows, found[1])
+        level = _level(kept, labels, objective)
+    while True:
+        before = labels.nnz
+        labels, kept = _above(kept, level, objective, job)
+        level = _level(kept, labels, objective)
+        if labels.nnz >= before:
+            return labels, level
+
+
+def _by_linear_solves(objective: Ratio, job: Job[Region]) -> tuple[Matrix, Array]:
+    """Solves are costly here: start near the end, and go on only with the rows that still rise."""
+    scores, guess = objective.scores, _chance_level(objective)
+    for _ in range(_FREE_STEPS):
+        free = scale_rows(scores, 1 / np.maximum(guess, 1e-12)) > 1 - _SLACK
+        guess = np.maximum(guess, _level(scores * free, free, objective))
+    labels, kept = _above(scores, guess, objective, job)
+    level = _level(kept, labels, objective)
+    # What is best at its own level is the best of all.
+    rows = np.flatnonzero(np.abs(level - guess) > ROUNDING * level)
+    while len(rows):
+        part = objective.take(rows)
+        found, kept = _above(part.scores, level[rows], part, job.on_rows(rows))
+        reached = _level(kept, found, part)
+        better = np.flatnonzero(reached > level[rows] * (1 + ROUNDING))
+        rows = rows[better]
+        labels, level[rows] = _with_rows(labels, rows, found[better]), reached[better]
+    return labels, level
+
+
+def _chance_level(objective: Ratio) -> Array:
+    """The ratio of a prediction drawn from the scores, which the best one is sure to reach."""
+    scores, costs = objective.scores, objective.costs
+    if is_sparse(scores):
+        squares = weighted_sums(scores.power(2), costs)
+    else:
+        squares = row_dot(scores, scores if (costs == 1).all() else scores * costs)
+    return quotient(squares, objective.load + weighted_sums(scores, costs), 0)
+
+
+def _level(kept: Matrix, labels: Matrix, objective: Ratio) -> Array:
+    hits, size = (weighted_sums(part, objective.costs) for part in (kept, labels))
+    return quotient(hits, objective.load + size, 0)
+
+
+def _above(
+    scores: Matrix, level: Array, objective: Ratio, job: Job[Region]
+) -> tuple[Matrix, Matrix]:
+    """The allowed labels with the most score above each row's level, and their scores; sparse."""
+    # Dividing scores by the level, not subtracting it, keeps them sparse.
+    scaled = scale_rows(scores, 1 / np.maximum(level * (1 - _SLACK), 1e-12))
+    labels = job.solve(Scaled(scaled, _above_one(objective.costs.tobytes()))).labels
+    if is_sparse(scores):
+        labels = compressed(labels)
+        return labels, scores * labels
+    (rows, width), cells = scores.shape, np.flatnonzero(dense(labels, bool))
+    pointers, columns = np.searchsorted(cells, np.arange(rows + 1) * width), cells % width
+    kept = sparse.csr_array((scores.ravel()[cells], columns, pointers), scores.shape)
+    return indicator(kept.indptr, kept.indices, width), kept
+
+
+@lru_cache(maxsize=8)
+def _above_one(costs: bytes) -> Scale:
+    slope = np.frombuffer(costs)
+    return Scale(slope, np.ones(len(slope)), np.zeros(len(slope)))
+
+
+def _with_rows(matrix: Matrix, rows: Array, others: Matrix) -> Matrix:
+    order = np.arange(matrix.shape[0])
+    order[rows] = len(order) + np.arange(len(rows))
+    return stack([matrix, others])[order]
+
+
+def _sizeless(objective: Ratio | ByWeight, job: Job[Region]) -> Matrix | None:
+    """The smallest allowed prediction whose nodes cost nothing, as one sparse row."""
+    labels = np.zeros((1, len(objective.costs)), dtype=bool)
+    if not job.space.contains(labels)[0]:
+        if objective.costs.all():
+            return None
+        weights = np.where(objective.costs > 0, -1.0 - labels.size, -1.0)[None]
+        labels = dense(job.on_rows(np.arange(1)).maximise(weights).labels, bool)
+    return None if objective.costs[labels[0]].any() else compressed(labels)
+
+
+def best_by_weight(objective: ByWeight, job: Job[Region]) -> Solution:
+    """A knapsack in general. Proven where predictions can be listed or costs are 0 or equal."""
+    region = job.space
+    if (listed := _listed(region)) is not None:
+        return _best_listed(objective, listed)
+    if not np.isin(objective.costs, (0, 1)).all():
+        return _climb(objective, job)
+    solution = _by_count(objective, region)
+    reached = 1 - objective.risk(solution.labels) >= solution.value * (1 - ROUNDING)
+    if len(rows := np.flatnonzero(~(reached & region.contains(solution.labels)))):
+        found = _climb(objective.take(rows), job.on_rows(rows))
+        tied = found.value >= solution.value[rows] * (1 - ROUNDING)
+        found.bound = np.where(tied, found.value, solution.value[rows])
+        solution.replace_rows(rows, found)
+    return solution
+
+
+@lru_cache(maxsize=8)
+def _listed(region: Region) -> Array | None:
+    every = all_labelings(region.graph)
+    if every is None:
+        return None
+    allowed = every[region.contains(every)]
+    return allowed if len(allowed) <= _MOST_LISTED else None
+
+
+def _best_listed(objective: ByWeight, listed: Array) -> Solution:
+    if not len(listed):
+        raise Infeasible
+    members, sizes = dense(listed.T), weighted_sums(listed, objective.costs)
+    basis = objective.basis_at(sizes).T
+
+    def worth(start: int, stop: int) -> Array:
+        shares = objective.take(np.arange(start, stop)).written_out(len(members))
+        return np.einsum("rsm,sm->rm", shares @ members, basis)
+
+    values = stack(map_chunks(worth, len(objective), ONE_PASS_CELLS // basis.size, 1))
+    values = np.where(sizes > 0, values, objective.empty[:, None])
+    best = first_best(values, listed.sum(axis=1))
+    return Solution.proven(listed[best], values[np.arange(len(best)), best])
+
+
+def _by_count(objective: ByWeight, region: Region) -> Solution:
+    """With no constraint, and with the nodes that cost nothing added where they are needed."""
+    counted = objective.costs[objective.nodes] > 0
+    pointers = np.append(0, np.cumsum(counted))[objective.pointers]
+    most = int(objective.costs.sum())
+    basis = frozen(objective.basis_at(np.arange(most + 1)))
+    entries = frozen(pointers), frozen(objective.nodes[counted]), objective.shares[counted]
+    by_size = BySize(*entries, basis, objective.empty)
+    solution = heaviest_of_any_size(by_size, region.graph.size, 0, most)
+    solution.labels = close_upward(solution.labels, region.graph.mandatory)
+    return solution
+
+
+def _climb(objective: ByWeight, job: Job[Region]) -> Solution:
+    """From the best of a few starts, follow the gradient of the exact F while that rises."""
+    rows = np.arange(len(objective))
+    tried = np.array([dense(found.labels, bool) for found in _starts(objective, job)])
+    values = np.array([1 - objective.risk(labels) for labels in tried])
+    labels, value = tried[values.argmax(axis=0), rows], values.max(axis=0)
+    for _ in range(_MOST_CLIMBS):
+        part = objective.take(rows)
+        found = dense(job.on_rows(rows).maximise(_gradient(part, labels[rows])).labels, bool)
+        reached = 1 - part.risk(found)
+        better = reached > value[rows] * (1 + ROUNDING)
+        rows = rows[better]
+        labels[rows], value[rows] = found[better], reached[better]
+        if not len(rows):
+            break
+    if (lost := objective.empty >= value).any() and (none := _sizeless(objective, job)) is not None:
+        labels[lost], value[lost] = dense(none, bool), objective.empty[lost]
+    return Solution(labels, value, np.full(len(value), np.inf))
+
+
+def _starts(objective: ByWeight, job: Job[Region]) -> Iterator[Solution]:
+    """Where costs are far apart, most truths are far below the mean size: try smaller ones too."""
+    yield best_ratio(objective.start, job)
+    costs = objective.costs
+    for power in np.linspace(0, 1, _SCALES):
+        weights = objective.weights(objective.start.load**power, len(costs))
+        densest = quotient(weights, costs, 0).max(axis=1, keepdims=True)
+        yield replace(job, out=None).maximise(weights - densest / 3 * costs)
+
+
+def _gradient(objective: ByWeight, labels: Array) -> Array:
+    """What each node adds, less what its cost takes from the worth of the others."""
+    sizes, width = weighted_sums(labels, objective.costs), labels.shape[1]
+    falling = replace(objective, basis=objective.basis * objective.rates)
+    dilution = row_sums(falling.weights(sizes, width) * labels)
+    return objective.weights(sizes, width) - dilution[:, None] * objective.costs
