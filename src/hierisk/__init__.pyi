@@ -37,6 +37,7 @@ from .io.datasets import read_dataset as read_dataset
 from .io.hierarchy import read_hierarchy as read_hierarchy
 from .posterior.coherence import make_coherent as make_coherent
 from .posterior.kinds import Conditionals as Conditionals
+from .posterior.kinds import LocalSoftmax as LocalSoftmax
 from .posterior.kinds import Outcomes as Outcomes
 from .posterior.kinds import Softmax as Softmax
 from .spaces.hierarchy import Hierarchy as Hierarchy

@@ -79,11 +79,16 @@ class Scaled(Objective):
 
     scores: Matrix
     scale: Scale
-    check: Callable[[], None] = lambda: None
-    """Called if a score may lie outside [0, 1]. The closure notices that at no extra cost."""
+    checked: Callable[[], Matrix | None] = lambda: None
+    """Refuses scores outside [0, 1], and may return them with their rounding clipped."""
 
     def __len__(self) -> int:
         return int(self.scores.shape[0])
+
+    def check(self) -> None:
+        """Called if a score may lie outside [0, 1]. The closure notices that at no extra cost."""
+        if (clipped := self.checked()) is not None:
+            self.scores = clipped
 
     @cached_property
     def offset(self) -> Array:

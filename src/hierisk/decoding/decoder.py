@@ -15,8 +15,10 @@ from hierisk.decoding.problem import Problem
 from hierisk.errors import HieriskError, check_choice
 from hierisk.losses import Hamming, Loss, Ranking
 from hierisk.losses.base import checked_loss
+from hierisk.posterior.belief import Marginals
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import PosteriorLike, bind
+from hierisk.posterior.validation import warn_if_only_leaves
 from hierisk.solvers import table
 from hierisk.solvers.base import Job, Method, checked_gap, checked_seconds
 from hierisk.spaces.constraints import Constraint, Size
@@ -130,6 +132,8 @@ class Decoder:
 
     def _pose(self, posterior: PosteriorLike, *more: Constraint) -> Problem:
         belief = bind(posterior, self.h, self.repair)
+        if isinstance(belief, Marginals) and (self.loss.takes_raw_scores or self.repair != "max"):
+            warn_if_only_leaves(belief.values, belief.graph)
         rules = self.constraints + more + self.loss.implied_constraints(belief.hierarchy)
         region, seconds = region_of(belief.hierarchy, rules), checked_seconds(self.time_limit)
         job = Job(region, seconds, table.solve, self.method, gap=self.gap)

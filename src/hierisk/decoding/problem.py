@@ -12,10 +12,11 @@ from hierisk._core import limits
 from hierisk._core.arrays import Array, Matrix, compressed, dense, row_range, stack
 from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.decoding.decision import Decision, Provenance, Ranked, SizePath
+from hierisk.decoding.partial import as_decided, bracketed, worst_risk
 from hierisk.errors import HieriskError, Option, Part, Row
 from hierisk.losses import Loss
 from hierisk.objectives import Linear, Objective, Scaled
-from hierisk.posterior.belief import Belief, Marginals, Table, Trace
+from hierisk.posterior.belief import Belief, Marginals, Partial, Table, Trace
 from hierisk.solvers import table
 from hierisk.solvers.base import Job, OutOfTime, Solution
 from hierisk.spaces.constraints import Constraint, Size
@@ -69,7 +70,7 @@ class Problem:
         traces = []
 
         def run(start: int, stop: int) -> Result:
-            chunk = self.belief.chunk(start, stop)
+            chunk = as_decided(self.belief.chunk(start, stop), self.loss)
             traces.append(chunk.trace)
             try:
                 return work(chunk, slice(start, stop))
@@ -105,7 +106,7 @@ class Problem:
         labels, risk, optimal, lower_bound = zip(*parts, strict=True)
         chosen, hierarchy = stack(labels) if out is None else out, belief.hierarchy
         self.loss.check_objective(chosen, hierarchy, self.job.space)
-        return Decision(
+        decision = Decision(
             chosen,
             stack(risk),
             stack(optimal),
@@ -114,6 +115,7 @@ class Problem:
             hierarchy.nodes,
             belief.origin,
         )
+        return bracketed(self, belief, decision) if isinstance(belief, Partial) else decision
 
     def risk(self, prediction: Matrix) -> Array:
         belief, rows = self.belief, prediction.shape[0]
@@ -123,6 +125,8 @@ class Problem:
             raise HieriskError(
                 f"there are {rows:,} rows of labels but {len(belief):,} rows of scores"
             )
+        if isinstance(belief, Partial):
+            return worst_risk(replace(self, belief=belief), belief, prediction)
         self.loss.check_objective(prediction, belief.hierarchy, self.job.space)
 
         def work(chunk: Belief, rows: slice) -> Array:

@@ -51,6 +51,7 @@ class Loss(ABC):
 
     # A loss declares here what it needs, so that nothing asks for its type.
     least: ClassVar[float] = 0.0  # no row's loss is lower
+    most: ClassVar[float] = np.inf  # or higher; if finite, what a wholly wrong prediction costs
     counts_sparse: ClassVar[bool] = False  # `value` takes two sparse matrices too
     fixes_size: ClassVar[bool] = False
     ranks: ClassVar[bool] = False  # predictions may be real-valued, for `rank`

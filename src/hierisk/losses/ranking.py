@@ -45,6 +45,7 @@ class TopK(BuiltInLoss):
     k: int
 
     counts_sparse = fixes_size = True
+    most = 1.0
 
     def __post_init__(self) -> None:
         if not isinstance(self.k, Integral) or self.k < 1:
@@ -126,7 +127,7 @@ class Ranking(BuiltInLoss):
         aside = Trace()
         table = replace(belief, trace=aside).as_table()
         belief.trace.remarks |= {f"{remark} for the risk's constant" for remark in aside.remarks}
-        totals = weighted_sums(table.labelings, costs)
+        totals = table.totals(costs)
         mean, mean_square = (weighted_sums(table.values, totals**power) for power in (1, 2))
         return mean_square - mean**2
 

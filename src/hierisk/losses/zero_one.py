@@ -30,6 +30,7 @@ class ZeroOne(BuiltInLoss):
     """
 
     counts_sparse = True
+    most = 1.0
 
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
         return np.minimum(row_sums(truth != prediction), 1)

@@ -55,8 +55,7 @@ def score_pair(y_true: Any, scores: Any, h: Hierarchy | None) -> Pair:
 
 def probabilities(scores: Any, h: Hierarchy | None) -> tuple[Matrix, Hierarchy]:
     values, h, origin = bind_columns(scores, h, "the scores")
-    check_probabilities(values, h.nodes, origin)
-    return values, h
+    return check_probabilities(values, h.nodes, origin), h
 
 
 def as_given(y: Any, h: Hierarchy, name: str = "y_pred") -> Matrix:

@@ -23,6 +23,7 @@ from hierisk._core.arrays import (
     quotient,
     row_range,
     row_sums,
+    scale_rows,
     stack,
     weighted_sums,
 )
@@ -34,9 +35,17 @@ from hierisk.posterior.validation import check_probabilities
 from hierisk.spaces.columns import Origin
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.propagate import ancestor_products, over_parents
+from hierisk.spaces.propagate import (
+    ancestor_products,
+    ancestor_sums,
+    descendant_sums,
+    lineages,
+    over_parents,
+)
 
 SAMPLES = 4000
+# Lineages no longer than this on average are written out, so that sparse rows stay sparse.
+_SHORT_LINEAGE = 64
 JOINT_POSTERIORS = Option(
     "posterior",
     "conditionals, softmax or outcomes",
@@ -110,8 +119,12 @@ class Belief(ABC):
         with np.errstate(divide="ignore"):
             return np.exp(row_sums((-roots).log1p()))
 
-    def check(self) -> None:  # noqa: B027
-        """Refuse scores that are not probabilities. Other kinds are checked as they are bound."""
+    def check(self) -> Matrix | None:
+        """Refuse scores that are not probabilities, and return them with any rounding clipped.
+
+        Other kinds than marginals are checked as they are bound, and return None.
+        """
+        return None
 
     @property
     @abstractmethod
@@ -130,12 +143,23 @@ class Belief(ABC):
 class Table(Belief):
     """Weighted outcomes: `values` is (rows, K) and sums to 1 in each row."""
 
-    labelings: Matrix
-    """Sparse, (K, nodes)."""
+    outcomes: Matrix
+
+    @property
+    def labelings(self) -> Matrix:
+        """Sparse, (K, nodes)."""
+        return self.outcomes
+
+    def totals(self, costs: Array) -> Array:
+        """The sum of the costs of each outcome's nodes, (K,)."""
+        return weighted_sums(self.labelings, costs)
+
+    def _node_masses(self) -> Matrix:
+        return self.expect(self.labelings)
 
     @cached_property
     def marginals(self) -> Matrix:
-        marginals = self.expect(self.labelings)
+        marginals = self._node_masses()
         if self.is_sparse:
             marginals.sort_indices()
         held = marginals.data if self.is_sparse else marginals
@@ -169,7 +193,66 @@ class Table(Belief):
     def in_use(self) -> Table:
         """Without the outcomes to which no row gives weight."""
         used = np.flatnonzero(self.values.sum(axis=0))
-        return replace(self, values=self.values[:, used], labelings=self.labelings[used])
+        values, labelings = self.values[:, used], self.labelings[used]
+        return Table(values, self.hierarchy, self.origin, labelings, trace=self.trace)
+
+
+@dataclass(frozen=True, eq=False)
+class OneClass(Table):
+    """Each outcome is a node with its ancestors. `outcomes` has those nodes; -1 is no label."""
+
+    @cached_property
+    def labelings(self) -> Matrix:
+        """Written out only when asked for: on a deep hierarchy they are quadratic in size."""
+        key = "lineages", self.outcomes.tobytes()
+        return self.graph.remember(key, lambda: lineages(self.outcomes, self.graph))
+
+    def totals(self, costs: Array) -> Array:
+        return np.append(ancestor_sums(costs[None], self.graph), 0)[self.outcomes]
+
+    def _node_masses(self) -> Matrix:
+        if self.graph.remember("is shallow", lambda: _is_shallow(self.graph)):
+            return super()._node_masses()
+        own = np.zeros((len(self), self.graph.size + 1))
+        own[:, self.outcomes] = dense(self.values)
+        masses = descendant_sums(own[:, :-1], self.graph)
+        return compressed(masses) if self.is_sparse else masses
+
+    def parents_allow(self) -> Array:
+        if not self.graph.is_forest:
+            return super().parents_allow()
+        return over_parents(dense(self.marginals), self.graph, np.minimum, 1)
+
+
+def _is_shallow(graph: Graph) -> bool:
+    return bool(ancestor_sums(np.ones((1, graph.size)), graph).mean() <= _SHORT_LINEAGE)
+
+
+@dataclass(frozen=True, eq=False)
+class Partial(OneClass):
+    """A softmax of which some mass is missing. That is the last column, whose outcome is empty."""
+
+    def chunk(self, start: int, stop: int) -> Self:
+        chunk = super().chunk(start, stop)
+        chunk.trace.assume("the softmax is partial, and its missing mass may lie anywhere")
+        return chunk
+
+    @property
+    def missing(self) -> Array:
+        return dense(self.values[:, [-1]])[:, 0]
+
+    def listed(self) -> OneClass:
+        """The belief given that one of the listed classes is true, in the rows that list any."""
+        known = self.values[:, :-1]
+        totals = row_sums(known)
+        values = with_column(scale_rows(known, quotient(1, totals, 0)), totals == 0)
+        return OneClass(values, self.hierarchy, self.origin, self.outcomes, trace=self.trace)
+
+
+def with_column(matrix: Matrix, column: Array) -> Matrix:
+    if is_sparse(matrix):
+        return sparse.hstack([matrix, sparse.csr_array(column[:, None])], format="csr")
+    return np.column_stack([matrix, column])
 
 
 @dataclass(frozen=True, eq=False)
@@ -235,14 +318,14 @@ class Marginals(Belief):
     def scores(self) -> Matrix:
         return self.values
 
-    def check(self) -> None:
-        check_probabilities(self.values, self.hierarchy.nodes, self.origin)
+    def check(self) -> Matrix:
+        return check_probabilities(self.values, self.hierarchy.nodes, self.origin)
 
     @cached_property
     def marginals(self) -> Matrix:
-        self.check()
-        repaired = repair(self.values, self.graph, self.repair)
-        changed = repaired != self.values
+        scores = self.check()
+        repaired = repair(scores, self.graph, self.repair)
+        changed = repaired != scores
         if changed.nnz if self.is_sparse else changed.any():
             self.trace.remarks.add(f"incoherent scores repaired ({self.repair})")
         return repaired

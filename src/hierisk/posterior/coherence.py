@@ -45,7 +45,7 @@ def make_coherent(
     """
     check_choice("method", method, Repair)
     matrix, h, origin = bind_columns(scores, h, "the scores")
-    check_probabilities(matrix, h.nodes, origin)
+    matrix = check_probabilities(matrix, h.nodes, origin)
     parts = map_chunks(
         lambda start, stop: repair(row_range(matrix, start, stop), h.graph, method),
         matrix.shape[0],

@@ -3,36 +3,71 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Sequence
 from copy import copy
+from dataclasses import replace
 from numbers import Integral
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, compressed, is_sparse, row_sums, scale_rows, stack
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    compressed,
+    dense,
+    is_sparse,
+    row_range,
+    row_sums,
+    scale_rows,
+    stack,
+)
+from hierisk._core.tensors import from_tensor
 from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk._core.types import LabelsLike, MatrixLike
 from hierisk.errors import HieriskError, Option
-from hierisk.posterior.belief import SAMPLES, Belief, ChainRule, Marginals, Table
+from hierisk.posterior import softmax
+from hierisk.posterior.belief import (
+    SAMPLES,
+    Belief,
+    ChainRule,
+    Marginals,
+    OneClass,
+    Partial,
+    Table,
+    with_column,
+)
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.validation import check_probabilities, check_sums
-from hierisk.spaces.columns import as_labels, as_matrix, first_place, holds_sets
+from hierisk.spaces.columns import (
+    Names,
+    Origin,
+    align,
+    as_labels,
+    as_matrix,
+    column_names,
+    first_place,
+    holds_sets,
+)
 from hierisk.spaces.hierarchy import Hierarchy, bind_columns, checked_hierarchy, flat_hierarchy
-from hierisk.spaces.labels import plain
-from hierisk.spaces.propagate import is_valid, lineages
+from hierisk.spaces.propagate import is_valid
+
+# What float32 may lose of a whole softmax. It is not missing mass.
+_NEGLIGIBLE = 1e-6
 
 
 class Posterior(ABC):
     """What is believed about the truth of each row, where that is more than marginals."""
 
-    _row_field: ClassVar[str]
+    _row_field: str
     """The attribute whose numbers differ from row to row."""
+    _hierarchy: Hierarchy | None = None
+    """That of the layer that made the posterior, for calls that name none."""
 
     def marginals(self, h: Hierarchy | None = None) -> Matrix:
         """The probability of each node, (rows, nodes)."""
-        belief = self._bind(h)
+        belief = bind(self, h, "isotonic")
         parts = map_chunks(
             lambda start, stop: belief.chunk(start, stop).marginals,
             len(belief),
@@ -44,12 +79,42 @@ class Posterior(ABC):
     @abstractmethod
     def _bind(self, h: Hierarchy | None) -> Belief: ...
 
+    def _holding_logits(self) -> Self:
+        """Logits are kept as they are, since they may be a lazy table or need the hierarchy."""
+        self._logits = numbers_of(self)
+        setattr(self, self._row_field, None)
+        self._row_field = "_logits"
+        return self
 
-class Conditionals(Posterior):
+    @property
+    def _has_logits(self) -> bool:
+        return self._row_field == "_logits"
+
+    def _checked(self, matrix: Matrix, columns: Sequence[Hashable], origin: Origin) -> Matrix:
+        if self._has_logits:
+            return softmax.checked_logits(matrix, columns, origin)
+        advice = f"give logits to {type(self).__name__}.from_logits"
+        return check_probabilities(matrix, columns, origin, advice)
+
+
+class _OverNodes(Posterior):
+    """It has a column for each node."""
+
+    classes: list[Hashable] | None = None
+
+    def _in_node_order(self, h: Hierarchy | None, what: str) -> tuple[Matrix, Hierarchy, Origin]:
+        matrix, origin = as_matrix(numbers_of(self), what)
+        origin = replace(origin, columns=_named(self, self.classes, matrix, origin))
+        h = flat_hierarchy(matrix.shape[1], origin.columns) if h is None else checked_hierarchy(h)
+        return self._checked(align(matrix, origin, h, what), h.nodes, origin), h, origin
+
+
+class Conditionals(_OverNodes):
     """`t[row, node]` is the probability that the node is on, given that its parents allow it.
 
-    `t` is (rows, nodes). Where a risk on a large DAG needs the joint, `samples` labelings
-    are drawn for each row.
+    Siblings are independent; for a softmax among them, use `LocalSoftmax`. `t` is (rows, nodes), in
+    the order of `h.nodes` unless `classes` names its columns. Where a risk on a large DAG needs the
+    joint, `samples` labelings are drawn for each row.
 
     Example:
         >>> import hierisk as hr
@@ -60,25 +125,100 @@ class Conditionals(Posterior):
 
     _row_field = "t"
 
-    def __init__(self, t: MatrixLike, *, samples: int = SAMPLES, seed: int = 0) -> None:
+    def __init__(
+        self, t: MatrixLike, *, classes: Names | None = None, samples: int = SAMPLES, seed: int = 0
+    ) -> None:
         for name, value, least in (("samples", samples, 1), ("seed", seed, 0)):
             if not isinstance(value, Integral) or value < least:
                 raise HieriskError(
                     Option(name), f" must be a whole number from {least} up, not {value!r}"
                 )
-        self.t, self.samples, self.seed = t, samples, seed
+        self.t, self.classes = from_tensor(t), _class_names(classes)
+        self.samples, self.seed = samples, seed
+
+    @classmethod
+    def from_logits(
+        cls,
+        logits: MatrixLike,
+        *,
+        classes: Names | None = None,
+        samples: int = SAMPLES,
+        seed: int = 0,
+    ) -> Self:
+        """From one logit for each node, (rows, nodes), whose sigmoid is its conditional."""
+        return cls(logits, classes=classes, samples=samples, seed=seed)._holding_logits()
 
     def _bind(self, h: Hierarchy | None) -> Belief:
-        matrix, h, origin = bind_columns(self.t, h, "the conditionals")
-        check_probabilities(matrix, h.nodes, origin)
+        matrix, h, origin = self._in_node_order(h, "the conditionals")
+        if self._has_logits:
+            from scipy.special import expit  # slow to load
+
+            matrix = expit(matrix)
         return ChainRule(matrix, h, origin, self.samples, self.seed)
+
+
+class LocalSoftmax(_OverNodes):
+    """One path from a root of a tree is true, with a softmax among each node's children.
+
+    Args:
+        probabilities: (rows, nodes): each node's probability, given its parent. The roots sum
+            to 1, and so do the children of each node.
+        classes: The node of each column, as for `Softmax`; by default `h.nodes`.
+        stop: The path may end at an inner node, with whatever its children leave of 1.
+
+    Example:
+        >>> import hierisk as hr
+        >>> h = hr.Hierarchy.from_paths(["pet", "pet/cat", "pet/dog", "car"])
+        >>> hr.LocalSoftmax([[0.8, 0.75, 0.25, 0.2]]).marginals(h)
+        array([[0.8, 0.6, 0.2, 0.2]])
+    """
+
+    _row_field = "probabilities"
+
+    def __init__(
+        self, probabilities: MatrixLike, classes: Names | None = None, *, stop: bool = False
+    ) -> None:
+        self.probabilities, self.classes = from_tensor(probabilities), _class_names(classes)
+        self.stop = bool(stop)
+
+    @classmethod
+    def from_logits(
+        cls, logits: MatrixLike, classes: Names | None = None, *, stop: bool = False
+    ) -> Self:
+        """From logits, (rows, nodes). With `stop`, ending at an inner node has the logit 0."""
+        return cls(logits, classes, stop=stop)._holding_logits()
+
+    def _local(self, h: Hierarchy | None) -> tuple[Matrix, Hierarchy, Origin]:
+        if h is None:
+            raise HieriskError("LocalSoftmax needs the hierarchy, to know which nodes are siblings")
+        matrix, h, origin = self._in_node_order(h, "the local softmax's outputs")
+        if self._has_logits:
+            matrix = softmax.local_softmax(matrix, h, origin, self.stop)
+        return matrix, h, origin
+
+    def _bind(self, h: Hierarchy | None) -> Belief:
+        local, tree, origin = self._local(h)
+        ends = np.flatnonzero(tree.graph.is_leaf | self.stop)
+
+        def at_ends(start: int, stop: int) -> Matrix:
+            some, place = dense(row_range(local, start, stop)), replace(origin, first_row=start)
+            masses = softmax.end_probabilities(some, tree, place, self.stop).take(ends, axis=1)
+            return compressed(masses) if is_sparse(local) else masses
+
+        values = stack(map_chunks(at_ends, local.shape[0], DENSE_CELLS // len(tree), 1))
+        return OneClass(values, tree, origin, ends)
 
 
 class Softmax(Posterior):
     """One class is true in each row, and with it all its ancestors.
 
-    `probabilities` is (rows, classes), and `classes` names the node of each column, inner nodes
-    included. A data frame names its own.
+    Args:
+        probabilities: (rows, classes), dense or sparse; or what `torch.topk` returns of them.
+        classes: The node of each column, inner nodes included: a list, or a mapping such as a
+            model's `label2id` or `id2label`. A data frame names its own.
+        partial: Rows may sum to less than 1, as the top k do. The missing mass may belong to any
+            node or to none: `risk` is then the most that it can be, `lower_bound` holds wherever
+            that mass lies, and so does the proof of a row that is `optimal`.
 
     Example:
         >>> import hierisk as hr
@@ -88,38 +228,79 @@ class Softmax(Posterior):
     """
 
     _row_field = "probabilities"
+    partial = False
 
     def __init__(
-        self, probabilities: MatrixLike, classes: Iterable[Hashable] | None = None
+        self, probabilities: MatrixLike, classes: Names | None = None, *, partial: bool = False
     ) -> None:
-        self.probabilities = probabilities
-        self.classes = None if classes is None else [plain(label) for label in classes]
+        self.classes, self.partial = _class_names(classes), bool(partial)
+        if isinstance(probabilities, tuple) and hasattr(probabilities, "indices"):
+            probabilities = _scattered(probabilities, self.classes)
+        self.probabilities = from_tensor(probabilities)
 
-    def _bind(self, h: Hierarchy | None) -> Belief:
-        matrix, origin = as_matrix(self.probabilities, "the class probabilities")
-        classes = origin.columns if self.classes is None else self.classes
-        if origin.columns and classes and set(origin.columns) == set(classes):
-            classes = origin.columns
+    @classmethod
+    def from_logits(cls, logits: MatrixLike, classes: Names | None = None) -> Self:
+        """From the logits of all classes, (rows, classes). Log-probabilities will do."""
+        return cls(logits, classes)._holding_logits()
+
+    def _by_class(self, h: Hierarchy | None) -> tuple[Matrix, Sequence[Hashable], Origin]:
+        matrix, origin = as_matrix(numbers_of(self), "the class probabilities")
+        classes = _named(self, self.classes, matrix, origin)
         if classes is None and h is not None:
             raise HieriskError("Softmax needs classes, the node that each column stands for")
-        h = flat_hierarchy(matrix.shape[1], classes) if h is None else checked_hierarchy(h)
-        classes = h.nodes if classes is None else classes
-        if len(classes) != matrix.shape[1]:
-            raise HieriskError(
-                f"Softmax has {len(classes):,} classes but {matrix.shape[1]:,} columns"
-            )
-        check_probabilities(matrix, classes, origin)
-        totals = check_sums(row_sums(matrix), origin.row)
+        classes = range(matrix.shape[1]) if classes is None else classes
+        matrix = self._checked(matrix, classes, origin)
+        return softmax.softmax(matrix, origin) if self._has_logits else matrix, classes, origin
 
-        def locate() -> Matrix:
-            nodes = [h.resolver.locate(label, "Softmax has the unknown class") for label in classes]
-            if len(set(nodes)) < len(nodes):
-                repeated = h.nodes[int(np.bincount(nodes).argmax())]
-                raise HieriskError(f"Softmax has several columns for the class {repeated!r}")
-            return lineages(np.array(nodes), h.graph)
+    def _bind(self, h: Hierarchy | None) -> Belief:
+        matrix, classes, origin = self._by_class(h)
+        if h is None:
+            h = flat_hierarchy(len(classes), None if isinstance(classes, range) else classes)
+        nodes, totals = _nodes_of(classes, checked_hierarchy(h)), row_sums(matrix)
+        if not self.partial:
+            check_sums(totals, origin.row, "; for the top k alone, use ", softmax.PARTIAL)
+            return OneClass(scale_rows(matrix, 1 / totals), h, origin, nodes)
+        missing = np.where(totals < 1 - _NEGLIGIBLE, 1 - totals, 0)
+        known = scale_rows(matrix, 1 / check_sums(totals + missing, origin.row))
+        return Partial(with_column(known, missing), h, origin, np.append(nodes, -1))
 
-        labelings = h.graph.remember(("classes", tuple(classes)), locate)
-        return Table(scale_rows(matrix, 1 / totals), h, origin, labelings)
+
+def _class_names(classes: Names | None) -> list[Hashable] | None:
+    if isinstance(classes, set | frozenset) and len(classes) > 1 and str in map(type, classes):
+        raise HieriskError(Option("classes"), " is a set, which has no order; give a list")
+    return None if classes is None else column_names(classes, Option("classes"))
+
+
+def _named(
+    posterior: Posterior, classes: Sequence[Hashable] | None, matrix: Matrix, origin: Origin
+) -> Sequence[Hashable] | None:
+    """The names of the columns. A frame with the same names in another order keeps its own."""
+    if classes is None or (origin.columns and set(origin.columns) == set(classes)):
+        return origin.columns
+    if len(classes) != matrix.shape[1]:
+        kind = type(posterior).__name__
+        raise HieriskError(f"{kind} has {len(classes):,} classes but {matrix.shape[1]:,} columns")
+    return classes
+
+
+def _nodes_of(classes: Sequence[Hashable], h: Hierarchy) -> Array:
+    def locate() -> Array:
+        nodes = [h.resolver.locate(label, "Softmax has the unknown class") for label in classes]
+        if len(set(nodes)) < len(nodes):
+            repeated = h.nodes[int(np.bincount(nodes).argmax())]
+            raise HieriskError(f"Softmax has several columns for the class {repeated!r}")
+        return np.array(nodes, dtype=np.int64)
+
+    return h.graph.remember(("classes", tuple(classes)), locate)
+
+
+def _scattered(top_k: Any, classes: list[Hashable] | None) -> Matrix:
+    """The values and indices of `torch.topk` as a sparse matrix."""
+    values, columns = (as_matrix(part, "the top k")[0] for part in top_k)
+    if classes is None or columns.max(initial=0) >= len(classes):
+        raise HieriskError("the top k need ", Option("classes"), " to name all the model's columns")
+    cells = np.arange(len(values)).repeat(values.shape[1]), columns.ravel()
+    return sparse.csr_array((values.ravel(), cells), (len(values), len(classes)))
 
 
 class Outcomes(Posterior):
@@ -138,7 +319,12 @@ class Outcomes(Posterior):
     _row_field = "weights"
 
     def __init__(self, labelings: LabelsLike, weights: MatrixLike | None = None) -> None:
-        self.labelings, self.weights = labelings, weights
+        self.labelings, self.weights = from_tensor(labelings), from_tensor(weights)
+
+    @classmethod
+    def from_logits(cls, labelings: LabelsLike, logits: MatrixLike) -> Self:
+        """From the logarithms of the weights, (rows, K), such as the scores of a beam."""
+        return cls(labelings, logits)._holding_logits()
 
     def _bind(self, h: Hierarchy | None) -> Belief:
         if h is None and not holds_sets(self.labelings):
@@ -150,24 +336,28 @@ class Outcomes(Posterior):
                 f"labeling {valid.argmin()} has a node without its parent; "
                 "Hierarchy.encode closes labels upward"
             )
-        given = np.ones((1, len(valid))) if self.weights is None else self.weights
+        given = np.ones((1, len(valid))) if numbers_of(self) is None else numbers_of(self)
         weights, origin = as_matrix(given, "the weights")
         if weights.shape[1] != len(valid):
             raise HieriskError(
                 f"there are {len(valid):,} labelings, but weights for {weights.shape[1]:,}"
             )
+        if self._has_logits:
+            weights = softmax.softmax(self._checked(weights, range(len(valid)), origin), origin)
         held = weights.data if is_sparse(weights) else weights
         if (place := first_place(weights, ~(np.isfinite(held) & (held >= 0)))) is not None:
             raise HieriskError(
                 "the weight in ",
                 origin.row(place[0]),
                 f", column {place[1]} is {weights[place]}; weights must be finite and not negative",
+                "; give logits to Outcomes.from_logits" if weights[place] < 0 else "",
             )
         if not (totals := row_sums(weights)).all():
             raise HieriskError("the weights of ", origin.row(int(totals.argmin())), " are all 0")
         return Table(scale_rows(weights, 1 / totals), h, origin, labelings)
 
 
+Kind = TypeVar("Kind", bound=Posterior)
 PosteriorLike: TypeAlias = Posterior | MatrixLike
 """A `Posterior`, or marginals of shape (rows, nodes)."""
 
@@ -202,7 +392,31 @@ def select_rows(posterior: PosteriorLike, rows: Array) -> Any:
     )
 
 
+def as_probabilities(posterior: PosteriorLike, h: Hierarchy | None) -> Any:
+    """The same posterior, whose numbers are a matrix of probabilities though logits were given.
+
+    Its columns follow `h.nodes`, or its own `classes` or `labelings` for `Softmax` and `Outcomes`.
+    """
+    belief = bind(posterior, h, "isotonic")
+    match posterior:
+        case Softmax():
+            return Softmax(*posterior._by_class(h)[:2], partial=posterior.partial)
+        case LocalSoftmax():
+            return LocalSoftmax(posterior._local(belief.hierarchy)[0], stop=posterior.stop)
+        case Conditionals():
+            return Conditionals(belief.values, samples=posterior.samples, seed=posterior.seed)
+        case Outcomes():
+            return Outcomes(posterior.labelings, belief.values)
+    return belief.check()
+
+
+def on_hierarchy(posterior: Kind, h: Hierarchy) -> Kind:
+    """The posterior, which from now on knows its hierarchy."""
+    posterior._hierarchy = h
+    return posterior
+
+
 def bind(posterior: PosteriorLike, h: Hierarchy | None, repair: Repair) -> Belief:
     if isinstance(posterior, Posterior):
-        return posterior._bind(h)
+        return posterior._bind(posterior._hierarchy if h is None else h)
     return Marginals(*bind_columns(posterior, h, "the scores"), repair)

@@ -335,9 +335,13 @@ def bind_columns(data: Any, h: Hierarchy | None, what: str) -> tuple[Matrix, Hie
 
 def checked_hierarchy(h: Any) -> Hierarchy:
     if not isinstance(h, Hierarchy):
+        are_scores = any(hasattr(h, name) for name in ("shape", "marginals")) or type(h) is list
         raise HieriskError(
             f"the hierarchy must be a Hierarchy, not {type(h).__name__}; "
-            "make one with Hierarchy.from_edges, Hierarchy.from_paths or read_hierarchy"
+            "make one with Hierarchy.from_edges, Hierarchy.from_paths or read_hierarchy",
+            ". Mind the order: scores come first, as in decode(scores, h)"
+            if are_scores
+            else "",
         )
     return h
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +11,18 @@ from scipy import sparse
 from hierisk._core.arrays import Array, Matrix, csr_parts, dense, frozen, indicator, is_sparse
 from hierisk._core.jit import kernel
 from hierisk.spaces.graph import Graph, Links
+
+_ESTIMATES = 32
+
+
+class Ancestry(NamedTuple):
+    """Node i has its main parent's lineage above it, and `others[start[i]:start[i + 1]]`."""
+
+    order: Array
+    main_parent: Array
+    """-1 for a root."""
+    start: Array
+    others: Array
 
 
 def lift(values: Matrix, graph: Graph) -> Matrix:
@@ -81,11 +94,16 @@ def split_costs(graph: Graph) -> Array:
 
 def ancestor_sums(values: Array, graph: Graph) -> Array:
     """Over a node and its ancestors, each once however many paths lead to it."""
-    return _fold(frozen(values, np.float64), *_fold_plan(graph), False)
+    return _fold(frozen(values, np.float64), ancestry_of(graph), False)
 
 
 def ancestor_products(values: Array, graph: Graph) -> Array:
-    return _fold(frozen(values, np.float64), *_fold_plan(graph), True)
+    return _fold(frozen(values, np.float64), ancestry_of(graph), True)
+
+
+def descendant_sums(values: Array, graph: Graph) -> Array:
+    """Over a node and its descendants, each once."""
+    return _fold_upward(frozen(values, np.float64), ancestry_of(graph))
 
 
 def lineages(nodes: Array, graph: Graph) -> Matrix:
@@ -102,9 +120,28 @@ def distances_to(labels: Array, graph: Graph, costs: Array) -> Array:
     return _dijkstra(frozen(labels, bool), graph.links, frozen(costs, np.float64))
 
 
-def _fold_plan(graph: Graph) -> tuple[Array, Array, Array, Array]:
-    others = graph.remember("other ancestors", lambda: _other_ancestors(graph.links))
-    return graph.links.order, graph.first_parent, *others
+def ancestry_of(graph: Graph) -> Ancestry:
+    return graph.remember("ancestry", lambda: _ancestry(graph))
+
+
+def _ancestry(graph: Graph) -> Ancestry:
+    main_parent, owners, others = graph.first_parent, *np.empty((2, 0), np.int32)
+    if not graph.is_forest:
+        main_parent = _parents_with_most_ancestors(graph)
+        owners, others = _other_ancestors(graph.links, main_parent)
+    start = np.append(0, np.cumsum(np.bincount(owners, minlength=graph.size)))
+    others = others[np.argsort(owners, kind="stable")]
+    return Ancestry(graph.links.order, main_parent, frozen(start), frozen(others))
+
+
+def _parents_with_most_ancestors(graph: Graph) -> Array:
+    """By an estimate: the more ancestors, the lower the least of their random numbers."""
+    random = np.random.default_rng(0)
+    least = sum(cap(random.random((1, graph.size)), graph)[0] for _ in range(_ESTIMATES))
+    above, below = graph.edges.T
+    by_merit = above[np.lexsort((-graph.rank[above], np.take(least, above), below))]
+    chosen = np.append(by_merit, -1)[graph.links.parent_start[:-1]]
+    return frozen(np.where(graph.is_root, -1, chosen), np.int32)
 
 
 @kernel
@@ -228,44 +265,70 @@ def _split_costs(links: Links, root_cost: float) -> Array:
 
 
 @kernel
-def _other_ancestors(links: Links) -> tuple[Array, Array]:
-    """For each node, the ancestors that its first parent does not account for."""
-    size = len(links.order)
-    seen_by, stack = np.full(size, -1), np.empty(size, np.int32)
-    start, others = np.zeros(size + 1, np.int64), [np.int32(0) for _ in range(0)]
-    for node in range(size):
-        first, last = links.parent_start[node], links.parent_start[node + 1]
-        for edge in range(first, last if last - first > 1 else first):
-            top, stack[0] = int(seen_by[links.parents[edge]] != node), links.parents[edge]
-            seen_by[stack[0]] = node
-            while top:
-                top -= 1
-                above = stack[top]
-                if edge > first:
-                    others.append(above)
-                for up in range(links.parent_start[above], links.parent_start[above + 1]):
-                    if seen_by[links.parents[up]] != node:
-                        seen_by[links.parents[up]], stack[top] = node, links.parents[up]
-                        top += 1
-        start[node + 1] = len(others)
-    return start, np.array(others, np.int32)
+def _other_ancestors(links: Links, main_parent: Array) -> tuple[Array, Array]:
+    """Pairs of a node and an ancestor that its main parent does not account for.
+
+    A walk through the tree of main parents keeps the ancestors of the node at hand marked, so the
+    time is in proportion to the pairs found.
+    """
+    size = len(main_parent)
+    marked, first_pair = np.zeros(size, np.bool_), np.zeros(size, np.int64)
+    owners, others = [np.int64(0) for _ in range(0)], [np.int64(0) for _ in range(0)]
+    waiting = [np.int64(node) for node in range(size) if main_parent[node] < 0]
+    while waiting:
+        node = waiting.pop()
+        if marked[node]:  # on the way back
+            marked[node] = False
+            while first_pair[node] < len(others) and owners[first_pair[node]] == node:
+                marked[others[first_pair[node]]] = False
+                first_pair[node] += 1
+            continue
+        marked[node], first_pair[node] = True, len(others)
+        done, below = len(others), node
+        while below >= 0:
+            for edge in range(links.parent_start[below], links.parent_start[below + 1]):
+                if not marked[links.parents[edge]]:
+                    marked[links.parents[edge]] = True
+                    owners.append(node)
+                    others.append(np.int64(links.parents[edge]))
+            below = others[done] if done < len(others) else -1
+            done += 1
+        waiting.append(node)
+        for edge in range(links.child_start[node], links.child_start[node + 1]):
+            if main_parent[links.children[edge]] == node:
+                waiting.append(np.int64(links.children[edge]))
+    return np.array(owners, np.int32), np.array(others, np.int32)
 
 
 @kernel
-def _fold(
-    values: Array, order: Array, first_parent: Array, start: Array, others: Array, multiply: bool
-) -> Array:
+def _fold(values: Array, ancestry: Ancestry, multiply: bool) -> Array:
+    order, main_parent, start, others = ancestry
     folded = np.empty(values.shape)
     for row in range(len(values)):
         own, out = values[row], folded[row]
         for node in order:
-            total, parent = own[node], first_parent[node]
+            total, parent = own[node], main_parent[node]
             if parent >= 0:
                 total = total * out[parent] if multiply else total + out[parent]
             for entry in range(start[node], start[node + 1]):
                 total = total * own[others[entry]] if multiply else total + own[others[entry]]
             out[node] = total
     return folded
+
+
+@kernel
+def _fold_upward(values: Array, ancestry: Ancestry) -> Array:
+    order, main_parent, start, others = ancestry
+    sums = np.zeros(values.shape)
+    for row in range(len(values)):
+        below, out = values[row].copy(), sums[row]
+        for node in order[::-1]:
+            out[node] += below[node]
+            if main_parent[node] >= 0:
+                below[main_parent[node]] += below[node]
+            for entry in range(start[node], start[node + 1]):
+                out[others[entry]] += below[node]
+    return sums
 
 
 @kernel

@@ -1,0 +1,101 @@
+"""What is known of a decision when part of a softmax's mass is missing.
+
+The risk is that of the listed classes, plus the missing mass times an unknown loss. The decision
+takes that mass for a class with which it shares nothing; the figures here hold for any class.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    compressed,
+    dense,
+    distinct_sparse_rows,
+    row_range,
+    stack,
+    weighted_sums,
+)
+from hierisk.losses import Loss
+from hierisk.objectives import Listed, Scaled
+from hierisk.posterior.belief import Belief, OneClass, Partial
+from hierisk.spaces.propagate import ancestor_sums
+
+if TYPE_CHECKING:
+    from hierisk.decoding.decision import Decision
+    from hierisk.decoding.problem import Problem
+
+
+def as_decided(chunk: Belief, loss: Loss) -> Belief:
+    """Under a capped loss a stranger costs every prediction the same, and so has no say."""
+    return chunk.listed() if isinstance(chunk, Partial) and loss.most < np.inf else chunk
+
+
+def bracketed(problem: Problem, belief: Partial, decision: Decision) -> Decision:
+    """The decision, with a risk, a lower bound and a proof that hold wherever the mass lies."""
+    missing, loss = belief.missing, problem.loss
+    listed = replace(problem, belief=belief.listed()).decide()
+    risk = worst_risk(problem, belief, decision.labels)
+    at_best = np.where(missing > 0, loss.least, 0) * missing
+    lower_bound = (1 - missing) * listed.lower_bound + at_best
+    whole = listed.optimal & (missing == 0) & np.isclose(risk, listed.risk, rtol=1e-9, atol=1e-12)
+    optimal = whole | (lower_bound >= risk)
+    lower_bound[optimal] = risk[optimal]
+    if missing.any():
+        optimal |= _stay_best(problem, decision.labels, missing)
+    return replace(decision, risk=risk, optimal=optimal, lower_bound=lower_bound)
+
+
+def worst_risk(problem: Problem, belief: Partial, prediction: Matrix) -> Array:
+    missing, loss = belief.missing, problem.loss
+    listed = replace(problem, belief=belief.listed()).risk(prediction)
+    if loss.most < np.inf:
+        return (1 - missing) * listed + missing * loss.most
+    nodes = np.arange(-1, belief.graph.size)
+    anything = OneClass(np.empty((0, len(nodes))), belief.hierarchy, belief.origin, nodes)
+
+    def work(_: Belief, rows: slice) -> Array:
+        return _worst_losses(row_range(prediction, rows.start, rows.stop), anything, loss)
+
+    return (1 - missing) * listed + missing * stack(problem.map(work)[0])
+
+
+def _worst_losses(prediction: Matrix, anything: OneClass, loss: Loss) -> Array:
+    """Each row's highest loss over the outcomes of `anything`."""
+    if loss.takes_raw_scores and isinstance(objective := loss.objective(anything), Scaled):
+        scale, labels = objective.scale, dense(prediction)
+        by_class = ancestor_sums(scale.base - scale.slope * labels, anything.graph)
+        return weighted_sums(labels, scale.slope * scale.threshold) + by_class.max(1, initial=0)
+    outcomes, h = anything.labelings, anything.hierarchy
+    distinct, kind = compressed(prediction), np.arange(prediction.shape[0])
+    if prediction.dtype == bool:
+        distinct, kind = distinct_sparse_rows(distinct)
+    worst = [
+        loss(outcomes, distinct[np.full(outcomes.shape[0], row)], h).max()
+        for row in range(distinct.shape[0])
+    ]
+    return np.array(worst)[kind]
+
+
+def _stay_best(problem: Problem, labels: Matrix, missing: Array) -> Array:
+    """The rows whose labels are shown to be best wherever the missing mass lies."""
+
+    def work(chunk: Belief, rows: slice) -> Array:
+        objective = problem.loss.objective(chunk)
+        chosen, mass = dense(row_range(labels, rows.start, rows.stop), bool), missing[rows]
+        if isinstance(objective, Scaled):
+            # No placing favours a rival more than giving the mass to every node that was left off.
+            raised = np.minimum(dense(objective.scores) + mass[:, None] * ~chosen, 1)
+            best = problem.job.solve(Scaled(raised, objective.scale))
+            return (dense(best.labels, bool) == chosen).all(axis=1) & (best.bound <= best.value)
+        if isinstance(objective, Listed):
+            runner_up = np.partition(dense(objective.chances), -2, axis=1)[:, -2]
+            return (1 - mass) * (1 - objective.risk(chosen) - runner_up) > mass
+        return np.zeros(len(chunk), bool)
+
+    return stack(problem.map(work)[0])
