@@ -14,6 +14,7 @@ from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, dense, stack
 from hierisk._core.display import MOST_SHOWN, Displayed, Listing, abridged
+from hierisk.guarantees import Certificate
 from hierisk.solvers.table import NAMES
 from hierisk.spaces.columns import NO_ORIGIN, Origin, like_input
 
@@ -67,6 +68,10 @@ class Decision(Displayed):
     nodes: Sequence[Hashable]
     """The name of each column."""
     _origin: Origin = field(default=NO_ORIGIN)
+    guarantee: Certificate | None = field(default=None, kw_only=True)
+    """What is promised of these labels, if a guarantee chose them."""
+    groups: Array | None = field(default=None, kw_only=True)
+    """Each row's group, if the guarantee was held within groups."""
 
     def __len__(self) -> int:
         return len(self.risk)
@@ -184,4 +189,6 @@ def concatenate(parts: Sequence[Decision], origin: Origin = NO_ORIGIN) -> Decisi
         reduce(or_, (part.method for part in parts)),
         parts[0].nodes,
         origin,
+        guarantee=parts[0].guarantee,
+        groups=None if parts[0].groups is None else stack([part.groups for part in parts]),
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
@@ -17,6 +18,7 @@ from hierisk.decoding import HAMMING, Decision, Decoder, Method, Ranked
 from hierisk.errors import HieriskError, Option, check_choice, listing, warn
 from hierisk.evaluation.result import Evaluation, evaluate_batches
 from hierisk.evaluation.stream import Evaluator, Predictions
+from hierisk.io.matching import rows_of
 from hierisk.io.scores import ScoreBatch
 from hierisk.losses import Loss
 from hierisk.metrics.inputs import (
@@ -128,7 +130,7 @@ def evaluate(
             check_rows(truth, values, name)
             _check_order(y_true, y, name)
         batch = ScoreBatch(_ids(own_ids, values.shape[0], option), values)
-        given.append(Predictions(name, partial(iter, [batch]), as_posterior))
+        given.append(_with_promise(Predictions(name, partial(iter, [batch]), as_posterior), y))
 
     decoder = Decoder(
         h, loss, constraints, method=method, time_limit=time_limit, gap=gap, n_jobs=n_jobs
@@ -161,6 +163,14 @@ def evaluate(
     return evaluate_batches(
         Evaluator(plan, ids, decoder, loss_name, threshold, repair, fills), given
     )
+
+
+def _with_promise(given: Predictions, y: Any) -> Predictions:
+    if not isinstance(y, Decision):
+        return given
+    [batch], groups = given.batches(), y.groups
+    by_id = None if groups is None else lambda ids: groups[rows_of(ids, batch.ids)]
+    return replace(given, guarantee=y.guarantee, groups=by_id)
 
 
 def _refuse(options: dict[str, Any], reason: str) -> None:

@@ -151,7 +151,7 @@ class Evaluation:
         )
 
     def _sections(self, makers: sections.Makers) -> list[sections.Section]:
-        return [make(self._run) for make in makers]
+        return [section for make in makers if (section := make(self._run))]
 
     def _remarks(self, section: sections.Section) -> list[str]:
         return [self._wording(*parts) for parts in section.remarks]

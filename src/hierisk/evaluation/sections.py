@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from hierisk._core.arrays import Array, dense
-from hierisk._core.display import Listing, abridged, with_name
+from hierisk._core.display import Listing, abridged, printable, with_name
 from hierisk.errors import Option, Part, counted
 from hierisk.evaluation.stream import MOST_LISTED, Evaluator, Measured
 from hierisk.metrics import Interval, Reliability
@@ -82,6 +82,29 @@ def measures(run: Run) -> Section:
     return Section("Measures", lead, table, list(_remarks(run)), _document(run))
 
 
+def guarantee(run: Run) -> Section | None:
+    if (promise := run.measured[0].promise) is None:
+        return None
+    certificate, found = promise.certificate, list(promise.achieved())
+    measure, level = certificate.guarantee.measure, certificate.guarantee.level
+    interval = f"{run.found.plan.resampling.confidence * 100:g}% interval"
+    head, rows, records = ["guarantee", "rows", "promised", "achieved", interval], [], []
+    remarks: list[tuple[Part, ...]] = [(str(certificate),)]
+    for group, count, mean, falls_short in found:
+        name = measure if group is None else f"{measure} in {group}"
+        rows.append([name, f"{count:,}", number(level), number(mean.value), span(mean)])
+        figures = {"rows": count, "achieved": mean.value, "low": mean.low, "high": mean.high}
+        records.append({"group": group, **figures, "falls_short": falls_short})
+        if falls_short:
+            doubt = "these rows may not be drawn like the held-out ones"
+            remarks.append((printable(f"{name} is below the promise beyond chance: {doubt}."),))
+    del records[0]["group"]
+    data = {"statement": str(certificate), "measure": measure, "promised": level} | records[0]
+    lead = "A mean over rows. It is a fair test only on rows that the decoder was not fitted on."
+    table = Listing(head, rows, numeric=head[1:])
+    return Section("Guarantee", lead, table, remarks, {"guarantee": data | {"groups": records[1:]}})
+
+
 def levels(run: Run) -> Section:
     columns = level_columns(run.found.prediction, run.hierarchy)
     rows = [list(map(number, row)) for row in zip(*columns.values(), strict=True)]
@@ -124,9 +147,9 @@ def worst_rows(run: Run) -> Section:
     return Section("Worst rows", "The rows with the highest loss.", table)
 
 
-Makers = tuple[Callable[[Run], Section], ...]
+Makers = tuple[Callable[[Run], Section | None], ...]
 
-SUMMARY: Makers = (measures, levels)
+SUMMARY: Makers = (measures, guarantee, levels)
 """Printed, and at the top of the report."""
 DETAILS: Makers = (worst_nodes, worst_rows)
 """In the report alone, below the plots."""

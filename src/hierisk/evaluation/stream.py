@@ -12,6 +12,8 @@ import polars as pl
 from hierisk._core.arrays import Array, Matrix, compressed, stack
 from hierisk.decoding import Decision, Decoder, Provenance
 from hierisk.errors import HieriskError, Option, Part, Row, counted, listing, renaming_rows, warn
+from hierisk.evaluation.promise import Promise
+from hierisk.guarantees import Certificate
 from hierisk.io.matching import rows_of
 from hierisk.io.scores import ScoreBatch
 from hierisk.metrics.inputs import probabilities
@@ -33,6 +35,10 @@ class Predictions:
     as_posterior: Callable[[Matrix], Any] | None = None
     """None if the batches hold labels."""
     on_decision: Callable[[Decision], None] | None = None
+    guarantee: Certificate | None = None
+    """That of the decoder which chose them, if the batches hold labels."""
+    groups: Callable[[pl.Series], Array] | None = None
+    """The group of each of some ids, for a guarantee."""
 
 
 class Decided(NamedTuple):
@@ -77,6 +83,7 @@ class Measured:
     without_prediction: int = 0
     method: Provenance = field(default_factory=Provenance)
     unproven: int = 0
+    promise: Promise | None = None
 
 
 @dataclass(frozen=True)
@@ -123,7 +130,12 @@ class Evaluator:
             if (kept := np.flatnonzero((rows >= 0) & wanted[rows])).size:
                 values = batch.values if len(kept) == len(rows) else batch.values[kept]
                 with renaming_rows(_named(batch.ids, kept, start)):
-                    _add(found, rows[kept], self._decide(given, values), lots)
+                    groups = given.groups(batch.ids.gather(kept)) if given.groups else None
+                    decided = self._decide(given, values, groups)
+                    _add(found, rows[kept], decided, lots)
+                    if certificate := (decided.decision or given).guarantee:
+                        found.promise = found.promise or Promise(certificate, self.plan)
+                        found.promise.add(rows[kept], decided.labels, groups)
             start += len(rows)
         self._tell_unmatched(given.name, strangers, self.ids.filter(~predicted))
         found.without_truth, found.without_prediction = len(strangers), int((~predicted).sum())
@@ -131,7 +143,7 @@ class Evaluator:
             tally.add_empty(np.flatnonzero(~predicted))
         return found
 
-    def _decide(self, given: Predictions, values: Matrix) -> Decided:
+    def _decide(self, given: Predictions, values: Matrix, groups: Array | None) -> Decided:
         if given.as_posterior is None:
             return Decided(values)
         h = self.plan.hierarchy
