@@ -25,6 +25,7 @@ from hierisk.decoding.explanation import (
     Reason,
     SequenceExplanation,
 )
+from hierisk.decoding.fit_report import FitLine, FitReport
 from hierisk.decoding.sequence_decision import SequenceDecision
 from hierisk.decoding.sequences import (
     decode_sequences,
@@ -41,6 +42,8 @@ __all__ = [
     "Decision",
     "Decoder",
     "Explanation",
+    "FitLine",
+    "FitReport",
     "Method",
     "NodeReason",
     "PositionReason",

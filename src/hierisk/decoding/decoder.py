@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from inspect import signature
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from hierisk._core.arrays import Array
 from hierisk._core.threads import thread_count
 from hierisk._core.types import LabelsLike
+from hierisk.calibration import Posteriors, read_evidence
 from hierisk.decoding.decision import Decision, Ranked, SizePath
 from hierisk.decoding.explanation import Explanation, explain_row
+from hierisk.decoding.fit_report import FitReport
+from hierisk.decoding.fitted import Fitted, FittedProblem, NotFitted
+from hierisk.decoding.fitting import fit_decoder
 from hierisk.decoding.problem import Problem
 from hierisk.errors import HieriskError, check_choice
 from hierisk.losses import Hamming, Loss, Ranking
 from hierisk.losses.base import checked_loss
-from hierisk.posterior.belief import Marginals
+from hierisk.posterior.belief import Belief, Marginals
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import PosteriorLike, bind
 from hierisk.posterior.validation import warn_if_only_leaves
@@ -35,6 +39,8 @@ _RANKING = Ranking()
 class Decoder:
     """A hierarchy, a loss, constraints and options, chosen and checked once.
 
+    It takes scores at their word until `fit` has shown it some with their truth.
+
     Args:
         h: The hierarchy. Without one, the labels are unrelated.
         loss: What a mistake costs.
@@ -53,6 +59,8 @@ class Decoder:
         >>> decoder.decode([[0.9, 0.6, 0.5]]).labels
         array([[ True,  True, False]])
     """
+
+    fitted: Fitted | None = None
 
     def __init__(
         self,
@@ -84,14 +92,77 @@ class Decoder:
             for name, parameter in signature(Decoder).parameters.items()
             if getattr(self, name) != parameter.default
         ]
-        return f"Decoder({', '.join(given)})"
+        return f"Decoder({', '.join(given)}){'' if self.fitted is None else ', fitted'}"
 
     def replace(self, **changes: Any) -> Decoder:
-        """A decoder like this one, with some of its arguments changed."""
-        arguments = {name: getattr(self, name) for name in signature(Decoder).parameters}
-        return Decoder(**arguments | changes)
+        """A decoder like this one, with some of its arguments changed.
 
-    def decode(self, posterior: PosteriorLike) -> Decision:
+        A fitted one keeps its calibration. Under another loss or other constraints it drops the
+        rule that `fit` chose, and takes the least risk.
+        """
+        arguments = {name: getattr(self, name) for name in signature(Decoder).parameters}
+        other = Decoder(**arguments | changes)
+        if (fitted := self.fitted) is not None:
+            if other.h is not self.h and other.h != fitted.calibration.hierarchy:
+                raise HieriskError("the decoder was fitted for another hierarchy; fit a new one")
+            same = (other.loss, other.constraints) == (self.loss, self.constraints)
+            other.fitted = fitted if same else fitted.for_another_problem()
+        return other
+
+    def fit(self, posterior: Posteriors, y: LabelsLike) -> Self:
+        """Learn what the scores mean, and how best to decode them, from rows with known truth.
+
+        Args:
+            posterior: Scores of rows that the model was not trained on: anything that `decode`
+                takes, scores that are not probabilities, scores for the leaves alone, or a dict
+                with the scores of each of several models.
+            y: The true labels of the same rows: a label, a set or a path for each, or an
+                indicator matrix. Ancestors are added.
+
+        Returns:
+            The decoder itself, which from now on takes scores of that kind. See `report_`.
+
+        Example:
+            >>> import numpy as np
+            >>> import hierisk as hr
+            >>> rng = np.random.default_rng(0)
+            >>> chances = rng.random((500, 2))
+            >>> decoder = hr.Decoder().fit(chances**4, rng.random((500, 2)) < chances)
+            >>> decoder.decode([[0.3, 0.001]]).labels
+            array([[ True, False]])
+        """
+        evidence = read_evidence(posterior, y, self.h)
+        self.fitted = fit_decoder(evidence, self._problem, self.n_jobs)
+        return self
+
+    def calibrate(self, posterior: Posteriors) -> Any:
+        """The posterior that a fitted decoder decodes.
+
+        Returns:
+            A `Softmax` for any softmax, and coherent marginals of shape (rows, nodes) for a matrix:
+            dense, sparse or a frame, as it came. Sparse rows leave out the small mass of rare
+            labels that have no score, which `risk` counts. `Conditionals` and `Outcomes` stay so
+            unless marginals fit the truth better.
+        """
+        return self._learnt("calibrate").posterior(posterior, self.n_jobs)
+
+    @property
+    def report_(self) -> FitReport:
+        """What `fit` chose, and its cross-validated loss beside that of simple rules."""
+        return self._learnt("report_").report
+
+    @property
+    def models(self) -> tuple[Hashable, ...] | None:
+        """The keys of the dict that the decoder was fitted on, if it was fitted on one."""
+        sources = self.fitted.calibration.sources if self.fitted else ()
+        return tuple(source.name for source in sources if source.name is not None) or None
+
+    @property
+    def takes_any_scores(self) -> bool:
+        """Whether it was fitted on scores outside [0, 1], and so takes such scores."""
+        return bool(self.fitted and any(s.squash for s in self.fitted.calibration.sources))
+
+    def decode(self, posterior: Posteriors) -> Decision:
         """The valid labels with the least expected loss, for each row.
 
         Args:
@@ -103,17 +174,17 @@ class Decoder:
         """
         return self._pose(posterior).decide()
 
-    def risk(self, labels: LabelsLike, posterior: PosteriorLike) -> Array:
+    def risk(self, labels: LabelsLike, posterior: Posteriors) -> Array:
         """The expected loss of each row of `labels`, (rows,). See `hierisk.risk`."""
         problem = self._pose(posterior)
         return problem.risk(self.loss.as_prediction(labels, problem.belief.hierarchy))
 
-    def decode_by_size(self, posterior: PosteriorLike, max_size: int | None = None) -> SizePath:
+    def decode_by_size(self, posterior: Posteriors, max_size: int | None = None) -> SizePath:
         """The least risk at each size up to `max_size`. See `hierisk.decode_by_size`."""
         cap = () if max_size is None else (Size(max=max_size),)
         return self._pose(posterior, *cap).size_path()
 
-    def rank(self, posterior: PosteriorLike) -> Ranked:
+    def rank(self, posterior: Posteriors) -> Ranked:
         """The best real-valued ranking of all nodes, under a `Ranking` loss. See `hierisk.rank`."""
         if not self.loss.ranks:
             raise HieriskError(
@@ -123,17 +194,36 @@ class Decoder:
             raise HieriskError("rank orders all labels, and takes no constraints; use decode")
         return self._pose(posterior).rank()
 
-    def explain(self, posterior: PosteriorLike, *, row: int = 0, nodes: Nodes = ()) -> Explanation:
+    def explain(self, posterior: Posteriors, *, row: int = 0, nodes: Nodes = ()) -> Explanation:
         """The reason for each node's decision in one row. See `hierisk.explain`."""
-        return explain_row(self._pose(posterior), row, nodes)
+        problem = self._pose(posterior)
+        if isinstance(problem, FittedProblem):
+            return problem.explain(row, nodes)
+        return explain_row(problem, row, nodes)
 
-    def hierarchy_of(self, posterior: PosteriorLike) -> Hierarchy:
+    def hierarchy_of(self, posterior: Posteriors) -> Hierarchy:
         return self._pose(posterior).belief.hierarchy
 
-    def _pose(self, posterior: PosteriorLike, *more: Constraint) -> Problem:
+    def _learnt(self, user: str) -> Fitted:
+        if self.fitted is None:
+            raise NotFitted(f"{user} needs a fitted decoder; call fit(posterior, y) first")
+        return self.fitted
+
+    def _pose(self, posterior: Posteriors, *more: Constraint) -> Problem:
+        if (fitted := self.fitted) is not None:
+            scores = fitted.calibration.read(posterior)
+            belief = fitted.calibration.apply(scores, self.n_jobs)
+            return FittedProblem.of(self._problem(belief, *more), fitted, scores)
+        if isinstance(posterior, Mapping):
+            raise NotFitted(
+                "a dict of models needs a fitted decoder; call fit(posterior, y) first"
+            )
         belief = bind(posterior, self.h, self.repair)
         if isinstance(belief, Marginals) and (self.loss.takes_raw_scores or self.repair != "max"):
             warn_if_only_leaves(belief.values, belief.graph)
+        return self._problem(belief, *more)
+
+    def _problem(self, belief: Belief, *more: Constraint) -> Problem:
         rules = self.constraints + more + self.loss.implied_constraints(belief.hierarchy)
         region, seconds = region_of(belief.hierarchy, rules), checked_seconds(self.time_limit)
         job = Job(region, seconds, table.solve, self.method, gap=self.gap)

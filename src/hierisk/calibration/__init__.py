@@ -1,0 +1,6 @@
+"""From scores and held-out truth to probabilities that can be believed."""
+
+from hierisk.calibration.learning import Calibration, Learnt, learn
+from hierisk.calibration.sources import Evidence, Posteriors, Scores, read_evidence
+
+__all__ = ["Calibration", "Evidence", "Learnt", "Posteriors", "Scores", "learn", "read_evidence"]

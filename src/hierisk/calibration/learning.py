@@ -1,0 +1,209 @@
+"""Which map to use and how far to trust it, judged on rows that it was not learnt from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from hierisk._core.arrays import Array, Matrix, compressed, row_dot, stack
+from hierisk._core.threads import DENSE_CELLS, map_chunks
+from hierisk.calibration import conditional, marginal, softmax
+from hierisk.calibration.base import Learner, Map
+from hierisk.calibration.sources import Evidence, Posteriors, Scores, Source, read_scores
+from hierisk.errors import HieriskError, counted, warn
+from hierisk.posterior.belief import Belief, Marginals, Table
+from hierisk.spaces.hierarchy import Hierarchy
+
+FOLDS = 5
+LEAST_ROWS = 2 * FOLDS
+FEW_ROWS = 50
+"""With fewer, the map counts only in proportion to their number."""
+
+_MOST_CELLS = 2**22
+_ENOUGH_ROWS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """From the scores of one model or several to a posterior that can be believed."""
+
+    hierarchy: Hierarchy
+    sources: tuple[Source, ...]
+    map: Map
+
+    def read(self, posterior: Posteriors) -> Scores:
+        return read_scores(posterior, self.sources, self.hierarchy)
+
+    def apply(self, scores: Scores, n_jobs: int | None = None) -> Belief:
+        return self.map.belief(_values(self.map, scores, n_jobs), scores[0])
+
+    def bind(self, posterior: Posteriors, n_jobs: int | None = None) -> Belief:
+        return self.apply(self.read(posterior), n_jobs)
+
+
+class Learnt(NamedTuple):
+    calibration: Calibration
+    evidence: Evidence
+    """The rows that were used, shuffled."""
+    held_out: Belief
+    """For each of those rows, what a map that was learnt without it believes."""
+    notes: tuple[str, ...]
+
+
+class _Trial(NamedTuple):
+    learner: Learner
+    trust: float
+    held_out: Belief
+    errors: Array
+
+
+def learn(given: Evidence, n_jobs: int | None = None) -> Learnt:
+    _check(given)
+    most = max(_ENOUGH_ROWS, _MOST_CELLS // marginal.listed_per_row(given.scores))
+    evidence = given.take(np.random.default_rng(0).permutation(len(given))[:most])
+    first, *others = (_try(learner, evidence, n_jobs) for learner in _learners(evidence))
+    # A joint says more than marginals, and is given up only for a clear gain.
+    best = next((other for other in others if _is_clearly_less(other.errors, first.errors)), first)
+    learnt = replace(best.learner(np.ones(len(evidence), bool)), trust=best.trust)
+    if isinstance(learnt, marginal.MarginalMap):
+        learnt = marginal.with_emptiness(learnt, best.held_out, evidence.truth)
+    held_out = learnt.belief(best.held_out.values, evidence.scores[0])
+    notes = _notes(learnt, evidence, len(given))
+    return Learnt(Calibration(given.hierarchy, given.sources, learnt), evidence, held_out, notes)
+
+
+def folds(rows: int) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(np.arange(FOLDS + 1) * rows // FOLDS)]
+
+
+def standard_error(values: Array) -> float:
+    return float(values.std(ddof=1) / np.sqrt(len(values)))
+
+
+def marginals_of(belief: Belief) -> Matrix:
+    """Sparse if the belief is, and then without the floor of the labels that a row leaves out."""
+    if isinstance(belief, Marginals):
+        return belief.values
+    parts = map_chunks(
+        lambda start, stop: belief.chunk(start, stop).marginals,
+        len(belief),
+        DENSE_CELLS // belief.cells_per_row(as_table=False),
+        1,
+    )
+    return stack([compressed(part) for part in parts] if belief.is_sparse else parts)
+
+
+def _check(evidence: Evidence) -> None:
+    if len(evidence) < LEAST_ROWS:
+        raise HieriskError(
+            f"too few rows to fit a decoder: it takes at least {LEAST_ROWS} that have both scores "
+            f"and truth, not {len(evidence)}; a decoder that is not fitted needs none"
+        )
+    if not evidence.truth.nnz:
+        raise HieriskError(
+            f"the truth has no positives: none of its {len(evidence):,} rows has a label, so there "
+            "is nothing to fit the decoder to"
+        )
+
+
+def _learners(evidence: Evidence) -> list[Learner]:
+    """The preferred one first."""
+    one_class = softmax.learner(evidence)
+    if one_class and all(isinstance(belief, Table) for belief in evidence.scores):
+        return [one_class]
+    joint = one_class or conditional.learner(evidence)
+    return [*([joint] if joint else []), marginal.learner(evidence)]
+
+
+def _values(learnt: Map, scores: Scores, n_jobs: int | None) -> Matrix:
+    def work(start: int, stop: int) -> Matrix:
+        return learnt.values(tuple(belief.chunk(start, stop) for belief in scores))
+
+    rows = DENSE_CELLS // 2 // learnt.cells_per_row(scores)
+    return stack(map_chunks(work, len(scores[0]), rows, n_jobs))
+
+
+def _try(learner: Learner, evidence: Evidence, n_jobs: int | None) -> _Trial:
+    parts, maps = folds(len(evidence)), []
+    for part in parts:
+        others = np.ones(len(evidence), bool)
+        others[part] = False
+        maps.append(learner(others))
+
+    def held_out(trust: float) -> Belief:
+        values = [
+            _values(
+                replace(learnt, trust=trust),
+                tuple(belief.chunk(part.start, part.stop) for belief in evidence.scores),
+                n_jobs,
+            )
+            for learnt, part in zip(maps, parts, strict=True)
+        ]
+        return replace(maps[0], trust=trust).belief(stack(values), evidence.scores[0])
+
+    belief, trust = held_out(1), 1.0
+    if not any(source.squash for source in evidence.sources):
+        trust = _trust(marginals_of(belief), marginals_of(held_out(0)), evidence.truth)
+    belief = belief if trust == 1 else held_out(trust)
+    found = marginals_of(belief)
+    errors = row_dot(found, found) - 2 * row_dot(found, evidence.truth)
+    return _Trial(learner, trust, belief, errors)
+
+
+def _trust(learnt: Matrix, given: Matrix, truth: Matrix) -> float:
+    """The mix of the two with the least squared error, shrunk as far as that is in doubt."""
+    change = learnt - given
+    gains, sizes = row_dot(change, truth) - row_dot(change, given), row_dot(change, change)
+    if gains.sum() <= 0:
+        return 0.0
+    best = gains.sum() / sizes.sum()
+    doubt = standard_error(gains - best * sizes) / gains.mean()
+    trust = best * max(0.0, 1 - doubt**2)
+    return float(min(1.0 if trust > 0.8 else trust, len(gains) / FEW_ROWS))
+
+
+def _is_clearly_less(errors: Array, than: Array) -> bool:
+    return bool((errors - than).mean() + 2 * standard_error(errors - than) < 0)
+
+
+def _notes(learnt: Map, evidence: Evidence, offered: int) -> tuple[str, ...]:
+    rows, notes = len(evidence), []
+    squashed = [source.title for source in evidence.sources if source.squash]
+    if rows < FEW_ROWS:
+        effect = "are rough" if squashed else "stay close to the scores as given"
+        notes.append(f"with as few as {counted(rows, 'row')}, the probabilities {effect}")
+        warn(notes[0], f"; fit on {FEW_ROWS} or more, and better several hundred")
+    elif learnt.trust < 1:
+        notes.append(
+            f"the map gains little on the scores as given, which keep {1 - learnt.trust:.0%} of "
+            "the weight"
+        )
+    if rows < offered:
+        notes.append(f"{rows:,} of the {offered:,} rows were drawn at random and used")
+    notes += [f"{title} are not probabilities" for title in squashed]
+    notes += [
+        f"{source.title} have columns for {len(source.nodes):,} of the nodes"
+        for source in evidence.sources
+        if source.nodes is not None
+    ]
+    if isinstance(learnt, marginal.MarginalMap):
+        notes += _marginal_notes(learnt, evidence)
+    return tuple(notes)
+
+
+def _marginal_notes(learnt: marginal.MarginalMap, evidence: Evidence) -> list[str]:
+    notes = []
+    if any(source.kind.endswith("Softmax") for source in evidence.sources):
+        notes.append(
+            "the softmax became marginals, as its classes are many or miss the truth"
+        )
+    if always := int(np.count_nonzero(learnt.least)):
+        notes.append(f"true in every row: {counted(always, 'node')}")
+    if not learnt.emptiness:
+        notes.append("no truth is empty")
+    if learnt.floor is not None and (mass := learnt.trust * learnt.floor.sum()):
+        notes.append(f"rare labels that have no score share a mass of up to {mass:.3g} in a row")
+    return notes

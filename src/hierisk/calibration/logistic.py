@@ -1,0 +1,208 @@
+"""One logistic model for the cells of all nodes, with a correction for each that its rows earn.
+
+A first model on the features alone says how many positives each node should have had. What the node
+did have, against that, becomes further features of a second model, so that the data decide how far
+a node's own record is believed. A cell's own truth is left out of the record that it is trained on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from hierisk._core.arrays import Array
+
+Features = Callable[[Array | slice], Iterator[Array]]
+"""Some cells' features, one at a time. The first is the score's own logit."""
+
+BLOCK = 2**15
+"""Cells whose features stay in the cache."""
+NODE_FEATURES = 5
+
+_SAMPLE = 25_000
+_PSEUDOCOUNTS = (1.0, 8.0)
+_SLOPE_PRIOR = 20.0
+_FARTHEST = 25.0
+
+
+class _Record(NamedTuple):
+    """Sums over a node's cells: p is the first model's chance, w = p (1 - p), z the logit."""
+
+    count: Array
+    true: Array
+    expected: Array
+    tilt: Array
+    """Of (truth - p) (z - centre)."""
+    spread: Array
+    """Of w (z - centre)²."""
+
+    def features(self) -> Iterator[Array]:
+        false, expected_false = self.count - self.true, self.count - self.expected
+        for extra in _PSEUDOCOUNTS:
+            odds = (self.true + extra) / (self.expected + extra)
+            yield np.log(odds * (expected_false + extra) / (false + extra))
+        yield np.log((self.true + 0.5) / (false + 0.5))
+        yield self.tilt / (self.spread + _SLOPE_PRIOR)
+
+
+@dataclass(frozen=True, eq=False)
+class Logistic:
+    weights: Array
+    """Of the shared features."""
+    by_node: Array
+    """(3, nodes): an intercept, and further weights of the logit and of the score."""
+
+    def chances(self, features: Features, nodes: Array) -> Array:
+        """Sums run in a fixed order, so a cell's chance does not depend on the batch."""
+        chances = np.empty(len(nodes))
+        for start in range(0, len(nodes), BLOCK):
+            block = slice(start, start + BLOCK)
+            columns, at = features(block), nodes[block].astype(np.intp)
+            logit = next(columns)
+            total = self.by_node[0].take(at) + self.by_node[1].take(at) * logit
+            total += self.by_node[2].take(at) * _squashed(logit)
+            term = np.empty_like(total)
+            for weight, column in zip(self.weights, chain([logit], columns), strict=True):
+                total += np.multiply(column, weight, out=term)
+            chances[block] = 1 / (1 + np.exp(-total.clip(-_FARTHEST, _FARTHEST), dtype=np.float64))
+        return chances
+
+
+class Trainer:
+    """Fits a `Logistic` to any part of some cells. What all the fits share is worked out once."""
+
+    def __init__(
+        self, features: Features, nodes: Array, truth: Array, usable: Array, size: int, ridge: float
+    ) -> None:
+        self._nodes, self._size, self._ridge = nodes, size, ridge
+        self._truth, self._usable = truth, usable
+        rng = np.random.default_rng(0)
+        sample, weights = _draw(truth, usable, np.ones(len(truth), np.float32), rng)
+        first = _solve(_design(features(sample)), truth[sample], weights, ridge)
+        model = Logistic(first[:-1].astype(np.float32), np.zeros((3, size), np.float32))
+        model.by_node[0] = first[-1]
+        self._chance = model.chances(features, nodes).astype(np.float32)
+        logit = next(features(slice(None)))
+        certainty = self._chance * (1 - self._chance) * usable
+        self._centre = self._sum(certainty * logit) / (self._sum(certainty) + 1e-12)
+        self._offset = (logit - self._centre[nodes]).astype(np.float32)
+        # The cells that the first model finds hard say the most, and are the likeliest to be kept.
+        surprise = np.abs(truth - self._chance)
+        self._sample, self._weights = _draw(truth, usable, surprise, rng)
+        self._shared = _design(features(self._sample))[:, :-1]
+        self._start = np.concatenate([first[:-1], np.zeros(NODE_FEATURES), first[-1:]])
+
+    def fit(self, chosen: Array) -> Logistic:
+        """On the cells that the mask keeps."""
+        kept = chosen & self._usable
+        record = _Record(*(self._sum(term * kept) for term in self._terms(slice(None))))
+        taken = chosen[self._sample]
+        sample, shared = self._sample[taken], self._shared[taken]
+        nodes, score = self._nodes[sample], _squashed(shared[:, 0])
+        others = (
+            total[nodes] - own for total, own in zip(record, self._terms(sample), strict=True)
+        )
+        near, far, rate, tilt = _Record(*others).features()
+        own = near, far, rate * (1 - score), rate * score, tilt * self._offset[sample]
+        # Leaving a cell out ties its features to the opposite of its truth. Only a negative weight
+        # could profit from that, and none is allowed.
+        positive = np.arange(NODE_FEATURES) + shared.shape[1]
+        design, truth = _design([shared, *own]), self._truth[sample]
+        found = _solve(design, truth, self._weights[taken], self._ridge, self._start, positive)
+        self._start = found
+        near, far, rate, tilt = record.features()
+        to_near, to_far, to_low, to_high, to_tilt = found[positive]
+        intercept = to_near * near + to_far * far + to_low * rate - to_tilt * tilt * self._centre
+        by_node = np.array([found[-1] + intercept, to_tilt * tilt, (to_high - to_low) * rate])
+        return Logistic(found[: shared.shape[1]].astype(np.float32), by_node.astype(np.float32))
+
+    def _terms(self, cells: Array | slice) -> Iterator[Array]:
+        truth, chance, offset = self._truth[cells], self._chance[cells], self._offset[cells]
+        yield from (np.ones(len(truth), np.float32), truth, chance)
+        yield (truth - chance) * offset
+        yield chance * (1 - chance) * offset**2
+
+    def _sum(self, values: Array) -> Array:
+        return np.bincount(self._nodes, values, self._size)
+
+
+def _squashed(logit: Array) -> Array:
+    return 1 / (1 + np.exp(-logit))
+
+
+def _design(columns: Iterable[Array]) -> Array:
+    columns = list(columns)
+    return np.column_stack([*columns, np.ones(len(columns[0]))])
+
+
+def _draw(
+    truth: Array, usable: Array, priority: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """About `_SAMPLE` true cells and as many false ones, with weights that undo the sampling."""
+    rate = np.zeros(len(truth), np.float32)
+    for side in (truth & usable, ~truth & usable):
+        if (count := int(side.sum())) <= _SAMPLE:
+            rate[side] = 1
+            continue
+        share = priority[side] / (priority[side].sum() + 1e-30)
+        rate[side] = np.minimum(_SAMPLE * (0.8 * share + 0.2 / count), 1)
+    sample = np.flatnonzero(rng.random(len(truth), np.float32) < rate)
+    return sample, 1 / rate[sample].astype(np.float64)
+
+
+def _solve(
+    design: Array,
+    truth: Array,
+    weights: Array,
+    ridge: float,
+    start: Array | None = None,
+    positive: Array | None = None,
+) -> Array:
+    """Projected Newton steps. The penalty pulls towards the first column as the logit."""
+    width = design.shape[1]
+    prior, lowest = np.eye(1, width)[0], np.full(width, -np.inf)
+    penalty = np.append(np.full(width - 1, ridge), 0.01)
+    if positive is not None:
+        lowest[positive] = 0
+
+    def cost(at: Array) -> tuple[float, Array]:
+        logits = design @ at
+        surprise = np.logaddexp(0, logits) - truth * logits
+        return weights @ surprise + penalty @ (at - prior) ** 2 / 2, logits
+
+    if start is None:
+        start = np.zeros(width)
+        start[-1] = np.log((weights @ truth + 0.5) / (weights @ ~truth + 0.5))
+    at, (value, logits) = start, cost(start)
+    for _ in range(50):
+        chance = expit(logits)
+        slope = (weights * (chance - truth)) @ design + penalty * (at - prior)
+        scaled = design * np.sqrt(weights * chance * (1 - chance))[:, None]
+        curvature = scaled.T @ scaled + np.diag(penalty)
+        step = _newton_step(curvature, slope, at <= lowest)
+        if step @ slope < 0.05:
+            break
+        for length in 0.5 ** np.arange(20):
+            trial = np.maximum(at - length * step, lowest)
+            if (tried := cost(trial))[0] < value:
+                at, (value, logits) = trial, tried
+                break
+        else:
+            break
+    return at
+
+
+def _newton_step(curvature: Array, slope: Array, at_bound: Array) -> Array:
+    """With each weight held still that the step would push below its bound."""
+    free = ~(at_bound & (slope > 0))
+    while True:
+        step = np.zeros(len(slope))
+        step[free] = np.linalg.solve(curvature[np.ix_(free, free)], slope[free])
+        if not (blocked := at_bound & (step > 0)).any():
+            return step
+        free &= ~blocked

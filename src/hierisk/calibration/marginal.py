@@ -1,0 +1,301 @@
+"""From any scores for nodes to coherent marginals.
+
+A cell's chance rests on its score, on those above and below it, on its row's and on its node's
+usual score. Labels that a short list leaves out share a floor, which no row has to store.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from operator import add
+
+import numpy as np
+from scipy import sparse, special
+
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    compressed,
+    dense,
+    is_sparse,
+    weighted_sums,
+)
+from hierisk.calibration.base import SUREST, Learner, Map, logit
+from hierisk.calibration.cells import Cells
+from hierisk.calibration.logistic import Logistic, Trainer
+from hierisk.calibration.sources import Evidence, Scores
+from hierisk.posterior.belief import Belief, Marginals
+from hierisk.posterior.coherence import repair
+from hierisk.spaces.graph import Graph
+from hierisk.spaces.propagate import close_upward, lift
+
+_KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)
+_MOST_LISTED = 2000
+"""Scores in an average row. Lower ones count as left out."""
+_MOST_COMMON = 500
+_NO_SCORE = np.float32(np.log(SUREST))
+
+
+@dataclass(frozen=True, eq=False)
+class Calibrated(Marginals):
+    """Coherent marginals. Where a sparse row has no entry, a node's is `floor`."""
+
+    floor: Array | None = None
+    emptiness: float = 1.0
+    """The odds of an empty truth, over those that independent roots would give."""
+    written_out: bool = field(default=True, kw_only=True)
+    """Whether `marginals` has the floor too, and so is dense."""
+
+    def check(self) -> Matrix:
+        return self.values
+
+    def scores(self) -> Matrix:
+        return self.marginals
+
+    @cached_property
+    def marginals(self) -> Matrix:
+        if self.floor is None or not self.written_out:
+            return self.values
+        return np.maximum(dense(self.values), self.floor)
+
+    def scores_above_floor(self) -> tuple[Matrix, Array | None]:
+        if self.floor is None:
+            return self.values, None
+        values = self.values
+        parts = values.data - self.floor[values.indices], values.indices, values.indptr
+        return sparse.csr_array(parts, values.shape), self.floor
+
+    def expected_total(self, weights: Array | None = None) -> Array:
+        above, floor = self.scores_above_floor()
+        weights = np.ones(self.graph.size) if weights is None else weights
+        return weighted_sums(above, weights) + (0 if floor is None else (floor * weights).sum())
+
+    def chance_of_empty(self) -> Array:
+        if not self.emptiness:
+            return np.zeros(len(self))
+        alone = super().chance_of_empty()
+        likeliest = dense(self.values[:, self.graph.is_root]).max(axis=1)
+        chance = self.emptiness * alone / (1 - alone + self.emptiness * alone)
+        return np.minimum(chance, 1 - likeliest)
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Which cells a row has, and how their features are made. Arrays have a row for each model."""
+
+    common: Array | None
+    """The nodes that every row has besides those listed; None if rows have all nodes."""
+    cutoffs: Array
+    """A score must be above this to be listed."""
+    lowest: Array
+    """The logit that stands for no score."""
+    knots: Array
+    usual: Array
+    """The logit of each node's mean score."""
+
+    def cells(self, scores: Scores) -> tuple[Cells, list[Array]]:
+        """With each model's score in them."""
+        matrices, graph = [belief.scores() for belief in scores], scores[0].graph
+        if self.common is None:
+            cells = Cells.every(len(scores[0]), graph)
+        else:
+            matrices = list(map(_above, matrices, self.cutoffs))
+            cells = Cells.around(reduce(add, matrices), self.common, graph)
+        return cells, [cells.pick(matrix) for matrix in matrices]
+
+
+class _Features:
+    def __init__(self, layout: Layout, cells: Cells, owns: list[Array]) -> None:
+        self._layout, self._nodes = layout, cells.nodes
+        self._is_leaf, self._is_root = cells.graph.is_leaf, cells.graph.is_root
+        self._logits = [self._of_model(cells, own) for own in owns]
+
+    @staticmethod
+    def _of_model(cells: Cells, own: Array) -> list[Array]:
+        lifted = cells.lifted(own)
+        above, below, total = cells.family(own, lifted)
+        # The best of the labels that stand for themselves, which under one true class is its rival.
+        best = logit(cells.by_row(np.maximum, own * (own > below)))
+        size = np.log(cells.by_row(np.add, lifted) + 0.1).astype(np.float32)
+        total = np.log(((total + SUREST) / (lifted + SUREST)).astype(np.float32))
+        near = [logit(chances) for chances in (lifted, own, cells.capped(own), above, below)]
+        return [*near, total, cells.each_of_row(best), cells.each_of_row(size)]
+
+    def lifted_logits(self) -> list[Array]:
+        return [logits[0] for logits in self._logits]
+
+    def __call__(self, cells: Array | slice) -> Iterator[Array]:
+        layout, nodes = self._layout, self._nodes[cells].astype(np.intp)
+        logits = [
+            np.maximum(of_model[0][cells], lowest)
+            for of_model, lowest in zip(self._logits, layout.lowest, strict=True)
+        ]
+        yield reduce(add, logits) / np.float32(len(logits))
+        is_root = self._is_root.take(nodes)
+        yield from (is_root, self._is_leaf.take(nodes))
+        for model, z in enumerate(logits):
+            lowest, usual = layout.lowest[model], layout.usual[model].take(nodes)
+            lifted, *near, total, best, size = (part[cells] for part in self._logits[model])
+            own, capped, above, below = (np.maximum(part, lowest) for part in near)
+            absent, centred = lifted <= _NO_SCORE + 1e-3, (z - layout.knots[model, 2]) / 4
+            yield from (np.maximum(z - knot, 0) for knot in layout.knots[model])
+            yield from (own - z, capped - z, below - z, (above - z) * ~is_root, total)
+            yield from (usual, usual * centred, size, size * centred)
+            best = np.maximum(best, lowest)
+            yield from (best, np.minimum(z - best, 0), z >= best)
+            if layout.common is not None:
+                yield from (absent, absent * usual, absent * size)
+            if model:
+                yield from (z - logits[0], centred * (logits[0] - layout.knots[0, 2]))
+
+
+@dataclass(frozen=True, eq=False)
+class MarginalMap(Map):
+    summary = "a logistic model of each node's score and those around it"
+
+    layout: Layout
+    model: Logistic
+    least: Array
+    """What each node's marginal is at least: near 1 if it was always true, and else the floor."""
+    floor: Array | None
+    emptiness: float = 1.0
+
+    def values(self, scores: Scores) -> Matrix:
+        cells, owns = self.layout.cells(scores)
+        chances = np.zeros(len(cells))
+        if self.trust:
+            learnt = self.model.chances(_Features(self.layout, cells, owns), cells.nodes)
+            chances = _coherent(learnt, cells)
+        if self.trust < 1:
+            given = reduce(add, map(cells.lifted, owns)) / len(owns)
+            chances = self.trust * chances + (1 - self.trust) * given
+        least = self.least if self.floor is None else np.maximum(self.least, self._floor)
+        np.clip(chances, least.take(cells.nodes), 1, out=chances)
+        return chances.reshape(cells.shape) if self.floor is None else cells.matrix(chances)
+
+    def belief(self, values: Matrix, like: Belief) -> Calibrated:
+        floor = None if self.floor is None else self._floor
+        return Calibrated(values, like.hierarchy, like.origin, "isotonic", floor, self.emptiness)
+
+    def cells_per_row(self, scores: Scores) -> int:
+        if self.layout.common is None or not all(isinstance(b, Marginals) for b in scores):
+            return max(belief.cells_per_row(as_table=False) for belief in scores)
+        listed = sum(belief.values.size for belief in scores) // max(1, len(scores[0]))
+        return 1 + len(self.layout.common) + listed
+
+    def fits(self, size: int, models: int) -> bool:
+        layout, common = self.layout, self.layout.common
+        width = 3 + models * (len(_KNOTS) + 12 + 3 * (common is not None)) + 2 * (models - 1)
+        shapes = [
+            (layout.cutoffs, (models,)),
+            (layout.lowest, (models,)),
+            (layout.knots, (models, len(_KNOTS))),
+            (layout.usual, (models, size)),
+            (self.model.weights, (width,)),
+            (self.model.by_node, (3, size)),
+            (self.least, (size,)),
+        ]
+        if common is not None and self.floor is not None:
+            shapes += [(self.floor, (size,)), (common, np.intersect1d(common, range(size)).shape)]
+        return (common is None) == (self.floor is None) and all(a.shape == s for a, s in shapes)
+
+    @cached_property
+    def _floor(self) -> Array:
+        assert self.floor is not None
+        return self.trust * self.floor
+
+
+def learner(evidence: Evidence) -> Learner:
+    graph, truth, rows = evidence.hierarchy.graph, evidence.truth, len(evidence)
+    counts = np.bincount(truth.indices, minlength=graph.size)
+    layout = _layout(evidence, counts)
+    cells, owns = layout.cells(evidence.scores)
+    true = cells.pick(truth) > 0
+    features = _Features(layout, cells, owns)
+    layout = _scaled(layout, features.lifted_logits(), true, cells)
+    features._layout = layout
+    del owns
+    always = counts == rows
+    # A row's true nodes come in paths, and so say less than as many separate ones would.
+    ridge = max(2.0, truth.nnz / rows / 2)
+    trainer = Trainer(features, cells.nodes, true, ~always[cells.nodes], graph.size, ridge)
+    least = always * (rows + 0.5) / (rows + 1)
+    floor = None if layout.common is None else _floor(cells, true, counts)
+    return lambda chosen: MarginalMap(layout, trainer.fit(cells.each_of_row(chosen)), least, floor)
+
+
+def with_emptiness(learnt: MarginalMap, held_out: Belief, truth: Matrix) -> MarginalMap:
+    """The odds of an empty truth are scaled until as many are expected as were seen."""
+    empty = int((np.diff(truth.indptr) == 0).sum())
+    if not empty:
+        return replace(learnt, emptiness=0.0)
+    logits = logit(held_out.chance_of_empty())
+    shifts = np.linspace(-20, 20, 401)
+    expected = np.array([special.expit(logits + shift).sum() for shift in shifts])
+    return replace(learnt, emptiness=float(np.exp(shifts[np.abs(expected - empty).argmin()])))
+
+
+def listed_per_row(scores: Scores) -> int:
+    """About how many cells a row will have."""
+    sample = [belief.chunk(0, 64).scores() for belief in scores]
+    listed = sum(compressed(matrix).nnz for matrix in sample) / sample[0].shape[0]
+    return int(min(scores[0].graph.size, _MOST_COMMON + 2 * min(listed, _MOST_LISTED)))
+
+
+def _layout(evidence: Evidence, counts: Array) -> Layout:
+    """Its scales are still to be found."""
+    graph, rows, models = evidence.hierarchy.graph, len(evidence), len(evidence.scores)
+    samples = [compressed(belief.chunk(0, 200).scores()) for belief in evidence.scores]
+    most = max(_MOST_LISTED, 10 * evidence.truth.nnz // rows) * samples[0].shape[0]
+    cutoffs = np.array([np.sort(s.data)[-most] if s.nnz > most else 0.0 for s in samples])
+    listed = lift(reduce(add, map(_above, samples, cutoffs)), graph)
+    common = None
+    if not graph.any_parent and listed.nnz < 0.7 * listed.shape[0] * graph.size:
+        frequent = counts >= max(5, rows / 100)
+        frequent[np.argsort(-counts, kind="stable")[_MOST_COMMON:]] = False
+        common = np.flatnonzero(close_upward((frequent | (counts == rows))[None], graph)[0])
+    return Layout(common, cutoffs, *np.zeros((3, models)))
+
+
+def _scaled(layout: Layout, logits: list[Array], true: Array, cells: Cells) -> Layout:
+    """Knots go where the true cells are, since that is where decisions are made."""
+    lowest, knots, usual = [], [], []
+    for z in logits:
+        listed = z > _NO_SCORE + 1e-3
+        lowest.append(z[listed].min() if listed.any() and not listed.all() else _NO_SCORE)
+        knots.append(np.quantile(z[listed & true], _KNOTS) if (listed & true).any() else _KNOTS)
+        sums = np.bincount(cells.nodes, special.expit(z), cells.graph.size)
+        usual.append(logit((sums + 0.05) / (cells.shape[0] + 0.1)))
+    arrays = (np.array(part, dtype=np.float32) for part in (lowest, knots, usual))
+    return Layout(layout.common, layout.cutoffs, *arrays)
+
+
+def _floor(cells: Cells, true: Array, counts: Array) -> Array:
+    """How often each node was true where it had no cell, with as much in all as was missed."""
+    graph, rows = cells.graph, cells.shape[0]
+    absent = rows - np.bincount(cells.nodes, minlength=graph.size)
+    missed = counts - np.bincount(cells.nodes, true, graph.size)
+    floor = lift((missed / (absent + rows / 10))[None], graph)[0]
+    return np.minimum(floor * (missed.sum() / (floor @ absent or 1)), 1)
+
+
+def _above(matrix: Matrix, cutoff: float) -> Matrix:
+    if not is_sparse(matrix):
+        return sparse.csr_array(np.where(matrix > cutoff, matrix, 0) if cutoff else matrix)
+    if matrix.nnz and matrix.data.min() <= cutoff:
+        matrix = matrix.copy()
+        matrix.data[matrix.data <= cutoff] = 0
+        matrix.eliminate_zeros()
+    return matrix
+
+
+def _coherent(chances: Array, cells: Cells) -> Array:
+    """Halfway between raising the parents and lowering the children, at far less than the cost of
+    the nearest coherent point."""
+    graph: Graph = cells.graph
+    if not graph.any_parent:
+        return (cells.lifted(chances) + cells.capped(chances)) / 2
+    matrix = chances.reshape(cells.shape)
+    return (repair(matrix, graph, "max") + repair(matrix, graph, "min")).ravel() / 2

@@ -1,0 +1,222 @@
+"""From scores to a softmax over the outcomes, where exactly one of them is true in each row.
+
+The result is (1 - e) softmax(weights . features + bias) + e / outcomes, by maximum likelihood.
+The first feature is the log of the score, whose weight is one over a temperature. Without e, a few
+rows whose truth was given no chance would flatten all the others.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+from scipy import sparse, special
+
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    dense,
+    distinct_sparse_rows,
+    indicator,
+    quotient,
+    stack,
+)
+from hierisk.calibration.base import SUREST, Learner, Map
+from hierisk.calibration.sources import Evidence, Scores
+from hierisk.errors import HieriskError, listing
+from hierisk.posterior.belief import Belief, OneClass, Table
+from hierisk.spaces.propagate import lineages
+
+_FEATURES = 4
+_MOST_CELLS = 2**19
+_LEAST_ROWS = 1000
+_MOST_WRITTEN_OUT = 2000
+"""Outcomes, of which sparse rows list a few."""
+_MOST_STRAYS = 0.01
+"""The share of rows whose truth may be none of the outcomes."""
+_RIDGE = np.array([1.0, 4.0, 4.0, 1.0])
+
+
+@dataclass(frozen=True, eq=False)
+class SoftmaxMap(Map):
+    summary = "a softmax with a temperature and a floor"
+
+    labelings: Matrix
+    """Sparse, (outcomes, nodes)."""
+    classes: Array | None
+    """The node at which each outcome ends, if all are paths."""
+    lowest: Array
+    """For each model, the least score above 0."""
+    weights: Array
+    bias: Array
+    spread: float
+    """The mass that is shared evenly."""
+
+    def values(self, scores: Scores) -> Array:
+        logits = np.tile(self.bias, (len(scores[0]), 1))
+        for weight, feature in zip(self.weights, self.features(scores), strict=True):
+            logits += weight * feature
+        learnt = (1 - self.spread) * special.softmax(logits, axis=1) + self.spread / len(self.bias)
+        if self.trust == 1:
+            return learnt
+        given = reduce(add, map(self._chances, scores))
+        given = quotient(given, given.sum(axis=1, keepdims=True), 1 / len(self.bias))
+        return self.trust * learnt + (1 - self.trust) * given
+
+    def belief(self, values: Matrix, like: Belief) -> Table:
+        if self.classes is not None:
+            return OneClass(values, like.hierarchy, like.origin, self.classes)
+        return Table(values, like.hierarchy, like.origin, self.labelings)
+
+    def cells_per_row(self, scores: Scores) -> int:
+        return max(belief.cells_per_row(as_table=False) for belief in scores)
+
+    def fits(self, size: int, models: int) -> bool:
+        outcomes = len(self.bias)
+        ends = np.zeros(outcomes, int) if self.classes is None else self.classes
+        shapes = self.labelings.shape, self.lowest.shape, self.weights.shape, ends.shape
+        wanted = (outcomes, size), (models,), (models * _FEATURES,), (outcomes,)
+        return shapes == wanted and bool(((ends >= 0) & (ends < size)).all())
+
+    def features(self, scores: Scores) -> Iterator[Array]:
+        for belief, lowest in zip(scores, self.lowest, strict=True):
+            chances = self._chances(belief)
+            yield np.log(np.maximum(chances, lowest))
+            yield -np.log((1 + SUREST) - chances)
+            yield self._of_parents(belief, chances)
+            yield chances == 0
+
+    def _chances(self, belief: Belief) -> Array:
+        if not isinstance(belief, Table):
+            return dense(belief.scores()[:, self.classes])
+        mine, theirs = self.labelings, belief.labelings
+        if np.array_equal(mine.indptr, theirs.indptr) and (mine.indices == theirs.indices).all():
+            return dense(belief.values)
+        places = places_among(theirs, mine)
+        known = places >= 0
+        if (strange := ~known & (np.diff(theirs.indptr) > 0)).any():
+            labels = belief.hierarchy.resolver.named(theirs[[int(strange.argmax())]].indices)
+            raise HieriskError(
+                f"the scores have the outcome {{{listing(labels)}}}, which they did not have when "
+                "the decoder was fitted; pass the same classes, or fit it again"
+            )
+        moved = indicator(np.append(0, np.cumsum(known)), places[known], mine.shape[0])
+        chances = np.minimum(dense(belief.expect(moved)), 1)
+        # What a list of the top classes leaves over goes evenly to the others.
+        absent, rest = chances == 0, dense(belief.values[:, ~known]).sum(axis=1, keepdims=True)
+        return chances + absent * quotient(rest, absent.sum(axis=1, keepdims=True), 0)
+
+    def _of_parents(self, belief: Belief, chances: Array) -> Array:
+        """The log of each class's parent's score; failing that, of its children's sum."""
+        if self.classes is None:
+            return np.zeros(chances.shape)
+        parents = belief.graph.first_parent[self.classes]
+        group = np.where(parents < 0, -1 - np.arange(len(parents)), parents)
+        groups, which = np.unique(group, return_inverse=True)
+        sums = dense(chances @ indicator(np.arange(len(which) + 1), which, len(groups)))
+        if not isinstance(belief, Table):
+            own = dense(belief.scores()[:, np.maximum(groups, 0)]) * (groups >= 0)
+            sums = np.where(own > 0, own, sums)
+        return np.log(sums + SUREST)[:, which]
+
+
+def places_among(rows: Matrix, known: Matrix) -> Array:
+    """The position of each sparse row among the distinct rows `known`, or -1."""
+    kinds = distinct_sparse_rows(sparse.csr_array(stack([known, rows])).sorted_indices())[1]
+    kinds = kinds[known.shape[0] :]
+    return np.where(kinds < known.shape[0], kinds, -1)
+
+
+def learner(evidence: Evidence) -> Learner | None:
+    """None unless the truth of nearly every row is one outcome."""
+    if (blank := _blank(evidence)) is None:
+        return None
+    true = places_among(evidence.truth, blank.labelings)
+    if np.mean(true < 0) > _MOST_STRAYS:
+        return None
+    outcomes = len(blank.bias)
+    step = -(-len(true) // max(_LEAST_ROWS, _MOST_CELLS // outcomes))
+    used = np.flatnonzero(true >= 0)[::step]
+    scores, true = evidence.take(used).scores, true[used]
+    lowest = [(c := blank._chances(belief))[c > 0].min(initial=1) for belief in scores]
+    blank = replace(blank, lowest=np.maximum(lowest, 1e-30))
+    features = np.array(list(blank.features(scores)), dtype=np.float64)
+    start = _maximise(blank, features, true, np.inf)
+    ridge = _bias_ridge(start.values(scores), true)
+
+    def learn(chosen: Array) -> SoftmaxMap:
+        return _maximise(start, features[:, chosen[used]], true[chosen[used]], ridge)
+
+    return learn
+
+
+def _blank(evidence: Evidence) -> SoftmaxMap | None:
+    """The outcomes, under the map that changes nothing."""
+    from hierisk.inputs.paths import sole_ends
+
+    graph, models = evidence.hierarchy.graph, len(evidence.scores)
+    tables = [belief for belief in evidence.scores if isinstance(belief, Table)]
+    if tables:
+        listed = sparse.csr_array(stack([table.labelings for table in tables]), dtype=bool)
+        labelings = distinct_sparse_rows(listed.sorted_indices())[0]
+        if np.diff(evidence.truth.indptr).all():
+            labelings = labelings[np.diff(labelings.indptr) > 0]
+        classes = sole_ends(labelings, graph)
+    elif (ends := sole_ends(evidence.truth, graph)) is not None:
+        classes = np.union1d(ends, np.flatnonzero(graph.is_leaf))
+        labelings = lineages(classes, graph)
+    else:
+        return None
+    outcomes = labelings.shape[0]
+    too_wide = outcomes > _MOST_WRITTEN_OUT and (evidence.scores[0].is_sparse or not tables)
+    if too_wide or not outcomes or (classes is None and len(tables) < models):
+        return None
+    weights = np.tile(np.eye(1, _FEATURES)[0] / models, models)
+    return SoftmaxMap(labelings, classes, np.zeros(models), weights, np.zeros(outcomes), 0.01)
+
+
+def _bias_ridge(chances: Array, true: Array) -> float:
+    """One over the variance of the classes' biases, from how far their counts are off."""
+    surplus = np.bincount(true, minlength=chances.shape[1]) - chances.sum(axis=0)
+    noise = (chances * (1 - chances)).sum(axis=0) + 1
+    excess = (surplus**2 / noise).sum() - len(noise)
+    return float(noise.sum() / excess) if excess > np.sqrt(2 * len(noise)) else np.inf
+
+
+def _maximise(start: SoftmaxMap, features: Array, true: Array, ridge: float) -> SoftmaxMap:
+    from scipy.optimize import minimize
+
+    count, rows, outcomes = features.shape
+    if not rows:
+        return start
+    flat, own = features.reshape(count, -1), (np.arange(rows), true)
+    models = count // _FEATURES
+    prior = np.tile(np.eye(1, _FEATURES)[0] / models, models)
+    penalty = np.append(np.tile(_RIDGE, models), np.full(outcomes, 0 if ridge == np.inf else ridge))
+    centre = np.append(prior, np.zeros(outcomes))
+    # In these units every parameter matters about as much, and the search takes few steps.
+    unit = np.concatenate([np.full(count, 1.0), np.full(outcomes, np.sqrt(outcomes)), [10]])
+
+    def cost(scaled: Array) -> tuple[float, Array]:
+        at = scaled * unit
+        spread, pull = special.expit(at[-1]), at[:-1] - centre
+        chances = special.softmax((at[:count] @ flat).reshape(rows, -1) + at[count:-1], axis=1)
+        sharp = (1 - spread) * chances[own]
+        likelihood = sharp + spread / outcomes
+        share = sharp / likelihood
+        chances *= share[:, None]
+        chances[own] -= share
+        slope = np.append(flat @ chances.ravel(), chances.sum(axis=0) * (ridge < np.inf))
+        # As if half a row more had come from the floor, which keeps it above 0.
+        value = -np.log(likelihood).sum() - np.log(spread) / 2 + penalty @ pull**2 / 2
+        to_spread = (spread - (1 - share)).sum() - (1 - spread) / 2
+        return value / rows, np.append(slope + penalty * pull, to_spread) * unit / rows
+
+    at = np.concatenate([start.weights, start.bias, [special.logit(start.spread)]])
+    bounds = [(None, None)] * (len(at) - 1) + [(-2.0, 0.0)]
+    options = {"maxiter": 100, "ftol": 1e-6}
+    at = minimize(cost, at / unit, jac=True, bounds=bounds, options=options).x * unit
+    return replace(start, weights=at[:count], bias=at[count:-1], spread=special.expit(at[-1]))

@@ -1,0 +1,245 @@
+"""Each model's scores and the truth, read into the terms in which maps are learnt and applied."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse, special
+
+from hierisk._core.arrays import Array, Matrix, dense, is_sparse
+from hierisk.errors import HieriskError, counted, listing, warn
+from hierisk.posterior.belief import Belief, Marginals
+from hierisk.posterior.kinds import Posterior, PosteriorLike, bind
+from hierisk.posterior.validation import ROUNDING, check_probabilities
+from hierisk.spaces.columns import Origin, align, as_labels, as_matrix, first_place
+from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
+
+Posteriors: TypeAlias = PosteriorLike | Mapping[Any, PosteriorLike]
+"""One model's posterior, or a dict with one for each of several models."""
+Scores: TypeAlias = tuple[Belief, ...]
+"""A belief for each model, over the same rows."""
+
+_PLAIN = "a matrix of scores"
+_MOST_SAMPLED = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Squash:
+    """An increasing map into [0, 1], for scores that are not probabilities."""
+
+    centre: float
+    scale: float
+    logarithmic: bool
+    has_gaps: bool
+    """Whether a score of exactly 0 stands for a label that was left out."""
+    outside: float
+    """The share of the scores that lay outside [0, 1]."""
+
+    @classmethod
+    def of(cls, matrix: Matrix) -> Squash | None:
+        values = matrix.data if is_sparse(matrix) else matrix.ravel()
+        if not values.size or (values.min() >= -ROUNDING and values.max() <= 1 + ROUNDING):
+            return None
+        values = values[np.isfinite(values) & (values != 0)]
+        has_gaps = len(values) < 0.9 * matrix.shape[0] * matrix.shape[1]
+        values = values[:: 1 + len(values) // _MOST_SAMPLED].astype(np.float64)
+        if not values.size:
+            return cls(0.0, 1.0, False, False, 0.0)
+        outside, logarithmic = np.mean((values < 0) | (values > 1)), bool(values.min() > 0)
+        values = np.log(values) if logarithmic else values
+        # Quantiles, since masked logits such as -1e9 would swamp a standard deviation.
+        low, centre, high = np.quantile(values, [0.5, 0.9, 0.999])
+        spread = (high - low) or np.ptp(values) or 1.0
+        return cls(float(centre), float(spread / 6), logarithmic, bool(has_gaps), float(outside))
+
+    def __call__(self, matrix: Matrix) -> Matrix:
+        if is_sparse(matrix) and self.has_gaps:
+            parts = self._squashed(matrix.data), matrix.indices, matrix.indptr
+            return sparse.csr_array(parts, matrix.shape)
+        return self._squashed(dense(matrix))
+
+    def _squashed(self, values: Array) -> Array:
+        values = values.astype(np.float64)
+        with np.errstate(divide="ignore"):
+            spread = np.log(np.maximum(values, 0)) if self.logarithmic else values
+        squashed = special.expit((spread - self.centre) / self.scale)
+        return np.where(values == 0, 0, squashed) if self.has_gaps else squashed
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """What one model's scores were like when the map was learnt, and so must be like again."""
+
+    name: Hashable | None
+    kind: str
+    nodes: Array | None = None
+    """The nodes that had a column, if not all did."""
+    squash: Squash | None = None
+
+    @classmethod
+    def of(cls, name: Hashable | None, given: Any, h: Hierarchy) -> Source:
+        source = cls(name, _kind(given))
+        if isinstance(given, Posterior):
+            return source
+        matrix, origin = as_matrix(given, source.title)
+        return replace(source, nodes=_scored_nodes(matrix, origin, h), squash=Squash.of(matrix))
+
+    @property
+    def title(self) -> str:
+        return "the scores" if self.name is None else f"the scores of {self.name!r}"
+
+    def read(self, given: Any, h: Hierarchy) -> Belief:
+        if _kind(given) != self.kind:
+            raise HieriskError(
+                f"{self.title} were given as {self.kind} when the decoder was fitted, but now as "
+                f"{_kind(given)}; pass the same kind"
+            )
+        if isinstance(given, Posterior):
+            return bind(given, h, "isotonic")
+        matrix, origin = as_matrix(given, self.title)
+        some = self.nodes is not None and matrix.shape[1] != len(h)
+        space = flat_hierarchy(0, h.resolver.named(self.nodes)) if some else h
+        matrix = self._probabilities(align(matrix, origin, space, self.title), space, origin)
+        return Marginals(_spread(matrix, self.nodes, len(h)) if some else matrix, h, origin)
+
+    def _probabilities(self, matrix: Matrix, space: Hierarchy, origin: Origin) -> Matrix:
+        values = matrix.data if is_sparse(matrix) else matrix
+        low, high = (values.min(), values.max()) if values.size else (0, 0)
+        if np.isnan(low) and (place := first_place(matrix, np.isnan(values))):
+            column = f", column {space.nodes[place[1]]!r} is NaN"
+            raise HieriskError("the score in ", origin.row(place[0]), column)
+        if self.squash is not None:
+            if low >= 0 and 0 < high <= 1 and (1 - self.squash.outside) ** values.size < 1e-6:
+                warn(
+                    f"{self.title} all lie in [0, 1], but {self.squash.outside:.0%} of those that "
+                    "the decoder was fitted on lay outside; pass them on the same scale"
+                )
+            return self.squash(matrix)
+        if low < 0 or high > 1:
+            return check_probabilities(matrix, space.nodes, origin)
+        return matrix if matrix.dtype.kind == "f" else matrix.astype(np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Rows that have both scores and truth."""
+
+    sources: tuple[Source, ...]
+    scores: Scores
+    truth: Matrix
+    """Sparse bools, (rows, nodes), valid in every row."""
+
+    def __len__(self) -> int:
+        return int(self.truth.shape[0])
+
+    @property
+    def hierarchy(self) -> Hierarchy:
+        return self.scores[0].hierarchy
+
+    def take(self, rows: Array) -> Evidence:
+        scores = tuple(rows_of(belief, rows) for belief in self.scores)
+        return Evidence(self.sources, scores, self.truth[rows])
+
+
+def rows_of(belief: Belief, rows: Array) -> Belief:
+    origin = replace(belief.origin, ids=None)
+    return replace(belief.chunk(0, 0), values=belief.values[rows], origin=origin)
+
+
+def read_evidence(posterior: Posteriors, y: Any, h: Hierarchy | None) -> Evidence:
+    models = _by_name(posterior)
+    if h is None:
+        h = bind(next(iter(models.values())), None, "isotonic").hierarchy
+    sources = tuple(Source.of(name, given, h) for name, given in models.items())
+    scores = read_scores(posterior, sources, h)
+    return Evidence(sources, scores, _read_truth(y, scores[0]))
+
+
+def read_scores(posterior: Posteriors, sources: tuple[Source, ...], h: Hierarchy) -> Scores:
+    models, names = _by_name(posterior), [source.name for source in sources]
+    if len(models) == len(names) == 1 and None in (*models, *names):
+        models = {names[0]: next(iter(models.values()))}
+    if set(models) != set(names):
+        raise HieriskError(f"the decoder was fitted on {_told(names)}, but has {_told([*models])}")
+    scores = tuple(source.read(models[source.name], h) for source in sources)
+    for source, belief in zip(sources[1:], scores[1:], strict=True):
+        if len(belief) != len(scores[0]):
+            raise HieriskError(
+                f"{sources[0].title} have {counted(len(scores[0]), 'row')}, but {source.title} "
+                f"have {len(belief):,}; give every model the same rows, in the same order"
+            )
+        _check_ids(scores[0].origin.ids, belief.origin.ids, sources[0].title, source.title)
+    return scores
+
+
+def _read_truth(y: Any, belief: Belief) -> Matrix:
+    # It loads narwhals, which a decoder that only serves can do without.
+    from hierisk.inputs.targets import completed, read_targets
+
+    h, names = belief.hierarchy, list(getattr(y, "columns", ()))
+    if len(names) == len(h) + 1 and (h.resolver.columns(names[1:]) >= 0).all():
+        truth, ids = completed(as_labels(y, h), h), as_matrix(y, "y")[1].ids
+    else:
+        truth, index = read_targets(y, h)[0], getattr(y, "index", None)
+        ids = None if callable(index) else index
+    if truth.shape[0] != len(belief):
+        raise HieriskError(
+            f"there are {counted(len(belief), 'row')} of scores but {truth.shape[0]:,} of truth; "
+            "give the same rows, in the same order"
+        )
+    _check_ids(belief.origin.ids, ids, "the scores", "the true labels")
+    return sparse.csr_array(truth, dtype=bool)
+
+
+def _check_ids(one: Any, other: Any, one_title: str, other_title: str) -> None:
+    """Rows are paired by position, so ids that tell another story are refused."""
+    if one is None or other is None:
+        return
+    one, other = (list(map(str, ids)) for ids in (one, other))
+    if one == other or list(map(str, range(len(one)))) in (one, other):
+        return
+    shared = len(set(one) & set(other))
+    row = next(row for row, pair in enumerate(zip(one, other, strict=True)) if pair[0] != pair[1])
+    raise HieriskError(
+        f"{one_title} and {other_title} have {'other ids' if shared else 'no ids in common'}: row "
+        f"{row} is {one[row]!r} in one and {other[row]!r} in the other; give both the same rows, "
+        "in the same order"
+    )
+
+
+def _by_name(posterior: Posteriors) -> dict[Any, Any]:
+    if not isinstance(posterior, Mapping):
+        return {None: posterior}
+    if not posterior:
+        raise HieriskError("the dict of models is empty")
+    return dict(posterior)
+
+
+def _told(names: list[Any]) -> str:
+    return "one model's scores" if names == [None] else f"a dict of the models {listing(names)}"
+
+
+def _kind(given: Any) -> str:
+    return type(given).__name__ if isinstance(given, Posterior) else _PLAIN
+
+
+def _scored_nodes(matrix: Matrix, origin: Origin, h: Hierarchy) -> Array | None:
+    """Named columns may be any of the nodes. Others are all the nodes, or all the leaves."""
+    if matrix.shape[1] >= len(h):
+        return None
+    if origin.columns is not None and ((nodes := h.resolver.columns(origin.columns)) >= 0).all():
+        return np.unique(nodes)
+    return np.flatnonzero(h.graph.is_leaf) if matrix.shape[1] == h.graph.is_leaf.sum() else None
+
+
+def _spread(matrix: Matrix, nodes: Any, width: int) -> Matrix:
+    if is_sparse(matrix):
+        return sparse.csr_array(
+            (matrix.data, nodes[matrix.indices], matrix.indptr), (matrix.shape[0], width)
+        )
+    wide = np.zeros((len(matrix), width))
+    wide[:, nodes] = matrix
+    return wide

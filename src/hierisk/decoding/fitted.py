@@ -1,0 +1,184 @@
+"""What a decoder has learnt, and how it then decodes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
+
+from hierisk._core.arrays import Array, Matrix, compressed, dense
+from hierisk.calibration import Calibration, Posteriors, Scores
+from hierisk.calibration.learning import marginals_of
+from hierisk.calibration.marginal import Calibrated
+from hierisk.calibration.softmax import SoftmaxMap
+from hierisk.decoding.decision import Decision, Provenance, Ranked, SizePath
+from hierisk.decoding.explanation import Explanation, checked_row, explain_row
+from hierisk.decoding.fit_report import FitReport
+from hierisk.decoding.problem import Problem
+from hierisk.decoding.rules import Rule
+from hierisk.errors import HieriskError, warn
+from hierisk.losses import Loss
+from hierisk.posterior.belief import Belief, ChainRule, Marginals
+from hierisk.posterior.kinds import Conditionals, Outcomes, Softmax
+from hierisk.spaces.columns import like_input
+
+_LEVELS = (np.arange(4) + 0.5) / 4
+
+
+class NotFitted(HieriskError, AttributeError):
+    """An AttributeError too, so that `hasattr(decoder, "report_")` answers."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    calibration: Calibration
+    report: FitReport
+    rule: Rule = field(default_factory=Rule)
+    loss: Loss | None = None
+    """What rows are decoded with, if the stated loss had something to learn."""
+    risk_factor: float = 1.0
+    """The realised loss over the expected, where that rests on an assumption and was off."""
+    by_levels: bool = False
+    """Whether the loss's own risk is out of reach on this hierarchy."""
+
+    def for_another_problem(self) -> Fitted:
+        """The probabilities hold under any loss. What was chosen for one does not."""
+        note = "the rule was not chosen for this loss and these constraints; fit again to choose"
+        if not self.rule.is_bayes:
+            warn(
+                f"the decoder's rule ({self.rule.described(self.calibration)}) was chosen for "
+                "another loss or other constraints, and is dropped: it now takes the least risk "
+                "under the calibrated scores; fit it again to choose anew"
+            )
+        report = FitReport(self.report.rows, "calibrated", (), self.report.calibration, (note,))
+        return Fitted(self.calibration, report)
+
+    def posterior(self, given: Posteriors, n_jobs: int | None) -> Any:
+        """The calibrated posterior, in the form that was given where it can be."""
+        scores, learnt = self.calibration.read(given), self.calibration.map
+        belief, nodes = self.calibration.apply(scores, n_jobs), self.calibration.hierarchy.nodes
+
+        def named(values: Array, columns: Any) -> Any:
+            return like_input(values, columns, belief.origin) if belief.origin.columns else values
+
+        if isinstance(belief, ChainRule):
+            values = named(belief.values, nodes)
+            return Conditionals(values, samples=belief.samples, seed=belief.seed)
+        if isinstance(learnt, SoftmaxMap) and not all(isinstance(b, Marginals) for b in scores):
+            if learnt.classes is None:
+                return Outcomes(learnt.labelings, belief.values)
+            classes = belief.hierarchy.resolver.named(learnt.classes)
+            return Softmax(named(belief.values, classes), classes)
+        if scores[0].is_sparse:
+            return compressed(marginals_of(belief))
+        whole = belief.marginals if isinstance(belief, Calibrated) else marginals_of(belief)
+        return named(whole, nodes)
+
+
+def suited(belief: Belief, loss: Loss) -> Belief:
+    """The floor is written out only for a loss that makes a few passes over every node anyway."""
+    if not isinstance(belief, Calibrated):
+        return belief
+    passes = loss.scores_per_chunk(belief) is None and not is_costly(belief, loss)
+    return replace(belief, written_out=passes)
+
+
+def is_costly(belief: Belief, loss: Loss) -> bool:
+    return isinstance(belief, Marginals) and loss.cells_per_row(belief) > belief.graph.size
+
+
+def risk_by_levels(prediction: Matrix, belief: Belief, loss: Loss) -> Array:
+    """The mean loss against the sets of nodes whose marginals are above a few even levels."""
+    marginals = marginals_of(belief)
+    return np.mean([loss(marginals > t, prediction, belief.hierarchy) for t in _LEVELS], axis=0)
+
+
+def _fields(problem: Problem) -> dict[str, Any]:
+    return {each.name: getattr(problem, each.name) for each in fields(Problem)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FittedProblem(Problem):
+    """The problem on the calibrated posterior, decided by the rule that `fit` chose."""
+
+    fitted: Fitted
+    scores: Scores
+
+    @classmethod
+    def of(cls, problem: Problem, fitted: Fitted, scores: Scores) -> FittedProblem:
+        loss = fitted.loss or problem.loss
+        changes = {"belief": suited(problem.belief, loss), "loss": loss}
+        return cls(**_fields(problem) | changes, fitted=fitted, scores=scores)
+
+    @property
+    def plain(self) -> Problem:
+        return Problem(**_fields(self))
+
+    def decide(self, *options: Any, **named: Any) -> Decision:
+        decision = self._steered().decide(*options, **named)
+        labels = decision.labels
+        if self.fitted.rule.is_bayes:
+            risk, bound = self._rescaled(decision.risk), self._rescaled(decision.lower_bound)
+            optimal = decision.optimal
+        else:
+            risk, bound = self.risk(labels), np.full(len(decision), self.loss.least)
+            optimal = np.zeros(len(decision), dtype=bool)
+        return replace(
+            decision,
+            labels=compressed(labels) if self.scores[0].is_sparse else dense(labels, bool),
+            risk=risk,
+            optimal=optimal,
+            lower_bound=bound,
+            method=self._said(decision.method, by_rule=True),
+        )
+
+    def risk(self, prediction: Matrix) -> Array:
+        if not self.fitted.by_levels:
+            return self._rescaled(self.plain.risk(prediction))
+        return self._rescaled(risk_by_levels(prediction, self.belief, self.loss))
+
+    def rank(self) -> Ranked:
+        ranked = self.plain.rank()
+        return replace(ranked, risk=self._rescaled(ranked.risk), method=self._said(ranked.method))
+
+    def size_path(self) -> SizePath:
+        """A rule only settles how much to predict, so at a given size the least risk decides."""
+        path = replace(self, fitted=replace(self.fitted, rule=Rule()))
+        sizes = Problem.size_path(path)
+        return replace(sizes, risk=self._rescaled(sizes.risk), method=self._said(sizes.method))
+
+    def explain(self, row: int, nodes: Any) -> Explanation:
+        row = checked_row(row, len(self.belief))
+        found = explain_row(self._steered(), row, nodes)
+        method = self._said(found.method, by_rule=True)
+        if self.fitted.rule.is_bayes:
+            factor = self.fitted.risk_factor
+            reasons = tuple(r._replace(regret=r.regret * factor) for r in found.reasons)
+            risk = self._rescaled(np.array([found.risk]))[0]
+            return replace(found, reasons=reasons, risk=float(risk), method=method)
+        labels = self.belief.hierarchy.resolver.indicate([[r.node for r in found if r.on]])
+        risk = replace(self, belief=self.belief.chunk(row, row + 1)).risk(labels)[0]
+        method |= Provenance((), ["scores and regrets are those that the rule goes by"])
+        return replace(found, risk=float(risk), optimal=False, method=method)
+
+    def _steered(self) -> Problem:
+        rule = self.fitted.rule
+        return rule.steer(self.plain, rule.view(self.belief, self.scores))
+
+    def _rescaled(self, risk: Array) -> Array:
+        factor = self.fitted.risk_factor
+        if factor == 1:
+            return risk
+        return np.where(np.isinf(risk), risk, np.minimum(risk * factor, self.loss.most))
+
+    def _said(self, method: Provenance, *, by_rule: bool = False) -> Provenance:
+        fitted, remarks = self.fitted, ["calibrated on held-out rows"]
+        if by_rule and not fitted.rule.is_bayes:
+            rule = fitted.rule.described(fitted.calibration)
+            remarks.append(f"not the least risk, but the rule chosen by cross-validation: {rule}")
+        if fitted.by_levels:
+            remarks.append("estimated the risk from the level sets of the marginals")
+        if fitted.risk_factor != 1:
+            remarks.append(f"scaled the risk by {fitted.risk_factor:.3g}, as on the held-out rows")
+        return method | Provenance((), remarks)

@@ -1,0 +1,238 @@
+"""Choosing a decoder's rule by cross-validation on the rows that it is calibrated on.
+
+The least risk under the calibrated scores is the rule unless another does clearly better.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hierisk._core.arrays import Array, Matrix, compressed, row_range, stack
+from hierisk.calibration import Evidence, Learnt, Scores, learn
+from hierisk.calibration.learning import folds, marginals_of, standard_error
+from hierisk.calibration.marginal import Calibrated
+from hierisk.calibration.sources import rows_of
+from hierisk.decoding.fit_report import FitLine, FitReport
+from hierisk.decoding.fitted import Fitted, is_costly, risk_by_levels, suited
+from hierisk.decoding.problem import Problem
+from hierisk.decoding.rules import Rule, frequencies, simple_rules
+from hierisk.losses import Loss
+from hierisk.posterior.belief import Belief, Marginals
+
+Pose = Callable[[Belief], Problem]
+
+_NAMES = {
+    "bayes": "calibrated",
+    "tilted": "tilted",
+    "threshold": "calibrated threshold",
+    "given": "raw scores",
+    "lifted": "threshold",
+    "pruned": "threshold",
+    "argmax": "argmax",
+}
+_CELLS = 2**23
+"""Rows times what each costs, for one candidate."""
+_LEAST_COMPARED, _MOST_BY_PROGRAMS = 50, 300
+_OUT_OF_REACH = 2**20
+"""Cells a row past which the least risk is not sought."""
+_STRIDE = 4
+_Z95 = 1.96
+
+
+class Trial(NamedTuple):
+    """A rule with its best setting, and each row's result under a setting chosen without it."""
+
+    rule: Rule
+    labels: Matrix
+    losses: Array
+    risk: Array | None = None
+    is_proven: bool = False
+
+
+def fit_decoder(evidence: Evidence, pose: Pose, n_jobs: int | None) -> Fitted:
+    learnt = learn(evidence, n_jobs)
+    whole = pose(learnt.held_out)
+    loss = _row_loss(whole, learnt.evidence.truth)
+    contest = _Contest.of(learnt, whole, loss)
+    in_reach = loss.cells_per_row(whole.belief) <= _OUT_OF_REACH or not is_costly(
+        whole.belief, loss
+    )
+    trials = list(contest.trials(learnt, in_reach, loss))
+    best = _choose(trials[0], trials[1:])
+    notes = list(learnt.notes)
+    if best.risk is None or not best.rule.is_bayes:
+        problem = replace(contest.problem, belief=suited(contest.problem.belief, loss), loss=loss)
+        measure = problem.risk if in_reach else lambda y: risk_by_levels(y, problem.belief, loss)
+        best = best._replace(risk=measure(best.labels))
+    assert best.risk is not None
+    factor = 1.0 if trials[0].is_proven else _risk_factor(best.losses, best.risk)
+    if not in_reach:
+        notes.append("the least risk under this loss is out of reach on so large a hierarchy")
+    if not best.rule.is_bayes:
+        notes.append("the rule chosen is not the least risk, so no row is claimed to be optimal")
+    if factor != 1:
+        notes.append(f"the risk rests on an assumption, and is scaled by {factor:.3g} to match")
+    lines = _lines(best._replace(risk=best.risk * factor), trials, contest.constant(), learnt)
+    calibration = learnt.calibration
+    report = FitReport(
+        len(best.losses), _NAMES[best.rule.kind], lines, calibration.map.summary, tuple(notes)
+    )
+    priced = None if loss is whole.loss else loss
+    return Fitted(calibration, report, best.rule, priced, factor, not in_reach)
+
+
+def _row_loss(problem: Problem, truth: Matrix) -> Loss:
+    return problem.loss.learn(marginals_of(problem.belief), truth, problem.belief.hierarchy)
+
+
+@dataclass(frozen=True)
+class _Contest:
+    """The rows on which rules are compared. `problem` holds their out-of-fold probabilities."""
+
+    problem: Problem
+    scores: Scores
+    truth: Matrix
+
+    @classmethod
+    def of(cls, learnt: Learnt, problem: Problem, loss: Loss) -> _Contest:
+        belief, region, rows = problem.belief, problem.job.space, len(problem.belief)
+        by_chunks = isinstance(belief, Marginals) and loss.scores_per_chunk(belief)
+        if not (by_chunks and region.is_closure):
+            rows = min(rows, max(_LEAST_COMPARED, _CELLS // loss.cells_per_row(belief)))
+        if region.has_rows or not (region.is_closure or region.graph.is_forest):
+            rows = min(rows, _MOST_BY_PROGRAMS)
+        scores = tuple(given.chunk(0, rows) for given in learnt.evidence.scores)
+        problem = replace(problem, belief=suited(belief.chunk(0, rows), loss))
+        return cls(problem, scores, row_range(learnt.evidence.truth, 0, rows))
+
+    def trials(self, learnt: Learnt, in_reach: bool, loss: Loss) -> Iterator[Trial]:
+        """The one to beat comes first."""
+        belief, by_rows = self.problem.belief, loss is self.problem.loss
+        if in_reach:
+            yield (bayes := self.tune(Rule()) if by_rows else self.priced())
+            cheap = isinstance(belief, Calibrated) and not is_costly(belief, loss)
+            if by_rows and cheap and not bayes.is_proven:
+                yield self.tune(Rule("tilted"))
+        yield self.tune(Rule("threshold"))
+        for rule in simple_rules(learnt.calibration):
+            read = self.scores if rule.model is None else self.scores[rule.model : rule.model + 1]
+            if rule.kind == "pruned" and not any(isinstance(b, Marginals) for b in read):
+                continue
+            if rule.kind != "given" or self._can_decode(read, in_reach and by_rows):
+                yield self.tune(rule)
+
+    def _can_decode(self, read: Scores, possible: bool) -> bool:
+        """Whether the loss takes the scores as given: it may need the joint that fit supplies."""
+        loss, belief = self.problem.loss, self.problem.belief
+        lacks_joint = len(read) > 1 or isinstance(read[0], Marginals)
+        needed = not isinstance(belief, Marginals) and loss.needs_joint(belief.hierarchy)
+        return possible and not (needed and lacks_joint and loss.risk_holds_within())
+
+    def tune(self, rule: Rule, view: Belief | None = None) -> Trial:
+        """A coarse pass over the settings, and then a descent from the best."""
+        view = rule.view(self.problem.belief, self.scores) if view is None else view
+        settings = rule.settings(view, self.truth.nnz)
+        if self.problem.loss.fixes_size:
+            settings = settings[len(settings) // 2 :][:1]
+        tried: dict[int, Trial] = {}
+
+        def mean(place: int) -> float:
+            if place not in tried:
+                tried[place] = self._run(replace(rule, setting=float(settings[place])), view)
+            return float(tried[place].losses.mean())
+
+        stride = min(_STRIDE, 1 + len(settings) // 6)
+        best = min(range(len(settings) // 2 % stride, len(settings), stride), key=mean)
+        while stride > 1:
+            stride = (stride + 1) // 2
+            near = (best, max(best - stride, 0), min(best + stride, len(settings) - 1))
+            best = min(near, key=mean)
+        return tried[best] if len(tried) == 1 else self._nested(tried[best], [*tried.values()])
+
+    def priced(self) -> Trial:
+        """The least risk of a loss that learns, each fold with what the others taught it."""
+        parts, belief = [], self.problem.belief
+        for fold in folds(len(belief)):
+            others = np.delete(np.arange(len(belief)), fold)
+            rest = replace(self.problem, belief=rows_of(belief, others))
+            loss = _row_loss(rest, self.truth[others])
+            own = replace(self.problem, belief=belief.chunk(fold.start, fold.stop), loss=loss)
+            parts.append(own.decide())
+        labels = stack([compressed(part.labels) for part in parts])
+        return Trial(Rule(), labels, self._losses(labels), stack([part.risk for part in parts]))
+
+    def constant(self) -> Trial:
+        belief, rows = self.problem.belief, np.arange(len(self.problem.belief))
+        values = [
+            frequencies(self.truth[np.delete(rows, fold)], len(rows[fold]), belief)
+            for fold in folds(len(rows))
+        ]
+        view = Calibrated(stack(values), belief.hierarchy, belief.origin)
+        return self.tune(Rule("threshold"), view)
+
+    def _run(self, rule: Rule, view: Belief) -> Trial:
+        decision = rule.steer(self.problem, view).decide()
+        labels = compressed(decision.labels)
+        risk = decision.risk if rule.kind in ("bayes", "given") else None
+        return Trial(rule, labels, self._losses(labels), risk, bool(decision.optimal.any()))
+
+    def _nested(self, best: Trial, tried: list[Trial]) -> Trial:
+        parts = folds(len(best.losses))
+        picks = [min(tried, key=lambda t: t.losses.sum() - t.losses[fold].sum()) for fold in parts]
+        if all(pick is best for pick in picks):
+            return best
+        labels = stack([pick.labels[fold] for pick, fold in zip(picks, parts, strict=True)])
+        return Trial(best.rule, labels, self._losses(labels))
+
+    def _losses(self, labels: Matrix) -> Array:
+        return self.problem.loss(self.truth, labels, self.problem.belief.hierarchy)
+
+
+def _choose(first: Trial, others: list[Trial]) -> Trial:
+    """A rule must be better by more where it costs a proof, or passes over the calibration."""
+
+    def worst_case(trial: Trial) -> float:
+        excess = trial.losses - first.losses
+        if first.rule.is_bayes and first.is_proven:
+            return excess.mean() + 2 * standard_error(excess) + 0.002 * abs(first.losses.mean())
+        return excess.mean() + (0.75 if trial.rule.is_calibrated else 1.5) * standard_error(excess)
+
+    best = min(others, key=worst_case)
+    return best if worst_case(best) < 0 else first
+
+
+def _risk_factor(losses: Array, risk: Array) -> float:
+    excess = losses - risk
+    is_off = abs(excess.mean()) > max(2 * standard_error(excess), 0.02 * risk.mean())
+    return (
+        float(losses.mean() / risk.mean())
+        if is_off and min(risk.mean(), losses.mean()) > 0
+        else 1.0
+    )
+
+
+def _lines(
+    best: Trial, trials: list[Trial], constant: Trial, learnt: Learnt
+) -> tuple[FitLine, ...]:
+    """The decoder, and the best of each other kind."""
+
+    def line(name: str, rule: str, trial: Trial) -> FitLine:
+        losses, excess = trial.losses, trial.losses - best.losses
+        figures = (
+            float(figure)
+            for values in (losses, excess)
+            for figure in (values.mean(), _Z95 * standard_error(values))
+        )
+        risk = None if trial.risk is None else float(trial.risk.mean())
+        return FitLine(name, rule, *figures, risk=risk)  # type: ignore[misc]
+
+    by_name = {_NAMES[best.rule.kind]: best}
+    for name in _NAMES.values():
+        if alike := [trial for trial in trials if _NAMES[trial.rule.kind] == name]:
+            by_name.setdefault(name, min(alike, key=lambda trial: trial.losses.mean()))
+    lines = [line(name, t.rule.described(learnt.calibration), t) for name, t in by_name.items()]
+    return (*lines, line("constant", "the same labels in every row", constant))

@@ -1,0 +1,165 @@
+"""The ways from scores to labels among which `fit` chooses, each with its one setting.
+
+Every rule ends in a solver, so its labels are valid and meet the constraints.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from typing import Literal
+
+import numpy as np
+from scipy import sparse
+
+from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse
+from hierisk.calibration import Calibration, Scores
+from hierisk.calibration.cells import Cells
+from hierisk.calibration.learning import marginals_of
+from hierisk.calibration.marginal import Calibrated
+from hierisk.decoding.problem import Problem
+from hierisk.losses import Hamming
+from hierisk.posterior.belief import Belief, Marginals, Table
+from hierisk.spaces.propagate import close_upward, lineages
+
+Kind = Literal["bayes", "tilted", "threshold", "given", "lifted", "pruned", "argmax"]
+
+_ODDS = 2.0 ** (np.arange(-6, 7) / 2)
+_SIZES = 2.0 ** (np.arange(-10, 13) / 2.5)
+"""Thresholds are tried at which predictions are these multiples of the truth in size."""
+_LEVELS = np.arange(1, 10) / 10
+
+
+@dataclass(frozen=True)
+class Rule:
+    kind: Kind = "bayes"
+    setting: float = 0.5
+    """A threshold; for "tilted", the factor on each node's odds."""
+    model: int | None = None
+    """Whose scores it reads, of several models; None for their mean."""
+
+    @property
+    def is_bayes(self) -> bool:
+        return self.kind == "bayes"
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.kind in ("bayes", "tilted", "threshold")
+
+    def described(self, calibration: Calibration) -> str:
+        sources = calibration.sources
+        read = sources if self.model is None else [sources[self.model]]
+        scores = "the scores" if len(sources) == 1 else "the mean scores"
+        if self.model is not None:
+            scores = read[0].title
+        level = f" {self.setting:.4g}"
+        if any(source.squash for source in read) and not self.is_calibrated:
+            level = ""
+        return {
+            "bayes": "least risk, calibrated",
+            "tilted": f"least risk, calibrated, with the odds times {self.setting:.2g}",
+            "threshold": f"threshold{level}, calibrated",
+            "given": f"least risk on {scores} as given",
+            "lifted": f"threshold{level} on {scores}",
+            "pruned": f"threshold{level} on {scores}, pruned",
+            "argmax": f"argmax of {scores}",
+        }[self.kind]
+
+    def view(self, calibrated: Belief, scores: Scores) -> Belief:
+        """What the rule looks at, whatever its setting."""
+        if self.is_calibrated:
+            return calibrated
+        given = _mean(scores if self.model is None else (scores[self.model],))
+        if self.kind == "given":
+            return given
+        values = _argmax(given) if self.kind == "argmax" else _coherent(given, self.kind)
+        return Calibrated(values, given.hierarchy, given.origin)
+
+    def steer(self, problem: Problem, view: Belief) -> Problem:
+        """The problem whose solution is the rule's prediction."""
+        if self.kind in ("bayes", "given"):
+            return replace(problem, belief=view)
+        if self.kind == "tilted":
+            assert isinstance(view, Calibrated)
+            return replace(problem, belief=_tilted(view, self.setting))
+        return replace(problem, belief=view, loss=threshold_loss(self.setting))
+
+    def settings(self, view: Belief, true_count: int) -> Array:
+        """Those worth trying, in order."""
+        if self.kind == "tilted":
+            return _ODDS
+        if self.kind in ("bayes", "given", "argmax"):
+            return np.array([self.setting])
+        return thresholds(marginals_of(view), true_count)
+
+
+def simple_rules(calibration: Calibration) -> Iterator[Rule]:
+    """What a user could do with the scores alone."""
+    sources = calibration.sources
+    for model in (None,) if len(sources) == 1 else (None, *range(len(sources))):
+        yield from (Rule(kind, model=model) for kind in ("lifted", "pruned", "argmax"))
+        if not any(source.squash for source in (sources if model is None else [sources[model]])):
+            yield Rule("given", model=model)
+
+
+def threshold_loss(level: float) -> Hamming:
+    return Hamming(miss=1 - level, false_alarm=level)
+
+
+def thresholds(scores: Matrix, true_count: int) -> Array:
+    """Each lies between two scores, so that none rests on a tie and no two are alike."""
+    values = scores.data if is_sparse(scores) else scores.ravel()
+    counts = (true_count * _SIZES).astype(int)
+    values = np.sort(np.append(values[values > 0], 0))[-counts[-1] - 2 :].astype(np.float64)
+    wanted = np.append(values[np.maximum(len(values) - 1 - counts, 0)], _LEVELS)
+    distinct = np.unique(np.append(values, 1))
+    below = np.unique((np.searchsorted(distinct, wanted, "right") - 1).clip(0, len(distinct) - 2))
+    return (distinct[below] + distinct[below + 1]) / 2
+
+
+def _mean(scores: Scores) -> Belief:
+    if len(scores) == 1:
+        return scores[0]
+    parts = [marginals_of(belief) for belief in scores]
+    mean = reduce(add, map(compressed if any(map(is_sparse, parts)) else dense, parts)) / len(parts)
+    return Marginals(mean, scores[0].hierarchy, scores[0].origin)
+
+
+def _coherent(belief: Belief, kind: Kind) -> Matrix:
+    scores = marginals_of(belief)
+    if not isinstance(belief, Marginals):
+        return scores
+    scores = compressed(scores)
+    cells = Cells.around(scores, np.empty(0), belief.graph)
+    return cells.matrix((cells.lifted if kind == "lifted" else cells.capped)(cells.pick(scores)))
+
+
+def _argmax(belief: Belief) -> Matrix:
+    """The likeliest outcome, or else the leaf with the highest score and its ancestors."""
+    if isinstance(belief, Table):
+        whole = np.flatnonzero(np.diff(belief.labelings.indptr))
+        return belief.labelings[whole[belief.values[:, whole].argmax(axis=1)]].astype(np.float64)
+    leaves = np.flatnonzero(belief.graph.is_leaf)
+    scores = marginals_of(belief)[:, leaves]
+    best = np.where((scores > 0).sum(axis=1) > 0, leaves[scores.argmax(axis=1)], -1)
+    return lineages(best, belief.graph).astype(np.float64)
+
+
+def _tilted(belief: Calibrated, factor: float) -> Calibrated:
+    def tilt(chances: Array) -> Array:
+        return factor * chances / (1 - chances + factor * chances)
+
+    values, floor = belief.values, belief.floor
+    if floor is None:
+        return replace(belief, values=tilt(values))
+    values = sparse.csr_array((tilt(values.data), values.indices, values.indptr), values.shape)
+    return replace(belief, values=values, floor=tilt(floor))
+
+
+def frequencies(truth: Matrix, rows: int, belief: Belief) -> Matrix:
+    """How common each node is in `truth`, in that many rows: a constant prediction's scores."""
+    shares = np.bincount(truth.indices, minlength=truth.shape[1]) / truth.shape[0]
+    kept = close_upward((shares >= min(0.02, shares.max()))[None], belief.graph)
+    return compressed(shares * kept)[np.zeros(rows, dtype=int)]
