@@ -7,16 +7,28 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, dense, distinct_rows, weighted_sums
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    dense,
+    distinct_rows,
+    is_sparse,
+    row_dot,
+    row_range,
+    stack,
+    weighted_sums,
+)
+from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.losses.base import BuiltInLoss, Prices
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.gated import gated
 from hierisk.objectives import Interacting, Objective, Program
 from hierisk.posterior.belief import Belief, Table
+from hierisk.posterior.chain_rule import parents_allow
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.propagate import cap, close_upward, lineages, over_parents
+from hierisk.spaces.propagate import cap, close_upward, is_valid, lineages, over_parents
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +46,11 @@ class HLoss(BuiltInLoss):
     false_alarm: PerNode = 1
     costs: Costs = "split"
 
-    def realised(self, truth: Array, prediction: Array, hierarchy: Hierarchy) -> Array:
-        return _first_mistakes(truth, prediction, self._prices(hierarchy), hierarchy.graph)
+    counts_sparse = True
+
+    def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
+        count = _sparse_first_mistakes if is_sparse(truth) else _first_mistakes
+        return count(truth, prediction, self._prices(hierarchy), hierarchy.graph)
 
     def needs_joint(self, hierarchy: Hierarchy) -> bool:
         return not hierarchy.is_tree
@@ -64,6 +79,20 @@ def _first_mistakes(truth: Array, prediction: Array, prices: Prices, graph: Grap
     charged = ~right & (over_parents(cap(right, graph), graph, np.minimum, 1) > 0)
     missed = weighted_sums(charged & truth, prices.miss)
     return missed + weighted_sums(charged & ~truth, prices.false_alarm)
+
+
+def _sparse_first_mistakes(truth: Matrix, chosen: Matrix, prices: Prices, graph: Graph) -> Array:
+    """Between valid sets, a wrong node's ancestors are right just if both have all its parents."""
+    if graph.any_parent or not (is_valid(truth, graph) & is_valid(chosen, graph)).all():
+
+        def written_out(start: int, stop: int) -> Array:
+            one, other = (dense(row_range(part, start, stop), bool) for part in (truth, chosen))
+            return _first_mistakes(one, other, prices, graph)
+
+        return stack(map_chunks(written_out, truth.shape[0], DENSE_CELLS // graph.size, None))
+    reached = parents_allow(truth.multiply(chosen), graph)
+    costs = (truth > chosen).multiply(prices.miss) + (chosen > truth).multiply(prices.false_alarm)
+    return row_dot(costs, reached) + weighted_sums(costs, graph.is_root)
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,34 @@ KINDS = {
     "model.linear_ridge": Kind("estimators.builtin.ridge:LinearRidge", "coefficients prior"),
     "model.network": Kind("estimators.builtin.network:Network", "weights biases"),
     "model.blend": Kind("estimators.builtin.blend:Blend", "mix slope shift share temperature"),
+    "decoder": Kind(
+        "decoding:Decoder",
+        "h hierarchy_was_given loss constraints method repair time_limit gap fitted",
+        adapter="store.decoder",
+        is_model=True,
+    ),
+    "decoder.fitted": Kind(
+        "decoding.fitted:Fitted", "calibration report rule loss risk_factor by_levels"
+    ),
+    "decoder.rule": Kind("decoding.rules:Rule", "kind setting model"),
+    "decoder.report": Kind("decoding:FitReport", "rows chosen lines calibration notes"),
+    "decoder.report_line": Kind(
+        "decoding:FitLine", "name rule loss margin excess excess_margin risk"
+    ),
+    "calibration": Kind("calibration:Calibration", "hierarchy sources map"),
+    "calibration.source": Kind("calibration.sources:Source", "name kind nodes squash"),
+    "calibration.squash": Kind(
+        "calibration.sources:Squash", "centre scale logarithmic has_gaps outside"
+    ),
+    "calibration.marginals": Kind(
+        "calibration.marginal:MarginalMap", "layout model least floor emptiness trust"
+    ),
+    "calibration.layout": Kind("calibration.marginal:Layout", "common cutoffs lowest knots usual"),
+    "calibration.logistic": Kind("calibration.logistic:Logistic", "weights by_node"),
+    "calibration.conditionals": Kind("calibration.conditional:ConditionalMap", "model least trust"),
+    "calibration.softmax": Kind(
+        "calibration.softmax:SoftmaxMap", "labelings classes lowest weights bias spread trust"
+    ),
     "loss.fbeta": Kind("losses:FBeta", "beta method costs empty"),
     "loss.hamming": Kind("losses:Hamming", "miss false_alarm costs normalize"),
     "loss.hloss": Kind("losses:HLoss", "miss false_alarm costs"),

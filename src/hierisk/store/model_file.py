@@ -24,17 +24,18 @@ from hierisk.store.archive import Damaged, check_indices, read_archive, require,
 from hierisk.store.kinds import KINDS, tag_of
 
 if TYPE_CHECKING:
-    from hierisk import HierarchicalClassifier
+    from hierisk import Decoder, HierarchicalClassifier
 
 # What a value of the wrong type or shape raises, wherever it is first used.
 _MISFITS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
-def save_model(model: HierarchicalClassifier, path: PathLike) -> None:
-    """Write a fitted model, whole or not at all. Every later release can open the file.
+def save_model(model: HierarchicalClassifier | Decoder, path: PathLike) -> None:
+    """Write a model or a decoder, whole or not at all. Every later release can open the file.
 
     Args:
-        model: A fitted `HierarchicalClassifier` whose loss and constraints are built in.
+        model: A fitted `HierarchicalClassifier`, or a `Decoder`, fitted or not. Its loss and
+            constraints must be built in.
         path: The file to write or replace.
 
     Example:
@@ -52,11 +53,11 @@ def save_model(model: HierarchicalClassifier, path: PathLike) -> None:
     write_archive(Path(path), writer.write(model), writer.arrays)
 
 
-def load_model(path: PathLike) -> HierarchicalClassifier:
-    """Read a file of `save_model` or `hierisk fit`, without running any code from it.
+def load_model(path: PathLike) -> Any:
+    """Read a file of `save_model`, `hierisk fit` or `hierisk calibrate`. It runs no code.
 
     Returns:
-        The fitted model, with `n_jobs` at its default.
+        The `HierarchicalClassifier` or `Decoder`, with `n_jobs` at its default.
 
     Example:
         >>> import tempfile

@@ -1,0 +1,43 @@
+"""A `Decoder`, fitted or not, as the parts of a model file, and back.
+
+What is loaded is checked, since compiled kernels do not check their indices.
+"""
+
+from __future__ import annotations
+
+from typing import Any, get_args
+
+from hierisk.decoding import Decoder
+from hierisk.decoding.fitted import Fitted
+from hierisk.decoding.rules import Kind
+from hierisk.store.archive import check_indices, require
+
+
+def take_apart(decoder: Decoder) -> dict[str, Any]:
+    parts = {"fitted": None} | vars(decoder)
+    # A fitted decoder's hierarchy is in its calibration, and is written only once.
+    return parts | {
+        "h": decoder.h if decoder.fitted is None else None,
+        "hierarchy_was_given": decoder.h is not None,
+    }
+
+
+def put_together(fitted: Fitted | None, hierarchy_was_given: bool, **arguments: Any) -> Decoder:
+    if fitted is not None:
+        _check(fitted)
+        arguments["h"] = fitted.calibration.hierarchy if hierarchy_was_given else None
+    decoder = Decoder(**arguments)
+    decoder.fitted = fitted
+    return decoder
+
+
+def _check(fitted: Fitted) -> None:
+    calibration, rule = fitted.calibration, fitted.rule
+    size, models = len(calibration.hierarchy), len(calibration.sources)
+    require(calibration.map.fits(size, models), "the calibration's arrays")
+    require(
+        rule.kind in get_args(Kind) and rule.model in (None, *range(models)), "the rule's parts"
+    )
+    for source in calibration.sources:
+        if source.nodes is not None:
+            check_indices(source.nodes, size, "a model's columns")
