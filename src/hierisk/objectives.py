@@ -15,6 +15,8 @@ import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse, quotient, row_dot, weighted_sums
 from hierisk.posterior.sequence.kinds import Chained, Tabulated
+from hierisk.posterior.sequence.spans import SpanChances
+from hierisk.spaces.sequence.tags import Tagging
 
 Link = Callable[[Array], Array]
 """An increasing function from the cost that a solver minimises to the risk."""
@@ -334,9 +336,36 @@ class Additive(OverStrings):
             links[first] = chain.start[labels[first]]
             links[last] += chain.end[labels[last]]
             values += links
+        totals = np.bincount(np.repeat(np.arange(len(self)), lengths), values, len(self))
         return self.to_risk(
-            np.bincount(np.repeat(np.arange(len(self)), lengths), values, len(self))
+            np.where(chain.obeys_rule(labels), totals, -np.inf) if chain else totals
         )
+
+
+@dataclass(frozen=True)
+class Spanned(OverStrings):
+    """risk = offset - the sum over a tagging's spans of `prices[type] * chance - charges[type]`.
+
+    The weights are 0, or -inf to forbid.
+    """
+
+    tagging: Tagging
+    spans: SpanChances
+    prices: Array
+    charges: Array
+    offset: Array
+
+    def value(self, labels: Array, starts: Array, first: int = 0) -> Array:
+        """Of the rows that begin at token `first`."""
+        own = self.tagging.spans(labels, starts)
+        chances = self.spans.of(own._replace(start=own.start + first, end=own.end + first))
+        return own.sum_by_row(self.prices[own.type] * chances - self.charges[own.type], starts)
+
+    def to_risk(self, value: Array) -> Array:
+        return self.offset - value
+
+    def risk(self, labels: Array) -> Array:
+        return self.to_risk(self.value(labels, self.starts))
 
 
 @dataclass(frozen=True)

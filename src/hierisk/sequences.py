@@ -15,6 +15,7 @@ from hierisk.spaces.sequence.standard import (
     isbn,
     luhn,
     parity,
+    scheme,
     transitions,
 )
 
@@ -36,5 +37,6 @@ __all__ = [
     "luhn",
     "parity",
     "regex",
+    "scheme",
     "transitions",
 ]

@@ -152,7 +152,10 @@ def test_the_solver_of_each_sequence_rule_runs(rule, solver, ran):
     ones, loss = [[0.9, 0.8]], losses.Hamming()
     if "Joint" in rule:
         ones, loss = hr.sequences.Joint({"01": 0.4, "10": 0.6}), losses.ZeroOne()
+    if "Span" in rule:
+        loss = losses.Span()
     constraint = {
+        "a tag scheme, with `Span`": hr.sequences.bio(["O", "B-X"]),
         "an automaton": hr.sequences.parity(),
         "`OneOf`": hr.sequences.OneOf([[0, 1]]),
         "`Linear`": hr.sequences.Linear([1, 1], max=1),

@@ -83,3 +83,69 @@ def risks(distribution, sizes, loss):
         guess: sum(chance * loss(truth, guess) for truth, chance in distribution.items())
         for guess in strings(sizes)
     }
+
+
+SCHEME_LETTERS = {
+    "iob1": "BI",
+    "iob2": "BI",
+    "ioe1": "IE",
+    "ioe2": "IE",
+    "bioes": "BIES",
+    "bilou": "BILU",
+    "bmes": "BMES",
+    "io": "I",
+}
+
+
+def scheme_tags(name, types):
+    return ["O", *(f"{letter}-{kind}" for kind in types for letter in SCHEME_LETTERS[name])]
+
+
+def span_sets(length, types, start=0):
+    """Every set of disjoint (start, end, type)."""
+    if start == length:
+        return [()]
+    opening = [(start, end, kind) for end in range(start + 1, length + 1) for kind in types]
+    return span_sets(length, types, start + 1) + [
+        (span, *rest) for span in opening for rest in span_sets(length, types, span[1])
+    ]
+
+
+def spell(spans, length, name):
+    """The tags that a scheme gives these spans, or None if it cannot write them."""
+    tags = ["O"] * length
+    for start, end, kind in spans:
+        after_like = any(other[1:] == (start, kind) for other in spans)
+        before_like = any((other[0], other[2]) == (end, kind) for other in spans)
+        if name == "io" and after_like:
+            return None
+        letters = ["M" if name == "bmes" else "I"] * (end - start)
+        if name == "iob2" or (name == "iob1" and after_like):
+            letters[0] = "B"
+        if name == "ioe2" or (name == "ioe1" and before_like):
+            letters[-1] = "E"
+        if name in ("bioes", "bilou", "bmes"):
+            first, _, last, single = SCHEME_LETTERS[name]
+            letters = [first, *letters[1:-1], last] if len(letters) > 1 else [single]
+        tags[start:end] = [f"{letter}-{kind}" for letter in letters]
+    return tags
+
+
+def taggings(length, tags, name):
+    """Each well-formed string of indices into `tags`, with its set of spans."""
+    types = sorted({tag[2:] for tag in tags if tag[1:2] == "-"})
+    spelt = ((spell(spans, length, name), spans) for spans in span_sets(length, types))
+    return {
+        tuple(map(tags.index, written)): frozenset(spans)
+        for written, spans in spelt
+        if written is not None and set(written) <= set(tags)
+    }
+
+
+def conditioned(distribution, possible):
+    total = sum(distribution.get(string, 0) for string in possible)
+    return {string: distribution.get(string, 0) / total for string in possible}
+
+
+def span_loss(true, said, miss, false_alarm):
+    return sum(miss[s[2]] for s in true - said) + sum(false_alarm[s[2]] for s in said - true)

@@ -4,13 +4,56 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hierisk._core.arrays import Array
+from hierisk._core.arrays import Array, stack
 from hierisk._core.display import abridged
+from hierisk._core.threads import map_chunks
 from hierisk.decoding.decision import Candidate, Decision
+from hierisk.errors import HieriskError, Option
+from hierisk.posterior.sequence.kinds import PerPosition
+from hierisk.posterior.sequence.spans import span_chances
+from hierisk.spaces.sequence.tags import tagging_of
+
+_CHUNK_CELLS = 2**17
+_WITNESSES = 256
+
+
+class Entity(NamedTuple):
+    """A span of a tagged row, which covers `start:end`, and the probability that it is exactly right."""
+
+    start: int
+    end: int
+    type: str
+    probability: float
+
+
+class Retained:
+    """The posterior of a decision. It is not copied, so a sample shows if its array was reused."""
+
+    def __init__(self, belief: PerPosition) -> None:
+        self._belief = belief.chunk(0, len(belief.rows))
+        self._witness = self._sample()
+
+    def _sample(self) -> bytes:
+        values = self._belief.rows.values
+        return values[:: 1 + len(values) // _WITNESSES].tobytes()
+
+    @property
+    def scheme(self) -> str | None:
+        return self._belief.scheme
+
+    @property
+    def belief(self) -> PerPosition:
+        if self._sample() != self._witness:
+            raise HieriskError(
+                "the scores have been overwritten since they were decoded; call to_spans() before "
+                "that, or decode a copy"
+            )
+        return self._belief
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -27,10 +70,52 @@ class SequenceDecision(Decision):
     starts: Array
     ranked_labels: Array
     ranked_risks: Array
+    retained: Retained | None = None
 
     def to_symbols(self) -> list[list[Hashable]]:
         """Each row's symbols, by name."""
         return [self._spell(labels) for labels in self.labels]
+
+    def to_spans(self) -> list[list[Entity]]:
+        """Each row's spans, from the left, with their probabilities.
+
+        The probabilities are given that the truth is well formed in the rule's tag scheme, and
+        marginals alone are taken as independent. Without a scheme, any tag may open a span.
+
+        Example:
+            >>> import hierisk as hr
+            >>> rule = hr.sequences.bio(["O", "B-PER", "I-PER"])
+            >>> hr.decode_sequences([[[0, 1, 0], [0.25, 0, 0.75]]], rule).to_spans()
+            [[Entity(start=0, end=2, type='PER', probability=0.7...)]]
+        """
+        if self.retained is None:
+            raise HieriskError(
+                "spans need tags; name the columns with ",
+                Option("constraint", python="sequences.scheme(tags, name)"),
+            )
+        belief, starts = self.retained.belief, self.starts
+        tagging = tagging_of(belief.rows.symbols, belief.scheme)
+        labels = belief.rows.from_own_indices(self.ranked_labels[0])
+
+        def work(first: int, stop: int) -> Array:
+            chunk = belief.chunk(first, stop)
+            own = tagging.spans(labels[starts[first] : starts[stop]], chunk.rows.starts)
+            return span_chances(chunk, tagging).of(own)
+
+        size = max(1, _CHUNK_CELLS * len(self) // max(1, belief.rows.values.size))
+        chances, spans = (
+            stack(map_chunks(work, len(self), size, None)),
+            tagging.spans(labels, starts),
+        )
+        shift = starts[np.searchsorted(starts, spans.start, "right") - 1]
+        columns = (
+            spans.start - shift,
+            spans.end - shift,
+            np.array(tagging.types, object)[spans.type],
+            chances,
+        )
+        found = list(map(Entity, *(column.tolist() for column in columns)))
+        return [found[a:b] for a, b in pairwise(np.searchsorted(spans.start, starts).tolist())]
 
     def k_best(self, row: int) -> list[Candidate]:
         """A row's best valid outputs, best first: as many as `k` asked for, or all there are."""

@@ -11,26 +11,37 @@ import numpy as np
 
 from hierisk._core import limits
 from hierisk._core.arrays import Array, frozen, stack
-from hierisk._core.threads import map_chunks
+from hierisk._core.tensors import from_tensor
+from hierisk._core.threads import check_stop, map_chunks
 from hierisk.decoding.decoder import HAMMING
 from hierisk.decoding.explanation import PositionReason, SequenceExplanation, checked_row
 from hierisk.decoding.problem import assess, provenance, timed_out
-from hierisk.decoding.sequence_decision import SequenceDecision
+from hierisk.decoding.sequence_decision import Retained, SequenceDecision
 from hierisk.errors import HieriskError, Option, Row
 from hierisk.losses import Loss
 from hierisk.losses.base import not_on_sequences
 from hierisk.objectives import OverStrings
 from hierisk.posterior.belief import Trace
-from hierisk.posterior.sequence.kinds import PerPosition, SequencePosterior, Tabulated, bind
+from hierisk.posterior.sequence.kinds import (
+    PerPosition,
+    SequencePosterior,
+    Tabulated,
+    bind,
+    with_own_rule,
+)
 from hierisk.posterior.sequence.rows import Rows, SequencesLike, SymbolsLike
+from hierisk.posterior.sequence.selection import PositionsLike, Selection
+from hierisk.posterior.sequence.spans import check_scheme
 from hierisk.solvers import table
-from hierisk.solvers.base import Job, Language, Solution, checked_seconds
+from hierisk.solvers.base import ROUNDING, Job, Language, Solution, checked_seconds, first_best
 from hierisk.solvers.sequence.search import allows
 from hierisk.solvers.sequence.trellis import plain_trellis
+from hierisk.solvers.sequence.viterbi import max_marginals
 from hierisk.spaces.sequence.automaton import Regular
 from hierisk.spaces.sequence.explicit import OneOf
 from hierisk.spaces.sequence.grammar import Grammar
 from hierisk.spaces.sequence.rule import Alphabet, Rule, as_rule
+from hierisk.spaces.sequence.tags import tagging_of
 
 Rules: TypeAlias = Rule | Iterable[Rule] | None
 
@@ -44,6 +55,9 @@ def decode_sequences(
     constraint: Rules = None,
     symbols: SymbolsLike | None = None,
     *,
+    mask: PositionsLike | None = None,
+    word_ids: PositionsLike | None = None,
+    logits: bool = False,
     loss: Loss | None = None,
     k: int = 1,
     time_limit: float | None = None,
@@ -55,15 +69,20 @@ def decode_sequences(
         marginals: (rows, positions, symbols); a list of (positions, symbols) arrays; P(1) alone as
             (rows, positions); or a `sequences.Joint` or `sequences.Chain`.
         constraint: A rule from `hierisk.sequences`, or several that must all hold.
-        symbols: The name of each column, or a list of such lists, one for each position.
-        loss: `losses.Hamming` (the default), `losses.SymbolHamming` or `losses.ZeroOne`.
+        symbols: The name of each column, a model's `label2id` or `id2label`, or a list of names
+            for each position.
+        mask: (rows, positions). Positions where it is false are left out of the row.
+        word_ids: (rows, positions): the word of each piece, with None or -1 for special tokens.
+            Only the first piece of each word is kept.
+        logits: Whether the scores are logits, which a softmax at each position makes marginals.
+        loss: `losses.Hamming` (the default), `SymbolHamming`, `ZeroOne` or `Span`.
         k: How many of the best strings `k_best` gives for each row.
         time_limit: Seconds for each MILP, under `sequences.Linear`.
         n_jobs: Threads; all cores by default.
 
     Returns:
-        Symbol indices of shape (rows, positions), or a list of them for ragged rows, with each
-        row's risk and whether it is proven least.
+        Symbol indices of shape (rows, positions), or a list of them for ragged or masked rows,
+        with each row's risk and whether it is proven least.
 
     Example:
         >>> import hierisk as hr
@@ -73,7 +92,9 @@ def decode_sequences(
     """
     if not isinstance(k, Integral) or k < 1:
         raise HieriskError(Option("k"), f" must be a whole number from 1 up, not {k!r}")
-    problem = _Problem.pose(marginals, constraint, symbols, loss, time_limit, k)
+    rule = with_own_rule(marginals, as_rule(constraint))
+    belief = _bound(marginals, rule, symbols, Selection(mask, word_ids), logits)
+    problem = _Problem.of(belief, rule, loss, time_limit, k)
     rows = problem.belief.rows
     limits.TABLE_CELLS.check((k - 1) * len(rows.values), f"the {k:,} best of every row")
 
@@ -99,6 +120,7 @@ def decode_sequences(
         starts=rows.starts,
         ranked_labels=labels,
         ranked_risks=risks,
+        retained=Retained(belief) if all(isinstance(s, str) for s in rows.symbols) else None,
     )
 
 
@@ -107,11 +129,17 @@ def sequence_risk(
     marginals: SequencesLike | SequencePosterior,
     symbols: SymbolsLike | None = None,
     *,
+    constraint: Rules = None,
+    mask: PositionsLike | None = None,
+    word_ids: PositionsLike | None = None,
+    logits: bool = False,
     loss: Loss | None = None,
 ) -> Array:
     """The expected loss of one candidate for each row, or of any number for a single row.
 
     A candidate is a sequence of symbol indices, or of symbols if they are not whole numbers.
+    It may be padded as the scores are. `constraint` only names the symbols and the tag scheme:
+    a candidate need not obey it. The other arguments are those of `decode_sequences`.
 
     Returns:
         Risks of shape (candidates,).
@@ -121,11 +149,12 @@ def sequence_risk(
         >>> hr.sequence_risk([[0, 1, 1], [1, 1, 1]], [[0.64, 0.66, 0.70]])
         array([1.28, 1.  ])
     """
-    belief = bind(marginals, symbols, None)
+    rule = with_own_rule(marginals, as_rule(constraint))
+    belief = _bound(marginals, rule, symbols, Selection(mask, word_ids), logits)
     if len(belief.rows) == 1:
         belief = _repeated(belief, len(candidates))
     problem = _Problem.of(belief, None, loss, None, 1)
-    rows, labels = belief.rows, _as_candidates(candidates, belief.rows)
+    rows, labels = belief.rows, _as_candidates(from_tensor(candidates), belief.rows)
 
     def work(start: int, stop: int) -> Array:
         objective = problem.objective(belief.chunk(start, stop), Trace())
@@ -141,6 +170,9 @@ def explain_sequence(
     symbols: SymbolsLike | None = None,
     *,
     row: int = 0,
+    mask: PositionsLike | None = None,
+    word_ids: PositionsLike | None = None,
+    logits: bool = False,
     loss: Loss | None = None,
     time_limit: float | None = None,
 ) -> SequenceExplanation:
@@ -157,30 +189,50 @@ def explain_sequence(
         >>> hr.explain_sequence(ones, even)[0].reason
         'changed by the rule'
     """
-    problem, trace = _Problem.pose(marginals, constraint, symbols, loss, time_limit, 1), Trace()
+    rule, trace = with_own_rule(marginals, as_rule(constraint)), Trace()
+    belief = _bound(marginals, rule, symbols, Selection(mask, word_ids), logits)
+    problem = _Problem.of(belief, rule, loss, time_limit, 1)
     row, job = checked_row(row, len(problem.belief.rows)), problem.job
     belief = problem.belief.chunk(row, row + 1)
     objective, names = problem.objective(belief, trace), belief.rows.symbols
     best = problem.solve(objective, belief.rows)
     (risk,), (proven,), _ = assess(best, objective, problem.loss, trace)
-    without_rule, reasons = job.within(Language(None, names)).solve(objective).labels, []
-    for position, symbol in enumerate(best.labels.tolist()):
+    without_rule = job.within(Language(None, names)).solve(objective).labels
+    values, others, all_proven = _runners_up(objective, best.labels, job)
+    regrets = problem.risks(Solution.proven(others, values), objective) - risk
+    regrets[values >= best.value - ROUNDING * np.abs(best.value)] = 0
+    reasons = tuple(
+        PositionReason(
+            position,
+            names[symbol],
+            float(belief.marginals[position, symbol]),
+            "on its own merit" if symbol == without_rule[position] else "changed by the rule",
+            float(max(regret, 0)),
+            names[others[position]] if regret < np.inf else None,
+        )
+        for position, (symbol, regret) in enumerate(zip(best.labels, regrets, strict=True))
+    )
+    return SequenceExplanation(
+        reasons, float(risk), bool(proven and all_proven), provenance([trace])
+    )
+
+
+def _runners_up(
+    objective: OverStrings, labels: Array, job: Job[Language]
+) -> tuple[Array, Array, bool]:
+    """With each position's symbol barred in turn: the best value, its symbol there, and a proof."""
+    positions = np.arange(len(labels))
+    if len(labels) and (through := max_marginals(objective, job.space)) is not None:
+        through[positions, labels] = -np.inf
+        others = first_best(through, np.arange(through.shape[1]))
+        return through[positions, others], others, True
+    values, others, proven = np.empty(len(labels)), labels.copy(), True
+    for position, symbol in enumerate(labels.tolist()):
+        check_stop()
         other = job.solve(objective.barring(position, symbol))
-        (other_risk,), proven = (
-            problem.risks(other, objective),
-            proven and other.bound[0] <= other.value[0],
-        )
-        reasons.append(
-            PositionReason(
-                position,
-                names[symbol],
-                float(belief.marginals[position, symbol]),
-                "on its own merit" if symbol == without_rule[position] else "changed by the rule",
-                float(max(other_risk - risk, 0)),
-                names[other.labels[position]] if np.isfinite(other_risk) else None,
-            )
-        )
-    return SequenceExplanation(tuple(reasons), float(risk), bool(proven), provenance([trace]))
+        values[position], others[position] = other.value[0], other.labels[position]
+        proven &= other.bound[0] <= other.value[0]
+    return values, others, proven
 
 
 def invalid_argmax(scores: Array, starts: Array, rule: Rule, decision: SequenceDecision) -> int:
@@ -193,17 +245,21 @@ def invalid_argmax(scores: Array, starts: Array, rule: Rule, decision: SequenceD
     return int((~allowed).sum())
 
 
+def _bound(
+    marginals: Any, rule: Rule | None, symbols: Any, selection: Selection, logits: bool
+) -> PerPosition:
+    belief = bind(marginals, symbols, None if rule is None else rule.own_symbols, selection, logits)
+    if rule is None or rule.scheme is None:
+        return belief
+    check_scheme(belief, tagging_of(belief.rows.symbols, rule.scheme))
+    return replace(belief, scheme=rule.scheme)
+
+
 @dataclass(frozen=True)
 class _Problem:
     belief: PerPosition
     loss: Loss
     job: Job[Language]
-
-    @classmethod
-    def pose(cls, marginals: Any, constraint: Rules, symbols: Any, *settings: Any) -> _Problem:
-        rule = as_rule(constraint)
-        belief = bind(marginals, symbols, None if rule is None else rule.own_symbols)
-        return cls.of(belief, rule, *settings)
 
     @classmethod
     def of(
@@ -266,9 +322,12 @@ class _Problem:
 
 def _repeated(belief: PerPosition, times: int) -> PerPosition:
     """A posterior of one row, as that many."""
-    values = belief.rows.values
+    rows, values = belief.rows, belief.rows.values
     starts = len(values) * np.arange(times + 1)
-    rows = replace(belief.rows, values=frozen(np.tile(values, (times, 1))), starts=starts)
+    rows = replace(rows, values=frozen(np.tile(values, (times, 1))), starts=starts)
+    if rows.given_positions is not None and rows.given_lengths is not None:
+        positions, lengths = np.tile(rows.given_positions, times), rows.given_lengths.repeat(times)
+        rows = replace(rows, given_positions=positions, given_lengths=lengths)
     if isinstance(belief, Tabulated):
         return replace(belief, rows=rows, chances=np.tile(belief.chances, (times, 1)))
     return replace(belief, rows=rows)
@@ -282,14 +341,19 @@ def _as_candidates(candidates: Any, rows: Rows) -> Array:
         raise HieriskError("candidates must be a list of sequences; write [one] for one") from None
     if len(lengths) != len(rows):
         raise HieriskError(f"there are {len(lengths):,} candidates but {len(rows):,} rows")
-    if (lengths != rows.lengths).any():
+    kept: Any = slice(None)
+    if rows.given_lengths is not None and (lengths == rows.given_lengths).all():
+        kept = (np.cumsum(lengths) - lengths).repeat(rows.lengths) + rows.given_positions
+    elif (lengths != rows.lengths).any():
         row = int((lengths != rows.lengths).argmax())
         raise HieriskError(f"candidate {row} has length {lengths[row]}, not {rows.lengths[row]}")
     if isinstance(candidates, np.ndarray) and candidates.dtype.kind in "biu":
-        given = candidates.ravel()
+        given = candidates.ravel()[kept]
         labels = rows.from_own_indices(given.astype(np.int64))
     else:
-        given = np.array([symbol for candidate in candidates for symbol in candidate], dtype=object)
+        given = np.array(
+            [symbol for candidate in candidates for symbol in candidate], dtype=object
+        )[kept]
         labels = _from_objects(given, rows)
     if (labels < 0).any():
         token = int(labels.argmin())

@@ -6,6 +6,7 @@ from hierisk.losses.hamming import Hamming, SymbolHamming
 from hierisk.losses.hloss import HLoss
 from hierisk.losses.matching import Matching
 from hierisk.losses.ranking import Ranking, TopK
+from hierisk.losses.span import Span
 from hierisk.losses.tree_distance import TreeDistance
 from hierisk.losses.zero_one import ZeroOne
 
@@ -17,6 +18,7 @@ __all__ = [
     "Loss",
     "Matching",
     "Ranking",
+    "Span",
     "SymbolHamming",
     "TopK",
     "TreeDistance",

@@ -288,6 +288,6 @@ def checked_loss(loss: Any) -> Loss:
 
 def not_on_sequences(loss: object) -> HieriskError:
     return HieriskError(
-        f"{loss!r} is not a loss on sequences; use losses.Hamming(), losses.ZeroOne(), or "
-        "losses.SymbolHamming for position weights and symbol costs"
+        f"{loss!r} is not a loss on sequences; use losses.Hamming(), losses.ZeroOne(), "
+        "losses.Span(), or losses.SymbolHamming for position weights and symbol costs"
     )

@@ -52,8 +52,9 @@ class ZeroOne(BuiltInLoss):
         if isinstance(belief, Tabulated):
             return ListedStrings(np.zeros(rows.values.shape), rows.starts, belief)
         if isinstance(belief, Chained):
-            total = belief.log_partition
-            return Additive(rows.values, rows.starts, lambda v: _from_surprisal(total - v), belief)
+            total, chain = belief.log_partition, belief.floored()
+            scores = chain.rows.values
+            return Additive(scores, rows.starts, lambda v: _from_surprisal(total - v), chain)
         trace.assume("assumed independent positions")
         return Additive(_log(belief.marginals), rows.starts, lambda v: _from_surprisal(-v))
 

@@ -29,12 +29,13 @@ from hierisk.objectives import (
     Objective,
     Ratio,
     Scaled,
+    Spanned,
 )
 from hierisk.solvers import cssa, knapsack, milp, nonlinear, path, ratio
 from hierisk.solvers.base import Job, Language, Method, Solution
 from hierisk.solvers.closure import best_closure
 from hierisk.solvers.highs import HIGHS
-from hierisk.solvers.sequence import cky, search, viterbi
+from hierisk.solvers.sequence import cky, search, spans, viterbi
 from hierisk.spaces.region import Infeasible, Region
 from hierisk.spaces.sequence import automaton, explicit, grammar
 
@@ -141,6 +142,7 @@ SOLVERS = (
     Solver("Dinkelbach iteration", "a few linear solves", Ratio, ratio.best_ratio),
     Solver("bounds on each node", "a few closures", _LINEAR | Interacting, milp.bound_and_solve),
     Solver("scan of the outcomes", "O(K T)", ListedStrings, search.scan_outcomes),
+    Solver("best disjoint spans", "O(T arcs + spans)", Spanned, spans.best_spans),
     Solver("scan of the list", "O(K T)", Additive, search.scan_list, _ruled_by(explicit.OneOf)),
     Solver("argmax", "O(T)", Additive, search.under_inequalities, _ruled_by(explicit.Linear)),
     Solver("CKY", "O(T^3 rules)", Additive, cky.best_derivations, _ruled_by(grammar.Grammar)),

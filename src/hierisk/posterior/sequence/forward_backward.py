@@ -2,25 +2,95 @@
 
 from __future__ import annotations
 
-import numpy as np
+from typing import NamedTuple
 
+import numpy as np
+from scipy import sparse
+
+from hierisk._core import limits
 from hierisk._core.arrays import Array, frozen
 from hierisk._core.jit import kernel, step, summing_step
+from hierisk.spaces.sequence.automaton import Dfa, with_last_symbol
 
 # Below this, a sum of exponentials may have lost terms to underflow.
 _SAFE_SUM = 1e-250
 
 
-def forward_backward(
-    emissions: Array, starts: Array, transitions: Array, start: Array, end: Array
-) -> tuple[Array, Array]:
-    """Each token's marginals, and the log of each row's total weight."""
+class Lattice(NamedTuple):
+    """A chain over nodes, each of which stands for a symbol."""
+
+    symbol: Array
+    transitions: Array
+    start: Array
+    end: Array
+
+    def under(self, dfa: Dfa) -> Lattice:
+        """The same scores for the strings that an automaton accepts, and -inf for the others."""
+        paired, last = with_last_symbol(dfa)
+        limits.TABLE_CELLS.check(8 * len(last) ** 2, "the chain under its rule")
+        allowed, symbol = np.full((len(last), len(last)), -np.inf), last[1:]
+        allowed[paired.source, paired.target] = 0
+        return Lattice(
+            symbol,
+            allowed[1:, 1:] + self.transitions[np.ix_(symbol, symbol)],
+            allowed[0, 1:] + self.start[symbol],
+            np.where(paired.accepting[1:], self.end[symbol], -np.inf),
+        )
+
+    def forward_backward(self, emissions: Array, starts: Array) -> tuple[Array, Array]:
+        """Each token's marginals over the nodes, and the log of each row's total weight."""
+        peak = _highest(self.transitions)
+        links = np.stack([self.transitions, self.transitions.T]) - peak
+        given = self._given(emissions, starts, links)
+        marginals, totals = _both_ways(*given, frozen(self.start), frozen(self.end))
+        return marginals, totals + peak * np.maximum(np.diff(starts) - 1, 0)
+
+    def onward_chances(self, emissions: Array, starts: Array, followers: Array) -> Array:
+        """(tokens, nodes, F): given a token's node n, the chance that `followers[n, f]` is next.
+
+        It is 0 for a follower of -1, and at the end of a row.
+        """
+        given = self._given(emissions, starts, self.transitions - _highest(self.transitions))
+        return _backward(*given, frozen(self.end), frozen(followers, np.int64))
+
+    def _given(self, emissions: Array, starts: Array, links: Array) -> tuple[Array, ...]:
+        if not np.array_equal(self.symbol, np.arange(emissions.shape[1])):
+            limits.TABLE_CELLS.check(len(emissions) * len(self.symbol), "the chain under its rule")
+            emissions = emissions[:, self.symbol]
+        return frozen(emissions, np.float64), frozen(starts), frozen(links), frozen(np.exp(links))
+
+
+def pooled(values: Array, groups: Array, count: int) -> Array:
+    """The columns summed by their group, from 0 to `count`. Those of group -1 are dropped."""
+    return np.asarray(values @ sparse.csr_array(groups[:, None] == np.arange(count), dtype=float))
+
+
+def _highest(transitions: Array) -> float:
     peak = transitions.max(initial=-np.inf)
-    peak = peak if np.isfinite(peak) else 0.0
-    links = np.stack([transitions, transitions.T]) - peak
-    given = frozen(emissions, np.float64), frozen(starts), frozen(links), frozen(np.exp(links))
-    marginals, totals = _both_ways(*given, start, end)
-    return marginals, totals + peak * np.maximum(np.diff(starts) - 1, 0)
+    return peak if np.isfinite(peak) else 0.0
+
+
+@kernel
+def _backward(
+    emissions: Array, starts: Array, links: Array, factors: Array, end: Array, followers: Array
+) -> Array:
+    width = emissions.shape[1]
+    chances = np.zeros((len(emissions), width, followers.shape[1]))
+    message, joint, scratch = np.empty(width), np.empty(width), np.empty(width)
+    for row in range(len(starts) - 1):
+        last = starts[row + 1] - 1
+        for token in range(last - 1, starts[row] - 1, -1):
+            for symbol in range(width):
+                after = message[symbol] if token + 1 < last else end[symbol]
+                joint[symbol] = after + emissions[token + 1, symbol]
+            peak = _pass_on(joint, links, factors, scratch, message)
+            for symbol in range(width):
+                for way in range(followers.shape[1]):
+                    other = followers[symbol, way]
+                    if other >= 0 and message[symbol] > -np.inf:
+                        log = joint[other] - peak + links[symbol, other] - message[symbol]
+                        chances[token, symbol, way] = np.exp(log)
+    return chances
 
 
 @kernel

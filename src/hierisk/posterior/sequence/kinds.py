@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,13 +13,20 @@ from numpy.typing import ArrayLike
 
 from hierisk._core.arrays import Array, dense, frozen
 from hierisk._core.jit import kernel, summing_step
-from hierisk.errors import HieriskError, Option, Row
-from hierisk.posterior.sequence.forward_backward import forward_backward
+from hierisk._core.tensors import from_tensor
+from hierisk.errors import HieriskError, Option, Row, warn
+from hierisk.posterior.sequence.forward_backward import Lattice, pooled
 from hierisk.posterior.sequence.rows import Rows, SequencesLike, SymbolsLike, as_rows, as_symbols
+from hierisk.posterior.sequence.selection import PositionsLike, Selection, selected
 from hierisk.posterior.validation import SUM_TOLERANCE, check_probabilities, check_sums
 from hierisk.spaces.columns import NO_ORIGIN, as_matrix
 from hierisk.spaces.labels import plain
-from hierisk.spaces.sequence.rule import Alphabet, Symbols
+from hierisk.spaces.sequence.automaton import Regular
+from hierisk.spaces.sequence.rule import Alphabet, Rule, Symbols
+
+# Below any sum of real scores, and far enough from the end of float64 to be added up itself.
+_NO_CHANCE = -1e200
+_LINKS = "transitions", "start", "end"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +34,8 @@ class PerPosition:
     """Marginals alone. The other kinds say more."""
 
     rows: Rows
+    scheme: str | None = field(default=None, kw_only=True)
+    """The tag scheme in which the truth is well formed, if one is known."""
 
     def chunk(self, start: int, stop: int) -> PerPosition:
         return replace(self, rows=self.rows.chunk(start, stop))
@@ -57,21 +66,21 @@ class Chained(PerPosition):
     transitions: Array
     start: Array
     end: Array
+    rule: Regular | None = None
+    """Strings that break it have no chance."""
+
+    @cached_property
+    def lattice(self) -> Lattice:
+        free = Lattice(np.arange(len(self.start)), self.transitions, self.start, self.end)
+        return free if self.rule is None else free.under(self.rule.dfa(self.rows.symbols))
 
     @cached_property
     def _passes(self) -> tuple[Array, Array]:
         rows = self.rows
-        if (wrong := ~(rows.values < np.inf)).any():
-            token, symbol = np.argwhere(wrong)[0]
-            raise HieriskError(
-                "the emission score in ",
-                rows.name_token(token),
-                f", symbol {rows.symbols[symbol]!r} is "
-                f"{'NaN' if np.isnan(rows.values[token, symbol]) else 'infinite'}",
-            )
-        marginals, totals = forward_backward(
-            rows.values, rows.starts, self.transitions, self.start, self.end
-        )
+        _check_scores(rows, "emission score")
+        marginals, totals = self.lattice.forward_backward(rows.values, rows.starts)
+        if self.rule is not None:
+            marginals = pooled(marginals, self.lattice.symbol, len(rows.symbols))
         if np.isneginf(totals).any():
             row = Row(rows.first_row + int(totals.argmin()))
             raise HieriskError("the chain gives every output for ", row, " a score of -inf")
@@ -85,6 +94,21 @@ class Chained(PerPosition):
     def log_partition(self) -> Array:
         return self._passes[1]
 
+    def floored(self) -> Chained:
+        """With finite scores, so that a string with no chance is not taken for a forbidden one."""
+        values = self.rows.values
+        if values.min(initial=0) == -np.inf:
+            values = np.maximum(values, _NO_CHANCE, dtype=np.float64)
+        links = {name: np.maximum(getattr(self, name), _NO_CHANCE) for name in _LINKS}
+        return replace(self, rows=replace(self.rows, values=values), **links)
+
+    def obeys_rule(self, labels: Array) -> Array:
+        """For each row of these labels, whether the chain's own rule allows it."""
+        if self.rule is None:
+            return np.ones(len(self.rows), bool)
+        dfa = self.rule.dfa(self.rows.symbols)
+        return dfa.accepts_each(labels, self.rows.starts, len(self.rows.symbols))
+
     def score_links(self, strings: Array) -> Array:
         """What the start, the transitions and the end add to each of equally long strings."""
         if not strings.shape[1]:
@@ -95,6 +119,8 @@ class Chained(PerPosition):
 
 class SequencePosterior(ABC):
     """A distribution over whole sequences, which says more than its marginals do."""
+
+    _rule: Regular | None = None
 
     def marginals(self, symbols: SymbolsLike | None = None) -> Array | list[Array]:
         """The probability of each symbol at each position.
@@ -110,11 +136,13 @@ class SequencePosterior(ABC):
             >>> sequences.Joint({"01": 0.25, "11": 0.75}).marginals().tolist()
             [[[0.25, 0.75], [0.0, 1.0]]]
         """
-        belief = self._bind(symbols, None)
+        belief = self._bind(symbols, None, Selection())
         return belief.rows.split(belief.marginals)
 
     @abstractmethod
-    def _bind(self, symbols: SymbolsLike | None, default: Symbols | None) -> PerPosition: ...
+    def _bind(
+        self, symbols: SymbolsLike | None, default: Symbols | None, selection: Selection
+    ) -> PerPosition: ...
 
 
 class Chain(SequencePosterior):
@@ -127,6 +155,11 @@ class Chain(SequencePosterior):
             gives the pair no chance.
         start: (symbols,): the score of coming first.
         end: (symbols,): the score of coming last.
+        rule: An automaton rule. The chain is normalised over the strings that it allows, and
+            decoding obeys it.
+        symbols: The name of each column, if the rule does not give them.
+        mask: As for `decode_sequences`. The chain links the positions that remain.
+        word_ids: Likewise.
 
     Example:
         >>> from hierisk import decode_sequences, sequences
@@ -142,20 +175,30 @@ class Chain(SequencePosterior):
         *,
         start: ArrayLike | None = None,
         end: ArrayLike | None = None,
+        rule: Regular | None = None,
+        symbols: SymbolsLike | None = None,
+        mask: PositionsLike | None = None,
+        word_ids: PositionsLike | None = None,
     ) -> None:
         self.emissions, self.transitions, self.start, self.end = emissions, transitions, start, end
+        if not isinstance(rule, Regular | None):
+            raise HieriskError(Option("rule"), f" must be an automaton rule, not {rule!r}")
+        self._rule, self._symbols, self._selection = rule, symbols, Selection(mask, word_ids)
 
-    def _bind(self, symbols: SymbolsLike | None, default: Symbols | None) -> Chained:
-        rows = as_rows(self.emissions, symbols, default, "the emissions", binary=False)
-        if rows.alphabets is not None:
-            absent = rows.own_index[rows.positions] < 0
-            rows = replace(rows, values=frozen(np.where(absent, -np.inf, rows.values)))
+    def _bind(
+        self, symbols: SymbolsLike | None, default: Symbols | None, selection: Selection
+    ) -> Chained:
+        symbols = self._symbols if symbols is None else symbols
+        default = (self._rule and self._rule.own_symbols) or default
+        rows = as_rows(self.emissions, symbols, default, "the emissions", binary=False, logits=True)
+        rows = selected(rows, self.emissions, [self._selection, selection])
         width = len(rows.symbols)
         return Chained(
             rows,
             _scores(self.transitions, "transitions", (width, width)),
             _scores(self.start, "start", (width,)),
             _scores(self.end, "end", (width,)),
+            self._rule,
         )
 
 
@@ -180,7 +223,8 @@ class Joint(SequencePosterior):
         probabilities: ArrayLike | None = None,
     ) -> None:
         self._sizes = None
-        strings: Any = outcomes
+        strings: Any = from_tensor(outcomes)
+        probabilities = from_tensor(probabilities)
         if isinstance(outcomes, Mapping):
             probabilities = list(outcomes.values())
         elif probabilities is None:
@@ -191,7 +235,11 @@ class Joint(SequencePosterior):
         if len({len(outcome) for outcome in self.outcomes}) != 1:
             raise HieriskError("Joint needs one or more outcomes, all of the same length")
 
-    def _bind(self, symbols: SymbolsLike | None, default: Symbols | None) -> Tabulated:
+    def _bind(
+        self, symbols: SymbolsLike | None, default: Symbols | None, selection: Selection
+    ) -> Tabulated:
+        if selection.is_given:
+            raise HieriskError("positions cannot be left out of a Joint; list shorter outcomes")
         chances, _ = as_matrix(self.probabilities, "the probabilities")
         if chances.shape[1] != len(self.outcomes):
             raise HieriskError(
@@ -202,15 +250,15 @@ class Joint(SequencePosterior):
         chances = chances / check_sums(chances.sum(axis=1), NO_ORIGIN.row)[:, None]
         blank = self._blank_row(symbols, default)
         outcomes, same = np.unique(self._indices(blank), axis=0, return_inverse=True)
-        pooled = np.zeros((len(outcomes), len(chances)))
-        np.add.at(pooled, same.ravel(), chances.T)
+        shares = np.zeros((len(outcomes), len(chances)))
+        np.add.at(shares, same.ravel(), chances.T)
         length = outcomes.shape[1]
         marginals = np.zeros((length, len(blank.symbols), len(chances)))
         for position in range(length):
-            np.add.at(marginals[position], outcomes[:, position], pooled)
+            np.add.at(marginals[position], outcomes[:, position], shares)
         values = np.minimum(marginals, 1).transpose(2, 0, 1).reshape(-1, len(blank.symbols))
         starts = length * np.arange(len(chances) + 1)
-        return Tabulated(replace(blank, values=frozen(values), starts=starts), outcomes, pooled.T)
+        return Tabulated(replace(blank, values=frozen(values), starts=starts), outcomes, shares.T)
 
     def _blank_row(self, symbols: SymbolsLike | None, default: Symbols | None) -> Rows:
         """A row of the right shape, which settles the symbols."""
@@ -238,14 +286,57 @@ class Joint(SequencePosterior):
         )
 
 
+def with_own_rule(posterior: Any, rule: Rule | None) -> Rule | None:
+    """The rule that is asked for, together with the one that a chain carries."""
+    own = posterior._rule if isinstance(posterior, SequencePosterior) else None
+    return rule if own is None or own is rule else own if rule is None else own & rule
+
+
 def bind(
     posterior: SequencesLike | SequencePosterior,
     symbols: SymbolsLike | None,
     default: Symbols | None,
+    selection: Selection,
+    logits: bool,
 ) -> PerPosition:
+    if logits and isinstance(posterior, Joint):
+        raise HieriskError(Option("logits", True), " does not apply to a Joint")
     if isinstance(posterior, SequencePosterior):
-        return posterior._bind(symbols, default)
-    return PerPosition(as_rows(posterior, symbols, default, "the marginals"))
+        return posterior._bind(symbols, default, selection)
+    what = "the logits" if logits else "the marginals"
+    rows = selected(
+        as_rows(posterior, symbols, default, what, logits=logits), posterior, [selection]
+    )
+    return PerPosition(_softmax(rows) if logits else rows)
+
+
+def _softmax(rows: Rows) -> Rows:
+    if not rows.values.size:
+        return rows
+    _check_scores(rows, "logit")
+    peaks = rows.values.max(axis=1, keepdims=True)
+    for token in np.flatnonzero(peaks == -np.inf)[:1]:
+        raise HieriskError("every logit in ", rows.name_token(token), " is -inf")
+    if _first_improper(rows.values, 1e-3) < 0:
+        warn(
+            "the scores are already probabilities, which ",
+            Option("logits", True),
+            " flattens with a second softmax",
+        )
+    values = np.exp(np.subtract(rows.values, peaks, dtype=np.float64))
+    values /= values.sum(axis=1, keepdims=True)
+    return replace(rows, values=frozen(values))
+
+
+def _check_scores(rows: Rows, noun: str) -> None:
+    if (wrong := ~(rows.values < np.inf)).any():
+        token, symbol = np.argwhere(wrong)[0]
+        raise HieriskError(
+            f"the {noun} in ",
+            rows.name_token(token),
+            f", symbol {rows.symbols[symbol]!r} is "
+            f"{'NaN' if np.isnan(rows.values[token, symbol]) else 'infinite'}",
+        )
 
 
 def _refuse_token(rows: Rows, token: int) -> None:
@@ -259,7 +350,7 @@ def _refuse_token(rows: Rows, token: int) -> None:
         raise HieriskError(
             *subject,
             f"{values[at]}, outside [0, 1]; logits need ",
-            Option("scale", "logit", python="sequences.Chain"),
+            Option("scale", "logit", python="logits=True or sequences.Chain"),
             ", and percentages ",
             Option("scale", "percent", python="dividing by 100"),
         )
@@ -268,7 +359,7 @@ def _refuse_token(rows: Rows, token: int) -> None:
 
 def _scores(given: ArrayLike | None, name: str, shape: tuple[int, ...]) -> Array:
     try:
-        scores = np.zeros(shape) if given is None else np.array(given, dtype=np.float64)
+        scores = np.zeros(shape) if given is None else np.array(from_tensor(given), np.float64)
     except (TypeError, ValueError) as error:
         raise HieriskError(f"{name} must be numbers: {error}") from None
     if scores.shape != shape:

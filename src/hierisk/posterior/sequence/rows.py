@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,13 +14,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hierisk._core.arrays import Array, frozen
+from hierisk._core.tensors import from_tensor
 from hierisk.errors import HieriskError, Option, Row, listing
+from hierisk.spaces.columns import Names
 from hierisk.spaces.labels import plain
-from hierisk.spaces.sequence.rule import Symbols
+from hierisk.spaces.sequence.rule import Alphabet, Symbols, named_symbols
 
-SequencesLike: TypeAlias = ArrayLike | Sequence[ArrayLike]
-"""(rows, positions, symbols), or a list of (positions, symbols) arrays."""
-SymbolsLike: TypeAlias = Iterable[Hashable] | Iterable[Iterable[Hashable]]
+SequencesLike: TypeAlias = ArrayLike | Sequence[ArrayLike] | Sequence[Sequence[Mapping[Any, float]]]
+"""(rows, positions, symbols), or for each row a (positions, symbols) array or a list of mappings."""
+SymbolsLike: TypeAlias = Names | Iterable[Iterable[Hashable]]
 """The name of each column, or a list of such names for each position."""
 
 
@@ -35,6 +37,9 @@ class Rows:
     alphabets: tuple[Symbols, ...] | None = None
     """Each position's own symbols, if they differ; `symbols` is then their union."""
     first_row: int = 0
+    given_positions: Array | None = None
+    """Where each token stood in its row, if some positions were left out."""
+    given_lengths: Array | None = None
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -67,12 +72,20 @@ class Rows:
 
     def chunk(self, start: int, stop: int) -> Rows:
         starts = self.starts[start : stop + 1]
-        values = self.values[starts[0] : starts[-1]]
-        return replace(self, values=values, starts=starts - starts[0], first_row=start)
+        tokens, given = slice(starts[0], starts[-1]), self.given_positions
+        return replace(
+            self,
+            values=self.values[tokens],
+            starts=starts - starts[0],
+            first_row=start,
+            given_positions=None if given is None else given[tokens],
+        )
 
     def name_token(self, token: int) -> Row:
         row = int(np.searchsorted(self.starts, token, "right")) - 1
-        return Row(self.first_row + row, position=int(token - self.starts[row]))
+        given = self.given_positions
+        position = token - self.starts[row] if given is None else given[token]
+        return Row(self.first_row + row, position=int(position))
 
     def sum_by_row(self, by_token: Array) -> Array:
         return np.bincount(np.repeat(np.arange(len(self)), self.lengths), by_token, len(self))
@@ -89,19 +102,23 @@ def as_rows(
     symbols: SymbolsLike | None,
     default: Symbols | None,
     what: str,
+    *,
     binary: bool = True,
+    logits: bool = False,
 ) -> Rows:
-    """Read a 3-D array, a list of 2-D arrays, P(1) alone, or rows with alphabets of their own.
+    """Read a 3-D array, a list of 2-D arrays, P(1) alone, mappings, or rows with alphabets of their own.
 
     `default` names the columns if `symbols` does not.
     """
     names, alphabets = as_symbols(symbols)
-    values, lengths, length, widths = _flatten(data, what)
+    if (mappings := _mapped_rows(data)) is not None and alphabets is None:
+        data, names = _from_mappings(mappings, names or default, -np.inf if logits else 0.0, what)
+    values, lengths, length, widths = _flatten(from_tensor(data), what)
     only_ones = values.ndim == 1
     if only_ones and len(values) and not binary:
         raise HieriskError(f"{what} must be (rows, positions, symbols); write [row] for one row")
     if only_ones:
-        values = np.column_stack([1 - values, values])
+        values = np.column_stack([np.zeros_like(values) if logits else 1 - values, values])
     starts = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
     if not len(values) and (names or default):
         values = np.empty((0, len(names or default or ())))
@@ -110,7 +127,7 @@ def as_rows(
         alphabets = None if widths is None else tuple(names[:width] for width in widths)
     rows = Rows(frozen(values), starts, names, length, alphabets)
     if alphabets is not None:
-        return _on_union(rows, widths, what)
+        return _on_union(rows, widths, what, -np.inf if logits else 0.0)
     if len(names) != values.shape[1] or widths is not None:
         given = values.shape[1] if widths is None else f"from {min(widths)} to {max(widths)}"
         hint = "; two dimensions mean P(1) alone, so write [row] for one row" if only_ones else ""
@@ -121,7 +138,7 @@ def as_rows(
 def as_symbols(symbols: Any) -> tuple[Symbols | None, tuple[Symbols, ...] | None]:
     if symbols is None:
         return None, None
-    listed = list(symbols)
+    listed = named_symbols(symbols)
     if listed and all(isinstance(each, list | tuple | range | np.ndarray) for each in listed):
         alphabets = tuple(map(_distinct, listed))
         return tuple(dict.fromkeys(symbol for each in alphabets for symbol in each)), alphabets
@@ -133,6 +150,30 @@ def _distinct(symbols: Iterable[Hashable]) -> Symbols:
     if repeated := [symbol for symbol, times in Counter(names).items() if times > 1]:
         raise HieriskError(Option("symbols"), f" lists {listing(repeated)} more than once")
     return names
+
+
+def _mapped_rows(data: Any) -> Sequence[Any] | None:
+    """The rows, if each position is a mapping from symbols. One list of mappings is one row."""
+    if not isinstance(data, list | tuple):
+        return None
+    first = next((row for row in data if not isinstance(row, list | tuple) or row), None)
+    if isinstance(first, Mapping):
+        return [data]
+    return data if isinstance(first, list | tuple) and isinstance(first[0], Mapping) else None
+
+
+def _from_mappings(
+    rows: Sequence[Any], names: Symbols | None, absent: float, what: str
+) -> tuple[list[Any], Symbols]:
+    try:
+        seen = dict.fromkeys(symbol for row in rows for token in row for symbol in token.keys())  # noqa: SIM118
+    except (TypeError, AttributeError):
+        raise HieriskError(f"{what} must have a mapping at every position, or at none") from None
+    names = names or _distinct(seen)
+    find = Alphabet(names)
+    key_of = {find.index(symbol, f"a mapping of {what}"): symbol for symbol in seen}
+    keys = [key_of.get(index, name) for index, name in enumerate(names)]
+    return [[[token.get(key, absent) for key in keys] for token in row] for row in rows], names
 
 
 def _numbers(data: Any) -> Array | None:
@@ -202,7 +243,7 @@ def _flatten_uneven(data: Any, what: str) -> tuple[Array, Any, int | None, list[
     return values.reshape(-1, max(widths)), [len(widths)] * len(data), len(widths), widths
 
 
-def _on_union(rows: Rows, widths: list[int] | None, what: str) -> Rows:
+def _on_union(rows: Rows, widths: list[int] | None, what: str, absent: float) -> Rows:
     """Move each position's leading columns to where its symbols stand among all the symbols."""
     sizes = [len(alphabet) for alphabet in rows.alphabets or ()]
     if (
@@ -214,5 +255,5 @@ def _on_union(rows: Rows, widths: list[int] | None, what: str) -> Rows:
             Option("symbols"), f" has alphabets of sizes {sizes}, which do not fit {what}"
         )
     own = rows.own_index[rows.positions]
-    values = np.where(own >= 0, np.take_along_axis(rows.values, np.maximum(own, 0), axis=1), 0)
+    values = np.where(own >= 0, np.take_along_axis(rows.values, np.maximum(own, 0), axis=1), absent)
     return replace(rows, values=frozen(values))

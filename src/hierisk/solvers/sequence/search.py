@@ -12,9 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Array
-from hierisk._core.threads import ONE_PASS_CELLS
+from hierisk._core.threads import ONE_PASS_CELLS, check_stop
 from hierisk.errors import HieriskError, Option
-from hierisk.objectives import Additive, ListedStrings
+from hierisk.objectives import Additive, ListedStrings, OverStrings
 from hierisk.solvers.base import Job, Language, Solution, blank_strings, first_best
 from hierisk.solvers.highs import HIGHS, Inequalities, minimise
 from hierisk.spaces.region import FEASIBILITY
@@ -139,7 +139,7 @@ def _best_under(
 def k_best(
     objective: Additive, job: Job[Language], solve: Callable[[Array, Array], Solution]
 ) -> Solution:
-    """Lawler's partition, from a function of weights and starts that finds only the best."""
+    """From a function of weights and starts that finds only the best."""
     if objective.chain is not None:
         raise HieriskError(
             "the 0/1 loss of ",
@@ -148,8 +148,15 @@ def k_best(
             "an automaton rule or ",
             Option("one_of", python="OneOf"),
         )
-    weights, starts, k = objective.weights, objective.starts, job.k
-    best = solve(weights, starts)
+    return ranked_by_rows(objective, job.k, lambda weights, starts, _: solve(weights, starts))
+
+
+def ranked_by_rows(
+    objective: OverStrings, k: int, solve: Callable[[Array, Array, int], Solution]
+) -> Solution:
+    """Lawler's partition. `solve` also takes the place of its first token in the objective."""
+    weights, starts = objective.weights, objective.starts
+    best = solve(weights, starts, 0)
     if k == 1:
         return best
     ranked, values = blank_strings(k, starts)
@@ -164,8 +171,9 @@ def k_best(
             cost, _, labels, allowed, first = heapq.heappop(waiting)
             ranked[rank, start:stop], values[rank, row] = labels, -cost
             for turn in range(first, len(labels) if rank < k - 1 else 0):
+                check_stop()
                 part = _leaving_at(turn, labels, allowed)
-                other = solve(part, np.array([0, len(labels)]))
+                other = solve(part, np.array([0, len(labels)]), int(start))
                 heapq.heappush(waiting, (-other.value[0], next(ticket), other.labels, part, turn))
     return replace(best, runners_up=Solution.ranked(ranked, values).runners_up)
 

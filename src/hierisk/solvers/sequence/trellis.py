@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from hierisk._core.arrays import Array, frozen
 from hierisk.posterior.sequence.kinds import Chained
-from hierisk.spaces.sequence.automaton import Dfa, Machine, explore
+from hierisk.spaces.sequence.automaton import Dfa, with_last_symbol
 
 
 class Trellis(NamedTuple):
@@ -45,28 +44,20 @@ def chain_trellis(dfa: Dfa, chain: Chained) -> Trellis:
 
 @lru_cache(maxsize=4)
 def _chain_trellis(dfa: Dfa, *scores: bytes) -> Trellis:
-    """States also remember the last symbol, so that each arc knows its transition score."""
     transitions, start, end = map(np.frombuffer, scores)
-
-    def moves(state: tuple[int, int]) -> Iterable[tuple[int, Hashable]]:
-        return [(symbol, (target, symbol)) for symbol, target in dfa.moves(state[0]).items()]
-
-    machine = Machine((0, -1), moves, lambda state: dfa.accepting[state[0]])
-    paired = explore(machine, "the rule together with the chain")
-    last = np.full(len(paired.accepting), -1)
-    last[paired.target] = paired.symbol
+    paired, last = with_last_symbol(dfa)
     # The last row, at -1, is for the start, where there is no last symbol.
     links, ends = (
         np.append(transitions, start).reshape(len(start) + 1, len(start)),
         np.append(end, 0),
     )
-    bonus = links[np.repeat(last, np.diff(paired.first_arc)), paired.symbol]
+    bonus = links[last[paired.source], paired.symbol]
     return build_trellis(paired, bonus, ends[last])
 
 
 def build_trellis(dfa: Dfa, arc_bonus: Array, final_bonus: Array) -> Trellis:
     """Each arc, and each state as the last, adds its bonus to a path's weight."""
-    sources = np.repeat(np.arange(len(dfa.accepting)), np.diff(dfa.first_arc)).tolist()
+    sources = dfa.source.tolist()
     arcs = zip(dfa.symbol.tolist(), dfa.target.tolist(), arc_bonus.tolist(), strict=True)
     sources_of = defaultdict(list)
     for source, move in zip(sources, arcs, strict=True):

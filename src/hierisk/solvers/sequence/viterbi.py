@@ -14,7 +14,7 @@ import numpy as np
 from hierisk._core import limits
 from hierisk._core.arrays import Array, frozen
 from hierisk._core.jit import inlined_step, kernel, step
-from hierisk.objectives import Additive
+from hierisk.objectives import Additive, OverStrings
 from hierisk.solvers.base import Job, Language, Solution, blank_strings
 from hierisk.solvers.sequence.trellis import Trellis, chain_trellis, plain_trellis
 from hierisk.spaces.sequence.automaton import Machine, Regular
@@ -39,11 +39,25 @@ class _Lanes(NamedTuple):
 
 
 def best_strings(objective: Additive, job: Job[Language]) -> Solution:
-    rule, chain = job.space.rule or _ANYTHING, objective.chain
+    return best_paths(objective.weights, objective.starts, _trellis(objective, job.space), job.k)
+
+
+def max_marginals(objective: OverStrings, language: Language) -> Array | None:
+    """(positions, symbols): the value of one row's best string with each symbol at each position.
+
+    One pass from each end gives them all. It is None where no automaton serves.
+    """
+    if not isinstance(objective, Additive) or not isinstance(language.rule, Regular | None):
+        return None
+    weights, trellis = frozen(objective.weights, np.float64), _trellis(objective, language)
+    return _through(weights, trellis, np.empty((len(weights) + 1, len(trellis.final))))
+
+
+def _trellis(objective: Additive, language: Language) -> Trellis:
+    rule, chain = language.rule or _ANYTHING, objective.chain
     assert isinstance(rule, Regular)
-    dfa = rule.dfa(job.space.symbols)
-    trellis = plain_trellis(dfa) if chain is None else chain_trellis(dfa, chain)
-    return best_paths(objective.weights, objective.starts, trellis, job.k)
+    dfa = rule.dfa(language.symbols)
+    return plain_trellis(dfa) if chain is None else chain_trellis(dfa, chain)
 
 
 def _any_symbol(symbols: Symbols) -> Machine:
@@ -189,6 +203,25 @@ def _search(
                             loss = best - gains[option]
                             heapq.heappush(detours, (cost + loss, rank, position, moves[option]))
                 labels[rank, first + position], state = trellis.symbol[taken], trellis.target[taken]
+
+
+@kernel
+def _through(weights: Array, trellis: Trellis, ahead: Array) -> Array:
+    moves, gains = np.empty(weights.shape[1], np.int64), np.empty(weights.shape[1])
+    _look_ahead(weights, trellis, ahead, moves, gains)
+    best, behind = np.full(weights.shape, -np.inf), np.full(ahead.shape[1], -np.inf)
+    behind[0] = 0
+    for position in range(len(weights)):
+        reached, here = np.full(len(behind), -np.inf), weights[position]
+        for state in range(len(behind)):
+            for option in range(_offer(state, here, ahead[position + 1], trellis, moves, gains)):
+                move = moves[option]
+                symbol, target = trellis.symbol[move], trellis.target[move]
+                best[position, symbol] = max(best[position, symbol], behind[state] + gains[option])
+                so_far = behind[state] + here[symbol] + trellis.bonus[move]
+                reached[target] = max(reached[target], so_far)
+        behind = reached
+    return best
 
 
 @step

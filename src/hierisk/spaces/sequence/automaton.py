@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from hierisk._core import limits
 from hierisk._core.arrays import Array, frozen
 from hierisk.errors import HieriskError
-from hierisk.spaces.sequence.rule import Alphabet, Rule, Symbols
+from hierisk.spaces.sequence.rule import Alphabet, Rule, Symbols, named_symbols
 
 
 class Machine(NamedTuple):
@@ -34,6 +34,11 @@ class Dfa:
     target: Array
     accepting: Array
 
+    @property
+    def source(self) -> Array:
+        """The state that each arc leaves."""
+        return np.repeat(np.arange(len(self.accepting)), np.diff(self.first_arc))
+
     def moves(self, state: int) -> dict[int, int]:
         arcs = slice(self.first_arc[state], self.first_arc[state + 1])
         return dict(zip(self.symbol[arcs].tolist(), self.target[arcs].tolist(), strict=True))
@@ -43,6 +48,16 @@ class Dfa:
         for symbol in sequence:
             state = None if state is None else self.moves(state).get(symbol)
         return state is not None and bool(self.accepting[state])
+
+    def accepts_each(self, labels: Array, starts: Array, symbols: int) -> Array:
+        """The same for rows laid end to end, a position at a time. State -1 has refused."""
+        following = np.full((len(self.accepting) + 1, symbols), -1)
+        following[self.source, self.symbol] = self.target
+        states, lengths = np.zeros(len(starts) - 1, np.int64), np.diff(starts)
+        for position in range(lengths.max(initial=0)):
+            rows = np.flatnonzero(lengths > position)
+            states[rows] = following[states[rows], labels[starts[rows] + position]]
+        return np.append(self.accepting, False)[states]
 
 
 def explore(machine: Machine, name: str) -> Dfa:
@@ -67,6 +82,20 @@ def explore(machine: Machine, name: str) -> Dfa:
     return Dfa(next(arrays), next(arrays), next(arrays), accepting)
 
 
+@lru_cache(maxsize=8)
+def with_last_symbol(dfa: Dfa) -> tuple[Dfa, Array]:
+    """An equal automaton whose states remember the last symbol, and that symbol; -1 at the start."""
+
+    def moves(state: tuple[int, int]) -> Iterable[tuple[int, Hashable]]:
+        return [(symbol, (target, symbol)) for symbol, target in dfa.moves(state[0]).items()]
+
+    machine = Machine((0, -1), moves, lambda state: dfa.accepting[state[0]])
+    paired = explore(machine, "the rule, with a state for each last symbol,")
+    last = np.full(len(paired.accepting), -1)
+    last[paired.target] = paired.symbol
+    return paired, last
+
+
 class Regular(Rule):
     """A rule that a finite automaton checks, as `bio`, `regex`, `checksum` and the like return.
 
@@ -80,10 +109,16 @@ class Regular(Rule):
     """
 
     def __init__(
-        self, name: str, machine: Callable[[Symbols], Machine], symbols: Symbols | None = None
+        self,
+        name: str,
+        machine: Callable[[Symbols], Machine],
+        symbols: Symbols | None = None,
+        *,
+        scheme: str | None = None,
     ) -> None:
         """`machine` must be a module's function or a partial of one, so that rules pickle."""
         self._name, self._machine, self.own_symbols = name, machine, symbols
+        self.scheme = scheme
         self._dfas: dict[Symbols, Dfa] = {}
 
     def __repr__(self) -> str:
@@ -123,7 +158,7 @@ class Regular(Rule):
             1000
         """
         dfa = self.dfa(self._alphabet(symbols))
-        sources = np.repeat(np.arange(len(dfa.accepting)), np.diff(dfa.first_arc))
+        sources = dfa.source
         # Python integers, as counts soon pass 64 bits.
         ways = dfa.accepting.astype(int).astype(object)
         for _ in range(length):
@@ -132,7 +167,7 @@ class Regular(Rule):
         return int(ways[0])
 
     def _alphabet(self, symbols: Iterable[Hashable] | None) -> Symbols:
-        return (self.own_symbols or (0, 1)) if symbols is None else tuple(symbols)
+        return (self.own_symbols or (0, 1)) if symbols is None else named_symbols(symbols)
 
     def dfa(self, symbols: Symbols) -> Dfa:
         if symbols not in self._dfas:
@@ -143,7 +178,12 @@ class Regular(Rule):
         if not isinstance(other, Regular):
             return None
         both = partial(_product, self, other)
-        return Regular(f"{self!r} & {other!r}", both, self.own_symbols or other.own_symbols)
+        return Regular(
+            f"{self!r} & {other!r}",
+            both,
+            self.own_symbols or other.own_symbols,
+            scheme=self.scheme or other.scheme,
+        )
 
 
 def _product(one: Regular, other: Regular, symbols: Symbols) -> Machine:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError
 from hierisk.spaces.labels import plain
-from hierisk.spaces.sequence.automaton import Regular
+from hierisk.spaces.sequence.automaton import Dfa, Regular, determinise, explore
 from hierisk.spaces.sequence.rule import Alphabet, Rule, Symbols, numeric_values
 
 
@@ -47,6 +47,7 @@ class OneOf(Rule):
         both = copy.copy(self)
         both._filters = (*self._filters, other)
         both.own_symbols = self.own_symbols or other.own_symbols
+        both.scheme = self.scheme or other.scheme
         return both
 
     def by_length(self, symbols: Symbols) -> dict[int, Array]:
@@ -57,6 +58,12 @@ class OneOf(Rule):
             if all(rule.dfa(symbols).accepts(indices) for rule in self._filters):
                 groups[len(indices)].add(indices)
         return {length: np.array(sorted(group), np.int64) for length, group in groups.items()}
+
+    def dfa(self, symbols: Symbols) -> Dfa:
+        """The list as an automaton, whose states are the outputs' beginnings."""
+        strings = {tuple(row) for rows in self.by_length(symbols).values() for row in rows.tolist()}
+        arcs = {(s[:at], s[at], s[: at + 1]) for s in strings for at in range(len(s))}
+        return explore(determinise(arcs, (), set(strings)), f"the rule {self!r}")
 
 
 class Linear(Rule):

@@ -8,6 +8,7 @@ from operator import and_
 from typing import TypeAlias
 
 from hierisk.errors import HieriskError, Option, Part, listing, suggestion
+from hierisk.spaces.columns import Names, column_names
 
 Symbols: TypeAlias = tuple[Hashable, ...]
 
@@ -27,6 +28,8 @@ class Rule:
 
     own_symbols: Symbols | None = None
     """The alphabet, if the rule was made from one; it then need not be given again."""
+    scheme: str | None = None
+    """The tag scheme that the rule includes, if any."""
 
     def __and__(self, other: Rule) -> Rule:
         if not isinstance(other, Rule):
@@ -59,6 +62,10 @@ def as_rule(given: Rule | Iterable[Rule] | None) -> Rule | None:
                 "bio(tags), regex(pattern) or OneOf(outputs)"
             )
     return reduce(and_, rules) if rules else None
+
+
+def named_symbols(given: Names) -> Symbols:
+    return tuple(column_names(given, Option("symbols")))
 
 
 class Alphabet:

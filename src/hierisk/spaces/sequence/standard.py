@@ -2,44 +2,68 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Iterable, Set
 from functools import partial
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hierisk._core.arrays import Array
-from hierisk.errors import HieriskError
-from hierisk.spaces.labels import plain
+from hierisk._core.tensors import from_tensor
+from hierisk.errors import HieriskError, listing, warn
+from hierisk.spaces.columns import Names, column_names
 from hierisk.spaces.sequence.automaton import Machine, Regular
 from hierisk.spaces.sequence.rule import Alphabet, Symbols, numeric_values
+from hierisk.spaces.sequence.tags import (
+    BEGIN,
+    EDGE,
+    SCHEMES,
+    SchemeName,
+    Tagging,
+    checked_scheme,
+    scheme_option,
+    tagging_of,
+)
 
 _DIGITS = tuple(range(10))
-_TAG = re.compile(r"(?P<role>[A-Z])(?:[-_](?P<kind>.+))?", re.DOTALL)
 
 
-class _Scheme(NamedTuple):
-    name: str
-    continuing: str
-    """The roles that need an open span of their kind."""
-    closing: str
-    """The roles after which no span is open."""
-    must_close: bool
+def scheme(tags: Names | None, name: SchemeName) -> Regular:
+    """Well-formed spans in a tag scheme.
+
+    Tags are spelt `B-PER`, `B_PER` or `PER-B`. Padding tags such as `[PAD]`, `<s>` and `X` are
+    never chosen.
+
+    Args:
+        tags: The tag of each column, or a model's `label2id` or `id2label`. With None, the
+            `symbols` that the rule is used with.
+        name: "iob1", "iob2" (or "bio"), "ioe1", "ioe2", "bioes" (or "iobes"), "bilou", "bmes", or
+            "io", which also takes types alone, such as `PER`.
+
+    Example:
+        >>> from hierisk import sequences
+        >>> rule = sequences.scheme(["O", "B-LOC", "I-LOC"], "iob1")
+        >>> rule.accepts(["O", "I-LOC", "B-LOC"]), rule.accepts(["O", "B-LOC"])
+        (True, False)
+    """
+    if isinstance(tags, str) and tags.lower() in SCHEMES:
+        raise HieriskError(f"the tags come first: write scheme(tags, {tags!r})")
+    known = checked_scheme(name)
+    symbols = None if tags is None else tuple(column_names(tags, "the mapping of tags"))
+    shown = f"{known}()" if known in ("bio", "bioes", "bilou") else f"scheme({known!r})"
+    rule = Regular(shown, partial(_tagged, known), symbols, scheme=known)
+    if symbols is not None:
+        rule.dfa(symbols)
+    return rule
 
 
-_BIO = _Scheme("BIO", "I", "O", must_close=False)
-_BIOES = _Scheme("BIOES", "IE", "OES", must_close=True)
-_BILOU = _Scheme("BILOU", "IL", "OLU", must_close=True)
-
-
-def bio(tags: Iterable[str] | None = None) -> Regular:
+def bio(tags: Names | None = None) -> Regular:
     """BIO (IOB2) tags: I-X follows only B-X or I-X.
 
     Args:
-        tags: The tag of each column. By default, the `symbols` that the rule is used with.
+        tags: As for `scheme`.
 
     Example:
         >>> from hierisk import decode_sequences, sequences
@@ -47,14 +71,14 @@ def bio(tags: Iterable[str] | None = None) -> Regular:
         >>> decode_sequences(marginals, sequences.bio(["O", "B-PER", "I-PER"])).to_symbols()
         [['B-PER', 'I-PER']]
     """
-    return _tag_rule(_BIO, tags)
+    return scheme(tags, "bio")
 
 
-def bioes(tags: Iterable[str] | None = None) -> Regular:
+def bioes(tags: Names | None = None) -> Regular:
     """BIOES tags: a span is S-X alone, or B-X, any number of I-X, and E-X.
 
     Args:
-        tags: The tag of each column. By default, the `symbols` that the rule is used with.
+        tags: As for `scheme`.
 
     Example:
         >>> from hierisk import sequences
@@ -62,14 +86,14 @@ def bioes(tags: Iterable[str] | None = None) -> Regular:
         >>> rule.accepts(["B-X", "E-X"]), rule.accepts(["B-X", "O"])
         (True, False)
     """
-    return _tag_rule(_BIOES, tags)
+    return scheme(tags, "bioes")
 
 
-def bilou(tags: Iterable[str] | None = None) -> Regular:
+def bilou(tags: Names | None = None) -> Regular:
     """BILOU tags: a span is U-X alone, or B-X, any number of I-X, and L-X.
 
     Args:
-        tags: The tag of each column. By default, the `symbols` that the rule is used with.
+        tags: As for `scheme`.
 
     Example:
         >>> from hierisk import sequences
@@ -77,7 +101,7 @@ def bilou(tags: Iterable[str] | None = None) -> Regular:
         >>> rule.accepts(["U-X", "O"]), rule.accepts(["B-X", "O"])
         (True, False)
     """
-    return _tag_rule(_BILOU, tags)
+    return scheme(tags, "bilou")
 
 
 def transitions(
@@ -108,41 +132,30 @@ def transitions(
     return Regular(f"transitions({len(mask)} symbols)", partial(_masked, mask, first, last))
 
 
-def _tag_rule(scheme: _Scheme, tags: Iterable[str] | None) -> Regular:
-    symbols = None if tags is None else tuple(plain(tag) for tag in tags)
-    for tag in symbols or ():
-        _parse(tag, scheme)
-    return Regular(f"{scheme.name.lower()}()", partial(_tagged, scheme), symbols)
+def _tagged(name: str, symbols: Symbols) -> Machine:
+    tagging = tagging_of(symbols, name)
+    _warn_of_lost_types(tagging)
+    return _masked(*tagging.links, symbols)
 
 
-def _parse(tag: Hashable, scheme: _Scheme) -> tuple[str, str]:
-    match = _TAG.fullmatch(str(tag))
-    if match is None or match["role"] not in scheme.name:
-        roles = ", ".join(f"{role}-X" for role in scheme.name if role != "O")
-        raise HieriskError(f"{tag!r} is not a {scheme.name} tag; the tags must be O, {roles}")
-    return match["role"], match["kind"] or ""
-
-
-def _tagged(scheme: _Scheme, symbols: Symbols) -> Machine:
-    """The state is the kind of the open span, or None."""
-    tags = [_parse(symbol, scheme) for symbol in symbols]
-
-    def may_close(state: str | None) -> bool:
-        return state is None or not scheme.must_close
-
-    def moves(state: str | None) -> Iterable[tuple[int, Hashable]]:
-        return [
-            (index, None if role in scheme.closing else kind)
-            for index, (role, kind) in enumerate(tags)
-            if (state == kind if role in scheme.continuing else may_close(state))
-        ]
-
-    return Machine(None, moves, may_close)
+def _warn_of_lost_types(tagging: Tagging) -> None:
+    """No span can be chosen of a type whose tags cannot open one, or cannot close one."""
+    _, first, last = tagging.links
+    types = tagging.type[:EDGE]
+    possible = set(types[first]) & set(types[last])
+    if lost := [kind for index, kind in enumerate(tagging.types) if index not in possible]:
+        lacks_start = not set(types[first]) >= set(types[types >= 0])
+        likely = "iob1" if lacks_start else "iob2" if BEGIN in tagging.role else "ioe1"
+        warn(
+            f"no span of type {listing(lost)} can be chosen, as {tagging.name} has no tag here to "
+            f"{'open' if lacks_start else 'close'} one; these tags would suit ",
+            scheme_option(likely),
+        )
 
 
 def _as_mask(given: ArrayLike, name: str) -> Array:
     try:
-        mask = np.array(given, dtype=np.float64)
+        mask = np.array(from_tensor(given), dtype=np.float64)
     except (TypeError, ValueError):
         mask = np.array(np.nan)
     if not np.isin(mask, (0, 1)).all():

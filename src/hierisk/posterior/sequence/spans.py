@@ -1,0 +1,179 @@
+"""The probability of every span, and the signs that scores follow another tag scheme."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from hierisk._core import limits
+from hierisk._core.arrays import Array
+from hierisk.errors import HieriskError, Row, warn
+from hierisk.posterior.sequence.forward_backward import Lattice, pooled
+from hierisk.posterior.sequence.kinds import Chained, PerPosition, Tabulated
+from hierisk.spaces.sequence.tags import (
+    BEGIN,
+    EDGE,
+    END,
+    INSIDE,
+    Spans,
+    Tagging,
+    scheme_option,
+)
+
+# Less than this is lost in the rounding of a row's risk.
+_NEGLIGIBLE = 1e-15
+# It stands for log(0), so that marginals which give no valid tagging a chance still rank them.
+_LOG_ZERO = -750.0
+_SAMPLED_TOKENS = 2000
+# The other scheme with the same letters, the letter in which they differ, and whether this one
+# puts it on every span.
+_SIBLINGS = {
+    "bio": ("iob1", BEGIN, True),
+    "iob2": ("iob1", BEGIN, True),
+    "iob1": ("iob2", BEGIN, False),
+    "ioe2": ("ioe1", END, True),
+    "ioe1": ("ioe2", END, False),
+}
+
+
+class SpanChances(NamedTuple):
+    """The spans that start at token t with type k form the cell `t * types + k`.
+
+    `chances[pointers[cell] : pointers[cell + 1]]` is for the lengths 1, 2 and so on. Longer spans
+    have no chance.
+    """
+
+    pointers: Array
+    chances: Array
+    types: int
+
+    def of(self, spans: Spans) -> Array:
+        cells = spans.start * self.types + spans.type
+        entries = self.pointers[cells] + spans.end - spans.start - 1
+        listed, found = entries < self.pointers[cells + 1], np.zeros(len(cells))
+        found[listed] = self.chances[entries[listed]]
+        return found
+
+    def priced(self, prices: Array) -> Array:
+        """Each entry's chance times the price of its type."""
+        by_cell = np.resize(prices, len(self.pointers) - 1)
+        return self.chances * np.repeat(by_cell, np.diff(self.pointers))
+
+    def expected(self, prices: Array, tokens: int) -> Array:
+        """The expected price of the span that starts at each token."""
+        entries = np.diff(self.pointers[self.types * np.arange(tokens + 1)])
+        return np.bincount(np.repeat(np.arange(tokens), entries), self.priced(prices), tokens)
+
+
+def span_chances(belief: PerPosition, tagging: Tagging) -> SpanChances:
+    """Given that the tags are well formed. Marginals alone are taken as independent."""
+    if isinstance(belief, Tabulated):
+        return _from_outcomes(belief, tagging)
+    chain, types = _as_markov_chain(belief, tagging), len(tagging.types)
+    token, node = np.nonzero((chain.opening > _NEGLIGIBLE) & (chain.type >= 0))
+    cells, going, ending = token * types + chain.type[node], chain.opening[token, node], 0.0
+    longest, by_length, held = np.zeros(len(chain.opening) * types, np.int64), [], 0
+    # All spans grow together by one token. `going` is the chance that a span has come as far as
+    # this token and is at `node`, and `ending` that it has the end tag here.
+    while len(cells):
+        stay, end = chain.onward[token, node].T
+        by_length.append((cells, ending + going * (1 - stay - end)))
+        longest[cells], held = len(by_length), held + len(cells)
+        limits.TABLE_CELLS.check(4 * held, "the list of possible spans")
+        alive = going * (stay + end) > _NEGLIGIBLE
+        going, ending = (going * stay)[alive], (going * end)[alive]
+        cells, token, node = cells[alive], token[alive] + 1, chain.inside[node[alive]]
+    pointers = np.concatenate([[0], np.cumsum(longest)])
+    chances = np.zeros(pointers[-1])
+    for shorter, (cells, values) in enumerate(by_length):
+        np.add.at(chances, pointers[cells] + shorter, values)
+    return SpanChances(pointers, chances.clip(0, 1), types)
+
+
+class _MarkovChain(NamedTuple):
+    opening: Array
+    """(tokens, nodes): the chance that a token is at a node, and continues no span."""
+    onward: Array
+    """(tokens, nodes, 2): given that node, the chances that its span goes on with the inside tag
+    and with the end tag."""
+    inside: Array
+    """The node that the inside tag leads to."""
+    type: Array
+
+
+def _as_markov_chain(belief: PerPosition, tagging: Tagging) -> _MarkovChain:
+    rows, marginals = belief.rows, belief.marginals
+    if isinstance(belief, Chained):
+        emissions, free = rows.values, belief.lattice
+    else:
+        with np.errstate(divide="ignore"):
+            emissions = np.maximum(np.log(marginals, dtype=np.float64), _LOG_ZERO)
+        width = len(rows.symbols)
+        free = Lattice(np.arange(width), np.zeros((width, width)), *np.zeros((2, width)))
+    tag, (links, first, last) = free.symbol, tagging.links
+    allowed = links[np.ix_(tag, tag)], first[tag], last[tag]
+    lattice = Lattice(
+        tag, *(np.where(*pair, -np.inf) for pair in zip(allowed, free[1:], strict=True))
+    )
+    opening, totals = lattice.forward_backward(emissions, rows.starts)
+    _check_possible(totals > -np.inf, belief, tagging)
+    joined, possible = tagging.joins(tag[:, None], tag), lattice.transitions > -np.inf
+    followers = tagging.followers(tag, *np.nonzero(joined & possible))
+    onward = lattice.onward_chances(emissions, rows.starts, followers)
+    continued = (opening[:-1, :, None] * onward[:-1]).reshape(-1, followers.size)
+    opening[1:] -= pooled(continued, followers.ravel(), len(tag))
+    # Exactly 0 where no span can open, or rounding would list such spans.
+    opening *= (possible & ~joined).any(axis=0) | (lattice.start > -np.inf)
+    return _MarkovChain(opening, onward, followers[:, 0], tagging.type[tag])
+
+
+def _from_outcomes(joint: Tabulated, tagging: Tagging) -> SpanChances:
+    (count, length), types = joint.outcomes.shape, len(tagging.types)
+    labels, starts = joint.outcomes.ravel(), length * np.arange(count + 1)
+    weights = joint.chances * tagging.well_formed(labels, starts).reshape(count, length).all(axis=1)
+    totals = weights.sum(axis=1)
+    _check_possible(totals > 0, joint, tagging)
+    spans = tagging.spans(labels, starts)
+    owners, firsts = np.divmod(spans.start, max(length, 1))
+    cells, sizes = firsts * types + spans.type, spans.end - spans.start
+    longest = np.zeros(length * types, np.int64)
+    np.maximum.at(longest, cells, sizes)
+    entries = (np.cumsum(longest) - longest)[cells] + sizes - 1
+    has_span = sparse.csr_array((np.ones(len(cells)), (owners, entries)), (count, longest.sum()))
+    pointers = np.concatenate([[0], np.cumsum(np.tile(longest, len(weights)))])
+    return SpanChances(pointers, ((weights / totals[:, None]) @ has_span).ravel().clip(0, 1), types)
+
+
+def _check_possible(possible: Array, belief: PerPosition, tagging: Tagging) -> None:
+    for row in np.flatnonzero(~possible)[:1].tolist():
+        raise HieriskError(
+            Row(belief.rows.first_row + row),
+            f" gives no well-formed {tagging.name} tagging a chance, so its spans have no "
+            "probabilities",
+        )
+
+
+def check_scheme(belief: PerPosition, tagging: Tagging) -> None:
+    """Warn if the first rows mark their spans as the other scheme with these letters does."""
+    if tagging.name not in _SIBLINGS:
+        return
+    sibling, marker, marks_all = _SIBLINGS[tagging.name]
+    sample = belief.chunk(0, int(np.searchsorted(belief.rows.starts, _SAMPLED_TOKENS)))
+    marginals, starts = sample.marginals, sample.rows.starts
+    types, roles = tagging.type[:EDGE], tagging.role[:EDGE]
+    of_type = pooled(marginals, types + 1, len(tagging.types) + 1)[:, types + 1]
+    filled = np.diff(starts) > 0
+    beside = np.roll(of_type, 1 if marker == BEGIN else -1, axis=0)
+    beside[starts[:-1][filled] if marker == BEGIN else starts[1:][filled] - 1] = 0
+    apart = (marginals * (1 - beside)).sum(axis=0)
+    marked, plain = apart[roles == marker].sum(), apart[roles == INSIDE].sum()
+    expected, unexpected = (marked, plain) if marks_all else (plain, marked)
+    if unexpected > 0.5 and expected < 0.05 * unexpected:
+        letter = "I" if marks_all else "B" if marker == BEGIN else "E"
+        warn(
+            f"these scores {'open' if marker == BEGIN else 'close'} their spans with {letter}, "
+            f"which {tagging.name} forbids, so spans will be lost; they look like ",
+            scheme_option(sibling),
+        )
