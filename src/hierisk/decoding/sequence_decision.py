@@ -23,7 +23,7 @@ _WITNESSES = 256
 
 
 class Entity(NamedTuple):
-    """A span of a tagged row, which covers `start:end`, and the probability that it is exactly right."""
+    """A span that covers `start:end` of a row, and the probability that it is exactly right."""
 
     start: int
     end: int

@@ -100,7 +100,7 @@ def read_tag_pair(
     for row in np.flatnonzero(true_lengths != lengths)[:1].tolist():
         raise HieriskError(
             Row(row),
-            f" has {true_lengths[row]} true tags but {lengths[row]} predicted ones, without padding",
+            f" has {true_lengths[row]} true tags but {lengths[row]} predicted, padding aside",
         )
     # With O among them, types alone can be told from numbered classes.
     taggings = [tagging_of((*side.tags, "O"), scheme) for side in (truth, guess)]

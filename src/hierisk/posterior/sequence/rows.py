@@ -21,7 +21,7 @@ from hierisk.spaces.labels import plain
 from hierisk.spaces.sequence.rule import Alphabet, Symbols, named_symbols
 
 SequencesLike: TypeAlias = ArrayLike | Sequence[ArrayLike] | Sequence[Sequence[Mapping[Any, float]]]
-"""(rows, positions, symbols), or for each row a (positions, symbols) array or a list of mappings."""
+"""(rows, positions, symbols), or for each row a matrix or a list of mappings."""
 SymbolsLike: TypeAlias = Names | Iterable[Iterable[Hashable]]
 """The name of each column, or a list of such names for each position."""
 
@@ -106,7 +106,7 @@ def as_rows(
     binary: bool = True,
     logits: bool = False,
 ) -> Rows:
-    """Read a 3-D array, a list of 2-D arrays, P(1) alone, mappings, or rows with alphabets of their own.
+    """Read a 3-D array, a list of 2-D arrays, P(1) alone, mappings, or an alphabet a position.
 
     `default` names the columns if `symbols` does not.
     """

@@ -84,7 +84,7 @@ def explore(machine: Machine, name: str) -> Dfa:
 
 @lru_cache(maxsize=8)
 def with_last_symbol(dfa: Dfa) -> tuple[Dfa, Array]:
-    """An equal automaton whose states remember the last symbol, and that symbol; -1 at the start."""
+    """An equal automaton whose states know the last symbol, and that symbol; -1 at the start."""
 
     def moves(state: tuple[int, int]) -> Iterable[tuple[int, Hashable]]:
         return [(symbol, (target, symbol)) for symbol, target in dfa.moves(state[0]).items()]
