@@ -63,9 +63,15 @@ def _as_json(report: "Report") -> str:
     return json.dumps(report.facts | {"notes": notes, "problems": problems}, indent=2) + "\n"
 
 
+def _shown(value: object) -> object:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:,}" if isinstance(value, int) else value
+
+
 def _as_text(report: "Report") -> str:
     facts = {
-        name.replace("_", " "): f"{value:,}" if isinstance(value, int) else value
+        name.replace("_", " "): _shown(value)
         for name, value in report.facts.items()
         if value is not None
     }

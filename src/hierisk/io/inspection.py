@@ -12,9 +12,11 @@ from scipy import sparse
 
 from hierisk._core.arrays import is_sparse
 from hierisk.errors import HieriskError, Part
-from hierisk.io.hierarchy import load_hierarchy
-from hierisk.io.hierarchy.arff import is_arff
-from hierisk.io.hierarchy.formats import choose_format
+from hierisk.io.hierarchy import headers, load_hierarchy
+from hierisk.io.hierarchy.formats import Format, sure_format
+from hierisk.io.hierarchy.lineages import open_lineages
+from hierisk.io.hierarchy.request import Request
+from hierisk.io.hierarchy.sheet import open_sheet
 from hierisk.io.scores import ScoreBatch, ScoreOptions, open_score_table, open_scores
 from hierisk.io.source import Source, no_notes, open_source
 from hierisk.io.tables import parse_numbers
@@ -23,6 +25,7 @@ from hierisk.spaces.hierarchy import Hierarchy
 _SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", " ": "spaces"}
 _ENCODINGS = {"utf-8-sig": "utf-8 with a byte-order mark", "cp1252": "windows-1252"}
 _FATAL = "errors that stopped the reading"
+_IMPLAUSIBLE = "doubts about the hierarchy"
 _ROUNDING = 1e-9
 _BATCH_TESTS = 2**22
 
@@ -52,6 +55,9 @@ class Report:
     def note(self, *parts: Part) -> None:
         self.notes.append(parts)
 
+    def doubt(self, *parts: Part) -> None:
+        self.complain(_IMPLAUSIBLE, 1, *parts)
+
     def complain(self, kind: str, count: int, *parts: Part) -> None:
         self.problems.setdefault(kind, Problem(kind, 0, parts)).count += count
 
@@ -78,7 +84,9 @@ def inspect_file(
             elif hierarchy_file is None:
                 _inspect_scores(source, None, score_options, report)
             else:
-                hierarchy = load_hierarchy(hierarchy_file, **hierarchy_options, note=report.note)
+                hierarchy = load_hierarchy(
+                    hierarchy_file, **hierarchy_options, note=report.note, doubts=report.doubt
+                )
                 _inspect_scores(source, hierarchy, score_options, report)
                 report.facts.update(hierarchy=hierarchy_file, **_describe_hierarchy(hierarchy))
         except HieriskError as error:
@@ -87,24 +95,37 @@ def inspect_file(
 
 
 def _inspect_hierarchy(source: Source, options: Mapping[str, Any], report: Report) -> None:
-    format = choose_format(source, options.get("format", "auto"), options.get("sep"))
-    separator = _separator_of(source) if format.is_table else None
-    report.facts.update(format=format.name, separator=separator)
-    report.facts.update(_describe_hierarchy(load_hierarchy(source, **options, note=report.note)))
+    def describe(format: Format, request: Request) -> None:
+        separator = None
+        if format.is_table and not _is_document(source):
+            opener = open_lineages if format.name == "lineages" else open_sheet
+            separator = _separator_name(opener(request, quiet=True).separator, source)
+        report.facts.update(format=format.name, guessed=request.is_guess, separator=separator)
+
+    hierarchy = load_hierarchy(
+        source, **options, note=report.note, doubts=report.doubt, chose=describe
+    )
+    report.facts.update(
+        _describe_hierarchy(hierarchy), plausible=_IMPLAUSIBLE not in report.problems
+    )
+
+
+def _is_document(source: Source) -> bool:
+    return source.kind == "text" and source.start().startswith(("{", "["))
 
 
 def _holds_scores(source: Source) -> bool:
     """Whether a file is a table with a column of fractions, which a hierarchy has no use for."""
-    if source.kind == "text":
-        start = source.start()
-        if is_arff(source) or start.startswith(("{", "[", "format-version:")):
-            return False
+    if _is_document(source) or sure_format(Request(source, "and", None, no_notes)):
+        return False
     try:
         names, *rows = open_score_table(source, no_notes).head
     except HieriskError:
         return False
     if len(names) < 2 or any("parent" in name.casefold() for name in names):
         return False
+    if len(names) == 3 and headers.find(names[1:2], headers.LINEAGE) is not None:
+        return False  # QIIME's table of taxa, with a confidence for each
     columns = zip(*(rows or [names]), strict=True)
     # Outline numbers such as 1.2 are fractions too, but they stand in the first column as well.
     first, *others = (parse_numbers(pl.Series(cells, dtype=pl.String)) for cells in columns)
@@ -121,9 +142,10 @@ def _describe_source(source: Source) -> dict[str, Any]:
     return {"stored_as": ", ".join(stored), "encoding": encoding}
 
 
-def _separator_of(source: Source) -> str | None:
-    separator = open_score_table(source, no_notes).separator
-    return None if separator is None or "xlsx" in source.packing else _SEPARATORS[separator]
+def _separator_name(separator: str | None, source: Source) -> str | None:
+    if separator is None or "xlsx" in source.packing:
+        return None
+    return _SEPARATORS.get(separator, separator)
 
 
 def _describe_hierarchy(hierarchy: Hierarchy) -> dict[str, Any]:
@@ -145,7 +167,7 @@ def _inspect_scores(
     source: Source, hierarchy: Hierarchy | None, options: ScoreOptions, report: Report
 ) -> None:
     facts = report.facts
-    facts["separator"] = _separator_of(source)
+    facts["separator"] = _separator_name(open_score_table(source, no_notes).separator, source)
     coherence = None if hierarchy is None else _Coherence(hierarchy)
     options = replace(options, complain=report.complain)
     with open_scores(source, hierarchy, options=options, note=report.note) as scores:

@@ -35,7 +35,13 @@ _LINE = re.compile(
     r"|default-namespace:)[ \t]*(.*)"
 )
 _AFTER_TEXT = re.compile(r"\s+(?:\{[\w:-]+=.*\}\s*)?(?:!.*)?$")
-_IDENTIFIER = re.compile(r"[^\s!{]*")
+_IDENTIFIER = re.compile(r"(?:[^\s!{\\]+|\\.)*+")
+# These modifiers make a link hold only in some cases, or say that it need not or never does.
+_CONDITIONAL = re.compile(
+    r"""[^!{]*\{(?:(?:"[^"]*"|[^"}])*?[,\s])?"""
+    r"""(?:gci_relation|gci_filler|all_only="?true|(?:min|max)?[cC]ardinality="?0\b)"""
+)
+_ESCAPED = {"W": " ", "t": "\t", "n": "\n"}
 _ESCAPE = re.compile(r"\\(.)")
 
 
@@ -50,6 +56,7 @@ class Term:
     links: list[tuple[str, str]] = field(default_factory=list)
     alt_ids: tuple[str, ...] = ()
     replaced_by: tuple[str, ...] = ()
+    conditional: int = 0
 
     def absorb(self, other: Term) -> None:
         self.name, self.namespace = self.name or other.name, self.namespace or other.namespace
@@ -57,6 +64,7 @@ class Term:
         self.links += other.links
         self.alt_ids += other.alt_ids
         self.replaced_by += other.replaced_by
+        self.conditional += other.conditional
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,8 @@ class Ontology:
     """How many edges each relation has in the file, chosen or not."""
     merged: int
     """How many terms repeated an earlier id."""
+    conditional: int
+    """How many links were left out since they do not always hold."""
 
 
 def parse_obo(source: Source, relations: Collection[str] = DEFAULT_RELATIONS) -> Ontology:
@@ -121,6 +131,7 @@ def assemble(terms: Iterable[Term], relations: Collection[str], name: str) -> On
         dangling=dangling,
         relations=Counter(relation for term in live for relation, _ in term.links),
         merged=merged,
+        conditional=sum(term.conditional for term in live),
     )
 
 
@@ -175,7 +186,9 @@ def _term(lines: list[tuple[str, str]], namespace: str) -> Term:
     """Two ids mean that a heading was lost, and leave the term with none."""
     term = Term(namespace=namespace)
     for tag, value in lines:
-        if tag == "is_a:":
+        if "{" in value and tag in ("is_a:", "relationship:") and _CONDITIONAL.match(value):
+            term.conditional += 1
+        elif tag == "is_a:":
             term.links.append(("is_a", _identifier(value)))
         elif tag == "id:":
             if term.id:
@@ -186,9 +199,8 @@ def _term(lines: list[tuple[str, str]], namespace: str) -> Term:
         elif tag == "namespace:":
             term.namespace = _text(value)
         elif tag == "relationship:":
-            relation = _identifier(value)
-            parent = _identifier(value[len(relation) :].lstrip())
-            term.links.append((relation_name(relation), parent))
+            relation, *rest = value.split(None, 1) or [""]
+            term.links.append((relation_name(_identifier(relation)), _identifier("".join(rest))))
         elif tag == "alt_id:":
             term.alt_ids += (_identifier(value),)
         elif tag == "replaced_by:":
@@ -200,14 +212,18 @@ def _term(lines: list[tuple[str, str]], namespace: str) -> Term:
 
 def _identifier(value: str) -> str:
     found = _IDENTIFIER.match(value)
-    return found[0] if found else ""
+    return _unescaped(found[0]) if found else ""
 
 
 def _text(value: str) -> str:
     """A value without its trailing modifiers, its comment and its escapes."""
     if "!" in value or "{" in value:
         value = _AFTER_TEXT.sub("", value)
-    return (_ESCAPE.sub(r"\1", value) if "\\" in value else value).rstrip()
+    return _unescaped(value).rstrip()
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPE.sub(lambda m: _ESCAPED.get(m[1], m[1]), text) if "\\" in text else text
 
 
 def _refuse(source: Source, stanza: int, cause: str) -> NoReturn:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
@@ -31,7 +32,7 @@ _MOST_CYCLE_NODES_SHOWN = 20
 
 
 class Hierarchy(Displayed):
-    """An immutable tree, forest or DAG. Build one with `from_edges` or `from_paths`.
+    """An immutable tree, forest or DAG. Build one with `from_edges`, `from_paths` or `from_dict`.
 
     Under the rule "and" a node can be on only if all its parents are; under "or" one is enough.
     Parentless nodes hang from an implicit root that is always on and has no column.
@@ -112,16 +113,44 @@ class Hierarchy(Displayed):
         """Build a forest from paths such as "a/b/c" or ("a", "b", "c").
 
         A node's name is its whole path. Listed nodes keep their order; an ancestor that is not
-        listed comes just before the first path that needs it.
+        listed comes just before the first path that needs it. Spaces around `sep` are no part
+        of a step: names take the spacing that most paths have, and other spellings are aliases.
 
         Example:
             >>> import hierisk as hr
             >>> hr.Hierarchy.from_paths(["home/kitchen", "sports"]).nodes
             ('home', 'home/kitchen', 'sports')
         """
-        parent_of = _parents_by_path(paths, sep)
+        if not sep or isinstance(paths, str):
+            raise HieriskError("from_paths needs a list of paths and a separator that is not empty")
+        spelt = [_path_name(path, sep, number) for number, path in enumerate(paths)]
+        names, sep = _evenly_spaced(spelt, sep)
+        parent_of = _parents_by_path(names, sep)
         pairs = [(parent, child) for child, parent in parent_of.items() if parent]
-        return cls.from_edges(pairs, nodes=parent_of)
+        bare = cls.from_edges(pairs, nodes=parent_of)
+        aliases = {old: new for old, new in zip(spelt, names, strict=True) if old != new}
+        return cls(bare.nodes, bare.graph.edges, aliases=aliases) if aliases else bare
+
+    @classmethod
+    def from_dict(cls, children: Mapping[Any, Any], *, rule: Rule = "and") -> Hierarchy:
+        """Build from a mapping of each parent to its children.
+
+        The children are a collection of labels, a further mapping, a list of both, or None. A
+        label is one node wherever it is met, and nodes come in the order of first appearance.
+
+        Example:
+            >>> import hierisk as hr
+            >>> hr.Hierarchy.from_dict({"animal": {"pet": ["cat", "dog"]}, "plant": []}).nodes
+            ('animal', 'pet', 'cat', 'dog', 'plant')
+        """
+        if not isinstance(children, Mapping):
+            raise HieriskError(
+                "from_dict needs a mapping of each parent to its children, "
+                f"not a {type(children).__name__}"
+            )
+        met = list(_nested_labels(children))
+        pairs = [(above[0], label) for above, label in met if above]
+        return cls.from_edges(pairs, nodes=dict.fromkeys(label for _, label in met), rule=rule)
 
     @classmethod
     def from_networkx(cls, graph: DiGraph, *, rule: Rule | None = None) -> Hierarchy:
@@ -371,11 +400,46 @@ def _part(whole: Hierarchy, kept: Array, edges: Array) -> Hierarchy:
     )
 
 
-def _parents_by_path(paths: Iterable[str | Sequence[Hashable]], sep: str) -> dict[str, str]:
+def _nested_labels(top: Mapping[Any, Any]) -> Iterator[tuple[tuple[Hashable, ...], Hashable]]:
+    """Each label after its parent, which is () at the top."""
+    stack: list[tuple[tuple[Hashable, ...], Iterator[Any]]] = [((), iter(top.items()))]
+    opened = set()  # a mapping may be shared, or hold itself
+    while stack:
+        above, entries = stack[-1]
+        if (entry := next(entries, None)) is None:
+            stack.pop()
+            continue
+        label, held = _checked_label(entry[0], "the mapping"), entry[1]
+        yield above, label
+        if held is not None and (label, id(held)) not in opened:
+            opened.add((label, id(held)))
+            stack.append(((label,), _entries(label, held)))
+
+
+def _entries(parent: Hashable, held: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(held, str | bytes) or not isinstance(held, Iterable):
+        raise HieriskError(
+            f"{parent!r} maps to {held!r}, where a list of its children is needed; for a mapping "
+            "of each child to its parent, pass the (parent, child) pairs to from_edges"
+        )
+    # The order of a set differs between runs, and that of the columns must not.
+    items = sorted(held, key=str) if isinstance(held, set | frozenset) else held
+    for item in [held] if isinstance(held, Mapping) else items:
+        yield from item.items() if isinstance(item, Mapping) else [(item, None)]
+
+
+def _evenly_spaced(paths: list[str], sep: str) -> tuple[list[str], str]:
+    """The paths with their commonest spacing around every separator, and that separator."""
+    text = "\0".join(paths)
+    if not sep.strip() or (f" {sep}" not in text and f"{sep} " not in text):
+        return paths, sep
+    gap = re.compile(rf"(?<! ) *{re.escape(sep)} *|{re.escape(sep)} *")
+    usual = Counter(gap.findall(text)).most_common(1)[0][0]
+    return [usual.join(gap.split(path)) for path in paths], usual
+
+
+def _parents_by_path(names: Sequence[str], sep: str) -> dict[str, str]:
     """Every path and ancestor in column order, each with its parent, or "" for a root."""
-    if not sep or isinstance(paths, str):
-        raise HieriskError("from_paths needs a list of paths and a separator that is not empty")
-    names = [_path_name(path, sep, number) for number, path in enumerate(paths)]
     listed = set(names)
     parent_of: dict[str, str] = {}
     for name in names:
@@ -393,7 +457,7 @@ def _path_name(path: Any, sep: str, number: int) -> str:
         steps = [str(step) for step in path]
         if any(sep in step for step in steps):
             raise HieriskError(f"path {number}, {path!r}, holds {sep!r}; choose another sep")
-    if path is None or not steps or not all(steps):
+    if path is None or not steps or not all(map(str.strip, steps)):
         raise HieriskError(f"path {number}, {path!r}, has an empty step")
     return sep.join(steps)
 

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import os
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 import numpy as np
 
 from hierisk.errors import HieriskError, Option, check_choice, counted, listing, suggestion
-from hierisk.io.hierarchy.formats import FORMATS, choose_format
-from hierisk.io.hierarchy.request import Request
+from hierisk.io.hierarchy.formats import Format, choose_format
+from hierisk.io.hierarchy.request import DELIMITER, Layout, Request, column_option
 from hierisk.io.obo import DEFAULT_RELATIONS
 from hierisk.io.source import Notes, as_sentences, no_notes, open_source, text_encoding
 from hierisk.spaces.hierarchy import Hierarchy, Rule, induced
 
-__all__ = ["load_hierarchy", "read_hierarchy"]
+__all__ = ["FormatName", "load_hierarchy", "read_hierarchy"]
 
-FormatName = Literal["auto", "edges", "paths", "levels", "obo", "json", "arff", "taxonomy"]
+FormatName = Literal[
+    "auto", "edges", "paths", "levels", "outline", "lineages", "codes", "indexed",
+    "obo", "rdf", "json", "yaml", "newick", "ncbi", "arff", "taxonomy",
+]  # fmt: skip
+
+_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
 def read_hierarchy(
@@ -29,21 +34,35 @@ def read_hierarchy(
     sep: str | None = None,
     relations: str | Iterable[str] = ("is_a", "part_of"),
     namespace: str | None = None,
+    id_column: str | int | None = None,
+    parent_column: str | int | None = None,
+    name_column: str | int | None = None,
+    level_columns: str | Sequence[str | int] | None = None,
+    children_key: str | None = None,
+    delimiter: str | None = None,
     encoding: str | None = None,
     note: Callable[[str], object] | None = None,
 ) -> Hierarchy:
-    """Read OBO, JSON, a table of edges or levels, a path list, an ARFF header or a .taxonomy file.
+    """Read a table, a path list, OBO, SKOS, OWL, JSON, YAML, Newick, NCBI's dump or an ARFF header.
 
     Args:
         path: The file, or "-" for standard input. It may be compressed with gzip.
         rule: "or" if one parent is enough for a node to be valid.
-        format: The content tells the format; where it leaves doubt, name it.
-        sep: What parts the levels of a path.
+        format: The content tells the format. A guess that gives an implausible hierarchy is
+            refused; a format that is named is read as it stands.
+        sep: What parts the levels of a path, a lineage or a code.
         relations: Those that make an edge in an ontology.
         namespace: The one part of an ontology to keep.
+        id_column: The column of a table that holds each node, by name or by number from 1. In
+            JSON and YAML, a key.
+        parent_column: The same for its parent.
+        name_column: The same for its display name.
+        level_columns: The columns of the levels from the top down, or the one of paths or lineages.
+        children_key: The key that lists a node's children in JSON and YAML.
+        delimiter: The character that parts the cells of a table.
         encoding: That of the text, if it is not UTF-8, UTF-16, UTF-32 or Windows-1252.
         note: Called with a sentence about anything skipped, merged or assumed. Without it, only
-            a doubt about the encoding is told, as a `HieriskWarning`.
+            what is probably a mistake is told, as a `HieriskWarning`.
 
     Returns:
         The hierarchy. Every label is text, spelt as in the file.
@@ -66,6 +85,12 @@ def read_hierarchy(
             sep=sep,
             relations=relations,
             namespace=namespace,
+            id_column=id_column,
+            parent_column=parent_column,
+            name_column=name_column,
+            level_columns=level_columns,
+            children_key=children_key,
+            delimiter=delimiter,
             note=as_sentences(note),
         )
 
@@ -78,21 +103,32 @@ def load_hierarchy(
     sep: str | None = None,
     relations: str | Iterable[str] = DEFAULT_RELATIONS,
     namespace: str | None = None,
+    id_column: str | int | None = None,
+    parent_column: str | int | None = None,
+    name_column: str | int | None = None,
+    level_columns: str | Sequence[str | int] | None = None,
+    children_key: str | None = None,
+    delimiter: str | None = None,
     note: Notes = no_notes,
+    doubts: Notes | None = None,
+    chose: Callable[[Format, Request], object] = lambda *_: None,
 ) -> Hierarchy:
-    """`read_hierarchy` for a front end that words the fields of a note for itself."""
+    """`read_hierarchy` for a front end that words the fields of a note for itself.
+
+    `doubts` takes what the checks of plausibility find, even in a format that was named, and
+    `chose` is told the format before the file is read.
+    """
     check_choice("format", format, FormatName)
-    if sep == "":
+    if sep == "" and format != "codes":
         raise HieriskError("the path separator cannot be empty")
-    if sep is not None and format != "auto" and not FORMATS[format].takes_sep:
-        raise HieriskError(f"a path separator does not apply to the format {format!r}")
     names = _relations(relations)
+    columns = _columns(id_column, parent_column, name_column, level_columns)
+    layout = Layout(columns, children_key, _delimiter(delimiter))
     with open_source(path, whole=True, note=note) as source:
-        request, chosen = (
-            Request(source, rule, sep, note, names),
-            choose_format(source, format, sep),
-        )
-        if not chosen.takes_relations:
+        request = Request(source, rule, sep, note, names, format, layout, doubts)
+        chosen = choose_format(request)
+        chose(chosen, request)
+        if "relations" not in chosen.takes:
             request.refuse_relations()
         hierarchy = chosen.read(request)
     if namespace is not None:
@@ -100,6 +136,30 @@ def load_hierarchy(
     if note is not no_notes:
         _report_lookalikes(hierarchy, request)
     return hierarchy
+
+
+def _columns(
+    own: object, parent: object, name: object, levels: object
+) -> tuple[tuple[str, str], ...]:
+    if isinstance(levels, str):
+        levels = levels.split(",")
+    listed = levels if isinstance(levels, Iterable) else [levels]
+    roles = [("id", own), ("parent", parent), ("name", name), *(("level", each) for each in listed)]
+    columns = tuple((role, str(column).strip()) for role, column in roles if column is not None)
+    if parent is not None and levels is not None:
+        raise HieriskError(
+            "give ", column_option("parent"), " or ", column_option("level"), ", not both"
+        )
+    return columns
+
+
+def _delimiter(given: str | None) -> str | None:
+    if given is None:
+        return None
+    mark = _DELIMITERS.get(given, given)
+    if not isinstance(mark, str) or len(mark.encode()) != 1 or mark in '"\r\n':
+        raise HieriskError(DELIMITER, f" must be one ASCII character, or tab, not {given!r}")
+    return mark
 
 
 def _relations(given: str | Iterable[str]) -> tuple[str, ...]:

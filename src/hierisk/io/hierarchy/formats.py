@@ -8,11 +8,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
-from hierisk.errors import HieriskError
+from hierisk.errors import HieriskError, Option
 from hierisk.io.dialect import DELIMITERS, split_row
 from hierisk.io.hierarchy.arff import is_arff, read_arff
+from hierisk.io.hierarchy.codes import is_code_table, read_codes
 from hierisk.io.hierarchy.headers import named_columns, names_lineages
 from hierisk.io.hierarchy.json import read_json
+from hierisk.io.hierarchy.levels import read_levels
+from hierisk.io.hierarchy.lineages import is_lineage_table, read_lineages
+from hierisk.io.hierarchy.ncbi import is_dump, read_dump
+from hierisk.io.hierarchy.newick import is_newick, read_newick
 from hierisk.io.hierarchy.ontology import read_obo
 from hierisk.io.hierarchy.paths import (
     ROOT,
@@ -26,8 +31,19 @@ from hierisk.io.hierarchy.paths import (
     read_taxonomy,
     split_ids,
 )
-from hierisk.io.hierarchy.request import SEP, Request, format_option
-from hierisk.io.hierarchy.tables import read_edges, read_levels, read_table
+from hierisk.io.hierarchy.rdf import read_rdf
+from hierisk.io.hierarchy.request import (
+    CHILDREN_KEY,
+    DELIMITER,
+    SEP,
+    Request,
+    column_option,
+    format_option,
+)
+from hierisk.io.hierarchy.tables import is_indexed, read_edges, read_indexed, read_table
+from hierisk.io.hierarchy.triples import is_rdf
+from hierisk.io.hierarchy.unread import unread_format
+from hierisk.io.hierarchy.yaml import is_yaml, read_yaml
 from hierisk.io.source import Source
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -36,16 +52,17 @@ _LONGEST_SAMPLED_LINE = 10_000
 
 _OBO = re.compile(r"\Aformat-version:|^[ \t]*\[Term\]\s*(!.*)?$", re.MULTILINE)
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{"\]])')
-_XML = re.compile(r"\A\s*<[?!a-zA-Z]")
-_ARROW = re.compile(r"\S ?-> ?\S")
 
 
 @dataclass(frozen=True)
 class Sample:
     """The start of a text file, in each form that some evidence asks for."""
 
-    source: Source
-    sep: str | None
+    request: Request
+
+    @property
+    def source(self) -> Source:
+        return self.request.source
 
     @cached_property
     def lines(self) -> list[str]:
@@ -61,18 +78,23 @@ class Sample:
     @cached_property
     def tables(self) -> dict[str, list[list[str]]]:
         """The cells that are not empty, under each delimiter: the file may be no table at all."""
-        return {mark: [_filled_cells(line, mark) for line in self.lines] for mark in DELIMITERS}
+        marks = self.request.layout.delimiter or DELIMITERS
+        return {mark: [_filled_cells(line, mark) for line in self.lines] for mark in marks}
 
     @cached_property
     def has_header(self) -> bool:
         return any(_has_header(rows, mark) for mark, rows in self.tables.items())
 
-    def opens_with(self, pattern: re.Pattern[str]) -> bool:
-        """Whether the first lines show the pattern, under no header that makes them a table."""
-        return (
-            bool(pattern.search("\n".join(self.lines[:_HEADER_WITHIN_LINES])))
-            and not self.has_header
-        )
+    @cached_property
+    def has_ids_and_paths(self) -> bool:
+        """Whether each line is an id and then a path, and some of the paths extend others."""
+        paths = list((split_ids(self.paths) or {}).values())
+        return (sep := find_separator(paths)) is not None and nested(paths, sep) > 0
+
+    @cached_property
+    def unread(self) -> tuple[str, str] | None:
+        found = unread_format(self.lines[:_HEADER_WITHIN_LINES])
+        return found if found and (found[0].endswith("table") or not self.has_header) else None
 
 
 @dataclass(frozen=True)
@@ -81,43 +103,102 @@ class Format:
     evidence: Callable[[Sample], bool] | None
     """None for a format that is read only when it is named."""
     read: Callable[[Request], Hierarchy]
-    takes_sep: bool = False
-    takes_relations: bool = False
-    is_table: bool = False
+    takes: str = ""
+    """The options that apply, parted by spaces: sep, relations, delimiter, children and roles."""
+    is_sure: bool = False
+    """Whether its evidence leaves no doubt that a file is a hierarchy."""
+
+    @property
+    def is_table(self) -> bool:
+        return "delimiter" in self.takes
+
+    def unused(self, request: Request) -> Option | None:
+        """The first option that was given and does not apply."""
+        layout = request.layout
+        given = {role: column_option(role) for role, _ in layout.columns}
+        others = {
+            "sep": (request.sep, SEP),
+            "delimiter": (layout.delimiter, DELIMITER),
+            "children": (layout.children_key, CHILDREN_KEY),
+        }
+        given |= {name: option for name, (value, option) in others.items() if value is not None}
+        return next((given[name] for name in given if name not in self.takes.split()), None)
 
 
-def choose_format(source: Source, name: str, sep: str | None) -> Format:
+def choose_format(request: Request) -> Format:
     """The format that is named, or for "auto" the first in `FORMATS` that has evidence."""
-    if name != "auto":
-        return FORMATS[name]
-    if source.kind == "parquet":
+    chosen = _guess(Sample(request)) if request.format == "auto" else FORMATS[request.format]
+    if option := chosen.unused(request):
+        raise request.error(": ", option, f" does not apply to the format {chosen.name!r}")
+    return chosen
+
+
+def sure_format(request: Request) -> Format | None:
+    """The format of a file that can only be a hierarchy."""
+    try:
+        found = _guess(Sample(request))
+    except HieriskError:
+        return None
+    return found if found.is_sure else None
+
+
+def _guess(sample: Sample) -> Format:
+    request = sample.request
+    if request.source.kind == "parquet":
         return FORMATS["table"]
-    sample = Sample(source, sep)
     for format in FORMATS.values():
-        if format.evidence and (sep is None or format.takes_sep) and format.evidence(sample):
+        suits = format.name in _SYNTAXES or not format.unused(request)
+        if suits and format.evidence and format.evidence(sample):
             return format
-    raise HieriskError(
-        f"{source.name} has neither parent and child columns nor paths; it starts "
-        f"{sample.paths[0][:80]!r}. Name what parts the levels with ",
+    raise request.error(
+        f" has neither parent and child columns nor paths; it starts {sample.paths[0][:80]!r}. "
+        "Name what parts the levels of a path with ",
         SEP,
-        ", or pass ",
+        ", or the cells of a table with ",
+        DELIMITER,
+        "; or pass ",
+        format_option("codes"),
+        " for codes that begin with their parent's, or ",
         format_option("paths"),
         " for labels that have no parents",
     )
 
 
-def _refused(name: str, pattern: re.Pattern[str]) -> Format:
-    """A format that holds slashes and commas enough to be misread as paths or edges."""
+def _refuse(request: Request) -> Hierarchy:
+    name, advice = Sample(request).unread or ("", "")
+    raise request.error(
+        f" looks like {name}, which is not read as a hierarchy; {advice}. If it is in another "
+        "format, name that with ",
+        format_option(),
+    )
 
-    def refuse(request: Request) -> Hierarchy:
-        raise request.error(
-            f" looks like {name}, which is not read as a hierarchy; give an edge list or a path "
-            "list, or pass ",
-            format_option(),
-            " if it is one",
-        )
 
-    return Format(name, lambda sample: sample.opens_with(pattern), refuse)
+def _read_codes(request: Request) -> Hierarchy:
+    sample = Sample(request)
+    if request.source.kind == "text" and not request.layout.delimiter:
+        if _is_json(sample):
+            return read_json(request)
+        if request.format == "codes" and _is_yaml(sample):
+            return read_yaml(request)
+    return read_codes(request)
+
+
+def _is_yaml(sample: Sample) -> bool:
+    return is_yaml(sample.lines) and not sample.has_ids_and_paths
+
+
+def _is_lineages(sample: Sample) -> bool:
+    marked = any(";" in line or "__" in line for line in sample.lines)
+    return marked and not sample.has_ids_and_paths and is_lineage_table(sample.request)
+
+
+def _is_codes(sample: Sample) -> bool:
+    if sample.has_header or sample.has_ids_and_paths:
+        return False
+    # With a separator, a line is a path unless a tab, a comma or a semicolon parts it.
+    if sample.request.sep and not all(re.search("[\t,;]", line) for line in sample.paths):
+        return False
+    return is_code_table(sample.lines, sample.request)
 
 
 def _is_json(sample: Sample) -> bool:
@@ -130,6 +211,11 @@ def _is_obo(sample: Sample) -> bool:
 
 
 def _is_table(sample: Sample) -> bool:
+    layout = sample.request.layout
+    if layout.columns or layout.delimiter:
+        return True
+    if sample.request.sep:
+        return False
     if sample.has_header:
         return True
     if split_ids(sample.paths):
@@ -139,7 +225,7 @@ def _is_table(sample: Sample) -> bool:
 
 
 def _is_path_list(sample: Sample) -> bool:
-    return bool(sample.sep or split_ids(sample.paths) or find_separator(sample.paths))
+    return bool(sample.request.sep or split_ids(sample.paths) or find_separator(sample.paths))
 
 
 def _has_header(rows: list[list[str]], delimiter: str) -> bool:
@@ -180,7 +266,7 @@ def _is_edge_list(sample: Sample) -> bool:
     extends, links = nested(paths, sep) > 0, _linked(pairs, sep)
     if extends != links:
         return links
-    if 2 * sum(sep in path for path in paths) < len(paths):
+    if 2 * sum(sep in path for path in paths) < len(paths) or all("\t" in p for p in paths):
         return True
     example = next(path for path in paths if sep in path)
     raise HieriskError(
@@ -209,19 +295,31 @@ def _linked(pairs: list[list[str]], sep: str) -> bool:
     return any(child in parents or child.startswith(parent + sep) for parent, child in pairs)
 
 
+_RECORDS = "sep relations id parent name children"
+_TABLE = "delimiter id name"
+# These are told by their syntax, whatever the options say.
+_SYNTAXES = ("rdf", "json", "arff", "obo", "ncbi")
+
 # The surest evidence comes first. "table" stands for edges or levels, whichever its rows show.
 FORMATS = {
     format.name: format
     for format in (
-        Format("json", _is_json, read_json, takes_sep=True, takes_relations=True),
-        Format("arff", lambda sample: is_arff(sample.source), read_arff),
-        Format("obo", _is_obo, read_obo, takes_relations=True),
+        Format("rdf", lambda sample: is_rdf(sample.lines), read_rdf, "relations", is_sure=True),
+        Format("json", _is_json, read_json, _RECORDS),
+        Format("arff", lambda sample: is_arff(sample.source), read_arff, is_sure=True),
+        Format("obo", _is_obo, read_obo, "relations", is_sure=True),
+        Format("ncbi", lambda sample: is_dump(sample.lines[0]), read_dump, is_sure=True),
+        Format("newick", lambda sample: is_newick(sample.lines), read_newick, is_sure=True),
         Format("taxonomy", _is_taxonomy, read_taxonomy),
-        _refused("XML", _XML),
-        _refused("a list of arrows", _ARROW),
-        Format("table", _is_table, read_table, is_table=True),
-        Format("paths", _is_path_list, read_paths, takes_sep=True),
-        Format("edges", None, read_edges, is_table=True),
-        Format("levels", None, read_levels, takes_sep=True, is_table=True),
+        Format("yaml", _is_yaml, read_yaml, _RECORDS),
+        Format("unread", lambda sample: sample.unread is not None, _refuse),
+        Format("indexed", lambda sample: is_indexed(sample.lines), read_indexed),
+        Format("lineages", _is_lineages, read_lineages, f"{_TABLE} sep level"),
+        Format("codes", _is_codes, _read_codes, f"{_TABLE} sep children", is_sure=True),
+        Format("table", _is_table, read_table, f"{_TABLE} sep parent level"),
+        Format("paths", _is_path_list, read_paths, "sep"),
+        Format("edges", None, read_edges, f"{_TABLE} parent"),
+        Format("levels", None, read_levels, f"{_TABLE} sep level"),
+        Format("outline", None, read_levels, f"{_TABLE} sep level"),
     )
 }

@@ -25,6 +25,7 @@ NAME = re.compile(
 )
 NAMESPACE = re.compile("namespace")
 PATH = re.compile(r"(?:full|category|label|node)?(?:path|breadcrumbs?|lineage)|fullname")
+LINEAGE = re.compile(r"(?:consensus|gtdb|ncbi|full)?(?:taxon|taxonomy|lineage|classification)")
 # These name two ends without saying which of them is the parent.
 ARROWS = (("source", "target"), ("from", "to"), ("src", "dst"))
 
@@ -43,10 +44,25 @@ class Columns:
     one_row_a_node: bool = False
     name: int | None = None
     namespace: int | None = None
+    by_header: bool = False
+    """Whether the header itself says which column is the parent."""
 
 
 def folded(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
+
+
+def unqualified(name: str) -> str:
+    """Level1 for "Level1/NewsCode", and Name for "Name (en-GB)"."""
+    return re.split(r"(?<=\d)/|(?<=\w) *\(", name, maxsplit=1)[0]
+
+
+def is_heading(cell: str) -> bool:
+    """Whether a cell is a usual name for a column of a hierarchy."""
+    patterns = (PARENT, CHILD, NODE, NAME, PATH, LINEAGE)
+    return any(_matches(pattern, cell) for pattern in patterns) or bool(
+        re.search(r"(?i)[\W_](id|code|name)$", cell)
+    )
 
 
 def find(row: Sequence[str], pattern: re.Pattern[str], but: int | None = None) -> int | None:
@@ -74,7 +90,7 @@ def named_columns(row: Sequence[str]) -> Columns | None:
 
 def level_columns(row: Sequence[str]) -> list[int]:
     """The columns of the levels from the top down, if `row` is a header that names some."""
-    names = [folded(cell) for cell in row]
+    names = [folded(unqualified(cell)) for cell in row]
     numbered = [(int(m[1]), at) for at, name in enumerate(names) if (m := _LEVEL.fullmatch(name))]
     nested = [(len(m[1]), at) for at, name in enumerate(names) if (m := _SUBLEVEL.fullmatch(name))]
     ranked = [(_RANKS.index(name), at) for at, name in enumerate(names) if name in _RANKS]
@@ -84,6 +100,10 @@ def level_columns(row: Sequence[str]) -> list[int]:
         if len(by_level) >= fewest:
             return list(by_level.values())
     return []
+
+
+def names_ranks(row: Sequence[str]) -> bool:
+    return sum(folded(cell) in _RANKS for cell in row) > 1
 
 
 def names_lineages(row: Sequence[str]) -> bool:

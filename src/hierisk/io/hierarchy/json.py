@@ -12,10 +12,20 @@ from typing import Any
 from hierisk._core import limits
 from hierisk.errors import Part, counted, listing
 from hierisk.io.hierarchy import headers
+from hierisk.io.hierarchy.codes import from_codes
+from hierisk.io.hierarchy.keys import cross_references, rename_keys
+from hierisk.io.hierarchy.levels import from_level_rows
 from hierisk.io.hierarchy.ontology import from_obographs, is_obographs
 from hierisk.io.hierarchy.paths import from_path_list
-from hierisk.io.hierarchy.request import NO_PARENT, Lineage, Request, from_lineages
-from hierisk.io.hierarchy.tables import from_level_rows
+from hierisk.io.hierarchy.request import (
+    CHILDREN_KEY,
+    NO_PARENT,
+    Lineage,
+    Request,
+    column_option,
+    format_option,
+    from_lineages,
+)
 from hierisk.io.json_lines import json_values
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -28,18 +38,20 @@ _METADATA = re.compile("version|meta|metadata|info|description|licen[cs]e|date|s
 Record = dict[str, Any]
 
 _END = object()
-# Lists under these keys hold nodes that are not kinds of their holder.
-_NOT_KINDS = {"part", "parts", "related", "seealso", "synonyms", "ancestors", "attributes"}
 
 _CODE = re.compile(r"/\S+|\S*\d\S*")
 
 
 def read_json(request: Request) -> Hierarchy:
-    documents = [value for value, _ in json_values(request.source, verbatim=True)]
+    return from_documents([v for v, _ in json_values(request.source, verbatim=True)], request)
+
+
+def from_documents(documents: list[Any], request: Request) -> Hierarchy:
     document: Any = documents[0] if len(documents) == 1 else documents
     if is_obographs(document):
         return from_obographs(document, request)
     request.refuse_relations()
+    rename_keys(document, request)
     while (key := _wrapped(document)) is not None:
         skipped = [other for other in document if other != key]
         request.note(f"read {key!r}" + (f" and skipped {listing(skipped)}" if skipped else ""))
@@ -97,7 +109,11 @@ def _from_list(items: list[Any], request: Request) -> Hierarchy:
     if isinstance(first, list) or _ends(first):
         return _from_nodes_and_links([], items, request)
     keys = _keys_of(first) if isinstance(first, dict) else None
-    if keys and not (keys.parents or keys.children) and headers.names_lineages(list(first)):
+    if (
+        keys
+        and not (keys.parents or keys.children or request.format == "codes")
+        and headers.names_lineages(list(first))
+    ):
         return _from_level_records(items, request)
     records = _as_records(items)
     return _from_records(records, request, []) if records else _from_mapping(items, request)
@@ -150,8 +166,12 @@ def _from_mapping(document: Any, request: Request) -> Hierarchy:
     outline = _Outline(request)
     values = list(document.values()) if isinstance(document, dict) else []
     if any(values) and all(isinstance(value, str | None) for value in values):
+        if request.format == "codes":
+            names = {code: title for code, title in document.items() if title}
+            return from_codes([outline.label(code, "a key") for code in document], names, request)
         return _from_parent_mapping(document, outline)
     stack: list[tuple[Iterator[tuple[Any, Any]], Lineage]] = [(_entries(document), ())]
+    texts = []
     while stack:
         entries, above = stack[-1]
         if (entry := next(entries, None)) is None:
@@ -159,6 +179,13 @@ def _from_mapping(document: Any, request: Request) -> Hierarchy:
         else:
             label = outline.label(entry[0], repr(above[-1]) if above else "the top level")
             stack.append((_entries(entry[1]), outline.add(label, above)))
+            if isinstance(entry[1], str) and entry[1]:
+                texts.append(entry)
+    if 4 * len(texts) > len(outline.lineages):
+        request.suspect(
+            f"took {counted(len(texts), 'text')} as the only child of a key, as in {texts[0]}, "
+            "though they look like titles or settings; put each real child in a list"
+        )
     nested = any(isinstance(value, dict) and value for value in values)
     if nested or max(map(len, outline.lineages), default=0) > 2:
         return outline.as_tree()
@@ -177,7 +204,9 @@ def _from_parent_mapping(parents: dict[str, Any], outline: _Outline) -> Hierarch
     if len(set(named)) == len(named) and not any(parent in parents for parent in named):
         raise request.error(
             " maps each key to a different text, which links no nodes; "
-            "map each parent to a list of its children"
+            "map each parent to a list of its children, or pass ",
+            format_option("codes"),
+            " if each key begins with that of its parent",
         )
     request.note("took each key as a child, and its value as the parent")
     for key, parent in parents.items():
@@ -250,26 +279,38 @@ def _describes_a_node(value: Any) -> bool:
 
 def _from_records(records: list[Any], request: Request, links: list[tuple[str, str]]) -> Hierarchy:
     """`links` are the edges that the document lists apart from its nodes."""
-    walk = _Walk(outline := _Outline(request))
+    walk = _Walk(outline := _Outline(request), cross_references(records))
     walk.run(records)
+    if request.format == "codes":
+        return from_codes(outline.nodes, outline.names, request)
     for parent, child in links:
         outline.link(parent, child)
-    if not outline.edges and not walk.has_links:
-        raise request.error(
-            f" lists nodes with the keys {listing(records[0])}, and none "
-            "links them; name one parent, parents or children"
-        )
     if walk.ignored:
         request.note(
             f"made no edge from {counted(walk.ignored.total(), 'node')} "
-            f"listed under {listing(walk.ignored)}"
+            f"listed under {listing(walk.ignored)}; name a key that holds children with ",
+            CHILDREN_KEY,
         )
+    if not outline.edges and not walk.has_links:
+        unlinked = (
+            f"lists nodes with the keys {listing(records[0])}, and none links them; name one with ",
+            column_option("parent"),
+            " or ",
+            CHILDREN_KEY,
+            ", or pass ",
+            format_option("codes"),
+            " if each id begins with that of its parent",
+        )
+        if not walk.ignored:
+            raise request.error(" ", *unlinked)
+        request.doubt("it ", *unlinked)
     return outline.as_graph() if links or walk.by_id else outline.as_tree()
 
 
 @dataclass
 class _Walk:
     outline: _Outline
+    references: set[str]
     by_id: bool = False
     has_links: bool = False
     parents: list[tuple[str, str]] = field(default_factory=list)
@@ -315,7 +356,7 @@ class _Walk:
             if key in keys.children:
                 yield from (isinstance(value, dict) and _as_records(value)) or _listed(value)
             elif key != keys.parents and _nests(value, keys.id):
-                if keys.children or headers.folded(key) in _NOT_KINDS:
+                if keys.children or key in self.references:
                     self.ignored[key] += len(value)
                 else:
                     yield from value

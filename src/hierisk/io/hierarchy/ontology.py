@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,20 +20,27 @@ _REPLACED_BY = "IAO:0100001"
 
 
 def read_obo(request: Request) -> Hierarchy:
-    return _as_hierarchy(parse_obo(request.source, request.relations), request)
+    return as_hierarchy(parse_obo(request.source, request.relations), request)
 
 
-def _as_hierarchy(ontology: Ontology, request: Request) -> Hierarchy:
+def as_hierarchy(
+    ontology: Ontology, request: Request, spellings: Mapping[str, str] | None = None
+) -> Hierarchy:
+    """`spellings` are aliases besides the old ids."""
     ids = ontology.ids
     aliases = _aliases(ontology, request)
     edges = np.concatenate([ontology.edges, _mended_edges(ontology, aliases, request)])
     _report_relations(ontology.relations, request)
+    if ontology.conditional:
+        request.note(
+            f"made no edge from {counted(ontology.conditional, 'conditional or negated link')}"
+        )
     if ontology.merged:
         request.note(f"merged {counted(ontology.merged, 'repeated term')}")
     names = {node: name for node, name in zip(ids, ontology.names, strict=True) if name}
     spaces = {node: space for node, space in zip(ids, ontology.namespaces, strict=True) if space}
     with request.naming_the_file():
-        return Hierarchy(ids, edges, request.rule, aliases, names, spaces)
+        return Hierarchy(ids, edges, request.rule, {**(spellings or {}), **aliases}, names, spaces)
 
 
 def _aliases(ontology: Ontology, request: Request) -> dict[str, str]:
@@ -124,7 +131,7 @@ def from_obographs(document: dict[str, Any], request: Request) -> Hierarchy:
         request.note(f"left out {counted(others, 'node')} not typed as a class")
     if strays:
         request.note(f"left out {counted(strays, 'edge')} whose subject is no class in the file")
-    return _as_hierarchy(assemble(terms, request.relations, request.source.name), request)
+    return as_hierarchy(assemble(terms, request.relations, request.source.name), request)
 
 
 def _classes(nodes: list[dict[str, Any]], edges: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -146,8 +153,8 @@ def _term(node: dict[str, Any], request: Request) -> Term:
         name=str(node.get("lbl") or ""),
         namespace=next((value for key, value in values if key.endswith("hasOBONamespace")), ""),
         obsolete=_meta(node).get("deprecated") is True,
-        alt_ids=tuple(_short(value) for key, value in values if key.endswith("hasAlternativeId")),
-        replaced_by=tuple(_short(value) for key, value in values if key == _REPLACED_BY),
+        alt_ids=tuple(short_id(value) for key, value in values if key.endswith("hasAlternativeId")),
+        replaced_by=tuple(short_id(value) for key, value in values if key == _REPLACED_BY),
     )
 
 
@@ -164,7 +171,7 @@ def _meta(node: dict[str, Any]) -> dict[str, Any]:
 
 def _properties(node: dict[str, Any], request: Request) -> Iterator[tuple[str, str]]:
     for entry in _objects(_meta(node), "basicPropertyValues", request):
-        yield _short(str(entry.get("pred"))), str(entry.get("val"))
+        yield short_id(str(entry.get("pred"))), str(entry.get("val"))
 
 
 def _objects(holder: dict[str, Any], key: str, request: Request) -> list[dict[str, Any]]:
@@ -177,10 +184,10 @@ def _objects(holder: dict[str, Any], key: str, request: Request) -> list[dict[st
 def _id(holder: dict[str, Any], key: str, request: Request) -> str:
     if not isinstance(value := holder.get(key), str) or not value:
         raise request.error(f": {str(holder)[:80]} has no {key!r}")
-    return _short(value)
+    return short_id(value)
 
 
-def _short(iri: str) -> str:
+def short_id(iri: str) -> str:
     """GO:0005634 for the IRI that ends in GO_0005634, as annotations and scores spell it."""
     found = _OBO_IRI.fullmatch(iri)
     numbered = found and ("/obo/" in iri or found[2].isdecimal())

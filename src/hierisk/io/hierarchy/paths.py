@@ -10,6 +10,7 @@ from itertools import islice, takewhile
 from hierisk._core import limits
 from hierisk.errors import HieriskError, Line, Part, counted
 from hierisk.io.dialect import COMMENT
+from hierisk.io.hierarchy import plausibility
 from hierisk.io.hierarchy.request import SEP, Request
 from hierisk.io.source import Source
 from hierisk.spaces.hierarchy import Hierarchy
@@ -101,6 +102,8 @@ def from_path_list(
     _drop_header(by_place, sep, request)
     if not by_place:
         raise request.error(" has no nodes, only comments or a header")
+    if not request.sep:
+        plausibility.check_paths(sample, sep, nested(sample, sep), request)
     lead = sep if all(path.startswith(sep) for path in by_place.values()) else ""
     paths = [path.removeprefix(lead) for path in by_place.values()]
     for place, path in zip(by_place, paths, strict=True):
@@ -112,12 +115,14 @@ def from_path_list(
     if not lead and not ids and forest.rule == request.rule:
         return forest
     pairs = ((f"{lead}{parent}", f"{lead}{child}") for parent, child in forest.edges)
-    aliases = {alias: by_place[at] for alias, at in (ids or {}).items() if at in by_place}
+    spelt = {f"{lead}{alias}": f"{lead}{node}" for alias, node in forest.aliases.items()}
+    named = {alias: by_place[at] for alias, at in (ids or {}).items() if at in by_place}
+    aliases = spelt | {alias: spelt.get(path, path) for alias, path in named.items()}
     return request.build(pairs, (f"{lead}{node}" for node in forest.nodes), aliases=aliases)
 
 
 def _check_steps(path: str, sep: str, place: Part) -> None:
-    if not all(path.split(sep)):
+    if not all(map(str.strip, path.split(sep))):
         raise HieriskError(
             place,
             f": {path[:200]!r} has an empty step; "

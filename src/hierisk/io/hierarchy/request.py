@@ -8,13 +8,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from hierisk._core import limits
-from hierisk.errors import HieriskError, Option, Part, counted, listing
+from hierisk.errors import HieriskError, Option, Part, counted, listing, warn
 from hierisk.io.obo import DEFAULT_RELATIONS
-from hierisk.io.source import Notes, Source
+from hierisk.io.source import Notes, Source, no_notes
 from hierisk.spaces.hierarchy import Hierarchy, Rule
 
 SEP = Option("path_separator", python="sep=")
+DELIMITER = Option("hierarchy_delimiter", python="delimiter=")
+CHILDREN_KEY = Option("hierarchy_children_key", python="children_key=")
 
 NO_PARENT = frozenset({"0", "-1", "-", "null", "none", "nil", "nan", "na", "n/a", "\\n"})
 """What databases write for the parent of a root. A node of that name takes precedence."""
@@ -28,6 +32,25 @@ def format_option(name: str | None = None) -> Option:
     return Option("hierarchy_format", name, python=f"format={name!r}" if name else "format=")
 
 
+def column_option(role: str, column: int | None = None) -> Option:
+    keyword = "level_columns" if role == "level" else f"{role}_column"
+    return Option(f"hierarchy_{keyword}", column, python=f"{keyword}={column or ''}")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the caller says of a table's columns, or of the keys of records."""
+
+    columns: tuple[tuple[str, str], ...] = ()
+    """Each role (id, parent, name or level) with a column's name, or its number from 1."""
+    children_key: str | None = None
+    delimiter: str | None = None
+
+    @property
+    def roles(self) -> set[str]:
+        return {role for role, _ in self.columns}
+
+
 @dataclass(frozen=True)
 class Request:
     source: Source
@@ -35,9 +58,41 @@ class Request:
     sep: str | None
     notes: Notes
     relations: tuple[str, ...] = DEFAULT_RELATIONS
+    format: str = "auto"
+    layout: Layout = Layout()
+    doubts: Notes | None = None
+    """Takes every doubt, even about a format that was named."""
+
+    @property
+    def is_guess(self) -> bool:
+        return self.format == "auto" and self.layout.roles.isdisjoint({"parent", "level"})
 
     def note(self, *parts: Part) -> None:
         self.notes(f"{self.source.name}: ", *parts)
+
+    def doubt(self, *parts: Part) -> None:
+        """What is probably a mistake, so that even a caller who asked for no notes is told."""
+        tell = self.doubts or (warn if self.notes is no_notes else self.notes)
+        tell(f"{self.source.name}: ", *parts)
+
+    def suspect(self, *parts: Part) -> None:
+        """A doubt that naming the format settles."""
+        if self.format == "auto" or self.doubts:
+            self.doubt(*parts)
+
+    def implausible(self, *parts: Part) -> None:
+        """Refuse the result of a guess. What the caller asked for by name stands."""
+        if self.is_guess:
+            raise self.error(": ", *parts)
+        self.suspect(*parts)
+
+    def check_nesting(self, text: str, opening: str, closing: str) -> None:
+        """Limit the depth of brackets, in a text from which strings and comments are cut."""
+        steps = np.zeros(256, dtype=np.int8)
+        steps[list(opening.encode())], steps[list(closing.encode())] = 1, -1
+        moves = steps[np.frombuffer(text.encode(), dtype=np.uint8)]
+        depth = np.cumsum(moves[moves != 0], dtype=np.int32).max(initial=0)
+        limits.NESTING.check(int(depth), self.source.name)
 
     def error(self, *parts: Part) -> HieriskError:
         """An error whose message follows the name of the file."""
@@ -72,7 +127,7 @@ class Request:
         if set(self.relations) != set(DEFAULT_RELATIONS):
             raise HieriskError(
                 Option("relations"),
-                f" applies only to OBO and OBO Graphs, and {self.source.name} is neither",
+                f" applies only to OBO, OBO Graphs and RDF, and {self.source.name} is none of them",
             )
 
     @contextmanager
@@ -84,7 +139,10 @@ class Request:
 
 
 def from_lineages(
-    lineages: Iterable[Lineage], request: Request, ids: Mapping[str, Lineage] | None = None
+    lineages: Iterable[Lineage],
+    request: Request,
+    ids: Mapping[str, Lineage] | None = None,
+    titles: Mapping[Lineage, str] | None = None,
 ) -> Hierarchy:
     """Nodes take their own names, or their paths if a name repeats; the other is an alias."""
     every = _with_ancestors(lineages, request)
@@ -107,7 +165,8 @@ def from_lineages(
     node, other = (paths, own) if by_path else (own, paths)
     aliases = {other[each]: node[each] for each in every if uses[each[-1]] == 1}
     aliases |= {alias: node[lineage] for alias, lineage in (ids or {}).items()}
-    names = {paths[each]: each[-1] for each in every if by_path}
+    names = {node[each]: title for each, title in (titles or {}).items()}
+    names |= {paths[each]: each[-1] for each in every if by_path and paths[each] not in names}
     pairs = ((node[each[:-1]], node[each]) for each in every if len(each) > 1)
     return request.build(pairs, node.values(), aliases=aliases, names=names)
 

@@ -1,0 +1,84 @@
+"""Whether what a guess gave looks like a hierarchy. Each check names the options that settle it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from hierisk.errors import Option
+from hierisk.io.hierarchy.request import SEP, Request, column_option, format_option
+from hierisk.spaces.hierarchy import Hierarchy
+
+_FEWEST_TO_JUDGE = 5
+_MEASUREMENT = re.compile(r"[-+]?(0|[1-9]\d*)?[.,]\d+(e[-+]?\d+)?%?")
+_AS_IT_STANDS = "if each row is a parent and then a child, pass ", format_option("edges")
+
+
+def check_edges(hierarchy: Hierarchy, request: Request) -> None:
+    """For two columns that no header calls parent and child."""
+    graph = hierarchy.graph
+    above, below = graph.edges.T
+    links = graph.parent_count + graph.child_count
+    unconnected = int(((links[above] == 1) & (links[below] == 1)).sum())
+    if unconnected >= max(2, 0.75 * len(above)):
+        request.implausible(
+            f"{'no' if unconnected == len(above) else 'hardly any'} value repeats in its two "
+            f"columns, so rows such as {hierarchy.edges[0]} are a list of names, not edges. "
+            "If one column holds codes that begin with their parent's, pass ",
+            format_option("codes"),
+            "; ",
+            *_AS_IT_STANDS,
+        )
+        return
+    tops, bottoms = (int((end & (links > 0)).sum()) for end in (graph.is_root, graph.is_leaf))
+    # A hierarchy fans out downward, so it has more leaves than roots.
+    if tops >= max(_FEWEST_TO_JUDGE, 2 * bottoms):
+        request.implausible(*_upside_down(tops, bottoms))
+    elif tops > max(2, bottoms) and graph.child_count.max() == 1:
+        request.suspect(*_upside_down(tops, bottoms))
+
+
+def _upside_down(tops: int, bottoms: int) -> tuple[str | Option, ...]:
+    return (
+        f"its edges give {tops:,} roots above {bottoms:,} {'leaf' if bottoms == 1 else 'leaves'}, "
+        "so it looks upside down. If the child comes first, pass ",
+        column_option("id", 1),
+        " and ",
+        column_option("parent", 2),
+        "; ",
+        *_AS_IT_STANDS,
+    )
+
+
+def check_paths(paths: Sequence[str], sep: str, extending: int, request: Request) -> None:
+    """For a separator that nobody named. `extending` paths add a step to another."""
+    holding = [path for path in paths if sep in path]
+    if holding and not extending and _FEWEST_TO_JUDGE * len(holding) < len(paths):
+        request.implausible(
+            f"only {len(holding):,} of {len(paths):,} lines hold {sep!r}, such as "
+            f"{holding[0][:80]!r}, and none extends another, so they look like plain names. "
+            "Name the separator with ",
+            SEP,
+            "; one that no line holds keeps every name whole",
+        )
+
+
+def check_levels(columns: Sequence[Sequence[str]], request: Request) -> None:
+    """For columns that no header calls levels."""
+    filled = [[cell for cell in column if cell] for column in columns]
+    measured = [bool(cells) and all(map(_MEASUREMENT.fullmatch, cells)) for cells in filled]
+    last, widest = filled[-1], max(len(set(cells)) for cells in filled)
+    # In outline numbering, the first level is a number too.
+    if any(measured) and not all(cell.isdecimal() for cell in filled[0]):
+        cause = f"a column holds measurements such as {filled[measured.index(True)][0]!r}"
+    elif len(last) == len(columns[-1]) and _FEWEST_TO_JUDGE * len(set(last)) < widest:
+        cause = f"the last column has the same few values, such as {last[0]!r}, under all others"
+    else:
+        return
+    request.implausible(
+        f"{cause}, so not every column is a level. Name those that are with ",
+        column_option("level"),
+        ", or pass ",
+        format_option("levels"),
+        " to take them all",
+    )
