@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import hierisk as hr
 from hierisk.cli import options, terminal
@@ -23,6 +23,20 @@ _LARGE_BYTES = 2**25
 _SWITCH_SECONDS = 2e-4
 
 _hierarchy, _scores, _posterior = panel("Hierarchy"), panel("Reading scores"), panel("Posterior")
+_table = panel("Columns of the hierarchy file")
+
+_Format = Literal[
+    "auto", "edges", "paths", "levels", "outline", "lineages", "codes", "indexed",
+    "obo", "rdf", "json", "yaml", "newick", "ncbi", "arff", "taxonomy",
+]  # fmt: skip
+_LAYOUT = (
+    "id_column",
+    "parent_column",
+    "name_column",
+    "level_columns",
+    "children_key",
+    "delimiter",
+)
 
 
 @dataclass(frozen=True)
@@ -31,16 +45,16 @@ class HierarchyOptions:
         str | None,
         _hierarchy(
             "FILE",
-            "OBO, JSON, a table of edges or levels, a path list, ARFF or .taxonomy.",
+            "A table, a path list, OBO, SKOS, OWL, JSON, YAML, Newick, nodes.dmp or ARFF.",
             "--hierarchy",
         ),
     ] = None
     hierarchy_format: Annotated[
-        Literal["auto", "edges", "paths", "levels", "obo", "json", "arff", "taxonomy"],
-        _hierarchy(None, "The file's form, where its content leaves doubt."),
+        _Format,
+        _hierarchy("NAME", f"Where its content leaves doubt: {', '.join(get_args(_Format)[1:])}."),
     ] = "auto"
     path_separator: Annotated[
-        str | None, _hierarchy("TEXT", "What parts the levels of a path.")
+        str | None, _hierarchy("TEXT", "What parts the levels of a path, a lineage or a code.")
     ] = None
     rule: Annotated[
         Literal["and", "or"], _hierarchy(None, "Whether a node needs all its parents, or one.")
@@ -52,16 +66,32 @@ class HierarchyOptions:
         str | None,
         _hierarchy("NAME", "Keep one namespace of an ontology."),
     ] = None
+    hierarchy_id_column: Annotated[
+        str | None, _table("NAME", "That of the nodes: a name, a number from 1, or a JSON key.")
+    ] = None
+    hierarchy_parent_column: Annotated[str | None, _table("NAME", "That of their parents.")] = None
+    hierarchy_name_column: Annotated[str | None, _table("NAME", "That of display names.")] = None
+    hierarchy_level_columns: Annotated[
+        str | None, _table("A,B", "The levels from the top down, or one column of paths.")
+    ] = None
+    hierarchy_children_key: Annotated[
+        str | None, _table("KEY", "What lists a node's children in JSON or YAML.")
+    ] = None
+    hierarchy_delimiter: Annotated[
+        str | None, _table("CHAR", "What parts the cells, such as '|' or tab.")
+    ] = None
 
     @property
     def keywords(self) -> dict[str, Any]:
         """Those of `load_hierarchy`."""
         shared = {name: getattr(self, name) for name in ("rule", "relations", "namespace")}
+        shared |= {name: getattr(self, f"hierarchy_{name}") for name in _LAYOUT}
         return {"format": self.hierarchy_format, "sep": self.path_separator, **shared}
 
     def check(self) -> None:
         if self.hierarchy_file is None:
-            refuse(given(self, "rule", "relations", "namespace"), "needs --hierarchy")
+            layout = (f"hierarchy_{name}" for name in _LAYOUT)
+            refuse(given(self, "rule", "relations", "namespace", *layout), "needs --hierarchy")
 
     def read(self) -> "hr.Hierarchy | None":
         self.check()
