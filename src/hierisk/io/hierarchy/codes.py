@@ -15,6 +15,7 @@ from hierisk.io.hierarchy.sheet import chosen_columns, data_rows, open_sheet, re
 from hierisk.spaces.hierarchy import Hierarchy
 
 _LONGEST_CODE = 200
+_MOST_COLUMNS = 100
 _CODE = re.compile(r"\w[\w.:/-]*(?: [\d.]+)*")
 _WORD = re.compile(r"[^\W\d_]{4}|[a-z]{2}")
 _DIGIT = re.compile(r"\d")
@@ -41,7 +42,7 @@ def is_code_table(lines: Sequence[str], request: Request) -> bool:
     else:
         rows = open_sheet(request, quiet=True).head
     columns = list(zip(*rows, strict=True))
-    at = _code_column(rows)
+    at = _code_column(rows) if len(columns) <= _MOST_COLUMNS else None
     if at is None or (title := _title_column(rows, at)) is None:
         return False
     codes = [code.strip() for code in columns[at][int(_is_header(rows, at)) :] if code.strip()]
@@ -126,7 +127,8 @@ def _from_rows(rows: Sequence[tuple[str, str]], request: Request) -> Hierarchy:
     codes = dict.fromkeys(code for code, _ in coded)
     if len(codes) < len(coded):
         request.note(f"merged {counted(len(coded) - len(codes), 'repeated code')}")
-    return from_codes(codes, {code: title for code, title in reversed(coded) if title}, request)
+    first = {code: title for code, title in reversed(coded) if title}
+    return from_codes(codes, {code: first[code] for code in codes if code in first}, request)
 
 
 def from_codes(codes: Collection[str], names: Mapping[str, str], request: Request) -> Hierarchy:

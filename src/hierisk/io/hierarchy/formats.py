@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
-from hierisk.errors import HieriskError, Option
+from hierisk.errors import HieriskError, Option, Part
 from hierisk.io.dialect import DELIMITERS, split_row
 from hierisk.io.hierarchy.arff import is_arff, read_arff
 from hierisk.io.hierarchy.codes import is_code_table, read_codes
@@ -26,7 +26,9 @@ from hierisk.io.hierarchy.paths import (
     content_lines,
     family,
     find_separator,
+    is_indented,
     nested,
+    read_indented,
     read_paths,
     read_taxonomy,
     split_ids,
@@ -36,6 +38,7 @@ from hierisk.io.hierarchy.request import (
     CHILDREN_KEY,
     DELIMITER,
     SEP,
+    Layout,
     Request,
     column_option,
     format_option,
@@ -92,9 +95,23 @@ class Sample:
         return (sep := find_separator(paths)) is not None and nested(paths, sep) > 0
 
     @cached_property
-    def unread(self) -> tuple[str, str] | None:
+    def refusal(self) -> tuple[Part, ...]:
+        """What the file looks like and what to do, if it is known and no guess is made for it."""
         found = unread_format(self.lines[:_HEADER_WITHIN_LINES])
-        return found if found and (found[0].endswith("table") or not self.has_header) else None
+        if found and (found[0].endswith("table") or not self.has_header):
+            cause = f"{found[0]}, which is not read as a hierarchy; {found[1]}. "
+            return cause, "If it is in another format, name that with ", format_option()
+        if self.has_header:
+            return ()
+        if "|" in self.lines[0] and _has_header([self.lines[0].split("|")], "|"):
+            return "a table with bars between its cells; give '|' to ", DELIMITER
+        # The rows of a table may be indented too, but all have the same number of cells.
+        widths = ({len(row) for row in rows} for rows in self.tables.values())
+        if is_indented(self.lines) and not any(len(w) == 1 and w != {1} for w in widths):
+            return "an indented list; to take each indent as a level, pass ", format_option(
+                "outline"
+            )
+        return ()
 
 
 @dataclass(frozen=True)
@@ -165,12 +182,7 @@ def _guess(sample: Sample) -> Format:
 
 
 def _refuse(request: Request) -> Hierarchy:
-    name, advice = Sample(request).unread or ("", "")
-    raise request.error(
-        f" looks like {name}, which is not read as a hierarchy; {advice}. If it is in another "
-        "format, name that with ",
-        format_option(),
-    )
+    raise request.error(" looks like ", *Sample(request).refusal)
 
 
 def _read_codes(request: Request) -> Hierarchy:
@@ -181,6 +193,12 @@ def _read_codes(request: Request) -> Hierarchy:
         if request.format == "codes" and _is_yaml(sample):
             return read_yaml(request)
     return read_codes(request)
+
+
+def _read_outline(request: Request) -> Hierarchy:
+    is_text = request.source.kind == "text" and request.layout == Layout()
+    indented = is_text and is_indented(Sample(request).lines)
+    return read_indented(request) if indented else read_levels(request)
 
 
 def _is_yaml(sample: Sample) -> bool:
@@ -266,7 +284,9 @@ def _is_edge_list(sample: Sample) -> bool:
     extends, links = nested(paths, sep) > 0, _linked(pairs, sep)
     if extends != links:
         return links
-    if 2 * sum(sep in path for path in paths) < len(paths) or all("\t" in p for p in paths):
+    # No path holds a tab, or ends in a name that has no step of its own, as "/m/01,Cat" does.
+    named = len(pairs) > 1 and all(sep in own and sep not in name for own, name in pairs)
+    if named or 2 * sum(sep in p for p in paths) < len(paths) or all("\t" in p for p in paths):
         return True
     example = next(path for path in paths if sep in path)
     raise HieriskError(
@@ -312,7 +332,7 @@ FORMATS = {
         Format("newick", lambda sample: is_newick(sample.lines), read_newick, is_sure=True),
         Format("taxonomy", _is_taxonomy, read_taxonomy),
         Format("yaml", _is_yaml, read_yaml, _RECORDS),
-        Format("unread", lambda sample: sample.unread is not None, _refuse),
+        Format("unread", lambda sample: bool(sample.refusal), _refuse),
         Format("indexed", lambda sample: is_indexed(sample.lines), read_indexed),
         Format("lineages", _is_lineages, read_lineages, f"{_TABLE} sep level"),
         Format("codes", _is_codes, _read_codes, f"{_TABLE} sep children", is_sure=True),
@@ -320,6 +340,6 @@ FORMATS = {
         Format("paths", _is_path_list, read_paths, "sep"),
         Format("edges", None, read_edges, f"{_TABLE} parent"),
         Format("levels", None, read_levels, f"{_TABLE} sep level"),
-        Format("outline", None, read_levels, f"{_TABLE} sep level"),
+        Format("outline", None, _read_outline, f"{_TABLE} sep level"),
     )
 }

@@ -62,7 +62,9 @@ def from_documents(documents: list[Any], request: Request) -> Hierarchy:
         return _from_list(document, request)
     if (key := _links_key(document)) is not None:
         return _from_nodes_and_links(document["nodes"], document[key], request)
-    if records := _as_records(document):
+    # In {"cat": "animal"}, "cat" is a label, and no short form of "category".
+    is_flat = all(isinstance(value, str | None) for value in document.values())
+    if (not is_flat or _keys_of(document).parents) and (records := _as_records(document)):
         return _from_records(records, request, [])
     return _from_mapping(document, request)
 
@@ -181,10 +183,11 @@ def _from_mapping(document: Any, request: Request) -> Hierarchy:
             stack.append((_entries(entry[1]), outline.add(label, above)))
             if isinstance(entry[1], str) and entry[1]:
                 texts.append(entry)
-    if 4 * len(texts) > len(outline.lineages):
-        request.suspect(
-            f"took {counted(len(texts), 'text')} as the only child of a key, as in {texts[0]}, "
-            "though they look like titles or settings; put each real child in a list"
+    if len(texts) > max(2, len(outline.lineages) / 4):
+        request.implausible(
+            f"{counted(len(texts), 'key')} hold one text, as in {texts[0]}, which looks like a "
+            "title or a setting. If it is a child, put it in a list, or name json or yaml with ",
+            format_option(),
         )
     nested = any(isinstance(value, dict) and value for value in values)
     if nested or max(map(len, outline.lineages), default=0) > 2:

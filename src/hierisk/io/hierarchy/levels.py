@@ -34,6 +34,8 @@ def has_levels(table: Table) -> bool:
     if table.width < 3:
         return False
     start = int(_starts_with_ids(table.head[1:]))
+    if start and _names_its_rows(table.head[1:]):
+        return False
     rows = [[cell for cell in row[start:] if cell] for row in table.head[1:]]
     tops = {row[0] for row in rows if row}
     # In an edge list with more columns, parents recur as children, or the last column is a weight.
@@ -224,6 +226,13 @@ def _header_row(table: Table) -> int | None:
 def _starts_with_ids(rows: Sequence[Row]) -> bool:
     firsts = {row[0] for row in rows}
     return len(firsts) == len(rows) > 1 and all(any(map(str.isdigit, cell)) for cell in firsts)
+
+
+def _names_its_rows(rows: Sequence[Row]) -> bool:
+    """Whether a column holds the ids of other rows, as one of parents does."""
+    ids = {row[0] for row in rows}
+    naming = Counter(at for row in rows for at, c in enumerate(row) if c != row[0] and c in ids)
+    return 2 * max(naming.values(), default=0) >= len(rows)
 
 
 def _is_header(rows: Sequence[Row], start: int) -> bool:

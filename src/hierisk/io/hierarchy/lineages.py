@@ -22,13 +22,14 @@ _FRACTION = re.compile(r"[-+]?\d*[.,]\d+(?:e[-+]?\d+)?")
 
 def is_lineage_table(request: Request) -> bool:
     table = open_lineages(request, quiet=True)
-    at = _lineage_column(table.head)
-    if at is None or any(map(headers.named_columns, table.head[:1])):
+    at = _lineage_column(table.head, unranked=table.separator == "\t")
+    if at is None or headers.named_columns(table.head[0]):
         return False
     cells = [row[at].strip() for row in table.head]
-    # Alone on their lines, lineages with bars are paths, and unranked ones are level columns.
-    if table.width == 1 and not any((m := _RANKED.match(c)) and ";" in m[1] for c in cells):
-        return False
+    if table.width == 1:
+        # Alone on their lines, lineages with bars are paths, and unranked ones are level columns.
+        ranked = any((found := _RANKED.match(cell)) and ";" in found[1] for cell in cells)
+        return ranked and not headers.level_columns(cells[0].split(";"))
     others = {cell for row in table.head for column, cell in enumerate(row) if column != at}
     return others.isdisjoint(filter(None, cells))
 
@@ -43,7 +44,7 @@ def read_lineages(request: Request) -> Hierarchy:
             f" needs one column of lineages, and starts with {listing(top[0])}; name it with ",
             column_option("level"),
         )
-    header_rows = chosen.header_rows or int(headers.is_heading(top[0][at]))
+    header_rows = chosen.header_rows or int(_is_header([row[at].strip() for row in top]))
     every = data_rows(table, header_rows, request).drop("row").rows()
     sep = request.sep or _separator([row[at] for row in top])
     steps = {cell: _steps(cell, sep) for cell in dict.fromkeys(row[at] for row in every)}
@@ -68,23 +69,24 @@ def open_lineages(request: Request, *, quiet: bool = False) -> Table:
     """Semicolons outnumber the real separator, so they are the last to be taken for it."""
     if request.source.kind != "text":
         return open_sheet(request)
-    for separator in "\t,; ":
+    for separator in "\t,;":
         table = open_sheet(request, separator=separator, quiet=True)
-        if (at := _lineage_column(table.head)) is not None and (
-            table.width > 1 or _is_bare(table, at)
-        ):
+        at = _lineage_column(table.head, unranked=separator == "\t")
+        if at is not None and (table.width > 1 or _is_bare([row[at] for row in table.head])):
             return open_sheet(request, separator=separator, quiet=quiet)
     return open_sheet(request, separator="\t", quiet=quiet)
 
 
-def _is_bare(table: Table, at: int) -> bool:
+def _is_bare(lines: Sequence[str]) -> bool:
     """Whether nothing comes before the lineage, or after it."""
-    cells = [row[at] for row in table.head]
-    return any(map(_RANKED.match, cells)) and not all("," in cell for cell in cells)
+    return any(map(_RANKED.match, lines)) and not all("," in line for line in lines)
 
 
-def _lineage_column(rows: Sequence[Row], sep: str = ";") -> int | None:
-    """One whose steps name their ranks, or else whose lists often begin alike."""
+def _lineage_column(rows: Sequence[Row], sep: str = ";", *, unranked: bool = True) -> int | None:
+    """One whose steps name their ranks, or whose header says so, or whose lists begin alike.
+
+    The last counts only if `unranked`: between commas, such lists may be the rows of a table.
+    """
     columns = [[cell.strip() for cell in column] for column in zip(*rows, strict=True)]
     for at, cells in enumerate(columns):
         if 3 * sum(_RANKED.match(cell) is not None for cell in cells) >= len(cells):
@@ -93,9 +95,14 @@ def _lineage_column(rows: Sequence[Row], sep: str = ";") -> int | None:
         tops = [_CONFIDENCE.sub("", cell.partition(sep)[0]) for cell in cells if sep in cell]
         named = headers.find(cells[:1], headers.LINEAGE) is not None
         deep = any(cell.count(sep) > 1 for cell in cells) and 2 * len(set(tops)) <= len(tops)
-        if 2 * len(tops) >= len(cells) - 1 and tops and (named or deep):
+        if tops and 2 * len(tops) >= len(cells) - 1 and (named or (deep and unranked)):
             return at
     return None
+
+
+def _is_header(cells: Sequence[str]) -> bool:
+    first, ranked = cells[0], any(map(_RANKED.match, cells))
+    return headers.is_heading(first) or (ranked and ";" in first and "__" not in first)
 
 
 def _separator(cells: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ from hierisk._core import limits
 from hierisk.errors import HieriskError, Line, Part, counted
 from hierisk.io.dialect import COMMENT
 from hierisk.io.hierarchy import plausibility
-from hierisk.io.hierarchy.request import SEP, Request
+from hierisk.io.hierarchy.request import SEP, Lineage, Request, from_lineages
 from hierisk.io.source import Source
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -22,6 +22,7 @@ _SEPARATORS = (" > ", " / ", " | ", " :: ", "::", ">", "/", "|", "\\")
 _COMMENT = re.compile(COMMENT)
 _HEADER = re.compile(r"(?i)(full|category|label)?[ _]?(paths?|categor(y|ies)|labels?|nodes?|name)")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_BULLET = re.compile(r"\A[-*+] +")
 _NUMBERED = re.compile(r"(\d+) - (.+)")
 _IDENTIFIED = re.compile(r"([^\s,;]+)(?: +[-:=|] +|\s*[\t,;]\s*|: +)(.+)")
 
@@ -143,6 +144,32 @@ def _drop_header(by_place: dict[Part, str], sep: str, request: Request) -> None:
         extended = (path.startswith(first + sep) for path in by_place.values())
         if _HEADER.fullmatch(first) and not any(extended):
             request.note(f"skipped the header {by_place.pop(place)!r}")
+
+
+def is_indented(lines: Sequence[str]) -> bool:
+    """Whether each line holds one name, whose indent is its depth."""
+    names = [line.strip() for line in lines]
+    indented = sum(line[0] in " \t" for line in lines)
+    sep = find_separator(names)
+    return (
+        lines[0][0] not in " \t"
+        and indented > 0
+        and not any("\t" in name for name in names)
+        and not (sep and nested(names, sep))
+    )
+
+
+def read_indented(request: Request) -> Hierarchy:
+    trail: list[tuple[int, Lineage]] = [(-1, ())]
+    lineages = []
+    for _, line in content_lines(request.source):
+        indent = len(line.expandtabs()) - len(line.expandtabs().lstrip())
+        while trail[-1][0] >= indent:
+            trail.pop()
+        limits.NESTING.check(len(trail), request.source.name)
+        lineages.append((*trail[-1][1], _BULLET.sub("", line.strip())))
+        trail.append((indent, lineages[-1]))
+    return from_lineages(lineages, request)
 
 
 def family(line: str) -> list[str]:

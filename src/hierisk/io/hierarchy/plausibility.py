@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from hierisk.errors import Option
-from hierisk.io.hierarchy.request import SEP, Request, column_option, format_option
+from hierisk.io.hierarchy.request import DELIMITER, SEP, Request, column_option, format_option
 from hierisk.spaces.hierarchy import Hierarchy
 
 _FEWEST_TO_JUDGE = 5
@@ -61,18 +61,29 @@ def check_paths(paths: Sequence[str], sep: str, extending: int, request: Request
             SEP,
             "; one that no line holds keeps every name whole",
         )
+    pairs = [path.split(sep) for path in paths]
+    if len(pairs) > 2 and all(len(pair) == 2 for pair in pairs):
+        tops = {top for top, _ in pairs}
+        if 2 * len(tops & {below for top, below in pairs if below != top}) >= len(tops):
+            request.implausible(
+                f"every line has two steps, and the second often begins other lines, so they look "
+                f"like edges. Give {sep.strip()!r} to ",
+                DELIMITER,
+                " if they are, and to ",
+                SEP,
+                " if they are paths",
+            )
 
 
 def check_levels(columns: Sequence[Sequence[str]], request: Request) -> None:
     """For columns that no header calls levels."""
     filled = [[cell for cell in column if cell] for column in columns]
     measured = [bool(cells) and all(map(_MEASUREMENT.fullmatch, cells)) for cells in filled]
-    last, widest = filled[-1], max(len(set(cells)) for cells in filled)
     # In outline numbering, the first level is a number too.
     if any(measured) and not all(cell.isdecimal() for cell in filled[0]):
         cause = f"a column holds measurements such as {filled[measured.index(True)][0]!r}"
-    elif len(last) == len(columns[-1]) and _FEWEST_TO_JUDGE * len(set(last)) < widest:
-        cause = f"the last column has the same few values, such as {last[0]!r}, under all others"
+    elif _describes(columns):
+        cause = f"values such as {filled[-1][0]!r} recur in the last column, and never branch"
     else:
         return
     request.implausible(
@@ -82,3 +93,10 @@ def check_levels(columns: Sequence[Sequence[str]], request: Request) -> None:
         format_option("levels"),
         " to take them all",
     )
+
+
+def _describes(columns: Sequence[Sequence[str]]) -> bool:
+    """Whether the last column gives each node one of a few values, as a rank or a status does."""
+    above = set(zip(*columns[:-1], strict=True))
+    rows = set(zip(*columns, strict=True))
+    return all(columns[-1]) and len(rows) == len(above) >= max(4, 2 * len(set(columns[-1])))

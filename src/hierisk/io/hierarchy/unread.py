@@ -28,7 +28,6 @@ _TEXTS = (
     ("a file of NCBI's dump other than nodes.dmp", "give nodes.dmp", r"\A\d+\t\|(\t|$)"),
     ("a Markdown table", "save it as CSV", r"^\|? *:?-{3,}:? *\|"),
     ("a drawing of a tree", _CONVERT, r"^[\s│|]*([├└]─|[|`+]-- )"),
-    ("a list with bullets", "write it as YAML", r"\A[*+] .*\n\s*[*+-] "),
     ("TOML or INI", "write it as YAML or JSON", r"\A\[+[\w.\" -]+\]+\s*\n[\w.\"-]+ *="),
     ("a Python literal", "save it with json.dump", r"\A(\w+ *= *)?[{\[(]+\s*'|\A\w+ *= *[{\[]"),
     ("a list of arrows", _CONVERT, r"\S ?--?> ?\S"),

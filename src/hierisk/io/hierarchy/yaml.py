@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hierisk._core import limits
-from hierisk.errors import HieriskError, Line
+from hierisk.errors import HieriskError, Line, Part
 from hierisk.io.hierarchy import headers
 from hierisk.io.hierarchy.json import from_documents
-from hierisk.io.hierarchy.request import Request
+from hierisk.io.hierarchy.request import Request, format_option
 from hierisk.spaces.hierarchy import Hierarchy
 
 _MARKER = re.compile(r"%YAML |---(?:\s+[#!{\[].*|\s*)$")
@@ -99,7 +99,9 @@ class _Builder:
             if is_list or len(text) < _SHORTEST_WRAPPED_LINE * breaks:
                 raise self._error(
                     f"YAML joins these lines into the one label {text[:60]!r}; "
-                    "end each parent with ':' and begin each child with '- '"
+                    "end each parent with ':' and begin each child with '- ', or pass ",
+                    format_option("outline"),
+                    " to go by the indents",
                 )
         # null is a label wherever one is due: as a key, in a list, or as the id of a record.
         absent = text in ("null", "Null", "NULL") and not _wants_label(holder)
@@ -142,8 +144,8 @@ class _Builder:
             holder.value.update(new)
             holder.merged = holder.merged.union(new)
 
-    def _error(self, cause: str) -> HieriskError:
-        return HieriskError(Line(self.file, self.line), f": {cause}")
+    def _error(self, *cause: Part) -> HieriskError:
+        return HieriskError(Line(self.file, self.line), ": ", *cause)
 
 
 def _wants_label(holder: _Value) -> bool:
