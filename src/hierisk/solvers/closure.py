@@ -10,8 +10,16 @@ import numpy as np
 from hierisk._core.arrays import Array, Matrix, csr_parts, frozen, indicator, is_sparse
 from hierisk.objectives import Linear, Scale, Scaled
 from hierisk.solvers.base import Job, Solution
-from hierisk.solvers.closure_kernels import NEVER_PASSED, NodeScale, solve_dense, solve_sparse
-from hierisk.spaces.graph import Links
+from hierisk.solvers.closure_kernels import (
+    NEVER_PASSED,
+    NodeScale,
+    RowPins,
+    Upward,
+    solve_dense,
+    solve_sparse,
+)
+from hierisk.spaces.graph import Graph
+from hierisk.spaces.pins import Pins
 from hierisk.spaces.region import Region
 
 
@@ -25,9 +33,10 @@ class Closure(NamedTuple):
 
 def best_closure(objective: Linear | Scaled, job: Job[Region]) -> Solution:
     if isinstance(objective, Linear):
-        closure = closure_solver(job.space).solve(objective.weights, job.out)
+        closure = closure_solver(job.space).solve(objective.weights, job.out, job.pins)
     else:
-        closure = closure_solver(job.space, objective.scale).solve(objective.scores, job.out)
+        solver = closure_solver(job.space, objective.scale)
+        closure = solver.solve(objective.scores, job.out, job.pins)
         if not closure.in_range:
             objective.check()
         objective.offset = closure.offset
@@ -44,7 +53,7 @@ class ClosureSolver:
 
     def __init__(self, region: Region, scale: Scale | None) -> None:
         self._graph = region.graph.mandatory
-        self._links = Links(*(part.view(np.uint32) for part in self._graph.links))
+        self._links = self._graph.remember("upward", lambda: _upward(self._graph))
         ones, zeros = np.ones(region.graph.size), np.zeros(region.graph.size)
         parts = (scale.slope, scale.threshold, scale.base) if scale else (ones, zeros, zeros)
         self._scale = NodeScale(*(frozen(part, np.float64) for part in parts))
@@ -59,10 +68,11 @@ class ClosureSolver:
         )
         self._passing_at_zero = frozen(np.flatnonzero(cutoff < 0), np.int32)
 
-    def solve(self, scores: Matrix, out: Array | None = None) -> Closure:
+    def solve(self, scores: Matrix, out: Array | None = None, pins: Pins | None = None) -> Closure:
+        """A row that its own `pins` make impossible has the value -inf."""
         graph, rows = self._graph, scores.shape[0]
         value, base = np.empty(rows), np.empty(rows)
-        shared = (self._scale, self._links, graph.is_forest, value, base)
+        shared = (self._scale, self._links, graph.is_forest, _row_pins(pins, rows), value, base)
         if is_sparse(scores):
             given = *csr_parts(scores), self._cutoff, self._passing_at_zero
             pointers, columns, in_range = solve_sparse(*given, *shared)
@@ -73,3 +83,21 @@ class ClosureSolver:
             frozen(scores, cutoff.dtype), cutoff, labels, graph.tree, self._is_even, *shared
         )
         return Closure(labels, value, base, in_range)
+
+
+def _upward(graph: Graph) -> Upward:
+    start, parents = graph.links.parent_start, graph.links.parents
+    outer = np.column_stack([graph.first_parent, np.append(-1, parents)[start[1:]]])
+    outer[graph.is_root] = np.flatnonzero(graph.is_root)[:, None]
+    return Upward(*(frozen(part, np.uint32) for part in (start, parents, outer)))
+
+
+def _row_pins(pins: Pins | None, rows: int) -> RowPins:
+    if pins is None:
+        nothing = frozen(np.zeros(rows + 1, np.int64)), frozen(np.empty(0, np.uint32))
+        return RowPins(*nothing, *nothing)
+    required, forbidden = (
+        (frozen(marks.indptr, np.int64), frozen(marks.indices, np.uint32))
+        for marks in (pins.required, pins.forbidden)
+    )
+    return RowPins(*required, *forbidden)

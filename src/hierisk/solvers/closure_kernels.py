@@ -2,7 +2,8 @@
 
 A row is thresholded first, by `scan`. Only the contested nodes are then optimised: those that
 passed but have an ancestor that did not, and those ancestors. A forest takes a dynamic program and
-a DAG a minimum cut.
+a DAG a minimum cut. A row's own pins change only which nodes count as passed, and what a forbidden
+one weighs, so the descendants of a forbidden node are never listed.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from numba.extending import intrinsic, overload
 
 from hierisk._core.arrays import Array
 from hierisk._core.jit import inlined_step, kernel, step, summing_step
-from hierisk.spaces.graph import Links, Tree
+from hierisk.spaces.graph import Tree
 
 # Weights that cancel to within this share are tied, as .8 - .5 and .2 - .5 should be.
 _ROUNDING = 1e-12
@@ -26,6 +27,8 @@ _ROUNDING = 1e-12
 _UNSEEN, _SAFE = 0, -1
 # The cutoff of a node that weighs nothing. Infinite cutoffs are for pinned nodes.
 NEVER_PASSED = 1e38
+# The weight of a node that a row forbids. Nothing repays it, and it stays finite in sums.
+_BARRED = -1e300
 
 # Searching up from a node costs about as much as sweeping over this many.
 _SEARCH_COST = 10
@@ -41,6 +44,27 @@ class NodeScale(NamedTuple):
     slope: Array
     threshold: Array
     base: Array
+
+
+class Upward(NamedTuple):
+    """The parents of node i are `parents[parent_start[i]:parent_start[i + 1]]`."""
+
+    parent_start: Array
+    parents: Array
+    outer: Array
+    """(nodes, 2): the first and the last parent, or a root itself.
+
+    Few nodes have more, and a loop of varying length costs a mispredicted branch.
+    """
+
+
+class RowPins(NamedTuple):
+    """The row pointers and columns of `Pins`."""
+
+    required_start: Array
+    required: Array
+    forbidden_start: Array
+    forbidden: Array
 
 
 class _Network(NamedTuple):
@@ -74,8 +98,9 @@ def solve_dense(
     tree: Tree,
     is_even: bool,
     scale: NodeScale,
-    links: Links,
+    links: Upward,
     is_forest: bool,
+    pins: RowPins,
     value: Array,
     base: Array,
 ) -> bool:
@@ -98,10 +123,18 @@ def solve_dense(
             row_in_range &= (x[node] >= 0) & (x[node] <= 1)
         base[row] = total
         in_range &= row_in_range
-        if is_forest and count * _SEARCH_COST > len(x):
-            value[row] = _sweep_forest(x, cutoff, on, scale, tree, network.excess, search.stack)
+        possible = True
+        if _is_pinned(pins, row):
+            count, possible = _pin(pins, row, cutoff, on, count, links, search)
+        if not possible:
+            value[row] = -np.inf
+        elif is_forest and count * _SEARCH_COST > len(x):
+            worth, kept = network.excess, search.stack
+            value[row] = _sweep_forest(x, cutoff, pins, row, on, scale, tree, worth, kept)
         else:
-            value[row], _ = _settle(x, on, count, scale, links, is_forest, search, network)
+            value[row], _ = _settle(
+                x, on, count, pins, row, scale, links, is_forest, search, network
+            )
     return in_range
 
 
@@ -113,8 +146,9 @@ def solve_sparse(
     cutoff: Array,
     passing_at_zero: Array,
     scale: NodeScale,
-    links: Links,
+    links: Upward,
     is_forest: bool,
+    pins: RowPins,
     value: Array,
     base: Array,
 ) -> tuple[Array, Array, bool]:
@@ -129,9 +163,9 @@ def solve_sparse(
             on[node], search.passed[count] = True, node
             count += 1
         present = columns[pointers[row] : pointers[row + 1]]
-        own = scores[pointers[row] : pointers[row + 1]]
+        given = scores[pointers[row] : pointers[row + 1]]
         for entry in range(len(present)):
-            node, score = np.uint32(present[entry]), own[entry]
+            node, score = np.uint32(present[entry]), given[entry]
             in_range &= (score >= 0) & (score <= 1)
             x[node] = score
             total += scale.base[node] * score
@@ -139,7 +173,13 @@ def solve_sparse(
                 on[node], search.passed[count] = True, node
                 count += 1
         base[row] = total
-        value[row], contested = _settle(x, on, count, scale, links, is_forest, search, network)
+        possible = True
+        if _is_pinned(pins, row):
+            count, possible = _pin(pins, row, cutoff, on, count, links, search)
+        weight, contested = _settle(
+            x, on, count, pins, row, scale, links, is_forest, search, network
+        )
+        value[row] = weight if possible else -np.inf
 
         end = out_pointers[row]
         if end + len(cutoff) > len(out):
@@ -147,7 +187,7 @@ def solve_sparse(
         end = _move_out(search.passed, count, on, out, end)
         end = _move_out(network.node, contested, on, out, end)
         out_pointers[row + 1] = end
-        if contested or len(passing_at_zero):
+        if contested or len(passing_at_zero) or _is_pinned(pins, row):
             out[out_pointers[row] : end].sort()
         for entry in range(len(present)):
             x[np.uint32(present[entry])] = 0
@@ -155,8 +195,8 @@ def solve_sparse(
 
 
 @kernel
-def _allocate(links: Links) -> tuple[_Search, _Network]:
-    size, arcs = len(links.order) + 1, len(links.parents)
+def _allocate(links: Upward) -> tuple[_Search, _Network]:
+    size, arcs = len(links.parent_start), len(links.parents)
     # Unsigned wherever there is no -1, so that indexing needs no wraparound.
     by_node, by_arc = np.empty((6, size), np.uint32), np.empty((2, arcs), np.uint32)
     search = _Search(np.zeros(size, np.int32), by_node[0], by_node[1], by_node[2])
@@ -196,9 +236,63 @@ def _move_out(nodes: Array, count: int, on: Array, out: Array, end: int) -> int:
     return end
 
 
+@inlined_step
+def _is_pinned(pins: RowPins, row: int) -> bool:
+    before = pins.required_start[row] + pins.forbidden_start[row]
+    return bool(pins.required_start[row + 1] + pins.forbidden_start[row + 1] > before)
+
+
+@step
+def _pin(
+    pins: RowPins, row: int, cutoff: Array, on: Array, count: int, links: Upward, search: _Search
+) -> tuple[int, bool]:
+    """Pass the required nodes and their ancestors, and fail the forbidden ones.
+
+    Gives the new count of passed nodes, and whether no node is both required and forbidden.
+    """
+    required = pins.required[pins.required_start[row] : pins.required_start[row + 1]]
+    forbidden = pins.forbidden[pins.forbidden_start[row] : pins.forbidden_start[row + 1]]
+    slot, needed = search.slot, search.stack
+    for place, node in enumerate(required):
+        slot[node], needed[place] = _SAFE, node
+    done, end, possible = 0, len(required), True
+    while done < end:
+        node = needed[done]
+        done += 1
+        possible &= cutoff[node] < np.inf
+        search.passed[count] = node
+        count += int(not on[node])
+        on[node] = True
+        for edge in range(links.parent_start[node], links.parent_start[node + 1]):
+            needed[end] = parent = links.parents[edge]
+            end += int(slot[parent] == _UNSEEN)
+            slot[parent] = _SAFE
+    any_failed = False
+    for node in forbidden:
+        possible &= (slot[node] == _UNSEEN) & (cutoff[node] > -np.inf)
+        any_failed |= on[node]
+        on[node] = False
+    for node in needed[:end]:
+        slot[node] = _UNSEEN
+    if any_failed:
+        before, count = count, 0
+        for node in search.passed[:before]:
+            search.passed[count] = node
+            count += int(on[node])
+    return count, possible
+
+
 @step
 def _sweep_forest(
-    x: Array, cutoff: Array, on: Array, scale: NodeScale, tree: Tree, worth: Array, kept: Array
+    x: Array,
+    cutoff: Array,
+    pins: RowPins,
+    row: int,
+    on: Array,
+    scale: NodeScale,
+    tree: Tree,
+    worth: Array,
+    kept: Array,
 ) -> float:
     """The dynamic program on all nodes, for a row in which too many passed to search from each."""
     size = len(x)
@@ -207,6 +301,10 @@ def _sweep_forest(
         # Shaded down, so that a subtree whose weights cancel is not worth keeping.
         shaded = min(weight, weight * (1 + _ROUNDING))
         worth[node] = -cutoff[node] if abs(cutoff[node]) == np.inf else shaded
+    for node in pins.required[pins.required_start[row] : pins.required_start[row + 1]]:
+        worth[node] = np.inf
+    for node in pins.forbidden[pins.forbidden_start[row] : pins.forbidden_start[row + 1]]:
+        worth[node] = -np.inf
     worth[size], kept[size] = 0, 1
     for place in range(size - 1, -1, -1):
         node, parent = tree.nodes[np.uint32(place)], tree.parents[np.uint32(place)]
@@ -231,8 +329,10 @@ def _settle(
     x: Array,
     on: Array,
     count: int,
+    pins: RowPins,
+    row: int,
     scale: NodeScale,
-    links: Links,
+    links: Upward,
     is_forest: bool,
     search: _Search,
     network: _Network,
@@ -241,14 +341,20 @@ def _settle(
     value, closed = 0.0, True
     for node in search.passed[:count]:
         value += scale.slope[node] * (x[node] - scale.threshold[node])
-        for edge in range(links.parent_start[node], links.parent_start[node + 1]):
-            closed &= on[links.parents[edge]]
+        closed &= on[links.outer[node, 0]] & on[links.outer[node, 1]]
+        if _has_inner_parents(node, links):
+            for edge in range(links.parent_start[node], links.parent_start[node + 1]):
+                closed &= on[links.parents[edge]]
     if closed:
         return value, 0
 
-    size = _find_contested(on, count, links, search, network)
+    doubtful = _mark_safe(count, links, search, network.queue)
+    size = _find_contested(on, network.queue[:doubtful], links, search, network)
     for place, node in enumerate(network.node[:size]):
         network.excess[place] = scale.slope[node] * (x[node] - scale.threshold[node])
+    for node in pins.forbidden[pins.forbidden_start[row] : pins.forbidden_start[row + 1]]:
+        if search.slot[node] > 0:
+            network.excess[search.slot[node] - 1] = _BARRED
     _pass_upward(network, size)
     if is_forest:
         _keep_profitable_subtrees(network, size)
@@ -257,23 +363,44 @@ def _settle(
 
     value = 0.0
     for node in search.passed[:count]:
-        if search.slot[node] == _SAFE:
-            value += scale.slope[node] * (x[node] - scale.threshold[node])
+        is_safe = search.slot[node] == _SAFE
+        value += is_safe * (scale.slope[node] * (x[node] - scale.threshold[node]))
         search.slot[node] = _UNSEEN
     for place, node in enumerate(network.node[:size]):
         on[node], search.slot[node] = network.height[place] > 0, _UNSEEN
-        if on[node]:
-            value += scale.slope[node] * (x[node] - scale.threshold[node])
+        value += on[node] * (scale.slope[node] * (x[node] - scale.threshold[node]))
     return value, size
 
 
 @inlined_step
-def _find_contested(on: Array, count: int, links: Links, search: _Search, network: _Network) -> int:
-    """Search upward from the passed nodes, depth first, so that parents are placed first."""
+def _has_inner_parents(node: int, links: Upward) -> bool:
+    return bool(links.parent_start[node + 1] - links.parent_start[node] > 2)
+
+
+@inlined_step
+def _mark_safe(count: int, links: Upward, search: _Search, others: Array) -> int:
+    """Mark the passed nodes whose parents are safe already, and list the others.
+
+    Where parents come before their children, this leaves little but the contested nodes.
+    """
+    slot, listed = search.slot, 0
+    for node in search.passed[:count]:
+        slot[node] = _UNSEEN if _has_inner_parents(node, links) else _SAFE
+        slot[node] &= slot[links.outer[node, 0]] & slot[links.outer[node, 1]]
+        others[np.uint32(listed)] = node
+        listed += int(slot[node] == _UNSEEN)
+    return listed
+
+
+@inlined_step
+def _find_contested(
+    on: Array, starts: Array, links: Upward, search: _Search, network: _Network
+) -> int:
+    """Search upward from these passed nodes, depth first, so that parents are placed first."""
     slot, stack, next_edge = search.slot, search.stack, search.next_edge
     size = arcs = 0
     network.up_start[0] = 0
-    for start in search.passed[:count]:
+    for start in starts:
         if slot[start] != _UNSEEN:
             continue
         top, stack[0], next_edge[0] = 0, start, links.parent_start[start]

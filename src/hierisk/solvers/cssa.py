@@ -18,7 +18,8 @@ from hierisk.errors import HieriskError, Option
 from hierisk.objectives import Linear, Scaled
 from hierisk.solvers.base import ROUNDING, Job, Solution, first_best
 from hierisk.solvers.closure import closure_solver
-from hierisk.spaces.graph import Links
+from hierisk.spaces.graph import Graph, Links
+from hierisk.spaces.pins import Pins, masks
 from hierisk.spaces.propagate import is_valid
 from hierisk.spaces.region import Infeasible, Region
 
@@ -27,7 +28,7 @@ _FREE, _MERGED, _CHOSEN, _PLACED, _FORBIDDEN = range(5)
 
 class Greedy(NamedTuple):
     order: Array
-    """(rows, nodes that may be on); the pinned ones come first."""
+    """(rows, nodes); the required ones come first, and the forbidden ones last."""
     rate: Array
     """The mean weight of the supernode at each place. On a forest, its prefix sums are the LP's."""
 
@@ -38,8 +39,8 @@ def greedy_serves(region: Region) -> bool:
 
 def solve_greedily(objective: Linear | Scaled, job: Job[Region]) -> Solution:
     weights = objective.written_out().weights
-    order, values, bounds = greedy_path(weights, job.space)
-    if np.isneginf(values).all(axis=1).any():
+    order, values, bounds = greedy_path(weights, job.space, job.pins)
+    if job.pins is None and np.isneginf(values).all(axis=1).any():
         raise Infeasible
     sizes = first_best(values, np.arange(values.shape[1]))
     labels = np.zeros(weights.shape, dtype=bool)
@@ -48,10 +49,13 @@ def solve_greedily(objective: Linear | Scaled, job: Job[Region]) -> Solution:
     return Solution(labels, value, _snap(bounds.max(axis=1), value, weights))
 
 
-def greedy_path(weights: Array, region: Region) -> tuple[Array, Array, Array]:
+def greedy_path(
+    weights: Array, region: Region, pins: Pins | None = None
+) -> tuple[Array, Array, Array]:
     """The order of the nodes, and for each allowed size its prefix's weight and a bound."""
-    graph = region.graph
-    if not greedy_serves(region):
+    graph, pinned = region.graph, masks(region, pins)
+    required, forbidden = pinned.required & ~pinned.clash[:, None], pinned.forbidden
+    if not (region.only_pins_and_size and is_valid(required, graph).all()):
         raise HieriskError(
             Option("method", "cssa"),
             " takes only ",
@@ -65,20 +69,20 @@ def greedy_path(weights: Array, region: Region) -> tuple[Array, Array, Array]:
             " serves every constraint",
         )
     # A sole root is in every prediction but the empty one.
-    sole_root = graph.is_root & (graph.is_root.sum() == 1) & ~region.forbidden
-    pinned = region.required | sole_root
-    order, rate = condense(weights, region, pinned)
+    first = required | (graph.is_root & (graph.is_root.sum() == 1) & ~forbidden)
+    order, rate = condense(weights, graph, first, forbidden)
     in_order = np.take_along_axis(weights, order, axis=1)
     values = _prefix_sums(in_order)
     if not graph.is_forest:
-        rate = in_order.copy()
-        rate[:, pinned.sum() :] = -np.sort(-in_order[:, pinned.sum() :], axis=1)
-    bounds = np.minimum(_prefix_sums(rate), closure_solver(region).solve(weights).value[:, None])
-    sizes = np.arange(values.shape[1])
-    outside = (sizes < max(region.min_size, region.required.sum())) | (sizes > region.max_size)
-    bounds = _snap(bounds.T, values.T, weights).T
-    values[:, outside] = bounds[:, outside] = -np.inf
-    return order, values, bounds
+        keys = np.where(first, -np.inf, np.where(forbidden, np.inf, -weights))
+        rate = np.where(np.isinf(keys := np.sort(keys, axis=1)), in_order, -keys)
+    closed = closure_solver(region).solve(weights, None, pins).value
+    bounds = _snap(np.minimum(_prefix_sums(rate), closed[:, None]).T, values.T, weights).T
+    least = np.maximum(region.min_size, required.sum(axis=1, keepdims=True))
+    most = np.minimum(region.max_size, (~forbidden).sum(axis=1, keepdims=True))
+    sizes = np.arange(graph.size + 1)
+    outside = (sizes < least) | (sizes > most) | pinned.clash[:, None]
+    return order, np.where(outside, -np.inf, values), np.where(outside, -np.inf, bounds)
 
 
 def _prefix_sums(values: Array) -> Array:
@@ -90,20 +94,21 @@ def _snap(bound: Array, value: Array, weights: Array) -> Array:
     return np.where(bound <= value + ROUNDING * np.abs(weights).max(axis=1), value, bound)
 
 
-def condense(weights: Array, region: Region, pinned: Array) -> Greedy:
-    graph = region.graph
-    start = np.where(region.forbidden, _FORBIDDEN, np.where(pinned, _CHOSEN, _FREE)).astype(np.int8)
-    shape = (len(weights), graph.size - int(region.forbidden.sum()))
-    greedy = Greedy(np.empty(shape, np.int64), np.empty(shape))
+def condense(weights: Array, graph: Graph, first: Array, forbidden: Array) -> Greedy:
+    """`first` and `forbidden` have a row for each row of weights, or one for all."""
+    start = np.where(forbidden, _FORBIDDEN, np.where(first, _CHOSEN, _FREE)).astype(np.int8)
+    greedy = Greedy(np.empty(weights.shape, np.int64), np.zeros(weights.shape))
     _condense(frozen(weights), start, graph.links, graph.any_parent, greedy)
     return greedy
 
 
 @kernel
 def _condense(weights: Array, start: Array, links: Links, any_parent: bool, greedy: Greedy) -> None:
-    pinned = np.flatnonzero(start == _CHOSEN)
     for row in range(len(weights)):
-        state, order, rate = start.copy(), greedy.order[row], greedy.rate[row]
+        state, order, rate = start[row % len(start)].copy(), greedy.order[row], greedy.rate[row]
+        pinned, last = np.flatnonzero(state == _CHOSEN), np.flatnonzero(state == _FORBIDDEN)
+        for place, node in enumerate(last):
+            order[-1 - place] = node
         count = _place(pinned, weights[row], state, links, any_parent, order, rate, 0)
         if any_parent:
             _condense_or(weights[row], state, links, order, rate, count)

@@ -1,7 +1,8 @@
 """Size limits and mandatory leaves: the knapsack on a forest, and sorting as a relaxation.
 
 The knapsack visits nodes in preorder, where each is either taken or skipped with its whole subtree.
-Without a size limit its table has one column: the linear-time program for mandatory leaves.
+A place keeps only the counts that can reach it, as its ancestors are all taken and later nodes are
+not. That is one count on a chain, and one anywhere for mandatory leaves without a size limit.
 """
 
 from __future__ import annotations
@@ -14,13 +15,15 @@ import numpy as np
 
 from hierisk._core import limits
 from hierisk._core.arrays import Array, frozen
-from hierisk._core.jit import kernel, step
+from hierisk._core.jit import inlined_step, kernel, step
 from hierisk.objectives import Linear
 from hierisk.solvers.base import Job, Solution
 from hierisk.spaces.graph import Graph, Links
+from hierisk.spaces.pins import Pins, masks
 from hierisk.spaces.region import Infeasible, Region
 
-_ROUNDING = 1e-12
+# A few units in the last place: a total may be huge beside the weights that still decide.
+_ROUNDING = 2**-49
 
 
 class _Walk(NamedTuple):
@@ -31,38 +34,51 @@ class _Walk(NamedTuple):
     has_next_sibling: Array
     must_go_on: Array
     """Whether the node, once taken, needs a child."""
-    required: Array
-    forbidden: Array
+
+
+class _Bands(NamedTuple):
+    """A ragged table: place p has the cells `start[p]:start[p + 1]`, for counts from `low[p]`."""
+
+    low: Array
+    start: Array
+
+    @classmethod
+    def between(cls, low: Array, high: Array) -> _Bands:
+        start = np.append(0, np.cumsum(np.maximum(high - low + 1, 0)))
+        limits.TABLE_CELLS.check(2 * int(start[-1]), "the knapsack table")
+        return cls(low, start)
 
 
 def by_knapsack(objective: Linear, job: Job[Region]) -> Solution:
-    region = job.space
-    return _run(objective.weights, region, capped=region.max_size < region.graph.size)[0]
+    """A cell counts the nodes still to be taken: exactly if `capped`, and otherwise at least."""
+    region, weights = job.space, frozen(objective.weights)
+    walk, places, ancestors = _walk(region)
+    least, capped = region.min_size, region.max_size < region.graph.size
+    high = region.max_size - ancestors if capped else np.maximum(least - ancestors, 0)
+    bands = _Bands.between(np.maximum(least - places, 0), high)
+    labels, pinned = np.zeros(weights.shape, dtype=bool), masks(region, job.pins)
+    value = _solve(weights, walk, bands, *pinned, capped, region.end_at_leaves, labels)
+    if job.pins is None and np.isneginf(value).any():
+        raise Infeasible
+    return Solution.proven(labels, value)
 
 
 def best_by_size(weights: Array, region: Region) -> Array:
     """The greatest weight at each size from 0 to the region's limit; -inf where there is none."""
-    return _run(weights, region, capped=True)[1]
+    walk, places, ancestors = _walk(region)
+    bands = _Bands.between(ancestors, np.minimum(places, region.max_size))
+    pins = frozen(region.required), frozen(region.forbidden)
+    return _by_size(frozen(weights), walk, bands, *pins, region.end_at_leaves)
 
 
-def _run(weights: Array, region: Region, capped: bool) -> tuple[Solution, Array]:
-    """A column counts the nodes still to be taken: exactly if `capped`, and otherwise at least."""
-    graph = region.graph
-    width = 1 + (region.max_size if capped else region.min_size)
+def _walk(region: Region) -> tuple[_Walk, Array, Array]:
+    """With the most and the fewest nodes that are taken before each place, and before the end."""
     if region.min_size > region.max_size:
         raise Infeasible
-    limits.TABLE_CELLS.check(2 * graph.size * width, "the knapsack table")
+    graph = region.graph
     node, past_subtree, has_next_sibling = _preorder(graph)
-    must_go_on = ~graph.is_leaf[node] & region.end_at_leaves
-    pins = region.required[node], region.forbidden[node]
-    walk = _Walk(node, past_subtree, has_next_sibling, must_go_on, *pins)
-    labels, by_size = np.zeros(weights.shape, dtype=bool), np.empty((len(weights), width))
-    value = _solve(
-        frozen(weights), walk, region.min_size, capped, region.end_at_leaves, labels, by_size
-    )
-    if np.isneginf(value).any():
-        raise Infeasible
-    return Solution.proven(labels, value), by_size
+    walk = _Walk(node, past_subtree, has_next_sibling, ~graph.is_leaf[node] & region.end_at_leaves)
+    return walk, np.arange(graph.size + 1), np.append(graph.depths[node] - 1, 0).astype(np.int64)
 
 
 @lru_cache(maxsize=8)
@@ -99,27 +115,27 @@ def _lay_out(links: Links, parent: Array) -> tuple[Array, Array, Array]:
 def _solve(
     weights: Array,
     walk: _Walk,
-    least: int,
+    bands: _Bands,
+    required: Array,
+    forbidden: Array,
     capped: bool,
     end_at_leaves: bool,
     labels: Array,
-    by_size: Array,
 ) -> Array:
-    size, width = weights.shape[1], by_size.shape[1]
     # best[1] is for a place whose parent still lacks a child, so it or a sibling must be taken.
-    best = np.full((1 + end_at_leaves, size + 1, width), -np.inf)
-    best[0, size, 0] = 0
-    value = np.empty(len(weights))
+    best = np.full((1 + end_at_leaves, bands.start[-1]), -np.inf)
+    best[0, bands.start[-2]] = 0
+    value, by_size = np.empty(len(weights)), best[-1, : bands.start[1]]
     for row in range(len(weights)):
-        _fill(weights[row], walk, capped, best)
-        by_size[row] = best[-1, 0]
-        count = least
-        for larger in range(least + 1, width):
-            if _beats(by_size[row, larger], by_size[row, count]):
-                count = larger
-        value[row] = by_size[row, count]
+        own = row % len(required)
+        _fill(weights[row], walk, bands, required[own], forbidden[own], capped, best)
+        extra = 0
+        for larger in range(1, len(by_size)):
+            if _beats(by_size[larger], by_size[extra]):
+                extra = larger
+        value[row] = by_size[extra]
         if value[row] > -np.inf:
-            _trace_back(walk, best, count, labels[row])
+            _trace_back(walk, bands, required[own], best, bands.low[0] + extra, labels[row])
     return value
 
 
@@ -128,55 +144,136 @@ def _beats(one: float, other: float) -> bool:
     return one > other + _ROUNDING * abs(one)
 
 
+@inlined_step
+def _cell(bands: _Bands, place: int, count: int) -> int:
+    return int(bands.start[place] + count - bands.low[place])
+
+
+@inlined_step
+def _may_skip(walk: _Walk, required: Array, place: int, lacking: int) -> bool:
+    return not required[walk.node[place]] and (walk.has_next_sibling[place] or not lacking)
+
+
 @step
-def _fill(weights: Array, walk: _Walk, capped: bool, best: Array) -> None:
+def _fill(
+    weights: Array,
+    walk: _Walk,
+    bands: _Bands,
+    required: Array,
+    forbidden: Array,
+    capped: bool,
+    best: Array,
+) -> None:
     for place in range(len(weights) - 1, -1, -1):
-        weight = -np.inf if walk.forbidden[place] else weights[walk.node[place]]
-        taken = best[int(walk.must_go_on[place]), place + 1]
+        here, width = bands.start[place], bands.start[place + 1] - bands.start[place]
+        if not width:
+            continue
+        node, low, below = walk.node[place], bands.low[place], int(walk.must_go_on[place])
+        weight = -np.inf if forbidden[node] else weights[node]
+        skipped, taken = (
+            _cell(bands, walk.past_subtree[place], low),
+            _cell(bands, place + 1, low - 1),
+        )
         for lacking in range(len(best)):
-            may_skip = not walk.required[place] and (walk.has_next_sibling[place] or not lacking)
-            skipping = 0.0 if may_skip else -np.inf
-            skipped, here = best[lacking, walk.past_subtree[place]], best[lacking, place]
-            here[0] = max(skipping + skipped[0], -np.inf if capped else weight + taken[0])
-            for count in range(len(here) - 1):
-                here[count + 1] = max(skipping + skipped[count + 1], weight + taken[count])
+            skipping = 0.0 if _may_skip(walk, required, place, lacking) else -np.inf
+            if low == 0:
+                one_more = -np.inf if capped else weight + best[below, np.uint64(taken + 1)]
+                without = skipping + best[lacking, np.uint64(skipped)]
+                best[lacking, np.uint64(here)] = max(without, one_more)
+            for at in range(int(low == 0), width):
+                without = skipping + best[lacking, np.uint64(skipped + at)]
+                one_more = weight + best[below, np.uint64(taken + at)]
+                best[lacking, np.uint64(here + at)] = max(without, one_more)
 
 
 @step
-def _trace_back(walk: _Walk, best: Array, count: int, on: Array) -> None:
+def _trace_back(
+    walk: _Walk, bands: _Bands, required: Array, best: Array, count: int, on: Array
+) -> None:
     place, lacking = 0, len(best) - 1
     while place < len(on):
-        may_skip = not walk.required[place] and (walk.has_next_sibling[place] or not lacking)
-        skipped = best[lacking, walk.past_subtree[place], count] if may_skip else -np.inf
-        if _beats(best[lacking, place, count], skipped):
+        past, skipped = walk.past_subtree[place], -np.inf
+        if _may_skip(walk, required, place, lacking):
+            skipped = best[lacking, _cell(bands, past, count)]
+        if _beats(best[lacking, _cell(bands, place, count)], skipped):
             on[walk.node[place]] = True
             place, lacking, count = place + 1, int(walk.must_go_on[place]), max(count - 1, 0)
         else:
-            place = walk.past_subtree[place]
-
-
-def by_sorting(objective: Linear, job: Job[Region]) -> Solution:
-    return heaviest_nodes(objective.weights, job.space)
-
-
-def heaviest_nodes(weights: Array, region: Region) -> Solution:
-    """Within the size limits and pins, whatever the hierarchy says. Ties go to ancestors."""
-    order = region.graph.links.order
-    free = order[~(region.required | region.forbidden)[order]]
-    pinned = int(region.required.sum())
-    least, most = max(region.min_size - pinned, 0), min(region.max_size - pinned, len(free))
-    if least > most:
-        raise Infeasible
-    labels = np.tile(region.required, (len(weights), 1))
-    return Solution.proven(labels, _select(frozen(weights), free, least, most, labels))
+            place = past
 
 
 @kernel
-def _select(weights: Array, free: Array, least: int, most: int, labels: Array) -> Array:
-    value = np.zeros(len(weights))
+def _by_size(
+    weights: Array,
+    walk: _Walk,
+    bands: _Bands,
+    required: Array,
+    forbidden: Array,
+    end_at_leaves: bool,
+) -> Array:
+    """The same program forward, where a cell counts the nodes taken, so all sizes share a table."""
+    best = np.empty((1 + end_at_leaves, bands.start[-1]))
+    by_size = np.empty((len(weights), bands.start[-1] - bands.start[-2]))
     for row in range(len(weights)):
-        candidates = weights[row][free]
-        count = min(max(int(np.count_nonzero(candidates > 0)), least), most)
+        best[:] = -np.inf
+        best[-1, 0] = 0
+        for place, node in enumerate(walk.node):
+            low, below = bands.low[place], int(walk.must_go_on[place])
+            skipped, taken = (
+                _cell(bands, walk.past_subtree[place], low),
+                _cell(bands, place + 1, low + 1),
+            )
+            for lacking in range(len(best)):
+                here = best[lacking, bands.start[place] : bands.start[place + 1]]
+                if _may_skip(walk, required, place, lacking):
+                    _raise_to(best[lacking, skipped:], here, 0.0)
+                if not forbidden[node]:
+                    _raise_to(best[below, taken : bands.start[place + 2]], here, weights[row, node])
+        by_size[row] = best[0, bands.start[-2] :]
+    return by_size
+
+
+@inlined_step
+def _raise_to(cells: Array, others: Array, weight: float) -> None:
+    for at in range(min(len(cells), len(others))):
+        cells[at] = max(cells[at], others[at] + weight)
+
+
+def by_sorting(objective: Linear, job: Job[Region]) -> Solution:
+    return heaviest_nodes(objective.weights, job.space, job.pins)
+
+
+def heaviest_nodes(weights: Array, region: Region, pins: Pins | None = None) -> Solution:
+    """Within the size limits and pins, whatever the hierarchy says. Ties go to ancestors."""
+    least, most = region.min_size, region.max_size
+    if max(least, region.required.sum()) > min(most, (~region.forbidden).sum()):
+        raise Infeasible
+    pinned, labels = masks(region, pins), np.empty(weights.shape, dtype=bool)
+    value = _select(frozen(weights), region.graph.links.order, *pinned, least, most, labels)
+    return Solution.proven(labels, np.where(pinned.clash, -np.inf, value))
+
+
+@kernel
+def _select(
+    weights: Array,
+    order: Array,
+    required: Array,
+    forbidden: Array,
+    least: int,
+    most: int,
+    labels: Array,
+) -> Array:
+    value, free, pinned = np.zeros(len(weights)), order[:0].copy(), 0
+    for row in range(len(weights)):
+        own = row % len(required)
+        if own == row:
+            free, pinned = order[~(required[own] | forbidden[own])[order]], required[own].sum()
+        labels[row], candidates = required[own], weights[row][free]
+        fewest, room = max(least - pinned, 0), min(most - pinned, len(free))
+        if fewest > room:
+            value[row] = -np.inf
+            continue
+        count = min(max(int(np.count_nonzero(candidates > 0)), fewest), room)
         if count:
             lightest = _largest(candidates, count)
             ties = count - np.count_nonzero(candidates > lightest)

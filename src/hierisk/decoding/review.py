@@ -1,0 +1,144 @@
+"""A decision as a person reads it: its most specific labels, their paths, and a doubt."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from hierisk._core.arrays import Array, Matrix, row_sums
+from hierisk.posterior.belief import Belief
+from hierisk.spaces.graph import Graph
+from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.pins import as_marks
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_BETWEEN_STEPS = " > "
+_AFTER_PARENT = re.compile(r"\s*[/>|]\s*(.+)", re.DOTALL)
+
+
+class Support(NamedTuple):
+    probabilities: Matrix
+    """Sparse, with an entry for each label, be it 0."""
+    doubt: Array
+
+
+def support(labels: Matrix, belief: Belief, raw: bool) -> Support:
+    """By the probabilities on which the risk rests, which are `raw` if the loss repairs none."""
+    scores, floor = belief.scores_above_floor() if raw else (belief.marginals, None)
+    expected = row_sums(scores) if raw else belief.expected_total()
+    marks = as_marks(labels)
+    sizes = np.diff(marks.indptr)
+    rows = np.repeat(np.arange(len(sizes)), sizes)
+    values = np.array(scores[rows, marks.indices] if marks.nnz else (), np.float64)
+    if floor is not None:
+        values, expected = values + floor[marks.indices], expected + floor.sum()
+    mistakes = sizes + expected - 2 * np.bincount(rows, values, len(sizes))
+    doubt = np.clip(mistakes / np.maximum(sizes + expected, 1), 0, 1)
+    return Support(sparse.csr_array((values, marks.indices, marks.indptr), marks.shape), doubt)
+
+
+class Chosen:
+    """The labels of all rows as one list of entries, in the order of rows and then of columns."""
+
+    def __init__(self, labels: Matrix, graph: Graph) -> None:
+        marks = as_marks(labels).sorted_indices()
+        self.rows = np.repeat(np.arange(marks.shape[0]), np.diff(marks.indptr))
+        self.columns = marks.indices.astype(np.int64)
+        links = graph.parent_matrix[self.columns].tocoo()
+        cells = self.rows * graph.size + self.columns
+        wanted = self.rows[links.row] * graph.size + links.col
+        found = np.minimum(np.searchsorted(cells, wanted), len(cells) - 1)
+        is_on = cells[found] == wanted
+        self._child, self._parent, self._graph = links.row[is_on], found[is_on], graph
+
+    @property
+    def most_specific(self) -> Array:
+        """The entries that have no child in their row."""
+        return np.flatnonzero(np.bincount(self._parent, minlength=len(self.rows)) == 0)
+
+    def paths(self, entries: Array, hierarchy: Hierarchy) -> pl.Series:
+        """From a root down to each of these entries, as text."""
+        import polars as pl
+
+        above = self._deepest_parents()
+        owners, steps = [np.arange(len(entries))], [entries]
+        while (goes_on := above[steps[-1]] >= 0).any():
+            owners.append(owners[-1][goes_on])
+            steps.append(above[steps[-1][goes_on]])
+        texts = self._steps(above, hierarchy).gather(np.concatenate(steps[::-1]))
+        table = pl.DataFrame({"owner": np.concatenate(owners[::-1]), "path": texts})
+        joined = table.group_by("owner").agg(pl.col("path").str.join(_BETWEEN_STEPS))
+        return joined.sort("owner")["path"]
+
+    def _deepest_parents(self) -> Array:
+        """For each entry, that of its deepest chosen parent, or -1."""
+        order = np.argsort(-self._graph.depths[self.columns[self._parent]], kind="stable")
+        children, first = np.unique(self._child[order], return_index=True)
+        above = np.full(len(self.rows), -1)
+        above[children] = self._parent[order[first]]
+        return above
+
+    def _steps(self, above: Array, hierarchy: Hierarchy) -> pl.Series:
+        import polars as pl
+
+        parents, size = np.where(above >= 0, self.columns[above], self.columns), len(hierarchy)
+        edges, which = np.unique(parents * size + self.columns, return_inverse=True)
+        nodes = hierarchy.nodes
+        texts = [_step(nodes[e // size], nodes[e % size], hierarchy) for e in edges.tolist()]
+        return pl.Series(texts, dtype=pl.String).gather(which)
+
+
+def display_name(node: Hashable, hierarchy: Hierarchy) -> str:
+    return hierarchy.names.get(node) or str(node)
+
+
+def _step(parent: Hashable, node: Hashable, hierarchy: Hierarchy) -> str:
+    """A node that is named by its whole path gives only its last step."""
+    name, above = display_name(node, hierarchy), display_name(parent, hierarchy)
+    last = _AFTER_PARENT.fullmatch(name, len(above)) if name.startswith(above) else None
+    return last[1] if last else name
+
+
+def label_table(
+    labels: Matrix, probabilities: Matrix | None, hierarchy: Hierarchy, most_specific: bool
+) -> pl.DataFrame:
+    """A `row` and a `column` for each label. With probabilities, also what a reviewer reads."""
+    import polars as pl
+
+    chosen = Chosen(labels, hierarchy.graph)
+    entries = chosen.most_specific if most_specific else np.arange(len(chosen.rows))
+    rows, columns = chosen.rows[entries], chosen.columns[entries]
+    table = pl.DataFrame({"row": rows, "column": columns})
+    if probabilities is None:
+        return table
+    if hierarchy.names:
+        used, which = np.unique(columns, return_inverse=True)
+        names = [display_name(node, hierarchy) for node in hierarchy.resolver.named(used)]
+        table = table.with_columns(name=pl.Series(names, dtype=pl.String).gather(which))
+    values = probabilities[rows, columns] if len(rows) else np.empty(0)
+    return table.with_columns(probability=values, path=chosen.paths(entries, hierarchy))
+
+
+PLURALS = {"label": "labels", "name": "names", "probability": "probabilities", "path": "paths"}
+"""The columns that have a value for each label, and their names where a row lists them all."""
+
+
+def by_row(table: pl.DataFrame, rows: int) -> pl.DataFrame:
+    """A table of labels with one line for each row, whose cells are lists."""
+    import polars as pl
+
+    every = pl.DataFrame({"row": np.arange(rows, dtype=np.int64)})
+    lists = every.join(table.group_by("row").agg(pl.all()), "row", "left", maintain_order="left")
+    return lists.select(pl.exclude("row").fill_null([])).rename(PLURALS, strict=False)
+
+
+def by_label(frame: pl.DataFrame) -> pl.DataFrame:
+    """The inverse of `by_row`. A row without labels keeps one line, of nulls."""
+    names = {many: one for one, many in PLURALS.items() if many in frame.columns}
+    return frame.explode(list(names), empty_as_null=True).rename(names)

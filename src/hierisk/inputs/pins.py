@@ -1,0 +1,152 @@
+"""`require=` and `forbid=` in any of their forms, read as `Pins`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from hierisk._core.arrays import Matrix, indicator, row_range
+from hierisk._core.types import LabelsLike
+from hierisk.errors import HieriskError, Option, Part, counted, warn
+from hierisk.spaces.columns import Origin, as_labels, as_matrix
+from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.labels import UNKNOWN, plain
+from hierisk.spaces.pins import Pins, as_marks
+from hierisk.spaces.propagate import is_valid
+
+_SETS = {set, frozenset}
+_COLLECTIONS = (set, frozenset, list, tuple, np.ndarray)
+_ROWS_INSPECTED = 100
+
+
+def read_pins(
+    require: LabelsLike | None, forbid: LabelsLike | None, h: Hierarchy, rows: int, origin: Origin
+) -> Pins | None:
+    """The pins of `rows` rows, whose ids `origin` may hold; None if nothing is pinned."""
+    if require is None and forbid is None:
+        return None
+    required = _Reader("require", h, rows, origin).read(require)
+    forbidden = _Reader("forbid", h, rows, origin).read(forbid)
+    return Pins(required, forbidden) if required.nnz or forbidden.nnz else None
+
+
+def warn_of_ancestors(forbidden: Matrix, h: Hierarchy, name: Part) -> None:
+    """Labels that come with their ancestors, as truth does, forbid far more than was meant."""
+    first = row_range(forbidden, 0, min(_ROWS_INSPECTED, forbidden.shape[0]))
+    if h.graph.is_root[first.indices].all() or not is_valid(first, h.graph).all():
+        return
+    if ((first @ h.graph.parent_matrix.T).astype(bool) > first).nnz:
+        warn(
+            name,
+            " holds each label's ancestors too, which rules out everything under them; "
+            "give only the labels that are impossible",
+        )
+
+
+class _Reader:
+    def __init__(self, name: str, h: Hierarchy, rows: int, origin: Origin) -> None:
+        self.name, self.option = name, Option(name, python=f"{name}=")
+        self.h, self.rows, self.origin = h, rows, origin
+
+    def read(self, given: Any) -> Matrix:
+        if given is None:
+            return sparse.csr_array((self.rows, len(self.h)), dtype=bool)
+        if isinstance(given, str | bytes | set | frozenset | Mapping):
+            raise self._not_by_row(f"is a {type(given).__name__}")
+        if hasattr(given, "to_list"):
+            self._check_ids(given.index if hasattr(given, "iloc") else None)
+            given = given.to_list()
+        if _is_matrix(given):
+            return self._from_matrix(given)
+        if not isinstance(given, Iterable):
+            raise self._not_by_row(f"is {given!r}")
+        cells = list(given)
+        if set(map(type, cells)) <= _SETS:
+            return self._from_sets(cells)
+        cells = [self._collection(cell) for cell in cells]
+        return self._from_matrix(cells) if self._are_marks(cells) else self._from_sets(cells)
+
+    def _collection(self, cell: Any) -> Any:
+        if cell is None:
+            return ()
+        if not isinstance(cell, _COLLECTIONS) or (type(cell) is tuple and cell in self.h):
+            raise self._not_by_row(f"has the bare value {plain(cell)!r}")
+        return cell
+
+    def _are_marks(self, cells: list[Any]) -> bool:
+        """Whether these are the rows of an indicator matrix, and not lists of labels."""
+        if any(len(cell) != len(self.h) or type(cell) in _SETS for cell in cells):
+            return False
+        values = list(chain.from_iterable(cells))
+        if all(isinstance(value, bool | np.bool_) for value in values):
+            return True
+        if not all(value in (0, 1) for value in values):
+            return False
+        if all(len(set(cell)) == len(cell) for cell in cells) and values[0] in self.h:
+            raise HieriskError(
+                self.option, " may hold labels or marks of 0 and 1; give sets, or bools"
+            )
+        return True
+
+    def _from_matrix(self, given: Any) -> Matrix:
+        what = f"the marks of {self.option}"
+        if hasattr(given, "columns"):
+            self._check_ids(as_matrix(given, what)[1].ids)
+        marks = as_labels(given, self.h, what)
+        self._check_length(marks.shape[0])
+        marks = as_marks(marks)
+        if self.name == "forbid":
+            warn_of_ancestors(marks, self.h, self.option)
+        return marks
+
+    def _from_sets(self, cells: list[Any]) -> Matrix:
+        self._check_length(len(cells))
+        pointers = np.append(0, np.fromiter(map(len, cells), np.int64, len(cells)).cumsum())
+        labels = list(chain.from_iterable(cells))
+        try:
+            columns = self.h.resolver.columns(labels)
+        except TypeError:
+            raise self._not_by_row("has a collection inside a row") from None
+        for at in np.flatnonzero(columns == UNKNOWN)[:1]:
+            row = self.origin.row(int(np.searchsorted(pointers, at, "right")) - 1)
+            self.h.resolver.locate(labels[at], self.option, " gives ", row, " the unknown label")
+        marks = indicator(pointers, columns, len(self.h))
+        marks.sum_duplicates()
+        return marks
+
+    def _check_length(self, length: int) -> None:
+        if length != self.rows:
+            raise self._not_by_row(f"has {counted(length, 'row')} for {self.rows:,} of scores")
+
+    def _check_ids(self, ids: Any) -> None:
+        own = self.origin.ids
+        if ids is None or own is None or len(ids) != len(own):
+            return
+        ids, own, positions = np.asarray(ids), np.asarray(own), np.arange(len(own))
+        if np.array_equal(ids, positions) or np.array_equal(own, positions):
+            return
+        for row in np.flatnonzero(ids != own)[:1].tolist():
+            raise HieriskError(
+                self.option,
+                f" has the id {plain(ids[row])!r} for ",
+                self.origin.row(row),
+                "; put its rows in the order of the scores",
+            )
+
+    def _not_by_row(self, fault: str) -> HieriskError:
+        return HieriskError(
+            self.option,
+            f" {fault}. It takes a set of labels for each row, as in [{{'a', 'b'}}, set()], or a "
+            "bool matrix; for the same labels in every row, use ",
+            Option(self.name, python=f"constraints.{self.name.title()}"),
+        )
+
+
+def _is_matrix(given: Any) -> bool:
+    if isinstance(given, np.ndarray):
+        return given.ndim == 2 and given.dtype.kind in "biuf"
+    return len(getattr(given, "shape", ())) == 2
