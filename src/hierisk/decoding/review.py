@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, row_sums
+from hierisk.inputs.paths import end_nodes
+from hierisk.spaces.columns import Origin
 from hierisk.posterior.belief import Belief
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
@@ -94,6 +96,11 @@ class Chosen:
         return pl.Series(texts, dtype=pl.String).gather(which)
 
 
+def ends_of(labels: Matrix, graph: Graph) -> Matrix:
+    """The most specific labels, as a sparse matrix."""
+    return end_nodes(as_marks(labels), graph)
+
+
 def display_name(node: Hashable, hierarchy: Hierarchy) -> str:
     return hierarchy.names.get(node) or str(node)
 
@@ -142,3 +149,24 @@ def by_label(frame: pl.DataFrame) -> pl.DataFrame:
     """The inverse of `by_row`. A row without labels keeps one line, of nulls."""
     names = {many: one for one, many in PLURALS.items() if many in frame.columns}
     return frame.explode(list(names), empty_as_null=True).rename(names)
+
+
+def as_frame(
+    table: pl.DataFrame, columns: dict[str, Array], h: Hierarchy, origin: Origin, long: bool
+) -> Any:
+    """A `label_table` and the `columns` of its rows, in the caller's kind of frame."""
+    import polars as pl
+
+    rows = len(columns["risk"])
+    used, which = np.unique(table["column"].to_numpy(), return_inverse=True)
+    labels = pl.Series(h.resolver.named(used) or h.nodes[:1], strict=False).gather(which)
+    lists = by_row(table.with_columns(column=labels).rename({"column": "label"}), rows)
+    frame = lists.with_row_index("id").cast({"id": pl.Int64}).with_columns(**columns)
+    frame = by_label(frame) if long else frame
+    ids = frame["id"].to_numpy()
+    ids = ids if origin.ids is None else np.asarray(origin.ids)[ids]
+    if origin.backend == "pandas":
+        import pandas as pd
+
+        return pd.DataFrame(frame.to_dict(as_series=False) | {"id": ids})
+    return frame.with_columns(id=pl.Series(ids.tolist(), strict=False))

@@ -11,12 +11,14 @@ from scipy import sparse
 
 from hierisk._core.arrays import Matrix, indicator, row_range
 from hierisk._core.types import LabelsLike
-from hierisk.errors import HieriskError, Option, Part, counted, warn
+from hierisk.errors import HieriskError, Option, Part, Row, counted, listing, warn
 from hierisk.spaces.columns import Origin, as_labels, as_matrix
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import UNKNOWN, plain
-from hierisk.spaces.pins import Pins, as_marks
+from hierisk.spaces.pins import Pins, as_marks, masks
 from hierisk.spaces.propagate import is_valid
+from hierisk.spaces.region import Region
+from hierisk.spaces.constraints import Constraint
 
 _SETS = {set, frozenset}
 _COLLECTIONS = (set, frozenset, list, tuple, np.ndarray)
@@ -45,6 +47,24 @@ def warn_of_ancestors(forbidden: Matrix, h: Hierarchy, name: Part) -> None:
             " holds each label's ancestors too, which rules out everything under them; "
             "give only the labels that are impossible",
         )
+
+
+def impossible(
+    row: Row, own: Pins, h: Hierarchy, region: Region, constraints: tuple[Constraint, ...]
+) -> HieriskError:
+    """Why a row, whose pins are `own`, has no valid prediction."""
+    pinned = masks(region, own)
+    given = {"requires": own.required.indices, "forbids": own.forbidden.indices}
+    said = " and ".join(
+        f"{verb} {listing(h.resolver.named(nodes))}" for verb, nodes in given.items() if len(nodes)
+    )
+    parts: list[Part] = [row, " has no valid prediction: ", f"it {said}, and " if said else ""]
+    if pinned.clash[0]:
+        clash = np.flatnonzero(pinned.required[0] & pinned.forbidden[0])
+        topmost = h.nodes[clash[h.graph.rank[clash].argmin()]]
+        return HieriskError(*parts, f"so {topmost!r} would be both on and off")
+    rules: list[Part] = [part for rule in constraints for part in (", ", rule.as_option())]
+    return HieriskError(*parts, f"nothing {'then ' if said else ''}meets ", *rules[1:])
 
 
 class _Reader:

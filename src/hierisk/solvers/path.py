@@ -66,10 +66,10 @@ def _allowed_ends(region: Region) -> tuple[Array, Array]:
     allowed = (required == region.required.sum()) & (forbidden == 0)
     allowed &= (region.min_size <= sizes) & (sizes <= region.max_size)
     if region.has_rows:
-        paths = lineages(np.arange(-1, region.graph.size), region.graph)
-        for start in range(0, len(allowed), step := max(1, ONE_PASS_CELLS // len(region.low))):
-            activity = dense(paths[start : start + step] @ region.rows.T)
-            allowed[start : start + step] &= region.meets_rows(activity)
+        cells = allowed.sum() * max(len(region.low), sizes.max())
+        for ends in np.array_split(np.flatnonzero(allowed), 1 + int(cells // ONE_PASS_CELLS)):
+            activity = lineages(ends - 1, region.graph) @ region.rows.T
+            allowed[ends] = region.meets_rows(dense(activity))
     if region.end_at_leaves:
         allowed &= np.append(False, region.graph.is_leaf)
     return allowed, sizes
