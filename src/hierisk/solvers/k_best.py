@@ -9,12 +9,14 @@ objective is linear, a bound spares most of them.
 from __future__ import annotations
 
 from dataclasses import replace
+from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 
 from hierisk._core.arrays import Array, dense
 from hierisk._core.threads import ONE_PASS_CELLS
+from hierisk.errors import HieriskError, Option
 from hierisk.objectives import Linear, Objective, Scaled
 from hierisk.solvers.base import Job, Solution
 from hierisk.spaces.pins import Pins, as_marks
@@ -46,6 +48,12 @@ class _Branches(NamedTuple):
     ceiling: Array
     place: Array
     """(parents, nodes): the order in which nodes are branched on; the others come last."""
+
+
+def checked_k(k: int) -> int:
+    if not isinstance(k, Integral) or k < 1:
+        raise HieriskError(Option("k"), f" must be a whole number from 1 up, not {k!r}")
+    return int(k)
 
 
 def k_best(objective: Objective, best: Solution, job: Job[Region], k: int) -> list[Solution]:
