@@ -123,6 +123,11 @@ def jsonable(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def readable(number: float) -> str:
+    """Four significant figures, and no exponent unless the number is tiny."""
+    return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.4g}"
+
+
 def abridged(items: Sequence[object], separator: str, most: int = 8) -> str:
     shown = separator.join(map(str, items[:most]))
     return shown if len(items) <= most else f"{shown}{separator}... ({len(items):,} in all)"

@@ -197,9 +197,7 @@ def _notes(learnt: Map, evidence: Evidence, offered: int) -> tuple[str, ...]:
 def _marginal_notes(learnt: marginal.MarginalMap, evidence: Evidence) -> list[str]:
     notes = []
     if any(source.kind.endswith("Softmax") for source in evidence.sources):
-        notes.append(
-            "the softmax became marginals, as its classes are many or miss the truth"
-        )
+        notes.append("the softmax became marginals, as its classes are many or miss the truth")
     if always := int(np.count_nonzero(learnt.least)):
         notes.append(f"true in every row: {counted(always, 'node')}")
     if not learnt.emptiness:

@@ -70,7 +70,7 @@ def decode(
         raise HieriskError(f"{type(kind).__name__} needs an array or a wide table, not a long one")
     work = partial(_decode, decoder, kind)
     # Decoding no rows finds a wrong column before any task runs.
-    return LazyDecision(partitions, work, work(partitions.sample).nodes)
+    return LazyDecision(partitions, work, work(partitions.sample).hierarchy)
 
 
 def predict(
@@ -119,7 +119,7 @@ def predict(
         gap=gap,
     )
     partitions = features_in(X, getattr(model, "feature_names_in_", ()), id_column)
-    return LazyDecision(partitions, work, model.hierarchy_.nodes)
+    return LazyDecision(partitions, work, model.hierarchy_)
 
 
 def _decode(decoder: Decoder, kind: Any, values: Any) -> Decision:

@@ -33,6 +33,7 @@ from hierisk.decoding import Decision, Provenance, concatenate
 from hierisk.errors import HieriskError, Option, Row, renaming_rows
 from hierisk.io.decisions import decision_frame
 from hierisk.spaces.columns import Origin
+from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import plain
 
 
@@ -42,7 +43,7 @@ class _Job:
 
     read: Callable[[Any], Rows]
     work: Callable[[Any], Decision]
-    nodes: Sequence[Hashable]
+    hierarchy: Hierarchy
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,10 @@ class LazyDecision:
     """
 
     def __init__(
-        self, partitions: Partitions, work: Callable[..., Decision], nodes: Sequence[Hashable]
+        self, partitions: Partitions, work: Callable[..., Decision], hierarchy: Hierarchy
     ) -> None:
         self._partitions, self._token = partitions, uuid4().hex
-        self._job = _Job(partitions.read, work, nodes)
+        self._job = _Job(partitions.read, work, hierarchy)
         self._job_key = self._name("job")
         self._graph = dict(partitions.graph)
         # A task, unlike scattered data, outlives the workers that hold its result.
@@ -85,7 +86,7 @@ class LazyDecision:
     @property
     def nodes(self) -> Sequence[Hashable]:
         """The name of each column of `labels`."""
-        return self._job.nodes
+        return self._job.hierarchy.nodes
 
     @property
     def labels(self) -> da.Array:
@@ -131,7 +132,8 @@ class LazyDecision:
             replace(part.decision, labels=_labels(part, keep_sparse=keep_sparse)) for part in parts
         ]
         ids = parts[0].ids.append([part.ids for part in parts[1:]])
-        return replace(concatenate(decisions, Origin("pandas", ids=ids)), nodes=self.nodes)
+        whole = concatenate(decisions, Origin("pandas", ids=ids))
+        return replace(whole, nodes=self.nodes, hierarchy=self._job.hierarchy)
 
     def to_frame(self) -> dd.DataFrame:
         """A Dask data frame of id, labels (a list of text), risk, optimal and lower_bound."""
@@ -197,11 +199,11 @@ def _decide(job: _Job, partition: Any) -> _Part:
         return replace(part, error=error.with_traceback(None))
     # Concatenating leaves behind the partition's index and column names.
     bare = concatenate([replace(decision, labels=compressed(decision.labels), nodes=())])
-    return replace(part, decision=bare)
+    return replace(part, decision=replace(bare, hierarchy=None))
 
 
 def _no_decision(job: _Job) -> Decision:
-    labels = sparse.csr_array((0, len(job.nodes)), dtype=bool)
+    labels = sparse.csr_array((0, len(job.hierarchy)), dtype=bool)
     return Decision(labels, np.empty(0), np.empty(0, dtype=bool), np.empty(0), Provenance(), ())
 
 
@@ -225,7 +227,7 @@ def _place(part: _Part, start: int | None) -> _Part:
 
 
 def _as_frame(job: _Job, part: _Part, *, id_type: Any) -> pd.DataFrame:
-    decision = replace(part.decision, nodes=job.nodes)
+    decision = replace(part.decision, nodes=job.hierarchy.nodes)
     frame = decision_frame(pl.int_range(part.length, eager=True), decision).to_pandas()
     return frame.assign(id=pd.Series(part.ids, dtype=id_type))
 

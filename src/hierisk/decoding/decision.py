@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import pairwise
 from operator import or_
@@ -12,11 +12,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, dense, stack
-from hierisk._core.display import MOST_SHOWN, Displayed, Listing, abridged
+from hierisk._core.arrays import Array, Matrix, dense, is_sparse, stack
+from hierisk._core.display import MOST_SHOWN, Displayed, Listing, abridged, readable
+from hierisk.decoding.review import as_frame, ends_of, label_table
+from hierisk.errors import HieriskError, Option
 from hierisk.guarantees import Certificate
 from hierisk.solvers.table import NAMES
 from hierisk.spaces.columns import NO_ORIGIN, Origin, like_input
+from hierisk.spaces.hierarchy import Hierarchy
 
 _ORDER = {name: place for place, name in enumerate(NAMES)}
 
@@ -68,6 +71,14 @@ class Decision(Displayed):
     nodes: Sequence[Hashable]
     """The name of each column."""
     _origin: Origin = field(default=NO_ORIGIN)
+    hierarchy: Hierarchy | None = field(default=None, kw_only=True)
+    runners_up: tuple[Decision, ...] = field(default=(), kw_only=True)
+    """With `k`: the second best of each row, the third and so on; the risk is inf where a row has
+    no more. Each is `optimal` if no prediction but those before it has less risk."""
+    probabilities: Matrix | None = field(default=None, kw_only=True)
+    """With `review`: a `csr_array`, (rows, nodes), that holds the probability of each label."""
+    doubt: Array | None = field(default=None, kw_only=True)
+    """With `review`: for each row, from 0 to 1, about one less the F1 that it can expect."""
     guarantee: Certificate | None = field(default=None, kw_only=True)
     """What is promised of these labels, if a guarantee chose them."""
     groups: Array | None = field(default=None, kw_only=True)
@@ -87,6 +98,66 @@ class Decision(Displayed):
         names = [self.nodes[column] for column in chosen.indices.tolist()]
         return [set(names[start:stop]) for start, stop in pairwise(chosen.indptr.tolist())]
 
+    def most_specific(self) -> list[set[Hashable]]:
+        """The labels of each row that have no child among them.
+
+        Example:
+            >>> import hierisk as hr
+            >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+            >>> hr.decode([[0.9, 0.8, 0.1], [0.9, 0.4, 0.4]], h).most_specific()
+            [{'cat'}, {'animal'}]
+        """
+        ends = ends_of(self.labels, self._on_hierarchy("most_specific").graph)
+        return replace(self, labels=ends).to_sets()
+
+    def k_best(self, row: int) -> list[Candidate]:
+        """A row's best valid predictions, best first: as many as `k` asked for, or all there are.
+
+        Each has its `labels` as bools of shape (nodes,), their names as `symbols`, and its `risk`.
+
+        Example:
+            >>> import hierisk as hr
+            >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+            >>> [each.symbols for each in hr.decode([[0.9, 0.6, 0.3]], h, k=2).k_best(0)]
+            [['animal', 'cat'], ['animal']]
+        """
+        row, candidates = range(len(self))[row], []
+        for each in (self, *self.runners_up):
+            if each.risk[row] < np.inf:
+                labels = dense(each.labels[row : row + 1], bool)[0]
+                names = [self.nodes[column] for column in np.flatnonzero(labels).tolist()]
+                candidates.append(Candidate(labels, names, float(each.risk[row])))
+        return candidates
+
+    def to_review(self, *, most_specific: bool = True, long: bool = False) -> Any:
+        """A data frame for a person to check, from a decision made with `review=True`.
+
+        Args:
+            most_specific: Whether to leave out the ancestors of other labels.
+            long: Whether each label gets a line of its own, in place of lists.
+
+        Returns:
+            The columns id, labels, names (if the hierarchy has any), probabilities, paths, doubt,
+            risk and optimal: pandas if pandas came in, and otherwise Polars.
+
+        Example:
+            >>> import hierisk as hr
+            >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+            >>> hr.decode([[1, 0.75, 0.25]], h, review=True).to_review(long=True).row(0)
+            (0, 'cat', 0.75, 'animal > cat', 0.125, 0.5, True)
+        """
+        hierarchy = self._on_hierarchy("to_review")
+        if self.doubt is None:
+            raise HieriskError("to_review needs a decision made with ", Option("review", True))
+        table = label_table(self.labels, self.probabilities, hierarchy, most_specific)
+        columns = {"doubt": self.doubt, "risk": self.risk, "optimal": self.optimal}
+        return as_frame(table, columns, hierarchy, self._origin, long)
+
+    def _on_hierarchy(self, user: str) -> Hierarchy:
+        if self.hierarchy is None:
+            raise HieriskError(f"{user} needs a decision on a hierarchy")
+        return self.hierarchy
+
     def to_frame(self, *, long: bool = False) -> Any:
         """The labels as a data frame: pandas if pandas came in, and otherwise Polars.
 
@@ -102,7 +173,7 @@ class Decision(Displayed):
             (
                 str(ids[row]),
                 self._describe(row),
-                f"{self.risk[row]:.4g}",
+                readable(self.risk[row]),
                 "yes" if self.optimal[row] else "no",
             )
             for row in range(min(len(self), MOST_SHOWN))
@@ -181,6 +252,16 @@ class SizePath:
 
 def concatenate(parts: Sequence[Decision], origin: Origin = NO_ORIGIN) -> Decision:
     """The decisions of consecutive batches, as one. Their labels are all dense or all sparse."""
+    first, deepest = parts[0], max(parts, key=lambda part: len(part.runners_up))
+    runners_up = (
+        concatenate([_runner_up(part, rank, like) for part in parts], origin)
+        for rank, like in enumerate(deepest.runners_up)
+    )
+    reviewed = {
+        name: stack([getattr(part, name) for part in parts])
+        for name in ("probabilities", "doubt")
+        if first.doubt is not None
+    }
     return Decision(
         stack([part.labels for part in parts]),
         stack([part.risk for part in parts]),
@@ -191,4 +272,19 @@ def concatenate(parts: Sequence[Decision], origin: Origin = NO_ORIGIN) -> Decisi
         origin,
         guarantee=parts[0].guarantee,
         groups=None if parts[0].groups is None else stack([part.groups for part in parts]),
+        hierarchy=first.hierarchy,
+        runners_up=tuple(runners_up),
+        **reviewed,
     )
+
+
+def _runner_up(part: Decision, rank: int, like: Decision) -> Decision:
+    """That of a part, or one that says there is none."""
+    if rank < len(part.runners_up):
+        return part.runners_up[rank]
+    shape, none = (len(part), like.labels.shape[1]), np.full(len(part), np.inf)
+    labels = (sparse.csr_array if is_sparse(like.labels) else np.zeros)(shape, dtype=bool)
+    empty = replace(like, labels=labels, risk=none, optimal=none < 0, lower_bound=none)
+    if like.doubt is None:
+        return empty
+    return replace(empty, probabilities=sparse.csr_array(shape), doubt=np.ones(len(part)))

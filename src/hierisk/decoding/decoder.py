@@ -25,6 +25,7 @@ from hierisk.posterior.kinds import PosteriorLike, bind
 from hierisk.posterior.validation import warn_if_only_leaves
 from hierisk.solvers import table
 from hierisk.solvers.base import Job, Method, checked_gap, checked_seconds
+from hierisk.solvers.k_best import checked_k
 from hierisk.spaces.constraints import Constraint, Size
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
 from hierisk.spaces.region import as_constraints, region_of
@@ -162,17 +163,32 @@ class Decoder:
         """Whether it was fitted on scores outside [0, 1], and so takes such scores."""
         return bool(self.fitted and any(s.squash for s in self.fitted.calibration.sources))
 
-    def decode(self, posterior: Posteriors) -> Decision:
+    def decode(
+        self,
+        posterior: Posteriors,
+        *,
+        require: LabelsLike | None = None,
+        forbid: LabelsLike | None = None,
+        k: int = 1,
+        review: bool = False,
+    ) -> Decision:
         """The valid labels with the least expected loss, for each row.
 
         Args:
             posterior: Marginals of shape (rows, nodes) as an array, sparse matrix or data frame,
                 or `Conditionals`, `Softmax` or `Outcomes`.
+            require: For each row, labels that must be on: a set a row, or bools of shape
+                (rows, nodes). Their ancestors follow.
+            forbid: Alike, labels that must be off. Their descendants follow.
+            k: How many of the best predictions `k_best` gives for each row.
+            review: Whether to keep each label's probability and each row's doubt, for `to_review`.
 
         Returns:
             Labels of shape (rows, nodes), with each row's risk and whether it is proven least.
         """
-        return self._pose(posterior).decide()
+        problem = self._pose(posterior).pinned(require, forbid)
+        decision = problem.decide(checked_k(k))
+        return problem.reviewed(decision) if review else decision
 
     def risk(self, labels: LabelsLike, posterior: Posteriors) -> Array:
         """The expected loss of each row of `labels`, (rows,). See `hierisk.risk`."""
@@ -194,9 +210,17 @@ class Decoder:
             raise HieriskError("rank orders all labels, and takes no constraints; use decode")
         return self._pose(posterior).rank()
 
-    def explain(self, posterior: Posteriors, *, row: int = 0, nodes: Nodes = ()) -> Explanation:
+    def explain(
+        self,
+        posterior: Posteriors,
+        *,
+        row: int = 0,
+        nodes: Nodes = (),
+        require: LabelsLike | None = None,
+        forbid: LabelsLike | None = None,
+    ) -> Explanation:
         """The reason for each node's decision in one row. See `hierisk.explain`."""
-        problem = self._pose(posterior)
+        problem = self._pose(posterior).pinned(require, forbid)
         if isinstance(problem, FittedProblem):
             return problem.explain(row, nodes)
         return explain_row(problem, row, nodes)
@@ -215,9 +239,7 @@ class Decoder:
             belief = fitted.calibration.apply(scores, self.n_jobs)
             return FittedProblem.of(self._problem(belief, *more), fitted, scores)
         if isinstance(posterior, Mapping):
-            raise NotFitted(
-                "a dict of models needs a fitted decoder; call fit(posterior, y) first"
-            )
+            raise NotFitted("a dict of models needs a fitted decoder; call fit(posterior, y) first")
         belief = bind(posterior, self.h, self.repair)
         if isinstance(belief, Marginals) and (self.loss.takes_raw_scores or self.repair != "max"):
             warn_if_only_leaves(belief.values, belief.graph)
@@ -241,8 +263,14 @@ def decode(
     time_limit: float | None = None,
     gap: float = 0,
     n_jobs: int | None = None,
+    require: LabelsLike | None = None,
+    forbid: LabelsLike | None = None,
+    k: int = 1,
+    review: bool = False,
 ) -> Decision:
     """The valid labels with the least expected loss. The other arguments are those of `Decoder`.
+
+    `require`, `forbid`, `k` and `review` are those of `Decoder.decode`.
 
     Args:
         posterior: Marginals of shape (rows, nodes) as an array, sparse matrix or data frame, or
@@ -267,7 +295,7 @@ def decode(
         gap=gap,
         n_jobs=n_jobs,
     )
-    return decoder.decode(posterior)
+    return decoder.decode(posterior, require=require, forbid=forbid, k=k, review=review)
 
 
 def risk(
@@ -368,6 +396,8 @@ def explain(
     nodes: Nodes = (),
     repair: Repair = "isotonic",
     time_limit: float | None = None,
+    require: LabelsLike | None = None,
+    forbid: LabelsLike | None = None,
 ) -> Explanation:
     """The reason for each node's decision in one row, and the regret of reversing it.
 
@@ -384,4 +414,4 @@ def explain(
         'pulled in by a descendant'
     """
     decoder = Decoder(h, loss, constraints, repair=repair, time_limit=time_limit)
-    return decoder.explain(posterior, row=row, nodes=nodes)
+    return decoder.explain(posterior, row=row, nodes=nodes, require=require, forbid=forbid)

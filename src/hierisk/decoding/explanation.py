@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
@@ -151,7 +151,7 @@ def explain_row(
     whole: Problem, row: int, nodes: Iterable[Hashable] | Literal["all"]
 ) -> Explanation:
     row = checked_row(row, len(whole.belief))
-    problem = replace(whole, belief=whole.belief.chunk(row, row + 1))
+    problem = whole.of_row(row)
     hierarchy, loss, job = problem.belief.hierarchy, problem.loss, problem.job
     asked = np.full(len(hierarchy), isinstance(nodes, str) and nodes == "all")
     if not asked.any():

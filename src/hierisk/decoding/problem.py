@@ -11,18 +11,25 @@ import numpy as np
 from hierisk._core import limits
 from hierisk._core.arrays import Array, Matrix, compressed, dense, row_range, stack
 from hierisk._core.threads import DENSE_CELLS, map_chunks
-from hierisk.decoding.decision import Decision, Provenance, Ranked, SizePath
+from hierisk._core.types import LabelsLike
+from hierisk.decoding.decision import Decision, Provenance, Ranked, SizePath, concatenate
 from hierisk.decoding.partial import as_decided, bracketed, worst_risk
+from hierisk.decoding.review import Support, support
 from hierisk.errors import HieriskError, Option, Part, Row
+from hierisk.inputs.pins import impossible, read_pins
 from hierisk.losses import Loss
 from hierisk.objectives import Linear, Objective, Scaled
 from hierisk.posterior.belief import Belief, Marginals, Partial, Table, Trace
 from hierisk.solvers import table
 from hierisk.solvers.base import Job, OutOfTime, Solution
+from hierisk.solvers.k_best import k_best
 from hierisk.spaces.constraints import Constraint, Size
+from hierisk.spaces.pins import Pins
 from hierisk.spaces.region import Infeasible, Region, region_of
 
 Result = TypeVar("Result")
+
+_NO_METHOD = Provenance()
 
 
 class Assessment(NamedTuple):
@@ -62,6 +69,7 @@ class Problem:
     constraints: tuple[Constraint, ...]
     job: Job[Region]
     n_jobs: int | None
+    pins: Pins | None = None
 
     def map(
         self, work: Callable[[Belief, slice], Result], cells: int = 0
@@ -89,33 +97,87 @@ class Problem:
         results = map_chunks(run, len(self.belief), self._chunk_rows(cells), self.n_jobs)
         return results, provenance(traces)
 
-    def decide(self) -> Decision:
+    def pinned(self, require: LabelsLike | None, forbid: LabelsLike | None) -> Problem:
         belief = self.belief
-        out = None if belief.is_sparse else np.empty((len(belief), belief.graph.size), dtype=bool)
+        pins = read_pins(require, forbid, belief.hierarchy, len(belief), belief.origin)
+        return self if pins is None else replace(self, pins=pins)
 
-        def work(chunk: Belief, rows: slice) -> tuple[Matrix, Array, Array, Array]:
-            job = self.job if out is None else replace(self.job, out=out[rows])
+    def job_for(self, rows: slice) -> Job[Region]:
+        """The job for a chunk, with the pins of its rows."""
+        return self.job if self.pins is None else replace(self.job, pins=self.pins.chunk(rows))
+
+    def of_row(self, row: int) -> Problem:
+        """One row alone, with its own pins in the region."""
+        alone = replace(self, belief=self.belief.chunk(row, row + 1), pins=None)
+        if self.pins is None:
+            return alone
+        replace(alone, pins=self.pins.chunk(slice(row, row + 1))).decide()  # it may be impossible
+        return replace(alone, job=self.job.within(self.pins.region_of(row, self.job.space)))
+
+    def solve(self, objective: Objective, job: Job[Region], chunk: Belief) -> Solution:
+        """A chunk's solution, or an error that names a row which its pins make impossible."""
+        solution = job.solve(objective)
+        if job.pins is not None:
+            for row in np.flatnonzero(solution.value == -np.inf)[:1].tolist():
+                place, own = chunk.origin.row(row), job.pins.chunk(slice(row, row + 1))
+                raise impossible(place, own, chunk.hierarchy, job.space, self.constraints)
+        return solution
+
+    def decide(self, k: int = 1) -> Decision:
+        belief, size = self.belief, self.belief.graph.size
+        out = None if belief.is_sparse else np.empty((len(belief), size), dtype=bool)
+
+        def work(chunk: Belief, rows: slice) -> Decision:
+            job = replace(self.job_for(rows), out=None if out is None else out[rows])
             objective = self.loss.objective(chunk)
-            solution = job.solve(objective)
-            if job.out is not None and solution.labels is not job.out:
-                job.out[:] = solution.labels
-            labels = compressed(solution.labels) if out is None else None
-            return labels, *assess(solution, objective, self.loss, chunk.trace)
+            found = [self.solve(objective, job, chunk)]
+            if k > 1:
+                found = k_best(objective, found[0], job, k)
+            first, *others = self._decisions(found, objective, chunk)
+            if job.out is not None:
+                if first.labels is not job.out:
+                    job.out[:] = first.labels
+                first = replace(first, labels=job.out[:, :0])  # so that they are not copied again
+            return replace(first, runners_up=tuple(others))
 
-        parts, method = self.map(work)
-        labels, risk, optimal, lower_bound = zip(*parts, strict=True)
-        chosen, hierarchy = stack(labels) if out is None else out, belief.hierarchy
-        self.loss.check_objective(chosen, hierarchy, self.job.space)
-        decision = Decision(
-            chosen,
-            stack(risk),
-            stack(optimal),
-            stack(lower_bound),
-            method,
-            hierarchy.nodes,
-            belief.origin,
-        )
+        # A row's search keeps three masks for each prediction still wanted.
+        parts, method = self.map(work, 0 if k == 1 else size * max(1, k // 8))
+        whole = concatenate(parts, belief.origin)
+        chosen = whole.labels if out is None else out
+        self.loss.check_objective(chosen, belief.hierarchy, self.job.space)
+        runners_up = tuple(replace(each, method=method) for each in whole.runners_up)
+        decision = replace(whole, labels=chosen, method=method, runners_up=runners_up)
         return bracketed(self, belief, decision) if isinstance(belief, Partial) else decision
+
+    def _decisions(
+        self, solutions: list[Solution], objective: Objective, chunk: Belief
+    ) -> list[Decision]:
+        decisions, h = [], chunk.hierarchy
+        for solution in solutions:
+            labels = compressed(solution.labels) if chunk.is_sparse else solution.labels
+            risk, optimal, bound = assess(solution, objective, self.loss, chunk.trace)
+            if decisions:
+                none = solution.value == -np.inf
+                risk[none], optimal[none], bound[none] = np.inf, False, np.inf
+            decisions.append(
+                Decision(labels, risk, optimal, bound, _NO_METHOD, h.nodes, hierarchy=h)
+            )
+        return decisions
+
+    def reviewed(self, decision: Decision) -> Decision:
+        """With the probabilities of its labels and the doubt of its rows, and so its runners-up."""
+        ranked, raw = (decision, *decision.runners_up), self.loss.takes_raw_scores
+
+        def work(start: int, stop: int) -> list[Support]:
+            chunk = self.belief.chunk(start, stop)
+            return [support(row_range(each.labels, start, stop), chunk, raw) for each in ranked]
+
+        parts = map_chunks(work, len(self.belief), self._chunk_rows(0), self.n_jobs)
+        first, *others = (
+            replace(each, **Support(*map(stack, zip(*found, strict=True)))._asdict())
+            for each, *found in zip(ranked, *parts, strict=True)
+        )
+        return replace(first, runners_up=tuple(others))
 
     def risk(self, prediction: Matrix) -> Array:
         belief, rows = self.belief, prediction.shape[0]

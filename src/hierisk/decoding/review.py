@@ -11,8 +11,8 @@ from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, row_sums
 from hierisk.inputs.paths import end_nodes
-from hierisk.spaces.columns import Origin
 from hierisk.posterior.belief import Belief
+from hierisk.spaces.columns import Origin
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.pins import as_marks
@@ -32,14 +32,16 @@ class Support(NamedTuple):
 
 def support(labels: Matrix, belief: Belief, raw: bool) -> Support:
     """By the probabilities on which the risk rests, which are `raw` if the loss repairs none."""
-    scores, floor = belief.scores_above_floor() if raw else (belief.marginals, None)
-    expected = row_sums(scores) if raw else belief.expected_total()
-    marks = as_marks(labels)
+    scores, floor = belief.scores_above_floor()
+    if floor is None and not raw:
+        scores = belief.marginals
+    marks, expected = as_marks(labels), row_sums(scores)
     sizes = np.diff(marks.indptr)
     rows = np.repeat(np.arange(len(sizes)), sizes)
     values = np.array(scores[rows, marks.indices] if marks.nnz else (), np.float64)
     if floor is not None:
         values, expected = values + floor[marks.indices], expected + floor.sum()
+    values = values.clip(0, 1)
     mistakes = sizes + expected - 2 * np.bincount(rows, values, len(sizes))
     doubt = np.clip(mistakes / np.maximum(sizes + expected, 1), 0, 1)
     return Support(sparse.csr_array((values, marks.indices, marks.indptr), marks.shape), doubt)

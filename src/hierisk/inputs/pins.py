@@ -13,12 +13,12 @@ from hierisk._core.arrays import Matrix, indicator, row_range
 from hierisk._core.types import LabelsLike
 from hierisk.errors import HieriskError, Option, Part, Row, counted, listing, warn
 from hierisk.spaces.columns import Origin, as_labels, as_matrix
+from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import UNKNOWN, plain
 from hierisk.spaces.pins import Pins, as_marks, masks
 from hierisk.spaces.propagate import is_valid
 from hierisk.spaces.region import Region
-from hierisk.spaces.constraints import Constraint
 
 _SETS = {set, frozenset}
 _COLLECTIONS = (set, frozenset, list, tuple, np.ndarray)

@@ -368,9 +368,7 @@ def checked_hierarchy(h: Any) -> Hierarchy:
         raise HieriskError(
             f"the hierarchy must be a Hierarchy, not {type(h).__name__}; "
             "make one with Hierarchy.from_edges, Hierarchy.from_paths or read_hierarchy",
-            ". Mind the order: scores come first, as in decode(scores, h)"
-            if are_scores
-            else "",
+            ". Mind the order: scores come first, as in decode(scores, h)" if are_scores else "",
         )
     return h
 
