@@ -116,7 +116,9 @@ class FittedProblem(Problem):
         return Problem(**_fields(self))
 
     def decide(self, *options: Any, **named: Any) -> Decision:
-        decision = self._steered().decide(*options, **named)
+        return self._restated(self._steered().decide(*options, **named))
+
+    def _restated(self, decision: Decision) -> Decision:
         labels = decision.labels
         if self.fitted.rule.is_bayes:
             risk, bound = self._rescaled(decision.risk), self._rescaled(decision.lower_bound)
@@ -124,6 +126,7 @@ class FittedProblem(Problem):
         else:
             risk, bound = self.risk(labels), np.full(len(decision), self.loss.least)
             optimal = np.zeros(len(decision), dtype=bool)
+            risk[np.isinf(decision.risk)] = np.inf
         return replace(
             decision,
             labels=compressed(labels) if self.scores[0].is_sparse else dense(labels, bool),
@@ -131,6 +134,7 @@ class FittedProblem(Problem):
             optimal=optimal,
             lower_bound=bound,
             method=self._said(decision.method, by_rule=True),
+            runners_up=tuple(map(self._restated, decision.runners_up)),
         )
 
     def risk(self, prediction: Matrix) -> Array:

@@ -48,7 +48,19 @@ def bracketed(problem: Problem, belief: Partial, decision: Decision) -> Decision
     lower_bound[optimal] = risk[optimal]
     if missing.any():
         optimal |= _stay_best(problem, decision.labels, missing)
-    return replace(decision, risk=risk, optimal=optimal, lower_bound=lower_bound)
+    least = (1 - missing) * listed.lower_bound + at_best
+    runners_up = tuple(
+        replace(
+            each,
+            risk=np.where(np.isinf(each.risk), np.inf, worst_risk(problem, belief, each.labels)),
+            optimal=np.zeros_like(optimal),
+            lower_bound=least,
+        )
+        for each in decision.runners_up
+    )
+    return replace(
+        decision, risk=risk, optimal=optimal, lower_bound=lower_bound, runners_up=runners_up
+    )
 
 
 def worst_risk(problem: Problem, belief: Partial, prediction: Matrix) -> Array:
