@@ -100,3 +100,4 @@ nav:
       - api/metrics.md
       - api/plot.md
       - api/dask.md
+      - api/torch.md

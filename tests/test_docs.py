@@ -45,7 +45,8 @@ def test_every_command_is_listed():
 def test_the_api_has_the_public_names_and_no_others():
     text = "".join(map(read, (DOCS / "api").glob("*.md")))
     entries = [name.partition(".") for name in re.findall(r"^::: hierisk\.(\S+)", text, re.M)]
-    assert {name for name, _, inner in entries if not inner} == {*hr.__all__, "dask", "plot"}
+    extras = "dask", "plot", "torch"
+    assert {name for name, _, inner in entries if not inner} == {*hr.__all__, *extras}
     assert all(inner in getattr(hr, name).__all__ for name, _, inner in entries if inner)
 
 

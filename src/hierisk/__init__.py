@@ -11,7 +11,7 @@ __version__ = "0.1.0"
 # The public names are those of __init__.pyi. Each loads on first use, as numba takes a second.
 __getattr__, _, __all__ = lazy_loader.attach_stub(__name__, __file__)
 # These need extras, so a star import must not ask for them.
-__all__ = [name for name in __all__ if name not in ("dask", "plot")]
+__all__ = [name for name in __all__ if name not in ("dask", "plot", "torch")]
 
 
 def __dir__() -> list[str]:

@@ -4,6 +4,7 @@ from . import losses as losses
 from . import metrics as metrics
 from . import plot as plot
 from . import sequences as sequences
+from . import torch as torch
 from .decoding import Candidate as Candidate
 from .decoding import Decision as Decision
 from .decoding import Decoder as Decoder

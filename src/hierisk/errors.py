@@ -27,6 +27,7 @@ _EXTRAS = {
     "cluster": ("Dask", ("dask", "distributed", "pandas", "pyarrow")),
     "plot": ("Matplotlib", ("matplotlib",)),
     "rdf": ("RDFLib", ("rdflib",)),
+    "torch": ("PyTorch", ("torch",)),
 }
 
 
