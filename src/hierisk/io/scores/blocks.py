@@ -17,7 +17,8 @@ from hierisk.io.tables import Block, parse_numbers
 
 Layout = Literal["auto", "wide", "long"]
 Missing = Literal["error", "zero", "descendants"]
-Scale = Literal["probability", "logit", "percent"]
+Scale = Literal["probability", "logit", "percent", "raw"]
+"""With "raw", any number is taken as it stands."""
 Progress = Callable[[str, float], None]
 """Takes a stage of the work and the share of it that is done. A stage ends with 1."""
 
@@ -69,13 +70,21 @@ class BlockReader:
     scale: Scale
     complain: Complain = stop_at_fault
 
+    @property
+    def _least(self) -> float:
+        return -np.inf if self.scale == "raw" else 0
+
+    @property
+    def _most(self) -> float:
+        return np.inf if self.scale == "raw" else 1
+
     def read(self, block: Block) -> tuple[list[pl.Series], NDArray[np.float64]]:
         """The key columns, and the scores as (rows, score columns)."""
         frame = block.typed(dict.fromkeys(self.scores, pl.Float64()))
         if frame is not None:
             others = set(range(frame.width)).difference(self.scores)
             values = self._rescale(frame.drop(map(str, others)).to_numpy())
-            if values.size == 0 or (values.min() >= 0 and values.max() <= 1):
+            if values.size == 0 or (values.min() >= self._least and values.max() <= self._most):
                 return [frame.to_series(at) for at in self.keys], values
         return [self._key(block, at) for at in self.keys], self._from_text(block)
 
@@ -94,7 +103,7 @@ class BlockReader:
         percentages = cells.str.contains("%", literal=True).to_numpy()
         values = np.where(percentages, numbers / 100, values)
         values = values.reshape(len(self.scores), frame.height).T
-        outside = (values < 0) | (values > 1)
+        outside = (values < self._least) | (values > self._most)
         faults = {"scores that are not numbers": np.isnan(values), "scores out of range": outside}
         for kind, wrong in sorted(faults.items(), key=lambda fault: _first(fault[1])):
             if not wrong.any():
