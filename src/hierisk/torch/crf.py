@@ -175,7 +175,7 @@ class CRF(Indexed):
         return torch.stack(states[:-1], 1), states[-1]
 
     def _onward(self, emissions: Tensor, kept: Tensor, links: Tensor) -> list[Tensor]:
-        """Before each position and after the last: the log-weight of all ways on from each state."""
+        """The log-weight of all ways on from each state, before each position and at the end."""
         weights = [self._endings(emissions).expand(len(emissions), -1)]
         for emission, keep in zip(emissions.unbind(1)[::-1], kept.unbind(1)[::-1], strict=True):
             if self._is_first_order:
