@@ -8,6 +8,7 @@ from . import torch as torch
 from .decoding import Candidate as Candidate
 from .decoding import Decision as Decision
 from .decoding import Decoder as Decoder
+from .decoding import Entity as Entity
 from .decoding import Explanation as Explanation
 from .decoding import NodeReason as NodeReason
 from .decoding import PositionReason as PositionReason

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 import hierisk as hr
 from hierisk.cli import document, figures, terminal
+from hierisk.cli.evaluate_tags import TagOptions
 from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
 from hierisk.cli.options import check_standard_input, given, output_path, refuse, with_groups
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions, build_decoder
@@ -25,7 +26,7 @@ PredictionFile = Annotated[
     str,
     Argument(
         metavar="PREDICTIONS",
-        help="Scores, or labels such as decode and predict write; - for standard input.",
+        help="Scores, or labels such as decode and predict write, or tags; - for standard input.",
     ),
 ]
 ReportFile = Annotated[
@@ -50,7 +51,9 @@ def _measure(help: str, **settings: Any) -> Any:
 
 @dataclass(frozen=True)
 class TruthOptions:
-    truth: Annotated[str, _input("True labels: long, listed, wide or GAF.", metavar="FILE")]
+    truth: Annotated[
+        str | None, _input("True labels: long, listed, wide or GAF; or CoNLL tags.", metavar="FILE")
+    ] = None
     evidence: Annotated[
         str | None, _input("The GAF evidence codes to keep, with commas.", metavar="CODES")
     ] = None
@@ -127,11 +130,12 @@ def evaluate(
     rules: ConstraintOptions,
     solver: SolverOptions,
     reading: ReadingOptions,
+    tags: TagOptions,
     output: document.Output = None,
     output_format: document.Format = "auto",
     page: ReportFile = None,
 ) -> None:
-    """Measure scores or decided labels against the truth."""
+    """Measure scores, decided labels or tags against the truth."""
     from hierisk.cli.stream import Summary
     from hierisk.evaluation.result import evaluate_batches
     from hierisk.evaluation.stream import Evaluator
@@ -145,7 +149,15 @@ def evaluate(
     if page is not None:
         figures.check_destination(page, "--report", path, inputs)
     if (h := structure.read()) is None:
-        raise HieriskError("evaluate needs --hierarchy; for flat labels, give a list of them")
+        report = tags.report(prediction_file, truth.truth, measuring.zero_division)
+        unused = {"report": page} if page else {}
+        for group in (truth, form, measuring, pricing, belief, rules, solver, reading):
+            unused |= {k: v for k, v in given(group).items() if k not in ("truth", "zero_division")}
+        refuse(unused, "needs --hierarchy, and does not apply to tags")
+        return _write(report, path, output_format)
+    refuse(given(tags), "applies only to tags, which take no --hierarchy")
+    if truth.truth is None:
+        raise HieriskError("evaluate needs --truth, a file of the true labels")
     codes = [code.strip() for code in truth.evidence.split(",")] if truth.evidence else ()
     true = read_label_sets(
         truth.truth, h, unknown=reading.unknown, evidence=codes, note=terminal.note
@@ -170,12 +182,16 @@ def evaluate(
     for file, summary in zip(files, summaries, strict=True):
         if summary.rows:
             terminal.report(f"{file.name}: {summary}")
-    if document.wants_json(path, output_format):
+    _write(result, path, output_format)
+    if page is not None:
+        result.to_html(page)
+
+
+def _write(result: "hr.Evaluation | hr.metrics.SpanReport", path: Path | None, format: str) -> None:
+    if document.wants_json(path, format):
         document.write_json(result.to_dict(), path)
     else:
         document.write_text(str(result), path)
-    if page is not None:
-        result.to_html(page)
 
 
 @contextmanager

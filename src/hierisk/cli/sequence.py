@@ -11,6 +11,7 @@ from typer import Argument
 import hierisk as hr
 from hierisk._core.display import listing_of
 from hierisk.cli import document, options, terminal
+from hierisk.cli.evaluate_tags import SchemeChoice
 from hierisk.cli.explain import heading, unknown_id, write_listing
 from hierisk.cli.options import check_standard_input, given, output_path, panel, refuse, with_groups
 from hierisk.cli.terminal import note
@@ -45,6 +46,9 @@ _Format = Annotated[
     ),
 ]
 _KBest = Annotated[int, _output("K", "The K best valid outputs.", min=1)]
+_Spans = Annotated[
+    bool, _output(None, "Write a row for each span, with its probability.", "--spans")
+]
 _Explain = Annotated[
     str | None,
     _output("ID", "Instead, show why this sequence got each symbol, and the regret of any other."),
@@ -53,7 +57,10 @@ _Explain = Annotated[
 
 @dataclass(frozen=True)
 class RuleOptions:
-    scheme: Annotated[Literal["bio", "bioes", "bilou"] | None, _rule(None, "A tag scheme.")] = None
+    scheme: Annotated[
+        SchemeChoice | None,
+        _rule("NAME", "A tag scheme: bio (or iob2), iob1, ioe1, ioe2, bioes, bilou, bmes or io."),
+    ] = None
     parity: Annotated[Literal["even", "odd"] | None, _rule(None, "The number of ones.")] = None
     checksum: Annotated[str | None, _rule("NAME|MODULUS", "luhn, isbn10, isbn13 or a modulus.")] = (
         None
@@ -94,7 +101,7 @@ class RuleOptions:
         symbols = sequences.symbols
         if self.scheme:
             with rules.blaming("--scheme reads the tags from the file or from --symbols"):
-                yield getattr(hr.sequences, self.scheme)(symbols)
+                yield hr.sequences.scheme(symbols, self.scheme)
         if self.parity:
             yield hr.sequences.parity(even=self.parity == "even")
         if self.checksum is not None:
@@ -125,7 +132,8 @@ class RuleOptions:
 @dataclass(frozen=True)
 class SequenceLossOptions:
     loss: Annotated[
-        Literal["hamming", "zero-one"], _loss(None, "Count wrong symbols, or wrong sequences.")
+        Literal["hamming", "zero-one", "span"],
+        _loss(None, "Count wrong symbols, wrong sequences, or missed and false spans."),
     ] = "hamming"
     normalize: Annotated[
         bool, _loss(None, "Divide by the length, or the sum of the weights.", "--normalize")
@@ -136,11 +144,19 @@ class SequenceLossOptions:
     symbol_costs: Annotated[
         str | None, _loss("FILE", "The cost of each pair of true and predicted symbol.")
     ] = None
+    miss: Annotated[float | None, _loss("A", "The cost of a missed span. Default: 1.", min=0)] = (
+        None
+    )
+    false_alarm: Annotated[
+        float | None, _loss("B", "The cost of a false span. Default: 1.", min=0)
+    ] = None
 
     def __post_init__(self) -> None:
-        if self.loss == "zero-one":
+        if self.loss != "hamming":
             unused = given(self, "normalize", "position_weights", "symbol_costs")
-            refuse(unused, "does not apply to --loss zero-one")
+            refuse(unused, f"does not apply to --loss {self.loss}")
+        if self.loss != "span":
+            refuse(given(self, "miss", "false_alarm"), "needs --loss span")
 
     @property
     def files(self) -> list[str | None]:
@@ -151,6 +167,8 @@ class SequenceLossOptions:
 
         if self.loss == "zero-one":
             return hr.losses.ZeroOne()
+        if self.loss == "span":
+            return hr.losses.Span(**given(self, "miss", "false_alarm"))
         weights, costs = self.position_weights, self.symbol_costs
         return hr.losses.SymbolHamming(
             position_weights=_numbers(weights, float, "--position-weights") if weights else None,
@@ -204,13 +222,14 @@ def sequence(
     output: _Output = None,
     output_format: _Format = None,
     k_best: _KBest = 1,
+    spans: _Spans = False,
     explain: _Explain = None,
     time_limit: options.TimeLimit = None,
     n_jobs: options.Jobs = None,
 ) -> None:
     """Give each sequence the valid string of symbols with the least expected loss."""
     from hierisk.io.sequences import read_sequences
-    from hierisk.io.sequences.results import write_sequences
+    from hierisk.io.sequences.results import write_sequences, write_spans
     from hierisk.spaces.sequence.rule import as_rule
 
     if time_limit is not None and not rules.linear:
@@ -221,6 +240,8 @@ def sequence(
     format = _format(path, output_format, explaining=explain is not None)
     if explain is not None and k_best > 1:
         raise HieriskError("--k-best does not apply to --explain, which is about the best output")
+    if spans and (explain is not None or k_best > 1 or format == "npy"):
+        raise HieriskError("--spans does not go with --explain, --k-best or the format npy")
 
     with (
         read_sequences(file, reading.request()) as sequences,
@@ -237,7 +258,10 @@ def sequence(
             *problem, loss=loss, k=k_best, time_limit=time_limit, n_jobs=n_jobs
         )
         summary = _summary(sequences, rule, decision)
-    write_sequences(sequences, decision, path, format, note)
+        if spans:
+            write_spans(sequences, decision, path, format)
+        else:
+            write_sequences(sequences, decision, path, format, note)
     terminal.report(summary)
 
 

@@ -26,7 +26,7 @@ from hierisk.decoding.explanation import (
     SequenceExplanation,
 )
 from hierisk.decoding.fit_report import FitLine, FitReport
-from hierisk.decoding.sequence_decision import SequenceDecision
+from hierisk.decoding.sequence_decision import Entity, SequenceDecision
 from hierisk.decoding.sequences import (
     decode_sequences,
     explain_sequence,
@@ -41,6 +41,7 @@ __all__ = [
     "Constraints",
     "Decision",
     "Decoder",
+    "Entity",
     "Explanation",
     "FitLine",
     "FitReport",

@@ -91,7 +91,7 @@ class SequenceDecision(Decision):
         if self.retained is None:
             raise HieriskError(
                 "spans need tags; name the columns with ",
-                Option("constraint", python="sequences.scheme(tags, name)"),
+                Option("symbols", python="sequences.scheme(tags, name)"),
             )
         belief, starts = self.retained.belief, self.starts
         tagging = tagging_of(belief.rows.symbols, belief.scheme)

@@ -38,10 +38,14 @@ class Tagged(NamedTuple):
     labels: Array
     starts: Array
     tags: Symbols
+    scheme: str | None = None
+    """The scheme that they were decoded in, if they were."""
 
     def keeping(self, kept: Array) -> Tagged:
         tokens = np.flatnonzero(kept)
-        return Tagged(self.labels[tokens], np.searchsorted(tokens, self.starts), self.tags)
+        return self._replace(
+            labels=self.labels[tokens], starts=np.searchsorted(tokens, self.starts)
+        )
 
     @property
     def is_real(self) -> Array:
@@ -102,9 +106,15 @@ def read_tag_pair(
             Row(row),
             f" has {true_lengths[row]} true tags but {lengths[row]} predicted, padding aside",
         )
-    # With O among them, types alone can be told from numbered classes.
-    taggings = [tagging_of((*side.tags, "O"), scheme) for side in (truth, guess)]
+    taggings = [_tagging(side.tags, scheme, guess.scheme == "io") for side in (truth, guess)]
     return TagPair(truth.labels, guess.labels, truth.starts, (taggings[0], taggings[1]))
+
+
+def _tagging(tags: Symbols, scheme: str | None, may_be_types: bool) -> Tagging:
+    if scheme is None and may_be_types and not any(is_tag(str(t)) for t in tags if t != "O"):
+        scheme = "io"
+    # Types alone are told from numbered classes by an O among them, which a sample may lack.
+    return tagging_of((*tags, "O"), scheme)
 
 
 def read_tags(given: Any, tags: Symbols | None, what: str) -> Tagged:
@@ -151,7 +161,8 @@ def looks_like_tags(y: Any) -> bool:
         return False
     rows = [row for row in islice(y, _SAMPLED_ROWS) if isinstance(row, list | tuple | np.ndarray)]
     seen = {str(label) for row in rows for label in islice(row, _SAMPLED_ROWS)}
-    return any(len(tag) > 2 for tag in seen) and all(map(is_tag, seen))
+    marked = any(tag.startswith(("B-", "I-")) or tag.endswith(("-B", "-I")) for tag in seen)
+    return marked and all(is_tag(tag) or is_padding(tag) for tag in seen)
 
 
 def _strict_spans(tagging: Tagging, labels: Array, starts: Array) -> Spans:

@@ -22,3 +22,7 @@ from ._scores import reliability as reliability
 from ._scores import smin as smin
 from .information import information_accretion as information_accretion
 from .information import label_frequency as label_frequency
+from .spans import SpanReport as SpanReport
+from .spans import SpanScores as SpanScores
+from .spans import span_f_score as span_f_score
+from .spans import span_report as span_report

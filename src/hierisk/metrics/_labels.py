@@ -12,7 +12,8 @@ import numpy as np
 from hierisk._core.arrays import Array, Matrix, quotient
 from hierisk._core.types import LabelsLike
 from hierisk.decoding import Decision
-from hierisk.errors import HieriskError, Option, check_choice
+from hierisk.errors import HieriskError, Option, check_choice, warn
+from hierisk.inputs.tags import looks_like_tags
 from hierisk.losses.base import Loss, checked_loss
 from hierisk.metrics.inputs import as_given, label_pair
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
@@ -137,8 +138,7 @@ def f_score(
         >>> metrics.f_score(["cat"], ["dog"], h)
         0.5
     """
-    if not (isinstance(beta, Real) and 0 < beta < math.inf):
-        raise HieriskError(Option("beta"), f" must be a finite number above 0, not {beta!r}")
+    checked_beta(beta)
     counts = _counts(y_true, y_pred, h, average, per)
     return _summary(counts.f_score(checked_zero_division(zero_division), beta), per)
 
@@ -211,12 +211,23 @@ def _counts(
                 Option("per"),
                 " an array; pass only one",
             )
+    if h is None and looks_like_tags(y_true):
+        warn(
+            "these labels look like tags, but are measured without regard to spans; "
+            "for entities, use metrics.span_f_score"
+        )
     truth, prediction, h = label_pair(y_true, y_pred, h)
     unit = per or average
     counts = Counts.of(truth, prediction, "row" if unit == "row" else "node")
     if unit == "level":
         return counts.by_level(h)
     return counts.pooled() if unit == "micro" else counts
+
+
+def checked_beta(beta: float) -> float:
+    if not (isinstance(beta, Real) and 0 < beta < math.inf):
+        raise HieriskError(Option("beta"), f" must be a finite number above 0, not {beta!r}")
+    return beta
 
 
 def checked_zero_division(zero_division: float) -> float:

@@ -61,6 +61,30 @@ def write_sequences(
         stream.write(data.getbuffer())
 
 
+def write_spans(
+    sequences: Sequences, decision: SequenceDecision, path: Path | None, format: str
+) -> None:
+    """Write a row for each span, whose first and last positions count from 1."""
+    spans = decision.to_spans()
+    rows = np.repeat(np.arange(len(spans)), list(map(len, spans)))
+    schema = {"first": pl.Int64, "last": pl.Int64, "type": pl.String, "probability": pl.Float64}
+    frame = pl.DataFrame([tuple(span) for row in spans for span in row], schema, orient="row")
+    first, last = frame["first"].to_numpy(), frame["last"].to_numpy()
+    frame = frame.with_columns(pl.col("first") + 1).insert_column(
+        0, sequences.ids.gather(rows).alias("id")
+    )
+    if sequences.tokens is not None:
+        words = _slices(sequences.tokens, sequences.starts[rows] + first, last - first)
+        frame = frame.insert_column(4, words.cast(pl.List(pl.String)).list.join(" ").alias("text"))
+    data = io.BytesIO()
+    if format == "jsonl":
+        frame.write_ndjson(data)
+    else:
+        _write_tokens(frame, "tsv" if format == "conll" else format, data)
+    with open_output(path) as stream:
+        stream.write(data.getbuffer())
+
+
 class _Ranked(NamedTuple):
     labels: Array
     """(k, tokens)"""

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import json
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from tokenize import TokenError
 from typing import Any, Literal
 
@@ -20,17 +18,14 @@ from hierisk._core import limits
 from hierisk._core.arrays import Array
 from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, Option, Part, Row, counted, listing
-from hierisk.io.dialect import COMMENT, find_delimiter
 from hierisk.io.json_lines import json_values
-from hierisk.io.source import Notes, Source, no_notes, open_source, writing_temporary
+from hierisk.io.sequences.tokens import ID, TOKEN, as_plain_table, is_header
+from hierisk.io.source import Notes, Source, no_notes, open_source
 from hierisk.io.tables import Block, Table, open_table, parse_numbers
 
-_SAMPLE_LINES = 200
 _SYMBOLS = Option("symbols")
 _SCORE_KEYS = ("probabilities", "probs", "marginals", "scores", "logits", "emissions")
 _OPENING = re.compile(r'\s*(?:\[\s*$|\[?\s*\{\s*(?:["\'}]|$))')
-_ID = re.compile(r"#?(?:.*[ _])?id|(?:seq|sequence|sent|sentence|doc|document)(?:id)?", re.I)
-_TOKEN = re.compile(r"tokens?|words?|form|text|char|character|position", re.I)
 _INDEX = re.compile(r"|unnamed: 0|__index_level_0__", re.I)
 
 
@@ -105,8 +100,8 @@ def read_sequences(path: PathLike, request: Request) -> Iterator[Sequences]:
         elif _is_json(source):
             yield _read_json(source, request)
         else:
-            with _properly_quoted(source) as quoted:
-                yield _read_table(open_table(quoted, note=request.note), request)
+            with as_plain_table(source) as plain:
+                yield _read_table(open_table(plain, note=request.note), request)
 
 
 def load_array(source: Source) -> Array:
@@ -303,14 +298,14 @@ def _find_layout(table: Table, request: Request) -> _Layout:
     names = [cell.strip() for cell in table.head[0]]
     if len(names) < 2:
         raise HieriskError(f"{table.name} needs columns: sequence id, token, one for each symbol")
-    header = table.separator is None or _is_header(names)
-    has_index = header and len(names) > 3 and _INDEX.fullmatch(names[0]) and _ID.fullmatch(names[1])
+    header = table.separator is None or is_header(names)
+    has_index = header and len(names) > 3 and _INDEX.fullmatch(names[0]) and ID.fullmatch(names[1])
     columns = list(range(bool(has_index), len(names)))
-    id_at = next((at for at in columns if header and _ID.fullmatch(names[at])), columns[0])
-    if _TOKEN.match(names[id_at]) and id_at != columns[0]:
+    id_at = next((at for at in columns if header and ID.fullmatch(names[at])), columns[0])
+    if TOKEN.match(names[id_at]) and id_at != columns[0]:
         id_at = columns[0]
     columns.remove(id_at)
-    token = next((at for at in columns if header and _TOKEN.fullmatch(names[at])), None)
+    token = next((at for at in columns if header and TOKEN.fullmatch(names[at])), None)
     if token is None and _holds_tokens(table, columns, request):
         token = columns[0]
     scores = [at for at in columns if at != token]
@@ -321,17 +316,6 @@ def _find_layout(table: Table, request: Request) -> _Layout:
     elif not request.symbols:
         request.note(f"{table.name} has no header, so symbols are numbered from 0; see ", _SYMBOLS)
     return _Layout(header, id_at, token, scores)
-
-
-def _is_header(cells: list[str]) -> bool:
-    """Symbols may be digits, so numbers alone do not make a row of scores."""
-    scores = cells[2:] or cells[1:]
-    if np.isnan(parse_numbers(pl.Series(scores))).all():
-        return True
-    if any(re.search(r"\d[.,]\d", cell) for cell in scores):
-        return False
-    named = _ID.fullmatch(cells[0]) or _TOKEN.fullmatch(cells[1])
-    return bool(named) or len(set(scores)) == len(scores) > 2
 
 
 def _holds_tokens(table: Table, columns: list[int], request: Request) -> bool:
@@ -387,40 +371,3 @@ def _scores(cells: pl.Series, request: Request) -> Array:
     if request.scale == "percent":
         return numbers
     return np.where(cells.str.contains("%", literal=True).to_numpy(), numbers / 100, numbers)
-
-
-@contextmanager
-def _properly_quoted(source: Source) -> Iterator[Source]:
-    """The source, or a copy with the same lines in which its bare quotation marks are quoted."""
-    text = source.text() if source.kind == "text" else ""
-    gap = _delimiter(text) if '"' in text else None
-    # Writers of CSV always quote.
-    if gap not in ("\t", " ") or not _has_bare_quotes(text, gap):
-        yield source
-        return
-    lines = pl.Series(text.split("\n"))
-    doubled = lines.str.replace_all('"', '""', literal=True)
-    cells = doubled.str.replace_all(f'[^{gap}]*"[^{gap}]*', '"${0}"')
-    quoted = lines.zip_with(lines.str.contains(f"^(?:{COMMENT})$"), cells).str.join("\n").item()
-    with writing_temporary():
-        folder = tempfile.TemporaryDirectory(prefix="hierisk-")
-    with folder as scratch:
-        copy = Path(scratch, "quoted")
-        with writing_temporary():
-            copy.write_bytes(quoted.encode())
-        yield replace(source, path=copy)
-
-
-def _delimiter(text: str) -> str | None:
-    """That of the last rows, with their quotation marks, which may be unpaired, out of the way."""
-    last = text.rstrip().rsplit("\n", _SAMPLE_LINES)[-_SAMPLE_LINES:]
-    rows = [line for line in last if line.strip() and not re.fullmatch(COMMENT, line)]
-    return find_delimiter([row.replace('"', "'") for row in rows]) if rows else None
-
-
-def _has_bare_quotes(text: str, gap: str) -> bool:
-    well_quoted = rf'(?m){gap}"(?:[^"\n]|"")*"(?:{gap}|$)'
-    rest = pl.Series([text])
-    for _ in range(2):  # neighbouring cells share a gap, so one pass takes every other one
-        rest = rest.str.replace_all(well_quoted, gap * 2)
-    return bool(rest.str.contains(rf'{gap}"[^{gap}\n]*{gap}').item())
