@@ -1,0 +1,269 @@
+"""Branch and bound for one 0/1 program, with HiGHS for those that it does not settle soon."""
+
+from __future__ import annotations
+
+import heapq
+from contextlib import suppress
+from functools import cache
+from time import monotonic
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hierisk._core import progress
+from hierisk._core.arrays import Array
+from hierisk._core.threads import check_stop
+from hierisk.objectives import Program
+from hierisk.solvers import highs, presolve, simplex
+from hierisk.solvers.base import Job
+from hierisk.solvers.relaxation import Box, Fixings, Reduced, Relaxation
+from hierisk.spaces.inequalities import Inequalities
+
+BRANCH_AND_BOUND = "branch and bound"
+
+_WHOLE = 1e-9
+_MOST_PROBES = 6
+_VISITS_FOR_TIES = 64
+_WORK_OF_A_VISIT = 20_000
+_WORK_BEFORE_HIGHS = 200_000_000
+_PROOF, _ROUNDING = 1e-12, 2.0**-51
+
+
+class Minimum(NamedTuple):
+    point: Array | None
+    """The best that was found, as bools. None, and `proven`, if nothing is allowed."""
+    proven: bool
+    bound: float
+    """No allowed point costs less."""
+
+
+def minimise(program: Program, box: Box, ties: Array, job: Job[Any]) -> Minimum:
+    """Within the job's time and gap. Of tied points, one with the least `ties . point` is sought."""
+    job.ran.add(BRANCH_AND_BOUND)
+    _compile()
+    deadline = monotonic() + job.seconds
+    box = Box(box.rules, box.low.copy(), box.high.copy())
+    if (box.low > box.high).any() or not presolve.propagate(*box):
+        return Minimum(None, True, np.inf)
+    search = Search(Reduced(program, box, ties), job, deadline)
+    with suppress(_Stopped):
+        search.run()
+    return search.result()
+
+
+@cache
+def _compile() -> None:
+    """Compiling is not to count against the time limit, so a triangle is solved first."""
+    rules = Inequalities.at_least(1 - np.eye(3), 1)
+    box = Box(rules, np.zeros(3, bool), np.ones(3, bool))
+    presolve.propagate(*box)
+    reduced = Reduced(Program(-np.ones(3), 0), box, np.ones(3))
+    relaxation = Relaxation(reduced, lambda: None)
+    relaxation.solve((0,), np.inf)
+    reduced.rounded(relaxation.point)
+
+
+class _Stopped(Exception):
+    """The time has run out, or HiGHS has ended the search."""
+
+
+class _Node(NamedTuple):
+    bound: float
+    ticket: int
+    """Falls, so that of nodes with one bound the latest comes first."""
+    fixings: Fixings
+    candidates: Array
+    """The variables to branch on."""
+    values: Array
+
+
+class Search:
+    """Best first, with a dive from each node. Bounds and `best` are regrets: see `Reduced`."""
+
+    def __init__(self, reduced: Reduced, job: Job[Any], deadline: float) -> None:
+        self.reduced, self.job, self.deadline = reduced, job, deadline
+        self.relaxation = Relaxation(reduced, self._pause)
+        self.point: Array | None = None
+        self.best = self.best_ties = np.inf
+        self.waiting: list[_Node] = []
+        self.at_hand = 0.0
+        """The bound of the node that is being split."""
+        self.given_up = np.inf
+        """The least bound of the nodes that were left because of the gap."""
+        self.from_highs = 0.0
+        self.visits, self.may_ask_highs = 0, True
+        self.slopes: dict[int, Array] = {}
+        """What fixing a variable at 0 and at 1 has added to the bound, for a unit of change."""
+
+    def run(self) -> None:
+        node = self._visit((), 0.0)
+        while node or self.waiting:
+            node = node or heapq.heappop(self.waiting)
+            self.at_hand = node.bound
+            children = [] if self._closes(node.bound, node.values) else sorted(self._split(node))
+            node = children[0] if children else None
+            for other in children[1:]:
+                heapq.heappush(self.waiting, other)
+        self.at_hand = np.inf
+
+    @property
+    def bound(self) -> float:
+        waiting = self.waiting[0].bound if self.waiting else np.inf
+        return max(min(self.at_hand, waiting, self.given_up, self.best), self.from_highs)
+
+    def result(self) -> Minimum:
+        point = None if self.point is None else self.reduced.in_full(self.point) > 0.5
+        proven = self.bound >= self.best - self._tolerance
+        return Minimum(point, proven, self.reduced.base + self.bound)
+
+    @property
+    def _cost(self) -> float:
+        return 0.0 if self.point is None else abs(self.reduced.base + self.best)
+
+    @property
+    def _tolerance(self) -> float:
+        if self.point is None:
+            return 0.0
+        return _PROOF * min(self._cost, self.best) + _ROUNDING * self.best
+
+    @property
+    def _allowance(self) -> float:
+        return self._cost * self.job.gap / (1 + self.job.gap)
+
+    def _closes(self, bound: float, point: Array | None = None) -> bool:
+        """Whether a node needs no more search. One that can only tie gets a little."""
+        tolerance = self._tolerance
+        if bound >= self.best - tolerance:
+            may_tie = point is not None and bound <= self.best + tolerance and not self.job.gap
+            return not (may_tie and self.visits < _VISITS_FOR_TIES)
+        if bound >= self.best - self._allowance:
+            self.given_up = min(self.given_up, bound)
+            return True
+        return False
+
+    def _offer(self, values: Array) -> int:
+        """Keep the nearest whole point if it is the best so far. Gives a row that it breaks."""
+        point, broken = self.reduced.rounded(values)
+        if broken < 0:
+            regret, ties = self.reduced.regret(point), float((self.reduced.ties * point).sum())
+            rounding = 2 * _ROUNDING * regret
+            if regret < self.best - rounding or (regret <= self.best + rounding and ties < self.best_ties):
+                self.point, self.best, self.best_ties = point, regret, ties
+        return broken
+
+    def _visit(self, fixings: Fixings, bound: float) -> _Node | None:
+        """Solve a node's relaxation. None if that closes it."""
+        self.visits += 1
+        relaxation, reduced, is_fresh = self.relaxation, self.reduced, not fixings
+        while True:
+            self._pause()
+            cutoff = self.best + 4 * self._tolerance - self._allowance
+            reached, ending = relaxation.solve(fixings, cutoff)
+            bound, point, rows, broken = max(bound, reached), relaxation.point, reduced.rows, -1
+            self.at_hand = self.at_hand if fixings else bound
+            is_smaller = ending == simplex.SOLVED and self._may_be_smaller(point)
+            if self._closes(bound, point if is_smaller else None):
+                return None
+            if ending == simplex.SOLVED:
+                own = point[: len(reduced.free)]
+                if len(split := np.flatnonzero((own > _WHOLE) & (own < 1 - _WHOLE))):
+                    if not fixings and reduced.extend(point):
+                        continue
+                    return _Node(bound, -self.visits, fixings, split, own[split])
+                broken = self._offer(point)
+                if self._closes(bound):
+                    return None
+                if reduced.rows is not rows or (broken < 0 and reduced.extend(point)):
+                    continue
+            if is_fresh or broken >= 0:
+                return self._without_relaxation(fixings, bound, broken, ending)
+            relaxation.forget()
+            is_fresh = True
+
+    def _may_be_smaller(self, point: Array) -> bool:
+        return self.visits < _VISITS_FOR_TIES and (
+            float((self.reduced.ties * point).sum()) < self.best_ties - 0.5
+        )
+
+    def _without_relaxation(
+        self, fixings: Fixings, bound: float, broken: int, ending: int
+    ) -> _Node | None:
+        """Rounding has spoilt the relaxation, so branch on what the rows themselves leave open."""
+        reduced, size = self.reduced, len(self.reduced.free)
+        low, high = (side[:size] > 0.5 for side in self.relaxation.box)
+        if ending in (simplex.LOST, simplex.FULL):
+            self.relaxation.forget()
+        if not presolve.propagate(reduced.rows, low, high):
+            return None
+        if (low == high).all():
+            self._offer(low)
+            return None
+        urgency = np.abs(reduced.costs[:size])
+        if broken >= 0:
+            entries = slice(*reduced.rows.start[broken : broken + 2])
+            urgency = np.zeros(size)
+            urgency[reduced.rows.variable[entries]] = np.abs(reduced.rows.value[entries])
+        variable = np.where(low == high, -1, urgency).argmax()
+        forced = np.flatnonzero(low == high)
+        fixings = tuple((2 * forced + low[forced]).tolist())
+        return _Node(bound, -self.visits, fixings, np.array([variable]), np.array([0.5]))
+
+    def _split(self, node: _Node) -> list[_Node]:
+        """Branch where both bounds rise most. A variable is tried out once, and then estimated."""
+        best: tuple[float, int, list[_Node] | None] = (-1.0, 0, None)
+        probes, floor = 0, 1e-6 * node.bound + 1e-300
+        for place in np.argsort(np.abs(node.values - 0.5), kind="stable").tolist():
+            variable, value, children = int(node.candidates[place]), node.values[place], None
+            if variable not in self.slopes:
+                if (probes := probes + 1) > _MOST_PROBES:
+                    continue
+                if len(children := self._children(node, place)) < 2:
+                    return children
+            down, up = np.maximum(self.slopes[variable] * (value, 1 - value), floor)
+            if down * up > best[0]:
+                best = (down * up, place, children)
+        return best[2] or self._children(node, best[1])
+
+    def _children(self, node: _Node, place: int) -> list[_Node]:
+        variable, value = int(node.candidates[place]), node.values[place]
+        both = [self._visit((*node.fixings, 2 * variable + on), node.bound) for on in (0, 1)]
+        children = [child for child in both if child]
+        if len(children) == 2:
+            slopes = np.array([child.bound - node.bound for child in children]) / (value, 1 - value)
+            self.slopes[variable] = (self.slopes.get(variable, slopes) + slopes) / 2
+        return children
+
+    def _pause(self) -> None:
+        self._keep_watch()
+        work = self.relaxation.work + _WORK_OF_A_VISIT * self.visits
+        if self.may_ask_highs and work >= _WORK_BEFORE_HIGHS:
+            self.may_ask_highs = False
+            self._ask_highs()
+        if monotonic() >= self.deadline:
+            raise _Stopped
+
+    def _keep_watch(self) -> None:
+        check_stop()
+        progress.searching(self.job.seconds - (self.deadline - monotonic()), self.job.seconds)
+
+    def _ask_highs(self) -> None:
+        """Its points are checked like any other. One that fails is cut off, and HiGHS runs again."""
+        reduced = self.reduced
+        while (seconds := self.deadline - monotonic()) > highs.STARTING_SECONDS:
+            self.job.ran.add(highs.HIGHS)
+            rows, ceiling = reduced.rows, self.best
+            answer = highs.minimise(reduced, ceiling, self.job.gap, seconds, self._keep_watch)
+            if answer.point is not None and self._offer(answer.point) >= 0:
+                reduced.add(excluding(answer.point[: len(reduced.free)] > 0.5))
+            is_sharp = answer.blur <= highs.BLUR * min(self._cost, self.best) or self.point is None
+            if answer.is_trusted and is_sharp and answer.bound <= self.best + answer.blur:
+                self.from_highs = max(self.from_highs, min(answer.bound + answer.blur, self.best))
+                if self.from_highs >= self.best - self._allowance:
+                    raise _Stopped
+            if reduced.rows is rows and not self.best < ceiling:
+                break
+
+
+def excluding(point: Array) -> Inequalities:
+    """The row that every whole point meets but this one."""
+    return Inequalities.at_least(np.where(point, -1.0, 1.0)[None], 1 - point.sum())
