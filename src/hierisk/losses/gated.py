@@ -7,10 +7,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, frozen, row_dot
+from hierisk._core.arrays import Array, frozen, row_dot, stack
 from hierisk._core.jit import kernel
 from hierisk.objectives import Interacting, Linear, Link, Program, identity
 from hierisk.spaces.graph import Graph
+from hierisk.spaces.inequalities import Inequalities
+from hierisk.spaces.propagate import ancestor_sums, lineages
+
+_BLOCK = 4096
 
 
 def gated(
@@ -24,9 +28,8 @@ def gated(
     if graph.is_forest:
         return Linear(weights, offset, link)
     joins = np.flatnonzero(graph.parent_count > 1)
-    return _Gated(
-        Linear(weights, offset), charges[:, joins], graph, graph.parent_matrix[joins], link
-    )
+    parents = graph.remember("parents of joins", lambda: graph.parent_matrix[joins])
+    return _Gated(Linear(weights, offset), charges[:, joins], graph, parents, link)
 
 
 @dataclass(frozen=True)
@@ -58,18 +61,35 @@ class _Gated(Interacting):
     def least_gain(self, maybe_on: Array) -> Array | None:
         return None if self.graph.any_parent else self._gain_beside(maybe_on)
 
-    def program(self, row: int, nodes: Array) -> Program:
-        parents, charges = self.parents[:, nodes], self.charges[row]
-        present, weights = np.diff(parents.indptr), self.linear.weights[row, nodes]
-        offset = self.linear.offset[row]
-        needed = 1 if self.graph.any_parent else np.diff(self.parents.indptr)
-        terms = np.flatnonzero((present >= needed) & (charges > 0))
-        parents, charges = parents[terms], charges[terms]
-        nothing = sparse.csr_array(parents.shape)
-        if self.graph.any_parent:
-            # Charged in advance, and refunded if every parent is off.
-            return Program(weights, offset + charges.sum(), nothing, parents, -charges)
-        return Program(weights, offset, parents, nothing, charges)
+    def costs_of_lineages(self) -> Array:
+        graph = self.graph
+        costs = np.tile(self.linear.offset[:, None], graph.size + 1)
+        costs[:, 1:] -= ancestor_sums(self.linear.weights, graph)
+        costs[:, 1:] += (graph.remember("joins allowed", self._allowed_by_lineages) @ self.charges.T).T
+        return costs
+
+    def program(self, row: int, maybe_on: Array) -> Program:
+        pieces = self.graph.remember("parent conditions", self._conditions)
+        return Program(self.linear.weights[row], self.linear.offset[row], self.charges[row], pieces)
+
+    def _allowed_by_lineages(self) -> sparse.csr_array:
+        """(nodes, joins): whether a node's lineage holds all the parents of a join."""
+        count, size = np.diff(self.parents.indptr), self.graph.size
+        blocks = []
+        for first in range(0, size, _BLOCK):
+            held = lineages(np.arange(first, min(first + _BLOCK, size)), self.graph) @ self.parents.T
+            held.data = (held.data == count[held.indices]).astype(np.float64)
+            held.eliminate_zeros()
+            blocks.append(held.copy())
+        return stack(blocks)
+
+    def _conditions(self) -> Inequalities:
+        """A join's term is at least each of its parents under OR, and 1 if all are on under AND."""
+        count = np.diff(self.parents.indptr)
+        if not self.graph.any_parent:
+            return Inequalities.at_least(-self.parents, 1 - count, np.arange(len(count)))
+        each = sparse.eye_array(self.graph.size, format="csr")[self.parents.indices]
+        return Inequalities.at_least(-each, 0, np.repeat(np.arange(len(count)), count))
 
     def _gain_beside(self, on: Array) -> Array:
         """Each node's weight, less the joins whose other parents are all in `on`."""

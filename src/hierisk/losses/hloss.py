@@ -11,7 +11,8 @@ from hierisk._core.arrays import (
     Array,
     Matrix,
     dense,
-    distinct_rows,
+    csr_parts,
+    frozen,
     is_sparse,
     row_dot,
     row_range,
@@ -19,6 +20,7 @@ from hierisk._core.arrays import (
     weighted_sums,
 )
 from hierisk._core.threads import DENSE_CELLS, map_chunks
+from hierisk._core.jit import kernel
 from hierisk.losses.base import BuiltInLoss, Prices
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.gated import gated
@@ -26,9 +28,10 @@ from hierisk.objectives import Interacting, Objective, Program
 from hierisk.posterior.belief import Belief, Table
 from hierisk.posterior.chain_rule import parents_allow
 from hierisk.spaces.constraints import Constraint
-from hierisk.spaces.graph import Graph
+from hierisk.spaces.graph import Graph, Links
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import cap, close_upward, is_valid, lineages, over_parents
+from hierisk.spaces.inequalities import Inequalities
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,26 +121,72 @@ class _OverOutcomes(Interacting):
         possible = close_upward(dense(self.table.marginals) > 0, self.table.graph)
         return possible * (self.prices.miss + self.prices.false_alarm).sum()
 
-    def program(self, row: int, nodes: Array) -> Program:
+    def program(self, row: int, maybe_on: Array) -> Program:
         table, graph = self.table.chunk(row, row + 1).in_use(), self.table.graph
-        outcomes, masses = dense(table.labelings, bool), dense(table.values)[0]
-        ancestry = lineages(np.arange(graph.size), graph)
-        needs_on: list[sparse.csr_array] = []
-        needs_off: list[sparse.csr_array] = []
-        charges = []
-        for node in nodes:
-            lineage = ancestry.indices[ancestry.indptr[node] : ancestry.indptr[node + 1]]
-            patterns, which = distinct_rows(outcomes[:, lineage])
-            own = np.searchsorted(lineage, node)
-            price = np.where(
-                patterns[:, own], self.prices.miss[node], self.prices.false_alarm[node]
-            )
-            charges.append(np.bincount(which, masses) * price)
-            patterns[:, own] ^= True
-            place = np.searchsorted(nodes, lineage)
-            for needs, literals in ((needs_on, patterns), (needs_off, ~patterns)):
-                terms, columns = np.nonzero(literals)
-                entries = (np.ones(len(terms)), (terms, place[columns]))
-                needs.append(sparse.csr_array(entries, (len(patterns), len(nodes))))
-        on, off = (sparse.vstack(needs, format="csr") for needs in (needs_on, needs_off))
-        return Program(np.zeros(len(nodes)), 0, on, off, np.concatenate(charges))
+        ancestry = graph.remember("lineages", lambda: lineages(np.arange(graph.size), graph))
+        truths = sparse.csc_array(table.labelings)
+        charges, *pieces = _patterns(
+            np.flatnonzero(maybe_on),
+            *csr_parts(ancestry)[:2],
+            *csr_parts(truths)[:2],
+            frozen(dense(table.values)[0]),
+            graph.links,
+            self.prices,
+        )
+        terms = np.arange(len(charges), dtype=np.int32)
+        return Program(np.zeros(graph.size), 0, charges, Inequalities(*pieces, terms))  # type: ignore[call-arg]
+
+
+@kernel
+def _patterns(
+    nodes: Array,
+    lineage_start: Array,
+    lineage: Array,
+    truth_start: Array,
+    truths: Array,
+    masses: Array,
+    links: Links,
+    prices: Prices,
+) -> tuple[Array, Array, Array, Array, Array]:
+    """A charge and a row for each state that outcomes give to the lineage of a node."""
+    is_true = np.zeros((len(links.order), len(masses)), np.bool_)
+    for node in range(len(is_true)):
+        for entry in range(truth_start[node], truth_start[node + 1]):
+            is_true[node, truths[entry]] = True
+    charges, least, values = [0.0][:0], [0.0][:0], [0.0][:0]
+    start, variables = [0], [np.int32(0)][:0]
+    for node in nodes:
+        # Where no parent is true, a valid prediction that is right about them all is right here.
+        is_open = is_true[node] | (links.parent_start[node] == links.parent_start[node + 1])
+        for edge in range(links.parent_start[node], links.parent_start[node + 1]):
+            is_open |= is_true[links.parents[edge]]
+        own, outcomes = lineage[lineage_start[node] : lineage_start[node + 1]], np.flatnonzero(is_open)
+        for outcome, mass in zip(*_alike(outcomes, own, is_true, masses)):  # noqa: B905
+            price = prices.miss if is_true[node, outcome] else prices.false_alarm
+            charges.append(mass * price[node])
+            least.append(1.0)
+            for other in own:
+                must_be_on = is_true[other, outcome] != (other == node)
+                variables.append(other)
+                values.append(-1.0 if must_be_on else 1.0)
+                least[-1] -= must_be_on
+            start.append(len(values))
+    return np.array(charges), np.array(start), np.array(variables), np.array(values), np.array(least)
+
+
+@kernel
+def _alike(outcomes: Array, nodes: Array, is_true: Array, masses: Array) -> tuple[Array, Array]:
+    """One of each group of outcomes that agree on these nodes, and the group's mass."""
+    group, count = np.zeros(len(outcomes), np.int64), min(1, len(outcomes))
+    for node in nodes:
+        renamed, count = np.full(2 * count, -1), 0
+        for place, outcome in enumerate(outcomes):
+            key = 2 * group[place] + is_true[node, outcome]
+            if renamed[key] < 0:
+                renamed[key], count = count, count + 1
+            group[place] = renamed[key]
+    members, totals = np.empty(count, np.int64), np.zeros(count)
+    for place, outcome in enumerate(outcomes):
+        members[group[place]] = outcome
+        totals[group[place]] += masses[outcome]
+    return members, totals

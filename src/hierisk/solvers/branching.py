@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from time import monotonic
@@ -35,17 +36,24 @@ class Minimum(NamedTuple):
     proven: bool
     bound: float
     """No allowed point costs less."""
+    late: bool = False
+    """Whether the time ran out."""
 
 
-def minimise(program: Program, box: Box, ties: Array, job: Job[Any]) -> Minimum:
-    """Within the job's time and gap. Of tied points, one with the least `ties . point` is sought."""
+def minimise(
+    program: Program, box: Box, ties: Array, holds: Callable[[Array], bool], job: Job[Any]
+) -> Minimum:
+    """Within the job's time and gap. Of tied points, one with the least `ties . point` is sought.
+
+    `holds` has the last word on a point, as a sum at the very edge of a rule may round either way.
+    """
     job.ran.add(BRANCH_AND_BOUND)
     _compile()
     deadline = monotonic() + job.seconds
     box = Box(box.rules, box.low.copy(), box.high.copy())
     if (box.low > box.high).any() or not presolve.propagate(*box):
         return Minimum(None, True, np.inf)
-    search = Search(Reduced(program, box, ties), job, deadline)
+    search = Search(Reduced(program, box, ties), holds, job, deadline)
     with suppress(_Stopped):
         search.run()
     return search.result()
@@ -80,8 +88,8 @@ class _Node(NamedTuple):
 class Search:
     """Best first, with a dive from each node. Bounds and `best` are regrets: see `Reduced`."""
 
-    def __init__(self, reduced: Reduced, job: Job[Any], deadline: float) -> None:
-        self.reduced, self.job, self.deadline = reduced, job, deadline
+    def __init__(self, reduced: Reduced, holds: Callable[[Array], bool], job: Job[Any], deadline: float) -> None:
+        self.reduced, self.holds, self.job, self.deadline = reduced, holds, job, deadline
         self.relaxation = Relaxation(reduced, self._pause)
         self.point: Array | None = None
         self.best = self.best_ties = np.inf
@@ -114,7 +122,7 @@ class Search:
     def result(self) -> Minimum:
         point = None if self.point is None else self.reduced.in_full(self.point) > 0.5
         proven = self.bound >= self.best - self._tolerance
-        return Minimum(point, proven, self.reduced.base + self.bound)
+        return Minimum(point, proven, self.reduced.base + self.bound, not proven and monotonic() >= self.deadline)
 
     @property
     def _cost(self) -> float:
@@ -143,13 +151,18 @@ class Search:
 
     def _offer(self, values: Array) -> int:
         """Keep the nearest whole point if it is the best so far. Gives a row that it breaks."""
-        point, broken = self.reduced.rounded(values)
-        if broken < 0:
-            regret, ties = self.reduced.regret(point), float((self.reduced.ties * point).sum())
-            rounding = 2 * _ROUNDING * regret
-            if regret < self.best - rounding or (regret <= self.best + rounding and ties < self.best_ties):
+        reduced = self.reduced
+        point, broken = reduced.rounded(values)
+        if broken >= 0:
+            return broken
+        regret, ties = reduced.regret(point), float((reduced.ties * point).sum())
+        rounding = 2 * _ROUNDING * regret * (1 if ties < self.best_ties else -1)
+        if regret <= self.best + rounding:
+            if self.holds(reduced.in_full(point) > 0.5):
                 self.point, self.best, self.best_ties = point, regret, ties
-        return broken
+            else:
+                reduced.add(_excluding(point[: len(reduced.free)]))
+        return -1
 
     def _visit(self, fixings: Fixings, bound: float) -> _Node | None:
         """Solve a node's relaxation. None if that closes it."""
@@ -254,7 +267,7 @@ class Search:
             rows, ceiling = reduced.rows, self.best
             answer = highs.minimise(reduced, ceiling, self.job.gap, seconds, self._keep_watch)
             if answer.point is not None and self._offer(answer.point) >= 0:
-                reduced.add(excluding(answer.point[: len(reduced.free)] > 0.5))
+                reduced.add(_excluding(answer.point[: len(reduced.free)] > 0.5))
             is_sharp = answer.blur <= highs.BLUR * min(self._cost, self.best) or self.point is None
             if answer.is_trusted and is_sharp and answer.bound <= self.best + answer.blur:
                 self.from_highs = max(self.from_highs, min(answer.bound + answer.blur, self.best))
@@ -264,6 +277,6 @@ class Search:
                 break
 
 
-def excluding(point: Array) -> Inequalities:
+def _excluding(point: Array) -> Inequalities:
     """The row that every whole point meets but this one."""
     return Inequalities.at_least(np.where(point, -1.0, 1.0)[None], 1 - point.sum())

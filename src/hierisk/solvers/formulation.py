@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from hierisk.spaces.inequalities import Inequalities
 from hierisk.spaces.region import Region
 
 
+@lru_cache(maxsize=8)
 def formulate(region: Region) -> tuple[Inequalities, int]:
     """The rows, and the number of variables: the nodes, and then any that a single path needs.
 

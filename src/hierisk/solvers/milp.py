@@ -1,4 +1,4 @@
-"""Rows that need a MILP, each cut down to the nodes that can matter."""
+"""Rows that need an integer program, each cut down to the nodes that can matter."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ import numpy as np
 from hierisk._core.arrays import Array, row_dot
 from hierisk.objectives import Interacting, Linear, Program
 from hierisk.solvers.base import Job, Solution
+from hierisk.solvers.branching import Minimum, minimise
 from hierisk.solvers.closure import closure_solver
 from hierisk.solvers.cssa import greedy_serves, solve_greedily
-from hierisk.solvers.formulation import linear_program, solve_program
-from hierisk.solvers.highs import HIGHS
+from hierisk.solvers.formulation import formulate
 from hierisk.solvers.knapsack import heaviest_nodes
-from hierisk.spaces.propagate import cap, close_upward, over_parents
+from hierisk.solvers.path import best_end
+from hierisk.solvers.relaxation import Box
+from hierisk.spaces.propagate import ancestor_sums, cap, close_upward, over_parents
 from hierisk.spaces.region import Infeasible, Region
 
 _MOST_TIGHTENINGS = 8
@@ -22,28 +24,31 @@ _MOST_GUESSED_NODES = 100
 
 
 def bound_and_solve(objective: Linear | Interacting, job: Job[Region]) -> Solution:
-    """Bounds on each node's gain settle most nodes by closures; HiGHS gets the others."""
+    """Bounds on each node's gain settle most nodes by closures; a search gets the others."""
     if isinstance(objective, Interacting):
         return _minimise_interacting(objective, job)
     region, weights = job.space, objective.weights
-    return solve_rows(
-        lambda row, nodes: linear_program(weights[row, nodes]),
+    return _solve_rows(
+        lambda row, _: Program(weights[row], objective.offset[row]),
         lambda labels: -row_dot(weights, labels),
-        nodes_that_matter(weights, closure_solver(region).solve(weights).labels, region),
+        objective.offset,
+        _nodes_that_matter(weights, region),
         np.broadcast_to(region.required, weights.shape),
         lambda: [solve_greedily(objective, job).labels] if greedy_serves(region) else [],
         job,
     )
 
 
-def nodes_that_matter(gains: Array, closed: Array, region: Region, exact: bool = True) -> Array:
-    """A mask that holds an optimum. `closed` is the best closure under `gains`, which bound what
-    each node can add, or are `exact`ly that.
-    """
+def scan_lineages(objective: Interacting, job: Job[Region]) -> Solution:
+    return best_end(-objective.costs_of_lineages(), job.space)
+
+
+def _nodes_that_matter(gains: Array, region: Region, exact: bool = True) -> Array:
+    """A mask that holds an optimum. `gains` bound what each node can add, or are `exact`ly that."""
     graph = region.graph
     if region.allows_subsets and not graph.any_parent:
         # What lies outside the best closure never weighs more than 0.
-        return closed
+        return closure_solver(region).solve(gains).labels & _within_reach(region)
     worthwhile = (gains > 0) | region.required | region.may_be_needed
     if region.single_path and not graph.any_parent:
         # A node with several parents joins their lines into one lineage, whatever it weighs.
@@ -53,7 +58,16 @@ def nodes_that_matter(gains: Array, closed: Array, region: Region, exact: bool =
     elif region.min_size > 0:
         can_swap = exact and region.only_pins_and_size and not region.forbidden.any()
         worthwhile |= _fillers(gains, region) if can_swap else True
-    return close_upward(worthwhile, graph)
+    return close_upward(worthwhile & _within_reach(region), graph)
+
+
+def _within_reach(region: Region) -> Array:
+    """The nodes that are not forbidden, and that fit in the size limit with what they need."""
+    needs = region.graph.mandatory
+    if region.max_size >= needs.size:
+        return ~region.forbidden
+    sizes = needs.remember("lineage sizes", lambda: ancestor_sums(np.ones((1, needs.size)), needs))
+    return ~region.forbidden & (sizes[0] <= region.max_size)
 
 
 def _fillers(weights: Array, region: Region) -> Array:
@@ -63,57 +77,76 @@ def _fillers(weights: Array, region: Region) -> Array:
     return filler | (weights > np.where(filler, along_path, np.inf).min(axis=1, keepdims=True))
 
 
-def solve_rows(
+def _solve_rows(
     program_of: Callable[[int, Array], Program],
     cost_of: Callable[[Array], Array],
+    offset: Array,
     maybe_on: Array,
     surely_on: Array,
     guesses: Callable[[], Iterable[Array]],
     job: Job[Region],
 ) -> Solution:
-    """Minimise a cost between two masks. The solution's value is the negative of that cost.
+    """Minimise a cost between two masks. The solution's value is the negative of that cost, which
+    is less than that of the programs by `offset`.
 
-    A row that runs out of time takes the best of what HiGHS has found and of the `guesses`.
+    A row that is cut short takes the best of what the search has found and of the `guesses`.
     """
     region = job.space
     labels, least = np.array(surely_on), np.full(len(maybe_on), np.nan)
-    is_allowed = region.contains(labels)
-    undecided = (maybe_on & ~surely_on & ~region.forbidden).any(axis=1)
+    is_allowed, maybe_on = region.contains(labels), maybe_on & ~region.forbidden
+    undecided = (maybe_on & ~surely_on).any(axis=1)
     if not (undecided | is_allowed).all():
         raise Infeasible
+    is_late = np.zeros(len(labels), dtype=bool)
     for row in np.flatnonzero(undecided).tolist():
-        nodes = np.flatnonzero(maybe_on[row])
-        program = program_of(row, nodes)
-        job.ran.add(HIGHS)
-        found, bound = solve_program(program, nodes, surely_on[row], region, job.seconds)
-        if found is not None:
-            labels[row], is_allowed[row] = found, True
-        least[row] = np.nan if bound is None else bound
+        found = _solve_row(program_of(row, maybe_on[row]), surely_on[row], maybe_on[row], job)
+        if found.point is not None:
+            labels[row], is_allowed[row] = found.point[: region.graph.size], True
+        elif found.proven:
+            raise Infeasible
+        least[row], is_late[row] = np.nan if found.proven else found.bound - offset[row], found.late
     cost = np.where(is_allowed, cost_of(labels), np.inf)
-    for guess in guesses() if (cut_short := ~np.isnan(least)).any() else ():
-        better = cut_short & region.contains(guess) & ((guessed := cost_of(guess)) < cost)
+    for guess in guesses() if is_late.any() else ():
+        better = is_late & region.contains(guess) & ((guessed := cost_of(guess)) < cost)
         labels[better], cost[better] = guess[better], guessed[better]
     if np.isinf(cost).any():
         raise job.out_of_time(int(cost.argmax()))
     return Solution(labels, -cost, np.fmax(-cost, -least))
 
 
+def _solve_row(program: Program, surely_on: Array, maybe_on: Array, job: Job[Region]) -> Minimum:
+    region = job.space
+    rules, width = formulate(region)
+    size, ties = region.graph.size, np.ones(width)
+    if width > size:
+        ties[size:], none = 0, np.zeros(width - size, dtype=bool)
+        program = program._replace(weights=np.append(program.weights, none))
+        surely_on, maybe_on = np.append(surely_on, none), np.append(maybe_on, ~none)
+
+    def holds(point: Array) -> bool:
+        return not region.has_rows or bool(region.contains(point[None, :size])[0])
+
+    return minimise(program, Box(rules, surely_on, maybe_on), ties, holds, job)
+
+
 def _minimise_interacting(objective: Interacting, job: Job[Region]) -> Solution:
-    region, closure = job.space, closure_solver(job.space)
+    region = job.space
     surely_on = np.tile(region.required, (len(objective), 1))
     gains = objective.most_gain(surely_on)
-    closed = closure.solve(gains).labels
-    maybe_on = nodes_that_matter(gains, closed, region, exact=False)
-    if not region.graph.any_parent:
+    maybe_on = _nodes_that_matter(gains, region, exact=False)
+    if not region.graph.any_parent and not region.end_at_leaves:
+        closed = maybe_on if region.only_pins else closure_solver(region).solve(gains).labels
         least, most = _squeeze(objective, surely_on, closed, region)
         # The optimum without further rules lies between them, and may happen to meet those rules.
         settled = region.only_pins | ((least == most).all(axis=1) & region.contains(most))
         surely_on[settled], maybe_on[settled] = least[settled], most[settled]
 
     def guesses() -> list[Array]:
+        closed = closure_solver(region).solve(gains).labels
         return [closed, _grow(objective, surely_on.copy(), region)]
 
-    return solve_rows(objective.program, objective.cost, maybe_on, surely_on, guesses, job)
+    nothing = np.zeros(len(objective))
+    return _solve_rows(objective.program, objective.cost, nothing, maybe_on, surely_on, guesses, job)
 
 
 def _grow(objective: Interacting, on: Array, region: Region) -> Array:

@@ -144,6 +144,9 @@ class Linear(Constraint):
     `coefficients` maps nodes to numbers, with 0 for the rest, or is a vector in column order, or is
     a matrix with one constraint a row; `min` and `max` may then be vectors.
 
+    A rule with whole-number coefficients holds exactly. Any other may pass its bound by 1e-12 of
+    the summed sizes of the terms that are on, so that 0.1 + 0.2 is at most 0.3.
+
     Example:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,8 @@ from hierisk.errors import HieriskError, Option, Row, listing
 from hierisk.spaces import constraints as rules
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.inequalities import without_tolerance
 from hierisk.spaces.propagate import branch_ends, close_upward, is_valid, reachable
-
-FEASIBILITY = 1e-9
 
 
 class Infeasible(Exception):
@@ -36,7 +36,7 @@ class Region:
     single_path: bool
     end_at_leaves: bool
     rows: Matrix
-    """Further linear rules: `low <= rows @ prediction <= high`."""
+    """Further linear rules: `low <= rows @ prediction <= high`, with their tolerance built in."""
     low: Array
     high: Array
 
@@ -116,8 +116,7 @@ class Region:
         return allowed
 
     def meets_rows(self, activity: Array) -> Array:
-        above, below = activity >= self.low - FEASIBILITY, activity <= self.high + FEASIBILITY
-        return np.all(above & below, axis=1)
+        return np.all((self.low <= activity) & (activity <= self.high), axis=1)
 
     def _is_chain(self, labels: Array) -> Array:
         """Whether each on node, in topological order, is a child of the one before it."""
@@ -166,13 +165,7 @@ def _compile(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) ->
             Option("forbid", python="Forbid"),
             " rules out",
         )
-    linear = of_kind(rules.Linear) + [
-        rules.Linear(dict.fromkeys(group.nodes, 1), max=1) for group in of_kind(rules.Exclusive)
-    ]
-    matrix = np.vstack([np.empty((0, graph.size)), *(_rows(rule, hierarchy) for rule in linear)])
-    # Tolerances, ours and HiGHS's, are absolute, so each row is brought to the scale of 1.
-    scale = np.abs(matrix).max(axis=1, initial=0)
-    scale[scale == 0] = 1
+    rows, low, high = _linear_rules(of_kind(rules.Linear), of_kind(rules.Exclusive), hierarchy)
     sizes = of_kind(rules.Size)
     return Region(
         graph,
@@ -182,9 +175,9 @@ def _compile(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) ->
         max_size=int(min([graph.size, *(size.max for size in sizes if size.max is not None)])),
         single_path=bool(of_kind(rules.SinglePath)),
         end_at_leaves=bool(of_kind(rules.EndAtLeaves)),
-        rows=sparse.csr_array(matrix / scale[:, None]),
-        low=np.concatenate([[], *(rule.min for rule in linear)]) / scale,
-        high=np.concatenate([[], *(rule.max for rule in linear)]) / scale,
+        rows=rows,
+        low=low,
+        high=high,
     )
 
 
@@ -209,14 +202,28 @@ def _mark(constraints: list[Any], hierarchy: Hierarchy) -> Array:
     return marked
 
 
-def _rows(rule: rules.Linear, hierarchy: Hierarchy) -> Array:
+def _linear_rules(
+    linear: list[rules.Linear], groups: list[rules.Exclusive], hierarchy: Hierarchy
+) -> tuple[Matrix, Array, Array]:
+    rows = [row for rule in linear for row in _rows(rule, hierarchy)]
+    rows += [dict.fromkeys(_columns(group.nodes, hierarchy), 1.0) for group in groups]
+    entries = (
+        np.fromiter(chain.from_iterable(row.values() for row in rows), np.float64),
+        np.fromiter(chain.from_iterable(rows), np.int64),
+        np.cumsum([0, *map(len, rows)]),
+    )
+    low = np.concatenate([*(rule.min for rule in linear), np.full(len(groups), -np.inf)])
+    high = np.concatenate([*(rule.max for rule in linear), np.ones(len(groups))])
+    return without_tolerance(sparse.csr_array(entries, (len(rows), len(hierarchy))), low, high)
+
+
+def _rows(rule: rules.Linear, hierarchy: Hierarchy) -> list[dict[int, float]]:
+    """Each row's coefficients by column."""
     given = np.array(rule.coefficients)
     if rule._names is not None:
-        row = np.zeros((1, len(hierarchy)))
-        row[:, _columns(rule._names, hierarchy)] = given
-        return row
+        return [dict(zip(_columns(rule._names, hierarchy), given[0], strict=True))]
     if given.shape[1] != len(hierarchy):
         raise HieriskError(
             f"Linear has {given.shape[1]:,} coefficients, but there are {len(hierarchy):,} nodes"
         )
-    return given
+    return [dict(zip(np.flatnonzero(row).tolist(), row[row != 0], strict=True)) for row in given]
