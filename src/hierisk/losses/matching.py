@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from hierisk._core import limits
-from hierisk._core.arrays import Array, dense, distinct_rows, frozen, row_dot, weighted_sums
+from hierisk._core.arrays import Array, dense, frozen, weighted_sums
 from hierisk._core.jit import kernel
 from hierisk.losses.base import BuiltInLoss
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.coverage import Coverage
 from hierisk.losses.distances import Metric
-from hierisk.objectives import Interacting, Linear, Objective, Program
+from hierisk.objectives import Linear, Objective
 from hierisk.posterior.belief import Belief, Marginals
 from hierisk.spaces.constraints import Constraint
-from hierisk.spaces.graph import Graph, Tree
+from hierisk.spaces.graph import Tree
 from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.propagate import cap, distances_to, over_parents
+from hierisk.spaces.propagate import distances_to
 
 
 @dataclass(frozen=True, eq=False)
