@@ -45,7 +45,7 @@ def milp():
 
     def call(part):
         decision = hr.decode(scores[part], h, constraints=rules)
-        assert "MILP" in decision.method
+        assert "branch and bound" in decision.method
         return outcome(decision)
 
     return call

@@ -16,6 +16,7 @@ import numpy as np
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse, quotient, row_dot, weighted_sums
 from hierisk.posterior.sequence.kinds import Chained, Tabulated
 from hierisk.posterior.sequence.spans import SpanChances
+from hierisk.spaces.inequalities import Inequalities
 from hierisk.spaces.sequence.tags import Tagging
 
 Link = Callable[[Array], Array]
@@ -118,14 +119,17 @@ class Scaled(Objective):
 
 
 class Program(NamedTuple):
-    """cost = offset - weights . h + the charge of each term whose literals all hold."""
+    """cost = offset - weights . prediction + charges . terms
+
+    Each term is the least number from 0 to 1 that meets its pieces, and no charge is negative.
+    """
 
     weights: Array
     offset: float
-    needs_on: Matrix
-    """Sparse, (terms, nodes)."""
-    needs_off: Matrix
-    charges: Array
+    charges: Array = np.empty(0)
+    pieces: Inequalities | None = None
+    more_pieces: Callable[[Array, Array], Inequalities] | None = None
+    """From the values of the nodes and of the terms, further pieces that they break."""
 
 
 class Interacting(Objective):
@@ -145,8 +149,12 @@ class Interacting(Objective):
         return None
 
     @abstractmethod
-    def program(self, row: int, nodes: Array) -> Program:
-        """One row's cost over these nodes, with all others off."""
+    def program(self, row: int, maybe_on: Array) -> Program:
+        """One row's cost, for predictions within this mask."""
+
+    def costs_of_lineages(self) -> Array:
+        """On an AND-DAG: the cost of nothing, and then that of each node with its ancestors."""
+        raise NotImplementedError
 
     def risk(self, labels: Array) -> Array:
         return self.link(self.cost(labels))

@@ -9,7 +9,8 @@ import pytest
 
 import hierisk as hr
 from hierisk import constraints, losses
-from hierisk.solvers import formulation, table
+from hierisk.solvers import highs, milp, table
+from hierisk.solvers.branching import BRANCH_AND_BOUND
 from hierisk.solvers.highs import HIGHS
 
 PAGE = (Path(__file__).parents[2] / "docs" / "solvers.md").read_text(encoding="utf-8")
@@ -93,13 +94,19 @@ def ran(monkeypatch):
     spies = [replace(solver, run=watched(solver.name, solver.run)) for solver in table.SOLVERS]
     monkeypatch.setattr(table, "SOLVERS", spies)
     monkeypatch.setattr(table, "plan", table.plan.__wrapped__)
-    for module in (formulation, table.search):
-        monkeypatch.setattr(module, "minimise", watched(HIGHS, module.minimise))
+    for module, name in {
+        milp: BRANCH_AND_BOUND,
+        table.search: BRANCH_AND_BOUND,
+        highs: HIGHS,
+    }.items():
+        monkeypatch.setattr(module, "minimise", watched(name, module.minimise))
     return names
 
 
 def test_the_page_lists_the_solver_table():
-    on_page = [row for row in COSTS if row[0] != HIGHS] + [row[1:] for row in SEQUENCES]
+    on_page = [row for row in COSTS if row[0] not in (BRANCH_AND_BOUND, HIGHS)] + [
+        row[1:] for row in SEQUENCES
+    ]
     assert {(name, cost) for name, cost, *_ in on_page} == {(s.name, s.cost) for s in table.SOLVERS}
 
 
@@ -124,6 +131,8 @@ def test_the_solver_on_the_page_runs_and_is_named(loss, posterior, kind, solver,
             assert ran - CLOSURES - RELAXATIONS <= set(last), family
         elif "FBeta" in loss and family == "SinglePath" and kind != "OR-DAG":
             assert ran == {"F of each path"}
+        elif solver == "bounds on each node" and (family, kind) == ("SinglePath", "AND-DAG"):
+            assert ran == {"scan of the lineages"}
         else:
             assert solver in ran, family
         assert decision.optimal.tolist() == [proven == "yes"], family
@@ -163,4 +172,4 @@ def test_the_solver_of_each_sequence_rule_runs(rule, solver, ran):
     }.get(rule)
     method = hr.decode_sequences(ones, constraint, loss=loss).method
     assert solver in ran & set(method.solvers)
-    assert (HIGHS in ran) == (HIGHS in method.solvers) == (rule == "`Linear`")
+    assert (BRANCH_AND_BOUND in ran) == (BRANCH_AND_BOUND in method.solvers) == (rule == "`Linear`")

@@ -19,7 +19,7 @@ _LANES = 16
 
 @dataclass(frozen=True)
 class Coverage(Interacting):
-    """Each node with a demand is a client. It travels to the nearest on node, which costs to open."""
+    """Each node with a demand is a client. It goes to the nearest on node, which costs to open."""
 
     demand: Array
     opening: Array
@@ -61,7 +61,9 @@ class Coverage(Interacting):
         def more_pieces(point: Array, terms: Array) -> Inequalities:
             nonlocal written
             ends = _radii(clients, servers, to_root, point, terms, written)
-            written = np.sort(np.append(written, (ends * len(ends) + np.arange(len(ends)))[ends >= 0]))
+            written = np.sort(
+                np.append(written, (ends * len(ends) + np.arange(len(ends)))[ends >= 0])
+            )
             return Inequalities(*_pieces(clients, servers, to_root, frozen(maybe_on), ends))
 
         return Program(-self.opening[row], 0, demand * to_root[clients], None, more_pieces)

@@ -65,7 +65,9 @@ class _Gated(Interacting):
         graph = self.graph
         costs = np.tile(self.linear.offset[:, None], graph.size + 1)
         costs[:, 1:] -= ancestor_sums(self.linear.weights, graph)
-        costs[:, 1:] += (graph.remember("joins allowed", self._allowed_by_lineages) @ self.charges.T).T
+        costs[:, 1:] += (
+            graph.remember("joins allowed", self._allowed_by_lineages) @ self.charges.T
+        ).T
         return costs
 
     def program(self, row: int, maybe_on: Array) -> Program:
@@ -77,7 +79,9 @@ class _Gated(Interacting):
         count, size = np.diff(self.parents.indptr), self.graph.size
         blocks = []
         for first in range(0, size, _BLOCK):
-            held = lineages(np.arange(first, min(first + _BLOCK, size)), self.graph) @ self.parents.T
+            held = (
+                lineages(np.arange(first, min(first + _BLOCK, size)), self.graph) @ self.parents.T
+            )
             held.data = (held.data == count[held.indices]).astype(np.float64)
             held.eliminate_zeros()
             blocks.append(held.copy())

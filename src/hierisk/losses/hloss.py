@@ -10,8 +10,8 @@ from scipy import sparse
 from hierisk._core.arrays import (
     Array,
     Matrix,
-    dense,
     csr_parts,
+    dense,
     frozen,
     is_sparse,
     row_dot,
@@ -19,8 +19,8 @@ from hierisk._core.arrays import (
     stack,
     weighted_sums,
 )
-from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk._core.jit import kernel
+from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.losses.base import BuiltInLoss, Prices
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.gated import gated
@@ -30,8 +30,8 @@ from hierisk.posterior.chain_rule import parents_allow
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.graph import Graph, Links
 from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.propagate import cap, close_upward, is_valid, lineages, over_parents
 from hierisk.spaces.inequalities import Inequalities
+from hierisk.spaces.propagate import cap, close_upward, is_valid, lineages, over_parents
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +126,7 @@ class _OverOutcomes(Interacting):
         ancestry = graph.remember("lineages", lambda: lineages(np.arange(graph.size), graph))
         truths = sparse.csc_array(table.labelings)
         charges, *pieces = _patterns(
-            np.flatnonzero(maybe_on),
+            np.flatnonzero(maybe_on | (np.diff(truths.indptr) > 0)),
             *csr_parts(ancestry)[:2],
             *csr_parts(truths)[:2],
             frozen(dense(table.values)[0]),
@@ -160,7 +160,10 @@ def _patterns(
         is_open = is_true[node] | (links.parent_start[node] == links.parent_start[node + 1])
         for edge in range(links.parent_start[node], links.parent_start[node + 1]):
             is_open |= is_true[links.parents[edge]]
-        own, outcomes = lineage[lineage_start[node] : lineage_start[node + 1]], np.flatnonzero(is_open)
+        own, outcomes = (
+            lineage[lineage_start[node] : lineage_start[node + 1]],
+            np.flatnonzero(is_open),
+        )
         for outcome, mass in zip(*_alike(outcomes, own, is_true, masses)):  # noqa: B905
             price = prices.miss if is_true[node, outcome] else prices.false_alarm
             charges.append(mass * price[node])
@@ -171,7 +174,13 @@ def _patterns(
                 values.append(-1.0 if must_be_on else 1.0)
                 least[-1] -= must_be_on
             start.append(len(values))
-    return np.array(charges), np.array(start), np.array(variables), np.array(values), np.array(least)
+    return (
+        np.array(charges),
+        np.array(start),
+        np.array(variables),
+        np.array(values),
+        np.array(least),
+    )
 
 
 @kernel

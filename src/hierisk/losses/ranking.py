@@ -18,12 +18,12 @@ from hierisk._core.arrays import (
     row_sums,
     weighted_sums,
 )
-from hierisk._core.jit import kernel
+from hierisk._core.jit import kernel, summing_step
 from hierisk.errors import HieriskError, Option
 from hierisk.losses.base import BuiltInLoss
 from hierisk.losses.costs import Costs
 from hierisk.objectives import Linear
-from hierisk.posterior.belief import Belief, ChainRule, Marginals, Trace
+from hierisk.posterior.belief import Belief, ChainRule, Marginals, Table, Trace
 from hierisk.spaces.columns import first_place, holds_sets
 from hierisk.spaces.constraints import Constraint, Size
 from hierisk.spaces.graph import Tree
@@ -99,23 +99,24 @@ class Ranking(BuiltInLoss):
         return _misordered(frozen(dense(prediction)), frozen(dense(truth)), costs)
 
     def risk(self, prediction: Matrix, belief: Belief) -> Array:
-        if_independent = self.realised(belief.marginals, prediction, belief.hierarchy)
-        return if_independent - self._variance(belief) / 2
+        order = frozen(dense(prediction))
+        return self._risk_of_a_tie(belief) - _gain_of_order(
+            order, frozen(dense(belief.marginals)), self._costs(belief)
+        )
 
     def cells_per_row(self, belief: Belief) -> int:
         return belief.cells_per_row(isinstance(belief, ChainRule) and not belief.graph.is_forest)
 
     def objective(self, belief: Belief) -> Linear:
-        costs, marginals = self._per_node("costs", belief.hierarchy), dense(belief.marginals)
-        total, expected = costs.sum(), weighted_sums(marginals, costs)
-        # Nodes that all equal their mean, to rounding, are tied and stay off.
-        weights = marginals - (expected * (1 + 1e-14) / (total or 1))[:, None]
-        weights *= costs * (total / 2)
-        return Linear(weights, (expected * (total - expected) - self._variance(belief)) / 2)
+        weights = _weights(frozen(dense(belief.marginals)), self._costs(belief))
+        return Linear(weights, self._risk_of_a_tie(belief))
 
-    def _variance(self, belief: Belief) -> Array:
-        """Of the total cost of the true nodes. It shifts the risk and never the best prediction."""
-        graph, costs = belief.graph, self._per_node("costs", belief.hierarchy)
+    def _costs(self, belief: Belief) -> Array:
+        return self._per_node("costs", belief.hierarchy)
+
+    def _risk_of_a_tie(self, belief: Belief) -> Array:
+        """Half the true nodes' cost times the false nodes'. It never moves the best prediction."""
+        graph, costs = belief.graph, self._costs(belief)
         if isinstance(belief, Marginals) or (isinstance(belief, ChainRule) and graph.is_forest):
             tree = graph.tree
             if graph.any_parent:
@@ -123,13 +124,68 @@ class Ranking(BuiltInLoss):
             if isinstance(belief, Marginals):
                 given = "" if (tree.parents == graph.size).all() else " given their first parents"
                 belief.trace.remarks.add(f"the risk's constant assumes independent labels{given}")
-            return _forest_variance(frozen(dense(belief.marginals)), tree, costs)
+            return _pairs_on_forest(frozen(dense(belief.marginals)), tree, costs) / 2
         aside = Trace()
         table = replace(belief, trace=aside).as_table()
         belief.trace.remarks |= {f"{remark} for the risk's constant" for remark in aside.remarks}
-        totals = table.totals(costs)
-        mean, mean_square = (weighted_sums(table.values, totals**power) for power in (1, 2))
-        return mean_square - mean**2
+        true = table.totals(costs)
+        pairs = weighted_sums(table.values, true * _cost_of_the_rest(table, costs))
+        if aside.remarks:
+            # Only the variance need come from a sample: the mean is known better.
+            mean, drawn = weighted_sums(belief.marginals, costs), weighted_sums(table.values, true)
+            pairs += (mean - drawn) * (costs.sum() - mean - drawn)
+        return pairs / 2
+
+
+def _cost_of_the_rest(table: Table, costs: Array) -> Array:
+    """Of the nodes that are off. The costs' leading bits add up exactly, so nothing cancels."""
+    unit = np.spacing(2 * costs.sum())
+    leading = np.round(costs / unit) * unit
+    one, other = (part.sum() - table.totals(part) for part in (leading, costs - leading))
+    return np.asarray(one + other)
+
+
+@kernel
+def _weights(marginals: Array, costs: Array) -> Array:
+    """Half of c_i times the sum of c_j (p_i - p_j).
+
+    Marginals count from that of the costliest node, whose square would swamp the other products.
+    """
+    weights, total, costliest = np.empty(marginals.shape), costs.sum(), costs.argmax()
+    for row, chances in enumerate(marginals):
+        zero = chances[costliest]
+        mean, spread = _moments(chances, zero, costs)
+        for node in range(len(costs)):
+            excess = (chances[node] - zero) * total - mean
+            # Nodes that equal the mean, to rounding, are tied and stay off.
+            weights[row, node] = (abs(excess) > 2e-15 * spread) * excess * costs[node] / 2
+    return weights
+
+
+@summing_step
+def _moments(chances: Array, zero: float, costs: Array) -> tuple[float, float]:
+    mean = spread = 0.0
+    for node in range(len(costs)):
+        term = costs[node] * (chances[node] - zero)
+        mean, spread = mean + term, spread + abs(term)
+    return mean, spread
+
+
+@kernel
+def _gain_of_order(scores: Array, marginals: Array, costs: Array) -> Array:
+    """Against a tie: half the sum of c_i c_j (p_i - p_j), where i scores above j."""
+    gains, costliest = np.zeros(len(scores)), costs.argmax()
+    for row in range(len(scores)):
+        cost_below = mass_below = cost_here = mass_here = 0.0
+        level = -np.inf
+        for node in np.argsort(scores[row], kind="mergesort"):
+            if scores[row, node] != level:
+                cost_below, mass_below = cost_below + cost_here, mass_below + mass_here
+                level, cost_here, mass_here = scores[row, node], 0.0, 0.0
+            chance = marginals[row, node] - marginals[row, costliest]
+            gains[row] += costs[node] * (chance * cost_below - mass_below) / 2
+            cost_here, mass_here = cost_here + costs[node], mass_here + costs[node] * chance
+    return gains
 
 
 @kernel
@@ -151,18 +207,27 @@ def _misordered(scores: Array, truth: Array, costs: Array) -> Array:
 
 
 @kernel
-def _forest_variance(marginals: Array, tree: Tree, costs: Array) -> Array:
-    """Under the chain rule, node i adds S_i^2 (1/p_i - 1/p_parent), with S_i its subtree's mean."""
+def _pairs_on_forest(marginals: Array, tree: Tree, costs: Array) -> Array:
+    """The mean of the true nodes' cost times the false nodes', under the chain rule.
+
+    A pair is counted at its lowest common ancestor, below which its two sides are independent.
+    """
     rows, size = marginals.shape
-    variance, mass, inverse = np.empty(rows), np.zeros(size + 1), np.ones(size + 1)
+    pairs, chance, whole = np.empty(rows), np.ones(size + 1), np.append(costs, 0.0)
+    true, false = np.zeros(size + 1), np.zeros(size + 1)  # `false` is given that the node is true
+    for place in range(size - 1, -1, -1):
+        whole[tree.parents[place]] += whole[tree.nodes[place]]
     for row in range(rows):
         for node in range(size):
-            mass[node] = costs[node] * marginals[row, node]
-            inverse[node] = 1 / max(marginals[row, node], 1e-300)
-        total = 0.0
+            chance[node], false[node] = marginals[row, node], 0.0
+            true[node] = costs[node] * marginals[row, node]
+        total = true[size] = false[size] = 0.0
         for place in range(size - 1, -1, -1):
             node, parent = tree.nodes[np.uint32(place)], tree.parents[np.uint32(place)]
-            total += mass[node] * mass[node] * (inverse[node] - inverse[parent])
-            mass[parent] += mass[node]
-        variance[row] = total
-    return variance
+            lost = whole[node] * (chance[parent] - chance[node]) + false[node] * chance[node]
+            lost /= max(chance[parent], 1e-300)
+            total += true[parent] * lost + true[node] * false[parent]
+            true[parent] += true[node]
+            false[parent] += lost
+        pairs[row] = total
+    return pairs

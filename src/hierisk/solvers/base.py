@@ -21,6 +21,8 @@ Method = Literal["auto", "cssa"]
 
 ROUNDING = 1e-12
 """Values that differ by less than this share of their size are tied."""
+TIED = 2.0**-49
+"""The same for sums of costs, where a small one may stand beside one 1e12 times its size."""
 
 
 class Language(NamedTuple):
@@ -136,7 +138,7 @@ def checked_gap(gap: float) -> float:
 def first_best(values: Array, preference: Array) -> Array:
     """Each row's column of greatest value; of tied ones, that with the least `preference`."""
     best = values.max(axis=1, keepdims=True)
-    tied = values >= best - ROUNDING * np.abs(best)
+    tied = values >= best - TIED * np.abs(best)
     return np.where(tied, preference, np.inf).argmin(axis=1)
 
 

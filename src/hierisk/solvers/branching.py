@@ -25,7 +25,7 @@ BRANCH_AND_BOUND = "branch and bound"
 _WHOLE = 1e-9
 _MOST_PROBES = 6
 _VISITS_FOR_TIES = 64
-_WORK_OF_A_VISIT = 20_000
+_WORK_OF_A_VISIT = 100_000
 _WORK_BEFORE_HIGHS = 200_000_000
 _PROOF, _ROUNDING = 1e-12, 2.0**-51
 
@@ -88,7 +88,9 @@ class _Node(NamedTuple):
 class Search:
     """Best first, with a dive from each node. Bounds and `best` are regrets: see `Reduced`."""
 
-    def __init__(self, reduced: Reduced, holds: Callable[[Array], bool], job: Job[Any], deadline: float) -> None:
+    def __init__(
+        self, reduced: Reduced, holds: Callable[[Array], bool], job: Job[Any], deadline: float
+    ) -> None:
         self.reduced, self.holds, self.job, self.deadline = reduced, holds, job, deadline
         self.relaxation = Relaxation(reduced, self._pause)
         self.point: Array | None = None
@@ -122,7 +124,12 @@ class Search:
     def result(self) -> Minimum:
         point = None if self.point is None else self.reduced.in_full(self.point) > 0.5
         proven = self.bound >= self.best - self._tolerance
-        return Minimum(point, proven, self.reduced.base + self.bound, not proven and monotonic() >= self.deadline)
+        return Minimum(
+            point,
+            proven,
+            self.reduced.base + self.bound,
+            not proven and monotonic() >= self.deadline,
+        )
 
     @property
     def _cost(self) -> float:
@@ -260,7 +267,7 @@ class Search:
         progress.searching(self.job.seconds - (self.deadline - monotonic()), self.job.seconds)
 
     def _ask_highs(self) -> None:
-        """Its points are checked like any other. One that fails is cut off, and HiGHS runs again."""
+        """Its points are checked like any other. One that fails is cut off, and it runs again."""
         reduced = self.reduced
         while (seconds := self.deadline - monotonic()) > highs.STARTING_SECONDS:
             self.job.ran.add(highs.HIGHS)

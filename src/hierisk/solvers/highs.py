@@ -83,7 +83,11 @@ def minimise(
     arguments = {
         "integrality": is_whole,
         "bounds": (0, may_move.astype(np.float64)),
-        "constraints": (sparse.csc_array(matrix * signs), rows.least - matrix @ reduced.corner, np.inf),
+        "constraints": (
+            sparse.csc_array(matrix * signs),
+            rows.least - matrix @ reduced.corner,
+            np.inf,
+        ),
         "options": {"time_limit": seconds, "mip_rel_gap": share * gap / (1 + gap)},
     }
     status, x, bound = _ask((costs * scale, arguments), seconds + 2 * STARTING_SECONDS, pause)
@@ -130,7 +134,8 @@ def _server() -> subprocess.Popen[bytes]:
 
 
 def _exchange(server: subprocess.Popen[bytes], request: Any) -> Any:
-    assert server.stdin and server.stdout
+    assert server.stdin
+    assert server.stdout
     pickle.dump(request, server.stdin)
     server.stdin.flush()
     return pickle.load(server.stdout)

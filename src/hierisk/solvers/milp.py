@@ -146,7 +146,9 @@ def _minimise_interacting(objective: Interacting, job: Job[Region]) -> Solution:
         return [closed, _grow(objective, surely_on.copy(), region)]
 
     nothing = np.zeros(len(objective))
-    return _solve_rows(objective.program, objective.cost, nothing, maybe_on, surely_on, guesses, job)
+    return _solve_rows(
+        objective.program, objective.cost, nothing, maybe_on, surely_on, guesses, job
+    )
 
 
 def _grow(objective: Interacting, on: Array, region: Region) -> Array:

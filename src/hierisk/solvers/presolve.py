@@ -80,7 +80,13 @@ def reduce(
             values[entry] *= scale
         start[kept + 1], least[kept], terms[kept] = last, bound * scale, term
         kept += 1
-    return start[: kept + 1], variables[: start[kept]], values[: start[kept]], least[:kept], terms[:kept]
+    return (
+        start[: kept + 1],
+        variables[: start[kept]],
+        values[: start[kept]],
+        least[:kept],
+        terms[:kept],
+    )
 
 
 @step

@@ -33,6 +33,7 @@ from hierisk.objectives import (
 )
 from hierisk.solvers import cssa, knapsack, milp, nonlinear, path, ratio
 from hierisk.solvers.base import Job, Language, Method, Solution
+from hierisk.solvers.branching import BRANCH_AND_BOUND
 from hierisk.solvers.closure import best_closure
 from hierisk.solvers.highs import HIGHS
 from hierisk.solvers.sequence import cky, search, spans, viterbi
@@ -140,6 +141,13 @@ SOLVERS = (
         "best of each size", "O(N) for each size that can win", BySize, nonlinear.best_of_each_size
     ),
     Solver("Dinkelbach iteration", "a few linear solves", Ratio, ratio.best_ratio),
+    Solver(
+        "scan of the lineages",
+        "O(N + E) and the ancestors, or for matching the true nodes times that",
+        Interacting,
+        milp.scan_lineages,
+        lambda r: r.single_path and not r.graph.any_parent,
+    ),
     Solver("bounds on each node", "a few closures", _LINEAR | Interacting, milp.bound_and_solve),
     Solver("scan of the outcomes", "O(K T)", ListedStrings, search.scan_outcomes),
     Solver("best disjoint spans", "O(T arcs + spans)", Spanned, spans.best_spans),
@@ -156,7 +164,7 @@ SOLVERS = (
     Solver("argmax", "O(T)", Additive, viterbi.best_strings),
 )
 
-NAMES = (*dict.fromkeys(solver.name for solver in SOLVERS), HIGHS)
+NAMES = (*dict.fromkeys(solver.name for solver in SOLVERS), BRANCH_AND_BOUND, HIGHS)
 """In the order in which a result lists them."""
 
 

@@ -65,7 +65,9 @@ def without_tolerance(rows: Matrix, low: Array, high: Array) -> tuple[Matrix, Ar
     if not rows.nnz:
         return rows, low, high
     row_of = np.repeat(np.arange(len(low)), np.diff(rows.indptr))
-    fractions, sizes = (np.bincount(row_of, part, len(low)) for part in (rows.data % 1, abs(rows.data)))
+    fractions, sizes = (
+        np.bincount(row_of, part, len(low)) for part in (rows.data % 1, abs(rows.data))
+    )
     is_whole = (fractions == 0) & (sizes < _LARGEST_WHOLE)
     # A common factor would hide from a relaxation that part of the bound cannot be used.
     factor, whole = np.zeros(len(low), np.int64), is_whole[row_of]

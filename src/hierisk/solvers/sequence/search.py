@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import count, pairwise
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -14,10 +15,11 @@ from scipy import sparse
 from hierisk._core.arrays import Array
 from hierisk._core.threads import ONE_PASS_CELLS, check_stop
 from hierisk.errors import HieriskError, Option
-from hierisk.objectives import Additive, ListedStrings, OverStrings
+from hierisk.objectives import Additive, ListedStrings, OverStrings, Program
 from hierisk.solvers.base import Job, Language, Solution, blank_strings, first_best
-from hierisk.solvers.highs import HIGHS, Inequalities, minimise
-from hierisk.spaces.region import FEASIBILITY
+from hierisk.solvers.branching import minimise
+from hierisk.solvers.relaxation import Box
+from hierisk.spaces.inequalities import Inequalities, without_tolerance
 from hierisk.spaces.sequence.explicit import Linear, OneOf
 
 
@@ -80,7 +82,7 @@ def _keep_best(
 
 
 def under_inequalities(objective: Additive, job: Job[Language]) -> Solution:
-    """Only rows whose argmax breaks a rule go to HiGHS."""
+    """Only rows whose argmax breaks a rule need an integer program."""
     assert isinstance(job.space.rule, Linear)
     rules = job.space.rule.inequalities(job.space.symbols)
     return k_best(objective, job, partial(_best_under, rules=rules, job=job))
@@ -90,47 +92,35 @@ def _best_under(
     weights: Array, starts: Array, rules: tuple[Array, Array, Array], job: Job[Language]
 ) -> Solution:
     """`rules` is the coefficients, (constraints, positions, symbols), and their two bounds."""
-    coefficients, low, high = rules
-    _, length, width = coefficients.shape
+    count, length, width = rules[0].shape
+    matrix, low, high = without_tolerance(rules[0].reshape(count, length * width), *rules[1:])
     found, positions = Solution.ranked(*blank_strings(1, starts)), np.arange(length)
 
-    def holds(labels: Array) -> Array:
-        totals = np.moveaxis(coefficients[:, positions, labels].sum(axis=-1), 0, -1)
-        return np.all((low - FEASIBILITY <= totals) & (totals <= high + FEASIBILITY), axis=-1)
+    def holds(chosen: Array) -> Any:
+        totals = chosen @ matrix.T
+        return np.all((low <= totals) & (totals <= high), axis=-1)
 
     rows = np.flatnonzero(np.diff(starts) == length)
     tokens = _tokens_of(rows, starts, length)
     labels = weights[tokens].argmax(axis=2)
     value = weights[tokens, labels].sum(axis=1, dtype=np.float64)
-    bound = value.copy()
-    one_each = sparse.kron(sparse.eye_array(length), np.ones((1, width)))
-    matrix = sparse.vstack([one_each, coefficients.reshape(len(low), -1)], format="csc")
-    sides = (np.concatenate([np.ones(length), side]) for side in (low, high))
-    system = Inequalities(matrix, *sides)
-    for place in np.flatnonzero(~holds(labels) & np.isfinite(value)):
-        own = weights[tokens[place]].astype(np.float64).ravel()
-        job.ran.add(HIGHS)
-        possible = np.isfinite(own)
-        result = (
-            minimise(
-                -np.where(possible, own, 0),
-                system,
-                (0, possible),
-                integral=np.ones(len(own), bool),
-                tie_cost=np.tile(np.arange(width), length),
-                seconds=job.seconds,
-            )
-            if length
-            else None
-        )
+    bound, ties = value.copy(), np.tile(np.arange(width, dtype=np.float64), length)
+    one_each = Inequalities.between(
+        sparse.kron(sparse.eye_array(length), np.ones((1, width))), 1, 1
+    )
+    system = Inequalities.joined(one_each, Inequalities.between(matrix, low, high))
+    chosen = (labels[..., None] == np.arange(width)).reshape(len(rows), length * width)
+    for place in np.flatnonzero(~holds(chosen) & np.isfinite(value)):
+        own = weights[tokens[place]].astype(np.float64)
+        losses = (own[positions, labels[place], None] - own).ravel()
+        possible = np.isfinite(losses)
+        program = Program(-np.where(possible, losses, 0), 0)
+        result = minimise(program, Box(system, np.zeros_like(possible), possible), ties, holds, job)
         value[place] = -np.inf
-        if result is None:
-            bound[place] = -np.inf
-            continue
-        if result.x is not None and holds(chosen := result.x.reshape(length, width).argmax(axis=1)):
-            labels[place], value[place] = chosen, own[positions * width + chosen].sum()
-        proven = result.proven and value[place] > -np.inf
-        bound[place] = value[place] if proven else min(bound[place], -result.bound)
+        if result.point is not None:
+            labels[place] = result.point.reshape(length, width).argmax(axis=1)
+            value[place] = own[positions, labels[place]].sum()
+        bound[place] = value[place] if result.proven else bound[place] - result.bound
     found.labels[tokens], found.value[rows] = labels, value
     found.bound[rows] = np.maximum(bound, value)
     return found

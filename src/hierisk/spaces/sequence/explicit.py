@@ -113,7 +113,7 @@ class Linear(Rule):
         return both
 
     def inequalities(self, symbols: Symbols) -> tuple[Array, Array, Array]:
-        """(constraints, positions, symbols), with the largest of each at 1, and the two bounds."""
+        """(constraints, positions, symbols), and the two bounds."""
         given, low, high = zip(*self._inequalities, strict=True)
         rows = [np.outer(row, numeric_values(symbols)) if row.ndim == 1 else row for row in given]
         for row in rows:
@@ -122,5 +122,4 @@ class Linear(Rule):
                     f"Linear has coefficients of shape {row.shape}, where (positions, symbols) is "
                     f"{(len(rows[0]), len(symbols))}"
                 )
-        scale = np.array([np.abs(row).max(initial=0) or 1 for row in rows])
-        return np.array(rows) / scale[:, None, None], np.array(low) / scale, np.array(high) / scale
+        return np.array(rows), np.array(low), np.array(high)
