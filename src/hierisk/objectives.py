@@ -69,11 +69,19 @@ class Linear(Objective):
 
 @dataclass(frozen=True, eq=False)
 class Scale:
-    """A score x of node i weighs `slope[i] * (x - threshold[i])`; the offset is `base . x`."""
+    """A score x of node i weighs `slope[i] * (x - threshold[i])`.
+
+    The offset is `base . x + constant`.
+    """
 
     slope: Array
     threshold: Array
     base: Array
+    constant: float = 0.0
+
+    def above(self, floor: Array) -> Scale:
+        """The same weights and offset, for scores from which `floor` has been taken."""
+        return Scale(self.slope, self.threshold - floor, self.base, float(self.base @ floor))
 
 
 @dataclass
@@ -97,7 +105,7 @@ class Scaled(Objective):
     def offset(self) -> Array:
         """The closure fills this in as it reads the scores, which saves a pass."""
         self.check()
-        return weighted_sums(self.scores, self.scale.base)
+        return weighted_sums(self.scores, self.scale.base) + self.scale.constant
 
     def risk(self, labels: Matrix) -> Array:
         slope, threshold = self.scale.slope, self.scale.threshold

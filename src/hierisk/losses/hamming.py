@@ -69,7 +69,11 @@ class Hamming(BuiltInLoss):
     def objective(self, belief: Belief) -> Scaled:
         hierarchy = belief.hierarchy
         scale = hierarchy.graph.remember((self, "scale"), lambda: self._scale(hierarchy))
-        return Scaled(belief.scores(), scale, belief.check)
+        scores, floor = belief.scores_above_floor()
+        if floor is None:
+            return Scaled(scores, scale, belief.check)
+        key = self, "scale", floor.tobytes()
+        return Scaled(scores, hierarchy.graph.remember(key, lambda: scale.above(floor)))
 
     def risk(self, prediction: Matrix, belief: Belief) -> Array:
         return self.objective(belief).risk(prediction)

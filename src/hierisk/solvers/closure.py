@@ -39,7 +39,7 @@ def best_closure(objective: Linear | Scaled, job: Job[Region]) -> Solution:
         closure = solver.solve(objective.scores, job.out, job.pins)
         if not closure.in_range:
             objective.check()
-        objective.offset = closure.offset
+        objective.offset = closure.offset + objective.scale.constant
     return Solution.proven(closure.labels, closure.value)
 
 

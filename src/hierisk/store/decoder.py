@@ -36,7 +36,7 @@ def _check(fitted: Fitted) -> None:
     size, models = len(calibration.hierarchy), len(calibration.sources)
     require(calibration.map.fits(size, models), "the calibration's arrays")
     require(
-        rule.kind in get_args(Kind) and rule.model in (None, *range(models)), "the rule's parts"
+        rule.kind in get_args(Kind) and rule.model in (None, *range(models)), "its rules"
     )
     for source in calibration.sources:
         if source.nodes is not None:
