@@ -1,168 +1,329 @@
-"""The realised test loss of each Bayes decoder, beside simple rules that use the same scores."""
+"""The realised loss of a fitted decoder on rows it has not seen, beside the best simple rule."""
 
 import gzip
-from typing import NamedTuple
+import sys
+import time
+import warnings
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
-import polars as pl
-from common import SCORE_SETS, data_folder, options, publish, read_scores, some_rows, table
+from common import data_folder, hardware, in_fresh_processes, options, publish, table
+from scipy import sparse
 
 import hierisk as hr
-from hierisk import losses
+from hierisk import losses, metrics
 
-THRESHOLDS = (0.5, 0.2)
-SLOW_ON_DAG = ("Matching", "0/1")
-SLOW_ROWS = 60
+PAGE = "decision-quality"
+SPLITS = 3
+NAMESPACES = {"BP": "biological_process", "MF": "molecular_function", "CC": "cellular_component"}
+SETS = ("eisen_FUN", "eisen_GO", "20 Newsgroups", "CIFAR-100", "GORetriever MF")
+SETS += tuple(f"human {short}" for short in NAMESPACES)
+LOSSES = {
+    "Hamming": losses.Hamming(),
+    "miss 4": losses.Hamming(miss=4),
+    "false alarm 4": losses.Hamming(false_alarm=4),
+    "H-loss": losses.HLoss(),
+    "matching": losses.Matching(),
+    "F1": losses.FBeta(),
+}
+LEVELS = np.arange(1, 25) / 25
+TOP = (1, 2, 3, 5, 8, 12, 20, 30, 50)
+MATCHING_ROWS = 200
+"""Matching on a DAG takes shortest paths for every row and rule, so it has one split of these."""
 
 
-class Task(NamedTuple):
-    posterior: object
-    scores: np.ndarray
-    truth: np.ndarray
+@dataclass
+class Task:
     h: hr.Hierarchy
-    k: int
-    frequencies: np.ndarray | None = None
+    models: dict
+    """Each model's scores: for nodes, or with `classes` a softmax."""
+    truth: sparse.csr_array
+    classes: list | None = None
+    information: np.ndarray | None = None
 
-    def sample(self, count):
-        scores, truth = some_rows(self.scores, count), some_rows(self.truth, count)
-        return self._replace(posterior=scores, scores=scores, truth=truth)
+    def __len__(self):
+        return self.truth.shape[0]
+
+    def take(self, rows):
+        models = {name: scores[rows] for name, scores in self.models.items()}
+        return replace(self, models=models, truth=self.truth[rows])
+
+    @property
+    def posterior(self):
+        if len(self.models) > 1:
+            return self.models
+        (scores,) = self.models.values()
+        return scores if self.classes is None else hr.Softmax(scores, self.classes)
+
+    def node_scores(self):
+        """Of each model, and of their mean."""
+        if self.classes is not None:
+            return [self.posterior.marginals(self.h)]
+        scores = list(self.models.values())
+        return scores if len(scores) == 1 else [sum(scores) / len(scores), *scores]
 
 
-def training_frequencies(name, h):
-    """Over the splits that the model was fitted on. An ARFF row ends with labels joined by @."""
-    label_sets = []
-    for split in ("train", "valid"):
-        with gzip.open(data_folder() / "clus" / f"{name}.{split}.arff.gz", "rt") as file:
-            rows = [line.strip() for line in file if line.strip() and line[0] not in "@%"]
-        label_sets += [row.rpartition(",")[2].split("@") for row in rows]
-    return h.encode(label_sets).mean(axis=0, keepdims=True)
+def eisen(name):
+    folder = data_folder() / "scores"
+    h = hr.read_hierarchy(next(folder.glob(f"{name}.hierarchy.*")))
+    ids, scores = hr.read_scores(next(folder.glob(f"{name}.scores.*")), h)
+    return Task(h, {name: scores}, hr.read_labels(folder / f"{name}.truth.tsv", h, ids=ids)[1])
 
 
-def score_task(name):
-    ids, scores, h = read_scores(name)
-    path = data_folder() / "scores" / f"{name}.truth.tsv"
-    pairs = pl.read_csv(path, separator="\t", has_header=False, infer_schema=False)
-    labels = dict(pairs.group_by(pairs.columns[0]).all().iter_rows())
-    truth = h.encode([labels[row] for row in ids])
-    return Task(scores, scores, truth, h, 10, training_frequencies(name, h))
+def one_class(h, probabilities, classes, true):
+    truth = h.encode([[classes[index]] for index in true], sparse=True)
+    return Task(h, {"softmax": probabilities}, truth, classes)
 
 
-def softmax_task(rows):
+def newsgroups():
     folder = data_folder() / "softmax"
     classes = (folder / "classes.txt").read_text().split()
-    h = hr.Hierarchy.from_paths(classes, sep=".")
     with gzip.open(folder / "20news_test_set_pyx.npy.gz") as file:
-        posterior = hr.Softmax(np.load(file)[:rows], classes)
-    true_classes = np.load(folder / "20news_test_set_original_labels.npy")[:rows]
-    truth = h.encode([[classes[index]] for index in true_classes])
-    return Task(posterior, posterior.marginals(h), truth, h, 2)
+        probabilities = np.load(file)
+    true = np.load(folder / "20news_test_set_original_labels.npy")
+    return one_class(hr.Hierarchy.from_paths(classes, sep="."), probabilities, classes, true)
 
 
-def losses_for(task):
-    chosen = {
-        "Hamming": losses.Hamming(),
-        "Hamming, miss 4": losses.Hamming(miss=4),
-        "H-loss": losses.HLoss(),
-        "Matching": losses.Matching(),
-        "Ranking": losses.Ranking(),
-        "0/1": losses.ZeroOne(),
-        f"Top {task.k}": losses.TopK(task.k),
-        "1 - F1": losses.FBeta(),
+def cifar():
+    folder = data_folder() / "cifar100"
+    odds = np.exp(np.load(folder / "resnet20.logits.npy").astype(np.float64))
+    return one_class(
+        hr.read_hierarchy(folder / "hierarchy.csv"),
+        odds / odds.sum(axis=1, keepdims=True),
+        (folder / "classes.txt").read_text().split(),
+        np.load(folder / "resnet20.truth.npy"),
+    )
+
+
+@cache
+def ontology(namespace):
+    path = data_folder() / "hierarchies" / "go-basic-2021-12-15.obo.gz"
+    return hr.read_hierarchy(path, namespace=namespace)
+
+
+def proteins(name, models, namespace):
+    """Those with truth in the namespace, as in CAFA. Information is from other human genes."""
+    folder, h = data_folder() / "proteins", ontology(namespace)
+
+    def annotations(file):
+        ids, labels = hr.read_labels(folder / file, h, unknown="drop")
+        kept = np.flatnonzero(np.diff(labels.indptr))
+        return [ids[row] for row in kept], labels[kept]
+
+    ids, truth = annotations(f"{name}.truth.tsv.gz")
+    scores = {
+        model: hr.read_scores(
+            folder / f"{name}.{model}.tsv.gz", h, ids=ids, missing_ids="empty", unknown="drop"
+        )[1]
+        for model in models
     }
-    if isinstance(task.posterior, hr.Softmax):
-        chosen["Distance"] = losses.TreeDistance()
-        chosen["√Distance"] = losses.TreeDistance(sqrt=True)
-        chosen["Cai-Hofmann"] = losses.TreeDistance(costs="split")
-    return chosen
+    training = annotations("human.training.tsv.gz")[1]
+    return Task(h, scores, truth, None, metrics.information_accretion(training, h, pseudocount=1))
 
 
-def simple_rules(task):
-    scores, h = task.scores, task.h
-    lowest_above, highest_below = (hr.make_coherent(scores, h, method=m) for m in ("min", "max"))
-    rules = {}
-    for threshold in THRESHOLDS:
-        rules[f"threshold {threshold}"] = scores > threshold
-        if not isinstance(task.posterior, hr.Softmax):
-            rules[f"prune {threshold}"] = lowest_above > threshold
-            rules[f"lift {threshold}"] = highest_below > threshold
-    leaves = h.leaves
-    best_leaves = scores[:, [h.index(leaf) for leaf in leaves]].argmax(axis=1)
-    rules["argmax"] = h.encode([[leaves[index]] for index in best_leaves])
-    places = np.argsort(-scores, axis=1, kind="stable").argsort(axis=1)
-    rules[f"{task.k} highest"] = places < task.k
-    rules["empty"] = np.zeros_like(task.truth)
-    return rules
+def load(name):
+    with warnings.catch_warnings(action="ignore", category=hr.HieriskWarning):
+        if name.startswith("human"):
+            return proteins(
+                "human", ("orthologs", "neighbours"), NAMESPACES.get(name.removeprefix("human "))
+            )
+        if name.startswith("GORetriever"):
+            return proteins("goretriever_mf", ("scores",), NAMESPACES["MF"])
+        return {"20 Newsgroups": newsgroups, "CIFAR-100": cifar}.get(name, lambda: eisen(name))()
 
 
-def frequency_rule(task, loss):
-    """The best prediction for the training frequencies, in every row."""
-    if task.frequencies is None:
-        return {}
-    constant = hr.decode(task.frequencies, task.h, loss).labels
-    return {"label frequency": constant.repeat(len(task.truth), axis=0)}
+def highest(scores, counts):
+    """For each count, that many of each sparse row's highest scores."""
+    rows = np.repeat(np.arange(scores.shape[0]), np.diff(scores.indptr))
+    places = np.empty(scores.nnz, int)
+    places[np.lexsort((-scores.data, rows))] = np.arange(scores.nnz) - scores.indptr[rows]
+    ranked = sparse.csr_array((1 / (1 + places), scores.indices, scores.indptr), scores.shape)
+    return [ranked > 1 / (count + 0.5) for count in counts]
 
 
-def mean_losses(realised):
-    """A row for each prediction and a column for each loss, with its least mean in bold."""
-    rows = {}
-    for name, column in realised.items():
-        least = min(values.mean() for values in column.values())
-        for by, values in column.items():
-            mark = "**" if np.isclose(values.mean(), least, rtol=1e-9) else ""
-            rows.setdefault(by, {"Prediction": by})[name] = f"{mark}{values.mean():#.4g}{mark}"
-    return list(rows.values())
+def simple_rules(task, step=1):
+    """Valid predictions for all rows, under the name of their kind."""
+    h, leaves = task.h, np.array([task.h.index(leaf) for leaf in task.h.leaves])
+
+    def closed(labels):
+        return hr.make_coherent(labels.astype(float), h, "max") > 0
+
+    for scores in map(sparse.csr_array, task.node_scores()):
+        lifted, pruned = (hr.make_coherent(scores, h, way) for way in ("max", "min"))
+        on_true = lifted.multiply(task.truth).data
+        levels = np.union1d(LEVELS, np.quantile(on_true[on_true > 0], LEVELS[1::2]) * (1 - 1e-9))
+        for view in [lifted, pruned] if (abs(lifted - pruned) > 1e-9).nnz else [lifted]:
+            yield from (("threshold", view > level) for level in levels[step // 2 :: step])
+        yield from (("top k", closed(labels)) for labels in highest(lifted, TOP[::step]))
+        best = leaves[scores[:, leaves].argmax(axis=1)]
+        yield "argmax", h.encode([[h.nodes[leaf]] for leaf in best], sparse=True)
 
 
-def comparison(difference):
-    """The mean of paired differences in loss, with its 95% interval."""
-    if not difference.any():
-        return {"Difference": "0", "Decoder is": "equal"}
-    mean, margin = difference.mean(), 1.96 * difference.std(ddof=1) / np.sqrt(len(difference))
-    side = "better" if mean < 0 else "worse"
+def constants(truth, rows, step=1):
+    shares = sparse.csr_array(truth.mean(axis=0)[None])
+    return [(shares > level)[np.zeros(rows, int)] for level in LEVELS[step // 2 :: 2 * step]]
+
+
+def halves(rows, splits):
+    return [np.array_split(np.random.default_rng(s).permutation(rows), 2) for s in range(splits)]
+
+
+def compare(task, loss, rules, splits, step=1):
+    """Mean losses on the measured halves. Every choice is made on the fitting half."""
+    h, truth, found = task.h, task.truth, []
+    simple = [(kind, loss(truth, labels, h)) for kind, labels in rules]
+    for fitting, measured in halves(len(task), splits):
+        known, new = task.take(fitting), task.take(measured)
+        same = [("constant", loss(truth, y, h)) for y in constants(known.truth, len(task), step)]
+        kind, rival = min(simple + same, key=lambda rule: rule[1][fitting].mean())
+        decoder = hr.Decoder(h, loss, n_jobs=1).fit(known.posterior, known.truth)
+        decision = decoder.decode(new.posterior)
+        assert h.is_valid(decision.labels).all()
+        ours = loss(new.truth, decision.labels, h).mean()
+        found.append(
+            (rival[measured].mean(), ours, decision.risk.mean(), kind, decoder.report_.chosen)
+        )
+    *figures, kinds, chosen = zip(*found, strict=True)
+    return dict(zip(("rule", "ours", "risk"), map(np.mean, figures), strict=True)) | {
+        "kinds": kinds,
+        "chosen": chosen,
+    }
+
+
+def lines_of(name, quick):
+    task = load(name)
+    task = task.take(np.arange(60)) if quick else task
+    chosen = dict(LOSSES)
+    if task.information is not None:
+        chosen["weighted F1"] = losses.FBeta(costs=task.information)
+    rules = list(simple_rules(task))
+    for title, loss in chosen.items():
+        started = time.process_time()
+        if title == "matching" and not task.h.is_tree:
+            some = task.take(np.random.default_rng(0).permutation(len(task))[:MATCHING_ROWS])
+            line = compare(some, loss, list(simple_rules(some, 3)), 1, 3)
+        else:
+            line = compare(task, loss, rules, 1 if quick else SPLITS)
+        print(name, title, line, f"{time.process_time() - started:.0f} s", file=sys.stderr)
+        yield line | {"set": name, "loss": title}
+
+
+def grid(lines, cell):
+    titles = list(dict.fromkeys([*LOSSES, *(line["loss"] for line in lines)]))
+    rows = {line["set"]: {"Set": line["set"]} | dict.fromkeys(titles, "") for line in lines}
+    for line in lines:
+        rows[line["set"]][line["loss"]] = cell(line)
+    return table(list(rows.values()))
+
+
+def change(line):
+    return line["ours"] / line["rule"] - 1
+
+
+def macro_f1(splits):
+    """The mean over all nodes on eisen_FUN: of the best single threshold, and of the decoder."""
+    task, loss, found = load("eisen_FUN"), losses.MacroF(), []
+    lifted = hr.make_coherent(task.posterior, task.h, "max")
+    for fitting, measured in halves(len(task), splits):
+        known, new = task.take(fitting), task.take(measured)
+        levels = np.geomspace(0.005, 0.9, 60)
+        level = min(levels, key=lambda t: loss(known.truth, lifted[fitting] > t, task.h).mean())
+        decoder = hr.Decoder(task.h, loss, n_jobs=1).fit(known.posterior, known.truth)
+        labels = decoder.decode(new.posterior).labels
+        assert task.h.is_valid(labels).all()
+        found.append(
+            [1 - loss(new.truth, y, task.h).mean() for y in (lifted[measured] > level, labels)]
+        )
+    return np.mean(found, axis=0)
+
+
+def target(what, wanted, found, met):
+    return {"Measure": what, "Target": wanted, "Found": found, "Met": "yes" if met else "**no**"}
+
+
+def quality(quick):
+    lines = [line for name in (SETS[:1] if quick else SETS) for line in lines_of(name, quick)]
+    changes = np.array([change(line) for line in lines])
+    honest = sum(abs(line["risk"] / line["ours"] - 1) <= 0.1 for line in lines)
+    rule, ours = macro_f1(1 if quick else SPLITS)
+    mean, worst = changes.mean(), changes.max()
+    targets = [
+        target(
+            "loss against the best simple rule, mean", "-2% or less", f"{mean:+.1%}", mean <= -0.02
+        ),
+        target("the same, worst line", "+2% or less", f"{worst:+.1%}", worst <= 0.02),
+        target(
+            "lines whose mean risk is within 10% of the loss",
+            "four in five",
+            f"{honest} of {len(lines)}",
+            honest >= 0.8 * len(lines),
+        ),
+        target(
+            "macro F1 on eisen_FUN against the best threshold",
+            "+15% or more",
+            f"{ours / rule - 1:+.0%} ({ours:.3f} against {rule:.3f})",
+            ours >= 1.15 * rule,
+        ),
+    ]
+    publish(PAGE, "targets", table(targets))
+
+    def loss_cell(line):
+        mark = "" if set(line["chosen"]) == {"calibrated"} else " †"
+        return f"{line['ours']:#.4g} ({change(line):+.1%}){mark}"
+
+    publish(PAGE, "losses", grid(lines, loss_cell))
+    publish(PAGE, "risks", grid(lines, lambda line: f"{line['risk'] / line['ours']:.2f}"))
+
+
+def cost(case):
+    """In a process of its own, so that the peak of memory is this fit's."""
+    import resource
+
+    name, rows = case
+    task = load(name)
+    task, loss = task.take(np.arange(len(task))[:rows]), losses.FBeta()
+    decoder, plain = (hr.Decoder(task.h, loss, n_jobs=1) for _ in range(2))
+    some = task.take(np.arange(min(60, len(task))))
+    decoder.fit(some.posterior, some.truth)  # loads the kernels
+
+    def seconds(call, *arguments):
+        started = time.process_time()
+        call(*arguments)
+        return time.process_time() - started
+
+    fitting = seconds(decoder.fit, task.posterior, task.truth)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+    given = task.posterior if len(task.models) == 1 else task.node_scores()[0]
+    turns = [
+        (seconds(decoder.decode, task.posterior), seconds(plain.decode, given)) for _ in range(5)
+    ]
+    fitted, unfitted = np.min(turns, axis=0) / len(task) * 1e6
     return {
-        "Difference": f"{mean:+.2g} ± {margin:.2g}",
-        "Decoder is": side if abs(mean) > margin else f"{side}, within noise",
+        "Set": f"{name}: {len(task):,} rows, {len(task.h):,} nodes",
+        "Fit": f"{fitting:.1f} s",
+        "Peak memory": f"{peak / 1e6:,.0f} MB",
+        "A row, fitted": f"{fitted:,.0f} µs",
+        "Not fitted": f"{unfitted:,.0f} µs",
+        "Ratio": f"{fitted / unfitted:.1f}",
     }
 
 
-def against_best_rule(task, loss, decision, rules, realised):
-    rival = min(rules, key=lambda by: realised[by].mean())
-    ours = loss(task.truth, decision.labels, task.h)
-    means = {
-        "Decoder's risk": decision.risk,
-        "Rule's risk": hr.risk(rules[rival], task.posterior, task.h, loss=loss),
-        "Decoder's loss": ours,
-        "Rule's loss": realised[rival],
-    }
-    figures = {name: f"{values.mean():#.4g}" for name, values in means.items()}
-    return {"Best rule": rival} | figures | comparison(ours - realised[rival])
-
-
-def report(title, task, chosen):
-    decisions = {name: hr.decode(task.posterior, task.h, loss) for name, loss in chosen.items()}
-    decoded = {f"decoder: {name}": decision.labels for name, decision in decisions.items()}
-    common_rules = simple_rules(task)
-    realised, verdicts = {}, []
-    for name, loss in chosen.items():
-        rules = common_rules | frequency_rule(task, loss)
-        realised[name] = {by: loss(task.truth, y, task.h) for by, y in (decoded | rules).items()}
-        verdict = against_best_rule(task, loss, decisions[name], rules, realised[name])
-        verdicts.append({"Loss": name} | verdict)
-    parts = (f"{len(task.truth):,} rows.", table(mean_losses(realised)), table(verdicts))
-    publish("decision-quality", title, "\n\n".join(parts))
+def speed(quick):
+    names = ("human, all of GO", "GORetriever MF", "eisen_GO", "eisen_FUN", "CIFAR-100")
+    cases = [("eisen_FUN", 60)] if quick else [(name, None) for name in names]
+    publish(PAGE, "speed", f"{table(in_fresh_processes(cost, cases))}\n\n{hardware('scipy')}.")
 
 
 def main():
-    quick = options(__doc__).parse_args().quick
-    for name in SCORE_SETS:
-        task = score_task(name).sample(2) if quick else score_task(name)
-        chosen = losses_for(task)
-        slow = {} if task.h.is_tree else {key: chosen.pop(key) for key in SLOW_ON_DAG}
-        report(name, task, chosen)
-        if slow:
-            report(f"{name} sample", task.sample(SLOW_ROWS), slow)
-    task = softmax_task(100 if quick else None)
-    report("softmax", task, losses_for(task))
+    parser = options(__doc__)
+    parser.add_argument("--only", choices=("quality", "speed"), help="run one of the two parts")
+    given = parser.parse_args()
+    for part in (quality, speed):
+        if given.only in (None, part.__name__):
+            part(given.quick)
 
 
 if __name__ == "__main__":
