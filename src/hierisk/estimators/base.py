@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import count, pairwise, starmap
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,6 +30,7 @@ from hierisk._core.types import LabelsLike, MatrixLike
 from hierisk.decoding import HAMMING, Decision, Decoder, concatenate
 from hierisk.errors import HieriskError, Option, counted_from, renaming_rows, warn
 from hierisk.inputs.forms import typed
+from hierisk.inputs.pins import read_pins
 from hierisk.inputs.table import as_rows, by_name, take_rows
 from hierisk.inputs.targets import read_targets, read_weights
 from hierisk.losses import Loss
@@ -36,6 +38,7 @@ from hierisk.losses.base import checked_loss
 from hierisk.spaces.columns import Origin
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.pins import Pins
 from hierisk.spaces.propagate import close_upward
 from hierisk.spaces.region import as_constraints, region_of
 
@@ -78,6 +81,11 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         X: MatrixLike,
         loss: Loss | None = None,
         constraints: Constraints | None = None,
+        *,
+        require: LabelsLike | None = None,
+        forbid: LabelsLike | None = None,
+        k: int = 1,
+        review: bool = False,
         **options: Any,
     ) -> Decision:
         """The full decision under any loss, without refitting.
@@ -86,6 +94,10 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
             X: The features, (rows, columns), or a list of texts.
             loss: The estimator's own by default.
             constraints: By default those that `predict` uses. Any that are given replace them all.
+            require: For each row, labels that must be on, as for `Decoder.decode`.
+            forbid: Alike, labels that must be off.
+            k: How many of the best predictions `k_best` gives for each row.
+            review: Whether to keep what `to_review` needs.
             options: `method`, `repair`, `time_limit`, `gap` and `n_jobs`, as for `decode`.
 
         Returns:
@@ -96,7 +108,9 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
             # The k best nodes are rarely one whole path, which a single label would have to be.
             constraints = self.constraints
         sparse = self.form_.container.library.endswith(("_array", "_matrix"))
-        return self._decide(X, decoder_of(self, loss, constraints, **options), sparse=sparse)
+        pins = read_pins(require, forbid, self.hierarchy_, X.shape[0], _origin_of(X))
+        decoder = decoder_of(self, loss, constraints, **options)
+        return self._decide(X, decoder, sparse=sparse, pins=pins, k=k, review=review)
 
     def score(self, X: MatrixLike, y: LabelsLike, sample_weight: ArrayLike | None = None) -> float:
         """The mean over rows of the hierarchical F1. For flat single labels that is accuracy."""
@@ -185,15 +199,20 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
             labels = labels[:, [own.resolver.position.get(node, len(own)) for node in h.nodes]]
         return labels, sizes
 
-    def _decide(self, X: Any, decoder: Decoder, *, sparse: bool) -> Decision:
-        def decide(rows: Any) -> Decision:
-            part = decoder.decode(self._posterior(rows, decoder.loss))
-            labels = compressed(part.labels) if sparse else dense(part.labels, bool)
-            return replace(part, labels=labels)
+    def _decide(
+        self, X: Any, decoder: Decoder, *, sparse: bool, pins: Pins | None = None, **options: Any
+    ) -> Decision:
+        batches = starmap(slice, pairwise(count(0, batch_rows(self))))
 
-        parts = self._in_batches(decide, X)
-        index = _index_of(X)
-        return concatenate(parts, Origin() if index is None else Origin("pandas", ids=index))
+        def in_form(part: Decision) -> Decision:
+            labels = compressed(part.labels) if sparse else dense(part.labels, bool)
+            return replace(part, labels=labels, runners_up=tuple(map(in_form, part.runners_up)))
+
+        def decide(rows: Any) -> Decision:
+            own = {} if pins is None else pins.chunk(next(batches)).keywords
+            return in_form(decoder.decode(self._posterior(rows, decoder.loss), **own, **options))
+
+        return concatenate(self._in_batches(decide, X), _origin_of(X))
 
     def _in_batches(self, work: Callable[[Any], Result], X: Any) -> list[Result]:
         size = batch_rows(self)
@@ -269,6 +288,11 @@ def warn_without_probabilities(estimator: Any) -> None:
         Option("calibration", "sigmoid"),
         " for probabilities and risks that can be trusted",
     )
+
+
+def _origin_of(X: Any) -> Origin:
+    index = _index_of(X)
+    return Origin() if index is None else Origin("pandas", ids=index)
 
 
 def _index_of(X: Any) -> Any:

@@ -17,6 +17,7 @@ from hierisk.io.source import Notes, Source
 from hierisk.io.tables import Table, parse_numbers
 
 _LABELS = rf"(?:true_|gold_|pred_|predicted_)?(?:{LABEL})(?:s|es)?|categories|truth"
+_FOR_REVIEW = ("name", "names", "probability", "probabilities", "path", "paths", "doubt")
 _WRITTEN_BY_DECODE = ("size", "rank", "score", "risk", "optimal", "lower_bound")
 _ON, _OFF = ("1", "1.0", "1,0", "true", "yes"), ("0", "0.0", "0,0", "false", "no")
 _CELLS_TRIED = 200
@@ -37,7 +38,7 @@ _SPLITTERS: tuple[Splitter, ...] = (
 @dataclass(frozen=True)
 class Pairs:
     frame: pl.DataFrame
-    """`row`, `id` and `label`, null for an id with none; `size` or `score` if decode wrote them."""
+    """`row`, `id` and `label`, null for an id with none; decode's `size`, `rank` or `score`."""
     place: Callable[[int], Part]
 
 
@@ -77,7 +78,14 @@ def _scan(source: Source) -> pl.LazyFrame:
 
 
 def _extras(names: list[str]) -> list[str]:
-    return ["size"] * (names[:2] == ["id", "size"]) + ["score"] * _is_ranking(names)
+    if _is_ranking(names):
+        return ["score"]
+    is_k_best = names[:2] == ["id", "rank"] and "risk" in names
+    return ["size"] * (names[:2] == ["id", "size"]) + ["rank"] * is_k_best
+
+
+def _is_review(names: list[str]) -> bool:
+    return names[0] == "id" and "doubt" in names and ("path" in names or "paths" in names)
 
 
 def _is_ranking(names: list[str]) -> bool:
@@ -92,7 +100,7 @@ class LabelTable:
 
     def holds_labels(self) -> bool:
         """Whether the first rows are those of decided labels, rather than of scores."""
-        if _is_ranking(self._names):
+        if _is_ranking(self._names) or _is_review(self._names):
             return True
         if self._is_wide or self._named(SCORE):
             return False
@@ -182,7 +190,8 @@ class LabelTable:
         plain = [at for at in columns if at not in (*labels, *self._named(INDEX))]
         id = [*self._named(ID), *plain, 0][0]
         rest = [at for at in plain if at != id]
-        flags = [] if _is_ranking(self._names) else [at for at in self._named(SCORE) if at != id]
+        is_decided = _is_ranking(self._names) or _is_review(self._names)
+        flags = [] if is_decided else [at for at in self._named(SCORE) if at != id]
         if not (labels or flags) and len(rest) == 2:
             flags = [at for at in rest[1:] if self._holds_numbers(at)]
         rest = [at for at in rest if at not in flags]
@@ -198,9 +207,8 @@ class LabelTable:
         return id, labels, next(iter(flags), None), not is_data
 
     def _note_left_out(self, columns: list[int]) -> None:
-        if names := [
-            self._names[at] for at in columns if self._names[at] not in _WRITTEN_BY_DECODE
-        ]:
+        expected = _WRITTEN_BY_DECODE + _FOR_REVIEW * _is_review(self._names)
+        if names := [self._names[at] for at in columns if self._names[at] not in expected]:
             amount = counted(len(names), "column")
             self.note(f"{self.table.name}: left out {amount}: {listing(names)}")
 

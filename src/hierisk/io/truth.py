@@ -53,7 +53,7 @@ def read_label_sets(
     with open_source(path, note=note) as source:
         matcher = FileLabels(hierarchy, source.name, note, unknown)
         pairs = _pairs(source, matcher, evidence, note)
-        frame = _of_size(pairs.frame, size, source.name)
+        frame = _of_best(_of_size(pairs.frame, size, source.name), source.name, note)
         return _collect(Pairs(frame, pairs.place), source.name, matcher, note)
 
 
@@ -103,6 +103,13 @@ def _pairs(source: Source, matcher: FileLabels, evidence: Collection[str], note:
     if holds_records(source):
         return record_pairs(source)
     return LabelTable(open_score_table(source, note), matcher, note).pairs()
+
+
+def _of_best(frame: pl.DataFrame, name: str, note: Notes) -> pl.DataFrame:
+    if "rank" not in frame.columns:
+        return frame
+    note(f"{name} has several predictions for an id; took those of rank 1")
+    return frame.filter(pl.col("rank").cast(pl.Int64, strict=False) == 1)
 
 
 def _of_size(frame: pl.DataFrame, size: int | None, name: str) -> pl.DataFrame:

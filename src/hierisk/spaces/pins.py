@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -44,6 +44,11 @@ class Pins:
 
     def __len__(self) -> int:
         return int(self.required.shape[0])
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """As `decode` takes them."""
+        return {"require": self.required, "forbid": self.forbidden}
 
     def take(self, rows: Array) -> Pins:
         return Pins(self.required[rows], self.forbidden[rows])
