@@ -29,7 +29,7 @@ def gated(
         return Linear(weights, offset, link)
     joins = np.flatnonzero(graph.parent_count > 1)
     parents = graph.remember("parents of joins", lambda: graph.parent_matrix[joins])
-    return _Gated(Linear(weights, offset), charges[:, joins], graph, parents, link)
+    return _Gated(Linear(weights, offset), charges[:, joins], joins, graph, parents, link)
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class _Gated(Interacting):
     linear: Linear
     charges: Array
     """(rows, joins), where a join is a node with several parents."""
+    joins: Array
     graph: Graph
     parents: sparse.csr_array
     """(joins, nodes)"""
@@ -72,7 +73,9 @@ class _Gated(Interacting):
 
     def program(self, row: int, maybe_on: Array) -> Program:
         pieces = self.graph.remember("parent conditions", self._conditions)
-        return Program(self.linear.weights[row], self.linear.offset[row], self.charges[row], pieces)
+        weights = self.linear.weights[row].copy()
+        weights[self.joins] -= self.charges[row]
+        return Program(weights, self.linear.offset[row], self.charges[row], pieces)
 
     def _allowed_by_lineages(self) -> sparse.csr_array:
         """(nodes, joins): whether a node's lineage holds all the parents of a join."""
@@ -88,12 +91,19 @@ class _Gated(Interacting):
         return stack(blocks)
 
     def _conditions(self) -> Inequalities:
-        """A join's term is at least each of its parents under OR, and 1 if all are on under AND."""
-        count = np.diff(self.parents.indptr)
+        """A term says that a join is off though its parents allow it.
+
+        With the charge of a join that is on moved into its weight, no fraction of it comes free.
+        """
+        count, nodes = np.diff(self.parents.indptr), sparse.eye_array(self.graph.size, format="csr")
         if not self.graph.any_parent:
-            return Inequalities.at_least(-self.parents, 1 - count, np.arange(len(count)))
-        each = sparse.eye_array(self.graph.size, format="csr")[self.parents.indices]
-        return Inequalities.at_least(-each, 0, np.repeat(np.arange(len(count)), count))
+            return Inequalities.at_least(
+                nodes[self.joins] - self.parents, 1 - count, np.arange(len(count))
+            )
+        terms = np.repeat(np.arange(len(count)), count)
+        return Inequalities.at_least(
+            nodes[self.joins[terms]] - nodes[self.parents.indices], 0, terms
+        )
 
     def _gain_beside(self, on: Array) -> Array:
         """Each node's weight, less the joins whose other parents are all in `on`."""
