@@ -9,6 +9,7 @@ import typer
 from hierisk import __version__
 from hierisk.cli import (
     cafa,
+    calibrate,
     decode,
     evaluate,
     explain,
@@ -27,6 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command(no_args_is_help=True)(calibrate.calibrate)
 app.command(no_args_is_help=True)(decode.decode)
 app.command(no_args_is_help=True)(sequence.sequence)
 app.command(no_args_is_help=True)(fit.fit)

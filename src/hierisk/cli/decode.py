@@ -3,14 +3,15 @@
 from hierisk.cli import terminal
 from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
-from hierisk.cli.options import ScoreFile, check_standard_input, given, with_groups
+from hierisk.cli.options import check_standard_input, given, with_groups
 from hierisk.cli.output import SubmissionOptions
-from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions, build_decoder
+from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
+from hierisk.cli.stored import DecoderFile, ScoreFiles, Setting, files_of
 
 
 @with_groups
 def decode(
-    score_file: ScoreFile,
+    score_files: ScoreFiles,
     structure: HierarchyOptions,
     pricing: LossOptions,
     belief: PosteriorOptions,
@@ -19,22 +20,26 @@ def decode(
     reading: ReadingOptions,
     destination: SubmissionOptions,
     cluster: ClusterOptions,
+    decoder_file: DecoderFile = None,
 ) -> None:
     """Give each row of scores the valid labels with the least expected loss."""
     from hierisk.cli.stream import Stream
-    from hierisk.io.folder import as_one_file
 
-    destination.check(pricing, rules, solver)
-    files = [score_file, structure.hierarchy_file, pricing.costs, belief.labelings, *rules.files]
+    if decoder_file is None:
+        destination.check(pricing, rules, solver)
+    files = [*files_of(score_files), decoder_file, structure.hierarchy_file, pricing.costs]
+    files += [belief.labelings, *rules.files]
     check_standard_input(files)
     write = destination.writer(inputs=files)
+    setting = Setting(structure, pricing, rules, cluster.share(solver), belief, reading)
+    setting = setting.with_file(decoder_file)
 
-    are_marginals = belief.posterior == "marginals"
+    are_marginals = belief.posterior == "marginals" and decoder_file is None
     has_threshold = are_marginals and not (destination.by_size or given(rules))
 
-    with as_one_file(score_file) as scores, belief.open(scores, structure.read, reading) as source:
+    with setting.open(score_files) as source:
         h = source.hierarchy
-        decoder = build_decoder(h, pricing, rules, cluster.share(solver), belief.repair)
+        decoder = setting.decoder(h)
         repair_first = belief.repair if decoder.loss.takes_raw_scores else None
         if are_marginals and destination.form == "cafa" and not decoder.loss.takes_raw_scores:
             # A submission lists the repaired scores, so one repair serves it and the loss.

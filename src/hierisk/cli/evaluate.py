@@ -1,6 +1,6 @@
 """hierisk evaluate"""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,20 +13,23 @@ from hierisk.cli import document, figures, terminal
 from hierisk.cli.evaluate_tags import TagOptions
 from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
 from hierisk.cli.options import check_standard_input, given, output_path, refuse, with_groups
-from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions, build_decoder
+from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
+from hierisk.cli.stored import DecoderFile, Setting, files_of, open_models
 from hierisk.errors import HieriskError
 from hierisk.io.source import open_source
 
 if TYPE_CHECKING:
     from hierisk.cli.stream import Summary
     from hierisk.evaluation.stream import Predictions
+    from hierisk.io.truth import LabelSets
     from hierisk.metrics.tally import Plan
 
-PredictionFile = Annotated[
-    str,
+PredictionFiles = Annotated[
+    list[str],
     Argument(
-        metavar="PREDICTIONS",
-        help="Scores, or labels such as decode and predict write, or tags; - for standard input.",
+        metavar="PREDICTIONS...",
+        help="Scores, or labels such as decode and predict write, or tags; - for standard input. "
+        "With --decoder, the scores of each of its models.",
     ),
 ]
 ReportFile = Annotated[
@@ -60,6 +63,14 @@ class TruthOptions:
     unpredicted: Annotated[
         Literal["skip", "empty"], _input("What to do with a true id that has no prediction.")
     ] = "skip"
+
+    def read(self, h: "hr.Hierarchy", unknown: Any) -> "LabelSets":
+        from hierisk.io.truth import read_label_sets
+
+        codes = (self.evidence or "").replace(",", " ").split()
+        return read_label_sets(
+            str(self.truth), h, unknown=unknown, evidence=codes, note=terminal.note
+        )
 
 
 @dataclass(frozen=True)
@@ -120,7 +131,7 @@ class MeasureOptions:
 
 @with_groups
 def evaluate(
-    prediction_file: PredictionFile,
+    prediction_files: PredictionFiles,
     truth: TruthOptions,
     structure: HierarchyOptions,
     form: PredictionOptions,
@@ -134,22 +145,31 @@ def evaluate(
     output: document.Output = None,
     output_format: document.Format = "auto",
     page: ReportFile = None,
+    decoder_file: DecoderFile = None,
 ) -> None:
     """Measure scores, decided labels or tags against the truth."""
     from hierisk.cli.stream import Summary
     from hierisk.evaluation.result import evaluate_batches
     from hierisk.evaluation.stream import Evaluator
-    from hierisk.io.truth import read_label_sets
 
-    names = [prediction_file, *([] if form.against is None else [form.against])]
-    inputs = [*names, truth.truth, structure.hierarchy_file, measuring.weights]
+    others = [] if form.against is None else [form.against]
+    inputs = [
+        *files_of(prediction_files),
+        *others,
+        decoder_file,
+        truth.truth,
+        structure.hierarchy_file,
+        measuring.weights,
+    ]
     inputs += [pricing.costs, belief.labelings, *rules.files]
     check_standard_input(inputs)
     path = output_path(output, inputs)
     if page is not None:
         figures.check_destination(page, "--report", path, inputs)
-    if (h := structure.read()) is None:
-        report = tags.report(prediction_file, truth.truth, measuring.zero_division)
+    setting = Setting(structure, pricing, rules, solver, belief, reading).with_file(decoder_file)
+    models = setting.files(prediction_files)
+    if (h := setting.hierarchy()) is None:
+        report = tags.report(prediction_files[0], truth.truth, measuring.zero_division)
         unused = {"report": page} if page else {}
         for group in (truth, form, measuring, pricing, belief, rules, solver, reading):
             unused |= {k: v for k, v in given(group).items() if k not in ("truth", "zero_division")}
@@ -158,22 +178,24 @@ def evaluate(
     refuse(given(tags), "applies only to tags, which take no --hierarchy")
     if truth.truth is None:
         raise HieriskError("evaluate needs --truth, a file of the true labels")
-    codes = [code.strip() for code in truth.evidence.split(",")] if truth.evidence else ()
-    true = read_label_sets(
-        truth.truth, h, unknown=reading.unknown, evidence=codes, note=terminal.note
-    )
-    decoder = build_decoder(h, pricing, rules, solver)
+    true, decoder = truth.read(h, setting.reading.unknown), setting.decoder(h)
     plan, fills = measuring.plan(true.labels, h, decoder.loss), truth.unpredicted == "empty"
-    evaluator = Evaluator(
-        plan, true.ids, decoder, pricing.loss, form.threshold, belief.repair, fills
-    )
-    summaries = [Summary(h) for _ in names]
+    loss_name = pricing.loss if setting.stored is None else type(decoder.loss).__name__
+    evaluator = Evaluator(plan, true.ids, decoder, loss_name, form.threshold, belief.repair, fills)
+    sides = [models, *({None: name} for name in others)]
+    summaries = [Summary(h) for _ in sides]
     with ExitStack() as stack:
         files = [
-            stack.enter_context(_open(name, summary, form, belief, reading))
-            for name, summary in zip(names, summaries, strict=True)
+            stack.enter_context(_open(side, summary, form, setting))
+            for side, summary in zip(sides, summaries, strict=True)
         ]
+        if decoder.fitted and others and files[1].as_posterior:
+            raise HieriskError(
+                f"--decoder knows nothing of the scores in {others[0]}; decode them first, and "
+                "give --against their labels"
+            )
         decoding = given(rules) | given(solver, "method", "time_limit", "gap")
+        decoding |= {"decoder": decoder_file} if decoder_file else {}
         scoring = (
             given(belief) | decoding | given(reading, "layout", "missing", "scale", "id_column")
         )
@@ -196,11 +218,10 @@ def _write(result: "hr.Evaluation | hr.metrics.SpanReport", path: Path | None, f
 
 @contextmanager
 def _open(
-    name: str,
+    files: dict[Hashable, str],
     summary: "Summary",
     form: PredictionOptions,
-    belief: PosteriorOptions,
-    reading: ReadingOptions,
+    setting: Setting,
 ) -> Iterator["Predictions"]:
     from hierisk.evaluation.stream import Predictions
     from hierisk.io.scores import ScoreBatch
@@ -210,7 +231,13 @@ def _open(
         summary.add_scores(decision.labels)
         summary.add_decision(decision)
 
-    h = summary.hierarchy
+    h, belief, reading = summary.hierarchy, setting.belief, setting.reading
+    if len(files) > 1:
+        with open_models(files, h, belief, reading) as scored:
+            names = " and ".join(files.values())
+            yield Predictions(names, scored.scores.batches, scored.as_posterior, count)
+        return
+    [name] = files.values()
     in_doubt = form.holds == "auto" and reading.layout == "auto" and belief.labelings is None
     with open_source(name, note=terminal.note) as source:
         if form.holds == "labels" or (in_doubt and holds_labels(source, h)):

@@ -11,7 +11,8 @@ from hierisk._core.display import Listing, listing_of
 from hierisk.cli import document, figures, options, terminal
 from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
 from hierisk.cli.options import check_standard_input, given, output_path, panel, with_groups
-from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions, build_decoder
+from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
+from hierisk.cli.stored import DecoderFile, ScoreFiles, Setting, files_of
 from hierisk.errors import HieriskError, counted, listing, suggestion
 from hierisk.io.output import open_output
 
@@ -72,7 +73,7 @@ class SubjectOptions:
 
 @with_groups
 def explain(
-    score_file: options.ScoreFile,
+    score_files: ScoreFiles,
     subject: SubjectOptions,
     structure: HierarchyOptions,
     pricing: LossOptions,
@@ -83,21 +84,22 @@ def explain(
     output: document.Output = None,
     output_format: document.Format = "auto",
     plot: _Plot = None,
+    decoder_file: DecoderFile = None,
 ) -> None:
     """Show why one row got its labels, and what reversing each decision would cost."""
-    from hierisk.io.folder import as_one_file
-
     solver = SolverOptions(time_limit=time_limit)
-    files = [score_file, structure.hierarchy_file, pricing.costs, belief.labelings, *rules.files]
+    files = [*files_of(score_files), decoder_file, structure.hierarchy_file, pricing.costs]
+    files += [belief.labelings, *rules.files]
     check_standard_input(files)
     path = output_path(output, files)
     if plot is not None:
         figures.check_destination(plot, "--plot", path, files)
         picture_format = figures.picture_format(plot, "--plot")
 
-    with as_one_file(score_file) as scores, belief.open(scores, structure.read, reading) as source:
+    setting = Setting(structure, pricing, rules, solver, belief, reading).with_file(decoder_file)
+    with setting.open(score_files) as source:
         h = source.hierarchy
-        decoder, nodes = build_decoder(h, pricing, rules, solver, belief.repair), subject.nodes(h)
+        decoder, nodes = setting.decoder(h), subject.nodes(h)
         batch, row = subject.find(source.scores)
     with terminal.naming_ids(batch.ids):
         values = batch.values

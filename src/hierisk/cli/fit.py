@@ -99,7 +99,7 @@ def fit(
     """Train the built-in model. The loss and constraints become the defaults of predict."""
     files = [*data_files, structure.hierarchy_file, pricing.costs, *rules.files]
     check_standard_input(files)
-    _check_destination(output_path(output, files))
+    check_model_destination(output_path(output, files))
     examples = dataset.read(data_files, structure)
     hierarchy = examples.hierarchy
     model = hr.HierarchicalClassifier(
@@ -119,7 +119,7 @@ def fit(
     terminal.report(f"Features: {_describe(model.encoder_)}")
 
 
-def _check_destination(path: Path | None) -> None:
+def check_model_destination(path: Path | None) -> None:
     """Training takes too long to find out afterwards."""
     from hierisk.store.archive import check_name
 

@@ -77,7 +77,10 @@ def predict(
     target = probabilities and _second_target(probabilities, destination.output, files)
 
     solver = cluster.share(solver)
-    model = hr.load_model(model_file).set_params(n_jobs=solver.n_jobs)
+    model = hr.load_model(model_file)
+    if isinstance(model, hr.Decoder):
+        raise HieriskError(f"{model_file} holds a decoder; give it to hierisk decode as --decoder")
+    model.set_params(n_jobs=solver.n_jobs)
     h = model.hierarchy_
     loss = pricing.build(h) if given(pricing) else None
     decoder = decoder_of(model, loss, tuple(rules.build(h)) or None, **given(solver))

@@ -129,6 +129,8 @@ class Stream:
             return decision_frame(ids, decision)
         if self.repair_first:
             return submission_frame(ids, decision, posterior)
+        if fitted := self.decoder.fitted:
+            return submission_frame(ids, decision, fitted.marginals(posterior, self.decoder.n_jobs))
         belief = bind(posterior, self.hierarchy, self.decoder.repair)
         frame = submission_frame(ids, decision, belief.marginals)
         summary.add(Provenance(remarks=belief.trace.remarks))

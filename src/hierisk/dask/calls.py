@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from functools import partial
 from typing import Any, Protocol, Self
 
+import dask.array as da
+
 from hierisk.dask.decision import LazyDecision
 from hierisk.dask.partitions import Layout, Partitioned, features_in, scores_in
 from hierisk.decoding import HAMMING, Decision, Decoder, Method
-from hierisk.errors import HieriskError
+from hierisk.errors import HieriskError, listing
+from hierisk.io.scores.joined import Model, SideBySide
 from hierisk.losses import Loss
 from hierisk.posterior.coherence import Repair
-from hierisk.posterior.kinds import Conditionals, Outcomes, Softmax, numbers_of, with_numbers
+from hierisk.posterior.kinds import (
+    Outcomes,
+    Posterior,
+    Softmax,
+    numbers_of,
+    with_numbers,
+)
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.region import as_constraints
@@ -30,7 +39,7 @@ class Classifier(Protocol):
 
 
 def decode(
-    scores: Partitioned | Conditionals | Softmax | Outcomes,
+    scores: Partitioned | Posterior | Mapping[Any, Partitioned | Posterior],
     h: Hierarchy | None = None,
     loss: Loss = HAMMING,
     constraints: Constraint | Iterable[Constraint] = (),
@@ -41,6 +50,7 @@ def decode(
     repair: Repair = "isotonic",
     time_limit: float | None = None,
     gap: float = 0,
+    decoder: Decoder | None = None,
 ) -> LazyDecision:
     """`hierisk.decode`, with one task for each partition. The other arguments are the same.
 
@@ -49,6 +59,8 @@ def decode(
             files. `Conditionals`, `Softmax` and `Outcomes` may hold one in place of their array.
         layout: "wide" has a column for each node, and "long" the columns id, label and score.
         id_column: The column of a table that names its rows.
+        decoder: A `Decoder`, fitted or not, in place of the hierarchy, loss, constraints and
+            options. One that combines several models takes a dict with a Dask array for each.
 
     Returns:
         The decisions, with labels of shape (rows, nodes). Columns and options are checked now;
@@ -61,14 +73,21 @@ def decode(
         >>> hr.dask.decode(scores, h).labels.compute().tolist()
         [[True, False], [True, True]]
     """
-    decoder = Decoder(
-        h, loss, constraints, method=method, repair=repair, time_limit=time_limit, gap=gap, n_jobs=1
+    own = Decoder(
+        h, loss, constraints, method=method, repair=repair, time_limit=time_limit, gap=gap
     )
-    kind, rows = with_numbers(scores, None), numbers_of(scores)
-    partitions = scores_in(rows, h, layout, id_column)
+    if decoder is not None and vars(own) != vars(Decoder()):
+        raise HieriskError("a decoder has its own hierarchy, loss, constraints and options")
+    decoder = (decoder or own).replace(n_jobs=1)
+    kind = None if isinstance(scores, Mapping) else with_numbers(scores, None)
+    if isinstance(scores, Mapping):
+        rows, as_posterior = _side_by_side(scores)
+    else:
+        rows, as_posterior = numbers_of(scores), partial(with_numbers, kind)
+    partitions = scores_in(rows, decoder.h, layout, id_column)
     if partitions.by_id and isinstance(kind, Softmax | Outcomes):
         raise HieriskError(f"{type(kind).__name__} needs an array or a wide table, not a long one")
-    work = partial(_decode, decoder, kind)
+    work = partial(_decode, decoder, as_posterior)
     # Decoding no rows finds a wrong column before any task runs.
     return LazyDecision(partitions, work, work(partitions.sample).hierarchy)
 
@@ -122,5 +141,18 @@ def predict(
     return LazyDecision(partitions, work, model.hierarchy_)
 
 
-def _decode(decoder: Decoder, kind: Any, values: Any) -> Decision:
-    return decoder.decode(with_numbers(kind, values))
+def _side_by_side(models: Mapping[Any, Any]) -> tuple[da.Array, Callable[[Any], Any]]:
+    arrays = {name: numbers_of(given) for name, given in models.items()}
+    if not all(isinstance(array, da.Array) and array.ndim == 2 for array in arrays.values()):
+        raise HieriskError("each of several models needs a Dask array of shape (rows, columns)")
+    if len(lengths := {array.shape[0] for array in arrays.values()}) != 1:
+        raise HieriskError(f"the models must have the same rows, but have {listing(lengths)}")
+    parts = {
+        name: Model(arrays[name].shape[1], partial(with_numbers, with_numbers(given, None)))
+        for name, given in models.items()
+    }
+    return da.concatenate(list(arrays.values()), axis=1), SideBySide(parts)
+
+
+def _decode(decoder: Decoder, as_posterior: Callable[[Any], Any], values: Any) -> Decision:
+    return decoder.decode(as_posterior(values))

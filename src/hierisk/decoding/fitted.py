@@ -41,6 +41,8 @@ class Fitted:
     """The realised loss over the expected, where that rests on an assumption and was off."""
     by_levels: bool = False
     """Whether the loss's own risk is out of reach on this hierarchy."""
+    reading: dict[str, Any] = field(default_factory=dict)
+    """The options that the command line read the scores with, and so reads later files with."""
 
     def for_another_problem(self) -> Fitted:
         """The probabilities hold under any loss. What was chosen for one does not."""
@@ -52,7 +54,10 @@ class Fitted:
                 "under the calibrated scores; fit it again to choose anew"
             )
         report = FitReport(self.report.rows, "calibrated", (), self.report.calibration, (note,))
-        return Fitted(self.calibration, report)
+        return Fitted(self.calibration, report, reading=self.reading)
+
+    def marginals(self, given: Posteriors, n_jobs: int | None) -> Matrix:
+        return marginals_of(self.calibration.bind(given, n_jobs))
 
     def posterior(self, given: Posteriors, n_jobs: int | None) -> Any:
         """The calibrated posterior, in the form that was given where it can be."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from hierisk import __version__, plot
 from hierisk._core.display import Listing, element
-from hierisk.decoding import SizePath, explain
+from hierisk.decoding import SizePath
 from hierisk.errors import HieriskError, Option, Part, Row, counted, renaming_rows
 from hierisk.evaluation.stream import Evaluator, Measured
 from hierisk.metrics.tally import Findings
@@ -138,7 +138,9 @@ class Painter:
 
     def _miss_weight(self) -> Drawn:
         plan, rows = self.found.plan, self.measured.sample.rows
-        problem = plan.truth[rows], self._posterior(len(rows)), plan.hierarchy
+        decoder, posterior = self.evaluator.decoder, self._posterior(len(rows))
+        believed = decoder.calibrate(posterior) if decoder.fitted else posterior
+        problem = plan.truth[rows], believed, plan.hierarchy
         return (
             _svg(partial(plot.MissWeightDisplay.from_predictions, *problem)),
             "Decisions for the plain Hamming loss, without constraints, as a miss weighs more (",
@@ -173,8 +175,7 @@ class Painter:
         row = int(candidates[len(candidates) // 2])
         if sizes[row] > _MOST_LABELS_DRAWN:
             raise HieriskError(f"a typical row has {sizes[row]:,} labels, too many to draw")
-        problem = self._posterior(len(rows)), decoder.h, decoder.loss, decoder.constraints
-        display = plot.DecisionDisplay(explain(*problem, row=row, time_limit=decoder.time_limit))
+        display = plot.DecisionDisplay(decoder.explain(self._posterior(len(rows)), row=row))
         svg = _svg(display.plot, figsize=display.figsize)
         return svg, "A typical row, with ", self._sampled(row), ". hierisk explain shows any other."
 

@@ -149,8 +149,12 @@ class Evaluator:
         h = self.plan.hierarchy
         values = values if self.repair is None else make_coherent(values, h, self.repair)
         posterior = given.as_posterior(values)
-        is_joint = isinstance(posterior, Posterior)
-        scores = posterior.marginals(h) if is_joint else probabilities(values, h)[0]
+        if fitted := self.decoder.fitted:
+            scores = fitted.marginals(posterior, self.decoder.n_jobs)
+        elif isinstance(posterior, Posterior):
+            scores = posterior.marginals(h)
+        else:
+            scores = probabilities(values, h)[0]
         if self.threshold is not None:
             return Decided(scores > self.threshold, scores, values)
         decision = self.decoder.decode(posterior)

@@ -12,9 +12,9 @@ from scipy.sparse import csr_array
 
 from hierisk._core.arrays import Matrix, is_sparse, stack
 from hierisk._core.types import PathLike
-from hierisk.errors import HieriskError, Option, check_choice, counted, listing, warn
+from hierisk.errors import HieriskError, Option, Part, check_choice, counted, listing, warn
 from hierisk.io.matching import Unknown, rows_of
-from hierisk.io.scores import ScoreOptions, open_scores
+from hierisk.io.scores import ScoreBatch, ScoreOptions, open_scores
 from hierisk.io.scores.blocks import Layout, Missing, Scale
 from hierisk.io.source import open_source
 from hierisk.io.truth import read_label_sets
@@ -51,7 +51,8 @@ def read_scores(
         missing_ids: Whether one of `ids` that the file lacks is an error, or gets a row of 0.
         layout: "wide" has a column for each label, and "long" a row for each id and label.
         id_column: The name of the column of ids, where it is not found by itself.
-        scale: "logit" puts each score through the logistic function; "percent" divides by 100.
+        scale: "logit" puts each score through the logistic function; "percent" divides by 100;
+            "raw" takes any number as it stands, for `Decoder.fit`.
         unknown: Whether a label that `h` lacks is an error, or is dropped.
         missing: Whether a node that a wide table lacks is an error, scores 0, or gets the highest
             score among its descendants.
@@ -153,6 +154,41 @@ def read_labels(
     return _lined_up(found.ids, labels, wanted, missing_ids, source.name)
 
 
+def rows_with_truth(
+    batches: Iterable[ScoreBatch], true_ids: pl.Series, truth: Matrix, fills: bool
+) -> tuple[pl.Series, Matrix, Matrix]:
+    """The ids that have scores and truth, with both. `fills` adds the other true ids, unscored."""
+    ids, parts = pl.Series(dtype=pl.String), []
+    for batch in batches:
+        ids.append(batch.ids.cast(pl.String))
+        parts.append(batch.values[np.flatnonzero(rows_of(batch.ids, true_ids) != UNKNOWN)])
+    rows = rows_of(ids, true_ids)
+    strangers, rows = ids.filter(rows == UNKNOWN), rows[rows != UNKNOWN]
+    if not len(rows):
+        raise HieriskError(
+            f"the scores and the truth have no id in common: the one has {listing(ids)}, and the "
+            f"other {listing(true_ids)}"
+        )
+    if len(strangers):
+        warn(f"left out {counted(len(strangers), 'id')} with no truth: {listing(strangers)}")
+    if len(absent := np.setdiff1d(np.arange(len(true_ids)), rows)):
+        fate: list[Part] = ["left out; see ", Option("unpredicted")]
+        warn(
+            f"there are no scores for {counted(len(absent), 'true id')} (",
+            *(["counted as scores of 0"] if fills else fate),
+            f"): {listing(true_ids.gather(absent))}",
+        )
+        if fills:
+            parts.append(_blank_like(parts[0], len(absent)))
+            rows = np.append(rows, absent)
+    return true_ids.gather(rows), stack(parts), truth[rows]
+
+
+def _blank_like(matrix: Matrix, rows: int) -> Matrix:
+    make = csr_array if is_sparse(matrix) else np.zeros
+    return make((rows, matrix.shape[1]), dtype=matrix.dtype)
+
+
 def _wanted(ids: Iterable[Hashable] | None, missing_ids: MissingIds) -> list[Hashable] | None:
     check_choice("missing_ids", missing_ids, MissingIds)
     if ids is None:
@@ -176,9 +212,7 @@ def _lined_up(
         if missing == "error":
             raise HieriskError(f"{lack}. Use ", _EMPTY, " to give each an empty row")
         warn(f"{lack}; gave each an empty row")
-        shape = 1, matrix.shape[1]
-        blank = (csr_array if is_sparse(matrix) else np.zeros)(shape, dtype=matrix.dtype)
-        matrix = stack([matrix, blank])
+        matrix = stack([matrix, _blank_like(matrix, 1)])
     if spare := ids.filter(~np.isin(np.arange(len(ids)), rows)).to_list():
         warn(f"{file}: left out {counted(len(spare), 'id')} not asked for: {listing(spare)}")
     return wanted, matrix[np.where(absent, len(ids), rows)]

@@ -87,7 +87,7 @@ KINDS = {
         is_model=True,
     ),
     "decoder.fitted": Kind(
-        "decoding.fitted:Fitted", "calibration report rule loss risk_factor by_levels"
+        "decoding.fitted:Fitted", "calibration report rule loss risk_factor by_levels reading"
     ),
     "decoder.rule": Kind("decoding.rules:Rule", "kind setting model"),
     "decoder.report": Kind("decoding:FitReport", "rows chosen lines calibration notes"),

@@ -1,0 +1,214 @@
+"""A decoder from options or from a file, and the scores of the one or several models it takes."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from typer import Argument, Option
+
+import hierisk as hr
+from hierisk.cli import terminal
+from hierisk.cli.inputs import HierarchyOptions, Input, PosteriorOptions, ReadingOptions
+from hierisk.cli.options import given, refuse
+from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions, build_decoder
+from hierisk.errors import HieriskError, counted, listing
+
+Group = TypeVar("Group", PosteriorOptions, ReadingOptions)
+
+ScoreFiles = Annotated[
+    list[str],
+    Argument(
+        metavar="SCORES...",
+        help="Wide or long scores in CSV, TSV, xlsx or Parquet, gzip too; - for standard input. "
+        "A fitted decoder combines several models: give FILE or NAME=FILE for each.",
+    ),
+]
+DecoderFile = Annotated[
+    str | None,
+    Option(
+        "--decoder",
+        metavar="FILE",
+        help="What hierisk calibrate wrote. It holds the hierarchy, the loss and the constraints.",
+    ),
+]
+
+REMEMBERED = ("posterior", "samples", "seed", "scale", "missing", "unknown")
+"""The options that say what a model's scores mean, and so hold for its later files too."""
+_POSTERIORS = {"Conditionals": "conditionals", "Softmax": "softmax", "Outcomes": "outcomes"}
+
+
+def split_name(argument: str) -> tuple[str | None, str]:
+    """NAME=FILE as its parts. A file whose own name has that form is just that file."""
+    name, sign, file = argument.partition("=")
+    is_named = sign and name and "/" not in name and not Path(argument).exists()
+    return (name, file) if is_named else (None, argument)
+
+
+def files_of(arguments: Sequence[str]) -> list[str]:
+    return [split_name(argument)[1] for argument in arguments]
+
+
+def named_files(arguments: Sequence[str]) -> dict[Hashable, str]:
+    """Each model's file, under its NAME or else under the file's own name."""
+    pairs = [split_name(argument) for argument in arguments]
+    names = [name or Path(file).name for name, file in pairs]
+    if len(set(names)) < len(names):
+        names = [name or file for name, file in pairs]
+    if len(set(names)) < len(names):
+        raise HieriskError(f"two of the models have the same name or file: {listing(names)}")
+    return dict(zip(names, files_of(arguments), strict=True))
+
+
+@contextmanager
+def open_models(
+    files: dict[Hashable, str], hierarchy: Any, belief: PosteriorOptions, reading: ReadingOptions
+) -> Iterator[Input]:
+    """`hierarchy` is as for `PosteriorOptions.open`. Several files give a dict of posteriors."""
+    from hierisk.io.folder import as_one_file
+    from hierisk.io.scores.joined import JoinedScores, Model, SideBySide
+
+    with ExitStack() as work:
+        inputs: list[Input] = []
+        for file in files.values():
+            whole = work.enter_context(as_one_file(file))
+            known = inputs[0].hierarchy if inputs else hierarchy
+            inputs.append(work.enter_context(belief.open(whole, known, reading)))
+        if len(inputs) == 1:
+            yield inputs[0]
+            return
+        by_file = {file: each.scores for file, each in zip(files.values(), inputs, strict=True)}
+        if len(by_file) < len(files):
+            raise HieriskError("one file is given for two models")
+        joined = JoinedScores(by_file, work, terminal.note)
+        models = {
+            name: Model(len(each.scores.nodes), each.as_posterior, is_dense)
+            for name, each, is_dense in zip(files, inputs, joined.are_dense, strict=True)
+        }
+        yield Input(inputs[0].hierarchy, joined, SideBySide(models))
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a command decodes with: a stored decoder, or the options that make one."""
+
+    structure: HierarchyOptions
+    pricing: LossOptions
+    rules: ConstraintOptions
+    solver: SolverOptions
+    belief: PosteriorOptions
+    reading: ReadingOptions
+    stored: "hr.Decoder | None" = None
+
+    def with_file(self, path: str | None) -> "Setting":
+        """With the decoder that --decoder names, and the way in which its scores were read."""
+        if path is None:
+            return self
+        fixed = given(self.pricing) | given(self.rules) | given(self.belief, "repair")
+        refuse(fixed, "does not go with --decoder, which has its own; give it to hierisk calibrate")
+        decoder = hr.load_model(path)
+        if not isinstance(decoder, hr.Decoder):
+            raise HieriskError(f"{path} holds a classifier, not a decoder; use hierisk predict")
+        if (other := self.structure.read()) is not None:
+            _check_hierarchy(decoder, other, path, self.structure.hierarchy_file)
+        how = _reading_of(decoder)
+        if decoder.fitted and (kind := how.get("posterior", "marginals")) != (
+            asked := given(self.belief).get("posterior", kind)
+        ):
+            raise HieriskError(f"{path} was fitted with --posterior {kind}, not {asked}")
+        belief, reading = _filled(self.belief, how), _filled(self.reading, how)
+        stored = decoder.replace(**given(self.solver))
+        return replace(self, stored=stored, belief=belief, reading=reading)
+
+    def hierarchy(self) -> "hr.Hierarchy | None":
+        return self.structure.read() if self.stored is None else _hierarchy_of(self.stored)
+
+    def decoder(self, h: "hr.Hierarchy") -> "hr.Decoder":
+        if self.stored is None:
+            return build_decoder(h, self.pricing, self.rules, self.solver, self.belief.repair)
+        return self.stored if self.stored.h is not None else self.stored.replace(h=h)
+
+    def files(self, arguments: Sequence[str]) -> dict[Hashable, str]:
+        """The file of each of the decoder's models."""
+        models = (self.stored and self.stored.models) or (None,)
+        if len(arguments) != len(models):
+            amount = counted(len(arguments), "score file")
+            if self.stored is None:
+                raise HieriskError(f"{amount} need a --decoder, from hierisk calibrate, to combine")
+            fitted = "one model" if len(models) == 1 else f"the models {listing(models)}"
+            raise HieriskError(f"the decoder was fitted on {fitted}, but is given {amount}")
+        files = files_of(arguments) if len(models) == 1 else _in_order(models, arguments)
+        return dict(zip(models, files, strict=True))
+
+    def open(self, arguments: Sequence[str]) -> Any:
+        return open_models(self.files(arguments), self.hierarchy, self.belief, self.reading)
+
+
+def _hierarchy_of(decoder: "hr.Decoder") -> "hr.Hierarchy | None":
+    return decoder.fitted.calibration.hierarchy if decoder.fitted else decoder.h
+
+
+def _check_hierarchy(decoder: "hr.Decoder", other: "hr.Hierarchy", *files: str | None) -> None:
+    if (own := _hierarchy_of(decoder)) is None:
+        raise HieriskError(f"{files[0]} is for labels with no hierarchy; leave --hierarchy out")
+    for noun, ours, theirs in (
+        ("node", own.nodes, other.nodes),
+        ("edge", own.edges, other.edges),
+        ("rule", [own.rule], [other.rule]),
+    ):
+        if odd := sorted(set(map(_as_text, ours)) ^ set(map(_as_text, theirs))):
+            raise HieriskError(
+                f"{files[0]} was fitted for another hierarchy than {files[1]}: they differ in "
+                f"{counted(len(odd), noun)}, {listing(odd)}. Leave --hierarchy out to use the "
+                "decoder's own, or calibrate again"
+            )
+
+
+def _as_text(item: Hashable) -> str:
+    return " -> ".join(map(str, item)) if isinstance(item, tuple) else str(item)
+
+
+def _reading_of(decoder: "hr.Decoder") -> dict[str, Any]:
+    """What `calibrate` recorded, or else what a fit in Python implies."""
+    if (fitted := decoder.fitted) is None:
+        return {}
+    implied: dict[str, Any] = {"scale": "raw"} if decoder.takes_any_scores else {}
+    for source in fitted.calibration.sources:
+        if source.kind in _POSTERIORS:
+            implied["posterior"] = _POSTERIORS[source.kind]
+        if source.nodes is not None:
+            implied["missing"] = "zero"
+    return implied | fitted.reading
+
+
+def _filled(group: Group, stored: dict[str, Any]) -> Group:
+    names = set(vars(group)).intersection(stored, REMEMBERED).difference(given(group))
+    return replace(group, **{name: stored[name] for name in names})
+
+
+def _in_order(models: Sequence[Hashable], arguments: Sequence[str]) -> list[str]:
+    """Swapped files would give a plausible answer, so an order that names belie is refused."""
+    names, pairs = list(map(str, models)), [split_name(argument) for argument in arguments]
+    if any(name for name, _ in pairs):
+        if {name for name, _ in pairs} != set(names):
+            raise HieriskError(f"the decoder's models are {listing(names)}; name each once")
+        return [dict(pairs)[name] for name in names]
+    if set(by_name := named_files(arguments)) == set(names):
+        return [by_name[name] for name in names]
+
+    def likeness(model: int, file: int) -> float:
+        return SequenceMatcher(None, names[model], Path(arguments[file]).name).ratio()
+
+    for one in range(len(names)):
+        for other in range(one):
+            kept = likeness(one, one) + likeness(other, other)
+            if likeness(one, other) + likeness(other, one) > kept + 0.2:
+                raise HieriskError(
+                    f"{arguments[other]} and {arguments[one]} seem swapped: the decoder's models "
+                    f"are {listing(names)}. Give them in that order, or each as NAME=FILE"
+                )
+    taken = (f"{file} as {name!r}" for file, name in zip(arguments, names, strict=True))
+    terminal.note(f"took {', '.join(taken)}")
+    return list(arguments)
