@@ -58,7 +58,7 @@ class Solver:
     method: Method = "auto"
     heeds_pins: bool = False
     """Whether it reads `job.pins`, and gives the value -inf to a row that they make impossible.
-    Any other solver is run on one pinned row at a time, with the pins in its region."""
+    Any other solver gets one pinned row at a time, with the pins in its region."""
 
 
 def _is_plain_forest(region: Region) -> bool:
@@ -86,6 +86,7 @@ SOLVERS = (
         best_closure,
         lambda r: r.graph.mandatory.is_forest,
         lambda r: r.is_closure,
+        heeds_pins=True,
     ),
     Solver(
         "closure by minimum cut",
@@ -94,6 +95,7 @@ SOLVERS = (
         best_closure,
         lambda r: not r.graph.mandatory.is_forest,
         lambda r: r.is_closure,
+        heeds_pins=True,
     ),
     Solver(
         "best path",
@@ -102,6 +104,7 @@ SOLVERS = (
         path.best_path,
         lambda r: r.single_path,
         lambda r: not r.graph.any_parent or r.is_plain_path,
+        heeds_pins=True,
     ),
     Solver(
         "heaviest nodes",
@@ -110,6 +113,7 @@ SOLVERS = (
         knapsack.by_sorting,
         _sorting_may_settle,
         lambda _: False,
+        heeds_pins=True,
     ),
     Solver(
         "mandatory leaves",
@@ -117,12 +121,19 @@ SOLVERS = (
         _LINEAR,
         knapsack.by_knapsack,
         lambda r: _is_plain_forest(r) and not r.has_size,
+        heeds_pins=True,
     ),
-    Solver(_KNAPSACK, "O(N L)", _LINEAR, knapsack.by_knapsack, _is_plain_forest),
-    Solver(_CSSA, "O(N log N) on a tree", _LINEAR, cssa.solve_greedily, method="cssa"),
+    Solver(_KNAPSACK, "O(N L)", _LINEAR, knapsack.by_knapsack, _is_plain_forest, heeds_pins=True),
+    Solver(
+        _CSSA, "O(N log N) on a tree", _LINEAR, cssa.solve_greedily, method="cssa", heeds_pins=True
+    ),
     Solver("scan of the outcomes", "O(K)", Listed, nonlinear.scan_outcomes),
     Solver(
-        "scan of the paths", "O(N height) at unit costs, else O(N K)", ByEndNode, path.best_by_end
+        "scan of the paths",
+        "O(N height) at unit costs, else O(N K)",
+        ByEndNode,
+        path.best_by_end,
+        heeds_pins=True,
     ),
     Solver(
         "F of each path",
@@ -229,12 +240,12 @@ def _run(solver: Solver, objective: Objective, job: Job) -> Solution:
     if job.pins is None:
         return solver.run(objective, job)
     try:
-        return solver.run(objective, job) if solver.heeds_pins else _apart(solver, objective, job)
+        return solver.run(objective, job) if solver.heeds_pins else _apart(objective, job)
     except Infeasible:
         return Solution.impossible(len(objective), job.space.graph.size)
 
 
-def _apart(solver: Solver, objective: Objective, job: Job[Region]) -> Solution:
+def _apart(objective: Objective, job: Job[Region]) -> Solution:
     """The rows that share their pins are solved together, in a region of their own."""
     assert job.pins is not None
     solution = Solution.impossible(len(objective), job.space.graph.size)
@@ -242,6 +253,6 @@ def _apart(solver: Solver, objective: Objective, job: Job[Region]) -> Solution:
         with suppress(Infeasible):
             own = replace(job, pins=None).on_rows(rows)
             region = job.pins.region_of(int(rows[0]), job.space)
-            found = solver.run(objective.take(rows), own.within(region))
+            found = own.within(region).solve(objective.take(rows))
             solution.replace_rows(rows, replace(found, labels=dense(found.labels, bool)))
     return solution
