@@ -1,4 +1,4 @@
-"""Train a small named-entity tagger, and compare three ways to decode its probabilities.
+"""Train a small named-entity tagger, and compare four ways to decode its probabilities.
 
 PATH is a file in the format of Universal NER, gzipped or not: a token on each line, with the word
 in the second tab-separated column and its BIO tag in the third, and blank lines between sentences.
@@ -17,7 +17,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 
 import hierisk as hr
-from hierisk import losses, sequences
+from hierisk import losses, metrics, sequences
 
 
 def read_sentences(path):
@@ -54,23 +54,10 @@ def train(sentences):
     return model.fit(token_features(sentences), [tag for _, tags in sentences for tag in tags])
 
 
-def entities(tagged):
-    """(sentence, first, last, kind). As in CoNLL's scorer, a stray I-X opens an entity."""
-    found = []
-    for sentence, tags in enumerate(tagged):
-        for position, (before, tag) in enumerate(zip(["O", *tags], tags, strict=False)):
-            if tag.startswith("I") and before[2:] == tag[2:]:
-                found[-1][2] = position
-            elif tag != "O":
-                found.append([sentence, position, position, tag[2:]])
-    return set(map(tuple, found))
-
-
 def score(predicted, truth, rule):
-    said, true = entities(predicted), entities(truth)
     invalid = sum(not rule.accepts(tags) for tags in predicted)
     errors = (np.concatenate(predicted) != np.concatenate(truth)).sum()
-    return invalid, errors, 2 * len(said & true) / (len(said) + len(true))
+    return invalid, errors, metrics.span_f_score(truth, predicted)
 
 
 def main():
@@ -91,11 +78,11 @@ def main():
         "argmax": hr.decode_sequences(marginals, symbols=model.classes_),
         "Viterbi": hr.decode_sequences(marginals, rule, loss=losses.ZeroOne()),
         "Least Hamming risk": hr.decode_sequences(marginals, rule),
+        "Least span risk": hr.decode_sequences(marginals, rule, loss=losses.Span()),
     }
 
-    print(
-        f"Held out: {len(truth)} sentences, {ends[-1]:,} tokens, {len(entities(truth))} entities."
-    )
+    entities = metrics.span_report(truth, truth).micro.true
+    print(f"Held out: {len(truth)} sentences, {ends[-1]:,} tokens, {entities} entities.")
     print("\n| Decoder | Invalid sequences | Token errors | Entity F1 | Expected token errors |")
     print("| --- | --- | --- | --- | --- |")
     for name, decision in decisions.items():

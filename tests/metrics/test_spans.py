@@ -83,6 +83,13 @@ def test_padding_is_left_out_however_it_comes():
             assert (report.token_accuracy, report.tokens) == (3 / 5, 5)
 
 
+def test_only_some_types_count():
+    true, said = [["B-X", "O", "B-Y"]], [["B-X", "B-Z", "O"]]
+    assert metrics.span_f_score(true, said, types=["X", "Y"]) == 2 / 3
+    with pytest.warns(hr.HieriskWarning, match="types has 'x'"):
+        metrics.span_f_score(true, said, types=["x", "Y"])
+
+
 def test_beta_and_nothing_to_find():
     assert metrics.span_f_score([["B-X", "B-X"]], [["B-X", "O"]], beta=2) == pytest.approx(5 / 9)
     assert metrics.span_f_score([["O"]], [["O"]]) == 0

@@ -32,3 +32,14 @@ def test_a_long_row_without_transitions_is_a_softmax_at_each_position():
     logits = np.random.default_rng(0).normal(0, 20, (1, 20_000, 3))
     softmax = np.exp(logits) / np.exp(logits).sum(axis=2, keepdims=True)
     np.testing.assert_allclose(sq.Chain(logits).marginals(), softmax, atol=1e-10)
+
+
+def test_an_allowed_string_with_no_chance_has_a_risk_of_one():
+    chain = sq.Chain([np.zeros((2, 2))], [[0, 0], [0, -np.inf]])
+    for rule in (sq.count(0, max=0), sq.OneOf(["11"])):
+        decision = hr.decode_sequences(chain, rule, loss=losses.ZeroOne())
+        assert (decision.to_symbols(), decision.risk, decision.optimal) == ([[1, 1]], 1, True)
+    ranked = hr.decode_sequences(chain, loss=losses.ZeroOne(), k=5).k_best(0)
+    assert [each.risk for each in ranked] == pytest.approx([2 / 3, 2 / 3, 2 / 3, 1])
+    no_ones = sq.Chain(np.float32([[[0, -np.inf]]]))
+    assert hr.decode_sequences(no_ones, sq.parity(False), loss=losses.ZeroOne()).risk == 1

@@ -268,3 +268,23 @@ def test_each_row_has_its_own_position_weights():
         literal = partial(oracle.hamming, position_weights=own, normalize=True)
         risks = oracle.risks(oracle.independent(row), [2] * len(row), literal)
         assert risk == pytest.approx(min(r for s, r in risks.items() if sum(s) % 2 == 0))
+
+
+@pytest.mark.parametrize("loss_name", ["everything", "zero-one"])
+@pytest.mark.parametrize("form", ["array", "chain"])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in (*BY_MILP, "grammar")])
+def test_each_regret_is_that_of_enumeration(name, form, loss_name):
+    case = CASES[name]
+    width, lengths = len(case.symbols), lengths_for(case, form)
+    posterior, loss = posterior_for(case, form, lengths), make_loss(loss_name, width)[0]
+    risks = all_risks(form, width, lengths, loss_name)[1]
+    valid = {string: risks[string] for string in allowed(case, lengths[1])}
+
+    def least(position, symbols):
+        fitting = (r for string, r in valid.items() if case.symbols[string[position]] in symbols)
+        return min(fitting, default=np.inf) - min(valid.values())
+
+    for reason in hr.explain_sequence(posterior, case.rule, case.symbols, row=1, loss=loss):
+        others = set(case.symbols) - {reason.symbol}
+        assert reason.regret == pytest.approx(least(reason.position, others), abs=1e-9)
+        assert reason.regret == pytest.approx(least(reason.position, [reason.instead]), abs=1e-9)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -74,6 +75,7 @@ def span_report(
     predicted_tags: TagsLike | SequenceDecision,
     *,
     tags: Names | None = None,
+    types: Iterable[str] | None = None,
     scheme: SchemeName | None = None,
     beta: float = 1,
     zero_division: float = 0,
@@ -87,6 +89,7 @@ def span_report(
             Padding, which is a negative index or a tag such as `[PAD]`, is left out.
         predicted_tags: The same, with or without that padding, or a `SequenceDecision`.
         tags: The name of each index, or a model's `id2label`. A decision brings its own.
+        types: Count only spans of these types, as when the truth does not mark the others.
         scheme: Count only the spans that are well formed in this scheme, as seqeval's strict mode
             does. By default a tag that continues no span opens one, as in CoNLL's scorer.
         beta: How many times more recall weighs than precision.
@@ -106,12 +109,10 @@ def span_report(
     true, predicted = pair.spans(strict=scheme is not None)
     kinds = predicted.type[predicted.among(true)], predicted.type, true.type
     hits, said, real = (np.bincount(kind, minlength=len(pair.types)) for kind in kinds)
-    present = np.flatnonzero(said + real)
-    counts, types = (
-        Counts(hits[present], said[present], real[present]),
-        [pair.types[at] for at in present],
-    )
-    _check_types(counts, types)
+    present = np.flatnonzero((said + real > 0) & _chosen(pair.types, types))
+    counts = Counts(hits[present], said[present], real[present])
+    names = [pair.types[at] for at in present]
+    _check_types(counts, names)
 
     def measures(of: Counts) -> Array:
         return np.array(
@@ -123,9 +124,9 @@ def span_report(
         return quotient((known * np.nan_to_num(by_type)).sum(axis=1), known.sum(axis=1), undefined)
 
     by_type, sizes = measures(counts), np.array([counts.true, counts.predicted, counts.hits])
-    averages = measures(counts.pooled()), mean(np.ones(len(types))), mean(counts.true)
+    averages = measures(counts.pooled()), mean(np.ones(len(names))), mean(counts.true)
     micro, macro, weighted = (_scores(values, sizes.sum(axis=1)) for values in averages)
-    each = dict(zip(types, map(_scores, by_type.T, sizes.T), strict=True))
+    each = dict(zip(names, map(_scores, by_type.T, sizes.T), strict=True))
     accuracy = float(quotient(pair.agreement().sum(), len(pair.true), undefined))
     return SpanReport(micro, macro, weighted, each, accuracy, len(pair.true), len(pair.starts) - 1)
 
@@ -136,6 +137,7 @@ def span_f_score(
     *,
     average: SpanAverage = "micro",
     tags: Names | None = None,
+    types: Iterable[str] | None = None,
     scheme: SchemeName | None = None,
     beta: float = 1,
     zero_division: float = 0,
@@ -153,9 +155,24 @@ def span_f_score(
     """
     check_choice("average", average, SpanAverage)
     report = span_report(
-        true_tags, predicted_tags, tags=tags, scheme=scheme, beta=beta, zero_division=zero_division
+        true_tags,
+        predicted_tags,
+        tags=tags,
+        types=types,
+        scheme=scheme,
+        beta=beta,
+        zero_division=zero_division,
     )
     return getattr(report, average).f_score
+
+
+def _chosen(known: tuple[str, ...], wanted: Iterable[str] | None) -> Array:
+    listed = list(known if wanted is None else [wanted] if isinstance(wanted, str) else wanted)
+    if absent := [kind for kind in listed if kind not in known]:
+        warn(
+            Option("types"), f" has {listing(absent)}, but the tags have only {listing(known, 10)}"
+        )
+    return np.array([kind in listed for kind in known], bool)
 
 
 def _scores(values: Array, sizes: Array) -> SpanScores:

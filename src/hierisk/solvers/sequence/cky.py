@@ -14,11 +14,14 @@ import numpy as np
 from hierisk._core import limits
 from hierisk._core.arrays import Array
 from hierisk._core.jit import kernel, step
+from hierisk._core.threads import check_stop
 from hierisk.objectives import Additive
 from hierisk.solvers.base import Job, Language, Solution, blank_strings
 from hierisk.solvers.sequence.search import k_best
 from hierisk.spaces.sequence.grammar import BinaryGrammar, Grammar
 
+# About a tenth of a second, in splits tried, after which Python may see a signal.
+_EFFORT_AT_ONCE = 10**8
 _ROUNDING = 1e-14
 
 
@@ -39,7 +42,12 @@ def best_parses(weights: Array, starts: Array, grammar: BinaryGrammar) -> Soluti
     shift = float(max(2, weights.shape[1])) ** -np.arange(longest + 1)
     (labels,), (best,) = blank_strings(1, starts)
     weights, starts = np.array(weights, np.float64, order="C"), np.array(starts, np.int64)
-    _parse_rows(weights, starts, grammar, value, order, shift, labels, best)
+    row = end = 0
+    while row < len(best):
+        check_stop()
+        row, end = _parse_rows(
+            weights, starts, grammar, value, order, shift, labels, best, row, end
+        )
     return Solution.proven(labels, best)
 
 
@@ -53,30 +61,42 @@ def _parse_rows(
     shift: Array,
     labels: Array,
     best: Array,
-) -> None:
-    for row in range(len(best)):
+    row: int,
+    end: int,
+) -> tuple[int, int]:
+    """Go on from a row whose spans up to `end` are done, and say how far that got."""
+    effort = 0
+    while row < len(best) and effort < _EFFORT_AT_ONCE:
         first, stop = starts[row], starts[row + 1]
+        if end < stop - first:
+            end += 1
+            _fill(weights[first:stop], grammar, value, order, shift, end)
+            effort += end * end * len(grammar.left)
+            continue
         if first == stop:
             best[row] = 0.0 if grammar.allows_empty else -np.inf
-            continue
-        _fill(weights[first:stop], grammar, value, order, shift)
-        best[row] = value[grammar.start, 0, stop - first]
-        if best[row] > -np.inf:
-            _read(grammar, value, order, shift, labels[first:stop])
+        else:
+            best[row] = value[grammar.start, 0, end]
+            if best[row] > -np.inf:
+                _read(grammar, value, order, shift, labels[first:stop])
+        row, end = row + 1, 0
+    return row, end
 
 
 @step
-def _fill(weights: Array, grammar: BinaryGrammar, value: Array, order: Array, shift: Array) -> None:
-    for j in range(1, len(weights) + 1):
-        for i in range(j - 1, -1, -1):
-            for node in range(len(grammar.symbol)):
-                symbol = grammar.symbol[node]
-                if symbol < 0:
-                    weight, rank, _, _ = _best_rule(grammar, value, order, shift, node, i, j)
-                else:
-                    weight, rank = weights[i, symbol] if j == i + 1 else -np.inf, float(symbol)
-                value[node, i, j] = value[node, j, i] = weight
-                order[node, i, j] = order[node, j, i] = rank
+def _fill(
+    weights: Array, grammar: BinaryGrammar, value: Array, order: Array, shift: Array, j: int
+) -> None:
+    """The spans that end at j."""
+    for i in range(j - 1, -1, -1):
+        for node in range(len(grammar.symbol)):
+            symbol = grammar.symbol[node]
+            if symbol < 0:
+                weight, rank, _, _ = _best_rule(grammar, value, order, shift, node, i, j)
+            else:
+                weight, rank = weights[i, symbol] if j == i + 1 else -np.inf, float(symbol)
+            value[node, i, j] = value[node, j, i] = weight
+            order[node, i, j] = order[node, j, i] = rank
 
 
 @step
