@@ -1,5 +1,6 @@
 from . import constraints as constraints
 from . import dask as dask
+from . import guarantees as guarantees
 from . import losses as losses
 from . import metrics as metrics
 from . import plot as plot

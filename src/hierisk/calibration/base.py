@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import ClassVar
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, get_args
 
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix
 from hierisk.calibration.sources import Scores
-from hierisk.posterior.belief import Belief
+from hierisk.posterior.belief import Belief, Marginals
+from hierisk.posterior.coherence import Repair
 
 SUREST = 1e-7
 """Scores nearer to 0 or 1 than this are not told apart."""
@@ -36,6 +37,26 @@ class Map(ABC):
     @abstractmethod
     def fits(self, size: int, models: int) -> bool:
         """Whether the arrays are those of a map for this many nodes and models."""
+
+
+@dataclass(frozen=True, eq=False)
+class Unchanged(Map):
+    """One model's scores at their word, when every row is needed to certify a guarantee."""
+
+    summary = "no map, so the scores stand as given"
+    repair: Repair = "isotonic"
+
+    def values(self, scores: Scores) -> Matrix:
+        return scores[0].values
+
+    def belief(self, values: Matrix, like: Belief) -> Belief:
+        return replace(like, repair=self.repair) if isinstance(like, Marginals) else like
+
+    def cells_per_row(self, scores: Scores) -> int:
+        return 1
+
+    def fits(self, size: int, models: int) -> bool:
+        return models == 1 and self.repair in get_args(Repair)
 
 
 Learner = Callable[[Array], Map]

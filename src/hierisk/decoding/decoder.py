@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
 from inspect import signature
+from operator import attrgetter
 from typing import Any, Literal, Self, TypeAlias
 
+import hierisk.decoding.certified as certified
 from hierisk._core.arrays import Array
 from hierisk._core.threads import thread_count
 from hierisk._core.types import LabelsLike
@@ -16,7 +18,9 @@ from hierisk.decoding.fit_report import FitReport
 from hierisk.decoding.fitted import Fitted, FittedProblem, NotFitted
 from hierisk.decoding.fitting import fit_decoder
 from hierisk.decoding.problem import Problem
-from hierisk.errors import HieriskError, check_choice
+from hierisk.errors import HieriskError, Option, check_choice
+from hierisk.guarantees import Certificate, Guarantee
+from hierisk.guarantees.kinds import checked_guarantee
 from hierisk.losses import Hamming, Loss, Ranking
 from hierisk.losses.base import checked_loss
 from hierisk.posterior.belief import Belief, Marginals
@@ -35,6 +39,7 @@ Nodes: TypeAlias = Iterable[Hashable] | Literal["all"]
 
 HAMMING = Hamming()
 _RANKING = Ranking()
+_CERTIFIED_WITH = ("h", "loss", "constraints", "guarantee", "method", "repair", "gap", "fitted")
 
 
 class Decoder:
@@ -46,6 +51,8 @@ class Decoder:
         h: The hierarchy. Without one, the labels are unrelated.
         loss: What a mistake costs.
         constraints: Further rules from `hierisk.constraints`.
+        guarantee: A promise from `hierisk.guarantees`, which `fit` certifies. It then chooses the
+            labels, and the loss only prices them.
         method: "auto" takes the cheapest exact solver, and "cssa" the greedy heuristic.
         repair: How marginals are made coherent, for the losses that need it.
         time_limit: Seconds for each integer program, after which its row is not `optimal`.
@@ -62,6 +69,8 @@ class Decoder:
     """
 
     fitted: Fitted | None = None
+    guarantee: Guarantee | None = None
+    certificate: Certificate | None = None
 
     def __init__(
         self,
@@ -69,6 +78,7 @@ class Decoder:
         loss: Loss = HAMMING,
         constraints: Constraints = (),
         *,
+        guarantee: Guarantee | None = None,
         method: Method = "auto",
         repair: Repair = "isotonic",
         time_limit: float | None = None,
@@ -78,7 +88,9 @@ class Decoder:
         check_choice("method", method, Method)
         check_choice("repair", repair, Repair)
         checked_seconds(time_limit)
-        self.gap = checked_gap(gap)
+        self.gap, self.guarantee = checked_gap(gap), checked_guarantee(guarantee)
+        if gap and guarantee is not None:
+            raise certified.not_covered("an answer that stops at a ", Option("gap"))
         if n_jobs is not None:
             thread_count(n_jobs)
         self.h = None if h is None else checked_hierarchy(h)
@@ -86,6 +98,11 @@ class Decoder:
         self.method, self.repair, self.time_limit, self.n_jobs = method, repair, time_limit, n_jobs
         if h is not None:
             region_of(h, self.constraints + loss.implied_constraints(h))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in _CERTIFIED_WITH:
+            vars(self).pop("certificate", None)
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         given = [
@@ -99,7 +116,8 @@ class Decoder:
         """A decoder like this one, with some of its arguments changed.
 
         A fitted one keeps its calibration. Under another loss or other constraints it drops the
-        rule that `fit` chose, and takes the least risk.
+        rule that `fit` chose, and takes the least risk. A guarantee must be certified again, by
+        `fit`, after any change but one of `time_limit` or `n_jobs`.
         """
         arguments = {name: getattr(self, name) for name in signature(Decoder).parameters}
         other = Decoder(**arguments | changes)
@@ -108,9 +126,19 @@ class Decoder:
                 raise HieriskError("the decoder was fitted for another hierarchy; fit a new one")
             same = (other.loss, other.constraints) == (self.loss, self.constraints)
             other.fitted = fitted if same else fitted.for_another_problem()
+        if attrgetter(*_CERTIFIED_WITH)(other) == attrgetter(*_CERTIFIED_WITH)(self):
+            other.certificate = self.certificate
         return other
 
-    def fit(self, posterior: Posteriors, y: LabelsLike) -> Self:
+    def fit(
+        self,
+        posterior: Posteriors,
+        y: LabelsLike,
+        *,
+        groups: Iterable[Hashable] | None = None,
+        require: LabelsLike | None = None,
+        forbid: LabelsLike | None = None,
+    ) -> Self:
         """Learn what the scores mean, and how best to decode them, from rows with known truth.
 
         Args:
@@ -119,6 +147,10 @@ class Decoder:
                 with the scores of each of several models.
             y: The true labels of the same rows: a label, a set or a path for each, or an
                 indicator matrix. Ancestors are added.
+            groups: Each row's group, if the guarantee is to hold within every one.
+            require: For a guarantee: these rows' own pins, if new rows will have them. See
+                `decode`.
+            forbid: Alike.
 
         Returns:
             The decoder itself, which from now on takes scores of that kind. See `report_`.
@@ -133,6 +165,17 @@ class Decoder:
             array([[ True, False]])
         """
         evidence = read_evidence(posterior, y, self.h)
+        if self.guarantee is not None:
+            self.fitted, self.certificate = certified.fit(
+                self.guarantee,
+                posterior,
+                evidence,
+                lambda belief: self._problem(belief).pinned(require, forbid),
+                certified.Rows.of(groups, require, forbid),
+                self.repair,
+            )
+            return self
+        _only_under_guarantee(groups=groups, require=require, forbid=forbid)
         self.fitted = fit_decoder(evidence, self._problem, self.n_jobs)
         return self
 
@@ -153,6 +196,18 @@ class Decoder:
         return self._learnt("report_").report
 
     @property
+    def guarantee_(self) -> Certificate:
+        """What `fit` certified. It prints as one sentence."""
+        if self.guarantee is None:
+            raise NotFitted("this decoder has no ", Option("guarantee"))
+        if self.certificate is None:
+            raise NotFitted(
+                f"{self.guarantee!r} is not certified for this decoder; call fit(posterior, y) "
+                "with held-out rows, and again after changing a setting"
+            )
+        return self.certificate
+
+    @property
     def models(self) -> tuple[Hashable, ...] | None:
         """The keys of the dict that the decoder was fitted on, if it was fitted on one."""
         sources = self.fitted.calibration.sources if self.fitted else ()
@@ -171,6 +226,7 @@ class Decoder:
         forbid: LabelsLike | None = None,
         k: int = 1,
         review: bool = False,
+        groups: Iterable[Hashable] | None = None,
     ) -> Decision:
         """The valid labels with the least expected loss, for each row.
 
@@ -182,12 +238,20 @@ class Decoder:
             forbid: Alike, labels that must be off. Their descendants follow.
             k: How many of the best predictions `k_best` gives for each row.
             review: Whether to keep each label's probability and each row's doubt, for `to_review`.
+            groups: Each row's group, if the guarantee was fitted with groups.
 
         Returns:
             Labels of shape (rows, nodes), with each row's risk and whether it is proven least.
         """
+        certificate = self._certificate(groups)
         problem = self._pose(posterior).pinned(require, forbid)
-        decision = problem.decide(checked_k(k))
+        if certificate is None:
+            decision = problem.decide(checked_k(k))
+        elif checked_k(k) > 1:
+            raise certified.not_covered("the runners-up of ", Option("k", k))
+        else:
+            rows = certified.Rows.of(groups, require, forbid)
+            decision = certified.decide(problem, certificate, rows)
         return problem.reviewed(decision) if review else decision
 
     def risk(self, labels: LabelsLike, posterior: Posteriors) -> Array:
@@ -197,6 +261,8 @@ class Decoder:
 
     def decode_by_size(self, posterior: Posteriors, max_size: int | None = None) -> SizePath:
         """The least risk at each size up to `max_size`. See `hierisk.decode_by_size`."""
+        if self.guarantee is not None:
+            raise certified.not_covered("answers of a given size")
         cap = () if max_size is None else (Size(max=max_size),)
         return self._pose(posterior, *cap).size_path()
 
@@ -218,15 +284,26 @@ class Decoder:
         nodes: Nodes = (),
         require: LabelsLike | None = None,
         forbid: LabelsLike | None = None,
+        groups: Iterable[Hashable] | None = None,
     ) -> Explanation:
         """The reason for each node's decision in one row. See `hierisk.explain`."""
+        certificate = self._certificate(groups)
         problem = self._pose(posterior).pinned(require, forbid)
+        if certificate is not None:
+            rows = certified.Rows.of(groups, require, forbid)
+            return certified.explain(problem, certificate, rows, row, nodes)
         if isinstance(problem, FittedProblem):
             return problem.explain(row, nodes)
         return explain_row(problem, row, nodes)
 
     def hierarchy_of(self, posterior: Posteriors) -> Hierarchy:
         return self._pose(posterior).belief.hierarchy
+
+    def _certificate(self, groups: object) -> Certificate | None:
+        if self.guarantee is not None:
+            return self.guarantee_
+        _only_under_guarantee(groups=groups)
+        return None
 
     def _learnt(self, user: str) -> Fitted:
         if self.fitted is None:
@@ -250,6 +327,12 @@ class Decoder:
         region, seconds = region_of(belief.hierarchy, rules), checked_seconds(self.time_limit)
         job = Job(region, seconds, table.solve, self.method, gap=self.gap)
         return Problem(belief, self.loss, rules, job, self.n_jobs)
+
+
+def _only_under_guarantee(**options: object) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise HieriskError(Option(name), " applies only with a ", Option("guarantee"), " here")
 
 
 def decode(

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -48,12 +48,8 @@ class Certificate:
 
     guarantee: Guarantee
     points: tuple[Point, ...]
-    posterior: str
-    """The kind of posterior that it holds for."""
     pins: tuple[str, ...]
     """Which of "require" and "forbid" the held-out rows came with."""
-    settings: Mapping[str, Any]
-    """Those of the decoder on which its predictions rest."""
 
     @property
     def rows(self) -> int:

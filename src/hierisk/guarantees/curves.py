@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from hierisk._core.arrays import Array, Matrix, compressed, dense, stack, weighted_sums
+from hierisk._core.threads import check_stop
 from hierisk.guarantees.bounds import DECIMALS
 from hierisk.guarantees.family import Family
 from hierisk.solvers.base import Job
@@ -137,6 +138,7 @@ class Trials:
         true = weighted_sums(truth, weights)
         results, proven = np.empty((count, len(GRID), 3)), np.ones(count, dtype=bool)
         for place, threshold in enumerate(GRID):
+            check_stop()
             solution = job.maximise(family.weights(levels, np.full(count, threshold)))
             labels = dense(solution.labels, bool)
             hits, predicted = (weighted_sums(on, weights) for on in (labels & truth, labels))

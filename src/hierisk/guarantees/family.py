@@ -113,12 +113,14 @@ class AtThreshold(Loss):
 
     family: Family
     threshold: float
+    pins: Pins | None
+    """Those of the one row that it is for."""
 
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> NoReturn:
         raise NotImplementedError("this loss only explains a prediction")
 
     def objective(self, belief: Belief) -> Linear:
-        levels = self.family.levels(belief)
+        levels = self.family.levels(belief, self.pins)
         weights = self.family.weights(levels, np.full(len(belief), self.threshold))
         missed = self.family.weights(levels, np.zeros(len(belief))).clip(0) * (1 - self.threshold)
         return Linear(weights, missed.sum(axis=1))

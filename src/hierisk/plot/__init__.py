@@ -11,10 +11,12 @@ from hierisk.plot._charts import (  # noqa: E402
     RiskSizeDisplay,
 )
 from hierisk.plot._decision import DecisionDisplay  # noqa: E402
+from hierisk.plot._guarantee import GuaranteeDisplay  # noqa: E402
 
 __all__ = [
     "DecisionDisplay",
     "ExpectedLossDisplay",
+    "GuaranteeDisplay",
     "MissWeightDisplay",
     "ReliabilityDisplay",
     "RiskSizeDisplay",

@@ -1,0 +1,295 @@
+"""Certifying a guarantee on held-out rows, and decoding under it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse, row_range, stack
+from hierisk.calibration import Calibration, Evidence, Posteriors, learn, read_evidence
+from hierisk.calibration.base import Unchanged
+from hierisk.calibration.sources import rows_of
+from hierisk.decoding.decision import Decision, Provenance
+from hierisk.decoding.explanation import Explanation, checked_row, explain_row
+from hierisk.decoding.fit_report import FitReport
+from hierisk.decoding.fitted import Fitted, FittedProblem, suited
+from hierisk.decoding.problem import Problem
+from hierisk.errors import HieriskError, Option, Part, counted, renaming_rows, warn
+from hierisk.guarantees import Certificate, Guarantee
+from hierisk.guarantees.bounds import Bound
+from hierisk.guarantees.certificate import Trial
+from hierisk.guarantees.curves import Steps, Trials
+from hierisk.guarantees.family import AtThreshold, Family, above
+from hierisk.guarantees.groups import Groups
+from hierisk.losses import Hamming
+from hierisk.posterior.belief import Belief, Marginals
+from hierisk.posterior.coherence import Repair
+from hierisk.posterior.kinds import select_rows
+from hierisk.posterior.validation import warn_if_only_leaves
+from hierisk.solvers.base import Job
+
+_LEAST_TO_CALIBRATE = 100
+_SEED = 0
+# Risks that two routes reach differ by rounding.
+_SAME_RISK = 1e-10
+
+
+class Rows(NamedTuple):
+    """What came with the rows besides their scores."""
+
+    groups: Iterable[Hashable] | None
+    pins: tuple[str, ...]
+    """Which of "require" and "forbid" were given, even if no row has any."""
+
+    @classmethod
+    def of(cls, groups: Iterable[Hashable] | None, require: object, forbid: object) -> Rows:
+        given = {"require": require, "forbid": forbid}
+        return cls(groups, tuple(name for name, pins in given.items() if pins is not None))
+
+
+def not_covered(*what: Part) -> HieriskError:
+    return HieriskError(
+        "a guarantee does not cover ", *what, "; use a decoder without ", Option("guarantee")
+    )
+
+
+def fit(
+    guarantee: Guarantee,
+    posterior: Posteriors,
+    evidence: Evidence,
+    pose: Callable[[Belief], Problem],
+    given: Rows,
+    repair: Repair,
+) -> tuple[Fitted, Certificate]:
+    """Some rows fit the map, and the others certify. `pose` takes a belief about all of them."""
+    origin, n_jobs = evidence.scores[0].origin, pose(evidence.scores[0]).n_jobs
+    if not (evidence.truth @ guarantee.weights(evidence.hierarchy)).any():
+        raise HieriskError("the truth has no label that the guarantee counts, in any row")
+    groups = Groups.read(given.groups, len(evidence), origin)
+    for_map = _calibrating_rows(guarantee, groups, _needs_map(evidence, guarantee))
+    calibration, notes = _calibration(posterior, evidence, np.flatnonzero(for_map), repair, n_jobs)
+    whole, rows = pose(calibration.bind(posterior, n_jobs)), np.flatnonzero(~for_map)
+    problem = replace(
+        whole,
+        belief=rows_of(whole.belief, rows),
+        pins=None if whole.pins is None else whole.pins.take(rows),
+    )
+    with renaming_rows(lambda row: origin.row(int(rows[row.index]))):
+        truth = evidence.truth[rows]
+        certificate = certify(problem, guarantee, truth, groups.take(rows), given.pins)
+    notes += (str(certificate).removesuffix("."),)
+    report = FitReport(len(evidence), "calibrated", (), calibration.map.summary, notes)
+    return Fitted(calibration, report), certificate
+
+
+def _needs_map(evidence: Evidence, guarantee: Guarantee) -> bool:
+    first, *others = evidence.sources
+    needed = bool(others or first.squash or first.nodes is not None)
+    if needed and not guarantee.calibrate:
+        raise HieriskError(
+            Option("calibrate", False), " needs one model's probabilities, for every node or class"
+        )
+    return needed
+
+
+def _calibration(
+    posterior: Posteriors, evidence: Evidence, rows: Array, repair: Repair, n_jobs: int | None
+) -> tuple[Calibration, tuple[str, ...]]:
+    if not len(rows):
+        if isinstance(belief := evidence.scores[0], Marginals) and repair != "max":
+            warn_if_only_leaves(belief.values, belief.graph)
+        return Calibration(evidence.hierarchy, evidence.sources, Unchanged(repair)), ()
+    part = evidence.take(rows)
+    if any(source.squash for source in evidence.sources):  # their scale is learnt too
+        if isinstance(posterior, Mapping):
+            some: Posteriors = {name: select_rows(each, rows) for name, each in posterior.items()}
+        else:
+            some = select_rows(posterior, rows)
+        part = read_evidence(some, part.truth, evidence.hierarchy)
+    learnt = learn(part, n_jobs)
+    shared = f"{counted(len(rows), 'row')} went to that, and so do not certify"
+    return learnt.calibration, (shared, *learnt.notes)
+
+
+def _calibrating_rows(guarantee: Guarantee, groups: Groups, must: bool) -> Array:
+    """A mask of the rows that fit the map, and so may not certify: a third of each group.
+
+    It rests on the groups' sizes alone. It is empty if the rows are too few to share, unless the
+    scores `must` be calibrated to be probabilities at all.
+    """
+    bound, sizes = Bound.of(guarantee, len(groups.names)), np.bincount(groups.codes)
+    thirds = sizes // 3
+    enough = bound.allowance(guarantee.level, int((sizes - thirds).min())) >= 0
+    if not (must or (guarantee.calibrate and enough and thirds.sum() >= _LEAST_TO_CALIBRATE)):
+        thirds[:] = 0
+    for name, rows in zip(groups.names, (sizes - thirds).tolist(), strict=True):
+        Trial(guarantee, bound, name, rows).check_rows(kept_for_calibration=must)
+    lots = np.random.default_rng(_SEED).random(len(groups.codes))
+    places = np.lexsort((lots, groups.codes)).argsort() - (sizes.cumsum() - sizes)[groups.codes]
+    return places < thirds[groups.codes]
+
+
+def try_thresholds(problem: Problem, family: Family, truth: Matrix) -> Steps | Trials:
+    """What every threshold does in each row."""
+    telling = (family.guarantee.weights(family.hierarchy) > 0) & ~_in_every_row(family, truth)
+
+    def work(chunk: Belief, rows: slice) -> Any:
+        job, true = problem.job_for(rows), row_range(truth, rows.start, rows.stop)
+        levels = family.levels(chunk, job.pins)
+        if family.is_nested:
+            return Steps.of(family, levels, true, telling)
+        trials = Trials.of(family, levels, true, telling, job)
+        _check_finished(trials.proven, chunk, job)
+        return trials
+
+    parts = _for_levels(problem).map(work, _cells(family, problem.belief))[0]
+    return (Steps if family.is_nested else Trials).joined(parts)
+
+
+def certify(
+    problem: Problem, guarantee: Guarantee, truth: Matrix, groups: Groups, pins: tuple[str, ...]
+) -> Certificate:
+    """The rows of `problem` must have played no part in the map that made its belief."""
+    family = Family(guarantee, problem.belief.hierarchy, problem.job.space, pins)
+    if pins:
+        _for_levels(problem).decide()  # names a row that its pins make impossible
+    tried, bound = try_thresholds(problem, family, truth), Bound.of(guarantee, len(groups.names))
+    region = family.region
+    possible = (guarantee.reach(family.hierarchy) & ~region.forbidden) | region.required
+    extremes = int((possible & _in_every_row(family, truth)).sum()), int(possible.sum())
+    points = []
+    for code, name in enumerate(groups.names):
+        rows = groups.codes == code
+        trial = Trial(guarantee, bound, name, int(rows.sum()))
+        points.append(trial.point(tried.curve(rows), extremes))
+    return Certificate(guarantee, tuple(points), pins)
+
+
+def decide(problem: Problem, certificate: Certificate, given: Rows) -> Decision:
+    """The certified labels. Their risk, and its bound, are those of the problem's own loss."""
+    family = _family(problem, certificate, given.pins)
+    thresholds, groups = _thresholds(certificate, given.groups, problem.belief)
+    best = problem.decide()
+
+    def work(chunk: Belief, rows: slice) -> Matrix:
+        job = problem.job_for(rows)
+        levels = family.levels(chunk, job.pins)
+        if family.is_nested:
+            labels = above(levels, thresholds[rows])
+        else:
+            solution = job.maximise(family.weights(levels, thresholds[rows]))
+            _check_finished(solution.bound <= solution.value, chunk, job)
+            chunk.trace.solvers |= solution.solvers
+            labels = solution.labels
+        return compressed(labels) if is_sparse(best.labels) else dense(labels, bool)
+
+    parts, method = _for_levels(problem).map(work, _cells(family, problem.belief))
+    risk = problem.risk(labels := stack(parts))
+    optimal = best.optimal & (risk <= best.risk + _SAME_RISK * np.maximum(1, np.abs(best.risk)))
+    remarks = (*best.method.remarks, _remark(certificate, groups is not None))
+    return replace(
+        best,
+        labels=labels,
+        risk=risk,
+        optimal=optimal,
+        lower_bound=np.where(optimal, risk, np.minimum(best.lower_bound, risk)),
+        method=method | Provenance((), remarks),
+        guarantee=certificate,
+        groups=None if groups is None else np.fromiter(groups.names, object)[groups.codes],
+    )
+
+
+def explain(
+    problem: Problem, certificate: Certificate, given: Rows, row: int, nodes: Any
+) -> Explanation:
+    """Of the certified labels, by the loss that they are best for."""
+    row, family = checked_row(row, len(problem.belief)), _family(problem, certificate, given.pins)
+    threshold = float(_thresholds(certificate, given.groups, problem.belief)[0][row])
+    pins = None if problem.pins is None else problem.pins.take(np.array([row]))
+    steered = replace(_for_levels(problem), loss=AtThreshold(family, threshold, pins))
+    found = explain_row(steered, row, nodes)
+    remark = (
+        f"risk and regrets are those of {certificate.guarantee!r}, for which a false alarm costs "
+        f"{threshold:.4g} and a miss {1 - threshold:.4g}"
+    )
+    return replace(found, method=found.method | Provenance((), [remark]))
+
+
+def _for_levels(problem: Problem) -> Problem:
+    """Without the decoder's loss, which must have no say in how the belief is read."""
+    plain = problem.plain if isinstance(problem, FittedProblem) else problem
+    return replace(plain, belief=suited(plain.belief, Hamming()), loss=Hamming())
+
+
+def _cells(family: Family, belief: Belief) -> int:
+    return 0 if family.stays_sparse and belief.is_sparse else belief.graph.size
+
+
+def _in_every_row(family: Family, truth: Matrix) -> Array:
+    return family.region.required | (truth.sum(axis=0) == truth.shape[0])
+
+
+def _check_finished(proven: Array, chunk: Belief, job: Job) -> None:
+    # CSSA proves little, but gives the same answer every time.
+    if job.method == "auto" and not proven.all():
+        raise HieriskError(
+            chunk.origin.row(int(proven.argmin())),
+            " ran out of time, and a guarantee cannot cover an answer that depends on the clock; "
+            "raise ",
+            Option("time_limit"),
+        )
+
+
+def _thresholds(
+    certificate: Certificate, given: Iterable[Hashable] | None, belief: Belief
+) -> tuple[Array, Groups | None]:
+    if given is None:
+        return np.full(len(belief), _ungrouped(certificate)), None
+    if not (by_group := certificate.thresholds):
+        raise HieriskError(
+            "this guarantee holds over all rows together; to hold it in each group, fit with ",
+            Option("groups"),
+        )
+    groups = Groups.read(given, len(belief), belief.origin).among(tuple(by_group), belief.origin)
+    return np.array(list(by_group.values()))[groups.codes], groups
+
+
+def _ungrouped(certificate: Certificate) -> float:
+    # Each group passed every threshold on the safe side of its own.
+    if certificate.thresholds:
+        warn(
+            "this decoder was fitted with ",
+            Option("groups"),
+            " and is given none, so every row gets the safest group's threshold; the guarantee "
+            "holds for rows of the groups that it saw, with less useful answers",
+        )
+    return certificate.threshold
+
+
+def _family(problem: Problem, certificate: Certificate, pins: tuple[str, ...]) -> Family:
+    """Pins may differ from those at fitting only where no row's loss can rise by it."""
+    guarantee, now, then = certificate.guarantee, set(pins), set(certificate.pins)
+    family = Family(guarantee, problem.belief.hierarchy, problem.job.space, pins)
+    is_monotone = guarantee.wants_more or guarantee.all_or_nothing
+    helps, hurts = ("require", "forbid") if guarantee.wants_more else ("forbid", "require")
+    if is_monotone and family.is_nested and replace(family, pins=certificate.pins).is_nested:
+        now, then = now - ({helps} - then), then - ({hurts} - now)
+    for name in sorted(now - then):
+        raise HieriskError(
+            Option(name),
+            f" could break {guarantee!r}, which was certified without it; give the held-out rows "
+            "theirs when fitting",
+        )
+    for name in sorted(then - now):
+        raise HieriskError(
+            f"{guarantee!r} was certified with ", Option(name), ", and may not hold without it"
+        )
+    return family
+
+
+def _remark(certificate: Certificate, grouped: bool) -> str:
+    where = "each group's threshold" if grouped else f"the threshold {certificate.threshold:.4g}"
+    return f"chosen for {certificate.guarantee!r} at {where}, not for the least risk"
