@@ -40,6 +40,10 @@ def test_a_hierarchy(inspect):
         ("1,1.1\n1.1,1.10\n1,1.2\n", "hierarchy"),
         ("parent,child,weight\na,b,0.5\n", "hierarchy"),
         ("a/b\na/c\n", "hierarchy"),
+        ("Title,Code\nFood,01\nRye,01.1\nOats,01.2\n", "hierarchy"),
+        ("(a:0.5,\nb:0.25\n)c;\n", "hierarchy"),
+        ("Feature ID\tTaxon\tConfidence\nx\tk__A; p__B\t0.9\n", "hierarchy"),
+        ("x\tk__A; p__B\t0.9\n", "scores"),
         ("id,a\nx,0.5\n", "scores"),
         ("x\ta\t0.5\n", "scores"),
         ("id,a,b\nx,-2.5,3.1\n", "scores"),
@@ -92,3 +96,20 @@ def test_text_from_standard_input(run, monkeypatch):
     result = run("inspect", "-")
     assert "standard input, line 4" in result.out
     assert "\x1b" not in result.out
+
+
+def test_plausibility_is_reported_for_a_guess_and_for_a_named_format(inspect):
+    assert [inspect(EDGES)[fact] for fact in ("guessed", "plausible")] == [True, True]
+    names = "n01,cat\nn02,dog\n"
+    refused = inspect(names, status=1)
+    assert refused["plausible"] is None
+    assert "--hierarchy-format edges" in refused["problems"][0]["first"]
+    named = inspect(names, "--hierarchy-format", "edges")
+    assert (named["guessed"], named["plausible"], named["edges"]) == (False, False, 2)
+    assert counts(named) == {"doubts about the hierarchy": 1}
+
+
+def test_the_columns_of_a_hierarchy_have_flags_of_their_own(inspect):
+    flags = ["--hierarchy-id-column", "Nr", "--hierarchy-parent-column", "2"]
+    report = inspect("Nr|Ober\n1|\n2|1\n", *flags, "--hierarchy-delimiter", "|")
+    assert [report[fact] for fact in ("kind", "separator", "edges")] == ["hierarchy", "|", 1]

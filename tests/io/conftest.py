@@ -1,6 +1,20 @@
 import pytest
 
+from hierisk import read_hierarchy
+
 
 @pytest.fixture
 def notes():
     return []
+
+
+@pytest.fixture
+def read_text(tmp_path, notes):
+    """Reads a hierarchy from text or bytes."""
+
+    def read(content, **options):
+        path = tmp_path / "taxonomy"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_hierarchy(path, note=notes.append, **options)
+
+    return read

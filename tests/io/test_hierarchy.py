@@ -9,16 +9,6 @@ DIAMOND = {("a", "b"), ("a", "c"), ("b", "d"), ("c", "d")}
 EDGES = "a,b\na,c\nb,d\nc,d\n"
 
 
-@pytest.fixture
-def read(tmp_path, notes):
-    def read(content, **options):
-        path = tmp_path / "taxonomy"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_hierarchy(path, note=notes.append, **options)
-
-    return read
-
-
 @pytest.mark.parametrize(
     "content",
     [
@@ -38,8 +28,8 @@ def read(tmp_path, notes):
         ",parent,child\n0,a,b\n1,a,c\n2,b,d\n3,c,d\n",
     ],
 )
-def test_edge_lists_as_people_save_them(read, content):
-    hierarchy = read(content)
+def test_edge_lists_as_people_save_them(read_text, content):
+    hierarchy = read_text(content)
     assert set(hierarchy.edges) == DIAMOND
     assert hierarchy.nodes == ("a", "b", "c", "d")
 
@@ -49,13 +39,13 @@ def test_parquet_edges(tmp_path):
     assert read_hierarchy(tmp_path / "h").edges == (("1", "2"),)
 
 
-def test_labels_keep_their_spelling(read):
-    hierarchy = read('parent,child\n01,1.10\n01,NA\nNA,null\n1e5,"é, ""x"""\n')
+def test_labels_keep_their_spelling(read_text):
+    hierarchy = read_text('parent,child\n01,1.10\n01,NA\nNA,null\n1e5,"é, ""x"""\n')
     assert hierarchy.nodes == ("01", "1.10", "NA", "null", "1e5", 'é, "x"')
 
 
-def test_an_id_table_keeps_its_order_and_its_isolated_nodes(read):
-    hierarchy = read("id,parent\nleaf,top\nalone,\ntop,\n")
+def test_an_id_table_keeps_its_order_and_its_isolated_nodes(read_text):
+    hierarchy = read_text("id,parent\nleaf,top\nalone,\ntop,\n")
     assert hierarchy.nodes == ("leaf", "alone", "top")
     assert hierarchy.edges == (("top", "leaf"),)
 
@@ -76,27 +66,27 @@ def test_an_id_table_keeps_its_order_and_its_isolated_nodes(read):
         ("# version 3\n7 - A\n12 - A > B\n", ("A", "A > B")),
     ],
 )
-def test_the_shape_tells_edges_from_paths(read, content, edge):
-    assert edge in read(content).edges
+def test_the_shape_tells_edges_from_paths(read_text, content, edge):
+    assert edge in read_text(content).edges
 
 
-def test_one_name_under_two_parents_is_two_nodes(read):
-    assert read("path\na/x\nb/x\n").nodes == ("a", "a/x", "b", "b/x")
+def test_one_name_under_two_parents_is_two_nodes(read_text):
+    assert read_text("path\na/x\nb/x\n").nodes == ("a", "a/x", "b", "b/x")
 
 
-def test_options_settle_a_doubt(read):
+def test_options_settle_a_doubt(read_text):
     doubtful = "a,b/c\na,b/d\n"
     with pytest.raises(HieriskError, match="format='edges'"):
-        read(doubtful)
-    assert read(doubtful, format="edges").roots == ("a",)
-    assert read(doubtful, format="paths").roots == ("a,b",)
-    assert read("sci.med\nsci.space\n", sep=".").nodes == ("sci", "sci.med", "sci.space")
-    assert read("a\nb\n", format="paths").roots == ("a", "b")
+        read_text(doubtful)
+    assert read_text(doubtful, format="edges").roots == ("a",)
+    assert read_text(doubtful, format="paths").roots == ("a,b",)
+    assert read_text("sci.med\nsci.space\n", sep=".").nodes == ("sci", "sci.med", "sci.space")
+    assert read_text("a\nb\n", format="paths").roots == ("a", "b")
 
 
 @pytest.mark.parametrize("content", [EDGES, "a/b\n"])
-def test_the_rule_is_passed_on(read, content):
-    assert read(content, rule="or").rule == "or"
+def test_the_rule_is_passed_on(read_text, content):
+    assert read_text(content, rule="or").rule == "or"
 
 
 @pytest.mark.parametrize(
@@ -113,8 +103,8 @@ def test_the_rule_is_passed_on(read, content):
         ("source,target\n" + EDGES, "'source' as the parent"),
     ],
 )
-def test_nothing_is_assumed_in_silence(read, notes, content, said):
-    read(content)
+def test_nothing_is_assumed_in_silence(read_text, notes, content, said):
+    read_text(content)
     assert any(said in note for note in notes)
 
 
@@ -133,13 +123,13 @@ def test_nothing_is_assumed_in_silence(read, notes, content, said):
         ("format-version: 1.2\ndata-version: a/b\n", "no nodes"),
     ],
 )
-def test_bad_files_name_the_cause(read, content, cause):
+def test_bad_files_name_the_cause(read_text, content, cause):
     with pytest.raises(HieriskError, match=f"taxonomy.*{cause}"):
-        read(content)
+        read_text(content)
 
 
-def test_a_chain_100_000_deep(read):
-    assert read("".join(f"n{i},n{i + 1}\n" for i in range(99_999))).depth == 100_000
+def test_a_chain_100_000_deep(read_text):
+    assert read_text("".join(f"n{i},n{i + 1}\n" for i in range(99_999))).depth == 100_000
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from typing import get_args, get_type_hints
 
 import pytest
 
-from hierisk import HieriskError, read_hierarchy
+from hierisk import HieriskError
 from hierisk.cli.inputs import HierarchyOptions
 from hierisk.io.hierarchy import FormatName
 from hierisk.io.hierarchy.formats import FORMATS
@@ -142,25 +142,16 @@ IDENTIFIED = [
 ]
 
 
-@pytest.fixture
-def read(tmp_path, notes):
-    def read(content, **options):
-        (path := tmp_path / "file").write_text(content, encoding="utf-8")
-        return read_hierarchy(path, note=notes.append, **options)
-
-    return read
-
-
 @pytest.mark.parametrize("content", DIAMONDS + TREES)
-def test_each_shape_gives_the_same_hierarchy(read, content):
-    h, edges = read(content), DIAMOND if content in DIAMONDS else TREE
+def test_each_shape_gives_the_same_hierarchy(read_text, content):
+    h, edges = read_text(content), DIAMOND if content in DIAMONDS else TREE
     assert set(h.edges) == edges
     assert set(h.nodes) == {end for edge in edges for end in edge}
 
 
 @pytest.mark.parametrize("content", IDENTIFIED)
-def test_ids_beside_paths_are_aliases(read, content):
-    h = read(content)
+def test_ids_beside_paths_are_aliases(read_text, content):
+    h = read_text(content)
     assert (h.edges, h.aliases["12"]) == ((("A", "A > B"),), "A > B")
 
 
@@ -171,8 +162,8 @@ def test_ids_beside_paths_are_aliases(read, content):
         '{"men": {"shoes": {}, "ties": {}}, "women": {"shoes": {}}}',
     ],
 )
-def test_a_name_in_two_places_is_two_nodes(read, content):
-    h = read(content)
+def test_a_name_in_two_places_is_two_nodes(read_text, content):
+    h = read_text(content)
     assert h.leaves == ("men/shoes", "men/ties", "women/shoes")
     assert (h.aliases, h.names["men/shoes"]) == ({"ties": "men/ties"}, "shoes")
 
@@ -184,23 +175,26 @@ def test_a_name_in_two_places_is_two_nodes(read, content):
         "title,id,parent_id\ntop,1,\nlow,1.10,1.0\n",
     ],
 )
-def test_ids_keep_their_spelling_and_their_names(read, content):
-    h = read(content)
+def test_ids_keep_their_spelling_and_their_names(read_text, content):
+    h = read_text(content)
     assert (h.edges, h.names) == ((("1", "1.10"),), {"1": "top", "1.10": "low"})
 
 
-def test_a_key_is_not_mistaken_for_a_label_nor_a_label_for_a_key(read):
-    assert read('{"wear": {"children": ["bibs"], "men": []}}').parents("bibs") == ("children",)
-    assert read('{"a": [{"name": "b"}], "c": [{"name": "d"}]}').edges == (("a", "b"), ("c", "d"))
+def test_a_key_is_not_mistaken_for_a_label_nor_a_label_for_a_key(read_text):
+    assert read_text('{"wear": {"children": ["bibs"], "men": []}}').parents("bibs") == ("children",)
+    assert read_text('{"a": [{"name": "b"}], "c": [{"name": "d"}]}').edges == (
+        ("a", "b"),
+        ("c", "d"),
+    )
 
 
-def test_edges_with_weights_are_not_levels(read):
+def test_edges_with_weights_are_not_levels(read_text):
     with pytest.raises(HieriskError, match="3 columns"):
-        read("a,b,0.1\na,c,0.2\na,d,0.3\na,e,0.4\n")
+        read_text("a,b,0.1\na,c,0.2\na,d,0.3\na,e,0.4\n")
 
 
-def test_obo(read, notes):
-    h = read(OBO)
+def test_obo(read_text, notes):
+    h = read_text(OBO)
     assert h.edges == (("X:1", "X:2"), ("X:2", "y_3"))
     assert h.names == {"X:1": "N-{odd} top", "X:2": "5! left"}
     assert h.namespaces == {"X:1": "main", "X:2": "main", "y_3": "other"}
@@ -209,14 +203,14 @@ def test_obo(read, notes):
         assert any(said in note for note in notes)
 
 
-def test_relations_and_namespaces_can_be_chosen(read):
-    assert read(OBO, relations="is_a, regulates").children("X:1") == ("X:2", "y_3")
-    assert read(OBO, relations=["is_a"]).roots == ("X:1", "y_3")
-    assert read(OBO, namespace="main").nodes == ("X:1", "X:2")
+def test_relations_and_namespaces_can_be_chosen(read_text):
+    assert read_text(OBO, relations="is_a, regulates").children("X:1") == ("X:2", "y_3")
+    assert read_text(OBO, relations=["is_a"]).roots == ("X:1", "y_3")
+    assert read_text(OBO, namespace="main").nodes == ("X:1", "X:2")
 
 
-def test_obo_graphs(read):
-    h = read(json.dumps({"graphs": [GRAPH]}))
+def test_obo_graphs(read_text):
+    h = read_text(json.dumps({"graphs": [GRAPH]}))
     assert (h.nodes, h.edges) == (("X:1", "X:2"), (("X:1", "X:2"),))
     assert (h.names, h.aliases) == ({"X:1": "top"}, {"X:20": "X:2"})
 
@@ -243,24 +237,24 @@ def test_the_obo_parser_loads_no_heavy_library():
         pytest.param("[" * 100_000, {}, "HIERISK_MAX_NESTING", id="deep"),
     ],
 )
-def test_refusals_name_the_cause(read, content, options, cause):
+def test_refusals_name_the_cause(read_text, content, options, cause):
     with pytest.raises(HieriskError, match=cause):
-        read(content, **options)
+        read_text(content, **options)
 
 
-def test_nesting_up_to_the_limit_and_past_what_python_can_read(read, monkeypatch):
-    assert read("".join(f'{{"n{i}": ' for i in range(500)) + "null" + "}" * 500).depth == 500
+def test_nesting_up_to_the_limit_and_past_what_python_can_read(read_text, monkeypatch):
+    assert read_text("".join(f'{{"n{i}": ' for i in range(500)) + "null" + "}" * 500).depth == 500
     monkeypatch.setenv("HIERISK_MAX_NESTING", "10000000")
     with pytest.raises(HieriskError, match="deeper than Python"):
-        read("[" * 1_000_000)
+        read_text("[" * 1_000_000)
 
 
 @pytest.mark.parametrize("limit", ["HIERISK_MAX_NODES", "HIERISK_MAX_EDGES"])
-def test_every_format_stops_at_the_limits(read, monkeypatch, limit):
+def test_every_format_stops_at_the_limits(read_text, monkeypatch, limit):
     monkeypatch.setenv(limit, "1")
     for content in [OBO, "a/b/c\n", "a,b\nb,c\n", *DIAMONDS, *TREES]:
         with pytest.raises(HieriskError, match=limit):
-            read(content)
+            read_text(content)
 
 
 def damaged(content, rng):
@@ -280,14 +274,14 @@ def reshaped(value, rng):
 
 
 @pytest.mark.parametrize("content", [OBO, json.dumps(GRAPH), *DIAMONDS, *TREES, *IDENTIFIED])
-def test_damage_gives_an_error_or_labels_from_the_file(read, content):
+def test_damage_gives_an_error_or_labels_from_the_file(read_text, content):
     rng = random.Random(content)
     cases = [damaged(content, rng) for _ in range(10)]
     if content[0] in "[{" and "\n" not in content:
         cases += [json.dumps(reshaped(json.loads(content), rng)) for _ in range(20)]
     for case in cases:
         try:
-            h = read(case)
+            h = read_text(case)
         except HieriskError:
             continue
         assert all(isinstance(node, str) and node for node in h.nodes), case
@@ -295,14 +289,14 @@ def test_damage_gives_an_error_or_labels_from_the_file(read, content):
         assert set(h.aliases.values()) <= set(h.nodes), case
 
 
-def test_truncated_json_is_refused_and_truncated_obo_invents_no_edge(read):
-    document, whole = json.dumps(nest("id", "children")), set(read(OBO).edges)
+def test_truncated_json_is_refused_and_truncated_obo_invents_no_edge(read_text):
+    document, whole = json.dumps(nest("id", "children")), set(read_text(OBO).edges)
     for end in range(1, len(document)):
         with pytest.raises(HieriskError):
-            read(document[:end])
+            read_text(document[:end])
     for end in range(OBO.index("name:"), len(OBO)):
         if OBO[end] == "\n" and not OBO[:end].endswith("[Term]"):
-            assert set(read(OBO[:end]).edges) <= whole
+            assert set(read_text(OBO[:end]).edges) <= whole
 
 
 def test_python_and_the_command_line_can_name_the_same_formats():

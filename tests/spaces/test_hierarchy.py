@@ -109,3 +109,31 @@ def test_an_unknown_label_is_named_with_its_row_and_a_near_match():
 def test_labels_of_the_wrong_width_are_refused():
     with pytest.raises(hr.HieriskError, match=r"3.*4|4.*3"):
         hr.Hierarchy.from_edges(EDGES).is_valid(np.zeros((2, 3), dtype=bool))
+
+
+def test_from_dict_takes_lists_sets_and_nested_mappings():
+    h = hr.Hierarchy.from_dict(
+        {"a": {"b": {3, 2}, "c": None}, "d": ["b", {"e": ("f",)}]}, rule="or"
+    )
+    assert (h.nodes, h.rule) == (("a", "b", 2, 3, "c", "d", "e", "f"), "or")
+    assert (h.parents("b"), h.children("b"), h.parents("f")) == (("a", "d"), (2, 3), ("e",))
+    assert len(h.edges) == 7
+
+
+def test_from_dict_refuses_what_may_be_parents_and_what_holds_itself():
+    with pytest.raises(hr.HieriskError, match="each child to its parent"):
+        hr.Hierarchy.from_dict({"cat": "animal"})
+    with pytest.raises(hr.HieriskError, match="needs a mapping"):
+        hr.Hierarchy.from_dict([("a", "b")])
+    endless = {}
+    endless["a"] = {"b": endless}
+    with pytest.raises(hr.HieriskError, match="cycle"):
+        hr.Hierarchy.from_dict(endless)
+
+
+def test_spaces_around_the_separator_are_no_part_of_a_step():
+    h = hr.Hierarchy.from_paths(
+        ["Home", "Home > Tools", "Home > Tools > Saws", "Home>Rugs"], sep=">"
+    )
+    assert h.nodes == ("Home", "Home > Tools", "Home > Tools > Saws", "Home > Rugs")
+    assert (h.depth, h.roots, h.index("Home>Rugs")) == (3, ("Home",), 3)

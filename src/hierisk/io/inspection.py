@@ -100,7 +100,9 @@ def _inspect_hierarchy(source: Source, options: Mapping[str, Any], report: Repor
         if format.is_table and not _is_document(source):
             opener = open_lineages if format.name == "lineages" else open_sheet
             separator = _separator_name(opener(request, quiet=True).separator, source)
-        report.facts.update(format=format.name, guessed=request.is_guess, separator=separator)
+        report.facts.update(
+            format=format.name, guessed=request.is_guess, plausible=None, separator=separator
+        )
 
     hierarchy = load_hierarchy(
         source, **options, note=report.note, doubts=report.doubt, chose=describe

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from hierisk._core import limits
@@ -148,7 +148,9 @@ def from_codes(codes: Collection[str], names: Mapping[str, str], request: Reques
             SEP,
         )
     pairs = ((parent, child) for child, parent in parents.items())
-    return request.build(pairs, codes, names=names)
+    uses = Counter(names.values())
+    aliases = {title: code for code, title in names.items() if uses[title] == 1}
+    return request.build(pairs, codes, names=names, aliases=aliases)
 
 
 def _code_column(rows: Sequence[Row]) -> int | None:

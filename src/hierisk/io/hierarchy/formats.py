@@ -45,7 +45,7 @@ from hierisk.io.hierarchy.request import (
 )
 from hierisk.io.hierarchy.tables import is_indexed, read_edges, read_indexed, read_table
 from hierisk.io.hierarchy.triples import is_rdf
-from hierisk.io.hierarchy.unread import unread_format
+from hierisk.io.hierarchy.unread import LIKE_YAML, unread_format
 from hierisk.io.hierarchy.yaml import is_yaml, read_yaml
 from hierisk.io.source import Source
 from hierisk.spaces.hierarchy import Hierarchy
@@ -92,7 +92,10 @@ class Sample:
     def has_ids_and_paths(self) -> bool:
         """Whether each line is an id and then a path, and some of the paths extend others."""
         paths = list((split_ids(self.paths) or {}).values())
-        return (sep := find_separator(paths)) is not None and nested(paths, sep) > 0
+        sep = find_separator(paths)
+        extending = nested(paths, sep) if sep else 0
+        # Dotted paths whose parents all have a line are codes as well, and "ids" may be titles.
+        return extending > 0 and (sep != "." or extending < sum("." in path for path in paths))
 
     @cached_property
     def refusal(self) -> tuple[Part, ...]:
@@ -202,7 +205,12 @@ def _read_outline(request: Request) -> Hierarchy:
 
 
 def _is_yaml(sample: Sample) -> bool:
-    return is_yaml(sample.lines) and not sample.has_ids_and_paths
+    other, _ = unread_format(sample.lines[:_HEADER_WITHIN_LINES]) or ("", "")
+    # A header without a colon is that of a table, in whose cells any text may stand.
+    is_table = ":" not in sample.lines[0] and sample.lines[0][0] not in "-%#" and sample.has_header
+    return is_yaml(sample.lines) and not (
+        other in LIKE_YAML or is_table or sample.has_ids_and_paths
+    )
 
 
 def _is_lineages(sample: Sample) -> bool:
@@ -250,7 +258,8 @@ def _has_header(rows: list[list[str]], delimiter: str) -> bool:
     top = rows[:_HEADER_WITHIN_LINES]
     # Labels such as L1 and L2 make a row of an edge list look like a header, but they recur.
     levels = (
-        names_lineages(row) and not any(set(row) & set(other) for other in rows[at + 1 :])
+        names_lineages(row)
+        and not any(set(row) & set(other) for other in rows[at + 1 :] if other != row)
         for at, row in enumerate(top)
     )
     return any(map(named_columns, top)) or (delimiter != " " and any(levels))
@@ -285,7 +294,9 @@ def _is_edge_list(sample: Sample) -> bool:
     if extends != links:
         return links
     # No path holds a tab, or ends in a name that has no step of its own, as "/m/01,Cat" does.
-    named = len(pairs) > 1 and all(sep in own and sep not in name for own, name in pairs)
+    named = len({own for own, _ in pairs}) == len(pairs) > 1 and all(
+        sep in own and sep not in name for own, name in pairs
+    )
     if named or 2 * sum(sep in p for p in paths) < len(paths) or all("\t" in p for p in paths):
         return True
     example = next(path for path in paths if sep in path)
@@ -328,7 +339,7 @@ FORMATS = {
         Format("json", _is_json, read_json, _RECORDS),
         Format("arff", lambda sample: is_arff(sample.source), read_arff, is_sure=True),
         Format("obo", _is_obo, read_obo, "relations", is_sure=True),
-        Format("ncbi", lambda sample: is_dump(sample.lines[0]), read_dump, is_sure=True),
+        Format("ncbi", lambda sample: is_dump(sample.lines), read_dump, is_sure=True),
         Format("newick", lambda sample: is_newick(sample.lines), read_newick, is_sure=True),
         Format("taxonomy", _is_taxonomy, read_taxonomy),
         Format("yaml", _is_yaml, read_yaml, _RECORDS),

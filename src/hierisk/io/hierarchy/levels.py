@@ -36,7 +36,12 @@ def has_levels(table: Table) -> bool:
     start = int(_starts_with_ids(table.head[1:]))
     if start and _names_its_rows(table.head[1:]):
         return False
-    rows = [[cell for cell in row[start:] if cell] for row in table.head[1:]]
+    rows = [row[start:] for row in table.head[1:]]
+    return _fans_out(rows) or _fans_out([row for row in rows if row[0]])
+
+
+def _fans_out(cells: Sequence[Row]) -> bool:
+    rows = [[cell for cell in row if cell] for row in cells]
     tops = {row[0] for row in rows if row}
     # In an edge list with more columns, parents recur as children, or the last column is a weight.
     linked = any(cell in tops and cell != row[0] for row in rows for cell in row[1:3])
@@ -217,7 +222,7 @@ def _is_outline(rows: Sequence[Row], request: Request) -> bool:
 
 def _header_row(table: Table) -> int | None:
     for at, row in enumerate(table.head[: 2 if table.separator else 1]):
-        below = {cell for later in table.head[at + 1 :] for cell in later if cell}
+        below = {cell for later in table.head[at + 1 :] if later != row for cell in later if cell}
         if headers.names_lineages(row) and below.isdisjoint(row) and (not at or table.width > 2):
             return at
     return None

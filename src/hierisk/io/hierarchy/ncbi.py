@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
@@ -18,8 +19,10 @@ _NAME = r"^(?P<id>\d+)\s*\|\s*(?P<name>.*?)\s*\|[^|]*\|\s*(?P<kind>[^|]*?)\s*\|\
 _MERGED = r"^(?P<old>\d+)\s*\|\s*(?P<id>\d+)\s*\|\s*$"
 
 
-def is_dump(first_line: str) -> bool:
-    return re.match(r"\d+\s+\|\s+\d+\s+\|\s+\S.*\|", first_line) is not None
+def is_dump(lines: Sequence[str]) -> bool:
+    return 2 * sum(re.match(r"\d+\s+\|\s+\d+\s+\|\s+\S.*\|", x) is not None for x in lines) > len(
+        lines
+    )
 
 
 def read_dump(request: Request) -> Hierarchy:

@@ -76,7 +76,8 @@ def _parse(request: Request) -> list[Any]:
 
 def _in_order(trees: Sequence[Any]) -> tuple[list[Any], list[int]]:
     """The nodes from the top down, and the position of each one's parent, or -1."""
-    nodes, above = [], []
+    nodes: list[Any] = []
+    above = []
     stack = [(tree, -1) for tree in reversed(trees)]
     while stack:
         node, parent = stack.pop()

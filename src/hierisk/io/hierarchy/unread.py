@@ -25,7 +25,7 @@ _TEXTS = (
     ("FASTA", _NOT_ONE, r"\A>\S.*\n[A-Za-z*-]+\s*$"),
     ("GAF or GPAD annotations", _NOT_ONE, r"\A!(gaf|gpad?|gpi)-version"),
     ("MeSH's file of descriptors", "give its file of tree numbers, mtrees", r"\A\*NEWRECORD"),
-    ("a file of NCBI's dump other than nodes.dmp", "give nodes.dmp", r"\A\d+\t\|(\t|$)"),
+    ("a file of NCBI's dump other than nodes.dmp", "give nodes.dmp", r"^\d+\t\|(\t|$)"),
     ("a Markdown table", "save it as CSV", r"^\|? *:?-{3,}:? *\|"),
     ("a drawing of a tree", _CONVERT, r"^[\s│|]*([├└]─|[|`+]-- )"),
     ("TOML or INI", "write it as YAML or JSON", r"\A\[+[\w.\" -]+\]+\s*\n[\w.\"-]+ *="),
@@ -40,6 +40,8 @@ _XMLS = (
     ("ClaML", "save its codes and titles as a table", r"<ClaML\b"),
     ("XML other than RDF", _CONVERT, ""),
 )
+LIKE_YAML = ("OWL Manchester syntax", "a Python literal")
+"""These would pass for YAML, whose evidence comes first."""
 
 
 def unread_format(lines: Sequence[str]) -> tuple[str, str] | None:

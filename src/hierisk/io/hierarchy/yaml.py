@@ -17,8 +17,10 @@ from hierisk.spaces.hierarchy import Hierarchy
 _MARKER = re.compile(r"%YAML |---(?:\s+[#!{\[].*|\s*)$")
 _ENTRY = re.compile(r"-(?: .*)?|[^\s].*?:(?: .*)?")
 _NESTS = re.compile(r" +\S|- |.*: *(?:[\[{&*#].*)?$")
+_BLOCK = re.compile(r"^\S.*:\n(?: *- | +\S.*:(?: |$))", re.MULTILINE)
 _PLAIN_PAIR = re.compile(r"[^\t,;>/|]+: [^\t,;>/|]+")
 _SHORTEST_WRAPPED_LINE = 40
+_LIBYAML_DEPTH = 1000
 _NO_KEY = object()
 
 
@@ -26,6 +28,8 @@ def is_yaml(lines: Sequence[str]) -> bool:
     lines = [line.rstrip() for line in lines if not line.lstrip().startswith("#")]
     if not lines or _MARKER.match(lines[0]):
         return bool(lines)
+    if _BLOCK.search("\n".join(lines[:20])):
+        return True
     outer = [line for line in lines if line[0] not in " ]}" and line not in ("---", "...")]
     return (
         _ENTRY.fullmatch(lines[0].lstrip()) is not None
@@ -42,6 +46,8 @@ def read_yaml(request: Request) -> Hierarchy:
     try:
         documents = _Builder(request.source.name).run(yaml.parse(request.source.text(), loader))
     except yaml.YAMLError as error:
+        if "nesting depth" in str(error):  # libyaml looks ahead, and so meets its own limit first
+            limits.NESTING.check(_LIBYAML_DEPTH, request.source.name)
         mark, name = getattr(error, "problem_mark", None), request.source.name
         raise HieriskError(
             Line(name, mark.line + 1) if mark else name,
