@@ -72,6 +72,7 @@ nav:
       - accretion, baseline: information.md
       - cafa: cafa.md
   - Formats and limits:
+      - File formats: formats.md
       - Hierarchies: hierarchies.md
       - Score files: scores.md
       - The model file: model-file.md
