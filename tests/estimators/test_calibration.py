@@ -82,6 +82,27 @@ def test_rare_nodes_share_a_map_that_helps_them(method):
     assert level[0] > 5 * level[1]
 
 
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("rows", "rare_score"), [(25, 0.5), (400, 0.5), (400, 0.01)])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_node_that_is_always_true_is_not_taken_for_a_rare_one(
+    method, rows, rare_score, container
+):
+    rng = np.random.default_rng(0)
+    scores, y = np.full((rows, 201), rare_score), rng.random((rows, 201)) < 0.01
+    scores[:, 0], y[:, 0] = 0.5, True
+    calibrated = sparse.csr_array(hr.Calibrator(method).fit_transform(container(scores), y))
+    assert calibrated[0, 0] > 0.95
+    assert calibrated[:, 1:].mean() == pytest.approx(y[:, 1:].mean(), rel=0.1)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_node_that_is_never_true_leaves_the_map_of_nodes_that_nearly_always_are(method):
+    y = np.random.default_rng(0).random((200, 30)) < np.r_[0, [0.95] * 29]
+    calibrated = hr.Calibrator(method).fit_transform(np.full(y.shape, 0.5), y)
+    assert calibrated[0] == pytest.approx(np.r_[0, [0.95] * 29], abs=0.02)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_weights_count_as_repeated_rows(method):
     p, y = draw(300, 0)

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.special import rel_entr
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.model_selection import BaseCrossValidator, KFold, check_cv
 from sklearn.utils import Tags
@@ -37,6 +38,9 @@ from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
 Folds: TypeAlias = int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLike]] | None
 """A number of folds, a scikit-learn splitter, or (train, test) pairs of rows."""
 
+_FALSE_STRAYS = 0.01
+"""A bound on the chance that some node leaves the shared map by luck alone."""
+
 
 class Calibrator(TransformerMixin, BaseEstimator):
     """Maps a model's scores, (rows, nodes), to calibrated and coherent marginals.
@@ -48,7 +52,7 @@ class Calibrator(TransformerMixin, BaseEstimator):
             "isotonic" is any map that never falls.
         hierarchy: Without one, it is inferred from `y`.
         min_examples: A node with this many positives and as many negatives, by weight, gets its
-            own map. The other nodes share one.
+            own map. The other nodes share one, but for those whose truth is far from what it says.
         repair: How coherence is restored; see `make_coherent`.
 
     Attributes:
@@ -139,11 +143,26 @@ class Calibrator(TransformerMixin, BaseEstimator):
                 own[node] = fit_curve(tally, self.method)
             else:
                 rare = rare.plus(tally)
-        pool = rare if rare.rarer_class >= self.min_examples else every
+        shared = self._fit_shared(rare, every)
+        # The furthest off go first, as they pull the map away from the others.
+        for share in (0.5, 0.1, 0):
+            surprise = _surprise(scores, labels, weights, shared)
+            surprise[list(own)] = 0
+            least = max(np.log(len(surprise) / _FALSE_STRAYS), share * min(surprise.max(), 1e9))
+            if not len(strays := np.flatnonzero(surprise > least)):
+                break
+            tallies = _tallies(scores[:, strays], labels[:, strays], weights)
+            for node, tally in zip(strays.tolist(), tallies, strict=True):
+                own[node] = fit_curve(tally, "sigmoid")
+                rare, every = rare.minus(tally), every.minus(tally)
+            shared = self._fit_shared(rare, every)
         self.hierarchy_, self.n_features_in_ = hierarchy, len(hierarchy)
         self.own_map_ = np.isin(np.arange(len(hierarchy)), list(own))
-        self.curves_, self.shared_curve_ = tuple(own.values()), fit_curve(pool, self.method)
+        self.curves_, self.shared_curve_ = tuple(own[node] for node in sorted(own)), shared
         return self
+
+    def _fit_shared(self, rare: Tally, every: Tally) -> Curve:
+        return fit_curve(rare if rare.rarer_class >= self.min_examples else every, self.method)
 
     def _own_curves(self) -> Iterator[tuple[int, Curve]]:
         return zip(np.flatnonzero(self.own_map_).tolist(), self.curves_, strict=True)
@@ -214,6 +233,25 @@ def _stored_by_node(scores: Matrix) -> Matrix:
     by_node = sparse.csc_array(scores, dtype=np.float64, copy=True)
     by_node.eliminate_zeros()
     return by_node
+
+
+def _surprise(scores: Matrix, labels: Matrix, weights: Array, shared: Curve) -> Array:
+    """By the map, the chance that a node's count of positives is so far off is below exp(-this)."""
+
+    def count(start: int, stop: int) -> Array:
+        part, true = (row_range(matrix, start, stop) for matrix in (scores, labels))
+        if is_sparse(part):
+            mapped = _stored_by_node(part)
+            stored, mapped.data = mapped > 0, shared(mapped.data)
+        else:
+            mapped, stored = shared(part), np.ones(part.shape)
+        return np.array([weights[start:stop] @ each for each in (stored * true, mapped, stored)])
+
+    step = len(weights) if is_sparse(scores) else ONE_PASS_CELLS // scores.shape[1]
+    found, expected, total = np.sum(map_chunks(count, len(weights), step, 1), axis=0)
+    rest = (np.maximum(total - each, 0) for each in (found, expected))
+    chernoff = rel_entr(found, expected) + rel_entr(*rest)
+    return np.where(np.abs(found - expected) > 1, chernoff, 0)
 
 
 def _tallies(scores: Matrix, labels: Matrix, weights: Array) -> Iterator[Tally]:

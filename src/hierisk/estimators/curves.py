@@ -36,6 +36,10 @@ class Tally(NamedTuple):
     def plus(self, other: Tally) -> Tally:
         return Tally(*map(np.add, self, other))
 
+    def minus(self, other: Tally) -> Tally:
+        left = self.total - other.total > 1e-9 * self.total  # rounding must not keep a bin in use
+        return Tally(*(np.maximum(np.subtract(self, other), 0) * left))
+
     @property
     def rarer_class(self) -> float:
         """The weight of the positives or of the negatives, whichever is less."""
