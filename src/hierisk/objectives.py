@@ -13,7 +13,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, dense, is_sparse, quotient, row_dot, weighted_sums
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    compressed,
+    dense,
+    is_sparse,
+    quotient,
+    row_dot,
+    weighted_sums,
+)
 from hierisk.posterior.sequence.kinds import Chained, Tabulated
 from hierisk.posterior.sequence.spans import SpanChances
 from hierisk.spaces.inequalities import Inequalities
@@ -189,6 +198,48 @@ class Listed(Objective):
         shared = labels.astype(np.float64) @ self.labelings.T
         same = (shared == labels.sum(axis=1)[:, None]) & (shared == np.diff(self.labelings.indptr))
         return 1 - row_dot(self.chances, same)
+
+
+@dataclass(frozen=True, eq=False)
+class Offers:
+    """Predictions that each are one node with its ancestors, or empty; sparse, (K, nodes)."""
+
+    labelings: Matrix
+    rank: Array
+    """Each node's place in a topological order."""
+
+    def find(self, labels: Matrix) -> Array:
+        """Which of them each row is, or -1."""
+        labels, by_end = compressed(labels), np.zeros(len(self.rank) + 1, np.intp)
+        by_end[self._ends(self.labelings)] = np.arange(self.labelings.shape[0])
+        found = by_end[self._ends(labels)]
+        return np.where((self.labelings[found] != labels).sum(axis=1) == 0, found, -1)
+
+    def _ends(self, labels: Matrix) -> Array:
+        ends, (rows, nodes) = np.zeros(labels.shape[0], np.intp), labels.nonzero()
+        np.maximum.at(ends, rows, self.rank[nodes] + 1)
+        return ends
+
+
+@dataclass(frozen=True)
+class Menu(Objective):
+    """Only the offers may be predicted, and `risks` is (rows, K)."""
+
+    offers: Offers
+    risks: Array
+
+    def __len__(self) -> int:
+        return len(self.risks)
+
+    def take(self, rows: Array) -> Menu:
+        return replace(self, risks=self.risks[rows])
+
+    def to_risk(self, value: Array) -> Array:
+        return -value
+
+    def risk(self, labels: Array) -> Array:
+        found = self.offers.find(labels)
+        return np.where(found < 0, np.finfo(float).max, self.risks[np.arange(len(found)), found])
 
 
 @dataclass(frozen=True)

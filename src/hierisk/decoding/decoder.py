@@ -17,6 +17,7 @@ from hierisk.decoding.explanation import Explanation, explain_row
 from hierisk.decoding.fit_report import FitReport
 from hierisk.decoding.fitted import Fitted, FittedProblem, NotFitted
 from hierisk.decoding.fitting import fit_decoder
+from hierisk.decoding.prices import with_prices, with_prices_of
 from hierisk.decoding.problem import Problem
 from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.guarantees import Certificate, Guarantee
@@ -214,6 +215,11 @@ class Decoder:
         return tuple(source.name for source in sources if source.name is not None) or None
 
     @property
+    def needs_all_rows(self) -> bool:
+        """Whether a row's labels depend on the other rows, as under `MacroF` before `fit`."""
+        return self.loss.spans_rows and (self.fitted is None or self.fitted.loss is None)
+
+    @property
     def takes_any_scores(self) -> bool:
         """Whether it was fitted on scores outside [0, 1], and so takes such scores."""
         return bool(self.fitted and any(s.squash for s in self.fitted.calibration.sources))
@@ -244,7 +250,7 @@ class Decoder:
             Labels of shape (rows, nodes), with each row's risk and whether it is proven least.
         """
         certificate = self._certificate(groups)
-        problem = self._pose(posterior).pinned(require, forbid)
+        problem = with_prices(self._pose(posterior).pinned(require, forbid))
         if certificate is None:
             decision = problem.decide(checked_k(k))
         elif checked_k(k) > 1:
@@ -257,14 +263,15 @@ class Decoder:
     def risk(self, labels: LabelsLike, posterior: Posteriors) -> Array:
         """The expected loss of each row of `labels`, (rows,). See `hierisk.risk`."""
         problem = self._pose(posterior)
-        return problem.risk(self.loss.as_prediction(labels, problem.belief.hierarchy))
+        prediction = self.loss.as_prediction(labels, problem.belief.hierarchy)
+        return with_prices_of(problem, prediction).risk(prediction)
 
     def decode_by_size(self, posterior: Posteriors, max_size: int | None = None) -> SizePath:
         """The least risk at each size up to `max_size`. See `hierisk.decode_by_size`."""
         if self.guarantee is not None:
             raise certified.not_covered("answers of a given size")
         cap = () if max_size is None else (Size(max=max_size),)
-        return self._pose(posterior, *cap).size_path()
+        return with_prices(self._pose(posterior, *cap)).size_path()
 
     def rank(self, posterior: Posteriors) -> Ranked:
         """The best real-valued ranking of all nodes, under a `Ranking` loss. See `hierisk.rank`."""
@@ -294,7 +301,7 @@ class Decoder:
             return certified.explain(problem, certificate, rows, row, nodes)
         if isinstance(problem, FittedProblem):
             return problem.explain(row, nodes)
-        return explain_row(problem, row, nodes)
+        return explain_row(with_prices(problem), row, nodes)
 
     def hierarchy_of(self, posterior: Posteriors) -> Hierarchy:
         return self._pose(posterior).belief.hierarchy

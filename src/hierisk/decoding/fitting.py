@@ -13,14 +13,15 @@ import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, compressed, row_range, stack
 from hierisk.calibration import Evidence, Learnt, Scores, learn
-from hierisk.calibration.learning import folds, marginals_of, standard_error
+from hierisk.calibration.learning import folds, standard_error
 from hierisk.calibration.marginal import Calibrated
 from hierisk.calibration.sources import rows_of
 from hierisk.decoding.fit_report import FitLine, FitReport
 from hierisk.decoding.fitted import Fitted, is_costly, risk_by_levels, suited
+from hierisk.decoding.prices import learn_prices
 from hierisk.decoding.problem import Problem
 from hierisk.decoding.rules import Rule, frequencies, simple_rules
-from hierisk.losses import Loss
+from hierisk.losses import Hamming, Loss
 from hierisk.posterior.belief import Belief, Marginals
 
 Pose = Callable[[Belief], Problem]
@@ -56,7 +57,7 @@ class Trial(NamedTuple):
 def fit_decoder(evidence: Evidence, pose: Pose, n_jobs: int | None) -> Fitted:
     learnt = learn(evidence, n_jobs)
     whole = pose(learnt.held_out)
-    loss = _row_loss(whole, learnt.evidence.truth)
+    loss = _row_loss(whole)
     contest = _Contest.of(learnt, whole, loss)
     in_reach = loss.cells_per_row(whole.belief) <= _OUT_OF_REACH or not is_costly(
         whole.belief, loss
@@ -85,8 +86,10 @@ def fit_decoder(evidence: Evidence, pose: Pose, n_jobs: int | None) -> Fitted:
     return Fitted(calibration, report, best.rule, priced, factor, not in_reach)
 
 
-def _row_loss(problem: Problem, truth: Matrix) -> Loss:
-    return problem.loss.learn(marginals_of(problem.belief), truth, problem.belief.hierarchy)
+def _row_loss(problem: Problem) -> Loss:
+    if not problem.loss.spans_rows:
+        return problem.loss
+    return learn_prices(replace(problem, belief=suited(problem.belief, Hamming())))
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,9 @@ class _Contest:
         loss, belief = self.problem.loss, self.problem.belief
         lacks_joint = len(read) > 1 or isinstance(read[0], Marginals)
         needed = not isinstance(belief, Marginals) and loss.needs_joint(belief.hierarchy)
-        return possible and not (needed and lacks_joint and loss.risk_holds_within())
+        return possible and not (
+            needed and lacks_joint and (loss.risk_holds_within() or not loss.prices_any)
+        )
 
     def tune(self, rule: Rule, view: Belief | None = None) -> Trial:
         """A coarse pass over the settings, and then a descent from the best."""
@@ -159,7 +164,7 @@ class _Contest:
         for fold in folds(len(belief)):
             others = np.delete(np.arange(len(belief)), fold)
             rest = replace(self.problem, belief=rows_of(belief, others))
-            loss = _row_loss(rest, self.truth[others])
+            loss = _row_loss(rest)
             own = replace(self.problem, belief=belief.chunk(fold.start, fold.stop), loss=loss)
             parts.append(own.decide())
         labels = stack([compressed(part.labels) for part in parts])

@@ -84,7 +84,9 @@ class Rule:
         if self.kind == "tilted":
             assert isinstance(view, Calibrated)
             return replace(problem, belief=_tilted(view, self.setting))
-        return replace(problem, belief=view, loss=threshold_loss(self.setting))
+        return replace(
+            problem, belief=view, loss=problem.loss.among_priced(threshold_loss(self.setting))
+        )
 
     def settings(self, view: Belief, true_count: int) -> Array:
         """Those worth trying, in order."""

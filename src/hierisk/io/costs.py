@@ -37,9 +37,9 @@ def read_costs(
             )
         label, cost = table.head[0]
         matcher = FileLabels(hierarchy, table.name, note)
-        header = not matcher.is_node(label) and _numbers(pl.Series([cost]), table).has_nulls()
+        header = not matcher.is_node(label) and numbers_in(pl.Series([cost]), table).has_nulls()
         labels, cells = table.read(header)
-        costs = _numbers(cells, table)
+        costs = numbers_in(cells, table)
         columns = matcher.match(labels.to_list())
 
         def refuse(bad: pl.Series, *complaint: Part) -> None:
@@ -100,7 +100,7 @@ def _completed(
     return dict(zip(hierarchy.nodes, costs.tolist(), strict=True))
 
 
-def _numbers(cells: pl.Series, table: Table) -> pl.Series:
+def numbers_in(cells: pl.Series, table: Table) -> pl.Series:
     # "1,000" alone could be a thousand, so another cell has to show that commas are decimal.
     if table.separator == ";" or cells.str.contains(r"^0,|,(?:\d{1,2}|\d{4,})$").any():
         cells = cells.str.replace(",", ".", literal=True)

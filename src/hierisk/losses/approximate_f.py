@@ -10,7 +10,6 @@ from __future__ import annotations
 from functools import partial
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from hierisk._core.arrays import (
@@ -32,6 +31,7 @@ from hierisk.posterior.belief import Belief, Marginals, Table
 from hierisk.posterior.coherence import repair
 from hierisk.spaces.graph import Graph, Links
 from hierisk.spaces.propagate import reachable
+from hierisk.spaces.shortlist import with_ancestors
 
 # A chance of an empty truth below this moves no risk in its first ten decimals.
 _NEGLIGIBLE = 1e-11
@@ -44,8 +44,8 @@ def ratio_of_expectations(belief: Belief, measure: Measure) -> Ratio:
     belief.trace.assume("approximated the expected F by a ratio of expectations")
     graph, later = belief.graph, None
     if _can_wait(belief, measure):
-        belief.check()
-        scores = belief.values if belief.is_sparse else dense(belief.values)
+        assert isinstance(belief, Marginals)
+        scores = belief.check().astype(np.float64, copy=False)
         if _is_coherent(scores, graph):
             roots = scores[:, graph.is_root]
         else:
@@ -91,7 +91,7 @@ def _chance_of_size_0(belief: Belief, measure: Measure) -> Array:
 
 def _none_of(chances: Matrix) -> Array:
     with np.errstate(divide="ignore"):
-        return np.exp(row_sums((-compressed(chances).astype(np.float64).minimum(1)).log1p()))
+        return np.exp(row_sums((-compressed(chances)).log1p()))
 
 
 def _repaired_roots(scores: Matrix, graph: Graph) -> Array:
@@ -103,10 +103,14 @@ def _repaired_roots(scores: Matrix, graph: Graph) -> Array:
         )
         floors = np.ones((components.max() + 1, len(rows)))
         np.minimum.at(floors, components[graph.is_root], roots[rows].T)
-        top = sparse.csr_array(scores[rows], dtype=np.float64, copy=True)
-        parts = *csr_parts(top), frozen(floors.T), frozen(components, np.int32), graph.links
-        top.data = _with_what_outscores(*parts)
-        top.eliminate_zeros()
+        part = scores[rows]
+        if is_sparse(part):
+            owners = np.repeat(np.arange(len(rows)), np.diff(part.indptr))
+            marked = part.astype(bool)
+            marked.data &= part.data >= floors[components[part.indices], owners]
+        else:
+            marked = part >= np.maximum(floors.T, np.finfo(float).tiny)[:, components]
+        top = with_ancestors(part, marked, graph)
         roots[rows] = dense(repair(top, graph, "isotonic")[:, graph.is_root])
     return roots
 
@@ -139,28 +143,3 @@ def _sparse_is_coherent(pointers: Array, columns: Array, scores: Array, links: L
         for node in columns[pointers[row] : pointers[row + 1]]:
             held[node] = 0
     return True
-
-
-@kernel
-def _with_what_outscores(
-    pointers: Array, columns: Array, scores: Array, floors: Array, components: Array, links: Links
-) -> Array:
-    """The scores that reach their component's floor, and their ancestors'; 0 for the others."""
-    kept, size = np.zeros(len(scores)), len(components)
-    seen_in, stack = np.full(size, -1), np.empty(size, np.int32)
-    for row in range(len(floors)):
-        for entry in range(pointers[row], pointers[row + 1]):
-            node, top = columns[entry], 0
-            if scores[entry] >= floors[row, components[node]] and seen_in[node] != row:
-                seen_in[node], stack[0], top = row, node, 1
-            while top:
-                top -= 1
-                node = stack[top]
-                for edge in range(links.parent_start[node], links.parent_start[node + 1]):
-                    parent = links.parents[edge]
-                    if seen_in[parent] != row:
-                        seen_in[parent], stack[top] = row, parent
-                        top += 1
-        for entry in range(pointers[row], pointers[row + 1]):
-            kept[entry] = scores[entry] * (seen_in[columns[entry]] == row)
-    return kept

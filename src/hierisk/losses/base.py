@@ -53,6 +53,8 @@ class Loss(ABC):
     least: ClassVar[float] = 0.0  # no row's loss is lower
     most: ClassVar[float] = np.inf  # or higher; if finite, what a wholly wrong prediction costs
     counts_sparse: ClassVar[bool] = False  # `value` takes two sparse matrices too
+    spans_rows: ClassVar[bool] = False  # a measure of all rows together, and no mean over them
+    prices_any: ClassVar[bool] = True  # every prediction has a value
     fixes_size: ClassVar[bool] = False
     ranks: ClassVar[bool] = False  # predictions may be real-valued, for `rank`
 
@@ -68,7 +70,7 @@ class Loss(ABC):
                 f"there are {truth.shape[0]:,} rows of true labels "
                 f"but {prediction.shape[0]:,} rows of predictions"
             )
-        if self.counts_sparse and (is_sparse(truth) or is_sparse(prediction)):
+        if self.counts_sparse and (self.spans_rows or is_sparse(truth) or is_sparse(prediction)):
             return self.realised(compressed(truth), compressed(prediction), hierarchy)
 
         def count(start: int, stop: int) -> Array:
@@ -92,9 +94,14 @@ class Loss(ABC):
     def risk(self, prediction: Matrix, belief: Belief) -> Array:
         return self.objective(belief).risk(dense(prediction, bool))
 
-    def learn(self, marginals: Matrix, truth: Matrix, hierarchy: Hierarchy) -> Loss:
-        """The loss to decode each row with, given held-out rows' calibrated marginals and truth."""
-        return self
+    def among_priced(self, other: Loss) -> Loss:
+        """A linear loss, held to the predictions that this one has a value for."""
+        return other
+
+    @property
+    def prices_empty(self) -> bool:
+        """Whether the empty prediction has a value."""
+        return True
 
     def as_prediction(self, given: Any, hierarchy: Hierarchy) -> Matrix:
         return as_labels(given, hierarchy, "the predicted labels")

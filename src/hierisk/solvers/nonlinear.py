@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 
 from hierisk._core.arrays import (
@@ -15,7 +17,7 @@ from hierisk._core.arrays import (
 )
 from hierisk._core.jit import kernel, summing_step
 from hierisk._core.threads import DENSE_CELLS, map_chunks
-from hierisk.objectives import BySize, Listed, Ratio
+from hierisk.objectives import BySize, Listed, Menu, Offers, Ratio
 from hierisk.solvers.base import ROUNDING, Job, Solution, first_best
 from hierisk.solvers.path import best_end
 from hierisk.spaces.propagate import ancestor_sums
@@ -35,6 +37,20 @@ def scan_outcomes(objective: Listed, job: Job[Region]) -> Solution:
     if len(hopeless := np.flatnonzero(value == 0)):
         _give_smallest(solution, hopeless, job)
     return solution
+
+
+def scan_menu(objective: Menu, job: Job[Region]) -> Solution:
+    labelings, allowed = objective.offers.labelings, _allowed_offers(objective.offers, job.space)
+    if not np.any(allowed):
+        raise Infeasible
+    best = first_best(np.where(allowed, -objective.risks, -np.inf), np.diff(labelings.indptr))
+    value = -objective.risks[np.arange(len(best)), best]
+    return Solution.proven(dense(labelings[best], bool), value)
+
+
+@lru_cache(maxsize=8)
+def _allowed_offers(offers: Offers, region: Region) -> Array | bool:
+    return _allowed(offers.labelings, region)
 
 
 def _give_smallest(solution: Solution, rows: Array, job: Job[Region]) -> None:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
-from scipy import sparse
 
 from hierisk._core.arrays import (
     Array,
@@ -15,7 +14,6 @@ from hierisk._core.arrays import (
     compressed,
     dense,
     frozen,
-    indicator,
     is_sparse,
     quotient,
     row_dot,
@@ -31,6 +29,7 @@ from hierisk.solvers.base import ROUNDING, Job, Solution, first_best
 from hierisk.solvers.nonlinear import heaviest_of_any_size
 from hierisk.spaces.propagate import close_upward
 from hierisk.spaces.region import Infeasible, Region
+from hierisk.spaces.shortlist import as_sparse, scores_of, with_ancestors
 
 _MOST_LISTED = 2**12
 _FREE_STEPS, _SCALES, _MOST_CLIMBS = 4, 6, 20
@@ -100,7 +99,8 @@ def _chance_level(objective: Ratio) -> Array:
         squares = weighted_sums(scores.power(2), costs)
     else:
         squares = row_dot(scores, scores if (costs == 1).all() else scores * costs)
-    return quotient(squares, objective.load + weighted_sums(scores, costs), 0)
+    # Its size is the truth's, of which the load is `factor - 1` times.
+    return quotient(squares * (objective.factor - 1), objective.load * objective.factor, 0)
 
 
 def _level(kept: Matrix, labels: Matrix, objective: Ratio) -> Array:
@@ -112,16 +112,15 @@ def _above(
     scores: Matrix, level: Array, objective: Ratio, job: Job[Region]
 ) -> tuple[Matrix, Matrix]:
     """The allowed labels with the most score above each row's level, and their scores; sparse."""
+    region, level = job.space, np.maximum(level * (1 - _SLACK), 1e-12)
+    if region.is_closure and not is_sparse(scores):
+        marked = scores >= level[:, None]
+        marked[:, region.required] = True
+        scores = with_ancestors(scores, marked, region.graph)
     # Dividing scores by the level, not subtracting it, keeps them sparse.
-    scaled = scale_rows(scores, 1 / np.maximum(level * (1 - _SLACK), 1e-12))
-    labels = job.solve(Scaled(scaled, _above_one(objective.costs.tobytes()))).labels
-    if is_sparse(scores):
-        labels = compressed(labels)
-        return labels, scores * labels
-    (rows, width), cells = scores.shape, np.flatnonzero(dense(labels, bool))
-    pointers, columns = np.searchsorted(cells, np.arange(rows + 1) * width), cells % width
-    kept = sparse.csr_array((scores.ravel()[cells], columns, pointers), scores.shape)
-    return indicator(kept.indptr, kept.indices, width), kept
+    scaled = scale_rows(scores, 1 / level)
+    labels = as_sparse(job.solve(Scaled(scaled, _above_one(objective.costs.tobytes()))).labels)
+    return labels, scores_of(scores, labels)
 
 
 @lru_cache(maxsize=8)

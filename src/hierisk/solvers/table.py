@@ -26,6 +26,7 @@ from hierisk.objectives import (
     Linear,
     Listed,
     ListedStrings,
+    Menu,
     Objective,
     Ratio,
     Scaled,
@@ -127,6 +128,7 @@ SOLVERS = (
     Solver(
         _CSSA, "O(N log N) on a tree", _LINEAR, cssa.solve_greedily, method="cssa", heeds_pins=True
     ),
+    Solver("scan of the predictions", "O(K N)", Menu, nonlinear.scan_menu),
     Solver("scan of the outcomes", "O(K)", Listed, nonlinear.scan_outcomes),
     Solver(
         "scan of the paths",

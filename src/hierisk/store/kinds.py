@@ -108,10 +108,14 @@ KINDS = {
     "calibration.softmax": Kind(
         "calibration.softmax:SoftmaxMap", "labelings classes lowest weights bias spread trust"
     ),
+    "loss.cost_matrix": Kind("losses:CostMatrix", "costs classes predictions abstain"),
     "loss.fbeta": Kind("losses:FBeta", "beta method costs empty"),
     "loss.hamming": Kind("losses:Hamming", "miss false_alarm costs normalize"),
     "loss.hloss": Kind("losses:HLoss", "miss false_alarm costs"),
+    "loss.macro_f": Kind("losses:MacroF", "beta"),
     "loss.matching": Kind("losses:Matching", "miss false_alarm costs"),
+    "loss.micro_f": Kind("losses:MicroF", "beta"),
+    "loss.priced_f": Kind("losses.pooled_f:PricedF", "miss false_alarm costs remark"),
     "loss.ranking": Kind("losses:Ranking", "costs"),
     "loss.top_k": Kind("losses:TopK", "k"),
     "loss.tree_distance": Kind("losses:TreeDistance", "sqrt miss false_alarm costs"),

@@ -1,0 +1,84 @@
+"""Prices for macro and micro F: decode with them, count, and price again from the counts."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from hierisk._core.arrays import Matrix, compressed, dense, is_sparse, row_range
+from hierisk.decoding.problem import Problem
+from hierisk.errors import HieriskError, counted, warn
+from hierisk.losses import Hamming, Loss
+from hierisk.losses.pooled_f import NodeCounts, PooledF
+from hierisk.posterior.belief import Belief
+
+_MOST_ROUNDS, _PATIENCE, _LEAST_GAIN = 40, 2, 1e-6
+_FEW_ROWS = 5
+
+
+def learn_prices(problem: Problem) -> Loss:
+    """The loss of single rows that does most for the problem's measure of all its rows.
+
+    Each round is Dinkelbach's step for every F at once. That settles micro F; the nodes of macro F
+    pull at each other through the hierarchy, so the best round is kept.
+    """
+    goal, rows = _goal(problem), len(problem.belief)
+    near = _expected_counts(problem, None)
+    best, idle = None, 0
+    for _ in range(_MOST_ROUNDS):
+        labels = replace(problem, loss=goal.priced(near, rows)).decide().labels
+        reached = _expected_counts(problem, labels)
+        gain = np.inf if best is None else goal.of_counts(best[1]) - goal.of_counts(reached)
+        best = (near, reached) if best is None or gain > 0 else best
+        idle = 0 if gain > _LEAST_GAIN else idle + 1
+        if idle >= _PATIENCE or np.array_equal(near, reached):
+            break
+        near = NodeCounts(*np.mean([near, reached], axis=0)) if idle else reached
+    assert best is not None
+    return goal.priced(best[0], rows, best[1])
+
+
+def with_prices(problem: Problem) -> Problem:
+    """The problem, with a loss that takes one row at a time."""
+    if not problem.loss.spans_rows:
+        return problem
+    if 0 < (rows := len(problem.belief)) < _FEW_ROWS:
+        warn(
+            f"{problem.loss!r} takes the rows of one call for the whole data set, and this one has "
+            f"{counted(rows, 'row')}; pass them all at once, or fit a decoder on held-out rows"
+        )
+    return replace(problem, loss=learn_prices(problem))
+
+
+def with_prices_of(problem: Problem, labels: Matrix) -> Problem:
+    """The same, for the risk of these labels."""
+    if not problem.loss.spans_rows:
+        return problem
+    if (rows := labels.shape[0]) != len(problem.belief):
+        raise HieriskError(
+            f"there are {rows:,} rows of labels but {len(problem.belief):,} rows of scores"
+        )
+    counts = _expected_counts(problem, labels)
+    return replace(problem, loss=_goal(problem).priced(counts, rows, counts))
+
+
+def _goal(problem: Problem) -> PooledF:
+    assert isinstance(problem.loss, PooledF)
+    return problem.loss
+
+
+def _expected_counts(problem: Problem, labels: Matrix | None) -> NodeCounts:
+    """Without labels, those of a prediction drawn from the scores."""
+
+    def work(chunk: Belief, rows: slice) -> NodeCounts:
+        chunk.check()
+        scores, floor = chunk.scores_above_floor()
+        chosen = scores if labels is None else row_range(labels, rows.start, rows.stop)
+        chosen = compressed(chosen) if is_sparse(scores) else dense(chosen, chosen.dtype)
+        hits, predicted, true = NodeCounts.of(scores, chosen)
+        if floor is None:
+            return NodeCounts(hits, predicted, true)
+        return NodeCounts(hits + floor * predicted, predicted, true + floor * len(chunk))
+
+    return NodeCounts(*np.sum(replace(problem, loss=Hamming()).map(work)[0], axis=0))

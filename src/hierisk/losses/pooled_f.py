@@ -1,0 +1,141 @@
+"""Macro and micro F, which are measures of a whole data set and not means over its rows.
+
+Near given counts, F moves as a Hamming loss does whose prices follow from those counts. Rows are
+decoded with that loss, and it also shares 1 - F out among them.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, NoReturn
+
+import numpy as np
+
+from hierisk._core.arrays import Array, Matrix, quotient
+from hierisk.errors import HieriskError, counted
+from hierisk.losses.base import BuiltInLoss
+from hierisk.losses.fbeta import check_beta
+from hierisk.losses.hamming import Hamming
+from hierisk.objectives import Scaled
+from hierisk.posterior.belief import Belief, Partial
+from hierisk.spaces.hierarchy import Hierarchy
+
+
+class NodeCounts(NamedTuple):
+    """Sums over rows, each of shape (nodes,). With scores for the truth, they are expectations."""
+
+    hits: Array
+    predicted: Array
+    true: Array
+
+    @classmethod
+    def of(cls, truth: Matrix, prediction: Matrix) -> NodeCounts:
+        parts = (truth * prediction, prediction, truth)
+        return cls(*(np.asarray(part.sum(axis=0, dtype=np.float64)) for part in parts))
+
+
+@dataclass(frozen=True, eq=False)
+class PricedF(Hamming):
+    """The prices that `MacroF` or `MicroF` arrived at. With them, each row is decoded alone."""
+
+    remark: str = ""
+
+    def objective(self, belief: Belief) -> Scaled:
+        if isinstance(belief, Partial):
+            raise HieriskError("macro and micro F need a whole softmax, not a partial one")
+        belief.trace.assume(self.remark)
+        return super().objective(belief)
+
+
+@dataclass(frozen=True, eq=False)
+class PooledF(BuiltInLoss):
+    beta: float = 1
+
+    counts_sparse = spans_rows = True
+    _name: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        check_beta(self.beta)
+
+    @property
+    def takes_raw_scores(self) -> bool:
+        return True
+
+    def of_counts(self, counts: NodeCounts) -> float:
+        """1 - F."""
+        return float(1 - self._by_node(counts)[0].mean())
+
+    def priced(self, near: NodeCounts, rows: int, reached: NodeCounts | None = None) -> PricedF:
+        """The prices at the counts `near`, scaled so that their mean is 1 - F at `reached`."""
+        f, sizes = self._by_node(near)
+        false_alarm = np.clip(f, self._least_price(rows), 1)
+        miss, costs = 1 + self.beta**2 - false_alarm, 1 / np.maximum(sizes, 1)
+        if reached is not None:
+            hits, predicted, true = reached
+            total = costs @ (miss * (true - hits) + false_alarm * (predicted - hits))
+            costs *= rows * self.of_counts(reached) / total if total > 1e-12 else 1
+        remark = (
+            f"priced the nodes for {self._name} on the expected counts of {counted(rows, 'row')}"
+        )
+        return PricedF(miss, false_alarm, costs, remark=remark)
+
+    def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
+        counts, rows = NodeCounts.of(truth, prediction), truth.shape[0]
+        shares = self.priced(counts, rows).realised(truth, prediction, hierarchy)
+        return self.of_counts(counts) * quotient(shares * rows, shares.sum(), 1)
+
+    def objective(self, belief: Belief) -> NoReturn:
+        raise HieriskError(f"{self._name} is a measure of a whole data set, and has no risk by row")
+
+    def _by_node(self, counts: NodeCounts) -> tuple[Array, Array]:
+        """The F that each node has a part in, and its denominator."""
+        hits, predicted, true = map(self._pool, counts)
+        sizes = self.beta**2 * true + predicted
+        return np.minimum(quotient((1 + self.beta**2) * hits, sizes, 0), 1), sizes
+
+    @abstractmethod
+    def _pool(self, counts: Array) -> Array: ...
+
+    def _least_price(self, rows: int) -> float:
+        return 0
+
+
+@dataclass(frozen=True, eq=False)
+class MacroF(PooledF):
+    """1 - the mean over nodes of each node's F on all the rows. A node with no hit has F = 0.
+
+    Rows are not independent: the value of a row is its share, and their mean is 1 - F. `decode`
+    treats the rows of one call as the data set, and proves nothing. A fitted `Decoder` keeps the
+    prices of its held-out rows, and then decodes each row alone.
+
+    Example:
+        >>> import hierisk as hr
+        >>> float(hr.losses.MacroF()([[1, 1], [1, 0]], [[1, 0], [1, 0]]).mean())
+        0.5
+    """
+
+    _name = "macro F"
+
+    def _pool(self, counts: Array) -> Array:
+        return counts
+
+    def _least_price(self, rows: int) -> float:
+        # A hopeless node would otherwise be predicted in every row, to gain an F below this.
+        return 1 / max(rows, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class MicroF(PooledF):
+    """1 - the F of the counts of all rows and nodes together. It is used as `MacroF` is.
+
+    Example:
+        >>> import hierisk as hr
+        >>> float(hr.losses.MicroF()([[1, 1], [1, 0]], [[1, 0], [1, 0]]).mean().round(3))
+        0.2
+    """
+
+    _name = "micro F"
+
+    def _pool(self, counts: Array) -> Array:
+        return np.full(len(counts), counts.sum())
