@@ -164,7 +164,7 @@ def test_by_size(decode, method):
         ("--seed 0", "--seed applies only to --posterior conditionals"),
         ("--posterior softmax --repair max", "--repair applies only"),
         ("--posterior softmax", "of id 'r0' sum to"),
-        ("--posterior softmax --scale logit", "class probabilities"),
+        ("--posterior softmax --scale logit --partial", "needs probabilities"),
         ("--posterior outcomes", "needs --labelings"),
         ("--posterior outcomes --labelings tree.csv", "line 1: unknown label 'child'"),
         ("--min-size 3 --max-size 2", "above --max-size"),

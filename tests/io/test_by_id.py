@@ -81,8 +81,8 @@ def test_the_classes_of_a_softmax_need_no_inner_node(saved):
     path = saved("id,dog,cat\np,0.25,0.75\n")
     _, scores = hr.read_scores(path, H, softmax=True)
     assert rows(hr.decode(hr.Softmax(scores, H.nodes), H).labels) == [[1, 1, 0]]
-    with pytest.raises(hr.HieriskError, match=r"scale='logit'.*softmax=True"):
-        hr.read_scores(path, H, softmax=True, scale="logit")
+    with pytest.raises(hr.HieriskError, match=r"missing='descendants'.*softmax=True"):
+        hr.read_scores(path, H, softmax=True, missing="descendants")
 
 
 def test_an_encoding_can_be_named(saved):

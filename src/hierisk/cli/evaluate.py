@@ -239,7 +239,8 @@ def _open(
         return
     [name] = files.values()
     in_doubt = form.holds == "auto" and reading.layout == "auto" and belief.labelings is None
-    with open_source(name, note=terminal.note) as source:
+    with open_source(name, arrays=form.holds != "labels", note=terminal.note) as source:
+        in_doubt &= not source.holds_arrays
         if form.holds == "labels" or (in_doubt and holds_labels(source, h)):
             sets = read_label_sets(
                 source, h, unknown=reading.unknown, size=form.size, note=terminal.note

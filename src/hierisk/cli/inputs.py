@@ -128,6 +128,11 @@ class ReadingOptions:
     ] = "error"
     scale: options.Scale = "probability"
     id_column: Annotated[str | None, _scores("NAME", "The column that identifies a row.")] = None
+    classes: Annotated[
+        str | None,
+        _scores("FILE", "Names an array's columns: one class a line, or a model's config.json."),
+    ] = None
+    array: Annotated[str | None, _scores("NAME", "The scores, in a file of several arrays.")] = None
 
 
 @dataclass(frozen=True)
@@ -141,13 +146,20 @@ class Input:
 @dataclass(frozen=True)
 class PosteriorOptions:
     posterior: Annotated[
-        Literal["marginals", "conditionals", "softmax", "outcomes"],
+        Literal["marginals", "conditionals", "softmax", "local-softmax", "outcomes"],
         _posterior(
             "KIND",
             "What the scores mean: marginals, conditionals (given the parents), softmax "
-            "(one true class) or outcomes (weights of the --labelings).",
+            "(one true class), local-softmax (a softmax among siblings) or outcomes (weights "
+            "of the --labelings).",
         ),
     ] = "marginals"
+    partial: Annotated[
+        bool, _posterior(None, "softmax: only the top classes are given.", "--partial")
+    ] = False
+    stop: Annotated[
+        bool, _posterior(None, "local-softmax: a path may end at an inner node.", "--stop")
+    ] = False
     labelings: Annotated[
         str | None, _posterior("FILE", "outcomes: a table of outcome and label.")
     ] = None
@@ -173,6 +185,8 @@ class PosteriorOptions:
         for kind, names in (
             ("marginals", ["repair"]),
             ("conditionals", ["samples", "seed"]),
+            ("softmax", ["partial"]),
+            ("local-softmax", ["stop"]),
             ("outcomes", ["labelings"]),
         ):
             if self.posterior != kind:
@@ -193,8 +207,13 @@ class PosteriorOptions:
         from hierisk.io.scores import ScoreOptions, open_scores
         from hierisk.io.truth import read_labelings
 
-        are_classes = self.posterior == "softmax"
-        how = partial(ScoreOptions, **asdict(self._suited(reading)), are_classes=are_classes)
+        how = partial(
+            ScoreOptions,
+            **asdict(self._suited(reading)),
+            are_classes=self.posterior == "softmax",
+            among_siblings=self.posterior == "local-softmax",
+            stop=self.stop,
+        )
         read = cache(given_hierarchy) if callable(given_hierarchy) else lambda: given_hierarchy
 
         def nodes() -> "hr.Hierarchy | None":
@@ -207,7 +226,8 @@ class PosteriorOptions:
                 score_file, columns, options=how(progress=show), note=terminal.note
             ) as scores,
         ):
-            hierarchy = read()
+            if (hierarchy := read()) is None and self.posterior == "local-softmax":
+                raise HieriskError("--posterior local-softmax needs --hierarchy")
             if self.labelings is not None:
                 named = read_labelings(self.labelings, hierarchy, terminal.note)
                 outcomes = partial(hr.Outcomes, named.select(scores.nodes, terminal.note))
@@ -223,10 +243,9 @@ class PosteriorOptions:
             raise HieriskError("--missing descendants applies only to --posterior marginals")
         if self.posterior != "softmax":
             return reading
-        if reading.scale == "logit":
+        if reading.scale == "logit" and self.partial:
             raise HieriskError(
-                "--scale logit converts each score alone, so it does not apply to "
-                "--posterior softmax; give the class probabilities"
+                "--partial needs probabilities: the top logits do not tell how much is missing"
             )
         # A node that is no class has no probability of its own.
         return replace(reading, missing="zero")
@@ -234,7 +253,9 @@ class PosteriorOptions:
     def _over_nodes(self, hierarchy: "hr.Hierarchy", values: Any) -> Any:
         if self.posterior == "conditionals":
             return hr.Conditionals(values, **given(self, "samples", "seed"))
-        return hr.Softmax(values, hierarchy.nodes) if self.posterior == "softmax" else values
+        if self.posterior == "softmax":
+            return hr.Softmax(values, hierarchy.nodes, partial=self.partial)
+        return hr.LocalSoftmax(values, stop=self.stop) if self.posterior != "marginals" else values
 
 
 def _is_large(file: str | Source) -> bool:

@@ -32,7 +32,8 @@ ScoreFile = Annotated[
     str,
     Argument(
         metavar="SCORES",
-        help="Wide or long scores in CSV, TSV, xlsx or Parquet, gzip too; - for standard input.",
+        help="Wide or long scores in CSV, TSV, xlsx or Parquet, or an array in .npy, .npz or "
+        "safetensors; gzip too; - for standard input.",
     ),
 ]
 Jobs = Annotated[

@@ -35,9 +35,14 @@ DecoderFile = Annotated[
     ),
 ]
 
-REMEMBERED = ("posterior", "samples", "seed", "scale", "missing", "unknown")
+REMEMBERED = ("posterior", "partial", "stop", "samples", "seed", "scale", "missing", "unknown")
 """The options that say what a model's scores mean, and so hold for its later files too."""
-_POSTERIORS = {"Conditionals": "conditionals", "Softmax": "softmax", "Outcomes": "outcomes"}
+_POSTERIORS = {
+    "Conditionals": "conditionals",
+    "Softmax": "softmax",
+    "LocalSoftmax": "local-softmax",
+    "Outcomes": "outcomes",
+}
 
 
 def split_name(argument: str) -> tuple[str | None, str]:

@@ -13,6 +13,7 @@ from narwhals.dependencies import is_into_dataframe, is_into_series
 from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse
+from hierisk._core.tensors import from_tensor
 from hierisk.errors import HieriskError, Option, Row, listing, suggestion
 from hierisk.spaces.columns import as_matrix
 from hierisk.spaces.labels import plain
@@ -22,7 +23,7 @@ _MILLISECONDS_A_DAY = 86_400_000
 
 def as_rows(X: Any) -> Any:
     """X in a form whose rows can be counted and taken. Arrays and frames are left as they are."""
-    if is_sparse(X):
+    if is_sparse(X := from_tensor(X)):
         return X.tocsr()
     if is_into_dataframe(X) or is_into_series(X):
         return X

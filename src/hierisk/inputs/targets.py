@@ -17,6 +17,7 @@ from narwhals.dependencies import is_into_dataframe, is_into_series
 from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, compressed, indicator, is_sparse
+from hierisk._core.tensors import from_tensor
 from hierisk.errors import HieriskError, Option, Row
 from hierisk.inputs.forms import Container, Form, Kind
 from hierisk.inputs.paths import sole_ends
@@ -42,7 +43,7 @@ def read_targets(y: Any, hierarchy: Hierarchy | None, *, like: Kind | None = Non
     if y is None:
         raise HieriskError("fit requires y to be passed, but the target y is None")
     given = None if hierarchy is None else checked_hierarchy(hierarchy)
-    labels, hierarchy, form = _read(y, given, like)
+    labels, hierarchy, form = _read(from_tensor(y), given, like)
     labels = sparse.csr_array(labels, dtype=bool)
     labels.sort_indices()
     if (ends := sole_ends(labels, hierarchy.graph)) is not None:
@@ -52,6 +53,7 @@ def read_targets(y: Any, hierarchy: Hierarchy | None, *, like: Kind | None = Non
 
 
 def read_weights(sample_weight: Any, rows: int) -> Array:
+    sample_weight = from_tensor(sample_weight)
     try:
         weights = np.asarray(1 if sample_weight is None else sample_weight, dtype=np.float64)
     except (TypeError, ValueError) as error:

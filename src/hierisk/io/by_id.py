@@ -18,6 +18,7 @@ from hierisk.io.scores import ScoreBatch, ScoreOptions, open_scores
 from hierisk.io.scores.blocks import Layout, Missing, Scale
 from hierisk.io.source import open_source
 from hierisk.io.truth import read_label_sets
+from hierisk.spaces.columns import Names
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
 from hierisk.spaces.labels import UNKNOWN, plain
 
@@ -39,25 +40,32 @@ def read_scores(
     unknown: Unknown = "error",
     missing: Missing = "error",
     softmax: bool = False,
+    classes: PathLike | Names | None = None,
+    array: str | None = None,
     encoding: str | None = None,
 ) -> tuple[list[Hashable], NDArray[np.float64] | csr_array]:
     """Read a wide or long score file. What is dropped, merged or remapped gives a `HieriskWarning`.
 
     Args:
-        path: Delimited text, Parquet or xlsx, with or without gzip; "-" is standard input.
+        path: Delimited text, Parquet, xlsx, .npy, .npz or safetensors, with or without gzip; "-" is
+            standard input.
         h: The hierarchy, whose nodes the file's labels name.
         ids: The ids whose rows are wanted, in this order, such as those of another file. The
             file's other ids are left out, with a warning.
         missing_ids: Whether one of `ids` that the file lacks is an error, or gets a row of 0.
         layout: "wide" has a column for each label, and "long" a row for each id and label.
         id_column: The name of the column of ids, where it is not found by itself.
-        scale: "logit" puts each score through the logistic function; "percent" divides by 100;
-            "raw" takes any number as it stands, for `Decoder.fit`.
+        scale: "logit" puts each score through the logistic function; with `softmax`, each row goes
+            through a softmax. "percent" divides by 100, and "raw" takes any number as it
+            stands, for `Decoder.fit`.
         unknown: Whether a label that `h` lacks is an error, or is dropped.
         missing: Whether a node that a wide table lacks is an error, scores 0, or gets the highest
             score among its descendants.
         softmax: The scores are those of exclusive classes, so a node with no column is no class
             and gets 0. Decode them as `hr.Softmax(scores, h.nodes)`.
+        classes: The names of an array's columns: a list, a mapping such as `label2id`, a file with
+            one name a line, or a model's config.json.
+        array: The name of the scores, in a file of several arrays.
         encoding: That of a text file, such as "shift_jis".
 
     Returns:
@@ -76,10 +84,9 @@ def read_scores(
         (['photo'], array([[0.9, 0.7]]))
     """
     h, wanted = checked_hierarchy(h), _wanted(ids, missing_ids)
-    if softmax and (scale == "logit" or missing == "descendants"):
-        clash = Option("scale", scale) if scale == "logit" else Option("missing", missing)
-        classes = Option("posterior", "softmax", python="softmax=True")
-        raise HieriskError(clash, " is for scores of single nodes, not for ", classes)
+    if softmax and missing == "descendants":
+        clash = Option("posterior", "softmax", python="softmax=True")
+        raise HieriskError(Option("missing", missing), " is for marginals, not for ", clash)
     options = ScoreOptions(
         layout=layout,
         unknown=unknown,
@@ -87,9 +94,11 @@ def read_scores(
         scale=scale,
         id_column=id_column,
         are_classes=softmax,
+        classes=classes,
+        array=array,
     )
     with (
-        open_source(path, note=warn, encoding=encoding) as source,
+        open_source(path, arrays=True, note=warn, encoding=encoding) as source,
         open_scores(source, h, options=options, note=warn) as scores,
     ):
         batches = list(scores.batches())

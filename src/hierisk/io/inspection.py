@@ -74,9 +74,9 @@ def inspect_file(
     `hierarchy_options` are keywords of `load_hierarchy`, for whichever file is the hierarchy.
     """
     report = Report()
-    with open_source(path, note=report.note) as source:
+    with open_source(path, arrays=kind != "hierarchy", note=report.note) as source:
         if kind == "auto":
-            kind = "scores" if _holds_scores(source) else "hierarchy"
+            kind = "scores" if source.holds_arrays or _holds_scores(source) else "hierarchy"
         report.facts.update(file=source.name, kind=kind, **_describe_source(source))
         try:
             if kind == "hierarchy":
@@ -169,7 +169,8 @@ def _inspect_scores(
     source: Source, hierarchy: Hierarchy | None, options: ScoreOptions, report: Report
 ) -> None:
     facts = report.facts
-    facts["separator"] = _separator_name(open_score_table(source, no_notes).separator, source)
+    if not source.holds_arrays:
+        facts["separator"] = _separator_name(open_score_table(source, no_notes).separator, source)
     coherence = None if hierarchy is None else _Coherence(hierarchy)
     options = replace(options, complain=report.complain)
     with open_scores(source, hierarchy, options=options, note=report.note) as scores:

@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import tempfile
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,10 +29,15 @@ _WIDEST_CHARACTER_BYTES = 4
 _GZIP, _ZIP, _PARQUET, _NPY = b"\x1f\x8b", b"PK\x03\x04", b"PAR1", b"\x93NUMPY"
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook; save it as xlsx or CSV",
-    _NPY: "a NumPy array; save it as CSV or Parquet, with column names",
     b"\xfd7zXZ": "compressed with xz; unpack it, or use gzip",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
     b"BZh91AY": "compressed with bzip2; unpack it, or use gzip",
+}
+_BINARY_KINDS = {
+    "parquet": "a Parquet file",
+    "npy": "a NumPy array",
+    "npz": "an archive of NumPy arrays",
+    "safetensors": "a safetensors file",
 }
 # Given every encoding to choose from, chardet misreads short files.
 _DETECTED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
@@ -41,6 +47,8 @@ _SAMPLE_BYTES = 2**12
 _AS_LETTERS = bytes.maketrans(b"\t" + bytes(range(0x20, 0x7F)), b"a" * 96)
 _NOT_ASCII = re.compile(rb"[^\x01-\x7f]")
 _NARROW_LINE_END = re.compile(rb"(?<!\0)\n(?!\0)")
+
+ArrayKind = Literal["npy", "npz", "safetensors"]
 
 _BINARY = ": this is binary data, not text"
 _ENCODING_OPTION = Option("encoding", python="encoding=")
@@ -112,7 +120,7 @@ class Source:
 
     name: str
     path: Path
-    kind: Literal["text", "parquet", "npy"]
+    kind: Literal["text", "parquet"] | ArrayKind
     packing: tuple[str, ...] = ()
     """What was undone to reach the content, such as gzip or xlsx."""
     encoding: str | None = None
@@ -121,6 +129,10 @@ class Source:
     def __fspath__(self) -> str:
         """An open input can stand for its file, so standard input too can be read twice."""
         return self.name
+
+    @property
+    def holds_arrays(self) -> bool:
+        return self.kind not in ("text", "parquet")
 
     def text(self) -> str:
         """The whole text, with every line ending as a newline."""
@@ -148,7 +160,9 @@ class Source:
 
     def _require_text(self) -> None:
         if self.kind != "text":
-            raise HieriskError(f"{self.name} is a Parquet file, where text was expected")
+            raise HieriskError(
+                f"{self.name} is {_BINARY_KINDS[self.kind]}, where text was expected"
+            )
 
 
 @contextmanager
@@ -163,7 +177,7 @@ def open_source(
     """Open a file, or standard input for "-". Its content tells the format, never its name.
 
     A caller that will hold all of it in memory passes `whole`, which limits its unpacked size.
-    One that can read a .npy file passes `arrays`. Without `encoding` or an enclosing
+    One that can read files of arrays passes `arrays`. Without `encoding` or an enclosing
     `text_encoding`, chardet chooses among UTF-8, UTF-16, UTF-32 and Windows-1252.
     """
     if isinstance(path, Source):
@@ -221,8 +235,8 @@ class _Opener:
         start = _start(path)
         if start.startswith(_PARQUET) and b"\0" in start:
             return Source(self.name, path, "parquet", tuple(self.packing))
-        if self.arrays and start.startswith(_NPY):
-            return Source(self.name, path, "npy", tuple(self.packing))
+        if kind := self._kind_of_arrays(path, start):
+            return Source(self.name, path, kind, tuple(self.packing))
         for magic, advice in _UNSUPPORTED.items():
             if start.startswith(magic):
                 raise HieriskError(f"{self.name} is {advice}")
@@ -236,6 +250,27 @@ class _Opener:
             path = self._as_utf8(path, encoding)
         self._check_lines(path)
         return Source(self.name, path, "text", tuple(self.packing), encoding)
+
+    def _kind_of_arrays(self, path: Path, start: bytes) -> ArrayKind | None:
+        kind: ArrayKind | None = None
+        if start.startswith(_NPY):
+            kind = "npy"
+        elif start[4:9] == b"\0\0\0\0{":  # a header's length in 64 bits, and its JSON
+            kind = "safetensors"
+        elif start.startswith(_ZIP):
+            members = _members(path)
+            if any(member.endswith("/data.pkl") for member in members):
+                raise HieriskError(
+                    f"{self.name} is a pickle from torch.save, which is unsafe to load; "
+                    "save the tensor with safetensors or NumPy"
+                )
+            kind = "npz" if members and all(name.endswith(".npy") for name in members) else None
+        if kind and not self.arrays:
+            raise HieriskError(
+                f"{self.name} is {_BINARY_KINDS[kind]}; save it as CSV or Parquet, "
+                "with column names"
+            )
+        return kind
 
     def _seekable(self, path: Path | None) -> Path:
         if path is None:
@@ -365,6 +400,15 @@ def line_at(path: Path, offset: int) -> int:
 def _chunks(path: Path, size: int = _CHUNK_BYTES) -> Iterator[bytes]:
     with path.open("rb") as file:
         yield from iter(partial(file.read, size), b"")
+
+
+def _members(archive: Path) -> list[str]:
+    """None if it is damaged, which the reader of workbooks then reports."""
+    try:
+        with zipfile.ZipFile(archive) as file:
+            return file.namelist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        return []
 
 
 def _start(path: Path) -> bytes:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hierisk._core.arrays import Array, frozen
+from hierisk._core.tensors import from_tensor
 from hierisk.errors import HieriskError, Option, listing
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import split_costs
@@ -26,7 +27,7 @@ def checked(weights: Any, name: str) -> Any:
                 Option(name), f" must be 'uniform', 'split', an array or a mapping, not {weights!r}"
             )
         return weights
-    if hasattr(weights, "items"):
+    if hasattr(weights := from_tensor(weights), "items"):
         return {node: _number(value, name, f"[{node!r}]") for node, value in weights.items()}
     if isinstance(weights, str) or not np.iterable(weights):
         return _number(weights, name)
@@ -62,7 +63,7 @@ def _from_mapping(weights: dict[Hashable, float], name: str, hierarchy: Hierarch
 
 def _number(value: Any, name: str, index: str = "") -> float:
     try:
-        number = math.nan if isinstance(value, str) else float(value)
+        number = math.nan if isinstance(value, str) else float(from_tensor(value))
     except (TypeError, ValueError):
         number = math.nan
     if not 0 <= number < math.inf:

@@ -63,14 +63,18 @@ def checked_logits(matrix: Matrix, columns: Sequence[Hashable], origin: Origin) 
     if (place := first_place(matrix, np.isnan(matrix))) is not None:
         row, column = origin.row(place[0]), columns[place[1]]
         raise HieriskError("the logit in ", row, f", column {column!r} is NaN")
-    if matrix.size and matrix.min() >= 0 and matrix.max() <= 1 and (matrix % 1).any():
-        sum_to_one = (np.abs(matrix.sum(axis=1) - 1) <= SUM_TOLERANCE).all()
-        if sum_to_one or matrix.size >= _ENOUGH_TO_TELL:
+    warn_if_probabilities(matrix)
+    return dense(matrix)
+
+
+def warn_if_probabilities(logits: Array) -> None:
+    if logits.size and logits.min() >= 0 and logits.max() <= 1 and (logits % 1).any():
+        sum_to_one = (np.abs(logits.sum(axis=1) - 1) <= SUM_TOLERANCE).all()
+        if sum_to_one or logits.size >= _ENOUGH_TO_TELL:
             warn(
                 "every logit lies between 0 and 1; if they are probabilities, leave out ",
                 Option("scale", "logit", python="from_logits"),
             )
-    return dense(matrix)
 
 
 def softmax(logits: Array, origin: Origin) -> Array:

@@ -38,7 +38,8 @@ def best_closure(objective: Linear | Scaled, job: Job[Region]) -> Solution:
         solver = closure_solver(job.space, objective.scale)
         closure = solver.solve(objective.scores, job.out, job.pins)
         if not closure.in_range:
-            objective.check()
+            objective.check()  # which refuses the scores, or clips their rounding
+            closure = solver.solve(objective.scores, job.out, job.pins)
         objective.offset = closure.offset + objective.scale.constant
     return Solution.proven(closure.labels, closure.value)
 

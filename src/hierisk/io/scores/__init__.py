@@ -1,16 +1,22 @@
-"""Score files, wide or long, as batches of probabilities in the order of a hierarchy's nodes."""
+"""Score files, wide, long or arrays, as batches of probabilities in the order of the nodes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from hierisk._core.types import PathLike
-from hierisk.errors import HieriskError
+from hierisk.errors import HieriskError, Option
+from hierisk.io.arrays import ArrayTable, read_classes
 from hierisk.io.matching import FileLabels
 from hierisk.io.scores.blocks import ScoreBatch, ScoreOptions, Scores
 from hierisk.io.scores.layout import LongLayout, WideLayout, find_layout
+from hierisk.io.scores.logits import NormalisedScores
 from hierisk.io.scores.long import LongScores, parsing
 from hierisk.io.scores.wide import WideScores
 from hierisk.io.source import Notes, Source, no_notes, open_source
@@ -48,15 +54,67 @@ def open_scores(
     A long file is checked in full here; a wide one is checked as its batches are read.
     `hierarchy` may be a function, which is called while a long file is being parsed.
     """
-    with open_source(path, note=note) as source, ExitStack() as work:
+    together = options.scale == "logit" and (options.are_classes or options.among_siblings)
+    how = replace(options, scale="raw", absent=-np.inf) if together else options
+    lazily = cache(hierarchy) if callable(hierarchy) else hierarchy
+
+    def known() -> Hierarchy | None:
+        return lazily() if callable(lazily) else lazily
+
+    with open_source(path, arrays=True, note=note) as source, ExitStack() as work:
+        if source.holds_arrays:
+            scores = _open_array(source, known(), how, note)
+        else:
+            scores = work.enter_context(_open_table(source, lazily, how, note))
+        if together:
+            scores = NormalisedScores(scores, known(), options, note)
+        yield scores
+
+
+def _open_array(source: Source, h: Hierarchy | None, options: ScoreOptions, note: Notes) -> Scores:
+    if options.layout == "long" or options.id_column is not None:
+        unused = Option("layout", "long") if options.layout == "long" else Option("id_column")
+        raise HieriskError(unused, f" applies only to a table, which {source.name} is not")
+    classes = None if options.classes is None else read_classes(options.classes, note)
+    table = ArrayTable(source, options.array, classes)
+    if h is not None and not table.is_named:
+        raise HieriskError(
+            f"{source.name} does not name its columns; give a list of the classes, or the model's "
+            "config.json, as ",
+            Option("classes"),
+        )
+    has_ids = table.ids is not None
+    layout = WideLayout(id=0 if has_ids else None, scores=list(range(has_ids, table.width)))
+    return WideScores(table, layout, _matcher(h, table, options, note), options, note)
+
+
+def _matcher(
+    h: Hierarchy | None, table: Table, options: ScoreOptions, note: Notes
+) -> FileLabels | None:
+    if h is None:
+        return None
+    return FileLabels(h, table.name, note, options.unknown, options.complain)
+
+
+@contextmanager
+def _open_table(
+    source: Source,
+    hierarchy: Hierarchy | Callable[[], Hierarchy | None] | None,
+    options: ScoreOptions,
+    note: Notes,
+) -> Iterator[Scores]:
+    for name in ("classes", "array"):
+        if getattr(options, name) is not None:
+            raise HieriskError(
+                Option(name), f" is for .npy, .npz and safetensors, but {source.name} is a table"
+            )
+    with ExitStack() as work:
         table, guess = open_score_table(source, note), None
         if callable(hierarchy):
             if guess := _long_without_hierarchy(table, options):
                 parsed = work.enter_context(parsing(table, guess, options))
             hierarchy = hierarchy()
-        matcher = None
-        if hierarchy is not None:
-            matcher = FileLabels(hierarchy, table.name, note, options.unknown, options.complain)
+        matcher = _matcher(hierarchy, table, options, note)
         layout = find_layout(table, matcher, options, note)
         if layout != guess:
             work.close()

@@ -11,9 +11,11 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from hierisk._core.types import PathLike
 from hierisk.errors import Option, Part, check_choice
 from hierisk.io.matching import Complain, Unknown, stop_at_fault
 from hierisk.io.tables import Block, parse_numbers
+from hierisk.spaces.columns import Names
 
 Layout = Literal["auto", "wide", "long"]
 Missing = Literal["error", "zero", "descendants"]
@@ -36,6 +38,14 @@ class ScoreOptions:
     id_column: str | None = None
     are_classes: bool = False
     """Whether a score is of ending at its node, so that an inner node needs no column."""
+    among_siblings: bool = False
+    """Whether the scores are a softmax among each node's children; `stop` as in `LocalSoftmax`."""
+    stop: bool = False
+    classes: PathLike | Names | None = None
+    """What names the columns of a file of arrays, and `array` which of them is meant."""
+    array: str | None = None
+    absent: float = 0
+    """The score of a node that a wide table lacks."""
     complain: Complain = stop_at_fault
     """If it returns, reading goes on, with NaN for each score that is wrong or missing."""
     progress: Progress = no_progress

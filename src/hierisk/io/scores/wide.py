@@ -134,8 +134,9 @@ class WideScores:
     def _in_node_order(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         if np.array_equal(self._columns, np.arange(len(self.nodes))):
             return np.array(values, order="C")
-        ordered = np.zeros((len(values), len(self.nodes)))
+        ordered = np.full((len(values), len(self.nodes)), self._options.absent, np.float64)
         if self._merged:
+            ordered[:, self._columns] = -np.inf
             np.maximum.at(ordered.T, self._columns, values.T)
         else:
             ordered[:, self._columns] = values
