@@ -9,17 +9,22 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from hierisk.cli import terminal
 from hierisk.cli.options import given, output_option, output_path, panel, refuse
+from hierisk._core.display import Listing, readable
+from hierisk.cli.pins import PinOptions
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
 from hierisk.errors import HieriskError, counted
 
 if TYPE_CHECKING:
     import polars as pl
 
+    from hierisk.io.decisions import Detail
+
 Writer = Callable[[Iterable["pl.DataFrame"]], None]
 Form = Literal["decisions", "ranked", "by_size", "cafa"]
 
 _ROWS_SHOWN = 20
 _LABELS_SHOWN = 12
+_NOT_SHOWN = ("lower_bound", "names")  # a path ends with the name
 
 _output = panel("Output")
 _format = partial(_output, "FORMAT", show_default=False)
@@ -54,12 +59,49 @@ class OutputOptions:
         _output(None, "The best labels and their risk at each size up to --max-size.", "--by-size"),
     ] = False
 
+    k_best: Annotated[
+        int, _output("K", "The K best predictions of each row, with their rank.", min=1)
+    ] = 1
+    review: Annotated[
+        bool,
+        _output(
+            None,
+            "For a person to check: the most specific labels, with their names, probabilities and "
+            "paths, and each row's doubt.",
+            "--review",
+        ),
+    ] = False
+    sort_by_doubt: Annotated[
+        bool, _output(None, "--review, with the most doubtful rows first.", "--sort-by-doubt")
+    ] = False
+    most_specific: Annotated[
+        bool | None,
+        _output(
+            None,
+            "Whether to leave out the ancestors of other labels. Default: only with --review.",
+            "--most-specific/--with-ancestors",
+            show_default=False,
+        ),
+    ] = None
+
+    @property
+    def detail(self) -> "Detail":
+        from hierisk.io.decisions import Detail
+
+        review = self.review or self.sort_by_doubt
+        return Detail(self.k_best, review, review if self.most_specific is None else self.most_specific)
+
     @property
     def form(self) -> Form:
         return "ranked" if self.ranked else "by_size" if self.by_size else "decisions"
 
-    def check(self, pricing: LossOptions, rules: ConstraintOptions, solver: SolverOptions) -> None:
+    def check(self, pricing: LossOptions, rules: ConstraintOptions, solver: SolverOptions, pins: PinOptions) -> None:
         """Refuse the options that this form of output would ignore."""
+        if self.form != "decisions":
+            unused = given(self, "k_best", "review", "sort_by_doubt")
+            unused |= {"most_specific": True} if self.most_specific else {}
+            form = "--format cafa" if self.form == "cafa" else terminal.flag(self.form)
+            refuse(unused | ({} if self.form == "cafa" else given(pins)), f"does not apply to {form}")
         if not self.ranked:
             return
         if pricing.loss != "ranking":
@@ -73,6 +115,12 @@ class OutputOptions:
 
     def writer(self, inputs: Iterable[str | None]) -> Writer:
         """Settle the output options before any work is done."""
+        from hierisk.io.decisions import most_doubtful_first
+
+        write = self._in_format(inputs)
+        return (lambda frames: write([most_doubtful_first(frames)])) if self.sort_by_doubt else write
+
+    def _in_format(self, inputs: Iterable[str | None]) -> Writer:
         from hierisk.io.decisions import Target, write_decisions
 
         format = self.output_format
@@ -127,12 +175,10 @@ class SubmissionOptions(OutputOptions):
 
 def _show_first_rows(frames: Iterable["pl.DataFrame"]) -> None:
     """Print the first rows, once every row has been decoded."""
-    from hierisk._core.display import Listing
-
     shown: list[list[str]] = []
     schema, rows = {}, 0
     for frame in frames:
-        first = frame.head(_ROWS_SHOWN - len(shown)).drop("lower_bound", strict=False)
+        first = frame.head(_ROWS_SHOWN - len(shown)).drop(_NOT_SHOWN, strict=False)
         schema = dict(first.schema)
         shown += [list(map(_cell, row)) for row in first.iter_rows()]
         rows += frame.height
@@ -149,9 +195,9 @@ def _cell(value: object) -> str:
         case list():
             hidden = len(value) - _LABELS_SHOWN
             more = [f"and {hidden:,} more"] if hidden > 0 else []
-            return ", ".join([*value[:_LABELS_SHOWN], *more]) if value else "(none)"
+            return ", ".join([*map(_cell, value[:_LABELS_SHOWN]), *more]) if value else "(none)"
         case bool():
             return "yes" if value else "no"
         case float():
-            return f"{value:.4f}"
+            return readable(value)
     return "" if value is None else str(value)

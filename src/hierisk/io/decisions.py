@@ -31,6 +31,7 @@ _FORMATS_BY_ENDING = {
 
 # Not a semicolon: many spreadsheets split a line there, and a label would start a cell.
 _LIST_SEPARATOR = "|"
+_FIGURES_IN_LISTS = 4
 
 # Of a CAFA submission.
 _LOWEST_SCORE = 0.001
@@ -67,14 +68,49 @@ def decision_frame(ids: pl.Series, decision: Decision) -> pl.DataFrame:
     return (
         pl.DataFrame({"row": np.arange(len(ids), dtype=np.int64)})
         .join(labels, on="row", how="left", maintain_order="left")
-        .select(
-            id=ids,
-            labels=pl.col("labels").fill_null([]),
-            risk=pl.Series(decision.risk),
-            optimal=pl.Series(decision.optimal),
-            lower_bound=pl.Series(decision.lower_bound),
-        )
+        .select(id=ids, labels=pl.col("labels").fill_null([]), **_assessment(decision))
     )
+
+
+@dataclass(frozen=True)
+class Detail:
+    """What is written of a decision, beyond its labels and risk."""
+
+    k: int = 1
+    review: bool = False
+    most_specific: bool = False
+
+    def frame(self, ids: pl.Series, decision: Decision) -> pl.DataFrame:
+        """With the k best, one row for each id and rank that it has."""
+        frames = [self._of_rank(ids, each) for each in (decision, *decision.runners_up)]
+        if self.k == 1:
+            return frames[0]
+        return _together(dict(enumerate(frames, 1)), "rank").filter(pl.col("risk").is_finite())
+
+    def _of_rank(self, ids: pl.Series, decision: Decision) -> pl.DataFrame:
+        from hierisk.decoding.review import by_row, label_table  # loads numba
+
+        if not (self.review or self.most_specific):
+            return decision_frame(ids, decision)
+        assert decision.hierarchy is not None
+        labels, h = decision.labels, decision.hierarchy
+        table = label_table(labels, decision.probabilities, h, self.most_specific)
+        table = table.with_columns(column=_names(h.nodes, table["column"].to_numpy()))
+        lists = by_row(table.rename({"column": "label"}), len(ids))
+        doubt = {} if decision.doubt is None else {"doubt": decision.doubt}
+        return lists.select(ids.alias("id"), pl.all(), **doubt, **_assessment(decision))
+
+
+def most_doubtful_first(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """The ranks of one id stay together, under the doubt of the best."""
+    frame, doubt = pl.concat(frames), pl.col("doubt")
+    if "rank" in frame.columns:
+        doubt = pl.when(pl.col("rank") == 1).then(doubt).forward_fill()
+    return frame.sort(doubt, descending=True, maintain_order=True)
+
+
+def _assessment(decision: Decision) -> dict[str, pl.Series]:
+    return {name: pl.Series(getattr(decision, name)) for name in ("risk", "optimal", "lower_bound")}
 
 
 def ranking_frame(ids: pl.Series, ranked: Ranked) -> pl.DataFrame:
@@ -88,11 +124,15 @@ def ranking_frame(ids: pl.Series, ranked: Ranked) -> pl.DataFrame:
 
 def size_frame(by_size: Mapping[int, pl.DataFrame]) -> pl.DataFrame:
     """The `decision_frame` of each size as one, in which an id's sizes stand together."""
+    return _together(by_size, "size")
+
+
+def _together(numbered: Mapping[int, pl.DataFrame], name: str) -> pl.DataFrame:
     frames = [
-        frame.select("id", pl.lit(size, pl.Int64).alias("size"), pl.exclude("id")).with_row_index()
-        for size, frame in by_size.items()
+        frame.select("id", pl.lit(number, pl.Int64).alias(name), pl.exclude("id")).with_row_index()
+        for number, frame in numbered.items()
     ]
-    return pl.concat(frames).sort("index", "size").drop("index")
+    return pl.concat(frames).sort("index", name).drop("index")
 
 
 def submission_frame(ids: pl.Series, decision: Decision, marginals: Matrix) -> pl.DataFrame:
@@ -215,12 +255,16 @@ def _format_by_ending(path: Path | None) -> str:
 def _one_label_a_row(frame: pl.DataFrame) -> pl.DataFrame:
     if "labels" not in frame.columns:
         return frame
-    return frame.select(pl.col("^(id|size)$"), label="labels").explode("label", empty_as_null=True)
+    from hierisk.decoding.review import by_label  # loads numba
+
+    return by_label(frame.drop("risk", "optimal", "lower_bound", strict=False))
 
 
 def _as_text(frame: pl.DataFrame, format: str, *, header: bool) -> str:
     if format == "jsonl":
         return frame.write_ndjson()
+    short = pl.element().round_sig_figs(_FIGURES_IN_LISTS).cast(pl.String)
+    frame = frame.with_columns(pl.col(pl.List(pl.Float64)).list.eval(short))
     cells = frame.with_columns(join_labels(pl.col(pl.List(pl.String))))
     return cells.with_columns(
         guard_formula(pl.col(name)).replace("", None)
