@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
+from hierisk._core.display import Listing, readable
 from hierisk.cli import terminal
 from hierisk.cli.options import given, output_option, output_path, panel, refuse
-from hierisk._core.display import Listing, readable
 from hierisk.cli.pins import PinOptions
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
 from hierisk.errors import HieriskError, counted
@@ -89,19 +89,29 @@ class OutputOptions:
         from hierisk.io.decisions import Detail
 
         review = self.review or self.sort_by_doubt
-        return Detail(self.k_best, review, review if self.most_specific is None else self.most_specific)
+        return Detail(
+            self.k_best, review, review if self.most_specific is None else self.most_specific
+        )
 
     @property
     def form(self) -> Form:
         return "ranked" if self.ranked else "by_size" if self.by_size else "decisions"
 
-    def check(self, pricing: LossOptions, rules: ConstraintOptions, solver: SolverOptions, pins: PinOptions) -> None:
+    def check(
+        self,
+        pricing: LossOptions,
+        rules: ConstraintOptions,
+        solver: SolverOptions,
+        pins: PinOptions,
+    ) -> None:
         """Refuse the options that this form of output would ignore."""
         if self.form != "decisions":
             unused = given(self, "k_best", "review", "sort_by_doubt")
             unused |= {"most_specific": True} if self.most_specific else {}
             form = "--format cafa" if self.form == "cafa" else terminal.flag(self.form)
-            refuse(unused | ({} if self.form == "cafa" else given(pins)), f"does not apply to {form}")
+            refuse(
+                unused | ({} if self.form == "cafa" else given(pins)), f"does not apply to {form}"
+            )
         if not self.ranked:
             return
         if pricing.loss != "ranking":
@@ -118,7 +128,9 @@ class OutputOptions:
         from hierisk.io.decisions import most_doubtful_first
 
         write = self._in_format(inputs)
-        return (lambda frames: write([most_doubtful_first(frames)])) if self.sort_by_doubt else write
+        return (
+            (lambda frames: write([most_doubtful_first(frames)])) if self.sort_by_doubt else write
+        )
 
     def _in_format(self, inputs: Iterable[str | None]) -> Writer:
         from hierisk.io.decisions import Target, write_decisions

@@ -39,5 +39,9 @@ class PinOptions:
         from hierisk.io.pins import PinFile, with_pins
 
         paths = zip(("require", "forbid"), self.files, strict=True)
-        files = {name: PinFile(path, h, unknown, terminal.note) for name, path in paths if path is not None}
+        files = {
+            name: PinFile(path, h, unknown, terminal.note)
+            for name, path in paths
+            if path is not None
+        }
         return with_pins(batches, files) if files else batches

@@ -257,7 +257,9 @@ def _one_label_a_row(frame: pl.DataFrame) -> pl.DataFrame:
         return frame
     from hierisk.decoding.review import by_label  # loads numba
 
-    return by_label(frame.drop("risk", "optimal", "lower_bound", strict=False))
+    # The k best are told apart by their risks.
+    unwritten = ["optimal", "lower_bound"] + ["risk"] * ("rank" not in frame.columns)
+    return by_label(frame.drop(unwritten, strict=False))
 
 
 def _as_text(frame: pl.DataFrame, format: str, *, header: bool) -> str:
