@@ -5,6 +5,7 @@ from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
 from hierisk.cli.options import check_standard_input, given, with_groups
 from hierisk.cli.output import SubmissionOptions
+from hierisk.cli.pins import PinOptions
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
 from hierisk.cli.stored import DecoderFile, ScoreFiles, Setting, files_of
 
@@ -16,6 +17,7 @@ def decode(
     pricing: LossOptions,
     belief: PosteriorOptions,
     rules: ConstraintOptions,
+    pins: PinOptions,
     solver: SolverOptions,
     reading: ReadingOptions,
     destination: SubmissionOptions,
@@ -26,16 +28,17 @@ def decode(
     from hierisk.cli.stream import Stream
 
     if decoder_file is None:
-        destination.check(pricing, rules, solver)
+        destination.check(pricing, rules, solver, pins)
     files = [*files_of(score_files), decoder_file, structure.hierarchy_file, pricing.costs]
     files += [belief.labelings, *rules.files]
+    files += pins.files
     check_standard_input(files)
     write = destination.writer(inputs=files)
     setting = Setting(structure, pricing, rules, cluster.share(solver), belief, reading)
     setting = setting.with_file(decoder_file)
 
     are_marginals = belief.posterior == "marginals" and decoder_file is None
-    has_threshold = are_marginals and not (destination.by_size or given(rules))
+    has_threshold = are_marginals and not (destination.by_size or given(rules) or given(pins))
 
     with setting.open(score_files) as source:
         h = source.hierarchy
@@ -51,6 +54,8 @@ def decode(
             destination.form,
             repair_first,
             pricing.threshold if has_threshold else None,
+            destination.detail,
         )
-        summary = stream.run(source.scores.batches(), cluster, write)
+        batches = pins.attach(source.scores.batches(), h, reading.unknown)
+        summary = stream.run(batches, cluster, write)
     terminal.report(str(summary))

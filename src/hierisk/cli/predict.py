@@ -15,6 +15,7 @@ from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.fit import FORMATS, Drop, IdColumn
 from hierisk.cli.options import check_standard_input, given, output_path, refuse, with_groups
 from hierisk.cli.output import OutputOptions
+from hierisk.cli.pins import PinOptions, UnknownPins
 from hierisk.cli.problem import ConstraintOptions, LossName, LossOptions, SolverOptions
 from hierisk.errors import HieriskError
 from hierisk.io.source import open_source
@@ -58,20 +59,22 @@ def predict(
     data_file: DataFile,
     pricing: OtherLossOptions,
     rules: ConstraintOptions,
+    pins: PinOptions,
     solver: SolverOptions,
     destination: OutputOptions,
     cluster: ClusterOptions,
     id_column: IdColumn = None,
     drop: Drop = None,
     probabilities: Probabilities = None,
+    unknown: UnknownPins = "error",
 ) -> None:
     """Predict with a fitted model, under its own loss and constraints or any others."""
     from hierisk.cli.stream import Stream
     from hierisk.estimators.base import decoder_of, posterior_of
     from hierisk.io.decisions import write_decisions
 
-    destination.check(pricing, rules, solver)
-    files = [model_file, data_file, pricing.costs, *rules.files]
+    destination.check(pricing, rules, solver, pins)
+    files = [model_file, data_file, pricing.costs, *rules.files, *pins.files]
     check_standard_input(files)
     write = destination.writer(inputs=files)
     target = probabilities and _second_target(probabilities, destination.output, files)
@@ -86,9 +89,10 @@ def predict(
     decoder = decoder_of(model, loss, tuple(rules.build(h)) or None, **given(solver))
     if destination.ranked and decoder.constraints:
         terminal.note("--ranked orders all labels, so the stored constraints do not apply")
-    stream = Stream(decoder, h, partial(posterior_of, model, loss=decoder.loss), destination.form)
+    as_posterior = partial(posterior_of, model, loss=decoder.loss)
+    stream = Stream(decoder, h, as_posterior, destination.form, detail=destination.detail)
     with _open_rows(data_file, model, id_column, drop or []) as batches:
-        summary = stream.run(batches(), cluster, write)
+        summary = stream.run(pins.attach(batches(), h, unknown), cluster, write)
         if target:
             write_decisions((_probabilities(model, batch) for batch in batches()), target)
     terminal.report(str(summary))

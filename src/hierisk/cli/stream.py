@@ -17,7 +17,8 @@ from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.output import Form, Writer
 from hierisk.decoding import Decision, Provenance, Ranked
 from hierisk.errors import counted
-from hierisk.io.decisions import decision_frame, ranking_frame, size_frame, submission_frame
+from hierisk.io.decisions import Detail, decision_frame, ranking_frame, size_frame, submission_frame
+from hierisk.io.pins import PinnedBatch
 from hierisk.io.scores import ScoreBatch
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import bind
@@ -85,6 +86,7 @@ class Stream:
     repair_first: Repair | None = None
     """For marginals that are to be made coherent before the decoder sees them."""
     threshold: float | None = None
+    detail: Detail = field(default_factory=Detail)
 
     def run(self, batches: Iterable[ScoreBatch], cluster: ClusterOptions, write: Writer) -> Summary:
         summary = Summary(self.hierarchy, self.threshold)
@@ -106,13 +108,14 @@ class Stream:
         with terminal.naming_ids(batch.ids):
             if self.repair_first:
                 values = hr.make_coherent(values, self.hierarchy, self.repair_first)
-            frame = self._frame(batch.ids, self.as_posterior(values), summary)
+            frame = self._frame(batch, self.as_posterior(values), summary)
         if self.repair_first and (values != batch.values).sum():
             summary.add(Provenance(remarks=[f"incoherent scores repaired ({self.repair_first})"]))
         summary.add_scores(batch.values)
         return frame, summary.method, summary.totals
 
-    def _frame(self, ids: pl.Series, posterior: Any, summary: Summary) -> pl.DataFrame:
+    def _frame(self, batch: ScoreBatch, posterior: Any, summary: Summary) -> pl.DataFrame:
+        ids, detail = batch.ids, self.detail
         if self.form == "ranked":
             summary.add_decision(ranked := self.decoder.rank(posterior))
             return ranking_frame(ids, ranked)
@@ -124,9 +127,11 @@ class Stream:
                 summary.add_decision(decision := path.at(size))
                 frames[size] = decision_frame(ids, decision)
             return size_frame(frames)
-        summary.add_decision(decision := self.decoder.decode(posterior))
+        pins = batch.pins if isinstance(batch, PinnedBatch) else {}
+        decision = self.decoder.decode(posterior, **pins, k=detail.k, review=detail.review)
+        summary.add_decision(decision)
         if self.form == "decisions":
-            return decision_frame(ids, decision)
+            return detail.frame(ids, decision)
         if self.repair_first:
             return submission_frame(ids, decision, posterior)
         if fitted := self.decoder.fitted:

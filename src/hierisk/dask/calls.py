@@ -9,8 +9,10 @@ from typing import Any, Protocol, Self
 
 import dask.array as da
 
+from hierisk._core.types import LabelsLike
 from hierisk.dask.decision import LazyDecision
 from hierisk.dask.partitions import Layout, Partitioned, features_in, scores_in
+from hierisk.dask.pins import with_pins
 from hierisk.decoding import HAMMING, Decision, Decoder, Method
 from hierisk.errors import HieriskError, listing
 from hierisk.io.scores.joined import Model, SideBySide
@@ -24,7 +26,7 @@ from hierisk.posterior.kinds import (
     with_numbers,
 )
 from hierisk.spaces.constraints import Constraint
-from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
 from hierisk.spaces.region import as_constraints
 
 
@@ -51,6 +53,8 @@ def decode(
     time_limit: float | None = None,
     gap: float = 0,
     decoder: Decoder | None = None,
+    require: LabelsLike | da.Array | None = None,
+    forbid: LabelsLike | da.Array | None = None,
 ) -> LazyDecision:
     """`hierisk.decode`, with one task for each partition. The other arguments are the same.
 
@@ -61,6 +65,9 @@ def decode(
         id_column: The column of a table that names its rows.
         decoder: A `Decoder`, fitted or not, in place of the hierarchy, loss, constraints and
             options. One that combines several models takes a dict with a Dask array for each.
+        require: With an array, each row's required labels: a Dask array of bools, or any form that
+            `hierisk.decode` takes.
+        forbid: Alike, its forbidden labels.
 
     Returns:
         The decisions, with labels of shape (rows, nodes). Columns and options are checked now;
@@ -89,7 +96,8 @@ def decode(
         raise HieriskError(f"{type(kind).__name__} needs an array or a wide table, not a long one")
     work = partial(_decode, decoder, as_posterior)
     # Decoding no rows finds a wrong column before any task runs.
-    return LazyDecision(partitions, work, work(partitions.sample).hierarchy)
+    h = checked_hierarchy(work(partitions.sample).hierarchy)
+    return LazyDecision(*with_pins(partitions, work, h, require=require, forbid=forbid), h)
 
 
 def predict(
@@ -103,6 +111,8 @@ def predict(
     repair: Repair = "isotonic",
     time_limit: float | None = None,
     gap: float = 0,
+    require: LabelsLike | da.Array | None = None,
+    forbid: LabelsLike | da.Array | None = None,
 ) -> LazyDecision:
     """`model.decide`, with one task for each partition. The other arguments are the same.
 
@@ -111,6 +121,9 @@ def predict(
         X: A Dask array of shape (rows, features), a Dask data frame or series, or the path of
             Parquet files.
         id_column: The column of a table that names its rows.
+        require: With an array, each row's required labels: a Dask array of bools, or any form that
+            `hierisk.decode` takes.
+        forbid: Alike, its forbidden labels.
 
     Returns:
         The decisions, with labels of shape (rows, nodes), none of them computed yet.
@@ -138,7 +151,8 @@ def predict(
         gap=gap,
     )
     partitions = features_in(X, getattr(model, "feature_names_in_", ()), id_column)
-    return LazyDecision(partitions, work, model.hierarchy_)
+    h = model.hierarchy_
+    return LazyDecision(*with_pins(partitions, work, h, require=require, forbid=forbid), h)
 
 
 def _side_by_side(models: Mapping[Any, Any]) -> tuple[da.Array, Callable[[Any], Any]]:
@@ -154,5 +168,7 @@ def _side_by_side(models: Mapping[Any, Any]) -> tuple[da.Array, Callable[[Any], 
     return da.concatenate(list(arrays.values()), axis=1), SideBySide(parts)
 
 
-def _decode(decoder: Decoder, as_posterior: Callable[[Any], Any], values: Any) -> Decision:
-    return decoder.decode(as_posterior(values))
+def _decode(
+    decoder: Decoder, as_posterior: Callable[[Any], Any], values: Any, **pins: Any
+) -> Decision:
+    return decoder.decode(as_posterior(values), **pins)
