@@ -90,7 +90,7 @@ def _needs_map(evidence: Evidence, guarantee: Guarantee) -> bool:
     needed = bool(others or first.squash or first.nodes is not None)
     if needed and not guarantee.calibrate:
         raise HieriskError(
-            Option("calibrate", False), " needs one model's probabilities, for every node or class"
+            Option("as_given", python="calibrate=False"), " needs one model's probabilities, for every node or class"
         )
     return needed
 

@@ -40,7 +40,7 @@ Nodes: TypeAlias = Iterable[Hashable] | Literal["all"]
 
 HAMMING = Hamming()
 _RANKING = Ranking()
-_CERTIFIED_WITH = ("h", "loss", "constraints", "guarantee", "method", "repair", "gap", "fitted")
+_CERTIFIED_WITH = ("loss", "constraints", "guarantee", "method", "repair", "gap", "fitted")
 
 
 class Decoder:

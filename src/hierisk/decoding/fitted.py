@@ -9,6 +9,7 @@ import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, compressed, dense
 from hierisk.calibration import Calibration, Posteriors, Scores
+from hierisk.calibration.base import Unchanged
 from hierisk.calibration.learning import marginals_of
 from hierisk.calibration.marginal import Calibrated
 from hierisk.calibration.softmax import SoftmaxMap
@@ -62,6 +63,8 @@ class Fitted:
     def posterior(self, given: Posteriors, n_jobs: int | None) -> Any:
         """The calibrated posterior, in the form that was given where it can be."""
         scores, learnt = self.calibration.read(given), self.calibration.map
+        if isinstance(learnt, Unchanged):
+            return given
         belief, nodes = self.calibration.apply(scores, n_jobs), self.calibration.hierarchy.nodes
 
         def named(values: Array, columns: Any) -> Any:
@@ -183,6 +186,8 @@ class FittedProblem(Problem):
 
     def _said(self, method: Provenance, *, by_rule: bool = False) -> Provenance:
         fitted, remarks = self.fitted, ["calibrated on held-out rows"]
+        if isinstance(fitted.calibration.map, Unchanged):
+            remarks.clear()
         if by_rule and not fitted.rule.is_bayes:
             rule = fitted.rule.described(fitted.calibration)
             remarks.append(f"not the least risk, but the rule chosen by cross-validation: {rule}")

@@ -10,11 +10,12 @@ from typing import Any, get_args
 from hierisk.decoding import Decoder
 from hierisk.decoding.fitted import Fitted
 from hierisk.decoding.rules import Kind
+from hierisk.guarantees import Certificate
 from hierisk.store.archive import check_indices, require
 
 
 def take_apart(decoder: Decoder) -> dict[str, Any]:
-    parts = {"fitted": None} | vars(decoder)
+    parts = {"fitted": None, "guarantee": None, "certificate": None} | vars(decoder)
     # A fitted decoder's hierarchy is in its calibration, and is written only once.
     return parts | {
         "h": decoder.h if decoder.fitted is None else None,
@@ -22,12 +23,22 @@ def take_apart(decoder: Decoder) -> dict[str, Any]:
     }
 
 
-def put_together(fitted: Fitted | None, hierarchy_was_given: bool, **arguments: Any) -> Decoder:
+def put_together(
+    fitted: Fitted | None,
+    hierarchy_was_given: bool,
+    certificate: Certificate | None = None,
+    **arguments: Any,
+) -> Decoder:
     if fitted is not None:
         _check(fitted)
         arguments["h"] = fitted.calibration.hierarchy if hierarchy_was_given else None
     decoder = Decoder(**arguments)
     decoder.fitted = fitted
+    if certificate is not None:
+        in_range = [0 <= point.threshold <= 1 for point in certificate.points]
+        is_its_own = fitted is not None and certificate.guarantee == decoder.guarantee
+        require(is_its_own and bool(in_range) and all(in_range), "the guarantee's parts")
+        decoder.certificate = certificate
     return decoder
 
 
@@ -35,9 +46,7 @@ def _check(fitted: Fitted) -> None:
     calibration, rule = fitted.calibration, fitted.rule
     size, models = len(calibration.hierarchy), len(calibration.sources)
     require(calibration.map.fits(size, models), "the calibration's arrays")
-    require(
-        rule.kind in get_args(Kind) and rule.model in (None, *range(models)), "its rules"
-    )
+    require(rule.kind in get_args(Kind) and rule.model in (None, *range(models)), "its rules")
     for source in calibration.sources:
         if source.nodes is not None:
             check_indices(source.nodes, size, "a model's columns")

@@ -49,6 +49,8 @@ class Kind:
         return resolve_name(f"hierisk.{self.adapter}:put_together")(**keywords)
 
 
+_GUARANTEE = "level confidence costs depth calibrate"
+
 KINDS = {
     "classifier": Kind(
         "estimators.hierarchical:HierarchicalClassifier",
@@ -82,7 +84,8 @@ KINDS = {
     "model.blend": Kind("estimators.builtin.blend:Blend", "mix slope shift share temperature"),
     "decoder": Kind(
         "decoding:Decoder",
-        "h hierarchy_was_given loss constraints method repair time_limit gap fitted",
+        "h hierarchy_was_given loss constraints method repair time_limit gap fitted "
+        "guarantee certificate",
         adapter="store.decoder",
         is_model=True,
     ),
@@ -109,6 +112,13 @@ KINDS = {
         "calibration.softmax:SoftmaxMap", "labelings classes lowest weights bias spread trust"
     ),
     "loss.cost_matrix": Kind("losses:CostMatrix", "costs classes predictions abstain"),
+    "calibration.unchanged": Kind("calibration.base:Unchanged", "repair"),
+    "guarantee.all_correct": Kind("guarantees:AllCorrect", _GUARANTEE),
+    "guarantee.all_found": Kind("guarantees:AllFound", _GUARANTEE),
+    "guarantee.precision": Kind("guarantees:Precision", _GUARANTEE),
+    "guarantee.recall": Kind("guarantees:Recall", _GUARANTEE),
+    "certificate": Kind("guarantees:Certificate", "guarantee points pins"),
+    "certificate.point": Kind("guarantees.certificate:Point", "group rows threshold prices"),
     "loss.fbeta": Kind("losses:FBeta", "beta method costs empty"),
     "loss.hamming": Kind("losses:Hamming", "miss false_alarm costs normalize"),
     "loss.hloss": Kind("losses:HLoss", "miss false_alarm costs"),
