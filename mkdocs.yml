@@ -64,6 +64,7 @@ nav:
           - Plots: plots.md
   - Commands:
       - Overview: command-line.md
+      - hierisk calibrate: calibrate-command.md
       - decode: decode-command.md
       - sequence: sequence-command.md
       - fit, predict: fit-and-predict.md
