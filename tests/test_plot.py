@@ -157,7 +157,7 @@ def test_reliability_has_a_curve_for_each_level(ax):
     display = plot.ReliabilityDisplay.from_predictions(truth, scores, AUDIO, ax=ax)
     points = [line.get_xydata() for line in display.lines_]
     np.testing.assert_allclose(points, [[[0.85, 0.75]], [[0.25, 0.1]]])
-    assert display.lines_[1].get_label() == "level 2: error 0.15"
+    assert display.lines_[1].get_label() == "level 2: error 0.15; 0.15 from 0.01 up"
     pooled = plot.ReliabilityDisplay(metrics.reliability(truth, scores, AUDIO)).plot(ax)
     np.testing.assert_allclose(pooled.lines_[0].get_xydata(), [[0.25, 0.1], [0.85, 0.75]])
 

@@ -209,3 +209,12 @@ def test_a_scorer_does_not_guess_the_columns_of_another_librarys_probabilities()
 def test_mistakes_are_named(call, message):
     with pytest.raises(hr.HieriskError, match=message):
         call()
+
+
+def test_scores_near_0_can_be_left_out_of_the_calibration_error():
+    scores, truth = np.full((10, 1000), 1e-4), np.zeros((10, 1000), dtype=bool)
+    scores[:, 0], scores[:, 1], truth[:2, 0] = 0.9, 0.01, True
+    scores = scores.astype(np.float32)
+    assert metrics.calibration_error(truth, scores) < 0.001
+    assert metrics.calibration_error(truth, scores, min_score=0.01) == pytest.approx(0.355)
+    assert hr.evaluate(truth, scores)["calibration_error_scored"] == pytest.approx(0.355)

@@ -121,7 +121,8 @@ class Painter:
     def _reliability(self) -> Drawn:
         scores = self.found.prediction.scores
         assert scores is not None
-        return _svg(plot.ReliabilityDisplay(scores.reliability_by_level).plot), (
+        shown = plot.ReliabilityDisplay(scores.reliability_by_level, scored=scores.scored_by_level)
+        return _svg(shown.plot), (
             "How often a label is true at each score, over all rows. "
             "Below the diagonal, the scores are too high."
         )

@@ -159,6 +159,7 @@ def level_columns(outcome: Outcome, h: Hierarchy) -> dict[str, Any]:
     columns = {"level": np.arange(h.depth) + 1} | _count_columns(outcome.node_counts.by_level(h))
     if outcome.scores is not None:
         columns["calibration_error"] = outcome.scores.reliability_by_level.error
+        columns["calibration_error_scored"] = outcome.scores.scored_by_level.error
     return columns
 
 

@@ -17,6 +17,8 @@ from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import lift
 
 BINS = 10
+SCORED = 0.01
+"""On a large hierarchy nearly all scores lie below this, and hide the error of the others."""
 _MOST_ROWS = 2**12
 _empty = partial(np.zeros, 0)
 
@@ -187,34 +189,38 @@ class Reliability:
 
     @property
     def error(self) -> Array:
-        """The gap between score and frequency, averaged over all cells."""
+        """The gap between score and frequency, averaged over the cells in the bins."""
         gaps = np.abs(self.score_sum - self.true_count).sum(axis=-1)
         return quotient(gaps, self.count.sum(axis=-1), np.nan)
 
 
-def bins_by_level(part: Cells, bins: int) -> Array:
+def bins_by_level(part: Cells, bins: int, least: float = 0) -> Array:
     """(3, levels, bins): the fields of a `Reliability`."""
     levels = part.hierarchy.graph.depths - 1
     cells = np.bincount(levels) * len(part)
     true = np.bincount(levels[part.truth.indices], minlength=len(cells))
-    return _binned(part, levels[part.scores.indices], cells, true, bins)
+    return _binned(part, levels[part.scores.indices], cells, true, bins, least)
 
 
-def bins_by_row(part: Cells, bins: int) -> Array:
+def bins_by_row(part: Cells, bins: int, least: float = 0) -> Array:
     """(3, rows, bins): the fields of a `Reliability`."""
     cells = np.full(len(part), len(part.hierarchy))
-    return _binned(part, part.rows, cells, part.true_sizes, bins)
+    return _binned(part, part.rows, cells, part.true_sizes, bins, least)
 
 
-def _binned(part: Cells, groups: Array, cells: Array, true: Array, bins: int) -> Array:
-    which = reached(part.scores.data, _edges(bins)[1:-1])
+def _binned(
+    part: Cells, groups: Array, cells: Array, true: Array, bins: int, least: float
+) -> Array:
+    kept = reached(part.scores.data, np.array([least])) > 0 if least else slice(None)
+    scores, groups = part.scores.data[kept], groups[kept]
+    which = reached(scores, _edges(bins)[1:-1])
     count, score_sum, true_count = (
         tabulate(groups, which, values, (len(cells), bins))
-        for values in (None, part.scores.data, part.is_true)
+        for values in (None, scores, part.is_true[kept])
     )
-    # Whatever has no score has the score 0.
-    count[:, 0] += cells - count.sum(axis=1)
-    true_count[:, 0] += true - true_count.sum(axis=1)
+    if not least:  # whatever has no score has the score 0
+        count[:, 0] += cells - count.sum(axis=1)
+        true_count[:, 0] += true - true_count.sum(axis=1)
     return np.stack([count, score_sum, true_count])
 
 

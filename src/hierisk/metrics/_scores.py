@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from functools import reduce
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -135,8 +136,11 @@ def reliability(
     *,
     bins: int = BINS,
     per: Literal["level"] | None = None,
+    min_score: float = 0,
 ) -> Reliability:
     """The bins of a reliability diagram, over all cells or for each level.
+
+    Cells whose score is below `min_score` are left out.
 
     Returns:
         Arrays of shape (bins,), or (levels, bins). `y_true` and `scores` are as for `fmax`.
@@ -149,8 +153,10 @@ def reliability(
     check_count("bins", bins)
     if per is not None:
         check_choice("per", per, Literal["level"])
+    if not (isinstance(min_score, Real) and 0 <= min_score <= 1):
+        raise HieriskError(Option("min_score"), f" must be from 0 to 1, not {min_score!r}")
     parts = Cells.chunks(*score_pair(y_true, scores, h))
-    sums = np.sum([bins_by_level(part, bins) for part in parts], axis=0)
+    sums = np.sum([bins_by_level(part, bins, min_score) for part in parts], axis=0)
     return Reliability(*(sums if per else sums.sum(axis=1)))
 
 
@@ -161,8 +167,12 @@ def calibration_error(
     *,
     bins: int = BINS,
     per: Literal["level"] | None = None,
+    min_score: float = 0,
 ) -> Any:
     """The expected calibration error over all cells, or an array of it for each level.
+
+    On a large hierarchy the many scores near 0 bring it near 0 too; `min_score=0.01` leaves them
+    out. It is NaN if no score is left.
 
     Returns:
         One number; with `per`, (levels,). `y_true` and `scores` are as for `fmax`.
@@ -172,7 +182,7 @@ def calibration_error(
         >>> round(metrics.calibration_error([[1, 0, 1]], [[0.9, 0.6, 0.3]], bins=2), 3)
         0.4
     """
-    error = reliability(y_true, scores, h, bins=bins, per=per).error
+    error = reliability(y_true, scores, h, bins=bins, per=per, min_score=min_score).error
     return error if per else float(error)
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,9 +18,11 @@ from hierisk._core.arrays import Array, Matrix, compressed, quotient
 from hierisk.errors import HieriskError, Option
 from hierisk.inputs.targets import completed
 from hierisk.losses import Loss
+from hierisk.losses.pooled_f import NodeCounts, PooledF
 from hierisk.metrics._bootstrap import Difference, Interval, Resampling
 from hierisk.metrics._cells import (
     BINS,
+    SCORED,
     Cells,
     Reliability,
     ScoreHistogram,
@@ -32,7 +34,7 @@ from hierisk.metrics._labels import Counts, checked_zero_division
 from hierisk.metrics.inputs import Weights, check_count, node_weights
 from hierisk.spaces.hierarchy import Hierarchy
 
-__all__ = ["Counts", "Findings", "Outcome", "Plan", "Tally", "summarise"]
+__all__ = ["SCORED", "Counts", "Findings", "Outcome", "Plan", "Tally", "summarise"]
 
 MOST_GROUPS = 2**11
 _MOST_DISTINCT_SCORES = 2**20
@@ -47,6 +49,8 @@ class ScoreResult:
     auprc_is_binned: bool
     reliability: Reliability
     reliability_by_level: Reliability
+    scored_by_level: Reliability
+    """The same bins, without the scores near 0."""
     incoherent_rows: int
     """Rows with a node that outscores a parent; 0 on an OR-DAG, where that is allowed."""
 
@@ -166,6 +170,9 @@ class Tally:
     by_group: dict[str, Array] = field(default_factory=dict)
     by_node: Counts = field(init=False)
     level_bins: Array = field(init=False)
+    scored_bins: Array = field(init=False)
+    loss_counts: Array = field(init=False)
+    """For a loss that spans rows, which no batch settles."""
     incoherent_rows: int = 0
     histogram: ScoreHistogram = field(default_factory=lambda: ScoreHistogram(_MOST_DISTINCT_SCORES))
 
@@ -175,6 +182,7 @@ class Tally:
         self.by_row = defaultdict(lambda: np.full(rows, np.nan))
         self.by_node = Counts(*np.zeros((3, nodes), np.int64))
         self.level_bins = np.zeros((3, self.plan.hierarchy.depth, BINS))
+        self.scored_bins, self.loss_counts = self.level_bins.copy(), np.zeros((3, nodes))
 
     @property
     def has_scores(self) -> bool:
@@ -206,6 +214,8 @@ class Tally:
         self.by_node += Counts.of(truth, closed, "node")
         values = vars(Counts.of(truth, closed, "row")) | {"invalid": ~h.is_valid(labels)}
         values |= {name: loss(truth, labels, h) for name, loss in self.plan.losses.items()}
+        if isinstance(self.plan.losses.get("loss"), PooledF):
+            self.loss_counts += NodeCounts.of(truth, labels)
         for name, value in values.items():
             self.by_row[name][rows] = value
 
@@ -215,12 +225,14 @@ class Tally:
         if not plan.hierarchy.graph.any_parent:
             self.incoherent_rows += part.outscoring_rows()
         self.level_bins += bins_by_level(part, BINS)
+        self.scored_bins += bins_by_level(part, BINS, SCORED)
         self.by_row["brier_score"][rows] = part.brier()
         for k in plan.ranks:
             self.by_row[f"precision_at_{k}"][rows] = part.precision_at(k)
         tables = {
             "curves": part.curve_terms(plan.thresholds, plan.weights),
             "bins": bins_by_row(part, BINS).swapaxes(0, 1),
+            "scored": bins_by_row(part, BINS, SCORED).swapaxes(0, 1),
         }
         grouping = plan.grouping(rows)
         for name, table in tables.items():
@@ -235,7 +247,8 @@ Replicates = dict[str, Array]
 def summarise(tally: Tally, other: Tally | None = None) -> Findings:
     """`other` must have the same plan, and have seen the same rows."""
     plan, rows = tally.plan, np.flatnonzero(tally.seen)
-    empty = Tally(plan)
+    priced = {name: loss for name, loss in plan.losses.items() if loss.prices_empty}
+    empty = Tally(replace(plan, losses=priced))
     empty.add_empty(rows)
     draws = _draws(plan, rows)
     ours = _measures(tally, rows, draws)
@@ -279,6 +292,8 @@ def _measures(tally: Tally, rows: Array, draws: Array) -> Replicates:
         )
     found |= {"exact_match": mean(counts.exact()), "invalid_share": mean(by_row["invalid"])}
     found |= {name: mean(by_row[name]) for name in (*plan.losses, "risk") if name in by_row}
+    if isinstance(loss := plan.losses.get("loss"), PooledF):
+        found["loss"] = np.array([loss.of_counts(NodeCounts(*tally.loss_counts))])
     if tally.has_scores:
         names = [*(f"precision_at_{k}" for k in plan.ranks), "brier_score"]
         found |= {name: mean(by_row[name]) for name in names} | _score_measures(tally, draws)
@@ -294,13 +309,15 @@ def _ratios(counts: Counts, undefined: float, average: str) -> Replicates:
 
 
 def _score_measures(tally: Tally, draws: Array) -> Replicates:
-    curves, bins = (np.tensordot(draws, tally.by_group[name], 1) for name in ("curves", "bins"))
+    names = ("curves", "bins", "scored")
+    curves, bins, scored = (np.tensordot(draws, tally.by_group[name], 1) for name in names)
     found = Sums(*curves.swapaxes(0, 1)).measures()
     return {
         "calibration_error": Reliability(*bins.swapaxes(0, 1)).error,
         "auprc": np.array([tally.histogram.area()]),
         "fmax": found["f"].max(axis=-1),
         "smin": found["s"].min(axis=-1),
+        "calibration_error_scored": Reliability(*scored.swapaxes(0, 1)).error,
     }
 
 
@@ -329,5 +346,6 @@ def _score_result(tally: Tally) -> ScoreResult:
         tally.histogram.is_binned,
         Reliability(*tally.level_bins.sum(axis=1)),
         Reliability(*tally.level_bins),
+        Reliability(*tally.scored_bins),
         tally.incoherent_rows,
     )

@@ -21,6 +21,7 @@ from hierisk.losses import Hamming, Loss
 from hierisk.losses.costs import Costs
 from hierisk.metrics import Reliability
 from hierisk.metrics.inputs import label_pair
+from hierisk.metrics.tally import SCORED
 from hierisk.plot.base import BLUE, GREY, ORANGE, SERIES, Display, finish_chart
 from hierisk.posterior.kinds import Posterior
 from hierisk.spaces.constraints import Constraint
@@ -36,19 +37,23 @@ _LEAST_LABEL_DISTANCE = 0.04
 class ReliabilityDisplay(Display):
     """How often scores came true, from the result of `metrics.reliability`.
 
-    More than five levels are pooled into five runs. Bins of under ten cells are hollow.
+    More than five levels are pooled into five runs. Bins of under ten cells are hollow. Given
+    `scored`, the same bins at `min_score=0.01`, the legend has that error too.
 
     Example:
         >>> import hierisk as hr
         >>> display = hr.plot.ReliabilityDisplay.from_predictions([[1, 0]], [[0.9, 0.2]])
     """
 
-    def __init__(self, reliability: Reliability) -> None:
-        if not isinstance(reliability, Reliability):
-            raise HieriskError(
-                f"expected the result of metrics.reliability, not {type(reliability).__name__}"
-            )
-        self.reliability = reliability
+    def __init__(self, reliability: Reliability, *, scored: Reliability | None = None) -> None:
+        for given in (reliability, reliability if scored is None else scored):
+            if not isinstance(given, Reliability):
+                raise HieriskError(
+                    f"expected the result of metrics.reliability, not {type(given).__name__}"
+                )
+            if given.count.shape != reliability.count.shape:
+                raise HieriskError("scored must have the same bins and levels as reliability")
+        self.reliability, self.scored = reliability, scored
 
     @classmethod
     def from_predictions(
@@ -61,16 +66,23 @@ class ReliabilityDisplay(Display):
         ax: Axes | None = None,
     ) -> Self:
         """Draw `metrics.reliability` by level."""
-        return cls(metrics.reliability(y_true, scores, h, bins=bins, per="level")).plot(ax)
+        every, scored = (
+            metrics.reliability(y_true, scores, h, bins=bins, per="level", min_score=least)
+            for least in (0, SCORED)
+        )
+        return cls(every, scored=scored).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
         ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label="calibrated")
         self.lines_ = []
-        for (name, curve), (color, marker) in zip(self._curves(), cycle(SERIES)):
+        scored = {} if self.scored is None else dict(_curves(self.scored))
+        for (name, curve), (color, marker) in zip(_curves(self.reliability), cycle(SERIES)):
             points = np.stack([curve.mean_score, curve.frequency])
             firm, few = curve.count >= _FEW_CELLS, (curve.count > 0) & (curve.count < _FEW_CELLS)
             style: dict[str, Any] = {"color": color, "marker": marker, "markersize": 5}
             label = f"{name}: error {curve.error:.2g}"
+            if name in scored and scored[name].count.any():
+                label += f"; {scored[name].error:.2g} from {SCORED} up"
             self.lines_ += ax.plot(*points[:, firm], linewidth=1.3, label=label, **style)
             ax.plot(*points[:, few], linestyle="", fillstyle="none", **style)
         ax.plot([], [], "o", color=GREY, fillstyle="none", label=f"under {_FEW_CELLS} cells")
@@ -78,17 +90,18 @@ class ReliabilityDisplay(Display):
         ax.legend(fontsize="small")
         finish_chart(ax, "Mean score", "Share that came true")
 
-    def _curves(self) -> Iterator[tuple[str, Reliability]]:
-        sums = np.array(astuple(self.reliability))
-        if sums.ndim == 2:
-            yield "all levels", self.reliability
-            return
-        levels = sums.shape[1]
-        # Reversed, so that the longer runs are the deep ones, which have few high scores.
-        for run in np.array_split(np.arange(levels)[::-1], min(levels, len(SERIES)))[::-1]:
-            first, last = run.min() + 1, run.max() + 1
-            name = f"level {first}" if first == last else f"levels {first} to {last}"
-            yield name, Reliability(*sums[:, run].sum(axis=1))
+
+def _curves(reliability: Reliability) -> Iterator[tuple[str, Reliability]]:
+    sums = np.array(astuple(reliability))
+    if sums.ndim == 2:
+        yield "all levels", reliability
+        return
+    levels = sums.shape[1]
+    # Reversed, so that the longer runs are the deep ones, which have few high scores.
+    for run in np.array_split(np.arange(levels)[::-1], min(levels, len(SERIES)))[::-1]:
+        first, last = run.min() + 1, run.max() + 1
+        name = f"level {first}" if first == last else f"levels {first} to {last}"
+        yield name, Reliability(*sums[:, run].sum(axis=1))
 
 
 class ExpectedLossDisplay(Display):
