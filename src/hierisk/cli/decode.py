@@ -26,6 +26,7 @@ def decode(
 ) -> None:
     """Give each row of scores the valid labels with the least expected loss."""
     from hierisk.cli.stream import Stream
+    from hierisk.io.scores import as_one_batch
 
     if decoder_file is None:
         destination.check(pricing, rules, solver, pins)
@@ -56,6 +57,9 @@ def decode(
             pricing.threshold if has_threshold else None,
             destination.detail,
         )
-        batches = pins.attach(source.scores.batches(), h, reading.unknown)
+        read = source.scores.batches()
+        batches = pins.attach(
+            as_one_batch(read) if decoder.needs_all_rows else read, h, reading.unknown
+        )
         summary = stream.run(batches, cluster, write)
     terminal.report(str(summary))

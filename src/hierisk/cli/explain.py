@@ -48,12 +48,14 @@ class SubjectOptions:
         complaint = "--node names the unknown label"
         return [h.nodes[h.resolver.locate(label, complaint)] for label in self.node or ()]
 
-    def find(self, scores: "Scores") -> tuple["ScoreBatch", int]:
+    def find(self, scores: "Scores", *, whole: bool = False) -> tuple["ScoreBatch", int]:
         """The batch that holds the row, and its place there. The whole file is checked."""
         import polars as pl
 
+        from hierisk.io.scores import as_one_batch
+
         ids, found = pl.Series(dtype=pl.String), None
-        for batch in scores.batches():
+        for batch in as_one_batch(scores.batches()) if whole else scores.batches():
             names = batch.ids.cast(pl.String)
             at = (self.row or 1) - 1 - len(ids) if self.id is None else names.index_of(self.id)
             if at is not None and 0 <= at < len(names):
@@ -100,7 +102,7 @@ def explain(
     with setting.open(score_files) as source:
         h = source.hierarchy
         decoder, nodes = setting.decoder(h), subject.nodes(h)
-        batch, row = subject.find(source.scores)
+        batch, row = subject.find(source.scores, whole=decoder.needs_all_rows)
     with terminal.naming_ids(batch.ids):
         values = batch.values
         if belief.repair and decoder.loss.takes_raw_scores:

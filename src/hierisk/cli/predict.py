@@ -87,6 +87,11 @@ def predict(
     h = model.hierarchy_
     loss = pricing.build(h) if given(pricing) else None
     decoder = decoder_of(model, loss, tuple(rules.build(h)) or None, **given(solver))
+    if decoder.needs_all_rows:
+        raise HieriskError(
+            f"{decoder.loss!r} needs all rows at once, and predict takes them in batches; write "
+            "--probabilities under another --loss, and decode that file"
+        )
     if destination.ranked and decoder.constraints:
         terminal.note("--ranked orders all labels, so the stored constraints do not apply")
     as_posterior = partial(posterior_of, model, loss=decoder.loss)

@@ -27,8 +27,11 @@ _LOSSES = {
     "zero-one": ("ZeroOne", ()),
     "top-k": ("TopK", ("k",)),
     "tree-distance": ("TreeDistance", (*_PRICES, "sqrt")),
-    "fbeta": ("FBeta", ("beta", "f_method")),
-    "f1": ("FBeta", ("f_method",)),
+    "fbeta": ("FBeta", ("beta", "f_method", "costs", "empty")),
+    "f1": ("FBeta", ("f_method", "costs", "empty")),
+    "macro-f": ("MacroF", ("beta",)),
+    "micro-f": ("MicroF", ("beta",)),
+    "cost-matrix": ("CostMatrix", ("costs", "abstain")),
 }
 _SPELLINGS = {"h-loss": "hloss"}
 _NAMED_COSTS = ("uniform", "split")
@@ -48,11 +51,14 @@ LossName = Annotated[
         "tree-distance",
         "fbeta",
         "f1",
+        "macro-f",
+        "micro-f",
+        "cost-matrix",
     ],
     _loss(
         "NAME",
         "The loss whose expected value is minimised: hamming, hloss, matching, ranking, "
-        "zero-one, top-k, tree-distance, fbeta or f1.",
+        "zero-one, top-k, tree-distance, fbeta, f1, macro-f, micro-f or cost-matrix.",
     ),
 ]
 
@@ -71,7 +77,8 @@ class LossOptions:
         _loss(
             "uniform|split|FILE",
             "Each node's cost: 1, a share of its parents' cost, or from a table of label and "
-            "cost. Default: uniform for hamming and tree-distance, otherwise split.",
+            "cost. Default: split for hloss, matching and ranking, otherwise uniform. "
+            "cost-matrix: a row for each true class and a column for each prediction.",
         ),
     ] = None
     unknown_costs: Annotated[
@@ -85,10 +92,19 @@ class LossOptions:
     )
     k: Annotated[int | None, _loss("K", "top-k: how many labels to predict.", "--k", min=1)] = None
     sqrt: Annotated[bool, _loss(None, "tree-distance: take its square root.", "--sqrt")] = False
-    beta: Annotated[float | None, _loss("B", "fbeta: above 1 favours recall. Default: 1.")] = None
+    beta: Annotated[
+        float | None, _loss("B", "fbeta, macro-f, micro-f: above 1 favours recall. Default: 1.")
+    ] = None
     f_method: Annotated[
         Literal["auto", "exact", "approximate"] | None,
         _loss(None, "fbeta and f1: how the expected F is taken."),
+    ] = None
+    empty: Annotated[
+        int | None,
+        _loss("0|1", "fbeta and f1: F when both sets are empty. Default: 1.", min=0, max=1),
+    ] = None
+    abstain: Annotated[
+        float | None, _loss("COST", "cost-matrix: allow predicting nothing, at this cost.")
     ] = None
 
     def __post_init__(self) -> None:
@@ -111,6 +127,10 @@ class LossOptions:
             raise HieriskError(f"--costs takes uniform, split or a file, not {self.costs!r}")
         if self.beta is not None and not 0 < self.beta < math.inf:
             raise HieriskError(f"--beta must be a finite number above 0, not {self.beta:g}")
+        if self.loss == "cost-matrix":
+            refuse(given(self, *_OF_COST_FILE), "does not apply to --loss cost-matrix")
+            if self.costs in (None, *_NAMED_COSTS):
+                raise HieriskError("--loss cost-matrix needs --costs, the file with the matrix")
         if self.loss == "top-k" and self.k is None:
             raise HieriskError("--loss top-k needs --k, the number of labels to predict")
 
@@ -121,6 +141,7 @@ class LossOptions:
         return false_alarm / (miss + false_alarm) if self.loss == "hamming" else None
 
     def build(self, hierarchy: "hr.Hierarchy") -> "Loss":
+        from hierisk.io.cost_matrix import read_cost_matrix
         from hierisk.io.costs import read_costs
 
         settings = given(self)
@@ -128,7 +149,9 @@ class LossOptions:
             settings.pop(name, None)
         if self.f_method is not None:
             settings["method"] = settings.pop("f_method")
-        if self.costs and self.costs not in _NAMED_COSTS:
+        if self.costs and self.loss == "cost-matrix":
+            settings["costs"] = read_cost_matrix(self.costs, hierarchy, terminal.note)
+        elif self.costs and self.costs not in _NAMED_COSTS:
             settings["costs"] = read_costs(
                 self.costs,
                 hierarchy,

@@ -90,7 +90,7 @@ class Stream:
 
     def run(self, batches: Iterable[ScoreBatch], cluster: ClusterOptions, write: Writer) -> Summary:
         summary = Summary(self.hierarchy, self.threshold)
-        if self.form in ("ranked", "by_size"):
+        if self.form in ("ranked", "by_size") and not self.decoder.needs_all_rows:
             batches = _at_most(max(1, _DENSE_CELLS // len(self.hierarchy)), batches)
 
         def frames() -> Iterator[pl.DataFrame]:

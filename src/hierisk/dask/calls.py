@@ -86,6 +86,8 @@ def decode(
     if decoder is not None and vars(own) != vars(Decoder()):
         raise HieriskError("a decoder has its own hierarchy, loss, constraints and options")
     decoder = (decoder or own).replace(n_jobs=1)
+    if decoder.needs_all_rows:
+        raise _rows_interact(decoder.loss)
     kind = None if isinstance(scores, Mapping) else with_numbers(scores, None)
     if isinstance(scores, Mapping):
         rows, as_posterior = _side_by_side(scores)
@@ -141,6 +143,8 @@ def predict(
             "model must be a fitted HierarchicalClassifier, ChainRuleClassifier or "
             f"DecodedClassifier, which this {type(model).__name__} is not"
         )
+    if isinstance(used := loss or getattr(model, "loss", None), Loss) and used.spans_rows:
+        raise _rows_interact(used)
     work = partial(
         copy(model).set_params(n_jobs=1).decide,
         loss=loss,
@@ -153,6 +157,13 @@ def predict(
     partitions = features_in(X, getattr(model, "feature_names_in_", ()), id_column)
     h = model.hierarchy_
     return LazyDecision(*with_pins(partitions, work, h, require=require, forbid=forbid), h)
+
+
+def _rows_interact(loss: Loss) -> HieriskError:
+    return HieriskError(
+        f"under {loss!r} the rows depend on each other, so partitions cannot be decoded apart; "
+        "pass a Decoder that was fitted on held-out rows, or decode all rows at once without Dask"
+    )
 
 
 def _side_by_side(models: Mapping[Any, Any]) -> tuple[da.Array, Callable[[Any], Any]]:

@@ -22,6 +22,7 @@ from hierisk.decoding.prices import learn_prices
 from hierisk.decoding.problem import Problem
 from hierisk.decoding.rules import Rule, frequencies, simple_rules
 from hierisk.losses import Hamming, Loss
+from hierisk.losses.pooled_f import PooledF
 from hierisk.posterior.belief import Belief, Marginals
 
 Pose = Callable[[Belief], Problem]
@@ -194,6 +195,8 @@ class _Contest:
         return Trial(best.rule, labels, self._losses(labels))
 
     def _losses(self, labels: Matrix) -> Array:
+        if isinstance(self.problem.loss, PooledF):
+            return self.problem.loss.influence(self.truth, labels)
         return self.problem.loss(self.truth, labels, self.problem.belief.hierarchy)
 
 

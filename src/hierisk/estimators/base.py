@@ -202,7 +202,8 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
     def _decide(
         self, X: Any, decoder: Decoder, *, sparse: bool, pins: Pins | None = None, **options: Any
     ) -> Decision:
-        batches = starmap(slice, pairwise(count(0, batch_rows(self))))
+        size = X.shape[0] if decoder.needs_all_rows else batch_rows(self)
+        batches = starmap(slice, pairwise(count(0, size)))
 
         def in_form(part: Decision) -> Decision:
             labels = compressed(part.labels) if sparse else dense(part.labels, bool)
@@ -212,10 +213,10 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
             own = {} if pins is None else pins.chunk(next(batches)).keywords
             return in_form(decoder.decode(self._posterior(rows, decoder.loss), **own, **options))
 
-        return concatenate(self._in_batches(decide, X), _origin_of(X))
+        return concatenate(self._in_batches(decide, X, size), _origin_of(X))
 
-    def _in_batches(self, work: Callable[[Any], Result], X: Any) -> list[Result]:
-        size = batch_rows(self)
+    def _in_batches(self, work: Callable[[Any], Result], X: Any, size: int = 0) -> list[Result]:
+        size = size or batch_rows(self)
         if X.shape[0] <= size:
             return [work(X)]
         results = []

@@ -15,7 +15,7 @@ from hierisk.errors import HieriskError, Option, Part, Row, counted, listing, re
 from hierisk.evaluation.promise import Promise
 from hierisk.guarantees import Certificate
 from hierisk.io.matching import rows_of
-from hierisk.io.scores import ScoreBatch
+from hierisk.io.scores import ScoreBatch, as_one_batch
 from hierisk.metrics.inputs import probabilities
 from hierisk.metrics.tally import Plan, Tally
 from hierisk.posterior.coherence import Repair, make_coherent
@@ -123,7 +123,8 @@ class Evaluator:
         found = Measured(given.name, how, given.as_posterior, tally, Lowest(MOST_LISTED), sample)
         lots = np.random.default_rng(self.plan.resampling.seed).random(count)
         predicted, strangers, start = np.zeros(count, bool), pl.Series(dtype=pl.String), 0
-        for batch in given.batches():
+        batches = given.batches()
+        for batch in as_one_batch(batches) if self.decoder.needs_all_rows else batches:
             rows = rows_of(batch.ids, self.ids)
             predicted[rows[rows >= 0]] = True
             strangers.append(batch.ids.cast(pl.String).filter(rows < 0))

@@ -12,7 +12,7 @@ from typing import ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, quotient
+from hierisk._core.arrays import Array, Matrix, quotient, weighted_sums
 from hierisk.errors import HieriskError, counted
 from hierisk.losses.base import BuiltInLoss
 from hierisk.losses.fbeta import check_beta
@@ -85,6 +85,18 @@ class PooledF(BuiltInLoss):
         shares = self.priced(counts, rows).realised(truth, prediction, hierarchy)
         return self.of_counts(counts) * quotient(shares * rows, shares.sum(), 1)
 
+    def influence(self, truth: Matrix, prediction: Matrix) -> Array:
+        """1 - F plus the rows' number times each one's effect on it: the delta method.
+
+        The mean is again 1 - F, and its standard error is that of F over draws of the rows.
+        """
+        counts = NodeCounts.of(truth, prediction)
+        f, sizes = self._by_node(counts)
+        slope = quotient(truth.shape[0], sizes, 0) / self._terms(len(f))
+        hits = weighted_sums(truth * prediction, (1 + self.beta**2) * slope)
+        true, predicted = (weighted_sums(part, f * slope) for part in (truth, prediction))
+        return self.of_counts(counts) + self.beta**2 * true + predicted - hits
+
     def objective(self, belief: Belief) -> NoReturn:
         raise HieriskError(f"{self._name} is a measure of a whole data set, and has no risk by row")
 
@@ -96,6 +108,10 @@ class PooledF(BuiltInLoss):
 
     @abstractmethod
     def _pool(self, counts: Array) -> Array: ...
+
+    def _terms(self, nodes: int) -> int:
+        """How many F values the mean is of."""
+        return 1
 
     def _least_price(self, rows: int) -> float:
         return 0
@@ -119,6 +135,9 @@ class MacroF(PooledF):
 
     def _pool(self, counts: Array) -> Array:
         return counts
+
+    def _terms(self, nodes: int) -> int:
+        return nodes
 
     def _least_price(self, rows: int) -> float:
         # A hopeless node would otherwise be predicted in every row, to gain an F below this.

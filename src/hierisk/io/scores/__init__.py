@@ -14,7 +14,7 @@ from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, Option
 from hierisk.io.arrays import ArrayTable, read_classes
 from hierisk.io.matching import FileLabels
-from hierisk.io.scores.blocks import ScoreBatch, ScoreOptions, Scores
+from hierisk.io.scores.blocks import ScoreBatch, ScoreOptions, Scores, as_one_batch
 from hierisk.io.scores.layout import LongLayout, WideLayout, find_layout
 from hierisk.io.scores.logits import NormalisedScores
 from hierisk.io.scores.long import LongScores, parsing
@@ -25,7 +25,14 @@ from hierisk.io.tables import Table, open_table
 if TYPE_CHECKING:
     from hierisk.spaces.hierarchy import Hierarchy
 
-__all__ = ["ScoreBatch", "ScoreOptions", "Scores", "open_score_table", "open_scores"]
+__all__ = [
+    "ScoreBatch",
+    "ScoreOptions",
+    "Scores",
+    "as_one_batch",
+    "open_score_table",
+    "open_scores",
+]
 
 # The lines of a CAFA submission that are not scores. A row for the id AUTHOR ends in a score.
 _CAFA_LINES = (

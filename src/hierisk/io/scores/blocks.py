@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -11,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from hierisk._core.arrays import stack
 from hierisk._core.types import PathLike
 from hierisk.errors import Option, Part, check_choice
 from hierisk.io.matching import Complain, Unknown, stop_at_fault
@@ -63,6 +64,13 @@ class ScoreBatch:
 
     ids: pl.Series
     values: NDArray[np.float64] | csr_array
+
+
+def as_one_batch(batches: Iterable[ScoreBatch]) -> Iterator[ScoreBatch]:
+    """All the rows at once, for a decoder that cannot take them apart."""
+    if every := list(batches):
+        ids, values = zip(*((batch.ids, batch.values) for batch in every), strict=True)
+        yield ScoreBatch(pl.concat(ids), stack(values))
 
 
 class Scores(Protocol):
