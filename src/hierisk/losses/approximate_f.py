@@ -76,7 +76,7 @@ def _can_wait(belief: Belief, measure: Measure) -> bool:
 
 def _chance_of_size_0(belief: Belief, measure: Measure) -> Array:
     if isinstance(belief, Table):
-        weightless = weighted_sums(belief.labelings, measure.costs) == 0
+        weightless = belief.totals(measure.costs) == 0
         return np.minimum(weighted_sums(belief.values, weightless), 1)
     graph, marginals = belief.graph, belief.marginals
     empty = belief.chance_of_empty()

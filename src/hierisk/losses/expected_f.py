@@ -34,7 +34,7 @@ class Measure(NamedTuple):
 def of_table(table: Table, measure: Measure) -> BySize:
     """A node's shares are its probability together with each size of the truth."""
     graph, weights = table.graph, compressed(table.values)
-    true_sizes = weighted_sums(table.labelings, measure.costs)
+    true_sizes = table.totals(measure.costs)
     if measure.is_uniform:
         sizes, first = np.unique(true_sizes, return_inverse=True)
         terms, width = np.ones((len(first), 1)), len(sizes)

@@ -120,7 +120,7 @@ def scan_ends(objective: BySize | Ratio, job: Job[Region]) -> Solution:
         sums = ancestor_sums(shares.reshape(-1, graph.size), graph).reshape(shares.shape)
         values = np.einsum("rsn,ns->rn", sums, objective.basis_at(sizes))
     empty = objective.empty[:, None]
-    return best_end(np.hstack([empty, np.where(sizes > 0, values, empty)]), job.space)
+    return best_end(np.hstack([empty, np.where(sizes > 0, values, empty)]), job.space, job.pins)
 
 
 def heaviest_of_any_size(objective: BySize, width: int, least: int, most: int) -> Solution:

@@ -143,6 +143,7 @@ SOLVERS = (
         BySize | Ratio,
         nonlinear.scan_ends,
         lambda r: r.single_path and not r.graph.any_parent,
+        heeds_pins=True,
     ),
     Solver(
         "search by total cost",
