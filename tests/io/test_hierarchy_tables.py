@@ -52,6 +52,20 @@ CODES = {
         "S1>S1-1 S1>S1-10",
         4,
     ),
+    "letters and dashes": (
+        "aa,Wear\naa-1,Hats\naa-10,Ties\naa-1-1,Caps\n",
+        "aa>aa-1 aa>aa-10 aa-1>aa-1-1",
+        4,
+    ),
+    "ICD with a letter": ("K4A,Rust\nK4A.0,Red\nK4A.00,Dark\n", "K4A>K4A.0 K4A.0>K4A.00", 3),
+    "titles first": ('Title,Code\nFood,01\n"Rye, dark",01.1\nOats,01.2\n', "01>01.1 01>01.2", 3),
+    "two header rows": ("sep=,\nList,\nCode,Title\n1,Food\n11,Rye\n12,Oats\n", "1>11 1>12", 3),
+    "a title with a number": ("K1 Acids\nK11 3-ring acid\nK12 Other\n", "K1>K11 K1>K12", 3),
+    "a title that extends another": (
+        "K1,Rust\nK11,Rust/mould\n" + "".join(f"K1{c},Kind {c}\n" for c in "ABCDEFGHIJ"),
+        " ".join(f"K1>K1{c}" for c in "1ABCDEFGHIJ"),
+        12,
+    ),
     "outline": ("1,Top\n1.1,First\n1.10,Tenth\n10,End\n10.1,Last\n", "1>1.1 1>1.10 10>10.1", 5),
     "numbered lines": ("11 - Farms\n111 - Crops\n112 - Fish/Game\n", "11>111 11>112", 3),
 }
@@ -81,6 +95,12 @@ def test_codes_are_named_by_their_titles(read_text):
     assert read_text(CODES["dashed"][0]).names["S1-1"] == "Jazz"
     assert read_text(CODES["dotted"][0], name_column="Note").names["01.1"] == "y"
     assert read_text(ORDERED).names["K001"] == "Rust K001"
+
+
+def test_a_space_or_a_dash_may_be_part_of_a_code(read_text):
+    h = read_text("0101,Horses\n0101 21,Ponies\n0101 21 00,Foals\n")
+    assert h.parents("0101 21 00") == ("0101 21",)
+    assert read_text("01-01,Rye\n01-02,Oats\n01-03,Rice\n", format="codes").edges == ()
 
 
 def test_numbers_that_count_up_are_siblings_unless_told(read_text):
@@ -272,6 +292,11 @@ def test_a_last_column_that_never_branches_is_no_level(read_text):
         read_text(content)
     assert read_text(content, level_columns=[1, 2, 3]).depth == 3
     assert read_text(content, format="levels").depth == 4
+
+
+def test_a_column_of_row_ids_is_no_level(read_text):
+    with pytest.raises(HieriskError, match="an id of its own"):
+        read_text("".join(f"{'ab'[n % 2]},K{n}x,title {n}\n" for n in range(12)))
 
 
 def test_a_doubt_is_a_warning_for_a_caller_who_takes_no_notes(tmp_path):

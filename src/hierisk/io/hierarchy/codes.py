@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
@@ -16,18 +17,21 @@ from hierisk.spaces.hierarchy import Hierarchy
 
 _LONGEST_CODE = 200
 _MOST_COLUMNS = 100
+_MOST_RANGES = 2_000  # ICD has a few hundred; with more, the dash is part of the codes
 _CODE = re.compile(r"\w[\w.:/-]*(?: [\d.]+)*")
 _WORD = re.compile(r"[^\W\d_]{4}|[a-z]{2}")
 _DIGIT = re.compile(r"\d")
 _MARKS = re.compile(r"[\W_]")
 _LAST_NUMBER = re.compile(r"(.*?)(\d+)")
-_FIXED_WIDTH = re.compile(r"[A-Za-z]*(\d{2,})(?:[\W_]|$)")
+_OUTLINED = re.compile(r"\D*\d[\W_]\w|\D+[\W_]\d$")
 _RANGE = re.compile(r"([A-Z]?\d\w*)[-\N{EN DASH}]([A-Z]?\d\w*)")
 _TITLE = re.compile(r"(?i)title|name|label|desc|heading")
 # A code, spaces and a title, in which a comma parts nothing.
 _SPACED = re.compile(
-    r"([^\s,;\"|]*\d[^\s,;\"|:]*|[A-Z]{1,5})(?::| +[-:=\N{EN DASH}])? +([^\d\s,;|][^\t]*)"
+    r"([^\s,;\"|]*\d[^\s,;\"|:]*|[A-Z]{1,5})(?::| +[-:=\N{EN DASH}])? +"
+    r"([^\s,;|][^\t]*)"
 )
+_SPACED_CODE = re.compile(r"\S+(?: [\d.]+)+(?:[,;|]|$)")
 # The order files of ICD-10-CM and ICD-10-PCS: a row number, the code, a flag and two titles.
 _ORDERED = re.compile(r"\d{5} (\w+) +[01] (?:.{60} (?=\S))?(.+)")
 
@@ -45,13 +49,13 @@ def is_code_table(lines: Sequence[str], request: Request) -> bool:
     at = _code_column(rows) if len(columns) <= _MOST_COLUMNS else None
     if at is None or (title := _title_column(rows, at)) is None:
         return False
-    codes = [code.strip() for code in columns[at][int(_is_header(rows, at)) :] if code.strip()]
+    codes = [code.strip() for code in columns[at][_header_rows(rows, at) :] if code.strip()]
     parents = parents_by_prefix(codes, request.sep)
     place = {code: number for number, code in enumerate(codes)}
     following = sum(place[parent] < place[code] for code, parent in parents.items())
     titles = {cell.strip() for cell in columns[title] if re.search(r"[^\W\d_]{2}", cell)}
     return (
-        len(place) >= 0.9 * len(codes)
+        len(place) >= 0.8 * len(codes)
         and 2 * sum(bool(_DIGIT.search(code)) for code in codes) > len(codes)
         and following >= max(2, 0.9 * len(parents), len(codes) / 3)
         and 2 * len(titles) > len(codes)
@@ -82,8 +86,9 @@ def read_codes(request: Request) -> Hierarchy:
             f" has no column of codes; it starts with {listing(top[0])}. Name it with ",
             column_option("id"),
         )
+    header_rows = chosen.header_rows or _header_rows(top, at)
+    top = table.head[max(0, header_rows - 1) :]
     title = _title_column(top, at) if chosen.name is None else chosen.name
-    header_rows = chosen.header_rows or int(_is_header(top, at))
     if header_rows:
         request.note(f"took the codes from the column {top[0][at]!r}")
         report_unused(top[0], (at, title), request)
@@ -98,9 +103,11 @@ def _line_pattern(lines: Sequence[str], request: Request) -> re.Pattern[str] | N
     """The form of lines that are no table, since only spaces part the code from its title."""
     if request.layout.delimiter or request.layout.columns:
         return None
+    sample = [line.strip() for line in lines[1:200]]
+    if 10 * sum(_SPACED_CODE.match(line) is not None for line in sample) > len(sample):
+        return None  # the spaces are within the codes, as in 0101 21 00
     for pattern in (_ORDERED, _SPACED):
-        fitting = sum(pattern.fullmatch(line.strip()) is not None for line in lines[1:200])
-        if fitting > 0.9 * len(lines[1:200]):
+        if sum(pattern.fullmatch(line) is not None for line in sample) > 0.9 * len(sample):
             return pattern
     return None
 
@@ -178,6 +185,12 @@ def _title_column(rows: Sequence[Row], codes: int) -> int | None:
     return next(iter(named + varied), None)
 
 
+def _header_rows(rows: Sequence[Row], at: int) -> int:
+    """A row that groups the columns may stand above their names."""
+    first = _is_header(rows, at)
+    return 2 if first and len(rows) > 2 and rows[1][at] and _is_header(rows[1:], at) else int(first)
+
+
 def _is_header(rows: Sequence[Row], at: int) -> bool:
     first, *others = (row[at].strip() for row in rows)
     if headers.is_identifier(first) and not first[-1].isdigit():
@@ -241,11 +254,8 @@ def _numbers_are_whole(codes: Collection[str], parents: Mapping[str, str]) -> bo
     reached = sum(m[2][0] != "0" and int(m[2]) <= counting[m[1]] for m in last)
     if 2 * reached > len(doubtful):
         return True
-    # Where digits are levels, a mark comes after a fixed number of them, as in 01.1 and A00.0.
-    marked = [code for code in codes if _MARKS.search(code.rstrip("."))]
-    return 3 * len(marked) > len(codes) - len(marked) and not all(
-        _FIXED_WIDTH.match(code) or not _DIGIT.search(code[:2]) for code in marked
-    )
+    # Where digits are levels, the first number has a fixed width, as in 01.1 and A00.0.
+    return 10 * sum(_OUTLINED.match(code) is not None for code in codes) > len(codes)
 
 
 def _count_reached(numbers: Collection[str]) -> int:
@@ -256,15 +266,15 @@ def _count_reached(numbers: Collection[str]) -> int:
 
 def _ranges(codes: Collection[str]) -> dict[str, tuple[str, str]]:
     """The ends of each code such as 31-33 or A00-A09. With 10 listed, 10-20 is its child."""
-    listed = set(codes)
-    return {
-        code: (found[1], found[2])
-        for code in codes
-        if (found := _RANGE.fullmatch(code))
-        and len(found[1]) == len(found[2])
-        and found[1] <= found[2]
-        and (found[1][0].isalpha() or (found[2][0].isdigit() and found[1] not in listed))
-    }
+    listed, ranges = set(codes), {}
+    plain = sorted(code for code in codes if not _RANGE.fullmatch(code))
+    for found in filter(None, map(_RANGE.fullmatch, codes)):
+        low, high = found.groups()
+        nearest = plain[(at := bisect_left(plain, low)) : at + 1]
+        is_used = bool(nearest) and nearest[0][: len(high)] <= high and low not in listed
+        if len(low) == len(high) and low <= high and (low[0].isalpha() or is_used):
+            ranges[found[0]] = (low, high)
+    return ranges if len(ranges) <= _MOST_RANGES else {}
 
 
 def _narrowest_range(code: str, ranges: Mapping[str, tuple[str, str]]) -> str | None:

@@ -54,6 +54,7 @@ _HEADER_WITHIN_LINES = 10
 _LONGEST_SAMPLED_LINE = 10_000
 
 _OBO = re.compile(r"\Aformat-version:|^[ \t]*\[Term\]\s*(!.*)?$", re.MULTILINE)
+_CELL_END = re.compile(r"[\t,;]")
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{"\]])')
 
 
@@ -90,12 +91,17 @@ class Sample:
 
     @cached_property
     def has_ids_and_paths(self) -> bool:
-        """Whether each line is an id and then a path, and some of the paths extend others."""
+        """Whether each line is an id and then a path, and many of the paths extend others."""
         paths = list((split_ids(self.paths) or {}).values())
         sep = find_separator(paths)
         extending = nested(paths, sep) if sep else 0
-        # Dotted paths whose parents all have a line are codes as well, and "ids" may be titles.
-        return extending > 0 and (sep != "." or extending < sum("." in path for path in paths))
+        if sep == ".":
+            # With a line for every parent they are codes as well, and the "ids" may be titles.
+            complete = extending == sum("." in path for path in paths)
+            if complete or any(_CELL_END.search(path) for path in paths):
+                return False
+        # A few titles have a slash and begin with another title.
+        return 10 * extending > len(paths)
 
     @cached_property
     def refusal(self) -> tuple[Part, ...]:
@@ -222,7 +228,7 @@ def _is_codes(sample: Sample) -> bool:
     if sample.has_header or sample.has_ids_and_paths:
         return False
     # With a separator, a line is a path unless a tab, a comma or a semicolon parts it.
-    if sample.request.sep and not all(re.search("[\t,;]", line) for line in sample.paths):
+    if sample.request.sep and not all(_CELL_END.search(line) for line in sample.paths):
         return False
     return is_code_table(sample.lines, sample.request)
 

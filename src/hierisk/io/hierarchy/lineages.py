@@ -44,7 +44,8 @@ def read_lineages(request: Request) -> Hierarchy:
             f" needs one column of lineages, and starts with {listing(top[0])}; name it with ",
             column_option("level"),
         )
-    header_rows = chosen.header_rows or int(_is_header([row[at].strip() for row in top]))
+    header_rows = chosen.header_rows or _header_rows([row[at].strip() for row in top])
+    top = table.head[max(0, header_rows - 1) :]
     every = data_rows(table, header_rows, request).drop("row").rows()
     sep = request.sep or _separator([row[at] for row in top])
     steps = {cell: _steps(cell, sep) for cell in dict.fromkeys(row[at] for row in every)}
@@ -100,9 +101,11 @@ def _lineage_column(rows: Sequence[Row], sep: str = ";", *, unranked: bool = Tru
     return None
 
 
-def _is_header(cells: Sequence[str]) -> bool:
+def _header_rows(cells: Sequence[str]) -> int:
+    if len(cells) > 1 and headers.is_heading(cells[1]):
+        return 2
     first, ranked = cells[0], any(map(_RANKED.match, cells))
-    return headers.is_heading(first) or (ranked and ";" in first and "__" not in first)
+    return int(headers.is_heading(first) or (ranked and ";" in first and "__" not in first))
 
 
 def _separator(cells: Sequence[str]) -> str:

@@ -20,7 +20,9 @@ SAMPLE_LINES = 5_000
 # A spaced form comes before its bare one, as the first wins a tie.
 _SEPARATORS = (" > ", " / ", " | ", " :: ", "::", ">", "/", "|", "\\")
 _COMMENT = re.compile(COMMENT)
-_HEADER = re.compile(r"(?i)(full|category|label)?[ _]?(paths?|categor(y|ies)|labels?|nodes?|name)")
+_HEADER = re.compile(
+    r"(?i)(full|category|label)?[ _]?(paths?|categor(y|ies)|labels?|nodes?|name|code)"
+)
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _BULLET = re.compile(r"\A[-*+] +")
 _NUMBERED = re.compile(r"(\d+) - (.+)")

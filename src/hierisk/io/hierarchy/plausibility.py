@@ -53,10 +53,10 @@ def _upside_down(tops: int, bottoms: int) -> tuple[str | Option, ...]:
 def check_paths(paths: Sequence[str], sep: str, extending: int, request: Request) -> None:
     """For a separator that nobody named. `extending` paths add a step to another."""
     holding = [path for path in paths if sep in path]
-    if holding and not extending and _FEWEST_TO_JUDGE * len(holding) < len(paths):
+    if 2 * extending < len(holding) and _FEWEST_TO_JUDGE * len(holding) < len(paths):
         request.implausible(
             f"only {len(holding):,} of {len(paths):,} lines hold {sep!r}, such as "
-            f"{holding[0][:80]!r}, and none extends another, so they look like plain names. "
+            f"{holding[0][:80]!r}, and few extend another, so they look like plain names. "
             "Name the separator with ",
             SEP,
             "; one that no line holds keeps every name whole",
@@ -82,6 +82,8 @@ def check_levels(columns: Sequence[Sequence[str]], request: Request) -> None:
     # In outline numbering, the first level is a number too.
     if any(measured) and not all(cell.isdecimal() for cell in filled[0]):
         cause = f"a column holds measurements such as {filled[measured.index(True)][0]!r}"
+    elif ids := next((column for column in columns[:-1] if _identifies(column)), None):
+        cause = f"a column gives each row an id of its own, such as {ids[-1]!r}, and more follow"
     elif _describes(columns):
         cause = f"values such as {filled[-1][0]!r} recur in the last column, and never branch"
     else:
@@ -93,6 +95,11 @@ def check_levels(columns: Sequence[Sequence[str]], request: Request) -> None:
         format_option("levels"),
         " to take them all",
     )
+
+
+def _identifies(column: Sequence[str]) -> bool:
+    numbered = all(any(map(str.isdigit, cell)) for cell in column)
+    return numbered and len(set(column)) == len(column) >= 2 * _FEWEST_TO_JUDGE
 
 
 def _describes(columns: Sequence[Sequence[str]]) -> bool:

@@ -15,6 +15,7 @@ from hierisk.io.source import no_notes
 from hierisk.io.tables import Table, open_table
 
 _HEADER_WITHIN_ROWS = 10
+_EXCEL_HINT = "sep=."
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Chosen:
 def open_sheet(request: Request, *, separator: str | None = None, quiet: bool = False) -> Table:
     separator = request.layout.delimiter or separator
     note = no_notes if quiet else request.notes
-    return open_table(request.source, note=note, separator=separator)
+    return open_table(request.source, note=note, skip=_EXCEL_HINT, separator=separator)
 
 
 def chosen_columns(table: Table, request: Request) -> Chosen:

@@ -173,6 +173,8 @@ def _two_columns(table: Table, request: Request) -> Columns:
             "; for codes that begin with their parent's, pass ",
             format_option("codes"),
         )
+    if len(table.head) == 1 and all(map(headers.is_heading, first)):
+        raise request.error(" has a header but no nodes")
     header = table.separator is None or tuple(map(str.casefold, first)) in headers.ARROWS
     if header:
         request.note(
