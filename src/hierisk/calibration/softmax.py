@@ -30,14 +30,15 @@ from hierisk.errors import HieriskError, listing
 from hierisk.posterior.belief import Belief, OneClass, Table
 from hierisk.spaces.propagate import lineages
 
-_FEATURES = 4
 _MOST_CELLS = 2**19
 _LEAST_ROWS = 1000
 _MOST_WRITTEN_OUT = 2000
 """Outcomes, of which sparse rows list a few."""
 _MOST_STRAYS = 0.01
 """The share of rows whose truth may be none of the outcomes."""
-_RIDGE = np.array([1.0, 4.0, 4.0, 1.0])
+_KNOTS = np.log([1e-3, 0.03])
+_RIDGE = np.array([1.0, 4, 4, 4, 4, 4, 4, 1])
+_FEATURES = len(_RIDGE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,10 @@ class SoftmaxMap(Map):
     def features(self, scores: Scores) -> Iterator[Array]:
         for belief, lowest in zip(scores, self.lowest, strict=True):
             chances = self._chances(belief)
-            yield np.log(np.maximum(chances, lowest))
+            logs, top = np.log(np.maximum(chances, lowest)), chances.max(axis=1, keepdims=True)
+            yield logs
+            yield from (np.maximum(logs, knot) for knot in _KNOTS)
+            yield from (chances == top, np.maximum(logs, _KNOTS[0]) * (1 - top))
             yield -np.log((1 + SUREST) - chances)
             yield self._of_parents(belief, chances)
             yield chances == 0
@@ -197,11 +201,16 @@ def _maximise(start: SoftmaxMap, features: Array, true: Array, ridge: float) -> 
     prior = np.tile(np.eye(1, _FEATURES)[0] / models, models)
     penalty = np.append(np.tile(_RIDGE, models), np.full(outcomes, 0 if ridge == np.inf else ridge))
     centre = np.append(prior, np.zeros(outcomes))
-    # In these units every parameter matters about as much, and the search takes few steps.
-    unit = np.concatenate([np.full(count, 1.0), np.full(outcomes, np.sqrt(outcomes)), [10]])
+    origin = np.concatenate([start.weights, start.bias, [special.logit(start.spread)]])
+    # In these units every direction matters about as much, and the search takes few steps.
+    turn = _whitening(features, start, penalty[:count])
+    unit = np.append(np.full(outcomes, (rows / outcomes / 2 + ridge) ** -0.5), 0.3)
 
-    def cost(scaled: Array) -> tuple[float, Array]:
-        at = scaled * unit
+    def parameters(moved: Array) -> Array:
+        return origin + np.append(turn @ moved[:count], unit * moved[count:])
+
+    def cost(moved: Array) -> tuple[float, Array]:
+        at = parameters(moved)
         spread, pull = special.expit(at[-1]), at[:-1] - centre
         chances = special.softmax((at[:count] @ flat).reshape(rows, -1) + at[count:-1], axis=1)
         sharp = (1 - spread) * chances[own]
@@ -209,14 +218,23 @@ def _maximise(start: SoftmaxMap, features: Array, true: Array, ridge: float) -> 
         share = sharp / likelihood
         chances *= share[:, None]
         chances[own] -= share
-        slope = np.append(flat @ chances.ravel(), chances.sum(axis=0) * (ridge < np.inf))
+        slope = np.append(flat @ chances.ravel(), chances.sum(axis=0)) + penalty * pull
         # As if half a row more had come from the floor, which keeps it above 0.
         value = -np.log(likelihood).sum() - np.log(spread) / 2 + penalty @ pull**2 / 2
         to_spread = (spread - (1 - share)).sum() - (1 - spread) / 2
-        return value / rows, np.append(slope + penalty * pull, to_spread) * unit / rows
+        return value, np.append(slope[:count] @ turn, unit * np.append(slope[count:], to_spread))
 
-    at = np.concatenate([start.weights, start.bias, [special.logit(start.spread)]])
-    bounds = [(None, None)] * (len(at) - 1) + [(-2.0, 0.0)]
-    options = {"maxiter": 100, "ftol": 1e-6}
-    at = minimize(cost, at / unit, jac=True, bounds=bounds, options=options).x * unit
+    bounds = [(None, None)] * (len(origin) - 1) + [(None, -origin[-1] / unit[-1])]
+    options = {"maxiter": 100, "gtol": 0.03, "ftol": 1e-8}
+    at = parameters(minimize(cost, 0 * origin, jac=True, bounds=bounds, options=options).x)
     return replace(start, weights=at[:count], bias=at[count:-1], spread=special.expit(at[-1]))
+
+
+def _whitening(features: Array, start: SoftmaxMap, penalty: Array) -> Array:
+    """The inverse square root of the likelihood's curvature in the weights, at the start."""
+    some = features[:, :: 1 + features[0].size // 2**15]
+    chances = special.softmax(np.tensordot(start.weights, some, 1) + start.bias, axis=1)
+    centred = (some - (some * chances).sum(axis=2, keepdims=True)) * np.sqrt(chances)
+    flat = centred.reshape(len(some), -1)
+    curvature = flat @ flat.T * (features.shape[1] / some.shape[1]) + np.diag(penalty)
+    return np.linalg.inv(np.linalg.cholesky(curvature)).T
