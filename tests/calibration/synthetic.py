@@ -31,7 +31,7 @@ def top(scores, count):
 
 
 def long_tail(rows, seed=0):
-    """A wide DAG, short lists of overconfident scores, and a truth with many labels off the list."""
+    """A wide DAG, short lists of overconfident scores, and a truth with labels off the list."""
     groups = [("root", f"g{group}") for group in range(20)]
     below = [
         (f"g{(leaf + more) % 20}", leaf) for leaf in range(1500) for more in {0, leaf % 7 == 0}

@@ -64,7 +64,8 @@ def test_it_comes_near_the_best_possible_and_knows_its_loss(name):
     best = realised(hr.decode(CHANCES[NEW], TREE, MISS))
     assert realised(decision) < 1.04 * best
     assert decision.risk.mean() == pytest.approx(realised(decision), rel=0.07)
-    assert decision.optimal.all() and TREE.is_valid(decision.labels).all()
+    assert decision.optimal.all()
+    assert TREE.is_valid(decision.labels).all()
 
 
 @pytest.mark.parametrize("name", SCORES)
@@ -112,8 +113,10 @@ def test_two_models_together_beat_either():
         return realised(decoder.decode(rows(scores, NEW)))
 
     assert loss_of(models) < 0.97 * min(map(loss_of, models.values()))
-    assert fitted("two models").models == ("timid", "noise") and fitted("timid").models is None
-    assert fitted("margins").takes_any_scores and not fitted("timid").takes_any_scores
+    assert fitted("two models").models == ("timid", "noise")
+    assert fitted("timid").models is None
+    assert fitted("margins").takes_any_scores
+    assert not fitted("timid").takes_any_scores
 
 
 def test_scores_for_the_leaves_alone_are_one_thing_in_every_form():
@@ -214,7 +217,8 @@ def test_labels_without_a_score_count_in_the_risk_while_rows_stay_sparse(loss):
     h, scores, truth, decoder = on_long_tail()
     decision, calibrated = decoder.replace(loss=loss).decode(scores), decoder.calibrate(scores)
     found = realised(decision, loss, truth, h)
-    assert sparse.issparse(decision.labels) and calibrated.nnz < 30 * len(decision)
+    assert sparse.issparse(decision.labels)
+    assert calibrated.nnz < 30 * len(decision)
     assert decision.risk.mean() == pytest.approx(found, rel=0.06)
     assert hr.decode(calibrated, h, loss).risk.mean() < 0.9 * found
 
@@ -233,12 +237,11 @@ def test_the_implicit_mass_decides_as_it_would_if_written_out(loss, rules):
     h, scores, _, decoder = on_long_tail()
     decoder, scores = decoder.replace(loss=loss, constraints=rules), scores[:4]
     whole = decoder.calibrate(scores.toarray())
-    assert (
-        np.allclose(hr.make_coherent(whole, h), whole)
-        and whole.sum() > 1.05 * decoder.calibrate(scores).sum()
-    )
+    assert np.allclose(hr.make_coherent(whole, h), whole)
+    assert whole.sum() > 1.05 * decoder.calibrate(scores).sum()
     decision, plain = decoder.decode(scores), hr.decode(whole, h, loss, rules)
-    assert np.allclose(decision.risk, plain.risk) and decision.optimal.all()
+    assert np.allclose(decision.risk, plain.risk)
+    assert decision.optimal.all()
     assert np.allclose(hr.risk(decision.labels, whole, h, loss), plain.risk)
     assert np.array_equal(decoder.decode(scores.toarray()).labels, written_out(decision.labels))
 
@@ -260,7 +263,8 @@ def test_it_learns_whether_a_truth_can_be_empty():
         return hr.Decoder(loss=losses.FBeta()).fit(scores, y).decode(scores).labels.sum(axis=1)
 
     assert not hr.decode(scores, loss=losses.FBeta()).labels.any()
-    assert sizes(truth).min() > 0 and sizes(sometimes).max() == 0
+    assert sizes(truth).min() > 0
+    assert sizes(sometimes).max() == 0
 
 
 def test_few_rows_keep_it_close_to_the_scores_and_it_says_so():
@@ -268,7 +272,8 @@ def test_few_rows_keep_it_close_to_the_scores_and_it_says_so():
     with pytest.warns(hr.HieriskWarning, match="as few as 12 rows.*close to the scores as given"):
         decoder = hr.Decoder(TREE).fit(scores[:12], TRUTH[:12])
     moved = [np.abs(d.calibrate(scores) - scores).mean() for d in (decoder, fitted("timid"))]
-    assert moved[0] < moved[1] / 3 and "as few as 12 rows" in " ".join(decoder.report_.notes)
+    assert moved[0] < moved[1] / 3
+    assert "as few as 12 rows" in " ".join(decoder.report_.notes)
 
 
 def test_scores_that_are_right_already_are_left_nearly_alone():

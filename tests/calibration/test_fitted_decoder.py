@@ -41,8 +41,10 @@ def test_a_rule_other_than_the_least_risk_is_named_and_proves_nothing():
     decision, loss = decoder.decode(scores), losses.ZeroOne()
     calibrated = hr.decode(decoder.calibrate(scores), loss=loss)
     assert loss(truth, decision.labels).mean() < loss(truth, calibrated.labels).mean() - 0.1
-    assert decoder.report_.chosen != "calibrated" and not decision.optimal.any()
-    assert "not the least risk" in decision.method and not decision.lower_bound.any()
+    assert decoder.report_.chosen != "calibrated"
+    assert not decision.optimal.any()
+    assert "not the least risk" in decision.method
+    assert not decision.lower_bound.any()
     assert decision.risk.mean() == pytest.approx(loss(truth, decision.labels).mean(), rel=0.1)
     assert np.allclose(decoder.risk(decision.labels, scores), decision.risk)
 
@@ -54,8 +56,10 @@ def test_another_loss_drops_the_rule_and_says_so():
         other = decoder.replace(loss=losses.Hamming(miss=2))
     decision = other.decode(scores)
     expected = hr.decode(decoder.calibrate(scores), loss=other.loss)
-    assert np.allclose(decision.risk, expected.risk) and decision.optimal.all()
-    assert not other.report_.lines and "fit again" in str(other.report_)
+    assert np.allclose(decision.risk, expected.risk)
+    assert decision.optimal.all()
+    assert not other.report_.lines
+    assert "fit again" in str(other.report_)
     with pytest.raises(hr.HieriskError, match="another hierarchy"):
         decoder.replace(h=TREE)
 
@@ -75,7 +79,8 @@ def test_every_rule_meets_the_constraints_and_reports_the_stated_loss(kind):
     assert np.allclose(decision.risk, hr.risk(decision.labels, decoder.calibrate(scores), TREE))
     explanation = decoder.explain(scores, row=3, forbid=[{"b"}] * 20)
     assert {reason.node for reason in explanation if reason.on} == decision.to_sets()[3]
-    assert explanation.risk == pytest.approx(decision.risk[3]) and not explanation.optimal
+    assert explanation.risk == pytest.approx(decision.risk[3])
+    assert not explanation.optimal
 
 
 def test_the_simple_rules_are_what_their_names_say():
@@ -105,7 +110,8 @@ def test_the_report_is_a_table_of_held_out_losses():
     assert report["raw scores"].risk == pytest.approx(raw.risk.mean())
     names = {line["name"] for line in json.loads(json.dumps(report.to_dict()))["lines"]}
     assert names >= {"calibrated", "raw scores", "threshold", "argmax", "constant"}
-    assert "±" in str(report) and report.to_frame().height == len(report.lines)
+    assert "±" in str(report)
+    assert report.to_frame().height == len(report.lines)
 
 
 def test_the_report_does_not_flatter_scores_that_are_noise():
@@ -163,7 +169,8 @@ def test_scores_unlike_those_it_was_fitted_on_are_not_decoded_in_silence():
 def test_fit_leaves_its_inputs_alone():
     scores, truth = top(SCORES, 9), sparse.csr_array(TRUTH)
     hr.Decoder(TREE).fit(scores, truth).decode(scores)
-    assert (scores != top(SCORES, 9)).nnz == 0 and np.array_equal(truth.toarray(), TRUTH)
+    assert (scores != top(SCORES, 9)).nnz == 0
+    assert np.array_equal(truth.toarray(), TRUTH)
 
 
 @pytest.mark.parametrize("kind", ["dense", "sparse", "conditionals", "softmax", "models"])
