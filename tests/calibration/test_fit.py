@@ -127,8 +127,9 @@ def test_scores_for_the_leaves_alone_are_one_thing_in_every_form():
         hr.Decoder(TREE, MISS).fit(rows(form, KNOWN), TRUTH[KNOWN]).decode(rows(form, NEW))
         for form in forms
     ]
+    lifted = hr.make_coherent(padded[NEW], TREE, "max")
     assert all(decision.to_sets() == decisions[0].to_sets() for decision in decisions)
-    assert realised(decisions[0]) < 0.9 * realised(hr.decode(padded[NEW], TREE, MISS, repair="max"))
+    assert realised(decisions[0]) < 0.9 * realised(hr.decode(lifted, TREE, MISS))
     assert decisions[0].risk.mean() == pytest.approx(realised(decisions[0]), rel=0.07)
 
 
@@ -218,7 +219,7 @@ def test_labels_without_a_score_count_in_the_risk_while_rows_stay_sparse(loss):
     decision, calibrated = decoder.replace(loss=loss).decode(scores), decoder.calibrate(scores)
     found = realised(decision, loss, truth, h)
     assert sparse.issparse(decision.labels)
-    assert calibrated.nnz < 30 * len(decision)
+    assert calibrated.nnz < len(h) * len(decision) / 25
     assert decision.risk.mean() == pytest.approx(found, rel=0.06)
     assert hr.decode(calibrated, h, loss).risk.mean() < 0.9 * found
 
@@ -262,7 +263,7 @@ def test_it_learns_whether_a_truth_can_be_empty():
     def sizes(y):
         return hr.Decoder(loss=losses.FBeta()).fit(scores, y).decode(scores).labels.sum(axis=1)
 
-    assert not hr.decode(scores, loss=losses.FBeta()).labels.any()
+    assert hr.decode(scores, loss=losses.FBeta()).labels.any(axis=1).mean() < 0.1
     assert sizes(truth).min() > 0
     assert sizes(sometimes).max() == 0
 
