@@ -2,6 +2,7 @@
 
 from hierisk.cli import terminal
 from hierisk.cli.cluster import ClusterOptions
+from hierisk.cli.guarantee import GroupFile, groups_in
 from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
 from hierisk.cli.options import check_standard_input, given, with_groups
 from hierisk.cli.output import SubmissionOptions
@@ -23,6 +24,7 @@ def decode(
     destination: SubmissionOptions,
     cluster: ClusterOptions,
     decoder_file: DecoderFile = None,
+    group_file: GroupFile = None,
 ) -> None:
     """Give each row of scores the valid labels with the least expected loss."""
     from hierisk.cli.stream import Stream
@@ -32,7 +34,7 @@ def decode(
         destination.check(pricing, rules, solver, pins)
     files = [*files_of(score_files), decoder_file, structure.hierarchy_file, pricing.costs]
     files += [belief.labelings, *rules.files]
-    files += pins.files
+    files += [*pins.files, group_file]
     check_standard_input(files)
     write = destination.writer(inputs=files)
     setting = Setting(structure, pricing, rules, cluster.share(solver), belief, reading)
@@ -61,5 +63,9 @@ def decode(
         batches = pins.attach(
             as_one_batch(read) if decoder.needs_all_rows else read, h, reading.unknown
         )
+        if groups := groups_in(group_file, decoder):
+            batches = map(groups.attach, batches)
         summary = stream.run(batches, cluster, write)
     terminal.report(str(summary))
+    if decoder.guarantee is not None:
+        terminal.report(str(decoder.guarantee_))

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -11,6 +11,7 @@ from typer import Argument, Option
 import hierisk as hr
 from hierisk.cli import document, figures, terminal
 from hierisk.cli.evaluate_tags import TagOptions
+from hierisk.cli.guarantee import GroupFile, groups_in
 from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
 from hierisk.cli.options import check_standard_input, given, output_path, refuse, with_groups
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
@@ -146,6 +147,7 @@ def evaluate(
     output_format: document.Format = "auto",
     page: ReportFile = None,
     decoder_file: DecoderFile = None,
+    group_file: GroupFile = None,
 ) -> None:
     """Measure scores, decided labels or tags against the truth."""
     from hierisk.cli.stream import Summary
@@ -157,6 +159,7 @@ def evaluate(
         *files_of(prediction_files),
         *others,
         decoder_file,
+        group_file,
         truth.truth,
         structure.hierarchy_file,
         measuring.weights,
@@ -170,7 +173,7 @@ def evaluate(
     models = setting.files(prediction_files)
     if (h := setting.hierarchy()) is None:
         report = tags.report(prediction_files[0], truth.truth, measuring.zero_division)
-        unused = {"report": page} if page else {}
+        unused = {name: file for name, file in (("report", page), ("groups", group_file)) if file}
         for group in (truth, form, measuring, pricing, belief, rules, solver, reading):
             unused |= {k: v for k, v in given(group).items() if k not in ("truth", "zero_division")}
         refuse(unused, "needs --hierarchy, and does not apply to tags")
@@ -200,6 +203,7 @@ def evaluate(
             given(belief) | decoding | given(reading, "layout", "missing", "scale", "id_column")
         )
         _refuse_unused(files, form, scoring, decoding, measuring)
+        files[0] = replace(files[0], groups=groups_in(group_file, decoder))
         result = evaluate_batches(evaluator, files, terminal.worded)
     for file, summary in zip(files, summaries, strict=True):
         if summary.rows:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import hierisk as hr
 from hierisk._core.display import Listing, listing_of
 from hierisk.cli import document, figures, options, terminal
+from hierisk.cli.guarantee import GroupFile, groups_in
 from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
 from hierisk.cli.options import check_standard_input, given, output_path, panel, with_groups
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
 from hierisk.cli.stored import DecoderFile, ScoreFiles, Setting, files_of
 from hierisk.errors import HieriskError, counted, listing, suggestion
-from hierisk.io.output import open_output
 
 if TYPE_CHECKING:
     import polars as pl
@@ -87,11 +87,13 @@ def explain(
     output_format: document.Format = "auto",
     plot: _Plot = None,
     decoder_file: DecoderFile = None,
+    group_file: GroupFile = None,
 ) -> None:
     """Show why one row got its labels, and what reversing each decision would cost."""
     solver = SolverOptions(time_limit=time_limit)
     files = [*files_of(score_files), decoder_file, structure.hierarchy_file, pricing.costs]
     files += [belief.labelings, *rules.files]
+    files += [group_file]
     check_standard_input(files)
     path = output_path(output, files)
     if plot is not None:
@@ -103,14 +105,20 @@ def explain(
         h = source.hierarchy
         decoder, nodes = setting.decoder(h), subject.nodes(h)
         batch, row = subject.find(source.scores, whole=decoder.needs_all_rows)
+    groups = groups_in(group_file, decoder)
     with terminal.naming_ids(batch.ids):
         values = batch.values
         if belief.repair and decoder.loss.takes_raw_scores:
             values = hr.make_coherent(values, h, belief.repair)
-        found = decoder.explain(source.as_posterior(values), row=row, nodes=nodes)
+        found = decoder.explain(
+            source.as_posterior(values),
+            row=row,
+            nodes=nodes,
+            groups=groups(batch.ids) if groups else None,
+        )
 
     if plot is not None:
-        _draw(found, plot, picture_format)
+        figures.write(hr.plot.DecisionDisplay(found), plot, picture_format)
     if document.wants_json(path, output_format):
         records = [
             each._asdict() | {"parents": list(h.parents(each.node)), "name": h.names.get(each.node)}
@@ -119,16 +127,6 @@ def explain(
         document.write_json(heading(batch.ids[row], found) | {"nodes": records}, path)
     else:
         write_listing(listing_of(found), path)
-
-
-def _draw(explanation: "Explanation", path: Path, format: str) -> None:
-    from hierisk.plot import DecisionDisplay
-    from hierisk.plot.base import picture
-
-    display = DecisionDisplay(explanation)
-    content = picture(display.plot, format, display.figsize)
-    with open_output(path) as stream:
-        stream.write(content)
 
 
 def unknown_id(flag: str, wanted: str, ids: "pl.Series") -> HieriskError:

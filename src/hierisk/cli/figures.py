@@ -3,9 +3,14 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hierisk.cli.options import output_path
 from hierisk.errors import HieriskError, require_extra
+from hierisk.io.output import open_output
+
+if TYPE_CHECKING:
+    from hierisk.plot.base import Display
 
 
 def check_destination(
@@ -25,6 +30,14 @@ def check_destination(
         raise HieriskError(f"{flag} and -o both name {path}; give each its own file")
     if not path.parent.is_dir():
         raise HieriskError(f"cannot write {path}: its folder does not exist")
+
+
+def write(display: "Display", path: Path, format: str) -> None:
+    from hierisk.plot.base import picture
+
+    content = picture(display.plot, format, display.figsize)
+    with open_output(path) as stream:
+        stream.write(content)
 
 
 def picture_format(path: Path, flag: str) -> str:

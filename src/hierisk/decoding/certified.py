@@ -90,7 +90,8 @@ def _needs_map(evidence: Evidence, guarantee: Guarantee) -> bool:
     needed = bool(others or first.squash or first.nodes is not None)
     if needed and not guarantee.calibrate:
         raise HieriskError(
-            Option("as_given", python="calibrate=False"), " needs one model's probabilities, for every node or class"
+            Option("as_given", python="calibrate=False"),
+            " needs one model's probabilities, for every node or class",
         )
     return needed
 
@@ -279,13 +280,15 @@ def _family(problem: Problem, certificate: Certificate, pins: tuple[str, ...]) -
         now, then = now - ({helps} - then), then - ({hurts} - now)
     for name in sorted(now - then):
         raise HieriskError(
-            Option(name),
+            Option(f"{name}_file", python=name),
             f" could break {guarantee!r}, which was certified without it; give the held-out rows "
             "theirs when fitting",
         )
     for name in sorted(then - now):
         raise HieriskError(
-            f"{guarantee!r} was certified with ", Option(name), ", and may not hold without it"
+            f"{guarantee!r} was certified with ",
+            Option(f"{name}_file", python=name),
+            ", and may not hold without it",
         )
     return family
 

@@ -254,7 +254,7 @@ class Decoder:
         if certificate is None:
             decision = problem.decide(checked_k(k))
         elif checked_k(k) > 1:
-            raise certified.not_covered("the runners-up of ", Option("k", k))
+            raise certified.not_covered("the runners-up of ", Option("k_best", k, python="k"))
         else:
             rows = certified.Rows.of(groups, require, forbid)
             decision = certified.decide(problem, certificate, rows)

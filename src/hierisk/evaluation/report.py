@@ -181,7 +181,7 @@ class Painter:
         return svg, "A typical row, with ", self._sampled(row), ". hierisk explain shows any other."
 
     def _by_size(self, posterior: Any, largest: int) -> SizePath:
-        decoder = self.evaluator.decoder
+        decoder = self.evaluator.decoder.replace(guarantee=None)
         if self.found.plan.hierarchy.is_tree:
             return decoder.decode_by_size(posterior, max_size=largest)
         try:

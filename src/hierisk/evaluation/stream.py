@@ -158,7 +158,7 @@ class Evaluator:
             scores = probabilities(values, h)[0]
         if self.threshold is not None:
             return Decided(scores > self.threshold, scores, values)
-        decision = self.decoder.decode(posterior)
+        decision = self.decoder.decode(posterior, groups=groups)
         if given.on_decision is not None:
             given.on_decision(decision)
         return Decided(decision.labels, scores, values, decision)

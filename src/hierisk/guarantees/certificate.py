@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from hierisk._core.arrays import Array
+from hierisk._core.display import Displayed, Listing
 from hierisk.errors import HieriskError, Option, Part, counted, warn
 from hierisk.guarantees.bounds import Bound
 from hierisk.guarantees.curves import Curve
@@ -35,7 +36,7 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Certificate:
+class Certificate(Displayed):
     """What a fitted decoder guarantees. It prints as one sentence.
 
     Example:
@@ -99,6 +100,16 @@ class Certificate:
 
     def __repr__(self) -> str:
         return f"<Certificate: {self}>"
+
+    def _listing(self) -> Listing:
+        """The operating point of each group, with the sentence as its caption."""
+        rows = []
+        for group, count, threshold, prices in self.points:
+            [(*_, observed, labels, answered)] = prices[prices[:, 0] == self.guarantee.level]
+            figures = f"{threshold:.4g}", f"{observed:.4f}", f"{labels:,.2f}", f"{answered:.1%}"
+            rows.append(("all" if group is None else str(group), f"{count:,}", *figures))
+        columns = "group", "rows", "threshold", self.guarantee.measure, "labels a row", "answered"
+        return Listing(columns, rows, str(self), numeric=columns[1:])
 
 
 @dataclass(frozen=True)

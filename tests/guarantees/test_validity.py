@@ -1,0 +1,212 @@
+"""Guarantees hold in finite samples, and would not without their correction."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from scipy import sparse, stats
+
+import hierisk as hr
+from hierisk.guarantees import AllCorrect, AllFound, Precision, Recall
+from hierisk.guarantees.bounds import Bound
+from hierisk.guarantees.curves import GRID
+from hierisk.posterior.kinds import select_rows
+from tests import cases, oracle
+from tests.guarantees.worlds import KINDS, PETS, drawn, measures, pets
+
+pytestmark = pytest.mark.filterwarnings("ignore::hierisk.HieriskWarning")
+
+
+@pytest.fixture
+def uncorrected(monkeypatch):
+    def remove():
+        monkeypatch.setattr(Bound, "allowance", lambda _, level, rows: (1 - level) * rows)
+
+    return remove
+
+
+@pytest.fixture(autouse=True)
+def few_prices(monkeypatch):
+    monkeypatch.setattr("hierisk.guarantees.certificate.LEVELS", [])
+
+
+def left_out(decoder, posterior, truth, costs=None):
+    """Each row's measure, under the decoder that the others certify; NaN if they refuse.
+
+    Control in expectation bounds the mean of this on any rows whatever, so no slack is due.
+    """
+    rows, found = np.arange(len(truth)), []
+    for row in rows:
+        try:
+            fitted = decoder.fit(select_rows(posterior, rows[rows != row]), truth[rows != row])
+        except hr.HieriskError:
+            found.append(np.nan)
+            continue
+        labels = fitted.decode(select_rows(posterior, rows[[row]])).labels
+        assert decoder.h.is_valid(labels).all()
+        found += list(measures(type(decoder.guarantee), truth[[row]], labels, costs))
+    return np.array(found)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_left_out_row_meets_the_level_only_with_the_correction(kind, uncorrected):
+    samples = [pets(15, seed, noise=1.5) for seed in range(4)]
+    decoder = hr.Decoder(PETS, guarantee=kind(0.85, None))
+    assert min(np.nan_to_num(left_out(decoder, *rows), nan=1).mean() for rows in samples) >= 0.85
+    uncorrected()
+    if kind is not Precision:  # counting a row at its worst leaves a margin of its own
+        assert np.nanmean([left_out(decoder, *rows) for rows in samples]) < 0.85
+
+
+@pytest.mark.parametrize("shape", ["tree", "and-dag", "or-dag"])
+@pytest.mark.parametrize("name", ["marginals of outcomes", "conditionals", "softmax", "outcomes"])
+def test_every_posterior_and_hierarchy_with_costs(shape, name):
+    rng = cases.seeded(shape, name)
+    parents, rule = cases.graph_of_kind(rng, shape, 6)
+    container = sparse.csr_array if rng.random() < 0.5 else np.asarray
+    posterior, joints = cases.random_posterior(rng, name, parents, rule, 14, container)
+    truth, costs = drawn(rng, joints, 6), rng.permutation([0, 0.5, 1, 1, 2, 7])
+    answered = 0
+    for kind in KINDS:
+        decoder = hr.Decoder(cases.hierarchy(parents, rule), guarantee=kind(0.6, None, costs=costs))
+        found = left_out(decoder, posterior, truth, costs)
+        assert np.nansum(1 - found) <= 0.4 * len(found) + 1e-9
+        answered += np.isfinite(found).all()
+    assert answered >= 2
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_family_that_is_not_nested(kind):
+    scores, truth = pets(12, seed=3)
+    rule = hr.constraints.Size(max=4) if kind.wants_more else hr.constraints.SinglePath()
+    found = left_out(hr.Decoder(PETS, constraints=rule, guarantee=kind(0.6, None)), scores, truth)
+    assert 0.6 <= found.mean() < 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_confidence_holds_with_100_rows_only_with_the_correction(kind, uncorrected):
+    """The rows are drawn from a population, on which the true level is known."""
+    scores, truth = pets(400, noise=1.5)
+    decoder, rng = hr.Decoder(PETS, guarantee=kind(0.85, 0.9)), np.random.default_rng(0)
+
+    def short(draws):
+        fits = (decoder.fit(scores[at], truth[at]) for at in rng.integers(400, size=(draws, 100)))
+        return sum(measures(kind, truth, fit.decode(scores).labels).mean() < 0.85 for fit in fits)
+
+    assert short(60) <= stats.binom.ppf(0.99, 60, 0.1)
+    uncorrected()
+    assert short(30) > stats.binom.ppf(0.99, 30, 0.1)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("decimals", [1, 9])
+def test_the_threshold_is_the_boldest_that_passes(kind, decimals):
+    scores, truth = pets(60, seed=decimals)
+    scores = hr.make_coherent(scores.round(decimals), PETS, "max")
+    decoder = hr.Decoder(PETS, guarantee=kind(0.8, None)).fit(scores, truth)
+    worst, passed = np.zeros(60), None
+    for threshold in np.unique([0, *scores.ravel()])[:: 1 if kind.wants_more else -1]:
+        worst = np.maximum(worst, 1 - measures(kind, truth, scores > threshold))
+        if (worst.sum() + 1) / 61 > 0.2:
+            break
+        passed = scores > threshold
+    for given in (scores, scores.astype(np.float32), sparse.csr_array(scores)):
+        assert cases.as_sets(decoder.decode(given).labels) == cases.as_sets(passed)
+
+
+@pytest.mark.parametrize("shape", ["tree", "and-dag", "or-dag"])
+@pytest.mark.parametrize("constraint", cases.CONSTRAINTS)
+def test_constrained_answers_are_allowed_and_heaviest(shape, constraint):
+    for attempt in range(20):
+        rng = cases.seeded(shape, constraint, attempt)
+        parents, rule = cases.graph_of_kind(rng, shape, 5)
+        described = [cases.random_constraint(rng, constraint, 5)]
+        allowed = oracle.allowed_labelings(parents, rule, described)
+        posterior, joints = cases.random_posterior(rng, "outcomes", parents, rule, 8)
+        costs, h = rng.uniform(0.5, 2, 5), cases.hierarchy(parents, rule)
+        try:
+            decoder = hr.Decoder(
+                h, constraints=cases.constraints(described), guarantee=Recall(0.4, costs=costs)
+            ).fit(posterior, drawn(rng, joints, 5))
+        except hr.HieriskError:
+            continue
+        decision, threshold = decoder.decode(posterior), decoder.guarantee_.threshold
+        for on, joint in zip(cases.as_sets(decision.labels), joints, strict=True):
+            assert on in allowed
+            if threshold in GRID and not (rule == "or" and constraint == "Forbid"):
+                weights = costs * (np.array(oracle.marginals(joint, 5)) - threshold)
+                best = max(weights[list(other)].sum() for other in allowed)
+                assert weights[list(on)].sum() == pytest.approx(best, abs=1e-5)
+        return
+    pytest.fail("no case could be certified")
+
+
+@pytest.mark.parametrize("rows", [1, 22, 100, 700])
+@pytest.mark.parametrize("level", [0.5, 0.9, 0.99])
+def test_allowances_agree_with_the_published_p_values(rows, level):
+    rate = 1 - level
+
+    def p_value(total, binary):
+        tail = stats.binom.cdf(math.ceil(total), rows, rate)
+        mean = min(total / rows, rate)
+        hoeffding = math.exp(-rows * stats.entropy([mean, 1 - mean], [rate, level]))
+        return tail if binary else min(hoeffding, math.e * tail)
+
+    for binary, step in ((True, 1), (False, 1e-4)):
+        allowance = Bound(binary, 0.1).allowance(level, rows)
+        assert allowance < 0 or p_value(allowance, binary) <= 0.1
+        assert p_value(max(0, allowance + step), binary) > 0.1
+    exact = (1 - Fraction(str(level))) * (rows + 1) - 1
+    assert Bound(True, None).allowance(level, rows) == float(exact)
+
+
+def test_rows_that_fit_the_map_do_not_certify(monkeypatch):
+    from hierisk.decoding import certified
+
+    scores, truth = pets(300)
+    seen, learn, certify = {}, certified.learn, certified.certify
+
+    def learning(evidence, n_jobs):
+        seen["map"] = cases.as_sets(evidence.truth)
+        return learn(evidence, n_jobs)
+
+    def certifying(problem, guarantee, y, *others):
+        seen["certificate"] = cases.as_sets(y)
+        return certify(problem, guarantee, y, *others)
+
+    monkeypatch.setattr(certified, "learn", learning)
+    monkeypatch.setattr(certified, "certify", certifying)
+    # Nine more labels spell out each row's number.
+    bits = (np.arange(300)[:, None] >> np.arange(9) & 1).astype(bool)
+    scores, truth = np.hstack([scores, 0.2 + 0.6 * bits]), np.hstack([truth, bits])
+    decoder = hr.Decoder(guarantee=Recall(0.8)).fit(scores, truth)
+    assert (len(seen["map"]), decoder.guarantee_.rows) == (100, 200)
+    assert len({*seen["map"], *seen["certificate"]}) == 300
+
+
+def test_a_guarantee_holds_in_the_hard_group_only_if_it_is_named():
+    def both(seed, rows):
+        easy, hard = pets(3 * rows, seed, noise=0.5), pets(rows, seed + 1, noise=2)
+        return *map(np.vstack, zip(easy, hard, strict=True)), np.repeat([1, 1, 1, 2], rows)
+
+    (scores, truth, groups), (new, new_truth, new_groups) = both(0, 300), both(2, 1000)
+    decoder = hr.Decoder(PETS, guarantee=AllCorrect(0.85, 0.95))
+    pooled = measures(AllCorrect, new_truth, decoder.fit(scores, truth).decode(new).labels)
+    assert pooled[new_groups == 2].mean() < 0.8
+    fitted = decoder.fit(scores, truth, groups=groups)
+    named = fitted.decode(new, groups=new_groups).labels
+    with pytest.warns(hr.HieriskWarning, match="safest group's threshold"):
+        unnamed = fitted.decode(new).labels
+    assert (unnamed <= named).all()
+    assert unnamed.sum() < named.sum()
+    for group in (1, 2):
+        assert 0.85 <= measures(AllCorrect, new_truth, named)[new_groups == group].mean() < 0.95
+
+
+def test_groups_share_the_chance_of_failing():
+    scores, truth = pets(44)
+    decoder = hr.Decoder(PETS, guarantee=AllFound(0.9, 0.9))
+    decoder.fit(scores[:22], truth[:22])
+    with pytest.raises(hr.HieriskError, match="29 held-out rows in the group 'a', and has 22"):
+        decoder.fit(scores, truth, groups=["a", "b"] * 22)
