@@ -53,6 +53,7 @@ nav:
           - Constraints: constraints.md
           - Solvers: solvers.md
           - Sequences: sequences.md
+          - spans.md
           - Patterns and grammars: patterns.md
       - Train:
           - Estimators: estimators.md
@@ -92,6 +93,7 @@ nav:
           - benchmarks/losses.md
           - benchmarks/scale.md
           - benchmarks/sequences.md
+          - benchmarks/spans.md
           - benchmarks/cafa.md
   - API:
       - api/decoding.md

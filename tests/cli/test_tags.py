@@ -110,6 +110,7 @@ def test_gold_and_predicted_in_one_file(run, text):
     assert (result["token_accuracy"], result["micro"]["f_score"]) == (0.75, 0.5)
     assert result["by_type"]["LOC"]["f_score"] == 1
     assert measured(run, "both.conll", "--truth", "both.conll") == result
+    assert measured(run, "both.conll", "--types", "LOC")["micro"]["f_score"] == 1
     assert "Token accuracy 0.7500" in run("evaluate", "both.conll").out
 
 

@@ -26,6 +26,7 @@ class TagOptions:
         SchemeChoice | None,
         _tags("NAME", "Count only spans that are well formed in this scheme, such as iob2."),
     ] = None
+    types: Annotated[str | None, _tags("A,B,...", "Count only spans of these types.")] = None
     tag_column: Annotated[
         int | None, _tags("N", "That of the predictions. Default: the last with tags.", min=1)
     ] = None
@@ -49,7 +50,10 @@ class TagOptions:
         for file, at, side in sides:
             if file.lines is not None:
                 terminal.report(f"{side} tags: column {at + 1} of {file.name}")
-        return hr.metrics.span_report(*tagged, scheme=self.scheme, zero_division=zero_division)
+        types = [kind.strip() for kind in self.types.split(",")] if self.types else None
+        return hr.metrics.span_report(
+            *tagged, types=types, scheme=self.scheme, zero_division=zero_division
+        )
 
 
 def _read(name: str) -> "Columns":

@@ -15,10 +15,9 @@ from hierisk._core.threads import map_chunks
 from hierisk.decoding.decision import Candidate, Decision
 from hierisk.errors import HieriskError, Option
 from hierisk.posterior.sequence.kinds import PerPosition
-from hierisk.posterior.sequence.spans import span_chances
+from hierisk.posterior.sequence.spans import rows_per_chunk, span_chances
 from hierisk.spaces.sequence.tags import tagging_of
 
-_CHUNK_CELLS = 2**17
 _WITNESSES = 256
 
 
@@ -102,7 +101,7 @@ class SequenceDecision(Decision):
             own = tagging.spans(labels[starts[first] : starts[stop]], chunk.rows.starts)
             return span_chances(chunk, tagging).of(own)
 
-        size = max(1, _CHUNK_CELLS * len(self) // max(1, belief.rows.values.size))
+        size = rows_per_chunk(belief.rows)
         chances, spans = (
             stack(map_chunks(work, len(self), size, None)),
             tagging.spans(labels, starts),

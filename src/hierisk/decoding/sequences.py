@@ -31,7 +31,7 @@ from hierisk.posterior.sequence.kinds import (
 )
 from hierisk.posterior.sequence.rows import Rows, SequencesLike, SymbolsLike
 from hierisk.posterior.sequence.selection import PositionsLike, Selection
-from hierisk.posterior.sequence.spans import check_scheme
+from hierisk.posterior.sequence.spans import check_scheme, rows_per_chunk
 from hierisk.solvers import table
 from hierisk.solvers.base import ROUNDING, Job, Language, Solution, checked_seconds, first_best
 from hierisk.solvers.sequence.search import allows
@@ -315,6 +315,8 @@ class _Problem:
         else:
             effort = 1 if rule is None or isinstance(rule, OneOf) else _HEAVY
         given = self.belief.rows
+        if self.loss.lists_spans:
+            return rows_per_chunk(given)
         rows = _CHUNK_CELLS * len(given) / max(1, max(1, effort) * given.values.size)
         # Long rows get larger chunks, as the path solver needs many rows side by side.
         return int(max(rows, min(32 * rows, _LEAST_CHUNK_ROWS)))
@@ -342,7 +344,7 @@ def _as_candidates(candidates: Any, rows: Rows) -> Array:
     if len(lengths) != len(rows):
         raise HieriskError(f"there are {len(lengths):,} candidates but {len(rows):,} rows")
     kept: Any = slice(None)
-    if rows.given_lengths is not None and (lengths == rows.given_lengths).all():
+    if rows.given_positions is not None and (lengths == rows.given_lengths).all():
         kept = (np.cumsum(lengths) - lengths).repeat(rows.lengths) + rows.given_positions
     elif (lengths != rows.lengths).any():
         row = int((lengths != rows.lengths).argmax())

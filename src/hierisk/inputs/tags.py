@@ -26,9 +26,6 @@ from hierisk.spaces.sequence.tags import (
     tagging_of,
 )
 
-TagsLike: TypeAlias = ArrayLike | Iterable[Iterable[Hashable]]
-"""Each sentence's tags, by name or by index. A negative index, such as -100, is padding."""
-
 _SAMPLED_ROWS = 100
 
 
@@ -50,6 +47,10 @@ class Tagged(NamedTuple):
     @property
     def is_real(self) -> Array:
         return np.array([*(not is_padding(tag) for tag in self.tags), False])[self.labels]
+
+
+TagsLike: TypeAlias = ArrayLike | Iterable[Iterable[Hashable]] | Tagged
+"""Each sentence's tags, by name or by index. A negative index, such as -100, is padding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,8 +132,8 @@ def read_tags(given: Any, tags: Symbols | None, what: str) -> Tagged:
         raise HieriskError(f"{what} must all be text or all be indices, but one is {odd!r}")
     if tags is None:
         raise HieriskError(f"{what} are indices; name them with ", Option("tags"))
-    if max(distinct) >= len(tags):  # type: ignore[type-var, operator]
-        raise HieriskError(f"{what} have the index {max(distinct)}, but there are {len(tags)} tags")  # type: ignore[type-var]
+    if max(distinct) >= len(tags):
+        raise HieriskError(f"{what} have the index {max(distinct)}, but there are {len(tags)} tags")
     return Tagged(np.maximum(np.array(distinct), -1)[codes], starts, tags)
 
 

@@ -55,6 +55,7 @@ class Loss(ABC):
     counts_sparse: ClassVar[bool] = False  # `value` takes two sparse matrices too
     spans_rows: ClassVar[bool] = False  # a measure of all rows together, and no mean over them
     prices_any: ClassVar[bool] = True  # every prediction has a value
+    lists_spans: ClassVar[bool] = False  # its objective on sequences holds every possible span
     fixes_size: ClassVar[bool] = False
     ranks: ClassVar[bool] = False  # predictions may be real-valued, for `rank`
 

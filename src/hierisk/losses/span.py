@@ -42,6 +42,8 @@ class Span(BuiltInLoss):
     miss: float | Mapping[str, float] = 1
     false_alarm: float | Mapping[str, float] = 1
 
+    lists_spans = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("miss", "false_alarm"):

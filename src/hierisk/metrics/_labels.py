@@ -11,7 +11,7 @@ import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, quotient
 from hierisk._core.types import LabelsLike
-from hierisk.decoding import Decision
+from hierisk.decoding import Decision, SequenceDecision
 from hierisk.errors import HieriskError, Option, check_choice, warn
 from hierisk.inputs.tags import looks_like_tags
 from hierisk.losses.base import Loss, checked_loss
@@ -211,7 +211,8 @@ def _counts(
                 Option("per"),
                 " an array; pass only one",
             )
-    if h is None and looks_like_tags(y_true):
+    decoded_tags = isinstance(y_pred, SequenceDecision) and y_pred.retained is not None
+    if h is None and (decoded_tags or looks_like_tags(y_true)):
         warn(
             "these labels look like tags, but are measured without regard to spans; "
             "for entities, use metrics.span_f_score"

@@ -53,7 +53,9 @@ class Lattice(NamedTuple):
         given = self._given(emissions, starts, self.transitions - _highest(self.transitions))
         return _backward(*given, frozen(self.end), frozen(followers, np.int64))
 
-    def _given(self, emissions: Array, starts: Array, links: Array) -> tuple[Array, ...]:
+    def _given(
+        self, emissions: Array, starts: Array, links: Array
+    ) -> tuple[Array, Array, Array, Array]:
         if not np.array_equal(self.symbol, np.arange(emissions.shape[1])):
             limits.TABLE_CELLS.check(len(emissions) * len(self.symbol), "the chain under its rule")
             emissions = emissions[:, self.symbol]

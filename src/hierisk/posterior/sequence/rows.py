@@ -138,7 +138,7 @@ def as_rows(
 def as_symbols(symbols: Any) -> tuple[Symbols | None, tuple[Symbols, ...] | None]:
     if symbols is None:
         return None, None
-    listed = named_symbols(symbols)
+    listed: Any = named_symbols(symbols)
     if listed and all(isinstance(each, list | tuple | range | np.ndarray) for each in listed):
         alphabets = tuple(map(_distinct, listed))
         return tuple(dict.fromkeys(symbol for each in alphabets for symbol in each)), alphabets

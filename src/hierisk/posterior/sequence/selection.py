@@ -116,4 +116,4 @@ def _hidden(data: Any, rows: Rows) -> Array | None:
             rows.name_token(token),
             "; mask all of them to leave a position out, or fill the array",
         )
-    return hidden
+    return np.asarray(hidden)

@@ -12,6 +12,7 @@ from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError, Row, warn
 from hierisk.posterior.sequence.forward_backward import Lattice, pooled
 from hierisk.posterior.sequence.kinds import Chained, PerPosition, Tabulated
+from hierisk.posterior.sequence.rows import Rows
 from hierisk.spaces.sequence.tags import (
     BEGIN,
     EDGE,
@@ -26,6 +27,7 @@ from hierisk.spaces.sequence.tags import (
 _NEGLIGIBLE = 1e-15
 # It stands for log(0), so that marginals which give no valid tagging a chance still rank them.
 _LOG_ZERO = -750.0
+_CHUNK_CELLS = 2**15
 _SAMPLED_TOKENS = 2000
 # The other scheme with the same letters, the letter in which they differ, and whether this one
 # puts it on every span.
@@ -65,6 +67,11 @@ class SpanChances(NamedTuple):
         """The expected price of the span that starts at each token."""
         entries = np.diff(self.pointers[self.types * np.arange(tokens + 1)])
         return np.bincount(np.repeat(np.arange(tokens), entries), self.priced(prices), tokens)
+
+
+def rows_per_chunk(rows: Rows) -> int:
+    """Few, as a token may start hundreds of spans."""
+    return max(1, _CHUNK_CELLS * len(rows) // max(1, rows.values.size))
 
 
 def span_chances(belief: PerPosition, tagging: Tagging) -> SpanChances:
@@ -161,9 +168,10 @@ def check_scheme(belief: PerPosition, tagging: Tagging) -> None:
         return
     sibling, marker, marks_all = _SIBLINGS[tagging.name]
     sample = belief.chunk(0, int(np.searchsorted(belief.rows.starts, _SAMPLED_TOKENS)))
-    marginals, starts = sample.marginals, sample.rows.starts
+    marginals = sample.marginals[:_SAMPLED_TOKENS]
+    starts = sample.rows.starts.clip(max=_SAMPLED_TOKENS)
     types, roles = tagging.type[:EDGE], tagging.role[:EDGE]
-    of_type = pooled(marginals, types + 1, len(tagging.types) + 1)[:, types + 1]
+    of_type = marginals @ (types[:, None] == types)
     filled = np.diff(starts) > 0
     beside = np.roll(of_type, 1 if marker == BEGIN else -1, axis=0)
     beside[starts[:-1][filled] if marker == BEGIN else starts[1:][filled] - 1] = 0

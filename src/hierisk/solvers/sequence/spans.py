@@ -65,13 +65,9 @@ def best_spans(objective: Spanned, job: Job[Language]) -> Solution:
     assert isinstance(rule, Regular | OneOf)
     graph = _graph(rule.dfa(job.space.symbols), tagging)
     shape = int(np.diff(objective.starts).max(initial=0)) + 1, len(graph.final)
-    limits.TABLE_CELLS.check(3 * shape[0] * shape[1], "the longest row under this automaton")
-    kinds = np.float64, np.int32, np.float64, np.int32
-    tables = _Tables(
-        *(np.empty(shape, kind) for kind in kinds),
-        np.empty(shape[1]),
-        *np.empty((2, *shape), np.int32),
-    )
+    limits.TABLE_CELLS.check(4 * shape[0] * shape[1], "the longest row under this automaton")
+    (free, closed), ways = np.empty((2, *shape)), np.empty((4, *shape), np.int32)
+    tables = _Tables(free, ways[0], closed, ways[1], np.empty(shape[1]), ways[2], ways[3])
     # A hair more, so that a span which only breaks even is left out.
     charges = objective.charges + ROUNDING * np.maximum(
         objective.charges, ROUNDING * objective.prices

@@ -1,0 +1,97 @@
+"""Entities from a BERT tagger's logits, the measures against seqeval, and `explain_sequence`."""
+
+from functools import partial
+
+import numpy as np
+from common import beside_release, best_times, data_folder, hardware, options, publish, table
+
+import hierisk as hr
+from hierisk import losses, metrics, sequences
+
+MARKED = ["PER", "ORG", "LOC"]
+LONGEST_FOR_RELEASE = 3000
+
+
+def decoders(z):
+    decode = partial(
+        hr.decode_sequences, z["logits"], symbols=z["tags"], logits=True, word_ids=z["word_ids"]
+    )
+    ruled = partial(decode, sequences.bio(), n_jobs=1)
+    return {
+        "argmax": partial(decode, n_jobs=1),
+        "`Hamming()`": ruled,
+        "`ZeroOne()`": partial(ruled, loss=losses.ZeroOne()),
+        "`Span()`": partial(ruled, loss=losses.Span()),
+        "`Span(miss=4)`": partial(ruled, loss=losses.Span(miss=4)),
+        "`Span(false_alarm=4)`": partial(ruled, loss=losses.Span(false_alarm=4)),
+    }
+
+
+def quality(z, repeats):
+    calls, tokens = decoders(z), (z["labels"] >= 0).sum()
+    for name, seconds in best_times(calls, repeats).items():
+        scores = metrics.span_report(z["labels"], calls[name](), types=MARKED).micro
+        yield {
+            "Decoder": name,
+            "Precision": f"{scores.precision:.3f}",
+            "Recall": f"{scores.recall:.3f}",
+            "F1": f"{scores.f_score:.3f}",
+            "Time a word": f"{1e6 * seconds / tokens:.1f} µs",
+        }
+
+
+def against_seqeval(z, copies, repeats):
+    from seqeval.metrics import f1_score
+    from seqeval.scheme import IOB2
+
+    true = [z["tags"][row[row >= 0]].tolist() for row in z["labels"]] * copies
+    said = decoders(z)["argmax"]().to_symbols() * copies
+    modes = {
+        "default": ({}, {}),
+        "strict": ({"scheme": "iob2"}, {"mode": "strict", "scheme": IOB2}),
+    }
+    for mode, (ours, theirs) in modes.items():
+        calls = {
+            "hierisk": partial(metrics.span_f_score, true, said, **ours),
+            "seqeval": partial(f1_score, true, said, **theirs),
+        }
+        assert np.isclose(calls["hierisk"](), calls["seqeval"]())
+        times = best_times(calls, repeats)
+        shown = {name: f"{1e3 * seconds:.0f} ms" for name, seconds in times.items()}
+        ratio = f"{times['seqeval'] / times['hierisk']:.1f}"
+        yield {"Mode": mode, "Words": f"{sum(map(len, true)):,}", **shown, "Ratio": ratio}
+
+
+def explanation_times(lengths):
+    """Seconds for one row of each length; None where the release would take minutes."""
+    rule = sequences.bio(["O", *(f"{role}-{kind}" for kind in "WXYZ" for role in "BI")])
+    row = np.random.default_rng(0).dirichlet(np.ones(9), max(lengths))
+    hr.explain_sequence([row[:2]], rule)
+    longest = max(lengths) if hasattr(sequences, "scheme") else LONGEST_FOR_RELEASE
+    calls = {n: partial(hr.explain_sequence, [row[:n]], rule) for n in lengths if n <= longest}
+    return list(map(best_times(calls, 2).get, lengths))
+
+
+def growth(lengths):
+    (now,), (then,) = beside_release(explanation_times, lengths, rounds=1)
+    for length, ours, released in zip(lengths, now, then, strict=True):
+        yield {
+            "Positions": f"{length:,}",
+            "Time": f"{1e3 * ours:.1f} ms",
+            "A position": f"{1e6 * ours / length:.1f} µs",
+            "Release d6d2041": f"{1e3 * released:,.0f} ms" if released else "not run",
+        }
+
+
+def main():
+    quick = options(__doc__).parse_args().quick
+    z, repeats = dict(np.load(data_folder() / "tagging" / "bert_ner.npz")), 1 if quick else 5
+    publish("spans", "hardware", hardware("seqeval"))
+    publish("spans", "quality", table(list(quality(z, repeats))))
+    publish("spans", "seqeval", table(list(against_seqeval(z, 1 if quick else 20, repeats))))
+    lengths = [100] if quick else [1000, 3000, 10_000, 100_000]
+    publish("spans", "growth", table(list(growth(lengths))))
+
+
+if __name__ == "__main__":
+    main()
