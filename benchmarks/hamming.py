@@ -23,10 +23,12 @@ from common import (
     some_rows,
     table,
 )
+from scipy import sparse
 
 import hierisk as hr
 
 MISSES = (1, 4)
+K_BEST_ROWS = 200
 # OR-Tools takes whole capacities. The scores have four decimals, so nothing is rounded away.
 CAPACITY_SCALE = 10_000
 FIRST_CALL = """
@@ -113,6 +115,43 @@ def against_peers(scores, sample, h, miss, repeats):
     return row
 
 
+def some_pins(scores, h):
+    """Two required and two forbidden labels a row, drawn at random so that they do not clash."""
+    rng, nodes = np.random.default_rng(0), np.array(h.nodes)
+    require = [set(row) for row in rng.choice(nodes, (len(scores), 2)).tolist()]
+    needed = h.encode(require)
+    return require, [set(rng.choice(nodes[~row], 2).tolist()) for row in needed]
+
+
+def against_no_pins(name, scores, copies, h, repeats):
+    """The pins of the distinct rows are repeated with them."""
+    sets = dict(zip(("require", "forbid"), (p * copies for p in some_pins(scores, h)), strict=True))
+    marks = {key: h.resolver.indicate(given) for key, given in sets.items()}
+    forms = {"sets": sets, "sparse": marks, "bools": {k: m.toarray() for k, m in marks.items()}}
+    tiled = np.tile(scores, (copies, 1))
+    for kind, rows in {"dense": tiled, "sparse": sparse.csr_array(tiled)}.items():
+        plain = decoder(rows, h, miss=1)
+        calls = {"none": plain} | {form: partial(plain, **pins) for form, pins in forms.items()}
+        calls["k"] = partial(decoder(rows[:K_BEST_ROWS], h, miss=1), k=5)
+        seconds = best_times(calls, repeats)
+        yield {
+            "Set": name,
+            "Scores": kind,
+            "No pins, µs a row": f"{seconds['none'] / len(tiled) * 1e6:.2f}",
+            **{f"Times that, as {form}": f"{seconds[form] / seconds['none']:.1f}" for form in forms},
+            "`k=5`, ms a row": f"{seconds['k'] / K_BEST_ROWS * 1e3:.2f}",
+        }
+
+
+def publish_pins_table(quick):
+    rows = [
+        row
+        for name, scores, tiled, h in tiled_sets(quick)
+        for row in against_no_pins(name, scores, len(tiled) // len(scores), h, 1 if quick else 5)
+    ]
+    publish("hamming", "pins", table(rows))
+
+
 def first_calls():
     """Import and decode one row in a new process, twice over one cache that starts empty."""
     with tempfile.TemporaryDirectory() as cache:
@@ -143,6 +182,7 @@ def main():
     sample_rows, repeats = (4, 1) if quick else (24, 5)
     publish("hamming", "hardware", hardware("scipy", "ortools"))
     publish_threshold_table(quick)
+    publish_pins_table(quick)
     peers = [
         {"Set": name} | against_peers(tiled, some_rows(scores, sample_rows), h, miss, repeats)
         for name, scores, tiled, h in tiled_sets(quick)
