@@ -124,6 +124,7 @@ def test_every_labeling_is_listed_once_and_the_greedy_method_proves_only_what_ho
     assert unproven or kind == "flat"
 
 
+@pytest.mark.filterwarnings("ignore:only leaves have scores")
 @pytest.mark.parametrize("container", [np.asarray, np.float32, sparse.csr_array])
 @pytest.mark.parametrize(
     ("shape", "rules", "method"),
@@ -143,8 +144,8 @@ def test_pins_do_what_constraints_do_row_by_row(shape, rules, method, container)
     require = [some_nodes(rng, 150) for _ in range(24)]
     forbid = [some_nodes(rng, 150, 30) - oracle.with_ancestors(parents, on) for on in require]
     if rules:
-        forbid = [{n for n in off if not oracle.children(parents, n)} for off in forbid]
-        forbid = [{n for n in off if parents[n] == []} for off in forbid]
+        # So that every row can still reach a leaf.
+        require = [{n for n in on if not oracle.children(parents, n)} for on in require]
     d = hr.decode(scores, h, constraints=rules, require=require, forbid=forbid, method=method)
     assert sparse.issparse(d.labels) == sparse.issparse(scores)
     for row, on in enumerate(cases.as_sets(d.labels)):

@@ -24,6 +24,7 @@ from hierisk.spaces.propagate import branch_ends, over_parents
 from hierisk.spaces.region import Region
 
 _FIRST_WAVE = 4
+_TIED = 1e-12
 
 
 class _Parts(NamedTuple):
@@ -148,8 +149,10 @@ class _Search:
         forbidden = listed.forbidden[parent] | (fixed & ~wished)
         job = replace(self._job.on_rows(rows), pins=Pins(as_marks(required), as_marks(forbidden)))
         found = job.solve(self._objective.take(rows))
-        # Only rounding lifts a part above the bound of the whole, and it must not reorder ties.
-        value = np.minimum(found.value, listed.bound[parent])
+        # Rounding must not lift a part above the whole, or a tie would be put before the first.
+        tied = np.isclose(found.value, listed.value[parent], rtol=_TIED, atol=0)
+        most = np.where(tied, listed.value[parent], listed.bound[parent])
+        value = np.minimum(found.value, most)
         bound = np.maximum(value, np.minimum(found.bound, branches.ceiling[which]))
         bound = np.where(found.bound <= found.value, value, bound)
         parts = _Parts(rows, value, bound, dense(found.labels, bool), required, forbidden)

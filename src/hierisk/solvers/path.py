@@ -34,8 +34,8 @@ def best_end(values: Array, region: Region, pins: Pins | None = None) -> Solutio
     if not allowed.any():
         raise Infeasible
     if pins is not None:
-        marks = dense(pins.required.astype(np.int8) - pins.forbidden.astype(np.int8))
-        allowed = allowed & (_along_paths(marks, region) == np.diff(pins.required.indptr)[:, None])
+        sums = _along_paths(dense(pins.marks), region)
+        allowed = allowed & (sums == np.diff(pins.required.indptr)[:, None])
     values = np.where(allowed, values, -np.inf)
     ends = first_best(values, sizes)
     labels = dense(lineages(ends - 1, region.graph), bool)

@@ -67,6 +67,16 @@ class Pins:
         has_all = _count_on(self.required, labels) == np.diff(self.required.indptr)
         return has_all & (_count_on(self.forbidden, labels) == 0)
 
+    def kept_by(self, labelings: Matrix) -> Array:
+        """(rows, K): whether each of K sparse labelings keeps each row's pins."""
+        counts = self.marks @ labelings.T.astype(np.int32)
+        return dense(counts, np.int32) == np.diff(self.required.indptr)[:, None]
+
+    @property
+    def marks(self) -> Matrix:
+        """1 if required, -1 if forbidden. Only labels that keep the pins reach the sum of the 1s."""
+        return self.required.astype(np.int32) - self.forbidden.astype(np.int32)
+
     def region_of(self, row: int, region: Region) -> Region:
         """The predictions that one row allows. It raises `Infeasible` if the pins clash."""
         pinned = masks(region, self.chunk(slice(row, row + 1)))
