@@ -138,7 +138,9 @@ def against_no_pins(name, scores, copies, h, repeats):
             "Set": name,
             "Scores": kind,
             "No pins, µs a row": f"{seconds['none'] / len(tiled) * 1e6:.2f}",
-            **{f"Times that, as {form}": f"{seconds[form] / seconds['none']:.1f}" for form in forms},
+            **{
+                f"Times that, as {form}": f"{seconds[form] / seconds['none']:.1f}" for form in forms
+            },
             "`k=5`, ms a row": f"{seconds['k'] / K_BEST_ROWS * 1e3:.2f}",
         }
 

@@ -59,7 +59,10 @@ def test_a_frame_keeps_its_ids_and_rows_without_labels():
 def test_a_required_label_without_a_score_has_probability_0():
     d = hr.decode(sparse.csr_array(SCORES), H, require=[(), (), ["dog"]], review=True, k=2)
     assert d.to_review().row(2)[1:5] == (["dog"], [0], ["animal > dog"], 1)
-    assert d.runners_up[0].to_review().row(0)[1:3] in [(["animal"], [1]), (["cat", "dog"], [0.75, 0.25])]
+    assert d.runners_up[0].to_review().row(0)[1:3] in [
+        (["animal"], [1]),
+        (["cat", "dog"], [0.75, 0.25]),
+    ]
 
 
 def test_review_must_be_asked_for_and_keeps_no_scores():

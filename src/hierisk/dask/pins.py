@@ -58,7 +58,9 @@ def _cut(name: str, given: Any, rows: Partitions, h: Hierarchy) -> Partitions:
         if given.shape != (count, len(h)):
             raise HieriskError(option, f" has shape {given.shape}, not {(count, len(h))}")
         return features_in(given.rechunk((rows.lengths, -1)), (), None)
-    pins = read_pins(**{"require": None, "forbid": None, name: given}, h=h, rows=count, origin=NO_ORIGIN)
+    pins = read_pins(
+        **{"require": None, "forbid": None, name: given}, h=h, rows=count, origin=NO_ORIGIN
+    )
     token, ends = f"hierisk-{name}-{uuid4().hex}", pairwise(accumulate(rows.lengths, initial=0))
     graph = {
         (token, at): None if pins is None else pins.chunk(slice(*span)).keywords[name]
