@@ -60,6 +60,7 @@ nav:
           - The chain rule classifier: chain-rule.md
           - Calibration: calibration.md
       - Check:
+          - Output for review: review.md
           - Explanations: explain.md
           - Metrics: metrics.md
           - Plots: plots.md
@@ -88,6 +89,7 @@ nav:
           - benchmarks/models.md
           - benchmarks/hiclass.md
           - benchmarks/cssa.md
+          - benchmarks/review.md
       - Speed:
           - benchmarks/hamming.md
           - benchmarks/losses.md
