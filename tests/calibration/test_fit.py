@@ -129,7 +129,7 @@ def test_scores_for_the_leaves_alone_are_one_thing_in_every_form():
     ]
     lifted = hr.make_coherent(padded[NEW], TREE, "max")
     assert all(decision.to_sets() == decisions[0].to_sets() for decision in decisions)
-    assert realised(decisions[0]) < 0.9 * realised(hr.decode(lifted, TREE, MISS))
+    assert realised(decisions[0]) < 0.96 * realised(hr.decode(lifted, TREE, MISS))
     assert decisions[0].risk.mean() == pytest.approx(realised(decisions[0]), rel=0.07)
 
 

@@ -27,7 +27,8 @@ from hierisk._core.arrays import (
 from hierisk.calibration.base import SUREST, Learner, Map
 from hierisk.calibration.sources import Evidence, Scores
 from hierisk.errors import HieriskError, listing
-from hierisk.posterior.belief import Belief, OneClass, Table
+from hierisk.inputs.paths import sole_ends
+from hierisk.posterior.belief import Belief, Marginals, OneClass, Partial, Table
 from hierisk.spaces.propagate import lineages
 
 _MOST_CELLS = 2**19
@@ -49,6 +50,8 @@ class SoftmaxMap(Map):
     """Sparse, (outcomes, nodes)."""
     classes: Array | None
     """The node at which each outcome ends, if all are paths."""
+    possible: Array
+    """Whether each outcome had a score or was true in some row. The others share in no floor."""
     lowest: Array
     """For each model, the least score above 0."""
     weights: Array
@@ -57,14 +60,16 @@ class SoftmaxMap(Map):
     """The mass that is shared evenly."""
 
     def values(self, scores: Scores) -> Array:
-        logits = np.tile(self.bias, (len(scores[0]), 1))
+        given = reduce(add, map(self._chances, scores))
+        logits = np.where(self.possible | (given > 0), self.bias, -np.inf)
         for weight, feature in zip(self.weights, self.features(scores), strict=True):
             logits += weight * feature
-        learnt = (1 - self.spread) * special.softmax(logits, axis=1) + self.spread / len(self.bias)
+        even = self.possible / self.possible.sum()
+        learnt = (1 - self.spread) * special.softmax(logits, axis=1) + self.spread * even
         if self.trust == 1:
             return learnt
-        given = reduce(add, map(self._chances, scores))
-        given = quotient(given, given.sum(axis=1, keepdims=True), 1 / len(self.bias))
+        totals = given.sum(axis=1, keepdims=True)
+        given = np.where(totals > 0, quotient(given, totals, 0), even)
         return self.trust * learnt + (1 - self.trust) * given
 
     def belief(self, values: Matrix, like: Belief) -> Table:
@@ -80,7 +85,8 @@ class SoftmaxMap(Map):
         ends = np.zeros(outcomes, int) if self.classes is None else self.classes
         shapes = self.labelings.shape, self.lowest.shape, self.weights.shape, ends.shape
         wanted = (outcomes, size), (models,), (models * _FEATURES,), (outcomes,)
-        return shapes == wanted and bool(((ends >= 0) & (ends < size)).all())
+        fits = shapes == wanted and self.possible.shape == (outcomes,)
+        return fits and bool(((ends >= 0) & (ends < size)).all())
 
     def features(self, scores: Scores) -> Iterator[Array]:
         for belief, lowest in zip(scores, self.lowest, strict=True):
@@ -110,7 +116,8 @@ class SoftmaxMap(Map):
         moved = indicator(np.append(0, np.cumsum(known)), places[known], mine.shape[0])
         chances = np.minimum(dense(belief.expect(moved)), 1)
         # What a list of the top classes leaves over goes evenly to the others.
-        absent, rest = chances == 0, dense(belief.values[:, ~known]).sum(axis=1, keepdims=True)
+        absent = (chances == 0) & self.possible
+        rest = dense(belief.values[:, ~known]).sum(axis=1, keepdims=True)
         return chances + absent * quotient(rest, absent.sum(axis=1, keepdims=True), 0)
 
     def _of_parents(self, belief: Belief, chances: Array) -> Array:
@@ -141,7 +148,7 @@ def learner(evidence: Evidence) -> Learner | None:
     true = places_among(evidence.truth, blank.labelings)
     if np.mean(true < 0) > _MOST_STRAYS:
         return None
-    outcomes = len(blank.bias)
+    blank, outcomes = _with_possible(blank, evidence.scores, true), len(blank.bias)
     step = -(-len(true) // max(_LEAST_ROWS, _MOST_CELLS // outcomes))
     used = np.flatnonzero(true >= 0)[::step]
     scores, true = evidence.take(used).scores, true[used]
@@ -149,7 +156,7 @@ def learner(evidence: Evidence) -> Learner | None:
     blank = replace(blank, lowest=np.maximum(lowest, 1e-30))
     features = np.array(list(blank.features(scores)), dtype=np.float64)
     start = _maximise(blank, features, true, np.inf)
-    ridge = _bias_ridge(start.values(scores), true)
+    ridge = _bias_ridge(start.values(scores), true, start.possible)
 
     def learn(chosen: Array) -> SoftmaxMap:
         return _maximise(start, features[:, chosen[used]], true[chosen[used]], ridge)
@@ -159,8 +166,6 @@ def learner(evidence: Evidence) -> Learner | None:
 
 def _blank(evidence: Evidence) -> SoftmaxMap | None:
     """The outcomes, under the map that changes nothing."""
-    from hierisk.inputs.paths import sole_ends
-
     graph, models = evidence.hierarchy.graph, len(evidence.scores)
     tables = [belief for belief in evidence.scores if isinstance(belief, Table)]
     if tables:
@@ -179,13 +184,25 @@ def _blank(evidence: Evidence) -> SoftmaxMap | None:
     if too_wide or not outcomes or (classes is None and len(tables) < models):
         return None
     weights = np.tile(np.eye(1, _FEATURES)[0] / models, models)
-    return SoftmaxMap(labelings, classes, np.zeros(models), weights, np.zeros(outcomes), 0.01)
+    nothing = np.zeros(outcomes)
+    return SoftmaxMap(labelings, classes, nothing > 0, np.zeros(models), weights, nothing, 0.01)
 
 
-def _bias_ridge(chances: Array, true: Array) -> float:
+def _with_possible(blank: SoftmaxMap, scores: Scores, true: Array) -> SoftmaxMap:
+    possible = np.isin(np.arange(len(blank.bias)), true)
+    for belief in scores:
+        for start in range(0, len(belief), _LEAST_ROWS):
+            possible |= blank._chances(belief.chunk(start, start + _LEAST_ROWS)).any(axis=0)
+        if blank.classes is not None and isinstance(belief, Partial | Marginals):
+            possible |= belief.graph.is_leaf[blank.classes]
+    return replace(blank, possible=possible)
+
+
+def _bias_ridge(chances: Array, true: Array, possible: Array) -> float:
     """One over the variance of the classes' biases, from how far their counts are off."""
     surplus = np.bincount(true, minlength=chances.shape[1]) - chances.sum(axis=0)
     noise = (chances * (1 - chances)).sum(axis=0) + 1
+    surplus, noise = surplus[possible], noise[possible]
     excess = (surplus**2 / noise).sum() - len(noise)
     return float(noise.sum() / excess) if excess > np.sqrt(2 * len(noise)) else np.inf
 
@@ -212,9 +229,10 @@ def _maximise(start: SoftmaxMap, features: Array, true: Array, ridge: float) -> 
     def cost(moved: Array) -> tuple[float, Array]:
         at = parameters(moved)
         spread, pull = special.expit(at[-1]), at[:-1] - centre
-        chances = special.softmax((at[:count] @ flat).reshape(rows, -1) + at[count:-1], axis=1)
+        bias = np.where(start.possible, at[count:-1], -np.inf)
+        chances = special.softmax((at[:count] @ flat).reshape(rows, -1) + bias, axis=1)
         sharp = (1 - spread) * chances[own]
-        likelihood = sharp + spread / outcomes
+        likelihood = sharp + spread / start.possible.sum()
         share = sharp / likelihood
         chances *= share[:, None]
         chances[own] -= share

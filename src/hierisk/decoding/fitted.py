@@ -24,8 +24,6 @@ from hierisk.posterior.belief import Belief, ChainRule, Marginals
 from hierisk.posterior.kinds import Conditionals, Outcomes, Softmax
 from hierisk.spaces.columns import like_input
 
-_LEVELS = (np.arange(4) + 0.5) / 4
-
 
 class NotFitted(HieriskError, AttributeError):
     """An AttributeError too, so that `hasattr(decoder, "report_")` answers."""
@@ -40,8 +38,6 @@ class Fitted:
     """What rows are decoded with, if the stated loss had something to learn."""
     risk_factor: float = 1.0
     """The realised loss over the expected, where that rests on an assumption and was off."""
-    by_levels: bool = False
-    """Whether the loss's own risk is out of reach on this hierarchy."""
     reading: dict[str, Any] = field(default_factory=dict)
     """The options that the command line read the scores with, and so reads later files with."""
 
@@ -93,13 +89,9 @@ def suited(belief: Belief, loss: Loss) -> Belief:
 
 
 def is_costly(belief: Belief, loss: Loss) -> bool:
-    return isinstance(belief, Marginals) and loss.cells_per_row(belief) > belief.graph.size
-
-
-def risk_by_levels(prediction: Matrix, belief: Belief, loss: Loss) -> Array:
-    """The mean loss against the sets of nodes whose marginals are above a few even levels."""
-    marginals = marginals_of(belief)
-    return np.mean([loss(marginals > t, prediction, belief.hierarchy) for t in _LEVELS], axis=0)
+    """Whether each label that may be true calls for a search of the graph, as in matching."""
+    on_dag = not belief.graph.is_forest
+    return on_dag and loss.needs_joint(belief.hierarchy) and not loss.counts_sparse
 
 
 def _fields(problem: Problem) -> dict[str, Any]:
@@ -146,9 +138,7 @@ class FittedProblem(Problem):
         )
 
     def risk(self, prediction: Matrix) -> Array:
-        if not self.fitted.by_levels:
-            return self._rescaled(self.plain.risk(prediction))
-        return self._rescaled(risk_by_levels(prediction, self.belief, self.loss))
+        return self._rescaled(self.plain.risk(prediction))
 
     def rank(self) -> Ranked:
         ranked = self.plain.rank()
@@ -191,8 +181,6 @@ class FittedProblem(Problem):
         if by_rule and not fitted.rule.is_bayes:
             rule = fitted.rule.described(fitted.calibration)
             remarks.append(f"not the least risk, but the rule chosen by cross-validation: {rule}")
-        if fitted.by_levels:
-            remarks.append("estimated the risk from the level sets of the marginals")
         if fitted.risk_factor != 1:
             remarks.append(f"scaled the risk by {fitted.risk_factor:.3g}, as on the held-out rows")
         return method | Provenance((), remarks)

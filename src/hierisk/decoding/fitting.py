@@ -12,17 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, compressed, row_range, stack
-from hierisk.calibration import Evidence, Learnt, Scores, learn
+from hierisk.calibration import Calibration, Evidence, Learnt, Scores, learn
 from hierisk.calibration.learning import folds, standard_error
 from hierisk.calibration.marginal import Calibrated
 from hierisk.calibration.sources import rows_of
 from hierisk.decoding.fit_report import FitLine, FitReport
-from hierisk.decoding.fitted import Fitted, is_costly, risk_by_levels, suited
+from hierisk.decoding.fitted import Fitted, is_costly, suited
 from hierisk.decoding.prices import learn_prices
 from hierisk.decoding.problem import Problem
 from hierisk.decoding.rules import Rule, frequencies, simple_rules
 from hierisk.losses import Hamming, Loss
 from hierisk.losses.pooled_f import PooledF
+from hierisk.objectives import Interacting
 from hierisk.posterior.belief import Belief, Marginals
 
 Pose = Callable[[Belief], Problem]
@@ -38,9 +39,8 @@ _NAMES = {
 }
 _CELLS = 2**23
 """Rows times what each costs, for one candidate."""
-_LEAST_COMPARED, _MOST_BY_PROGRAMS = 50, 300
-_OUT_OF_REACH = 2**20
-"""Cells a row past which the least risk is not sought."""
+_COSTLY_CELLS = 2**18
+_LEAST_COMPARED, _MOST_BY_PROGRAMS = 50, 400
 _STRIDE = 4
 _Z95 = 1.96
 
@@ -60,31 +60,24 @@ def fit_decoder(evidence: Evidence, pose: Pose, n_jobs: int | None) -> Fitted:
     whole = pose(learnt.held_out)
     loss = _row_loss(whole)
     contest = _Contest.of(learnt, whole, loss)
-    in_reach = loss.cells_per_row(whole.belief) <= _OUT_OF_REACH or not is_costly(
-        whole.belief, loss
-    )
-    trials = list(contest.trials(learnt, in_reach, loss))
+    trials = list(contest.trials(learnt.calibration, by_rows=loss is whole.loss))
     best = _choose(trials[0], trials[1:])
+    risk = best.risk
+    if risk is None or not best.rule.is_bayes:
+        risk = replace(contest.problem, loss=loss).risk(best.labels)
+    factor = 1.0 if trials[0].is_proven else _risk_factor(best.losses, risk)
     notes = list(learnt.notes)
-    if best.risk is None or not best.rule.is_bayes:
-        problem = replace(contest.problem, belief=suited(contest.problem.belief, loss), loss=loss)
-        measure = problem.risk if in_reach else lambda y: risk_by_levels(y, problem.belief, loss)
-        best = best._replace(risk=measure(best.labels))
-    assert best.risk is not None
-    factor = 1.0 if trials[0].is_proven else _risk_factor(best.losses, best.risk)
-    if not in_reach:
-        notes.append("the least risk under this loss is out of reach on so large a hierarchy")
     if not best.rule.is_bayes:
         notes.append("the rule chosen is not the least risk, so no row is claimed to be optimal")
     if factor != 1:
         notes.append(f"the risk rests on an assumption, and is scaled by {factor:.3g} to match")
-    lines = _lines(best._replace(risk=best.risk * factor), trials, contest.constant(), learnt)
+    lines = _lines(best._replace(risk=risk * factor), trials, contest.constant(), learnt)
     calibration = learnt.calibration
     report = FitReport(
         len(best.losses), _NAMES[best.rule.kind], lines, calibration.map.summary, tuple(notes)
     )
     priced = None if loss is whole.loss else loss
-    return Fitted(calibration, report, best.rule, priced, factor, not in_reach)
+    return Fitted(calibration, report, best.rule, priced, factor)
 
 
 def _row_loss(problem: Problem) -> Loss:
@@ -100,43 +93,45 @@ class _Contest:
     problem: Problem
     scores: Scores
     truth: Matrix
+    by_programs: bool
+    """Whether a row may take an integer program."""
 
     @classmethod
     def of(cls, learnt: Learnt, problem: Problem, loss: Loss) -> _Contest:
-        belief, region, rows = problem.belief, problem.job.space, len(problem.belief)
+        belief, region, rows = suited(problem.belief, loss), problem.job.space, len(problem.belief)
         by_chunks = isinstance(belief, Marginals) and loss.scores_per_chunk(belief)
         if not (by_chunks and region.is_closure):
-            rows = min(rows, max(_LEAST_COMPARED, _CELLS // loss.cells_per_row(belief)))
-        if region.has_rows or not (region.is_closure or region.graph.is_forest):
-            rows = min(rows, _MOST_BY_PROGRAMS)
+            cells = _COSTLY_CELLS if is_costly(belief, loss) else _CELLS
+            rows = min(rows, max(_LEAST_COMPARED, cells // loss.cells_per_row(belief)))
+        by_programs = isinstance(loss.objective(belief.chunk(0, 1)), Interacting)
+        if by_programs or region.has_rows or not (region.is_closure or region.graph.is_forest):
+            rows, by_programs = min(rows, _MOST_BY_PROGRAMS), True
         scores = tuple(given.chunk(0, rows) for given in learnt.evidence.scores)
-        problem = replace(problem, belief=suited(belief.chunk(0, rows), loss))
-        return cls(problem, scores, row_range(learnt.evidence.truth, 0, rows))
+        truth = row_range(learnt.evidence.truth, 0, rows)
+        return cls(replace(problem, belief=belief.chunk(0, rows)), scores, truth, by_programs)
 
-    def trials(self, learnt: Learnt, in_reach: bool, loss: Loss) -> Iterator[Trial]:
-        """The one to beat comes first."""
-        belief, by_rows = self.problem.belief, loss is self.problem.loss
-        if in_reach:
-            yield (bayes := self.tune(Rule()) if by_rows else self.priced())
-            cheap = isinstance(belief, Calibrated) and not is_costly(belief, loss)
-            if by_rows and cheap and not bayes.is_proven:
-                yield self.tune(Rule("tilted"))
+    def trials(self, calibration: Calibration, by_rows: bool) -> Iterator[Trial]:
+        """The least risk comes first."""
+        belief = self.problem.belief
+        yield (bayes := self.tune(Rule()) if by_rows else self.priced())
+        if by_rows and isinstance(belief, Calibrated) and not (bayes.is_proven or self.by_programs):
+            yield self.tune(Rule("tilted"))
         yield self.tune(Rule("threshold"))
-        for rule in simple_rules(learnt.calibration):
+        for rule in simple_rules(calibration):
             read = self.scores if rule.model is None else self.scores[rule.model : rule.model + 1]
+            if rule.model is not None and is_costly(belief, self.problem.loss):
+                break
             if rule.kind == "pruned" and not any(isinstance(b, Marginals) for b in read):
                 continue
-            if rule.kind != "given" or self._can_decode(read, in_reach and by_rows):
+            if rule.kind != "given" or (by_rows and self._can_decode(read)):
                 yield self.tune(rule)
 
-    def _can_decode(self, read: Scores, possible: bool) -> bool:
+    def _can_decode(self, read: Scores) -> bool:
         """Whether the loss takes the scores as given: it may need the joint that fit supplies."""
         loss, belief = self.problem.loss, self.problem.belief
         lacks_joint = len(read) > 1 or isinstance(read[0], Marginals)
         needed = not isinstance(belief, Marginals) and loss.needs_joint(belief.hierarchy)
-        return possible and not (
-            needed and lacks_joint and (loss.risk_holds_within() or not loss.prices_any)
-        )
+        return not (needed and lacks_joint and (loss.risk_holds_within() or not loss.prices_any))
 
     def tune(self, rule: Rule, view: Belief | None = None) -> Trial:
         """A coarse pass over the settings, and then a descent from the best."""
@@ -205,7 +200,7 @@ def _choose(first: Trial, others: list[Trial]) -> Trial:
 
     def worst_case(trial: Trial) -> float:
         excess = trial.losses - first.losses
-        if first.rule.is_bayes and first.is_proven:
+        if first.is_proven:
             return excess.mean() + 2 * standard_error(excess) + 0.002 * abs(first.losses.mean())
         return excess.mean() + (0.75 if trial.rule.is_calibrated else 1.5) * standard_error(excess)
 

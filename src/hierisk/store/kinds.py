@@ -90,7 +90,7 @@ KINDS = {
         is_model=True,
     ),
     "decoder.fitted": Kind(
-        "decoding.fitted:Fitted", "calibration report rule loss risk_factor by_levels reading"
+        "decoding.fitted:Fitted", "calibration report rule loss risk_factor reading"
     ),
     "decoder.rule": Kind("decoding.rules:Rule", "kind setting model"),
     "decoder.report": Kind("decoding:FitReport", "rows chosen lines calibration notes"),
@@ -109,7 +109,8 @@ KINDS = {
     "calibration.logistic": Kind("calibration.logistic:Logistic", "weights by_node"),
     "calibration.conditionals": Kind("calibration.conditional:ConditionalMap", "model least trust"),
     "calibration.softmax": Kind(
-        "calibration.softmax:SoftmaxMap", "labelings classes lowest weights bias spread trust"
+        "calibration.softmax:SoftmaxMap",
+        "labelings classes possible lowest weights bias spread trust",
     ),
     "loss.cost_matrix": Kind("losses:CostMatrix", "costs classes predictions abstain"),
     "calibration.unchanged": Kind("calibration.base:Unchanged", "repair"),
