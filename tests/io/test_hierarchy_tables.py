@@ -144,6 +144,7 @@ def test_a_row_number_as_parent(read_text):
 def test_a_row_that_is_its_own_parent_is_a_root(read_text):
     h = read_text("id,parent,name\nT,T,Total\n01,T,Fish\n0101,01,Cod\n")
     assert h.edges == (("T", "01"), ("01", "0101"))
+    assert read_text('[{"id": 1, "parent": 1}, {"id": 2, "parent": 1}]').edges == (("1", "2"),)
     with pytest.raises(HieriskError, match="line 4: 'b' is its own parent"):
         read_text("id,parent\na,\nb,a\nb,b\n")
 
@@ -180,6 +181,7 @@ def test_spaces_around_a_named_separator_belong_to_it(read_text):
     content = "Home\nHome > Tools\nHome > Tools > Saws\n"
     assert read_text(content, sep=">") == read_text(content)
     assert read_text(content, sep=">").depth == 3
+    assert read_text("A: B\nA: C\n", sep=":").children("A") == ("A: B", "A: C")
     h = read_text("1 - A > B\n2 - A > B > C\n3 - A>D\n", sep=">")
     assert (h.children("A"), h.aliases["3"]) == (("A > B", "A > D"), "A > D")
 
@@ -248,6 +250,7 @@ def test_columns_of_parquet_and_of_levels_can_be_named(read_text, tmp_path):
         (GROUPS, {"delimiter": "||"}, "one ASCII character"),
         (GROUPS, {"format": "codes", "parent_column": 2}, "does not apply"),
         ("[Term]\nid: a\n", {"id_column": 1}, "does not apply to the format 'obo'"),
+        ("(a,b)c;", {"id_column": 1}, "does not apply to the format 'newick'"),
         ('[{"id": 1}]', {"parent_column": "up"}, "no key 'up'"),
     ],
 )

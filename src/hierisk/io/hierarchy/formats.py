@@ -211,6 +211,8 @@ def _read_outline(request: Request) -> Hierarchy:
 
 
 def _is_yaml(sample: Sample) -> bool:
+    if ":" in (sample.request.sep or ""):
+        return False
     other, _ = unread_format(sample.lines[:_HEADER_WITHIN_LINES]) or ("", "")
     # A header without a colon is that of a table, in whose cells any text may stand.
     is_table = ":" not in sample.lines[0] and sample.lines[0][0] not in "-%#" and sample.has_header
@@ -335,7 +337,7 @@ def _linked(pairs: list[list[str]], sep: str) -> bool:
 _RECORDS = "sep relations id parent name children"
 _TABLE = "delimiter id name"
 # These are told by their syntax, whatever the options say.
-_SYNTAXES = ("rdf", "json", "arff", "obo", "ncbi")
+_SYNTAXES = ("rdf", "json", "arff", "obo", "ncbi", "newick")
 
 # The surest evidence comes first. "table" stands for edges or levels, whichever its rows show.
 FORMATS = {

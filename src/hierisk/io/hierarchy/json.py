@@ -365,12 +365,19 @@ class _Walk:
                     yield from value
 
     def _link_parents(self) -> None:
-        outline, none = self.outline, {}
+        outline, none, roots = self.outline, {}, []
+        counts = Counter(child for _, child in self.parents)
         for parent, child in self.parents:
-            if parent not in outline.nodes and parent.casefold() in NO_PARENT:
+            if parent == child and counts[child] == 1:
+                roots.append(child)
+            elif parent not in outline.nodes and parent.casefold() in NO_PARENT:
                 none[parent] = child
             else:
                 outline.link(parent, child)
+        if roots:
+            outline.request.note(
+                f"made a root of each node that is its own parent: {listing(roots)}"
+            )
         if none:
             outline.request.note(f"took {listing(none)} to mean no parent")
 
