@@ -55,7 +55,7 @@ def test_a_left_out_row_meets_the_level_only_with_the_correction(kind, uncorrect
     decoder = hr.Decoder(PETS, guarantee=kind(0.85, None))
     assert min(np.nan_to_num(left_out(decoder, *rows), nan=1).mean() for rows in samples) >= 0.85
     uncorrected()
-    if kind is not Precision:  # counting a row at its worst leaves a margin of its own
+    if kind.all_or_nothing:  # a loss that moves in small steps overfits too little to show here
         assert np.nanmean([left_out(decoder, *rows) for rows in samples]) < 0.85
 
 
@@ -106,11 +106,13 @@ def test_the_threshold_is_the_boldest_that_passes(kind, decimals):
     scores = hr.make_coherent(scores.round(decimals), PETS, "max")
     decoder = hr.Decoder(PETS, guarantee=kind(0.8, None)).fit(scores, truth)
     worst, passed = np.zeros(60), None
-    for threshold in np.unique([0, *scores.ravel()])[:: 1 if kind.wants_more else -1]:
-        worst = np.maximum(worst, 1 - measures(kind, truth, scores > threshold))
+    levels = scores / (1 + scores.sum(axis=1, keepdims=True)) if kind is Recall else scores
+    levels = levels.round(12)
+    for threshold in np.unique([0, *levels.ravel()])[:: 1 if kind.wants_more else -1]:
+        worst = np.maximum(worst, 1 - measures(kind, truth, levels > threshold))
         if (worst.sum() + 1) / 61 > 0.2:
             break
-        passed = scores > threshold
+        passed = levels > threshold
     for given in (scores, scores.astype(np.float32), sparse.csr_array(scores)):
         assert cases.as_sets(decoder.decode(given).labels) == cases.as_sets(passed)
 
@@ -134,12 +136,33 @@ def test_constrained_answers_are_allowed_and_heaviest(shape, constraint):
         decision, threshold = decoder.decode(posterior), decoder.guarantee_.threshold
         for on, joint in zip(cases.as_sets(decision.labels), joints, strict=True):
             assert on in allowed
-            if threshold in GRID and not (rule == "or" and constraint == "Forbid"):
+            if constraint not in ("Require", "Forbid") and threshold in GRID:
                 weights = costs * (np.array(oracle.marginals(joint, 5)) - threshold)
                 best = max(weights[list(other)].sum() for other in allowed)
                 assert weights[list(on)].sum() == pytest.approx(best, abs=1e-5)
         return
     pytest.fail("no case could be certified")
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_a_softmax_stops_where_specificity_is_no_longer_worth_its_risk(container):
+    h = hr.Hierarchy.from_paths(["a/x/1", "a/x/2", "a/x/3", "a/y", "b/only", "c"])
+    rng, lineages = np.random.default_rng(0), h.encode(h.leaves)
+    chances = rng.dirichlet(np.full(6, 0.3), 200)
+    posterior = hr.Softmax(container(chances), h.leaves)
+    y = [rng.choice(h.leaves, p=row) for row in chances]
+    decoder = hr.Decoder(h, guarantee=AllCorrect(0.85)).fit(posterior, y)
+    price = 1 / decoder.guarantee_.threshold - 1
+    gains = 1 - np.log(lineages.sum(axis=0)) / np.log(6) + 0.01 * h.graph.depths
+    answers = cases.as_sets(decoder.decode(posterior).labels)
+    for on, row in zip(answers, chances, strict=True):
+        marginals = row @ lineages
+        path = lineages[(lineages @ (marginals > 0.5) + row / 2).argmax()]
+        values = price * gains - (1 - marginals)
+        reached = values[max(on, key=h.graph.depths.__getitem__)] if on else 0
+        assert on <= cases.as_set(path)
+        assert reached == pytest.approx(max(0, values[path].max()), abs=1e-6)
+    assert set(map(len, answers)) == {0, 1, 2, 3}
 
 
 @pytest.mark.parametrize("rows", [1, 22, 100, 700])

@@ -213,8 +213,8 @@ def explain(
     steered = replace(_for_levels(problem), loss=AtThreshold(family, threshold, pins))
     found = explain_row(steered, row, nodes)
     remark = (
-        f"risk and regrets are those of {certificate.guarantee!r}, for which a false alarm costs "
-        f"{threshold:.4g} and a miss {1 - threshold:.4g}"
+        f"risk and regrets are those of {certificate.guarantee!r}, in the units of its threshold, "
+        f"{threshold:.4g}"
     )
     return replace(found, method=found.method | Provenance((), [remark]))
 
@@ -226,7 +226,8 @@ def _for_levels(problem: Problem) -> Problem:
 
 
 def _cells(family: Family, belief: Belief) -> int:
-    return 0 if family.stays_sparse and belief.is_sparse else belief.graph.size
+    stays_sparse = belief.is_sparse and family.stays_sparse and not family.follows_one_class(belief)
+    return 0 if stays_sparse else belief.graph.size
 
 
 def _in_every_row(family: Family, truth: Matrix) -> Array:

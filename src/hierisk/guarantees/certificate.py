@@ -43,8 +43,8 @@ class Certificate(Displayed):
         >>> import hierisk as hr
         >>> scores, y = [[0.9, 0.4, 0.1], [0.2, 0.1, 0.7]] * 10, [[1, 1, 0], [0, 0, 1]] * 10
         >>> decoder = hr.Decoder(guarantee=hr.guarantees.Recall(0.9)).fit(scores, y)
-        >>> decoder.guarantee_.rows, round(decoder.guarantee_.threshold, 3)
-        (20, 0.4)
+        >>> decoder.guarantee_.rows
+        20
     """
 
     guarantee: Guarantee
@@ -64,7 +64,7 @@ class Certificate(Displayed):
 
     @property
     def threshold(self) -> float:
-        """The probability that a label must exceed. With groups, the safest of theirs."""
+        """From 0 to 1: the higher, the fewer labels. With groups, the safest of theirs."""
         safest = min if self.guarantee.wants_more else max
         return safest(point.threshold for point in self.points)
 

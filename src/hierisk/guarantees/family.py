@@ -1,9 +1,11 @@
 """Valid predictions with one knob, a threshold from 0 to 1: the higher, the fewer labels.
 
-Each node of a row has a level, which is its coherent probability. Under pins alone the prediction
-is the nodes whose level exceeds the threshold: it is valid, and the predictions are nested. Under
-other constraints it is the allowed set of greatest weight, where a node weighs its cost times its
-level less the threshold.
+Each node of a row has a level that never rises downward: its coherent probability, or where that
+serves the guarantee better, a function of it. Under pins alone the prediction is the nodes whose
+level exceeds the threshold, so the predictions are valid and nested. Under other constraints it is
+the allowed set of greatest weight, where a node weighs cost * (probability - threshold).
+
+A model file holds only the threshold, so a change to the levels would void stored guarantees.
 """
 
 from __future__ import annotations
@@ -15,20 +17,32 @@ from typing import NoReturn
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    compressed,
+    dense,
+    is_sparse,
+    quotient,
+    scale_rows,
+    weighted_sums,
+)
 from hierisk.guarantees.kinds import Guarantee
 from hierisk.losses import Loss
 from hierisk.losses.costs import per_node
 from hierisk.objectives import Linear
-from hierisk.posterior.belief import Belief, Table
+from hierisk.posterior.belief import Belief, OneClass
+from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.pins import Pins, masks
-from hierisk.spaces.propagate import lift, widest_paths
+from hierisk.spaces.propagate import ancestor_sums, descendant_sums, lift, lineages, widest_paths
 from hierisk.spaces.region import Region
 
 REQUIRED = 2.0
 """The level of a required node, which no threshold reaches."""
 _TIE_BREAK = 1e-6
+_GAIN_OF_A_STEP = 0.01
+"""So that going down to an only child is worth something too."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +67,7 @@ class Family:
 
     def levels(self, belief: Belief, pins: Pins | None = None) -> Matrix:
         """(rows, nodes), sparse if the belief is. Where `is_nested`, pins are part of them."""
-        levels = belief.marginals
-        if self.is_nested:
-            levels = self._pinned(self._within_one_outcome(levels, belief), pins)
+        levels = self._pinned(self._worth(belief), pins) if self.is_nested else belief.marginals
         # In single precision, tied scores stay tied whatever type or rounding they come with.
         return levels.astype(np.float32)
 
@@ -73,16 +85,24 @@ class Family:
         guarantee, hierarchy = self.guarantee, self.hierarchy
         return per_node(guarantee.costs, "costs", hierarchy) * guarantee.reach(hierarchy)
 
-    def _within_one_outcome(self, marginals: Matrix, belief: Belief) -> Matrix:
-        """Two rival classes cannot both be correct, so below 1/2 follow the likeliest one alone."""
+    def _worth(self, belief: Belief) -> Matrix:
         guarantee = self.guarantee
-        if guarantee.wants_more or not guarantee.all_or_nothing or not isinstance(belief, Table):
-            return marginals
-        likely = marginals > 0.5
-        agreement = compressed(likely).astype(np.float64) @ belief.labelings.T
-        best = (dense(agreement) + dense(belief.values) / 2).argmax(axis=1)
-        kept = belief.labelings[best].astype(bool) + compressed(likely)
-        return marginals.multiply(kept) if is_sparse(marginals) else marginals * dense(kept)
+        if self.follows_one_class(belief):
+            assert isinstance(belief, OneClass)
+            return _by_specificity(belief, guarantee.reach(self.hierarchy))
+        if guarantee.all_or_nothing or not guarantee.wants_more:
+            return belief.marginals
+        # A true label adds more to the recall of a row that has few.
+        weights, marginals = guarantee.weights(self.hierarchy), belief.marginals.astype(np.float32)
+        size = weighted_sums(marginals, weights / weights[weights > 0].mean())
+        return scale_rows(marginals, 1 / (1 + size))
+
+    def follows_one_class(self, belief: Belief) -> bool:
+        """Two rival classes cannot both be correct."""
+        guarantee = self.guarantee
+        return (
+            guarantee.all_or_nothing and not guarantee.wants_more and isinstance(belief, OneClass)
+        )
 
     def _pinned(self, levels: Matrix, pins: Pins | None) -> Matrix:
         region, reach = self.region, self.guarantee.reach(self.hierarchy)
@@ -94,6 +114,48 @@ class Family:
         held = (widest_paths if region.graph.any_parent else lift)(held, region.graph)
         np.copyto(held, REQUIRED, where=required)
         return compressed(held) if is_sparse(levels) else held
+
+
+def _by_specificity(belief: OneClass, reach: Array) -> Matrix:
+    """Down to one class, each step at 1 / (1 + the risk that it adds for its specificity)."""
+    graph, marginals = belief.graph, dense(belief.marginals)
+    # The likeliest class, of those under the nodes that are more likely than not.
+    agreement = np.c_[ancestor_sums(marginals > 0.5, graph), np.zeros(len(belief))]
+    best = (agreement[:, belief.outcomes] + dense(belief.values) / 2).argmax(axis=1)
+    rows, nodes = lineages(belief.outcomes[best], graph).nonzero()
+    chances = marginals[rows, nodes] * reach[nodes]
+    order = np.lexsort((graph.depths[nodes], -chances, rows))
+    order = order[chances[order] > 0]
+    rows, nodes = rows[order], nodes[order]
+    steps = 1 + np.arange(len(rows)) - np.searchsorted(rows, rows)
+
+    risk = np.full((len(belief), steps.max(initial=0) + 1), np.inf)
+    gain = np.zeros(risk.shape)
+    risk[:, 0], risk[rows, steps] = 0, 1 - chances[order].astype(np.float32)
+    gain[rows, steps] = graph.remember("specificity", lambda: _specificity(graph))[nodes]
+    gain = np.maximum.accumulate(gain, axis=1) + _GAIN_OF_A_STEP * np.arange(gain.shape[1])
+    levels = np.zeros(marginals.shape)
+    levels[rows, nodes] = 1 / (1 + _hull_slopes(gain, risk)[rows, steps])
+    return compressed(levels) if belief.is_sparse else levels
+
+
+def _specificity(graph: Graph) -> Array:
+    """1 - ln(leaves below) / ln(all leaves)"""
+    below = descendant_sums(graph.is_leaf[None].astype(np.float64), graph)[0]
+    return 1 - np.log(below) / np.log(max(2, graph.is_leaf.sum()))
+
+
+def _hull_slopes(x: Array, y: Array) -> Array:
+    """In each row, the slope of the lower convex hull on its way to each point. x increases."""
+    slopes, places = np.full(x.shape, np.inf), np.arange(x.shape[1])
+    corners, ends = np.zeros(len(x), dtype=int), np.isfinite(y).sum(axis=1) - 1
+    while len(rows := np.flatnonzero(corners < ends)):
+        at = corners[rows, None]
+        rise, run = (v[rows] - v[rows[:, None], at] for v in (y, x))
+        onward = quotient(rise, run * (places > at), np.inf)
+        corners[rows] = onward.argmin(axis=1)
+        slopes[rows] = np.where(places > at, onward.min(axis=1, keepdims=True), slopes[rows])
+    return slopes
 
 
 def above(levels: Matrix, thresholds: Array) -> Matrix:

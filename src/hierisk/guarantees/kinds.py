@@ -116,7 +116,7 @@ class Recall(Guarantee):
         >>> import hierisk as hr
         >>> scores, y = [[0.9, 0.4, 0.1], [0.2, 0.1, 0.7]] * 10, [[1, 1, 0], [0, 0, 1]] * 10
         >>> decoder = hr.Decoder(guarantee=hr.guarantees.Recall(0.9)).fit(scores, y)
-        >>> decoder.decode([[0.8, 0.45, 0.3]]).labels
+        >>> decoder.decode([[0.8, 0.6, 0.2]]).labels
         array([[ True,  True, False]])
     """
 
