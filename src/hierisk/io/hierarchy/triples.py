@@ -96,7 +96,7 @@ def read_triples(request: Request, vocabularies: tuple[str, ...]) -> Triples:
         raise request.error(f": the {syntax} nests deeper than Python can read") from None
     except Exception as error:  # RDFLib's parsers fail on damage with errors of every type
         line = getattr(error, "lines", None)
-        cause = getattr(error, "_why", None) or str(error).removeprefix(BASE)[:200]
+        cause = " ".join(str(error).replace(BASE, "").split())[:200]
         raise HieriskError(
             Line(name, min(line, text.count("\n")) + 1) if isinstance(line, int) else name,
             f": not valid {syntax}, so damaged or truncated ({cause})",
