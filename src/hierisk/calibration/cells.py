@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, csr_parts, frozen, is_sparse
+from hierisk._core.arrays import Array, Matrix, csr_parts, dense, frozen, is_sparse
 from hierisk._core.jit import kernel
 from hierisk.spaces.graph import Graph, Links
 
@@ -52,7 +52,7 @@ class Cells:
         if is_sparse(matrix):
             return _pick(*csr_parts(matrix), self.pointers, self.nodes)
         if len(self) == matrix.size:
-            return matrix.astype(np.float64, order="C").ravel()
+            return dense(matrix).ravel()
         return matrix[self.each_of_row(np.arange(len(matrix))), self.nodes].astype(np.float64)
 
     def matrix(self, values: Array) -> Matrix:
@@ -78,7 +78,7 @@ class Cells:
     def family(self, own: Array, lifted: Array) -> Array:
         """Three rows: the least `lifted` of a cell's parents, the greatest of its children, and
         the sum of `own` from the cell down, of which each of a node's parents takes a share."""
-        return _family(own, lifted, self.edges, self.nodes, frozen(self.graph.parent_count))
+        return _family(own, lifted, self.edges, frozen(self.nodes), frozen(self.graph.parent_count))
 
 
 @kernel
@@ -161,13 +161,13 @@ def _capped(values: Array, edges: Array) -> Array:
 
 @kernel
 def _family(own: Array, lifted: Array, edges: Array, nodes: Array, parent_count: Array) -> Array:
-    family = np.empty((3, len(own)))
+    family = np.empty((3, len(own)), own.dtype)
     above, below, total = family[0], family[1], family[2]
     for cell in range(len(own)):
-        above[cell], below[cell], total[cell] = 1.0, 0.0, own[cell]
+        above[cell], below[cell], total[cell] = np.inf, -np.inf, own[cell]
     for edge in range(len(edges) - 1, -1, -1):
         parent, child = edges[edge, 0], edges[edge, 1]
         above[child] = min(above[child], lifted[parent])
         below[parent] = max(below[parent], lifted[child])
-        total[parent] += total[child] / parent_count[nodes[child]]
+        total[parent] += total[child] / np.float32(parent_count[np.uint32(nodes[child])])
     return family

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
@@ -65,10 +64,10 @@ def learner(evidence: Evidence) -> Learner | None:
 def _features(given: list[Array], nodes: Array, graph: Graph) -> Features:
     logits = list(map(logit, given))
 
-    def features(cells: Array | slice) -> Iterator[Array]:
+    def features(cells: Array) -> Array:
         mean = reduce(add, (z[cells] for z in logits)) / np.float32(len(logits))
-        yield from (mean, graph.is_root[nodes[cells]], graph.is_leaf[nodes[cells]])
-        yield from (np.maximum(mean - knot, 0) for knot in _KNOTS)
-        yield from (z[cells] - mean for z in logits[1:])
+        place = graph.is_root[nodes[cells]], graph.is_leaf[nodes[cells]]
+        bends = (np.maximum(mean - knot, 0) for knot in _KNOTS)
+        return np.array([mean, *place, *bends, *(z[cells] - mean for z in logits[1:])], np.float32)
 
     return features

@@ -7,20 +7,20 @@ a node's own record is believed. A cell's own truth is left out of the record th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from hierisk._core.arrays import Array
+from hierisk._core.arrays import Array, frozen
+from hierisk._core.jit import kernel
 
-Features = Callable[[Array | slice], Iterator[Array]]
-"""Some cells' features, one at a time. The first is the score's own logit."""
+Features = Callable[[Array], Array]
+"""From cells to their features, (features, cells), of which the first is the score's own logit."""
 
-BLOCK = 2**15
+BLOCK = 4000
 """Cells whose features stay in the cache."""
 NODE_FEATURES = 5
 
@@ -58,19 +58,30 @@ class Logistic:
     """(3, nodes): an intercept, and further weights of the logit and of the score."""
 
     def chances(self, features: Features, nodes: Array) -> Array:
-        """Sums run in a fixed order, so a cell's chance does not depend on the batch."""
-        chances = np.empty(len(nodes))
+        totals = np.empty(len(nodes), np.float32)
+        weights, by_node = (frozen(part, np.float32) for part in (self.weights, self.by_node))
         for start in range(0, len(nodes), BLOCK):
-            block = slice(start, start + BLOCK)
-            columns, at = features(block), nodes[block].astype(np.intp)
-            logit = next(columns)
-            total = self.by_node[0].take(at) + self.by_node[1].take(at) * logit
-            total += self.by_node[2].take(at) * _squashed(logit)
-            term = np.empty_like(total)
-            for weight, column in zip(self.weights, chain([logit], columns), strict=True):
-                total += np.multiply(column, weight, out=term)
-            chances[block] = 1 / (1 + np.exp(-total.clip(-_FARTHEST, _FARTHEST), dtype=np.float64))
-        return chances
+            block = slice(start, min(start + BLOCK, len(nodes)))
+            columns = features(np.arange(block.start, block.stop))
+            at = frozen(nodes[block], np.int32)
+            _combine(columns, _squashed(columns[0]), weights, at, by_node, totals[block])
+        odds = np.exp(totals.clip(-_FARTHEST, _FARTHEST)).astype(np.float64)
+        return odds / (1 + odds)
+
+
+@kernel
+def _combine(
+    features: Array, scores: Array, weights: Array, nodes: Array, by_node: Array, totals: Array
+) -> None:
+    """Sums run in a fixed order, so a cell's chance does not depend on the batch."""
+    for cell in range(len(totals)):
+        node = np.uint32(nodes[cell])
+        own = by_node[1, node] * features[0, cell] + by_node[2, node] * scores[cell]
+        totals[cell] = by_node[0, node] + own
+    for feature in range(len(weights)):
+        weight, column = weights[feature], features[feature]
+        for cell in range(len(totals)):
+            totals[cell] += weight * column[cell]
 
 
 class Trainer:
@@ -83,18 +94,19 @@ class Trainer:
         self._truth, self._usable = truth, usable
         rng = np.random.default_rng(0)
         sample, weights = _draw(truth, usable, np.ones(len(truth), np.float32), rng)
-        first = _solve(_design(features(sample)), truth[sample], weights, ridge)
+        first = _solve(_design([features(sample).T]), truth[sample], weights, ridge)
         model = Logistic(first[:-1].astype(np.float32), np.zeros((3, size), np.float32))
         model.by_node[0] = first[-1]
         self._chance = model.chances(features, nodes).astype(np.float32)
-        logit = next(features(slice(None)))
+        blocks = np.split(np.arange(len(nodes)), range(BLOCK, len(nodes), BLOCK))
+        logit = np.concatenate([features(block)[0].copy() for block in blocks])
         certainty = self._chance * (1 - self._chance) * usable
         self._centre = self._sum(certainty * logit) / (self._sum(certainty) + 1e-12)
         self._offset = (logit - self._centre[nodes]).astype(np.float32)
         # The cells that the first model finds hard say the most, and are the likeliest to be kept.
         surprise = np.abs(truth - self._chance)
         self._sample, self._weights = _draw(truth, usable, surprise, rng)
-        self._shared = _design(features(self._sample))[:, :-1]
+        self._shared = features(self._sample).T
         self._start = np.concatenate([first[:-1], np.zeros(NODE_FEATURES), first[-1:]])
 
     def fit(self, chosen: Array) -> Logistic:
@@ -135,8 +147,7 @@ def _squashed(logit: Array) -> Array:
     return 1 / (1 + np.exp(-logit))
 
 
-def _design(columns: Iterable[Array]) -> Array:
-    columns = list(columns)
+def _design(columns: list[Array]) -> Array:
     return np.column_stack([*columns, np.ones(len(columns[0]))])
 
 

@@ -1,14 +1,13 @@
 """From any scores for nodes to coherent marginals.
 
-A cell's chance rests on its score, on those above and below it, on its row's and on its node's
-usual score. Labels that a short list leaves out share a floor, which no row has to store.
+Each cell of a row gets a chance from one logistic model. Labels that a short list leaves out
+share a floor, which no row has to store.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import add
 
 import numpy as np
@@ -22,20 +21,18 @@ from hierisk._core.arrays import (
     is_sparse,
     weighted_sums,
 )
-from hierisk.calibration.base import SUREST, Learner, Map, logit
+from hierisk.calibration.base import Learner, Map, logit
 from hierisk.calibration.cells import Cells
+from hierisk.calibration.features import Scales, feature_count, features_of, logits_around
 from hierisk.calibration.logistic import Logistic, Trainer
 from hierisk.calibration.sources import Evidence, Scores
 from hierisk.posterior.belief import Belief, Marginals
 from hierisk.posterior.coherence import repair
-from hierisk.spaces.graph import Graph
 from hierisk.spaces.propagate import close_upward, lift
 
-_KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)
 _MOST_LISTED = 2000
 """Scores in an average row. Lower ones count as left out."""
 _MOST_COMMON = 500
-_NO_SCORE = np.float32(np.log(SUREST))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,17 +80,12 @@ class Calibrated(Marginals):
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Which cells a row has, and how their features are made. Arrays have a row for each model."""
+    """Which cells a row has."""
 
     common: Array | None
     """The nodes that every row has besides those listed; None if rows have all nodes."""
     cutoffs: Array
-    """A score must be above this to be listed."""
-    lowest: Array
-    """The logit that stands for no score."""
-    knots: Array
-    usual: Array
-    """The logit of each node's mean score."""
+    """For each model, what a score must be above to be listed."""
 
     def cells(self, scores: Scores) -> tuple[Cells, list[Array]]:
         """With each model's score in them."""
@@ -106,56 +98,12 @@ class Layout:
         return cells, [cells.pick(matrix) for matrix in matrices]
 
 
-class _Features:
-    def __init__(self, layout: Layout, cells: Cells, owns: list[Array]) -> None:
-        self._layout, self._nodes = layout, cells.nodes
-        self._is_leaf, self._is_root = cells.graph.is_leaf, cells.graph.is_root
-        self._logits = [self._of_model(cells, own) for own in owns]
-
-    @staticmethod
-    def _of_model(cells: Cells, own: Array) -> list[Array]:
-        lifted = cells.lifted(own)
-        above, below, total = cells.family(own, lifted)
-        # The best of the labels that stand for themselves, which under one true class is its rival.
-        best = logit(cells.by_row(np.maximum, own * (own > below)))
-        size = np.log(cells.by_row(np.add, lifted) + 0.1).astype(np.float32)
-        total = np.log(((total + SUREST) / (lifted + SUREST)).astype(np.float32))
-        near = [logit(chances) for chances in (lifted, own, cells.capped(own), above, below)]
-        return [*near, total, cells.each_of_row(best), cells.each_of_row(size)]
-
-    def lifted_logits(self) -> list[Array]:
-        return [logits[0] for logits in self._logits]
-
-    def __call__(self, cells: Array | slice) -> Iterator[Array]:
-        layout, nodes = self._layout, self._nodes[cells].astype(np.intp)
-        logits = [
-            np.maximum(of_model[0][cells], lowest)
-            for of_model, lowest in zip(self._logits, layout.lowest, strict=True)
-        ]
-        yield reduce(add, logits) / np.float32(len(logits))
-        is_root = self._is_root.take(nodes)
-        yield from (is_root, self._is_leaf.take(nodes))
-        for model, z in enumerate(logits):
-            lowest, usual = layout.lowest[model], layout.usual[model].take(nodes)
-            lifted, *near, total, best, size = (part[cells] for part in self._logits[model])
-            own, capped, above, below = (np.maximum(part, lowest) for part in near)
-            absent, centred = lifted <= _NO_SCORE + 1e-3, (z - layout.knots[model, 2]) / 4
-            yield from (np.maximum(z - knot, 0) for knot in layout.knots[model])
-            yield from (own - z, capped - z, below - z, (above - z) * ~is_root, total)
-            yield from (usual, usual * centred, size, size * centred)
-            best = np.maximum(best, lowest)
-            yield from (best, np.minimum(z - best, 0), z >= best)
-            if layout.common is not None:
-                yield from (absent, absent * usual, absent * size)
-            if model:
-                yield from (z - logits[0], centred * (logits[0] - layout.knots[0, 2]))
-
-
 @dataclass(frozen=True, eq=False)
 class MarginalMap(Map):
     summary = "a logistic model of each node's score and those around it"
 
     layout: Layout
+    scales: Scales
     model: Logistic
     least: Array
     """What each node's marginal is at least: near 1 if it was always true, and else the floor."""
@@ -166,8 +114,9 @@ class MarginalMap(Map):
         cells, owns = self.layout.cells(scores)
         chances = np.zeros(len(cells))
         if self.trust:
-            learnt = self.model.chances(_Features(self.layout, cells, owns), cells.nodes)
-            chances = _coherent(learnt, cells)
+            logits = logits_around(cells, owns)
+            features = partial(features_of, logits=logits, cells=cells, scales=self.scales)
+            chances = _coherent(self.model.chances(features, cells.nodes), cells)
         if self.trust < 1:
             given = reduce(add, map(cells.lifted, owns)) / len(owns)
             chances = self.trust * chances + (1 - self.trust) * given
@@ -186,20 +135,17 @@ class MarginalMap(Map):
         return 1 + len(self.layout.common) + listed
 
     def fits(self, size: int, models: int) -> bool:
-        layout, common = self.layout, self.layout.common
-        width = 3 + models * (len(_KNOTS) + 12 + 3 * (common is not None)) + 2 * (models - 1)
+        common = self.layout.common
         shapes = [
-            (layout.cutoffs, (models,)),
-            (layout.lowest, (models,)),
-            (layout.knots, (models, len(_KNOTS))),
-            (layout.usual, (models, size)),
-            (self.model.weights, (width,)),
+            (self.layout.cutoffs, (models,)),
+            (self.model.weights, (feature_count(models),)),
             (self.model.by_node, (3, size)),
             (self.least, (size,)),
         ]
         if common is not None and self.floor is not None:
             shapes += [(self.floor, (size,)), (common, np.intersect1d(common, range(size)).shape)]
-        return (common is None) == (self.floor is None) and all(a.shape == s for a, s in shapes)
+        paired = (common is None) == (self.floor is None)
+        return paired and self.scales.fit(size, models) and all(a.shape == s for a, s in shapes)
 
     @cached_property
     def _floor(self) -> Array:
@@ -213,17 +159,20 @@ def learner(evidence: Evidence) -> Learner:
     layout = _layout(evidence, counts)
     cells, owns = layout.cells(evidence.scores)
     true = cells.pick(truth) > 0
-    features = _Features(layout, cells, owns)
-    layout = _scaled(layout, features.lifted_logits(), true, cells)
-    features._layout = layout
-    del owns
+    logits = logits_around(cells, owns)
+    scales = Scales.of(logits, true, cells)
+    features = partial(features_of, logits=logits, cells=cells, scales=scales)
     always = counts == rows
     # A row's true nodes come in paths, and so say less than as many separate ones would.
     ridge = max(2.0, truth.nnz / rows / 2)
     trainer = Trainer(features, cells.nodes, true, ~always[cells.nodes], graph.size, ridge)
     least = always * (rows + 0.5) / (rows + 1)
     floor = None if layout.common is None else _floor(cells, true, counts)
-    return lambda chosen: MarginalMap(layout, trainer.fit(cells.each_of_row(chosen)), least, floor)
+
+    def learn(chosen: Array) -> MarginalMap:
+        return MarginalMap(layout, scales, trainer.fit(cells.each_of_row(chosen)), least, floor)
+
+    return learn
 
 
 def with_emptiness(learnt: MarginalMap, held_out: Belief, truth: Matrix) -> MarginalMap:
@@ -245,8 +194,7 @@ def listed_per_row(scores: Scores) -> int:
 
 
 def _layout(evidence: Evidence, counts: Array) -> Layout:
-    """Its scales are still to be found."""
-    graph, rows, models = evidence.hierarchy.graph, len(evidence), len(evidence.scores)
+    graph, rows = evidence.hierarchy.graph, len(evidence)
     samples = [compressed(belief.chunk(0, 200).scores()) for belief in evidence.scores]
     most = max(_MOST_LISTED, 10 * evidence.truth.nnz // rows) * samples[0].shape[0]
     cutoffs = np.array([np.sort(s.data)[-most] if s.nnz > most else 0.0 for s in samples])
@@ -256,20 +204,7 @@ def _layout(evidence: Evidence, counts: Array) -> Layout:
         frequent = counts >= max(5, rows / 100)
         frequent[np.argsort(-counts, kind="stable")[_MOST_COMMON:]] = False
         common = np.flatnonzero(close_upward((frequent | (counts == rows))[None], graph)[0])
-    return Layout(common, cutoffs, *np.zeros((3, models)))
-
-
-def _scaled(layout: Layout, logits: list[Array], true: Array, cells: Cells) -> Layout:
-    """Knots go where the true cells are, since that is where decisions are made."""
-    lowest, knots, usual = [], [], []
-    for z in logits:
-        listed = z > _NO_SCORE + 1e-3
-        lowest.append(z[listed].min() if listed.any() and not listed.all() else _NO_SCORE)
-        knots.append(np.quantile(z[listed & true], _KNOTS) if (listed & true).any() else _KNOTS)
-        sums = np.bincount(cells.nodes, special.expit(z), cells.graph.size)
-        usual.append(logit((sums + 0.05) / (cells.shape[0] + 0.1)))
-    arrays = (np.array(part, dtype=np.float32) for part in (lowest, knots, usual))
-    return Layout(layout.common, layout.cutoffs, *arrays)
+    return Layout(common, cutoffs)
 
 
 def _floor(cells: Cells, true: Array, counts: Array) -> Array:
@@ -294,7 +229,7 @@ def _above(matrix: Matrix, cutoff: float) -> Matrix:
 def _coherent(chances: Array, cells: Cells) -> Array:
     """Halfway between raising the parents and lowering the children, at far less than the cost of
     the nearest coherent point."""
-    graph: Graph = cells.graph
+    graph = cells.graph
     if not graph.any_parent:
         return (cells.lifted(chances) + cells.capped(chances)) / 2
     matrix = chances.reshape(cells.shape)

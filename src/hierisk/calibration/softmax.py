@@ -148,18 +148,26 @@ def learner(evidence: Evidence) -> Learner | None:
     true = places_among(evidence.truth, blank.labelings)
     if np.mean(true < 0) > _MOST_STRAYS:
         return None
-    blank, outcomes = _with_possible(blank, evidence.scores, true), len(blank.bias)
-    step = -(-len(true) // max(_LEAST_ROWS, _MOST_CELLS // outcomes))
+    blank = _with_possible(blank, evidence.scores, true)
+    step = -(-len(true) // max(_LEAST_ROWS, _MOST_CELLS // int(blank.possible.sum())))
     used = np.flatnonzero(true >= 0)[::step]
     scores, true = evidence.take(used).scores, true[used]
     lowest = [(c := blank._chances(belief))[c > 0].min(initial=1) for belief in scores]
     blank = replace(blank, lowest=np.maximum(lowest, 1e-30))
-    features = np.array(list(blank.features(scores)), dtype=np.float64)
-    start = _maximise(blank, features, true, np.inf)
-    ridge = _bias_ridge(start.values(scores), true, start.possible)
+    kept = blank.possible
+    features = np.array([feature[:, kept] for feature in blank.features(scores)], np.float64)
+    true, start = (np.cumsum(kept) - 1)[true], replace(blank, bias=blank.bias[kept])
+
+    def widened(found: SoftmaxMap) -> SoftmaxMap:
+        bias = np.zeros(len(kept))
+        bias[kept] = found.bias
+        return replace(found, bias=bias)
+
+    start = _maximise(start, features, true, np.inf)
+    ridge = _bias_ridge(widened(start).values(scores)[:, kept], true)
 
     def learn(chosen: Array) -> SoftmaxMap:
-        return _maximise(start, features[:, chosen[used]], true[chosen[used]], ridge)
+        return widened(_maximise(start, features[:, chosen[used]], true[chosen[used]], ridge))
 
     return learn
 
@@ -198,11 +206,10 @@ def _with_possible(blank: SoftmaxMap, scores: Scores, true: Array) -> SoftmaxMap
     return replace(blank, possible=possible)
 
 
-def _bias_ridge(chances: Array, true: Array, possible: Array) -> float:
+def _bias_ridge(chances: Array, true: Array) -> float:
     """One over the variance of the classes' biases, from how far their counts are off."""
     surplus = np.bincount(true, minlength=chances.shape[1]) - chances.sum(axis=0)
     noise = (chances * (1 - chances)).sum(axis=0) + 1
-    surplus, noise = surplus[possible], noise[possible]
     excess = (surplus**2 / noise).sum() - len(noise)
     return float(noise.sum() / excess) if excess > np.sqrt(2 * len(noise)) else np.inf
 
@@ -229,10 +236,9 @@ def _maximise(start: SoftmaxMap, features: Array, true: Array, ridge: float) -> 
     def cost(moved: Array) -> tuple[float, Array]:
         at = parameters(moved)
         spread, pull = special.expit(at[-1]), at[:-1] - centre
-        bias = np.where(start.possible, at[count:-1], -np.inf)
-        chances = special.softmax((at[:count] @ flat).reshape(rows, -1) + bias, axis=1)
+        chances = special.softmax((at[:count] @ flat).reshape(rows, -1) + at[count:-1], axis=1)
         sharp = (1 - spread) * chances[own]
-        likelihood = sharp + spread / start.possible.sum()
+        likelihood = sharp + spread / outcomes
         share = sharp / likelihood
         chances *= share[:, None]
         chances[own] -= share

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, frozen, quotient, weighted_sums
+from hierisk._core.arrays import Array, Matrix, compressed, frozen, quotient, weighted_sums
 from hierisk._core.threads import DENSE_CELLS
 from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.losses import approximate_f, expected_f
@@ -72,6 +72,11 @@ class FBeta(BuiltInLoss):
         )
         found = quotient((1 + self.beta**2) * hits, self.beta**2 * true + predicted, self.empty)
         return 1 - np.minimum(found, 1)
+
+    def risk(self, prediction: Matrix, belief: Belief) -> Array:
+        if belief.is_sparse and not self._uses_joint(belief):
+            return self.objective(belief).risk(compressed(prediction))
+        return super().risk(prediction, belief)
 
     def needs_joint(self, hierarchy: Hierarchy) -> bool:
         return self.method != "approximate"

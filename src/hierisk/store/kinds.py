@@ -103,9 +103,10 @@ KINDS = {
         "calibration.sources:Squash", "centre scale logarithmic has_gaps outside"
     ),
     "calibration.marginals": Kind(
-        "calibration.marginal:MarginalMap", "layout model least floor emptiness trust"
+        "calibration.marginal:MarginalMap", "layout scales model least floor emptiness trust"
     ),
-    "calibration.layout": Kind("calibration.marginal:Layout", "common cutoffs lowest knots usual"),
+    "calibration.layout": Kind("calibration.marginal:Layout", "common cutoffs"),
+    "calibration.scales": Kind("calibration.features:Scales", "lowest knots usual"),
     "calibration.logistic": Kind("calibration.logistic:Logistic", "weights by_node"),
     "calibration.conditionals": Kind("calibration.conditional:ConditionalMap", "model least trust"),
     "calibration.softmax": Kind(
