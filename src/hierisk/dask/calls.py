@@ -94,7 +94,9 @@ def decode(
     else:
         rows, as_posterior = numbers_of(scores), partial(with_numbers, kind)
     partitions = scores_in(rows, decoder.h, layout, id_column)
-    if partitions.by_id and isinstance(kind, Softmax | Outcomes):
+    if partitions.by_id and isinstance(kind, Softmax) and kind.partial:
+        as_posterior = partial(Softmax, classes=checked_hierarchy(decoder.h).nodes, partial=True)
+    elif partitions.by_id and isinstance(kind, Softmax | Outcomes):
         raise HieriskError(f"{type(kind).__name__} needs an array or a wide table, not a long one")
     work = partial(_decode, decoder, as_posterior)
     # Decoding no rows finds a wrong column before any task runs.

@@ -48,13 +48,12 @@ def bracketed(problem: Problem, belief: Partial, decision: Decision) -> Decision
     lower_bound[optimal] = risk[optimal]
     if missing.any():
         optimal |= _stay_best(problem, decision.labels, missing)
-    least = (1 - missing) * listed.lower_bound + at_best
     runners_up = tuple(
         replace(
             each,
             risk=np.where(np.isinf(each.risk), np.inf, worst_risk(problem, belief, each.labels)),
             optimal=np.zeros_like(optimal),
-            lower_bound=least,
+            lower_bound=lower_bound,
         )
         for each in decision.runners_up
     )
@@ -103,7 +102,7 @@ def _stay_best(problem: Problem, labels: Matrix, missing: Array) -> Array:
         if isinstance(objective, Scaled):
             # No placing favours a rival more than giving the mass to every node that was left off.
             raised = np.minimum(dense(objective.scores) + mass[:, None] * ~chosen, 1)
-            best = problem.job.solve(Scaled(raised, objective.scale))
+            best = problem.job_for(rows).solve(Scaled(raised, objective.scale))
             return (dense(best.labels, bool) == chosen).all(axis=1) & (best.bound <= best.value)
         if isinstance(objective, Listed):
             runner_up = np.partition(dense(objective.chances), -2, axis=1)[:, -2]

@@ -225,8 +225,7 @@ def _folds(labels: Matrix, cv: Folds, random_state: Any) -> list[tuple[Array, Ar
 
 def _checked(matrix: Matrix, origin: Origin, hierarchy: Hierarchy) -> Matrix:
     matrix = align(matrix, origin, hierarchy, "the scores")
-    check_probabilities(matrix, hierarchy.nodes, origin)
-    return matrix
+    return check_probabilities(matrix, hierarchy.nodes, origin)
 
 
 def _stored_by_node(scores: Matrix) -> Matrix:

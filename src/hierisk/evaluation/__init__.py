@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from hierisk._core.arrays import Array, Matrix, is_sparse
+from hierisk._core.tensors import from_tensor
 from hierisk._core.types import LabelsLike
 from hierisk.decoding import HAMMING, Decision, Decoder, Method, Ranked
 from hierisk.errors import HieriskError, Option, check_choice, listing, warn
@@ -109,6 +110,9 @@ def evaluate(
         (0.75, 1.0)
     """
     check_choice("holds", holds, Holds)
+    y_true, y_pred, against, true_ids, pred_ids, against_ids = map(
+        from_tensor, (y_true, y_pred, against, true_ids, pred_ids, against_ids)
+    )
     check_choice("unpredicted", unpredicted, Unpredicted)
     by_id = any(ids is not None for ids in (true_ids, pred_ids, against_ids))
     if by_id and (true_ids is None or pred_ids is None or h is None):

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Matrix, indicator, row_range
+from hierisk._core.tensors import from_tensor
 from hierisk._core.types import LabelsLike
 from hierisk.errors import HieriskError, Option, Part, Row, counted, listing, warn
 from hierisk.spaces.columns import Origin, as_labels, as_matrix
@@ -73,7 +74,7 @@ class _Reader:
         self.h, self.rows, self.origin = h, rows, origin
 
     def read(self, given: Any) -> Matrix:
-        if given is None:
+        if (given := from_tensor(given)) is None:
             return sparse.csr_array((self.rows, len(self.h)), dtype=bool)
         if isinstance(given, str | bytes | set | frozenset | Mapping):
             raise self._not_by_row(f"is a {type(given).__name__}")

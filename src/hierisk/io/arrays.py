@@ -87,7 +87,7 @@ class ArrayFile:
             with safe_open(self._source.path, "numpy") as file:
                 return from_tensor(file.get_tensor(name))
 
-    def numbers(self, name: str | None, dimensions: tuple[int, ...]) -> Array:
+    def numbers(self, name: str | None, dimensions: tuple[int, ...], *in_doubt: Part) -> Array:
         """The array of that name, or else the only one of floats with so many dimensions."""
         file = self._source.name
         if name is None:
@@ -96,7 +96,7 @@ class ArrayFile:
                 fitting = [each for each, shape in self._shapes.items() if len(shape) in dimensions]
             if len(fitting) != 1:
                 held = f"{file} holds {counted(len(self.names), 'array')}: {listing(self.names)}"
-                raise HieriskError(f"{held}; name that of the scores with ", Option("array"))
+                raise HieriskError(f"{held}; ", *in_doubt)
             name = fitting[0]
         elif self._source.kind == "npy":
             raise HieriskError(f"{file} holds one array, so leave out ", Option("array"))
@@ -134,6 +134,12 @@ class ArrayFile:
             raise HieriskError(f"{name}: the array is truncated or damaged ({error})") from None
 
 
+def load_array(source: Source) -> Array:
+    """The scores of a file, in memory, as floats."""
+    array = ArrayFile(source).numbers(None, (2, 3), "save the scores in a file of their own")
+    return np.array(array, dtype=np.float32 if array.dtype == np.float32 else np.float64)
+
+
 def read_classes(given: PathLike | Names, note: Notes) -> list[str]:
     """From a file with one name a line, JSON such as a model's config.json, or a collection."""
     place: Part = _CLASSES
@@ -164,7 +170,7 @@ class ArrayTable(Table):
 
     def __init__(self, source: Source, array: str | None, classes: list[str] | None) -> None:
         file, self.name = ArrayFile(source), source.name
-        self.values = file.numbers(array, (2,))
+        self.values = file.numbers(array, (2,), "name that of the scores with ", Option("array"))
         if self.values.ndim != 2 or not self.values.size:
             raise HieriskError(
                 f"{self.name} has shape {self.values.shape}, but scores are (rows, classes), "

@@ -12,6 +12,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve_triangular
 
 from hierisk._core.arrays import Array, Matrix, compressed, dense, frozen, row_sums
+from hierisk._core.tensors import from_tensor
 from hierisk._core.types import MatrixLike
 from hierisk.errors import HieriskError, Option, Row, listing, warn
 from hierisk.losses.base import Loss
@@ -252,7 +253,7 @@ def _abstaining(given: Any, classes: Sequence[Hashable]) -> tuple[float, ...]:
     try:
         if hasattr(given, "keys"):
             given = [given[name] for name in classes]
-        costs = np.broadcast_to(np.asarray(given, dtype=np.float64), len(classes))
+        costs = np.broadcast_to(np.asarray(from_tensor(given), dtype=np.float64), len(classes))
     except (KeyError, TypeError, ValueError):
         costs = np.array([np.nan])
     if isinstance(given, bool) or not np.isfinite(costs).all():

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hierisk._core.arrays import Array, Matrix, quotient, weighted_sums
+from hierisk._core.tensors import from_tensor
 from hierisk._core.threads import ONE_PASS_CELLS
 from hierisk.errors import HieriskError, Option, Row
 from hierisk.losses.base import BuiltInLoss, Loss, Prices
@@ -112,7 +113,7 @@ class SymbolHamming(Loss):
         )
         self.position_weights: Array | list[Array] | None = None
         if position_weights is not None:
-            given: Any = position_weights
+            given: Any = from_tensor(position_weights)
             by_row = np.iterable(given) and any(map(np.iterable, given))
             self.position_weights = (
                 [_checked(row, "position_weights", 1) for row in given]
@@ -174,7 +175,7 @@ class SymbolHamming(Loss):
 
 def _checked(given: Any, name: str, dimensions: int) -> Array:
     try:
-        array = np.array(given, dtype=np.float64)
+        array = np.array(from_tensor(given), dtype=np.float64)
     except (TypeError, ValueError):
         array = np.array(np.nan)
     if array.ndim != dimensions or not ((array >= 0) & (array < np.inf)).all():

@@ -202,6 +202,11 @@ def _canonical(data: Any) -> Matrix:
 def _from_nested(data: Any, what: str) -> Array:
     if isinstance(getattr(data, "resolver", None), Resolver):
         raise HieriskError(f"{what} come first and the hierarchy second, but a Hierarchy is first")
+    if callable(getattr(data, "marginals", None)):
+        raise HieriskError(
+            f"{what} must be numbers here, such as this {type(data).__name__}'s marginals(); "
+            "a posterior over sequences goes to decode_sequences"
+        )
     try:
         if isinstance(data, np.ma.MaskedArray):
             return np.ma.filled(data.astype(np.float64), np.nan)

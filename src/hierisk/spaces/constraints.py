@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hierisk._core.arrays import dense
+from hierisk._core.tensors import from_tensor
 from hierisk._core.types import MatrixLike
 from hierisk.errors import HieriskError, Option
 from hierisk.spaces.labels import plain
@@ -170,9 +171,11 @@ class Linear(Constraint):
             object.__setattr__(self, "_names", tuple(given.keys()))
             given = [value for _, value in given.items()]
         try:
-            matrix = np.atleast_2d(dense(given))
+            matrix = np.atleast_2d(dense(from_tensor(given)))
             low, high = (
-                np.broadcast_to(np.asarray(default if bound is None else bound, float), len(matrix))
+                np.broadcast_to(
+                    np.asarray(default if bound is None else from_tensor(bound), float), len(matrix)
+                )
                 for bound, default in ((self.min, -np.inf), (self.max, np.inf))
             )
         except (TypeError, ValueError) as error:

@@ -12,9 +12,10 @@ import polars as pl
 
 from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError, Line, Option, Part, Row
+from hierisk.io.arrays import load_array
 from hierisk.io.json_lines import json_values
 from hierisk.io.linear import is_file_name, parse_inequality, read_rule_lines
-from hierisk.io.sequences.scores import Sequences, load_array
+from hierisk.io.sequences.scores import Sequences
 from hierisk.io.source import Notes, open_source
 from hierisk.io.tables import Table, open_table, parse_numbers
 from hierisk.spaces.sequence.automaton import Automaton
@@ -153,7 +154,7 @@ def _read_pairs(
     """NaN marks a pair that the file omits."""
     pairs, size = np.full((len(rows), len(columns)), np.nan), len(symbols)
     with open_source(path, whole=True, arrays=True, note=note) as source:
-        if source.kind == "npy":
+        if source.holds_arrays:
             array = load_array(source)
             if array.shape != (size, size) or np.isnan(array).any():
                 raise HieriskError(f"{source.name} must be a {size} by {size} matrix without NaN")

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from tokenize import TokenError
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +17,7 @@ from hierisk._core import limits
 from hierisk._core.arrays import Array
 from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, Option, Part, Row, counted, listing
+from hierisk.io.arrays import load_array
 from hierisk.io.json_lines import json_values
 from hierisk.io.sequences.tokens import ID, TOKEN, as_plain_table, is_header
 from hierisk.io.source import Notes, Source, no_notes, open_source
@@ -95,29 +95,13 @@ def _starts_of(lengths: Array | list[int]) -> Array:
 def read_sequences(path: PathLike, request: Request) -> Iterator[Sequences]:
     """Read a whole file. It stays open, so that a later error can name its line."""
     with open_source(path, whole=True, arrays=True, note=request.note) as source:
-        if source.kind == "npy":
+        if source.holds_arrays:
             yield _read_array(source, request)
         elif _is_json(source):
             yield _read_json(source, request)
         else:
             with as_plain_table(source) as plain:
                 yield _read_table(open_table(plain, note=request.note), request)
-
-
-def load_array(source: Source) -> Array:
-    try:
-        # A map checks the shape against the file's size before any memory is taken.
-        mapped = np.load(source.path, mmap_mode="r", allow_pickle=False)
-    except (ValueError, OSError, EOFError, OverflowError, SyntaxError, TokenError) as error:
-        if "Python objects" in str(error):
-            raise HieriskError(
-                f"{source.name} holds pickled objects, which are unsafe to load; "
-                "save sequences of different lengths as JSON Lines"
-            ) from None
-        raise HieriskError(f"{source.name}: the array is truncated or damaged ({error})") from None
-    if mapped.dtype.kind not in "biuf":
-        raise HieriskError(f"{source.name} holds {mapped.dtype}, not real numbers")
-    return np.array(mapped, dtype=np.float32 if mapped.dtype == np.float32 else np.float64)
 
 
 def _read_array(source: Source, request: Request) -> Sequences:

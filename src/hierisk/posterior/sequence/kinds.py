@@ -245,8 +245,7 @@ class Joint(SequencePosterior):
             raise HieriskError(
                 f"Joint has {len(self.outcomes):,} outcomes but {chances.shape[1]:,} probabilities"
             )
-        chances = dense(chances)
-        check_probabilities(chances, self.outcomes, NO_ORIGIN)
+        chances = check_probabilities(dense(chances), self.outcomes, NO_ORIGIN)
         chances = chances / check_sums(chances.sum(axis=1), NO_ORIGIN.row)[:, None]
         blank = self._blank_row(symbols, default)
         outcomes, same = np.unique(self._indices(blank), axis=0, return_inverse=True)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hierisk._core.arrays import Array
+from hierisk._core.tensors import from_tensor
 from hierisk.errors import HieriskError
 from hierisk.spaces.labels import plain
 from hierisk.spaces.sequence.automaton import Dfa, Regular, determinise, explore
@@ -90,7 +91,7 @@ class Linear(Rule):
         if min is None and max is None:
             raise HieriskError("Linear needs min, max or both")
         try:
-            array = np.array(coefficients, dtype=np.float64)
+            array = np.array(from_tensor(coefficients), dtype=np.float64)
             rows = array if array.ndim == 3 else array[None]
             low = np.broadcast_to(np.array(-np.inf if min is None else min, float), len(rows))
             high = np.broadcast_to(np.array(np.inf if max is None else max, float), len(rows))
