@@ -93,7 +93,9 @@ def best_of_each_size(objective: BySize, job: Job[Region]) -> Solution:
         if not len(hopeful):
             continue
         try:
-            found = job.on_rows(hopeful).within(region.with_size(size)).maximise(weights[hopeful])
+            found = (
+                job.on_rows(hopeful).within(region.with_size(size)).maximise(weights[hopeful], 1)
+            )
         except Infeasible:
             continue
         _keep_better(solution, hopeful, found)

@@ -87,8 +87,10 @@ def _by_linear_solves(objective: Ratio, job: Job[Region]) -> tuple[Matrix, Array
         found, kept = _above(part.scores, level[rows], part, job.on_rows(rows))
         reached = _level(kept, found, part)
         better = np.flatnonzero(reached > level[rows] * (1 + ROUNDING))
-        rows = rows[better]
-        labels, level[rows] = _with_rows(labels, rows, found[better]), reached[better]
+        rows, reached = rows[better], reached[better]
+        is_near = reached - level[rows] <= job.gap * (1 / objective.factor - reached)
+        labels, level[rows] = _with_rows(labels, rows, found[better]), reached
+        rows = rows[~is_near]
     return labels, level
 
 
@@ -125,8 +127,9 @@ def _above(
 
 @lru_cache(maxsize=8)
 def _above_one(costs: bytes) -> Scale:
+    """Its offset makes the linear risk grow as 1 - F does, so that a gap means about the same."""
     slope = np.frombuffer(costs)
-    return Scale(slope, np.ones(len(slope)), np.zeros(len(slope)))
+    return Scale(slope, np.ones(len(slope)), slope)
 
 
 def _with_rows(matrix: Matrix, rows: Array, others: Matrix) -> Matrix:
@@ -209,7 +212,7 @@ def _climb(objective: ByWeight, job: Job[Region]) -> Solution:
     labels, value = tried[values.argmax(axis=0), rows], values.max(axis=0)
     for _ in range(_MOST_CLIMBS):
         part = objective.take(rows)
-        found = dense(job.on_rows(rows).maximise(_gradient(part, labels[rows])).labels, bool)
+        found = dense(job.on_rows(rows).maximise(_gradient(part, labels[rows]), 1).labels, bool)
         reached = 1 - part.risk(found)
         better = reached > value[rows] * (1 + ROUNDING)
         rows = rows[better]
@@ -228,7 +231,7 @@ def _starts(objective: ByWeight, job: Job[Region]) -> Iterator[Solution]:
     for power in np.linspace(0, 1, _SCALES):
         weights = objective.weights(objective.start.load**power, len(costs))
         densest = quotient(weights, costs, 0).max(axis=1, keepdims=True)
-        yield replace(job, out=None).maximise(weights - densest / 3 * costs)
+        yield replace(job, out=None).maximise(weights - densest / 3 * costs, 1)
 
 
 def _gradient(objective: ByWeight, labels: Array) -> Array:
