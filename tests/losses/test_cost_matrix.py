@@ -126,3 +126,9 @@ def test_likely_mistakes_warn():
         CostMatrix(FRAME.T)
     with pytest.warns(hr.HieriskWarning, match="gains"):
         hr.decode(SOFTMAX, PETS, CostMatrix(np.eye(2), CLASSES))
+
+
+def test_a_class_may_be_called_abstain():
+    votes = ["yes", "abstain"]
+    loss = CostMatrix(pd.DataFrame(1 - np.eye(2), votes, votes))
+    assert hr.decode(hr.Softmax([[0.2, 0.8]], votes), loss=loss).to_sets() == [{"abstain"}]

@@ -36,7 +36,7 @@ def read_cost_matrix(path: PathLike, hierarchy: Hierarchy, note: Notes = no_note
         classes = [node_of(*found, table.place(row, True)) for row, found in rows]
         names = [
             "abstain"
-            if name.strip().casefold() == "abstain"
+            if column == UNKNOWN and name.strip().casefold() == "abstain"
             else node_of(name, column, f"the header of {table.name}")
             for name, column in zip(header, matcher.match(header), strict=True)
         ]

@@ -46,7 +46,7 @@ class CostMatrix(Loss):
 
     Args:
         costs: Finite numbers of shape (classes, predictions). A data frame names its own rows and
-            columns, and may have a column "abstain".
+            columns, and may have a column "abstain", unless that is a class.
         classes: The node of each row.
         predictions: The node of each column; no other is predicted. By default the classes if the
             matrix is square, and otherwise all of `h.nodes`.
@@ -78,7 +78,8 @@ class CostMatrix(Loss):
         _check_corner(costs)
         self.classes = _names(classes, origin.ids, "classes", "rows")
         self.predictions = _names(predictions, origin.columns, "predictions", "columns")
-        if self.predictions and ABSTAIN in self.predictions[: values.shape[1]]:
+        names = (self.predictions or ())[: values.shape[1]]
+        if self.predictions and ABSTAIN in names and ABSTAIN not in (self.classes or ()):
             if abstain is not None:
                 raise HieriskError(
                     f"the costs have a column {ABSTAIN!r}; leave out ", Option(ABSTAIN)

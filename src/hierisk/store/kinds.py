@@ -28,6 +28,8 @@ class Kind:
     """A module with `take_apart(value) -> dict` and `put_together(**parts)`, for other classes."""
     is_model: bool = False
     """Whether it can be a whole file."""
+    added: str = ""
+    """Fields that a release lacked. At its default one is left out, so that release can read it."""
 
     def attributes(self) -> dict[str, str]:
         return {name: self.renamed.get(name, name) for name in self.fields.split()}
@@ -37,7 +39,11 @@ class Kind:
 
     def take_apart(self, value: Any) -> dict[str, Any]:
         if self.adapter is None:
-            return {name: getattr(value, own) for name, own in self.attributes().items()}
+            parts = {name: getattr(value, own) for name, own in self.attributes().items()}
+            usual = [
+                name for name in self.added.split() if parts[name] == getattr(type(value), name)
+            ]
+            return {name: part for name, part in parts.items() if name not in usual}
         parts = resolve_name(f"hierisk.{self.adapter}:take_apart")(value)
         return {name: parts[own] for name, own in self.attributes().items()}
 
@@ -121,13 +127,13 @@ KINDS = {
     "guarantee.recall": Kind("guarantees:Recall", _GUARANTEE),
     "certificate": Kind("guarantees:Certificate", "guarantee points pins"),
     "certificate.point": Kind("guarantees.certificate:Point", "group rows threshold prices"),
-    "loss.fbeta": Kind("losses:FBeta", "beta method costs empty"),
+    "loss.fbeta": Kind("losses:FBeta", "beta method costs empty", added="costs empty"),
     "loss.hamming": Kind("losses:Hamming", "miss false_alarm costs normalize"),
     "loss.hloss": Kind("losses:HLoss", "miss false_alarm costs"),
     "loss.macro_f": Kind("losses:MacroF", "beta"),
     "loss.matching": Kind("losses:Matching", "miss false_alarm costs"),
     "loss.micro_f": Kind("losses:MicroF", "beta"),
-    "loss.priced_f": Kind("losses.pooled_f:PricedF", "miss false_alarm costs remark"),
+    "loss.priced_f": Kind("losses.pooled_f:PricedF", "miss false_alarm costs normalize remark"),
     "loss.ranking": Kind("losses:Ranking", "costs"),
     "loss.top_k": Kind("losses:TopK", "k"),
     "loss.tree_distance": Kind("losses:TreeDistance", "sqrt miss false_alarm costs"),
