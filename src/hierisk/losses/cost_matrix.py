@@ -237,7 +237,7 @@ def _names(given: Any, own: Any, name: str, axis: str) -> tuple[Hashable, ...] |
             f"the {axis} of the costs are named {listing(own)}, but the {name} are "
             f"{listing(given)}; {_LAYOUT}"
         )
-    return own  # type: ignore[no-any-return]
+    return own
 
 
 def _check_corner(costs: Any) -> None:
