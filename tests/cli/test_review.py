@@ -55,7 +55,7 @@ def test_most_specific_changes_only_the_labels(run):
 def test_the_table_shows_small_and_large_risks(run, price, shown):
     table = run(*DECODE, "--miss", price, "--false-alarm", price, "--review", terminal=True).out
     assert f" {shown} " in table
-    assert "animal > cat" in table
+    assert "animal > cat (0.88)" in table
 
 
 def test_the_k_best(run):

@@ -24,7 +24,6 @@ Form = Literal["decisions", "ranked", "by_size", "cafa"]
 
 _ROWS_SHOWN = 20
 _LABELS_SHOWN = 12
-_NOT_SHOWN = ("lower_bound", "names")  # a path ends with the name
 
 _output = panel("Output")
 _format = partial(_output, "FORMAT", show_default=False)
@@ -190,7 +189,7 @@ def _show_first_rows(frames: Iterable["pl.DataFrame"]) -> None:
     shown: list[list[str]] = []
     schema, rows = {}, 0
     for frame in frames:
-        first = frame.head(_ROWS_SHOWN - len(shown)).drop(_NOT_SHOWN, strict=False)
+        first = _narrowed(frame.head(_ROWS_SHOWN - len(shown)))
         schema = dict(first.schema)
         shown += [list(map(_cell, row)) for row in first.iter_rows()]
         rows += frame.height
@@ -202,12 +201,23 @@ def _show_first_rows(frames: Iterable["pl.DataFrame"]) -> None:
     terminal.show(table.as_rich(boxed=True))
 
 
+def _narrowed(frame: "pl.DataFrame") -> "pl.DataFrame":
+    """For review, a label is shown as its path with its probability."""
+    import polars as pl
+
+    if "paths" in frame.columns:
+        pairs = (zip(*row, strict=True) for row in frame["paths", "probabilities"].iter_rows())
+        labels = [[f"{path} ({chance:.2f})" for path, chance in row] for row in pairs]
+        frame = frame.with_columns(labels=pl.Series(labels, dtype=pl.List(pl.String)))
+    return frame.drop("lower_bound", "names", "probabilities", "paths", strict=False)
+
+
 def _cell(value: object) -> str:
     match value:
         case list():
             hidden = len(value) - _LABELS_SHOWN
             more = [f"and {hidden:,} more"] if hidden > 0 else []
-            return ", ".join([*map(_cell, value[:_LABELS_SHOWN]), *more]) if value else "(none)"
+            return ", ".join([*value[:_LABELS_SHOWN], *more]) if value else "(none)"
         case bool():
             return "yes" if value else "no"
         case float():
