@@ -10,7 +10,7 @@ import numpy as np
 
 from hierisk._core import limits
 from hierisk._core.arrays import Array, Matrix, compressed, dense, row_range, stack
-from hierisk._core.threads import DENSE_CELLS, map_chunks
+from hierisk._core.threads import DENSE_CELLS, ONE_PASS_CELLS, map_chunks, thread_count
 from hierisk._core.types import LabelsLike
 from hierisk.decoding.decision import Decision, Provenance, Ranked, SizePath, concatenate
 from hierisk.decoding.partial import as_decided, bracketed, worst_risk
@@ -133,12 +133,12 @@ class Problem:
             found = [self.solve(objective, job, chunk)]
             if k > 1:
                 found = k_best(objective, found[0], job, k)
-            first, *others = self._decisions(found, objective, chunk)
             if job.out is not None:
-                if first.labels is not job.out:
-                    job.out[:] = first.labels
-                first = replace(first, labels=job.out[:, :0])  # so that they are not copied again
-            return replace(first, runners_up=tuple(others))
+                if found[0].labels is not job.out:
+                    job.out[:] = found[0].labels
+                found[0].labels = job.out[:, :0]  # so that they are not copied again
+            first, *others = self._decisions(found, objective, chunk)
+            return replace(first, runners_up=tuple(others)) if others else first
 
         # A row's search keeps three masks for each prediction still wanted.
         parts, method = self.map(work, 0 if k == 1 else size * max(1, k // 8))
@@ -260,6 +260,10 @@ class Problem:
             and isinstance(belief, Marginals)
             and (scores := self.loss.scores_per_chunk(belief))
         ):
+            if scores >= ONE_PASS_CELLS and not belief.is_sparse:
+                # A pass empties the caches, so the Python between two passes is slow: make few.
+                share = belief.values.size // (2 * thread_count(self.n_jobs))
+                scores = max(scores, min(share, 8 * ONE_PASS_CELLS))
             return scores * len(belief) // max(1, belief.values.size)
         return DENSE_CELLS // max(cells, self.loss.cells_per_row(belief))
 

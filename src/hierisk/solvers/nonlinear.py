@@ -30,7 +30,7 @@ _TIED = 1e-12
 def scan_outcomes(objective: Listed, job: Job[Region]) -> Solution:
     """The likeliest allowed outcome. If none is possible, every prediction is equally wrong."""
     region, labelings = job.space, objective.labelings
-    chances = dense(objective.chances) * _allowed(labelings, region)
+    chances = dense(objective.chances) * _own(_allowed(labelings, region), labelings, job)
     best = first_best(chances, np.diff(labelings.indptr))
     labels, value = dense(labelings[best], bool), chances[np.arange(len(best)), best]
     solution = Solution.proven(labels, value)
@@ -43,8 +43,9 @@ def scan_menu(objective: Menu, job: Job[Region]) -> Solution:
     labelings, allowed = objective.offers.labelings, _allowed_offers(objective.offers, job.space)
     if not np.any(allowed):
         raise Infeasible
-    best = first_best(np.where(allowed, -objective.risks, -np.inf), np.diff(labelings.indptr))
-    value = -objective.risks[np.arange(len(best)), best]
+    values = np.where(_own(allowed, labelings, job), -objective.risks, -np.inf)
+    best = first_best(values, np.diff(labelings.indptr))
+    value = values[np.arange(len(best)), best]
     return Solution.proven(dense(labelings[best], bool), value)
 
 
@@ -54,8 +55,17 @@ def _allowed_offers(offers: Offers, region: Region) -> Array | bool:
 
 
 def _give_smallest(solution: Solution, rows: Array, job: Job[Region]) -> None:
-    weights = np.full((1, job.space.graph.size), -1.0)
-    solution.labels[rows] = job.on_rows(rows).maximise(weights).labels[0]
+    weights = np.full((1 if job.pins is None else len(rows), job.space.graph.size), -1.0)
+    smallest = job.on_rows(rows).maximise(weights)
+    solution.labels[rows] = smallest.labels
+    if job.pins is not None:
+        impossible = rows[smallest.value == -np.inf]
+        solution.value[impossible] = solution.bound[impossible] = -np.inf
+
+
+def _own(allowed: Array | bool, labelings: Matrix, job: Job[Region]) -> Array | bool:
+    """Of the allowed labelings, those that keep each row's pins."""
+    return allowed if job.pins is None else allowed & job.pins.kept_by(labelings)
 
 
 def _allowed(labelings: Matrix, region: Region) -> Array | bool:
@@ -75,10 +85,12 @@ def best_of_each_size(objective: BySize, job: Job[Region]) -> Solution:
     """Sorting settles the rows whose best set is allowed; the others are solved size by size."""
     region = job.space
     solution = heaviest_of_any_size(objective, region.graph.size, region.min_size, region.max_size)
-    rows = np.flatnonzero(~region.contains(solution.labels))
+    rows = np.flatnonzero(~job.allows(solution.labels))
     if not len(rows):
         return solution
+    solution.bound[rows] = np.inf
     _give_smallest(solution, rows, job)
+    rows = rows[solution.bound[rows] > -np.inf]
     solution.value[rows] = solution.bound[rows] = (1 - objective.risk(solution.labels))[rows]
     first = max(1, region.min_size, int(region.required.sum()))
     is_chain = region.single_path and (region.graph.is_forest or region.graph.any_parent)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
+from scipy import sparse
 
 from hierisk._core.arrays import (
     Array,
@@ -40,18 +41,35 @@ _SLACK = 1e-9
 def best_ratio(objective: Ratio, job: Job[Region]) -> Solution:
     """Dinkelbach: keep the scores above the ratio reached so far, until that stops rising."""
     region, job = job.space, replace(job, out=None)
-    is_free = region.is_closure and not (region.required.any() or region.forbidden.any())
+    if job.pins is not None and (rest := _without_impossible_rows(objective, job)) is not None:
+        return rest
+    is_pinned = job.pins is not None or region.required.any() or region.forbidden.any()
+    is_free = region.is_closure and not is_pinned
     scores = objective.scores if is_free else objective.marginals
     steps = _by_nested_closures if region.is_closure else _by_linear_solves
     labels, level = steps(replace(objective, scores=scores, repair=None), job)
     sizeless = weighted_sums(labels, objective.costs) == 0
     value = np.where(sizeless, objective.empty, objective.factor * level)
-    if (rows := objective.empty >= value).any() and (none := _sizeless(objective, job)) is not None:
-        labels = _with_rows(labels, np.flatnonzero(rows), none[np.zeros(rows.sum(), int)])
-        value = np.maximum(value, objective.empty)
+    if len(rows := np.flatnonzero(objective.empty >= value)):
+        none, found = _sizeless(objective, job.on_rows(rows), len(rows))
+        rows = rows[found]
+        labels, value[rows] = _with_rows(labels, rows, none[found]), objective.empty[rows]
     return Solution(
         labels if is_sparse(scores) else dense(labels, bool), value, np.full(len(value), np.inf)
     )
+
+
+def _without_impossible_rows(objective: Ratio, job: Job[Region]) -> Solution | None:
+    """None if the pins make no row impossible."""
+    nothing = sparse.csr_array(objective.scores.shape)
+    possible = job.solve(Scaled(nothing, _above_one(objective.costs.tobytes()))).value > -np.inf
+    if possible.all():
+        return None
+    solution, rows = Solution.impossible(*nothing.shape), np.flatnonzero(possible)
+    if len(rows):
+        found = best_ratio(objective.take(rows), job.on_rows(rows))
+        solution.replace_rows(rows, replace(found, labels=dense(found.labels, bool)))
+    return solution
 
 
 def _by_nested_closures(objective: Ratio, job: Job[Region]) -> tuple[Matrix, Array]:
@@ -118,6 +136,8 @@ def _above(
     if region.is_closure and not is_sparse(scores):
         marked = scores >= level[:, None]
         marked[:, region.required] = True
+        if job.pins is not None:
+            marked[job.pins.required.nonzero()] = True
         scores = with_ancestors(scores, marked, region.graph)
     # Dividing scores by the level, not subtracting it, keeps them sparse.
     scaled = scale_rows(scores, 1 / level)
@@ -138,15 +158,17 @@ def _with_rows(matrix: Matrix, rows: Array, others: Matrix) -> Matrix:
     return stack([matrix, others])[order]
 
 
-def _sizeless(objective: Ratio | ByWeight, job: Job[Region]) -> Matrix | None:
-    """The smallest allowed prediction whose nodes cost nothing, as one sparse row."""
-    labels = np.zeros((1, len(objective.costs)), dtype=bool)
-    if not job.space.contains(labels)[0]:
-        if objective.costs.all():
-            return None
-        weights = np.where(objective.costs > 0, -1.0 - labels.size, -1.0)[None]
-        labels = dense(job.on_rows(np.arange(1)).maximise(weights).labels, bool)
-    return None if objective.costs[labels[0]].any() else compressed(labels)
+def _sizeless(objective: Ratio | ByWeight, job: Job[Region], rows: int) -> tuple[Matrix, Array]:
+    """The smallest allowed prediction whose nodes cost nothing, sparse; and the rows with one."""
+    costs, distinct = objective.costs, 1 if job.pins is None else rows
+    labels = np.zeros((distinct, len(costs)), dtype=bool)
+    found = job.allows(labels)
+    if not (found.all() or costs.all()):
+        weights = np.tile(np.where(costs > 0, -1.0 - len(costs), -1.0), (distinct, 1))
+        labels = dense(job.maximise(weights).labels, bool)
+        found = weighted_sums(labels, costs) == 0
+    which = np.arange(rows) % distinct
+    return compressed(labels)[which], found[which]
 
 
 def best_by_weight(objective: ByWeight, job: Job[Region]) -> Solution:
@@ -219,8 +241,10 @@ def _climb(objective: ByWeight, job: Job[Region]) -> Solution:
         labels[rows], value[rows] = found[better], reached[better]
         if not len(rows):
             break
-    if (lost := objective.empty >= value).any() and (none := _sizeless(objective, job)) is not None:
-        labels[lost], value[lost] = dense(none, bool), objective.empty[lost]
+    if len(lost := np.flatnonzero(objective.empty >= value)):
+        none, found = _sizeless(objective, job.on_rows(lost), len(lost))
+        lost = lost[found]
+        labels[lost], value[lost] = dense(none[found], bool), objective.empty[lost]
     return Solution(labels, value, np.full(len(value), np.inf))
 
 

@@ -128,8 +128,8 @@ SOLVERS = (
     Solver(
         _CSSA, "O(N log N) on a tree", _LINEAR, cssa.solve_greedily, method="cssa", heeds_pins=True
     ),
-    Solver("scan of the predictions", "O(K N)", Menu, nonlinear.scan_menu),
-    Solver("scan of the outcomes", "O(K)", Listed, nonlinear.scan_outcomes),
+    Solver("scan of the predictions", "O(K N)", Menu, nonlinear.scan_menu, heeds_pins=True),
+    Solver("scan of the outcomes", "O(K)", Listed, nonlinear.scan_outcomes, heeds_pins=True),
     Solver(
         "scan of the paths",
         "O(N height) at unit costs, else O(N K)",
@@ -152,9 +152,13 @@ SOLVERS = (
         ratio.best_by_weight,
     ),
     Solver(
-        "best of each size", "O(N) for each size that can win", BySize, nonlinear.best_of_each_size
+        "best of each size",
+        "O(N) for each size that can win",
+        BySize,
+        nonlinear.best_of_each_size,
+        heeds_pins=True,
     ),
-    Solver("Dinkelbach iteration", "a few linear solves", Ratio, ratio.best_ratio),
+    Solver("Dinkelbach iteration", "a few linear solves", Ratio, ratio.best_ratio, heeds_pins=True),
     Solver(
         "scan of the lineages",
         "O(N + E) and the ancestors, or for matching the true nodes times that",
