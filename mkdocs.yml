@@ -41,6 +41,7 @@ nav:
           - Protein function: guides/protein-function.md
           - A product taxonomy: guides/product-taxonomy.md
           - A network's softmax: guides/softmax.md
+          - Accept or review: guides/accept-or-review.md
           - Tagging: guides/tagging.md
       - Coming from hiclass or cafaeval: guides/switching.md
       - The mathematics: mathematics.md
@@ -51,6 +52,7 @@ nav:
           - Losses: losses.md
           - A custom loss: custom-loss.md
           - Constraints: constraints.md
+          - Guarantees: guarantees.md
           - Solvers: solvers.md
           - Sequences: sequences.md
           - spans.md
@@ -86,6 +88,7 @@ nav:
       - Overview: benchmarks/index.md
       - Quality:
           - benchmarks/decision-quality.md
+          - benchmarks/guarantees.md
           - benchmarks/models.md
           - benchmarks/hiclass.md
           - benchmarks/cssa.md

@@ -28,7 +28,9 @@ def displays():
     products = pl.read_csv(EXAMPLES / "products.scores.csv")
     earbuds = products.filter(id="earbuds")
     truth, scores = simulated(h)
+    decoder = hr.Decoder(h, guarantee=hr.guarantees.Recall(0.9)).fit(scores, truth)
     return {
+        "guarantee": hr.plot.GuaranteeDisplay.from_decoder(decoder),
         "decision": hr.plot.DecisionDisplay.from_posterior(earbuds, h),
         "risk-size": hr.plot.RiskSizeDisplay.from_posterior(earbuds, h),
         "miss-weight": hr.plot.MissWeightDisplay.from_predictions(truth, scores, h),

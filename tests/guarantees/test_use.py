@@ -50,6 +50,7 @@ def test_the_sentence():
         (lambda: hr.Decoder(guarantee=Recall), "instance from hierisk.guarantees"),
         (lambda: hr.Decoder(guarantee=Guarantee(0.9)), "instance from hierisk.guarantees"),
         (lambda: hr.Decoder(guarantee=Recall(0.9), gap=0.01), "gap"),
+        (lambda: fitted(Recall(0.9), hr.losses.CostMatrix(1 - np.eye(4), PETS.leaves)), "cover"),
         (lambda: fitted(Recall(0.9, costs=0)), "0 for every node"),
         (lambda: fitted(None, groups=SIDES), "groups applies only"),
         (lambda: hr.Decoder(PETS).decode(SCORES, groups=SIDES), "groups applies only"),

@@ -24,7 +24,7 @@ from hierisk.guarantees.certificate import Trial
 from hierisk.guarantees.curves import Steps, Trials
 from hierisk.guarantees.family import AtThreshold, Family, above
 from hierisk.guarantees.groups import Groups
-from hierisk.losses import Hamming
+from hierisk.losses import Hamming, Loss
 from hierisk.posterior.belief import Belief, Marginals
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import select_rows
@@ -54,6 +54,13 @@ def not_covered(*what: Part) -> HieriskError:
     return HieriskError(
         "a guarantee does not cover ", *what, "; use a decoder without ", Option("guarantee")
     )
+
+
+def check_settings(loss: Loss, gap: float) -> None:
+    if gap:
+        raise not_covered("an answer that stops at a ", Option("gap"))
+    if not loss.prices_any:
+        raise not_covered(f"{type(loss).__name__}, which has no cost for some valid answers")
 
 
 def fit(

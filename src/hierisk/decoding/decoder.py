@@ -90,8 +90,8 @@ class Decoder:
         check_choice("repair", repair, Repair)
         checked_seconds(time_limit)
         self.gap, self.guarantee = checked_gap(gap), checked_guarantee(guarantee)
-        if gap and guarantee is not None:
-            raise certified.not_covered("an answer that stops at a ", Option("gap"))
+        if guarantee is not None:
+            certified.check_settings(checked_loss(loss), gap)
         if n_jobs is not None:
             thread_count(n_jobs)
         self.h = None if h is None else checked_hierarchy(h)

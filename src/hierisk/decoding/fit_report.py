@@ -51,7 +51,7 @@ class FitReport(Displayed):
     chosen: str
     """The name of the line whose rule the decoder uses."""
     lines: tuple[FitLine, ...]
-    """Empty if the loss or the constraints were replaced after the fit."""
+    """Empty if the loss or the constraints were replaced after the fit, and under a guarantee."""
     calibration: str
     """The map from scores to probabilities."""
     notes: tuple[str, ...]
@@ -65,8 +65,8 @@ class FitReport(Displayed):
 
     def __str__(self) -> str:
         listing = self._listing()
-        table = listing._replace(caption="").as_text()
-        return f"{table}\n\n{textwrap.fill(printable(listing.caption), 100)}"
+        table = listing._replace(caption="").as_text() + "\n\n" if self.lines else ""
+        return f"{table}{textwrap.fill(printable(listing.caption), 100)}"
 
     def to_dict(self) -> dict[str, Any]:
         """The same, as JSON can hold it."""
