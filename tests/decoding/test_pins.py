@@ -254,3 +254,26 @@ def test_k_is_a_whole_number(k):
 
 def test_no_rows_have_no_k_best():
     assert len(hr.decode(SCORES[:0], H, require=[], k=3, review=True).to_review()) == 0
+
+
+@pytest.mark.parametrize("rules", [[], [Size(max=4)], [SinglePath()]])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        hr.losses.FBeta(costs=[0, 1, 2, 0, 1]),
+        hr.losses.FBeta(costs=[0, 1, 2, 0, 1], method="approximate"),
+        hr.losses.CostMatrix([[0, 1, 4], [2, 0, 3], [1, 5, 0]], ["cat", "dog", "fern"]),
+    ],
+)
+def test_losses_with_costs_of_their_own_take_pins_and_k(loss, rules):
+    rng = np.random.default_rng(0)
+    posterior = hr.Softmax(rng.dirichlet(np.ones(3), 4), ["cat", "dog", "fern"])
+    require, forbid = [{"animal"}, {"fern"}, set(), set()], [{"cat"}, set(), {"plant"}, set()]
+    d = hr.decode(posterior, H, loss, rules, require=require, forbid=forbid, k=3)
+    for row, chances in enumerate(posterior.probabilities):
+        own = [*rules, Require(require[row]), Forbid(forbid[row])]
+        alone = hr.decode(hr.Softmax([chances], posterior.classes), H, loss, own, k=3)
+        assert [c.risk for c in d.k_best(row)] == pytest.approx([c.risk for c in alone.k_best(0)])
+        for each in d.k_best(row):
+            assert require[row] <= set(each.symbols) <= set(H.nodes) - forbid[row]
+    assert len(d.k_best(3)) == 3

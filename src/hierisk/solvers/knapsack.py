@@ -41,23 +41,16 @@ class _Bands(NamedTuple):
 
     low: Array
     start: Array
-
-    @classmethod
-    def between(cls, low: Array, high: Array) -> _Bands:
-        start = np.append(0, np.cumsum(np.maximum(high - low + 1, 0)))
-        limits.TABLE_CELLS.check(2 * int(start[-1]), "the knapsack table")
-        return cls(low, start)
+    skipped: Array
+    """For each place, the cell to which its first leads if the node is skipped."""
+    taken: Array
 
 
 def by_knapsack(objective: Linear, job: Job[Region]) -> Solution:
-    """A cell counts the nodes still to be taken: exactly if `capped`, and otherwise at least."""
     region, weights = job.space, frozen(objective.weights)
-    walk, places, ancestors = _walk(region)
-    least, capped = region.min_size, region.max_size < region.graph.size
-    high = region.max_size - ancestors if capped else np.maximum(least - ancestors, 0)
-    bands = _Bands.between(np.maximum(least - places, 0), high)
     labels, pinned = np.zeros(weights.shape, dtype=bool), masks(region, job.pins)
-    value = _solve(weights, walk, bands, *pinned, capped, region.end_at_leaves, labels)
+    capped = region.max_size < region.graph.size
+    value = _solve(weights, *_table(region, False), *pinned, capped, region.end_at_leaves, labels)
     if job.pins is None and np.isneginf(value).any():
         raise Infeasible
     return Solution.proven(labels, value)
@@ -65,20 +58,36 @@ def by_knapsack(objective: Linear, job: Job[Region]) -> Solution:
 
 def best_by_size(weights: Array, region: Region) -> Array:
     """The greatest weight at each size from 0 to the region's limit; -inf where there is none."""
-    walk, places, ancestors = _walk(region)
-    bands = _Bands.between(ancestors, np.minimum(places, region.max_size))
     pins = frozen(region.required), frozen(region.forbidden)
-    return _by_size(frozen(weights), walk, bands, *pins, region.end_at_leaves)
+    return _by_size(frozen(weights), *_table(region, True), *pins, region.end_at_leaves)
 
 
-def _walk(region: Region) -> tuple[_Walk, Array, Array]:
-    """With the most and the fewest nodes that are taken before each place, and before the end."""
+def _table(region: Region, forward: bool) -> tuple[_Walk, _Bands]:
     if region.min_size > region.max_size:
         raise Infeasible
-    graph = region.graph
-    node, past_subtree, has_next_sibling = _preorder(graph)
-    walk = _Walk(node, past_subtree, has_next_sibling, ~graph.is_leaf[node] & region.end_at_leaves)
-    return walk, np.arange(graph.size + 1), np.append(graph.depths[node] - 1, 0).astype(np.int64)
+    walk, bands = _plan(region, forward)
+    limits.TABLE_CELLS.check(2 * int(bands.start[-1]), "the knapsack table")
+    return walk, bands
+
+
+@lru_cache(maxsize=8)
+def _plan(region: Region, forward: bool) -> tuple[_Walk, _Bands]:
+    """Forward, a cell counts the nodes taken. Backward, it counts those still to be taken:
+    exactly under a size limit, and otherwise at least.
+    """
+    graph, least, most = region.graph, region.min_size, region.max_size
+    node, past, has_next_sibling = _preorder(graph)
+    walk = _Walk(node, past, has_next_sibling, ~graph.is_leaf[node] & region.end_at_leaves)
+    earlier, ancestors = np.arange(graph.size + 1), np.append(graph.depths[node] - 1, 0)
+    if forward:
+        low, high = ancestors, np.minimum(earlier, most)
+    else:
+        low = np.maximum(least - earlier, 0)
+        high = most - ancestors if most < graph.size else np.maximum(least - ancestors, 0)
+    start = np.append(0, np.cumsum(np.maximum(high - low + 1, 0)))
+    zero = start[:-1] - low
+    taken = zero[1:] + low[:-1] + (1 if forward else -1)
+    return walk, _Bands(low.astype(np.int64), start, zero[past] + low[:-1], taken)
 
 
 @lru_cache(maxsize=8)
@@ -151,7 +160,8 @@ def _cell(bands: _Bands, place: int, count: int) -> int:
 
 @inlined_step
 def _may_skip(walk: _Walk, required: Array, place: int, lacking: int) -> bool:
-    return not required[walk.node[place]] and (walk.has_next_sibling[place] or not lacking)
+    is_free = not required[np.uint64(walk.node[place])]
+    return bool(is_free & (walk.has_next_sibling[place] | (lacking == 0)))
 
 
 @step
@@ -164,23 +174,22 @@ def _fill(
     capped: bool,
     best: Array,
 ) -> None:
-    for place in range(len(weights) - 1, -1, -1):
-        here, width = bands.start[place], bands.start[place + 1] - bands.start[place]
-        if not width:
+    for back in range(len(weights)):
+        # Unsigned indices need no wraparound.
+        place = np.uint64(len(weights) - 1 - back)
+        here, after = bands.start[place], bands.start[place + np.uint64(1)]
+        if here == after:
             continue
-        node, low, below = walk.node[place], bands.low[place], int(walk.must_go_on[place])
+        node, below = np.uint64(walk.node[place]), np.uint64(walk.must_go_on[place])
         weight = -np.inf if forbidden[node] else weights[node]
-        skipped, taken = (
-            _cell(bands, walk.past_subtree[place], low),
-            _cell(bands, place + 1, low - 1),
-        )
+        skipped, taken, from_0 = bands.skipped[place], bands.taken[place], bands.low[place] == 0
         for lacking in range(len(best)):
             skipping = 0.0 if _may_skip(walk, required, place, lacking) else -np.inf
-            if low == 0:
+            if from_0:
                 one_more = -np.inf if capped else weight + best[below, np.uint64(taken + 1)]
                 without = skipping + best[lacking, np.uint64(skipped)]
                 best[lacking, np.uint64(here)] = max(without, one_more)
-            for at in range(int(low == 0), width):
+            for at in range(int(from_0), after - here):
                 without = skipping + best[lacking, np.uint64(skipped + at)]
                 one_more = weight + best[below, np.uint64(taken + at)]
                 best[lacking, np.uint64(here + at)] = max(without, one_more)
@@ -215,28 +224,32 @@ def _by_size(
     best = np.empty((1 + end_at_leaves, bands.start[-1]))
     by_size = np.empty((len(weights), bands.start[-1] - bands.start[-2]))
     for row in range(len(weights)):
-        best[:] = -np.inf
-        best[-1, 0] = 0
-        for place, node in enumerate(walk.node):
-            low, below = bands.low[place], int(walk.must_go_on[place])
-            skipped, taken = (
-                _cell(bands, walk.past_subtree[place], low),
-                _cell(bands, place + 1, low + 1),
-            )
-            for lacking in range(len(best)):
-                here = best[lacking, bands.start[place] : bands.start[place + 1]]
-                if _may_skip(walk, required, place, lacking):
-                    _raise_to(best[lacking, skipped:], here, 0.0)
-                if not forbidden[node]:
-                    _raise_to(best[below, taken : bands.start[place + 2]], here, weights[row, node])
+        _spread(weights[row], walk, bands, required, forbidden, best)
         by_size[row] = best[0, bands.start[-2] :]
     return by_size
 
 
-@inlined_step
-def _raise_to(cells: Array, others: Array, weight: float) -> None:
-    for at in range(min(len(cells), len(others))):
-        cells[at] = max(cells[at], others[at] + weight)
+@step
+def _spread(
+    weights: Array, walk: _Walk, bands: _Bands, required: Array, forbidden: Array, best: Array
+) -> None:
+    for lacking in range(len(best)):
+        for cell in range(best.shape[1]):
+            best[lacking, cell] = -np.inf
+    best[-1, 0] = 0
+    for place in range(len(weights)):
+        node, below = np.uint64(walk.node[place]), np.uint64(walk.must_go_on[place])
+        weight = -np.inf if forbidden[node] else weights[node]
+        here, skipped, taken = bands.start[place], bands.skipped[place], bands.taken[place]
+        width = bands.start[place + 1] - here
+        for lacking in range(len(best)):
+            if _may_skip(walk, required, place, lacking):
+                for at in range(width):
+                    to, reached = np.uint64(skipped + at), best[lacking, np.uint64(here + at)]
+                    best[lacking, to] = max(best[lacking, to], reached)
+            for at in range(min(width, bands.start[place + 2] - taken)):
+                to, reached = np.uint64(taken + at), best[lacking, np.uint64(here + at)]
+                best[below, to] = max(best[below, to], reached + weight)
 
 
 def by_sorting(objective: Linear, job: Job[Region]) -> Solution:
