@@ -36,6 +36,8 @@ _MOST_LISTED = 2**12
 _FREE_STEPS, _SCALES, _MOST_CLIMBS = 4, 6, 20
 # A level is lowered by this share, so that rounding cannot drop the very nodes that set it.
 _SLACK = 1e-9
+# Every row's level is brought to this, which keeps its scores within [0, 1], as closures expect.
+_LEAST_LEVEL = 2.0**-40
 
 
 def best_ratio(objective: Ratio, job: Job[Region]) -> Solution:
@@ -62,7 +64,7 @@ def best_ratio(objective: Ratio, job: Job[Region]) -> Solution:
 def _without_impossible_rows(objective: Ratio, job: Job[Region]) -> Solution | None:
     """None if the pins make no row impossible."""
     nothing = sparse.csr_array(objective.scores.shape)
-    possible = job.solve(Scaled(nothing, _above_one(objective.costs.tobytes()))).value > -np.inf
+    possible = job.solve(Scaled(nothing, _level_scale(objective.costs.tobytes()))).value > -np.inf
     if possible.all():
         return None
     solution, rows = Solution.impossible(*nothing.shape), np.flatnonzero(possible)
@@ -94,7 +96,7 @@ def _by_linear_solves(objective: Ratio, job: Job[Region]) -> tuple[Matrix, Array
     """Solves are costly here: start near the end, and go on only with the rows that still rise."""
     scores, guess = objective.scores, _chance_level(objective)
     for _ in range(_FREE_STEPS):
-        free = scale_rows(scores, 1 / np.maximum(guess, 1e-12)) > 1 - _SLACK
+        free = scale_rows(scores, 1 / np.maximum(guess, _LEAST_LEVEL)) > 1 - _SLACK
         guess = np.maximum(guess, _level(scores * free, free, objective))
     labels, kept = _above(scores, guess, objective, job)
     level = _level(kept, labels, objective)
@@ -132,7 +134,7 @@ def _above(
     scores: Matrix, level: Array, objective: Ratio, job: Job[Region]
 ) -> tuple[Matrix, Matrix]:
     """The allowed labels with the most score above each row's level, and their scores; sparse."""
-    region, level = job.space, np.maximum(level * (1 - _SLACK), 1e-12)
+    region, level = job.space, np.maximum(level * (1 - _SLACK), _LEAST_LEVEL)
     if region.is_closure and not is_sparse(scores):
         marked = scores >= level[:, None]
         marked[:, region.required] = True
@@ -140,16 +142,16 @@ def _above(
             marked[job.pins.required.nonzero()] = True
         scores = with_ancestors(scores, marked, region.graph)
     # Dividing scores by the level, not subtracting it, keeps them sparse.
-    scaled = scale_rows(scores, 1 / level)
-    labels = as_sparse(job.solve(Scaled(scaled, _above_one(objective.costs.tobytes()))).labels)
+    scaled = scale_rows(scores, _LEAST_LEVEL / level)
+    labels = as_sparse(job.solve(Scaled(scaled, _level_scale(objective.costs.tobytes()))).labels)
     return labels, scores_of(scores, labels)
 
 
 @lru_cache(maxsize=8)
-def _above_one(costs: bytes) -> Scale:
+def _level_scale(costs: bytes) -> Scale:
     """Its offset makes the linear risk grow as 1 - F does, so that a gap means about the same."""
-    slope = np.frombuffer(costs)
-    return Scale(slope, np.ones(len(slope)), slope)
+    slope = np.frombuffer(costs) / _LEAST_LEVEL
+    return Scale(slope, np.full(len(slope), _LEAST_LEVEL), slope)
 
 
 def _with_rows(matrix: Matrix, rows: Array, others: Matrix) -> Matrix:
