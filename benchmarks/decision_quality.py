@@ -29,7 +29,7 @@ LOSSES = {
 }
 LEVELS = np.arange(1, 25) / 25
 TOP = (1, 2, 3, 5, 8, 12, 20, 30, 50)
-MATCHING_ROWS = 200
+MATCHING_ROWS = 400
 """Matching on a DAG takes shortest paths for every row and rule, so it has one split of these."""
 
 
@@ -143,13 +143,13 @@ def highest(scores, counts):
 
 
 def simple_rules(task, step=1):
-    """Valid predictions for all rows, under the name of their kind."""
+    """Valid predictions for all rows, by kind. With a `step`, fewer, and of the mean scores."""
     h, leaves = task.h, np.array([task.h.index(leaf) for leaf in task.h.leaves])
 
     def closed(labels):
         return hr.make_coherent(labels.astype(float), h, "max") > 0
 
-    for scores in map(sparse.csr_array, task.node_scores()):
+    for scores in map(sparse.csr_array, task.node_scores()[: None if step == 1 else 1]):
         lifted, pruned = (hr.make_coherent(scores, h, way) for way in ("max", "min"))
         on_true = lifted.multiply(task.truth).data
         levels = np.union1d(LEVELS, np.quantile(on_true[on_true > 0], LEVELS[1::2]) * (1 - 1e-9))

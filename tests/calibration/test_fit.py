@@ -254,6 +254,14 @@ def test_a_node_that_is_always_true_is_near_one_whatever_its_score():
     assert decoder.calibrate(scores)[:, [h.index("root")]].min() > 0.99
 
 
+def test_such_a_node_does_not_hold_its_children_back():
+    h, rng = hr.Hierarchy.from_paths(["r/a", "r/b"]), np.random.default_rng(0)
+    chances = np.column_stack([np.ones(1000), rng.random((1000, 2))])
+    scores = chances * [0.01, 0.5, 0.5]
+    calibrated = hr.Decoder(h).fit(scores, rng.random((1000, 3)) < chances).calibrate(scores)
+    assert np.abs(calibrated - chances).mean() < 0.03
+
+
 def test_it_learns_whether_a_truth_can_be_empty():
     rng = np.random.default_rng(0)
     scores, truth = rng.random((400, 12)) / 6, np.zeros((400, 12), bool)

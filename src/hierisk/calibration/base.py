@@ -63,6 +63,11 @@ Learner = Callable[[Array], Map]
 """From a mask of rows to the map that is learnt on them."""
 
 
+def certainty(rows: int) -> float:
+    """The chance of a node that was true in all these rows, at even prior odds that it must be."""
+    return 1 - 1 / (rows + 2) ** 2
+
+
 def logit(chances: Array) -> Array:
     """In single precision, once the subtraction that needs more is done."""
     odds = (chances + SUREST).astype(np.float32)

@@ -9,7 +9,7 @@ from operator import add
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, dense
-from hierisk.calibration.base import Learner, Map, logit
+from hierisk.calibration.base import Learner, Map, certainty, logit
 from hierisk.calibration.logistic import Features, Logistic, Trainer
 from hierisk.calibration.sources import Evidence, Scores
 from hierisk.posterior import chain_rule
@@ -57,7 +57,7 @@ def learner(evidence: Evidence) -> Learner | None:
     always = np.bincount(truth.indices, minlength=graph.size) == count
     true = dense(truth, bool)[rows, nodes]
     trainer = Trainer(_features(given, nodes, graph), nodes, true, ~always[nodes], graph.size, 2.0)
-    least = always * (count + 0.5) / (count + 1)
+    least = always * certainty(count)
     return lambda chosen: ConditionalMap(trainer.fit(chosen[rows]), least)
 
 

@@ -20,7 +20,7 @@ from hierisk._core.jit import kernel
 Features = Callable[[Array], Array]
 """From cells to their features, (features, cells), of which the first is the score's own logit."""
 
-BLOCK = 4000
+BLOCK = 10_000
 """Cells whose features stay in the cache."""
 NODE_FEATURES = 5
 
@@ -177,7 +177,7 @@ def _solve(
     """Projected Newton steps. The penalty pulls towards the first column as the logit."""
     width = design.shape[1]
     prior, lowest = np.eye(1, width)[0], np.full(width, -np.inf)
-    penalty = np.append(np.full(width - 1, ridge), 0.01)
+    penalty = np.concatenate([[0.1], np.full(width - 2, ridge), [0.01]])
     if positive is not None:
         lowest[positive] = 0
 

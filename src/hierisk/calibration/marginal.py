@@ -21,7 +21,7 @@ from hierisk._core.arrays import (
     is_sparse,
     weighted_sums,
 )
-from hierisk.calibration.base import Learner, Map, logit
+from hierisk.calibration.base import Learner, Map, certainty, logit
 from hierisk.calibration.cells import Cells
 from hierisk.calibration.features import Scales, feature_count, features_of, logits_around
 from hierisk.calibration.logistic import Logistic, Trainer
@@ -106,22 +106,22 @@ class MarginalMap(Map):
     scales: Scales
     model: Logistic
     least: Array
-    """What each node's marginal is at least: near 1 if it was always true, and else the floor."""
+    """Near 1 for the nodes that were always true, and 0 for the others."""
     floor: Array | None
     emptiness: float = 1.0
 
     def values(self, scores: Scores) -> Matrix:
         cells, owns = self.layout.cells(scores)
-        chances = np.zeros(len(cells))
+        chances, least = np.zeros(len(cells)), self._least.take(cells.nodes)
         if self.trust:
             logits = logits_around(cells, owns)
             features = partial(features_of, logits=logits, cells=cells, scales=self.scales)
-            chances = _coherent(self.model.chances(features, cells.nodes), cells)
+            # The model has not seen the nodes that are always true, and they must cap no child.
+            chances = _coherent(np.maximum(self.model.chances(features, cells.nodes), least), cells)
         if self.trust < 1:
             given = reduce(add, map(cells.lifted, owns)) / len(owns)
             chances = self.trust * chances + (1 - self.trust) * given
-        least = self.least if self.floor is None else np.maximum(self.least, self._floor)
-        np.clip(chances, least.take(cells.nodes), 1, out=chances)
+        np.clip(chances, least, 1, out=chances)
         return chances.reshape(cells.shape) if self.floor is None else cells.matrix(chances)
 
     def belief(self, values: Matrix, like: Belief) -> Calibrated:
@@ -148,6 +148,10 @@ class MarginalMap(Map):
         return paired and self.scales.fit(size, models) and all(a.shape == s for a, s in shapes)
 
     @cached_property
+    def _least(self) -> Array:
+        return self.least if self.floor is None else np.maximum(self.least, self._floor)
+
+    @cached_property
     def _floor(self) -> Array:
         assert self.floor is not None
         return self.trust * self.floor
@@ -166,7 +170,7 @@ def learner(evidence: Evidence) -> Learner:
     # A row's true nodes come in paths, and so say less than as many separate ones would.
     ridge = max(2.0, truth.nnz / rows / 2)
     trainer = Trainer(features, cells.nodes, true, ~always[cells.nodes], graph.size, ridge)
-    least = always * (rows + 0.5) / (rows + 1)
+    least = always * certainty(rows)
     floor = None if layout.common is None else _floor(cells, true, counts)
 
     def learn(chosen: Array) -> MarginalMap:

@@ -38,7 +38,7 @@ _MOST_WRITTEN_OUT = 2000
 _MOST_STRAYS = 0.01
 """The share of rows whose truth may be none of the outcomes."""
 _KNOTS = np.log([1e-3, 0.03])
-_RIDGE = np.array([1.0, 4, 4, 4, 4, 4, 4, 1])
+_RIDGE = np.array([0.05, 4, 4, 4, 4, 4, 4, 1])
 _FEATURES = len(_RIDGE)
 
 

@@ -41,6 +41,7 @@ _CELLS = 2**23
 """Rows times what each costs, for one candidate."""
 _COSTLY_CELLS = 2**18
 _LEAST_COMPARED, _MOST_BY_PROGRAMS = 50, 400
+_ENOUGH_TO_JUDGE = 150
 _STRIDE = 4
 _Z95 = 1.96
 
@@ -61,12 +62,16 @@ def fit_decoder(evidence: Evidence, pose: Pose, n_jobs: int | None) -> Fitted:
     loss = _row_loss(whole)
     contest = _Contest.of(learnt, whole, loss)
     trials = list(contest.trials(learnt.calibration, by_rows=loss is whole.loss))
-    best = _choose(trials[0], trials[1:])
+    # A small sample misses the rare, costly mistakes that the least risk guards against.
+    is_sample = len(contest.problem.belief) < min(len(learnt.evidence), _ENOUGH_TO_JUDGE)
+    best = trials[0] if is_sample else _choose(trials[0], trials[1:])
     risk = best.risk
     if risk is None or not best.rule.is_bayes:
         risk = replace(contest.problem, loss=loss).risk(best.labels)
-    factor = 1.0 if trials[0].is_proven else _risk_factor(best.losses, risk)
+    factor = 1.0 if trials[0].is_proven or is_sample else _risk_factor(best.losses, risk)
     notes = list(learnt.notes)
+    if is_sample:
+        notes.append("this loss is slow here, so the least risk stands and few rows were compared")
     if not best.rule.is_bayes:
         notes.append("the rule chosen is not the least risk, so no row is claimed to be optimal")
     if factor != 1:
