@@ -80,7 +80,9 @@ def test_the_chain_rule_is_the_enumerated_joint(kind, seed):
 @pytest.mark.parametrize("stop", [False, True])
 @pytest.mark.parametrize("kind", TREES)
 @pytest.mark.parametrize("seed", range(6))
-def test_the_local_softmax_is_the_enumerated_joint(kind, seed, stop):
+def test_the_local_softmax_is_the_enumerated_joint(kind, seed, stop, monkeypatch):
+    if seed % 2:  # as on a large tree
+        monkeypatch.setattr("hierisk.torch.local_softmax._MOST_TABULATED", 0)
     parents, _ = cases.graph_of_kind(cases.seeded(kind, seed), kind, 14)
     h, logits = cases.hierarchy(parents), normal(1, 14, seed=seed)
     layer = LocalSoftmax(h, stop=stop)

@@ -90,9 +90,13 @@ def beside(given: Any, logits: Tensor, name: str) -> Tensor:
         raise HieriskError(f"{name} must be a tensor or an array of numbers: {error}") from None
 
 
+def is_traced(tensor: Tensor) -> bool:
+    """Whether only shapes are known, so that nothing may depend on the numbers."""
+    return bool(torch.compiler.is_compiling() or tensor.is_meta)
+
+
 def first_false(valid: Tensor) -> int | None:
-    """A compiled graph cannot branch on numbers, so it is never told of one."""
-    if torch.compiler.is_compiling() or valid.is_meta or valid.all():
+    if is_traced(valid) or valid.all():
         return None
     return int(valid.to(torch.uint8).argmin())
 
@@ -109,15 +113,20 @@ def as_loss(values: Tensor, valid: Tensor, fault: Fault) -> Tensor:
     return -torch.where(valid, values, -torch.inf).mean()
 
 
-def log_sums(values: Tensor, group: Tensor, first: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+def log_sums(
+    values: Tensor, group: Tensor, first: Tensor, dim: int, counted: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """The log-sum-exp of each group of a matrix's rows or columns, with its entry of `first`.
 
     It comes as the highest term and the rest, since a large term would round the rest away.
+    A value that is not `counted` must repeat one that is.
     """
     spread = group.unsqueeze(1 - dim).expand_as(values)
     highest = first.detach().scatter_reduce(dim, spread, values.detach(), "amax")
     weights = (values - highest.gather(dim, spread)).exp()
-    return highest, (first - highest).exp().scatter_add(dim, spread, weights).log()
+    weights = weights if counted is None else weights * counted
+    # Even in double precision exp(-80) adds nothing to 1, and an underflow is slow.
+    return highest, (first - highest).clamp(min=-80).exp().scatter_add(dim, spread, weights).log()
 
 
 class Sweep(Indexed):

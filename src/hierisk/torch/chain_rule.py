@@ -24,6 +24,7 @@ from hierisk.torch.base import (
     as_log_prob,
     as_loss,
     beside,
+    is_traced,
     log_sums,
 )
 
@@ -58,6 +59,8 @@ class ChainRule(OnHierarchy):
         graph = h.graph
         above, below = graph.edges[graph.edges[:, 0] != graph.first_parent[graph.edges[:, 1]]].T
         self._any_parent, self._is_forest = graph.any_parent, graph.is_forest
+        # Elsewhere a row allows so few nodes that it pays to pick them out.
+        self._is_broad = bool(graph.is_root.mean() > 0.25)
         self.hold(is_root=graph.is_root, first_parent=np.maximum(graph.first_parent, 0))
         self.hold(later_parents=above, their_children=below)
         self._along_edges = Sweep(graph)
@@ -118,8 +121,13 @@ class ChainRule(OnHierarchy):
         logits = self._logits(logits)
         on, allowed, valid, fault = self._truth(y, logits)
         # A node that its parents rule out is surely off, whatever its logit.
-        towards_truth = torch.where(allowed, logits * (on.to(torch.int8) * 2 - 1), torch.inf)
-        return logsigmoid(towards_truth).sum(1), valid, fault
+        if self._is_broad or is_traced(logits):
+            log_probs = torch.where(allowed, _log_sigmoids(logits, on), 0).sum(1)
+        else:
+            cells = allowed.flatten().nonzero()[:, 0]
+            terms = _log_sigmoids(logits.flatten().index_select(0, cells), on.take(cells))
+            log_probs = logits.new_zeros(len(logits)).index_add(0, cells // self._size, terms)
+        return log_probs, valid, fault
 
     def _truth(self, y: TensorLike, logits: Tensor) -> tuple[Tensor, Tensor, Tensor, Fault]:
         """The nodes that are on, those that their parents allow, and the rows that are valid."""
@@ -158,3 +166,7 @@ class ChainRule(OnHierarchy):
         others, at_joins = own.index_select(0, self.others), own.index_select(0, self.joins)
         highest, rest = log_sums(others, self.join_of_other, at_joins, 0)
         return self._along_main(own.index_copy(0, self.joins, highest + rest), torch.logaddexp)
+
+
+def _log_sigmoids(logits: Tensor, on: Tensor) -> Tensor:
+    return logsigmoid(logits * (on.to(torch.int8) * 2 - 1))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,6 +27,20 @@ from hierisk.torch.base import (
     beside,
     log_sums,
 )
+
+_MOST_TABULATED = 2**21
+
+
+class Choices(NamedTuple):
+    """The softmaxes along each row's path: one for each level, laid out in that level's slots."""
+
+    columns: Tensor
+    """The path's node at each level, and then the sibling in each slot."""
+    filled: Tensor
+    """A slot that is not repeats the last sibling."""
+    on_path: Tensor
+    chooses: Tensor
+    """The levels on the path, and with `stop` the one that it declines."""
 
 
 class LocalSoftmax(OnHierarchy):
@@ -60,6 +75,10 @@ class LocalSoftmax(OnHierarchy):
     child_count: Tensor
     slot_level: Tensor
     slot_offset: Tensor
+    columns: Tensor
+    filled: Tensor
+    on_path: Tensor
+    chooses: Tensor
 
     def __init__(self, h: Hierarchy, *, stop: bool = False) -> None:
         super().__init__(h)
@@ -69,6 +88,11 @@ class LocalSoftmax(OnHierarchy):
         self.hold(depths=h.graph.depths, family_of=families.of_node, members=families.members)
         self._plan_paths(h.graph, families)
         self._plan_slots(h.graph, families)
+        # On a small tree, finding the siblings would take longer than their softmax.
+        self._is_tabulated = len(h) * len(self.slot_level) <= _MOST_TABULATED
+        if self._is_tabulated:
+            every = self._choices(torch.arange(len(h), device="cpu"))
+            self.hold(**{name: table.numpy() for name, table in every._asdict().items()})
 
     def _plan_paths(self, graph: Graph, families: Families) -> None:
         """A node's ancestor at any depth is the last node of that depth before it in preorder."""
@@ -120,27 +144,36 @@ class LocalSoftmax(OnHierarchy):
     def _likelihood(self, logits: Tensor, y: TensorLike) -> tuple[Tensor, Tensor, Fault]:
         logits = self._logits(logits)
         y = beside(y, logits, "y")
-        read = self._from_indices if y.ndim == 1 else self._from_indicators
-        path, on_path, valid = read(y, logits)
+        ends, valid = (self._from_indices if y.ndim == 1 else self._from_indicators)(y, logits)
+        columns, filled, on_path, chooses = self._looked_up(ends)
+        chosen, siblings = logits.gather(1, columns).split([on_path.shape[1], filled.shape[1]], 1)
+        stopping = self._stopping(logits, on_path.shape[1]).expand_as(chosen)
+        highest, rest = log_sums(siblings, self.slot_level, stopping, 1, filled.to(torch.uint8))
+        if self.stop:
+            chosen = torch.where(on_path, chosen, 0)
+        return (
+            torch.where(chooses, chosen - highest - rest, 0).sum(1),
+            valid,
+            partial(self._fault, y),
+        )
+
+    def _looked_up(self, ends: Tensor) -> Choices:
+        if not self._is_tabulated:
+            return self._choices(ends)
+        tables = self.columns, self.filled, self.on_path, self.chooses
+        return Choices(*(table.index_select(0, ends) for table in tables))
+
+    def _choices(self, ends: Tensor) -> Choices:
+        path, on_path = self._path_to(ends)
         parents = torch.cat([torch.full_like(path[:, :1], self._size), path[:, :-1]], 1)
-        counts = self.child_count[parents]
-        chooses = on_path
+        counts, chooses = self.child_count[parents], on_path
         if self.stop:
             chooses = torch.cat([on_path[:, :1], on_path[:, :-1]], 1) & (counts > 0)
-        stopping = self._stopping(logits, path.shape[1]).expand_as(path)
-        highest, rest = log_sums(
-            self._siblings(logits, parents, counts), self.slot_level, stopping, 1
-        )
-        chosen = torch.where(on_path, logits.gather(1, path), 0)
-        log_probs = torch.where(chooses, chosen - highest - rest, 0).sum(1)
-        return log_probs, valid, partial(self._fault, y)
-
-    def _siblings(self, logits: Tensor, parents: Tensor, counts: Tensor) -> Tensor:
-        """The logits of each parent's children, (rows, slots)."""
-        level = self.slot_level.expand(len(logits), -1)
-        filled = self.slot_offset < counts.gather(1, level)
-        places = (self.first_child[parents].gather(1, level) + self.slot_offset) * filled
-        return torch.where(filled, logits.gather(1, self.members.take(places)), -torch.inf)
+        level = self.slot_level.expand(len(ends), -1)
+        last = (counts - 1).clamp(min=0).gather(1, level)
+        places = self.first_child[parents].gather(1, level) + self.slot_offset.minimum(last)
+        columns = torch.cat([path, self.members.take(places)], 1)
+        return Choices(columns, self.slot_offset <= last, on_path, chooses)
 
     def _stopping(self, like: Tensor, families: int) -> Tensor:
         """The logit of stopping above each family. The roots come first, and have no parent."""
@@ -153,20 +186,22 @@ class LocalSoftmax(OnHierarchy):
         path = self.by_key[torch.searchsorted(self.node_keys, keys, right=True) - 1]
         return path, self.level_keys < self.depths[ends, None] * self._size
 
-    def _from_indices(self, y: Tensor, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _from_indices(self, y: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's last node, and whether the row is valid."""
         if y.is_floating_point() or y.dtype == torch.bool or len(y) != len(logits):
             raise HieriskError(
                 f"y must have one position in h.nodes for each of the {len(logits)} rows, "
                 f"but has {len(y)} of type {y.dtype}"
             )
         ends = y.long().clamp(0, self._size - 1)
-        return *self._path_to(ends), ends == y
+        return ends, ends == y
 
-    def _from_indicators(self, y: Tensor, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _from_indicators(self, y: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
         on, is_binary = self._indicators(y, logits)
-        path, on_path = self._path_to((on * self.depths.int()).argmax(1))
+        ends = (on * self.depths.int()).argmax(1)
+        path, on_path = self._path_to(ends)
         is_path = (on.gather(1, path) >= on_path).all(1) & (on.sum(1) == on_path.sum(1))
-        return path, on_path, is_binary & is_path
+        return ends, is_binary & is_path
 
     def _fault(self, y: Tensor, row: int) -> tuple[Part, ...]:
         if y.ndim == 1:
