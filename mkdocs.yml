@@ -58,6 +58,7 @@ nav:
           - spans.md
           - Patterns and grammars: patterns.md
       - Train:
+          - PyTorch: pytorch.md
           - Estimators: estimators.md
           - The chain rule classifier: chain-rule.md
           - Calibration: calibration.md
@@ -99,6 +100,7 @@ nav:
           - benchmarks/scale.md
           - benchmarks/sequences.md
           - benchmarks/spans.md
+          - benchmarks/layers.md
           - benchmarks/cafa.md
   - API:
       - api/decoding.md

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import dask.array as da
 import dask.dataframe as dd
+import ml_dtypes
 import numpy as np
 import pandas as pd
 import polars as pl
+from safetensors.numpy import save_file
 from scipy import sparse
 from sklearn.naive_bayes import GaussianNB
 from typer.main import get_command
@@ -52,6 +54,14 @@ def check_files(folder):
     assert hr.read_hierarchy(folder / "paths.txt").nodes == ("café", "café/thé")
     pl.DataFrame(H.edges, ["parent", "child"], orient="row").write_excel(folder / "edges.xlsx")
     assert hr.read_hierarchy(folder / "edges.xlsx").edges == H.edges
+
+
+def check_arrays(folder):
+    path = folder / "logits.safetensors"
+    save_file({"logits": np.zeros((1, 2), ml_dtypes.bfloat16)}, path)
+    h = hr.Hierarchy.from_edges([], nodes=["a", "b"])
+    _, scores = hr.read_scores(path, h, classes=h.nodes, softmax=True, scale="logit")
+    assert scores.tolist() == [[0.5, 0.5]]
 
 
 def check_decoding():
