@@ -96,5 +96,5 @@ def check_plot(folder):
 with tempfile.TemporaryDirectory() as scratch:
     check_help()
     check_decoding()
-    for check in (check_files, check_estimators, check_dask, check_plot):
+    for check in (check_files, check_arrays, check_estimators, check_dask, check_plot):
         check(Path(scratch))
