@@ -29,7 +29,7 @@ def test_review_as_csv(run):
         "id,labels,names,probabilities,paths,doubt,risk,optimal,lower_bound",
         "none,,,,,0.625,0.625,true,0.625",
         r"both,T:2|T:3,cat|=dog\|wolf,0.625|0.75,animal > cat|animal > =dog\|wolf,"
-        f"{0.625 / 5.375},0.625,true,0.625",
+        "0.1163,0.625,true,0.625",
         "sure,T:2,cat,0.875,animal > cat,0.0625,0.25,true,0.25",
     ]
 

@@ -31,7 +31,7 @@ _FORMATS_BY_ENDING = {
 
 # Not a semicolon: many spreadsheets split a line there, and a label would start a cell.
 _LIST_SEPARATOR = "|"
-_FIGURES_IN_LISTS = 4
+_FIGURES_FOR_REVIEW = 4
 
 # Of a CAFA submission.
 _LOWEST_SCORE = 0.001
@@ -265,14 +265,22 @@ def _one_label_a_row(frame: pl.DataFrame) -> pl.DataFrame:
 def _as_text(frame: pl.DataFrame, format: str, *, header: bool) -> str:
     if format == "jsonl":
         return frame.write_ndjson()
-    short = pl.element().round_sig_figs(_FIGURES_IN_LISTS).cast(pl.String)
-    frame = frame.with_columns(pl.col(pl.List(pl.Float64)).list.eval(short))
+    if frame.schema.get("path") == pl.String or frame.schema.get("paths") == pl.List:
+        frame = _for_reading(frame)
     cells = frame.with_columns(join_labels(pl.col(pl.List(pl.String))))
     return cells.with_columns(
         guard_formula(pl.col(name)).replace("", None)
         for name, dtype in cells.schema.items()
         if dtype == pl.String
     ).write_csv(separator="\t" if format == "tsv" else ",", include_header=header)
+
+
+def _for_reading(frame: pl.DataFrame) -> pl.DataFrame:
+    short = pl.element().round_sig_figs(_FIGURES_FOR_REVIEW).cast(pl.String)
+    return frame.with_columns(
+        pl.col(pl.Float64).exclude("id").round_sig_figs(_FIGURES_FOR_REVIEW),
+        pl.col(pl.List(pl.Float64)).list.eval(short),
+    )
 
 
 def _write_parquet(frames: Iterable[pl.DataFrame], stream: IO[bytes]) -> None:

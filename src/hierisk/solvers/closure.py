@@ -75,8 +75,8 @@ class ClosureSolver:
         value, base = np.empty(rows), np.empty(rows)
         shared = (self._scale, self._links, graph.is_forest, _row_pins(pins, rows), value, base)
         if is_sparse(scores):
-            given = *csr_parts(scores), self._cutoff, self._passing_at_zero
-            pointers, columns, in_range = solve_sparse(*given, *shared)
+            given = *csr_parts(scores), self._cutoff, self._passing_at_zero, *shared
+            pointers, columns, in_range = solve_sparse(*given)
             return Closure(indicator(pointers, columns, graph.size), value, base, in_range)
         labels = np.empty(scores.shape, dtype=bool) if out is None else out
         cutoff = self._single_cutoff if scores.dtype == np.float32 else self._cutoff

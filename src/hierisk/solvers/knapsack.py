@@ -159,7 +159,7 @@ def _cell(bands: _Bands, place: int, count: int) -> int:
 
 
 @inlined_step
-def _may_skip(walk: _Walk, required: Array, place: int, lacking: int) -> bool:
+def _may_skip(walk: _Walk, required: Array, place: int | np.uint64, lacking: int) -> bool:
     is_free = not required[np.uint64(walk.node[place])]
     return bool(is_free & (walk.has_next_sibling[place] | (lacking == 0)))
 

@@ -32,7 +32,7 @@ class Masks(NamedTuple):
     @property
     def clash(self) -> Array:
         """For each row, whether a node is both."""
-        return (self.required & self.forbidden).any(axis=1)
+        return np.asarray((self.required & self.forbidden).any(axis=1))
 
 
 @dataclass(frozen=True, eq=False)
