@@ -221,5 +221,5 @@ def _cell(value: object) -> str:
         case bool():
             return "yes" if value else "no"
         case float():
-            return f"{value:.4f}" if 0.01 <= abs(value) < 1000 else readable(value)
+            return f"{value:.4f}" if value == 0 or 0.01 <= abs(value) < 1000 else readable(value)
     return "" if value is None else str(value)
