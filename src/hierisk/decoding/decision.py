@@ -200,7 +200,7 @@ class Decision(Displayed):
 
 
 class Candidate(NamedTuple):
-    """One of the k best outputs of a row: symbol indices, their names, and the risk."""
+    """One of the k best of a row: its labels, as the decision holds them, their names and risk."""
 
     labels: Array
     symbols: list[Hashable]
