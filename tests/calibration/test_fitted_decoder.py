@@ -191,9 +191,12 @@ def test_a_model_file_gives_the_same_decoder(kind, tmp_path):
 
 
 def test_a_decoder_that_is_not_fitted_is_saved_too(tmp_path):
-    for decoder in (hr.Decoder(), hr.Decoder(TREE, losses.FBeta(2), repair="max", time_limit=3)):
+    for decoder in (
+        hr.Decoder(),
+        hr.Decoder(TREE, losses.FBeta(2), repair="max", time_limit=3, gap=0.1),
+    ):
         hr.save_model(decoder, tmp_path / "decoder")
-        assert vars(hr.load_model(tmp_path / "decoder")) == vars(decoder) | {"fitted": None}
+        assert repr(hr.load_model(tmp_path / "decoder")) == repr(decoder)
 
 
 def test_a_file_whose_arrays_are_for_another_hierarchy_is_refused(tmp_path):

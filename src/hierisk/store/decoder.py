@@ -7,10 +7,13 @@ from __future__ import annotations
 
 from typing import Any, get_args
 
-from hierisk.decoding import Decoder
+from hierisk.decoding import Constraints, Decoder, Method
 from hierisk.decoding.fitted import Fitted
 from hierisk.decoding.rules import Kind
-from hierisk.guarantees import Certificate
+from hierisk.guarantees import Certificate, Guarantee
+from hierisk.losses import Loss
+from hierisk.posterior.coherence import Repair
+from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.store.archive import check_indices, require
 
 
@@ -24,15 +27,32 @@ def take_apart(decoder: Decoder) -> dict[str, Any]:
 
 
 def put_together(
-    fitted: Fitted | None,
+    *,
+    h: Hierarchy | None,
     hierarchy_was_given: bool,
-    certificate: Certificate | None = None,
-    **arguments: Any,
+    loss: Loss,
+    constraints: Constraints,
+    method: Method,
+    repair: Repair,
+    time_limit: float | None,
+    gap: float,
+    guarantee: Guarantee | None,
+    fitted: Fitted | None,
+    certificate: Certificate | None,
 ) -> Decoder:
     if fitted is not None:
         _check(fitted)
-        arguments["h"] = fitted.calibration.hierarchy if hierarchy_was_given else None
-    decoder = Decoder(**arguments)
+        h = fitted.calibration.hierarchy if hierarchy_was_given else None
+    decoder = Decoder(
+        h,
+        loss,
+        constraints,
+        guarantee=guarantee,
+        method=method,
+        repair=repair,
+        time_limit=time_limit,
+        gap=gap,
+    )
     decoder.fitted = fitted
     if certificate is not None:
         in_range = [0 <= point.threshold <= 1 for point in certificate.points]

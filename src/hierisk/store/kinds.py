@@ -120,7 +120,7 @@ KINDS = {
         "labelings classes possible lowest weights bias spread trust",
     ),
     "loss.cost_matrix": Kind("losses:CostMatrix", "costs classes predictions abstain"),
-    "calibration.unchanged": Kind("calibration.base:Unchanged", "repair"),
+    "calibration.unchanged": Kind("calibration.base:Unchanged", "repair trust"),
     "guarantee.all_correct": Kind("guarantees:AllCorrect", _GUARANTEE),
     "guarantee.all_found": Kind("guarantees:AllFound", _GUARANTEE),
     "guarantee.precision": Kind("guarantees:Precision", _GUARANTEE),
