@@ -143,3 +143,20 @@ def test_large_results_print_briefly():
     assert len(str(h).splitlines()) < 50
     assert "4,960 nodes not shown" in str(h)
     assert "the first 20 are shown" in str(hr.decode(np.ones((100, len(h))), h))
+
+
+@pytest.mark.parametrize("extra_parents", [0, 2])
+def test_regrets_of_a_larger_hierarchy_are_those_of_decoding_again(extra_parents):
+    rng, rules = np.random.default_rng(extra_parents), hr.constraints
+    edges = [(int(p), i) for i in range(1, 60) for p in rng.integers(i, size=1 + extra_parents)]
+    h, pins = hr.Hierarchy.from_edges(edges, nodes=range(60)), [rules.Require(7), rules.Forbid(41)]
+    for scores in rng.random((4, 1, 60)):
+        found, best = hr.explain(scores, h, constraints=pins, nodes="all"), []
+        for reason in found:
+            reverse = (rules.Forbid if reason.on else rules.Require)(reason.node)
+            try:
+                best.append(hr.decode(scores, h, constraints=[*pins, reverse]).risk[0])
+            except hr.HieriskError:
+                best.append(np.inf)
+        assert [found.risk + reason.regret for reason in found] == pytest.approx(best)
+        assert 5 < sum(reason.on for reason in found) < 55

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
@@ -14,13 +15,14 @@ from hierisk._core.display import Displayed, Listing, tree_lines
 from hierisk.decoding.decision import Provenance
 from hierisk.decoding.problem import Problem, assess
 from hierisk.errors import HieriskError, Option
-from hierisk.objectives import Objective, Scaled
+from hierisk.objectives import Linear, Objective, Scaled
 from hierisk.posterior.belief import Belief
 from hierisk.solvers.base import ROUNDING, Solution
+from hierisk.solvers.regret import value_lost
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import close_upward
-from hierisk.spaces.region import Infeasible, Region, region_of
+from hierisk.spaces.region import Region, region_of
 
 _NEAR_MISSES = 5
 
@@ -95,11 +97,14 @@ class Explanation(_Explained):
     reasons: tuple[NodeReason, ...]
     hierarchy: Hierarchy
 
+    @cached_property
+    def _by_node(self) -> dict[Hashable, NodeReason]:
+        return {reason.node: reason for reason in self.reasons}
+
     def __getitem__(self, node: Hashable) -> NodeReason:
         name = self.hierarchy.nodes[self.hierarchy.index(node)]
-        for reason in self.reasons:
-            if reason.node == name:
-                return reason
+        if name in self._by_node:
+            return self._by_node[name]
         raise HieriskError(f"node {name!r} was not explained; ask for it with nodes=[{name!r}]")
 
     def _listing(self) -> Listing:
@@ -178,17 +183,25 @@ def _reasons(
     # A loss's own constraints count as constraints: top k cuts a node just as Size does.
     unconstrained = dense(job.within(region_of(hierarchy, ())).solve(objective).labels, bool)[0]
     shown = asked | on | _near_misses(objective, scores, on, unconstrained)
-    reasons, proven = [], True
-    for node in np.flatnonzero(close_upward(shown[None], belief.graph)[0]).tolist():
-        try:
-            other = job.within(job.space.pinned(node, not on[node])).solve(objective)
-            regret = max((objective.to_risk(other.value) - objective.to_risk(best.value))[0], 0)
-            proven = proven and bool(other.bound[0] <= other.value[0])
-        except Infeasible:
-            regret = np.inf
-        reason = _reason(node, on, unconstrained, _lowers_risk(objective, on, node), job.space)
-        name, score = hierarchy.nodes[node], float(scores[node])
-        reasons.append(NodeReason(name, score, bool(on[node]), reason, float(regret)))
+    nodes = np.flatnonzero(close_upward(shown[None], belief.graph)[0])
+    lost, proven = value_lost(objective, best, nodes, job)
+    possible = np.isfinite(lost)
+    rise = objective.to_risk(best.value - np.where(possible, lost, 0)) - objective.to_risk(
+        best.value
+    )
+    regrets = np.where(possible, np.maximum(rise, 0), np.inf).tolist()
+    reasons = [
+        NodeReason(
+            hierarchy.nodes[node],
+            float(scores[node]),
+            bool(on[node]),
+            _reason(node, on, unconstrained, gains, job.space),
+            regret,
+        )
+        for node, gains, regret in zip(
+            nodes.tolist(), _lower_risk(objective, on, nodes), regrets, strict=True
+        )
+    ]
     return reasons, proven
 
 
@@ -202,12 +215,22 @@ def _near_misses(objective: Objective, scores: Array, on: Array, unconstrained: 
     return near
 
 
-def _lowers_risk(objective: Objective, on: Array, node: int) -> bool:
-    """Whether the node lowers the risk by itself, with the hierarchy and all else left aside."""
-    with_it, without = on.copy(), on.copy()
-    with_it[node], without[node] = True, False
-    risk_with, risk_without = (objective.risk(labels[None])[0] for labels in (with_it, without))
-    return bool(risk_with < risk_without - ROUNDING * abs(risk_without))
+def _lower_risk(objective: Objective, on: Array, nodes: Array) -> Iterable[bool]:
+    """Whether each node lowers the risk by itself, with the hierarchy and all else left aside."""
+    if isinstance(objective, Linear | Scaled):
+        weights = objective.written_out().weights[0]
+        changes = np.where(on, -weights, weights)[nodes]
+        reversed_risks = objective.to_risk(weights @ on + changes)
+        now = objective.to_risk(np.array([weights @ on]))[0]
+    else:
+        now = objective.risk(on[None])[0]
+        flips = (on ^ (np.arange(len(on)) == node) for node in nodes)
+        reversed_risks = np.array([objective.risk(labels[None])[0] for labels in flips])
+    with_it, without = (
+        np.where(on[nodes], now, reversed_risks),
+        np.where(on[nodes], reversed_risks, now),
+    )
+    return (with_it < without - ROUNDING * np.abs(without)).tolist()
 
 
 def _reason(node: int, on: Array, unconstrained: Array, gains: bool, region: Region) -> Reason:
