@@ -51,6 +51,12 @@ def test_a_mapping_in_either_direction_gives_the_columns(given):
         assert kind([[0.1, 0.9]], classes=given).marginals(h).tolist() == [[0.9, 0.1]]
 
 
+def test_a_mapping_orders_the_nodes_of_a_hierarchy_and_the_classes_of_a_cost_matrix():
+    label2id = {"b": 1, "c": 0}
+    assert hr.Hierarchy.from_edges([("b", "c")], nodes=label2id).nodes == ("c", "b")
+    assert losses.CostMatrix([[0, 1], [5, 0]], label2id).classes == ("c", "b")
+
+
 def test_positions_as_text_are_ordered_as_numbers():
     names = [f"class {number}" for number in range(12)]
     assert column_names(dict(sorted((str(i), n) for i, n in enumerate(names))), "") == names

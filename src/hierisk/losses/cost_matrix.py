@@ -19,9 +19,8 @@ from hierisk.losses.base import Loss
 from hierisk.objectives import Linear, Menu, Offers, Scaled
 from hierisk.posterior.belief import Belief, ChainRule, Partial, Table
 from hierisk.posterior.validation import SUM_TOLERANCE
-from hierisk.spaces.columns import as_matrix
+from hierisk.spaces.columns import as_matrix, column_names
 from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.labels import plain
 from hierisk.spaces.propagate import lineages
 
 ABSTAIN = "abstain"
@@ -229,7 +228,10 @@ class _Among(Loss):
 
 def _names(given: Any, own: Any, name: str, axis: str) -> tuple[Hashable, ...] | None:
     """The names given, or a frame's own. Names that only count from 0 give way to any others."""
-    given, own = (None if names is None else tuple(map(plain, names)) for names in (given, own))
+    given, own = (
+        None if names is None else tuple(column_names(names, Option(name)))
+        for names in (given, own)
+    )
     if given is None or own is None or own == tuple(range(len(own))):
         return own if given is None else given
     if set(map(str, given)) - {ABSTAIN} != set(map(str, own)) - {ABSTAIN}:

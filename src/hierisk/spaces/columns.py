@@ -82,7 +82,7 @@ def column_names(given: Names, what: Part) -> list[Hashable]:
 
 
 def _by_position(keys: list[Any], values: list[Any], what: Part) -> list[Hashable]:
-    by_keys, by_values = _placed(values, keys), _placed(keys, values)
+    by_keys, by_values = placed(values, keys), placed(keys, values)
     if by_keys is not None and by_values is not None:
         keys_are_text, values_are_text = (isinstance(side[0], str) for side in (keys, values))
         if values_are_text and not keys_are_text:
@@ -107,7 +107,7 @@ def _by_position(keys: list[Any], values: list[Any], what: Part) -> list[Hashabl
     return keys
 
 
-def _placed(names: list[Any], positions: list[Any]) -> list[Hashable] | None:
+def placed(names: list[Any], positions: list[Any]) -> list[Hashable] | None:
     """The names in order, if the positions are 0, 1 and so on, each once."""
     name_at = dict(zip(map(_position, positions), names, strict=True))
     are_names = all(isinstance(name, Hashable) and name is not None for name in names)

@@ -17,7 +17,7 @@ from hierisk._core.arrays import Array, Matrix
 from hierisk._core.display import MOST_SHOWN, Displayed, Listing, tree_lines
 from hierisk._core.types import LabelsLike
 from hierisk.errors import HieriskError, Option, check_choice, listing, suggestion
-from hierisk.spaces.columns import Origin, align, as_labels, as_matrix
+from hierisk.spaces.columns import Origin, align, as_labels, as_matrix, placed
 from hierisk.spaces.graph import CycleFound, Graph
 from hierisk.spaces.labels import Resolver, plain
 
@@ -78,14 +78,16 @@ class Hierarchy(Displayed):
     ) -> Hierarchy:
         """Build from (parent, child) pairs.
 
-        `nodes` sets the column order and may add isolated nodes. Without it, nodes come in the
-        order in which they first appear.
+        `nodes` sets the column order, as a list or a `label2id` mapping, and may add isolated
+        nodes. Without it, nodes come in the order in which they first appear.
 
         Example:
             >>> import hierisk as hr
             >>> hr.Hierarchy.from_edges([("a", "c"), ("b", "c")], nodes=["a", "b", "c"], rule="or")
             <Hierarchy: OR-DAG, 3 nodes, 2 edges>
         """
+        if isinstance(nodes, dict):
+            nodes = placed(list(nodes), list(map(plain, nodes.values()))) or nodes
         listed = [] if nodes is None else [_checked_label(node, "nodes") for node in nodes]
         position = {node: column for column, node in enumerate(listed)}
         if len(position) < len(listed):
@@ -127,7 +129,7 @@ class Hierarchy(Displayed):
         names, sep = _evenly_spaced(spelt, sep)
         parent_of = _parents_by_path(names, sep)
         pairs = [(parent, child) for child, parent in parent_of.items() if parent]
-        bare = cls.from_edges(pairs, nodes=parent_of)
+        bare = cls.from_edges(pairs, nodes=list(parent_of))
         aliases = {old: new for old, new in zip(spelt, names, strict=True) if old != new}
         return cls(bare.nodes, bare.graph.edges, aliases=aliases) if aliases else bare
 
