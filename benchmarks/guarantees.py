@@ -102,10 +102,7 @@ class Pool:
         problem = hr.Decoder(task.h, n_jobs=1)._pose(task.posterior)
         family = Family(guarantee, task.h, problem.job.space)
         steps = try_thresholds(problem, family, task.truth)
-        moves = steps.change[:, :2].any(axis=1)
-        self.steps = replace(
-            steps, row=steps.row[moves], level=steps.level[moves], change=steps.change[moves]
-        )
+        self.steps = replace(steps, levels=steps.levels[:, :0])  # these only give the sizes
         levels = sparse.coo_array(family.levels(problem.belief))
         order = np.argsort(-levels.data)
         self.rows, self.below = levels.row[order], -levels.data[order].astype(float)

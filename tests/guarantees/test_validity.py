@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse, stats
 
 import hierisk as hr
-from hierisk.guarantees import AllCorrect, AllFound, Precision, Recall
+from hierisk.guarantees import AllCorrect, AllFound, Recall
 from hierisk.guarantees.bounds import Bound
 from hierisk.guarantees.curves import GRID
 from hierisk.posterior.kinds import select_rows

@@ -29,12 +29,10 @@ from hierisk.posterior.belief import Belief, Marginals
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import select_rows
 from hierisk.posterior.validation import warn_if_only_leaves
-from hierisk.solvers.base import Job
+from hierisk.solvers.base import ROUNDING, Job
 
 _LEAST_TO_CALIBRATE = 100
 _SEED = 0
-# Risks that two routes reach differ by rounding.
-_SAME_RISK = 1e-10
 
 
 class Rows(NamedTuple):
@@ -196,7 +194,8 @@ def decide(problem: Problem, certificate: Certificate, given: Rows) -> Decision:
 
     parts, method = _for_levels(problem).map(work, _cells(family, problem.belief))
     risk = problem.risk(labels := stack(parts))
-    optimal = best.optimal & (risk <= best.risk + _SAME_RISK * np.maximum(1, np.abs(best.risk)))
+    is_tied = risk <= best.risk + ROUNDING * np.abs(best.risk)
+    optimal = best.optimal & (is_tied | ((labels != best.labels).sum(axis=1) == 0))
     remarks = (*best.method.remarks, _remark(certificate, groups is not None))
     return replace(
         best,

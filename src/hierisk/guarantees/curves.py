@@ -44,18 +44,20 @@ class Curve(NamedTuple):
 
 @dataclass(frozen=True)
 class Steps:
-    """A nested family, exactly: each level at which a row gains labels, and its change of loss."""
+    """A nested family, exactly: each level at which the loss of a row changes."""
 
     family: Family
+    levels: Matrix
+    """Sparse, (rows, nodes)."""
     start: Array
-    """The loss of each row with its required labels alone, and how many those are: (rows, 2)."""
+    """The loss of each row with its required labels alone, in both columns of `change`."""
     top: Array
     """The highest level of a telling label in each row."""
     row: Array
     level: Array
     """Descending."""
     change: Array
-    """(steps, 3): of the loss, of the row's worst loss so far, and of the number of labels."""
+    """(steps, 2): of the loss, and of the row's worst loss so far."""
 
     @classmethod
     def of(cls, family: Family, levels: Matrix, truth: Matrix, telling: Array) -> Self:
@@ -74,7 +76,7 @@ class Steps:
         is_true = truth[row, column] if len(row) else np.zeros(0)
         true = weighted_sums(truth, weights)
         loss = guarantee.loss(so_far(weights[column] * is_true), so_far(weights[column]), true[row])
-        after = np.column_stack([loss, loss, so_far(np.ones(len(row)))])
+        after = np.column_stack([loss, loss])
         top = np.zeros(count, np.float32)
         np.maximum.at(top, row, level * (telling[column] & (level <= 1)))
 
@@ -84,40 +86,43 @@ class Steps:
         if not guarantee.wants_more:  # losses are at most 1, so adding 2 a row keeps rows apart
             after[:, 1] = np.maximum.accumulate(after[:, 1] + 2 * row) - 2 * row
         empty = guarantee.loss(np.zeros(count), np.zeros(count), true)
-        start = np.column_stack([empty, empty, np.zeros(count)])
+        start = np.column_stack([empty, empty])
         opens = np.diff(row, prepend=-1) != 0
         change = after - np.where(opens[:, None], start[row], np.roll(after, 1, axis=0))
-        free = level <= 1
-        start[row[~free]] = after[~free]
-        return cls(family, start, top, row[free], level[free], change[free])
+        start[row[level > 1]] = after[level > 1]
+        kept = (level <= 1) & change.any(axis=1)
+        return cls(family, levels, start, top, row[kept], level[kept], change[kept])
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         """Those of consecutive chunks, with the steps in order."""
         firsts = np.cumsum([0, *(len(part.top) for part in parts)])
         row = stack([part.row + first for part, first in zip(parts, firsts, strict=False)])
-        start, top, level, change = (
+        levels, start, top, level, change = (
             stack([getattr(part, name) for part in parts])
-            for name in ("start", "top", "level", "change")
+            for name in ("levels", "start", "top", "level", "change")
         )
         order = np.argsort(-level, kind="stable")
-        return cls(parts[0].family, start, top, row[order], level[order], change[order])
+        return cls(parts[0].family, levels, start, top, row[order], level[order], change[order])
 
     def curve(self, rows: Array) -> Curve:
         """Over the rows of this mask."""
         guarantee, kept, count = self.family.guarantee, rows[self.row], rows.sum()
         level = self.level[kept].astype(np.float64)
         last = np.diff(level, append=-1) != 0
-        sums = np.vstack([np.zeros(3), np.cumsum(self.change[kept], axis=0)[last]])
-        total, worst, size = (sums + self.start[rows].sum(axis=0)).T
+        sums = np.vstack([np.zeros(2), np.cumsum(self.change[kept], axis=0)[last]])
+        total, worst = (sums + self.start[rows].sum(axis=0)).T
         # Point k holds the k highest levels. Of its thresholds, take the boldest.
         if guarantee.wants_more:
             thresholds = np.append(1, np.nextafter(level[last], 0))
         else:
             thresholds = np.append(level[last], 0)
-        unanswered = np.searchsorted(np.sort(self.top[rows]), thresholds, side="right")
+        size, answered = (
+            len(values) - np.searchsorted(np.sort(values), thresholds, side="right")
+            for values in (self.levels[rows].data, self.top[rows])
+        )
         worst = worst if guarantee.confidence is None else total
-        columns = thresholds, total, worst, size / count, 1 - unanswered / count
+        columns = thresholds, total, worst, size / count, answered / count
         return Curve.of(*(c[::-1] if guarantee.wants_more else c for c in columns))
 
 

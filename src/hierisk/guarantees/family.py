@@ -129,11 +129,12 @@ def _by_specificity(belief: OneClass, reach: Array) -> Matrix:
     rows, nodes = rows[order], nodes[order]
     steps = 1 + np.arange(len(rows)) - np.searchsorted(rows, rows)
 
-    risk = np.full((len(belief), steps.max(initial=0) + 1), np.inf)
+    width = steps.max(initial=0) + 1
+    risk = np.full((len(belief), width), np.inf)
     gain = np.zeros(risk.shape)
     risk[:, 0], risk[rows, steps] = 0, 1 - chances[order].astype(np.float32)
     gain[rows, steps] = graph.remember("specificity", lambda: _specificity(graph))[nodes]
-    gain = np.maximum.accumulate(gain, axis=1) + _GAIN_OF_A_STEP * np.arange(gain.shape[1])
+    gain = np.maximum.accumulate(gain, axis=1) + _GAIN_OF_A_STEP * np.arange(width)
     levels = np.zeros(marginals.shape)
     levels[rows, nodes] = 1 / (1 + _hull_slopes(gain, risk)[rows, steps])
     return compressed(levels) if belief.is_sparse else levels

@@ -45,8 +45,8 @@ class Groups(NamedTuple):
 
     def among(self, known: tuple[Hashable, ...], origin: Origin) -> Groups:
         """By the names that were certified. A file's "7" is the 7 of a list."""
-        places = {str(name): place for place, name in enumerate(known)}
-        places = places | {name: place for place, name in enumerate(known)}
+        places: dict[Hashable, int] = {str(name): place for place, name in enumerate(known)}
+        places |= {name: place for place, name in enumerate(known)}
         found = np.array([places.get(name, places.get(str(name), -1)) for name in self.names], int)
         if (unseen := found[self.codes] < 0).any():
             row = int(unseen.argmax())
@@ -65,8 +65,8 @@ def _listed(given: Any, rows: int) -> list[Any]:
         raise HieriskError(
             Option("groups"), f" must list the group of each row, not be a {type(given).__name__}"
         )
-    if len(getattr(given, "shape", ())) > 1:
-        raise HieriskError(Option("groups"), f" must be one column, not of shape {given.shape}")
+    if len(shape := getattr(given, "shape", ())) > 1:
+        raise HieriskError(Option("groups"), f" must be one column, not of shape {shape}")
     values = given.tolist() if hasattr(given, "tolist") else list(given)
     if len(values) != rows:
         raise HieriskError(Option("groups"), f" has {len(values):,} entries for {rows:,} rows")

@@ -59,7 +59,7 @@ class GuaranteeDisplay(Display):
         handles.append(ax.axvline(guarantee.level, color=GREY, linestyle="--", label=label))
         # Named apart from their lines, since Matplotlib reads a label's "_" and "$" as markup.
         names = [handle.get_label() for handle in handles]
-        place = "upper left" if guarantee.wants_more else "lower left"
+        place: Any = "upper left" if guarantee.wants_more else "lower left"
         for text in ax.legend(handles, names, loc=place, fontsize="small").get_texts():
             text.set_parse_math(False)
         ax.xaxis.set_major_formatter(PercentFormatter(1))
