@@ -29,6 +29,7 @@ _Format = Literal[
     "auto", "edges", "paths", "levels", "outline", "lineages", "codes", "indexed",
     "obo", "rdf", "json", "yaml", "newick", "ncbi", "arff", "taxonomy",
 ]  # fmt: skip
+_SHARED = ("rule", "relations", "namespace", "within_namespaces")
 _LAYOUT = (
     "id_column",
     "parent_column",
@@ -66,6 +67,10 @@ class HierarchyOptions:
         str | None,
         _hierarchy("NAME", "Keep one namespace of an ontology."),
     ] = None
+    within_namespaces: Annotated[
+        bool,
+        _hierarchy(None, "Drop the edges between namespaces, as CAFA does.", "--within-namespaces"),
+    ] = False
     hierarchy_id_column: Annotated[
         str | None, _table("NAME", "That of the nodes: a name, a number from 1, or a JSON key.")
     ] = None
@@ -84,14 +89,14 @@ class HierarchyOptions:
     @property
     def keywords(self) -> dict[str, Any]:
         """Those of `load_hierarchy`."""
-        shared = {name: getattr(self, name) for name in ("rule", "relations", "namespace")}
+        shared = {name: getattr(self, name) for name in _SHARED}
         shared |= {name: getattr(self, f"hierarchy_{name}") for name in _LAYOUT}
         return {"format": self.hierarchy_format, "sep": self.path_separator, **shared}
 
     def check(self) -> None:
         if self.hierarchy_file is None:
             layout = (f"hierarchy_{name}" for name in _LAYOUT)
-            refuse(given(self, "rule", "relations", "namespace", *layout), "needs --hierarchy")
+            refuse(given(self, *_SHARED, *layout), "needs --hierarchy")
 
     def read(self) -> "hr.Hierarchy | None":
         self.check()

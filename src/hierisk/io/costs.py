@@ -49,11 +49,12 @@ def read_costs(
         refuse(~(costs.is_finite() & (costs >= 0)).fill_null(False), "needs a cost of 0 or more")
         refuse(~labels.is_first_distinct(), "has a cost already")
         known = pl.Series(columns != UNKNOWN)
-        if strangers := labels.filter(~known).to_list():
+        strange = ~known & ~pl.Series(matcher.are_elsewhere(labels.to_list()))
+        if strangers := labels.filter(strange).to_list():
             lacking = f"{counted(len(strangers), 'label')} that the hierarchy lacks"
             if unknown == "error":
                 refuse(
-                    ~known,
+                    strange,
                     f"is not a node{suggestion(strangers[0], hierarchy)}. The file has {lacking}. "
                     "Use ",
                     Option("unknown_costs", "drop"),

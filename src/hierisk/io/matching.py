@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from hierisk.errors import HieriskError, Option, Part, counted, listing, suggestion
 from hierisk.io.decisions import unguarded
 from hierisk.io.source import Notes
-from hierisk.spaces.labels import UNKNOWN
+from hierisk.spaces.labels import UNKNOWN, Resolver
 
 if TYPE_CHECKING:
     from hierisk.spaces.hierarchy import Hierarchy
@@ -54,10 +55,16 @@ class FileLabels:
     ) -> None:
         self.hierarchy, self._file, self._note = hierarchy, file, note
         self._unknown, self._complain = unknown, complain
+        self._elsewhere = Resolver(hierarchy.elsewhere, {})
 
     def is_node(self, name: str, *, any_case: bool = False) -> bool:
         """Case counts while a table's layout is in doubt: "gene" may head the ids beside "Gene"."""
-        return self.hierarchy.resolver.find(self._unguarded(name), any_case=any_case) is not None
+        name, resolvers = self._unguarded(name), (self.hierarchy.resolver, self._elsewhere)
+        return any(each.find(name, any_case=any_case) is not None for each in resolvers)
+
+    def are_elsewhere(self, labels: Sequence[str]) -> NDArray[np.bool_]:
+        """Which labels are terms of a namespace that was not kept. They are no mistake."""
+        return np.asarray(self._elsewhere.columns(labels) != UNKNOWN)
 
     def match(self, labels: Sequence[str]) -> NDArray[np.int32]:
         """The column of each of these distinct labels, or UNKNOWN."""
@@ -73,7 +80,17 @@ class FileLabels:
                 f"{self._file}: mapped {counted(len(respelt), 'label')} to the hierarchy's "
                 f"spelling, such as {respelt[0][0]!r} to {respelt[0][1]!r}"
             )
+        if self.hierarchy.elsewhere:
+            self._report_elsewhere(labels, columns)
         return columns
+
+    def _report_elsewhere(self, labels: Sequence[str], columns: NDArray[np.int32]) -> None:
+        if others := list(compress(labels, self.are_elsewhere(labels))):
+            terms = f"{counted(len(others), 'term')} of other namespaces: {listing(others, 3)}"
+            if (columns == UNKNOWN).all():
+                [kept] = set(self.hierarchy.namespaces.values())
+                raise HieriskError(f"{self._file} has no term of {kept}, but {terms}")
+            self._note(f"{self._file}: left out {terms}")
 
     def match_cells(
         self, cells: pl.Series, noun: str, place: Callable[[int], Part], *, need_one: bool = False
@@ -83,11 +100,12 @@ class FileLabels:
         numbers, labels = numbering.number(cells), numbering.names()
         found = self.match(labels.to_list())
         columns = found[numbers]
-        if (lacking := columns == UNKNOWN).any():
+        strange = (found == UNKNOWN) & ~self.are_elsewhere(labels.to_list())
+        if (lacking := strange[numbers]).any():
             if need_one and lacking.all():
                 raise self.none_known("term", labels.to_list())
             self.settle_unknown(
-                labels.filter(found == UNKNOWN).to_list(),
+                labels.filter(strange).to_list(),
                 counted(int(lacking.sum()), noun),
                 lambda: place(int(lacking.argmax())),
             )
@@ -95,6 +113,13 @@ class FileLabels:
 
     def settle_unknown(self, labels: Sequence[str], amount: str, place: Callable[[], Part]) -> None:
         """Refuse or report `labels`, which fill `amount` of the file, starting at `place`."""
+        if (elsewhere := self.are_elsewhere(labels)).any():
+            # `match` has reported those, and the amount and the place may be theirs.
+            if others := list(compress(labels, ~elsewhere)):
+                self.settle_unknown(
+                    others, "entries", (lambda: self._file) if elsewhere[0] else place
+                )
+            return
         lacking = f"{counted(len(labels), 'label')} that the hierarchy lacks: {listing(labels)}"
         if self._unknown == "drop":
             self._note(f"{self._file}: dropped {amount} with {lacking}")

@@ -52,6 +52,7 @@ class Hierarchy(Displayed):
         aliases: Mapping[Any, Hashable] | None = None,
         names: Mapping[Any, str] | None = None,
         namespaces: Mapping[Any, str] | None = None,
+        elsewhere: Iterable[Hashable] = (),
     ) -> None:
         check_choice("rule", rule, Rule)
         if not len(nodes):
@@ -64,6 +65,8 @@ class Hierarchy(Displayed):
         self._names = dict(names or {})
         self._namespaces = dict(namespaces or {})
         self.resolver = Resolver(self._nodes, self._aliases)
+        # If this is one namespace of an ontology: the terms and aliases of the others.
+        self.elsewhere = tuple(elsewhere)
         try:
             self.graph = Graph(len(nodes), _distinct(edges, len(nodes)), rule == "or")
         except CycleFound as found:
@@ -335,7 +338,7 @@ class Hierarchy(Displayed):
         return f"<Hierarchy: {kind}, {len(self):,} nodes, {len(self.graph.edges):,} edges>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        details = self._aliases, self._names, self._namespaces
+        details = self._aliases, self._names, self._namespaces, self.elsewhere
         return type(self), (self._nodes, self.graph.edges, self._rule, *details)
 
     def __deepcopy__(self, memo: object) -> Hierarchy:
@@ -380,13 +383,15 @@ def flat_hierarchy(width: int, names: Sequence[Hashable] | None = None) -> Hiera
     return _numbered(width) if names is None else Hierarchy.from_edges((), nodes=names)
 
 
-def induced(whole: Hierarchy, kept: Array) -> Hierarchy:
+def induced(whole: Hierarchy, kept: Array, elsewhere: Iterable[Hashable] = ()) -> Hierarchy:
     """The nodes that the mask keeps, and the edges that have both ends among them."""
     edges = whole.graph.edges
-    return _part(whole, kept, edges[kept[edges].all(axis=1)])
+    return _part(whole, kept, edges[kept[edges].all(axis=1)], elsewhere)
 
 
-def _part(whole: Hierarchy, kept: Array, edges: Array) -> Hierarchy:
+def _part(
+    whole: Hierarchy, kept: Array, edges: Array, elsewhere: Iterable[Hashable] = ()
+) -> Hierarchy:
     """It keeps the order, rule, names, namespaces and aliases of the whole."""
     nodes = whole.resolver.named(np.flatnonzero(kept))
     present = set(nodes)
@@ -397,6 +402,7 @@ def _part(whole: Hierarchy, kept: Array, edges: Array) -> Hierarchy:
         {alias: node for alias, node in whole.aliases.items() if node in present},
         {node: name for node, name in whole.names.items() if node in present},
         {node: space for node, space in whole.namespaces.items() if node in present},
+        elsewhere,
     )
 
 

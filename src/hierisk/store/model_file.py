@@ -117,6 +117,7 @@ class Writer:
                 parts = {"nodes": value.nodes, "edges": value.graph.edges, "rule": value.rule}
                 details = {"names": value.names, "namespaces": value.namespaces}
                 parts |= {key: found for key, found in details.items() if found}
+                parts |= {"elsewhere": value.elsewhere} if value.elsewhere else {}
                 return "hierarchy", parts | {"aliases": value.aliases}
             case Mapping():
                 return "mapping", {"items": tuple(value.items())}

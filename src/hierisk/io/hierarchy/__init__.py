@@ -7,14 +7,13 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
-import numpy as np
-
-from hierisk.errors import HieriskError, Option, check_choice, counted, listing, suggestion
+from hierisk.errors import HieriskError, Option, check_choice, counted, listing
 from hierisk.io.hierarchy.formats import Format, choose_format
+from hierisk.io.hierarchy.ontology import namespaces_apart, one_namespace
 from hierisk.io.hierarchy.request import DELIMITER, Layout, Request, column_option
 from hierisk.io.obo import DEFAULT_RELATIONS
 from hierisk.io.source import Notes, as_sentences, no_notes, open_source, text_encoding
-from hierisk.spaces.hierarchy import Hierarchy, Rule, induced
+from hierisk.spaces.hierarchy import Hierarchy, Rule
 
 __all__ = ["FormatName", "load_hierarchy", "read_hierarchy"]
 
@@ -34,6 +33,7 @@ def read_hierarchy(
     sep: str | None = None,
     relations: str | Iterable[str] = ("is_a", "part_of"),
     namespace: str | None = None,
+    within_namespaces: bool = False,
     id_column: str | int | None = None,
     parent_column: str | int | None = None,
     name_column: str | int | None = None,
@@ -52,7 +52,9 @@ def read_hierarchy(
             refused; a format that is named is read as it stands.
         sep: What parts the levels of a path, a lineage or a code.
         relations: Those that make an edge in an ontology.
-        namespace: The one part of an ontology to keep.
+        namespace: The one part of an ontology to keep. Readers of scores and labels then leave
+            out the terms of the others, and count them.
+        within_namespaces: Drop the edges between namespaces, as CAFA does.
         id_column: The column of a table that holds each node, by name or by number from 1. In
             JSON and YAML, a key.
         parent_column: The same for its parent.
@@ -85,6 +87,7 @@ def read_hierarchy(
             sep=sep,
             relations=relations,
             namespace=namespace,
+            within_namespaces=within_namespaces,
             id_column=id_column,
             parent_column=parent_column,
             name_column=name_column,
@@ -103,6 +106,7 @@ def load_hierarchy(
     sep: str | None = None,
     relations: str | Iterable[str] = DEFAULT_RELATIONS,
     namespace: str | None = None,
+    within_namespaces: bool = False,
     id_column: str | int | None = None,
     parent_column: str | int | None = None,
     name_column: str | int | None = None,
@@ -132,7 +136,9 @@ def load_hierarchy(
             request.refuse_relations()
         hierarchy = chosen.read(request)
     if namespace is not None:
-        hierarchy = _within(namespace, hierarchy, request)
+        hierarchy = one_namespace(namespace, hierarchy, request)
+    elif within_namespaces:
+        hierarchy = namespaces_apart(hierarchy, request)
     if note is not no_notes:
         _report_lookalikes(hierarchy, request)
     return hierarchy
@@ -170,22 +176,6 @@ def _relations(given: str | Iterable[str]) -> tuple[str, ...]:
             Option("relations"), f" must be names such as is_a and part_of, not {given!r}"
         )
     return tuple(name.strip() for name in names)
-
-
-def _within(namespace: str, whole: Hierarchy, request: Request) -> Hierarchy:
-    spaces = whole.namespaces
-    if namespace not in (known := dict.fromkeys(spaces.values())):
-        raise request.error(
-            f" has no namespace {namespace!r}{suggestion(namespace, known)}; "
-            f"it has {listing(known) or 'none'}"
-        )
-    kept = np.array([spaces.get(node) == namespace for node in whole.nodes])
-    above, below = kept[whole.graph.edges].T
-    request.note(
-        f"left out {counted(int((~kept).sum()), 'node')} of other namespaces, and "
-        f"{counted(int((above != below).sum()), 'edge')} between them and {namespace!r}"
-    )
-    return induced(whole, kept)
 
 
 def _report_lookalikes(hierarchy: Hierarchy, request: Request) -> None:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from hierisk._core.arrays import Array
-from hierisk.errors import Option, counted, listing
+from hierisk.errors import Option, counted, listing, suggestion
 from hierisk.io.hierarchy.request import Request
 from hierisk.io.obo import DEFAULT_RELATIONS, Ontology, Term, assemble, parse_obo, relation_name
-from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.hierarchy import Hierarchy, induced
+from hierisk.spaces.namespaces import within_namespaces
 
 _OBO_IRI = re.compile(r"https?://.*/([A-Za-z][A-Za-z0-9_]*)_([A-Za-z0-9]+)")
 _REPLACED_BY = "IAO:0100001"
@@ -101,6 +102,31 @@ def _report_relations(found: Counter[str], request: Request) -> None:
             Option("relations"),
             f"): {listing(others)}",
         )
+
+
+def one_namespace(namespace: str, whole: Hierarchy, request: Request) -> Hierarchy:
+    spaces = whole.namespaces
+    if namespace not in (known := dict.fromkeys(spaces.values())):
+        raise request.error(
+            f" has no namespace {namespace!r}{suggestion(namespace, known)}; "
+            f"it has {listing(known) or 'none'}"
+        )
+    kept = np.array([spaces.get(node) == namespace for node in whole.nodes])
+    above, below = kept[whole.graph.edges].T
+    request.note(
+        f"left out {counted(int((~kept).sum()), 'node')} of other namespaces, and "
+        f"{counted(int((above != below).sum()), 'edge')} between them and {namespace!r}"
+    )
+    aliases = [alias for alias, node in whole.aliases.items() if spaces.get(node) != namespace]
+    return induced(whole, kept, [*whole.resolver.named(np.flatnonzero(~kept)), *aliases])
+
+
+def namespaces_apart(whole: Hierarchy, request: Request) -> Hierarchy:
+    if not whole.namespaces:
+        raise request.error(
+            " has no namespaces, so ", Option("within_namespaces"), " does not apply"
+        )
+    return within_namespaces(whole, request.note)
 
 
 def is_obographs(document: Any) -> bool:
