@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,16 @@ from hierisk.spaces.inequalities import Inequalities
 from hierisk.spaces.propagate import ancestor_sums, distances_to
 
 _LANES = 16
+_MOST_TERMS = 64
+
+
+class _Groups(NamedTuple):
+    """Group i has the clients from `start[i]` to `start[i + 1]`, each with a weight."""
+
+    start: Array
+    client: Array
+    weight: Array
+    to_root: Array
 
 
 @dataclass(frozen=True)
@@ -50,23 +61,32 @@ class Coverage(Interacting):
         return gain
 
     def program(self, row: int, maybe_on: Array) -> Program:
-        """A client's term is its distance, as a share of that to the implicit root.
+        """A term is the travel of the clients around one likely node, as a share of its most.
 
-        For any radius, that distance is at least the radius less what the on nodes inside save.
-        Only the radii that a relaxation calls for are written out.
+        For any radius, a client's distance is at least that radius less what the on nodes inside
+        it save. Only the radii that a relaxation calls for are written out.
         """
         clients, demand, servers = self._clients(row)
-        to_root, written = self.metric.to_root, np.zeros(0, np.int64)
+        to_root, likeliest = self.metric.to_root, clients[np.argsort(-demand, kind="stable")]
+        group = _nearest_of(likeliest[:_MOST_TERMS], clients, servers)
+        order = np.argsort(group, kind="stable")
+        _, first, group = np.unique(group[order], return_index=True, return_inverse=True)
+        clients, demand = clients[order], demand[order]
+        charges = np.bincount(group, demand * to_root[clients]).astype(np.float64)
+        groups = _Groups(np.append(first, len(clients)), clients, demand / charges[group], to_root)
+        written, mask = np.zeros(0, np.int64), frozen(maybe_on)
 
         def more_pieces(point: Array, terms: Array) -> Inequalities:
             nonlocal written
-            ends = _radii(clients, servers, to_root, point, terms, written)
-            written = np.sort(
-                np.append(written, (ends * len(ends) + np.arange(len(ends)))[ends >= 0])
-            )
-            return Inequalities(*_pieces(clients, servers, to_root, frozen(maybe_on), ends))
+            *rows, keys = _pieces(groups, servers, mask, point, terms, written)
+            written = np.sort(np.append(written, keys))
+            return Inequalities(*rows)
 
-        return Program(-self.opening[row], 0, demand * to_root[clients], None, more_pieces)
+        seeds = np.zeros((3, len(to_root)))
+        for seed, count in zip(seeds, (8, 24, _MOST_TERMS), strict=True):
+            seed[likeliest[:count]] = 1 if count < len(clients) else 0.5
+        pieces = Inequalities.joined(*(more_pieces(seed, 0 * charges) for seed in seeds))
+        return Program(-self.opening[row], 0, charges, pieces, more_pieces)
 
     def _clients(self, row: int) -> tuple[Array, Array, Servers]:
         clients = np.flatnonzero((self.demand[row] > 0) & (self.metric.to_root > 0))
@@ -114,49 +134,70 @@ def _add_travel(
             costs[node + 1] += total
 
 
-@step
-def _radius(servers: Servers, to_root: Array, client: int, end: int) -> float:
-    return servers.distance[end] if end < servers.stop[client] else to_root[client]
-
-
 @kernel
-def _radii(
-    clients: Array, servers: Servers, to_root: Array, point: Array, terms: Array, written: Array
-) -> Array:
-    """For each client, the entry at which the point has a whole node, if its term is too low."""
-    ends = np.full(len(clients), -1)
+def _nearest_of(centres: Array, clients: Array, servers: Servers) -> Array:
+    """For each client, the centre that serves it best, or -1."""
+    is_centre, nearest = np.zeros(len(servers.start), np.bool_), np.full(len(clients), -1)
+    for centre in centres:
+        is_centre[centre] = True
     for place, client in enumerate(clients):
-        end, held, travel = servers.start[client], 0.0, 0.0
-        while end < servers.stop[client]:
-            share = point[servers.node[end]]
-            if held + share >= 1 - 1e-9:
+        for entry in range(servers.start[client], servers.stop[client]):
+            if is_centre[servers.node[entry]]:
+                nearest[place] = servers.node[entry]
                 break
-            held, travel, end = held + share, travel + share * servers.distance[end], end + 1
-        travel += (1 - held) * _radius(servers, to_root, client, end)
-        if travel > terms[place] * to_root[client] * (1 + 1e-14):
-            key = end * len(clients) + place
-            at = np.searchsorted(written, key)
-            if at == len(written) or written[at] != key:
-                ends[place] = end
-    return ends
+    return nearest
+
+
+@step
+def _reach(client: int, servers: Servers, to_root: Array, point: Array) -> tuple[int, float, float]:
+    """The entry and the radius within which the point adds up to a whole node, and the travel."""
+    end, held, travel = servers.start[client], 0.0, 0.0
+    while end < servers.stop[client]:
+        share = point[servers.node[end]]
+        if held + share >= 1 - 1e-9:
+            return end, servers.distance[end], travel + (1 - held) * servers.distance[end]
+        held, travel, end = held + share, travel + share * servers.distance[end], end + 1
+    return end, to_root[client], travel + (1 - held) * to_root[client]
 
 
 @kernel
 def _pieces(
-    clients: Array, servers: Servers, to_root: Array, maybe_on: Array, ends: Array
-) -> tuple[Array, Array, Array, Array, Array]:
-    terms, room = np.flatnonzero(ends >= 0).astype(np.int32), 0
-    for term in terms:
-        room += ends[term] - servers.start[clients[term]]
-    start, least, used = np.zeros(len(terms) + 1, np.int64), np.empty(len(terms)), 0
-    nodes, values = np.empty(room, np.int32), np.empty(room)
-    for row, term in enumerate(terms):
-        client = clients[term]
-        radius = _radius(servers, to_root, client, ends[term])
-        for entry in range(servers.start[client], ends[term]):
-            if maybe_on[servers.node[entry]]:
-                nodes[used] = servers.node[entry]
-                values[used] = (radius - servers.distance[entry]) / to_root[client]
+    groups: _Groups, servers: Servers, maybe_on: Array, point: Array, terms: Array, written: Array
+) -> tuple[Array, Array, Array, Array, Array, Array]:
+    """A row for each term that is too low at this point, and a key by which to know it again."""
+    count, saving = len(terms), np.zeros(len(maybe_on))
+    start, least, keys = np.zeros(count + 1, np.int64), np.zeros(count), np.empty(count, np.int64)
+    nodes, values = np.empty(count * len(saving), np.int32), np.empty(count * len(saving))
+    ends, radii = np.empty(len(groups.client), np.int64), np.empty(len(groups.client))
+    own, row, used = np.empty(count, np.int32), 0, 0
+    for term in range(count):
+        total, key = 0.0, np.int64(term)
+        for place in range(groups.start[term], groups.start[term + 1]):
+            client = groups.client[place]
+            ends[place], radii[place], travel = _reach(client, servers, groups.to_root, point)
+            total += groups.weight[place] * travel
+            key = (key * 1_000_003 + ends[place] - servers.start[client]) % 8_796_093_022_151
+        key = key * count + term
+        at = np.searchsorted(written, key)
+        if total <= terms[term] * (1 + 1e-14) or (at < len(written) and written[at] == key):
+            continue
+        for place in range(groups.start[term], groups.start[term + 1]):
+            least[row] += groups.weight[place] * radii[place]
+            for entry in range(servers.start[groups.client[place]], ends[place]):
+                gain = radii[place] - servers.distance[entry]
+                saving[servers.node[entry]] += groups.weight[place] * gain
+        for node in range(len(saving)):
+            if saving[node] > 0 and maybe_on[node]:
+                nodes[used], values[used] = node, saving[node]
                 used += 1
-        start[row + 1], least[row] = used, radius / to_root[client]
-    return start, nodes[:used], values[:used], least, terms
+            saving[node] = 0
+        start[row + 1], own[row], keys[row] = used, term, key
+        row += 1
+    return (
+        start[: row + 1],
+        nodes[:used].copy(),
+        values[:used].copy(),
+        least[:row],
+        own[:row],
+        keys[:row],
+    )

@@ -10,7 +10,7 @@ from scipy import sparse
 from hierisk._core.arrays import Array, frozen, row_dot, stack
 from hierisk._core.jit import kernel
 from hierisk.objectives import Interacting, Linear, Link, Program, identity
-from hierisk.spaces.graph import Graph
+from hierisk.spaces.graph import Graph, Links
 from hierisk.spaces.inequalities import Inequalities
 from hierisk.spaces.propagate import ancestor_sums, lineages
 
@@ -29,7 +29,7 @@ def gated(
         return Linear(weights, offset, link)
     joins = np.flatnonzero(graph.parent_count > 1)
     parents = graph.remember("parents of joins", lambda: graph.parent_matrix[joins])
-    return _Gated(Linear(weights, offset), charges[:, joins], joins, graph, parents, link)
+    return _Gated(Linear(weights, offset), charges.take(joins, axis=1), joins, graph, parents, link)
 
 
 @dataclass(frozen=True)
@@ -107,9 +107,25 @@ class _Gated(Interacting):
 
     def _gain_beside(self, on: Array) -> Array:
         """Each node's weight, less the joins whose other parents are all in `on`."""
-        missing = ~on @ self.parents.T
-        if_on, if_off = ((self.charges * (missing == count)) @ self.parents for count in (0, 1))
-        return self.linear.weights - np.where(on, if_on, if_off)
+        parts = frozen(self.linear.weights), frozen(self.charges), frozen(on)
+        return _gains(*parts, self.joins, self.graph.links)
+
+
+@kernel
+def _gains(weights: Array, charges: Array, on: Array, joins: Array, links: Links) -> Array:
+    gains = weights.copy()
+    for row in range(len(gains)):
+        for place in range(len(joins)):
+            if charges[row, place] == 0:
+                continue
+            first, last = links.parent_start[joins[place]], links.parent_start[joins[place] + 1]
+            missing = 0
+            for edge in range(first, last):
+                missing += not on[row, links.parents[edge]]
+            for edge in range(first, last if missing < 2 else first):
+                if not (missing and on[row, links.parents[edge]]):
+                    gains[row, links.parents[edge]] -= charges[row, place]
+    return gains
 
 
 @kernel

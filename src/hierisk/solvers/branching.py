@@ -25,6 +25,9 @@ BRANCH_AND_BOUND = "branch and bound"
 _WHOLE = 1e-9
 _MOST_PROBES = 6
 _VISITS_FOR_TIES = 64
+_FEW_VARIABLES = 64
+_VISITS_FOR_A_GUESS = 30
+_CORES = (0, 400, 2500)
 _WORK_OF_A_VISIT = 100_000
 _WORK_BEFORE_HIGHS = 200_000_000
 _PROOF, _ROUNDING = 1e-12, 2.0**-51
@@ -50,10 +53,11 @@ def minimise(
     job.ran.add(BRANCH_AND_BOUND)
     _compile()
     deadline = monotonic() + job.seconds
-    box = Box(box.rules, box.low.copy(), box.high.copy())
-    if (box.low > box.high).any() or not presolve.propagate(*box):
+    box = box._replace(low=box.low.copy(), high=box.high.copy())
+    if (box.low > box.high).any() or not presolve.propagate(*box[:3]):
         return Minimum(None, True, np.inf)
-    search = Search(Reduced(program, box, ties), holds, job, deadline)
+    pieces = [] if program.pieces is None else [program.pieces]
+    search = Search(Reduced(program, box, ties, pieces), holds, job, deadline)
     with suppress(_Stopped):
         search.run()
     return search.result()
@@ -64,8 +68,8 @@ def _compile() -> None:
     """Compiling is not to count against the time limit, so a triangle is solved first."""
     rules = Inequalities.at_least(1 - np.eye(3), 1)
     box = Box(rules, np.zeros(3, bool), np.ones(3, bool))
-    presolve.propagate(*box)
-    reduced = Reduced(Program(-np.ones(3), 0), box, np.ones(3))
+    presolve.propagate(*box[:3])
+    reduced = Reduced(Program(-np.ones(3), 0), box, np.ones(3), [])
     relaxation = Relaxation(reduced, lambda: None)
     relaxation.solve((0,), np.inf)
     reduced.rounded(relaxation.point)
@@ -100,21 +104,93 @@ class Search:
         """The bound of the node that is being split."""
         self.given_up = np.inf
         """The least bound of the nodes that were left because of the gap."""
-        self.from_highs = 0.0
-        self.visits, self.may_ask_highs = 0, True
+        self.from_highs, self.earlier_work = 0.0, 0
+        self.prices: tuple[Array, Array] | None = None
+        self.visits, self.may_ask_highs, self.is_a_guess = 0, True, False
         self.slopes: dict[int, Array] = {}
         """What fixing a variable at 0 and at 1 has added to the bound, for a unit of change."""
 
     def run(self) -> None:
-        node = self._visit((), 0.0)
-        while node or self.waiting:
+        node, tried_with = self._visit((), 0.0), np.inf
+        most_visits = _VISITS_FOR_A_GUESS if self.is_a_guess else np.inf
+        if node and len(self.reduced.free) > _FEW_VARIABLES:
+            self._note_prices()
+            if not self.is_a_guess:
+                self._guess()
+        while node or (self.waiting and self.visits < most_visits):
             node = node or heapq.heappop(self.waiting)
             self.at_hand = node.bound
+            if self.prices is not None and self.best < tried_with:
+                tried_with = self.best
+                if self._narrow():
+                    node, tried_with = self._visit((), self.at_hand), np.inf
+                    if node and len(self.reduced.free) > _FEW_VARIABLES:
+                        self._note_prices()
+                    continue
             children = [] if self._closes(node.bound, node.values) else sorted(self._split(node))
             node = children[0] if children else None
             for other in children[1:]:
                 heapq.heappush(self.waiting, other)
         self.at_hand = np.inf
+
+    def _note_prices(self) -> None:
+        """Bounds on the regret with each variable on, and with it off."""
+        reduced, bound = self.reduced, self.relaxation.bound()
+        costs, prices = (
+            self.relaxation.reduced_costs[: len(reduced.free)],
+            np.zeros(len(reduced.low)),
+        )
+        prices[reduced.free] = np.maximum(costs, 0)
+        with_needs = reduced.box.with_needs(prices)[reduced.free]
+        self.prices = bound + with_needs, bound - np.minimum(costs, 0)
+
+    def _guess(self) -> None:
+        """Short searches among the variables that the relaxation uses, and then the cheapest."""
+        assert self.prices is not None
+        if_on, core = self.prices[0], self.relaxation.point[: len(self.reduced.free)] > _WHOLE
+        self._offer(core)
+        for count in _CORES:
+            if (if_on <= self.best - self._allowance).sum() <= max(2 * count, _FEW_VARIABLES):
+                break
+            core[np.argpartition(if_on, count)[:count]] = True
+            if reduced := self.reduced.within(core & False, core):
+                self._search_within(reduced)
+
+    def _search_within(self, core: Reduced) -> None:
+        search = Search(core, self.holds, self.job, self.deadline)
+        search.is_a_guess, search.may_ask_highs = True, False
+        if self.point is not None:
+            search._offer(self.reduced.in_full(self.point)[core.free])
+        try:
+            search.run()
+        finally:
+            self.reduced.catch_up()
+            if search.point is not None:
+                self._offer(search.reduced.in_full(search.point)[self.reduced.free])
+
+    def _narrow(self) -> bool:
+        """Start again without what cannot beat the best point, if that is many of the variables."""
+        assert self.point is not None
+        assert self.prices is not None
+        (if_on, if_off), old = self.prices, self.reduced
+        on, limit = self.point[: len(old.free)] > 0.5, self.best * (1 + 1e-9) - self._allowance
+        must_be_on, must_be_off = on & (if_off > limit), ~on & (if_on > limit)
+        if 4 * (must_be_on | must_be_off).sum() < len(on):
+            return False
+        if not (new := old.within(must_be_on, ~must_be_off)):
+            return False
+        left_out = min(
+            if_off[must_be_on].min(initial=np.inf), if_on[must_be_off].min(initial=np.inf)
+        )
+        point, _ = new.rounded(old.in_full(self.point)[new.free])
+        shift = self.best - new.regret(point)
+        self.at_hand, self.from_highs = self.bound - shift, self.from_highs - shift
+        self.given_up = min(self.given_up, left_out if left_out < self.best else np.inf) - shift
+        self.point, self.best, self.best_ties = point, new.regret(point), new.tie_cost(point)
+        self.earlier_work += self.relaxation.work
+        self.reduced, self.relaxation = new, Relaxation(new, self._pause)
+        self.waiting, self.slopes, self.prices = [], {}, None
+        return True
 
     @property
     def bound(self) -> float:
@@ -145,12 +221,16 @@ class Search:
     def _allowance(self) -> float:
         return self._cost * self.job.gap / (1 + self.job.gap)
 
+    @property
+    def _minds_ties(self) -> bool:
+        is_small = len(self.reduced.free) <= _FEW_VARIABLES and self.visits < _VISITS_FOR_TIES
+        return is_small and not self.job.gap
+
     def _closes(self, bound: float, point: Array | None = None) -> bool:
         """Whether a node needs no more search. One that can only tie gets a little."""
         tolerance = self._tolerance
         if bound >= self.best - tolerance:
-            may_tie = point is not None and bound <= self.best + tolerance and not self.job.gap
-            return not (may_tie and self.visits < _VISITS_FOR_TIES)
+            return point is None or bound > self.best + tolerance or not self._minds_ties
         if bound >= self.best - self._allowance:
             self.given_up = min(self.given_up, bound)
             return True
@@ -162,7 +242,7 @@ class Search:
         point, broken = reduced.rounded(values)
         if broken >= 0:
             return broken
-        regret, ties = reduced.regret(point), float((reduced.ties * point).sum())
+        regret, ties = reduced.regret(point), reduced.tie_cost(point)
         rounding = 2 * _ROUNDING * regret * (1 if ties < self.best_ties else -1)
         if regret <= self.best + rounding:
             if self.holds(reduced.in_full(point) > 0.5):
@@ -177,7 +257,9 @@ class Search:
         relaxation, reduced, is_fresh = self.relaxation, self.reduced, not fixings
         while True:
             self._pause()
-            cutoff = self.best + 4 * self._tolerance - self._allowance
+            cutoff = (
+                self.best - self._allowance + self._tolerance * (4 if self._minds_ties else -0.5)
+            )
             reached, ending = relaxation.solve(fixings, cutoff)
             bound, point, rows, broken = max(bound, reached), relaxation.point, reduced.rows, -1
             self.at_hand = self.at_hand if fixings else bound
@@ -201,9 +283,7 @@ class Search:
             is_fresh = True
 
     def _may_be_smaller(self, point: Array) -> bool:
-        return self.visits < _VISITS_FOR_TIES and (
-            float((self.reduced.ties * point).sum()) < self.best_ties - 0.5
-        )
+        return self._minds_ties and self.reduced.tie_cost(point) < self.best_ties - 0.5
 
     def _without_relaxation(
         self, fixings: Fixings, bound: float, broken: int, ending: int
@@ -235,7 +315,7 @@ class Search:
         for place in np.argsort(np.abs(node.values - 0.5), kind="stable").tolist():
             variable, value, children = int(node.candidates[place]), node.values[place], None
             if variable not in self.slopes:
-                if (probes := probes + 1) > _MOST_PROBES:
+                if (probes := probes + 1) > (1 if self.is_a_guess else _MOST_PROBES):
                     continue
                 if len(children := self._children(node, place)) < 2:
                     return children
@@ -255,7 +335,7 @@ class Search:
 
     def _pause(self) -> None:
         self._keep_watch()
-        work = self.relaxation.work + _WORK_OF_A_VISIT * self.visits
+        work = self.earlier_work + self.relaxation.work + _WORK_OF_A_VISIT * self.visits
         if self.may_ask_highs and work >= _WORK_BEFORE_HIGHS:
             self.may_ask_highs = False
             self._ask_highs()

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from hierisk._core.arrays import Array, row_dot
+from hierisk._core.arrays import Array, dense, row_dot
 from hierisk.objectives import Interacting, Linear, Program
-from hierisk.solvers.base import Job, Solution
+from hierisk.solvers.base import Job, Solution, first_best
 from hierisk.solvers.branching import Minimum, minimise
 from hierisk.solvers.closure import closure_solver
 from hierisk.solvers.cssa import greedy_serves, solve_greedily
@@ -40,7 +40,33 @@ def bound_and_solve(objective: Linear | Interacting, job: Job[Region]) -> Soluti
 
 
 def scan_lineages(objective: Interacting, job: Job[Region]) -> Solution:
-    return best_end(-objective.costs_of_lineages(), job.space)
+    return best_end(-objective.costs_of_lineages(), job.space, job.pins)
+
+
+def best_path_by_size(objective: Linear, job: Job[Region]) -> Solution:
+    """On an OR-DAG. It heeds sizes, leaves and forbidden nodes, and relaxes the other rules."""
+    region, graph = job.space, job.space.graph
+    weights, rows = (
+        np.where(region.forbidden, -np.inf, objective.weights),
+        np.arange(len(objective)),
+    )
+    totals = [np.where(graph.is_root, weights, -np.inf)]
+    while len(totals) < min(region.max_size, graph.depths.max()):
+        totals.append(weights + over_parents(totals[-1], graph, np.maximum, -np.inf))
+    sizes = np.arange(len(totals) + 1)
+    ends = [np.where(graph.is_leaf | (not region.end_at_leaves), each, -np.inf) for each in totals]
+    empty = np.full(len(rows), -np.inf if region.end_at_leaves else 0)
+    values = np.column_stack([empty, *(each.max(axis=1) for each in ends)])
+    values[:, (sizes < region.min_size) | (sizes > region.max_size)] = -np.inf
+    if np.isneginf(values).all(axis=1).any():
+        raise Infeasible
+    chosen, labels = first_best(values, sizes), np.zeros(weights.shape, dtype=bool)
+    last = np.zeros(len(rows), int)
+    for size in range(chosen.max(initial=0), 0, -1):
+        above = np.where(dense(graph.parent_matrix[last], bool), totals[size - 1], -np.inf)
+        last = np.where((chosen == size)[:, None], ends[size - 1], above).argmax(axis=1)
+        labels[rows, last] |= chosen >= size
+    return Solution.proven(labels, values[rows, chosen])
 
 
 def _nodes_that_matter(gains: Array, region: Region, exact: bool = True) -> Array:
@@ -126,7 +152,10 @@ def _solve_row(program: Program, surely_on: Array, maybe_on: Array, job: Job[Reg
     def holds(point: Array) -> bool:
         return not region.has_rows or bool(region.contains(point[None, :size])[0])
 
-    return minimise(program, Box(rules, surely_on, maybe_on), ties, holds, job)
+    def with_needs(prices: Array) -> Array:
+        return np.append(ancestor_sums(prices[None, :size], region.graph.mandatory), prices[size:])
+
+    return minimise(program, Box(rules, surely_on, maybe_on, with_needs), ties, holds, job)
 
 
 def _minimise_interacting(objective: Interacting, job: Job[Region]) -> Solution:

@@ -28,6 +28,8 @@ class Box(NamedTuple):
     rules: Inequalities
     low: Array
     high: Array
+    with_needs: Callable[[Array], Array] = np.asarray
+    """From a price for each variable, its sum over that variable and some that it needs on."""
 
 
 class Reduced:
@@ -36,7 +38,9 @@ class Reduced:
     A point's regret is what it costs beyond `base`, the cost of the cheapest corner of the box.
     """
 
-    def __init__(self, program: Program, box: Box, ties: Array) -> None:
+    def __init__(self, program: Program, box: Box, ties: Array, pieces: list[Inequalities]) -> None:
+        """`pieces` are those written so far, and grow."""
+        self.box, self._all_ties, self._pieces = box, ties, pieces
         self.low, self.free = box.low, np.flatnonzero(box.low != box.high)
         self._charged, self._program = np.flatnonzero(program.charges), program
         self.costs = np.concatenate([-program.weights[self.free], program.charges[self._charged]])
@@ -50,9 +54,22 @@ class Reduced:
         self._term_place = np.full(len(program.charges), -1, np.int32)
         self._place[self.free] = np.arange(len(self.free))
         self._term_place[self._charged] = np.arange(len(self.free), len(self.costs))
-        self.rows = self._reduce(box.rules)
-        if program.pieces is not None:
-            self.add(self._reduce(program.pieces))
+        self.rows, self._blocks_added = self._reduce(box.rules), 0
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Add the pieces that were written since, here or for another box."""
+        if blocks := self._pieces[self._blocks_added :]:
+            self.rows = Inequalities.joined(self.rows, *map(self._reduce, blocks))
+            self._blocks_added = len(self._pieces)
+
+    def within(self, low: Array, high: Array) -> Reduced | None:
+        """With narrower bounds on the free variables; None if they are seen to allow nothing."""
+        box = self.box._replace(low=self.box.low.copy(), high=self.box.high.copy())
+        box.low[self.free], box.high[self.free] = low, high
+        if not presolve.propagate(*box[:3]):
+            return None
+        return Reduced(self._program, box, self._all_ties, self._pieces)
 
     def add(self, rows: Inequalities) -> None:
         self.rows = Inequalities.joined(self.rows, rows)
@@ -63,9 +80,10 @@ class Reduced:
             return False
         terms = np.ones(len(self._program.charges))
         terms[self._charged] = point[len(self.free) :]
-        pieces = self._reduce(self._program.more_pieces(self.in_full(point), terms))
+        pieces = self._program.more_pieces(self.in_full(point), terms)
         if len(pieces.least):
-            self.add(pieces)
+            self._pieces.append(pieces)
+            self.catch_up()
         return len(pieces.least) > 0
 
     def in_full(self, point: Array) -> Array:
@@ -84,6 +102,9 @@ class Reduced:
 
     def regret(self, point: Array) -> float:
         return float((self.costs * (point - self.corner)).sum())
+
+    def tie_cost(self, point: Array) -> float:
+        return float((self.ties * point).sum())
 
     def _reduce(self, rows: Inequalities) -> Inequalities:
         return Inequalities(*presolve.reduce(rows, self.low, self._place, self._term_place))
@@ -121,9 +142,10 @@ class Relaxation:
 
     def forget(self) -> None:
         """Drop the basis, and with it the rounding that has built up."""
-        self._earlier_work, self._rows = self.work, None
+        self._earlier_work = self.work
         self._state, self._scratch = simplex.blank_state(0)
         self._fixed = np.empty(0, np.int64)
+        self._admit_rows()
 
     def solve(self, fixings: Fixings, cutoff: float) -> tuple[float, int]:
         """A true bound on the regret under these fixings, and how the simplex method ended."""
