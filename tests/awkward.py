@@ -19,7 +19,7 @@ ROWS = 20
 TOLERANCE = Fraction(1, 10**12)
 """Of a rule with fractions, as a share of the sizes of the terms that are on."""
 ROUNDING = 1e-14
-"""Of a risk, as a share of the largest that any prediction has."""
+"""Of a risk, as a share of the largest loss that any prediction can have."""
 LOSSES = ("hamming", "hamming", "h-loss", "matching", "ranking", "zero-one")
 FAULTS = ("broken rule", "false proof", "not proven", "wrong risk", "refused")
 
@@ -100,7 +100,7 @@ def posterior_and_risks(rng, name, parents, rule, valid):
     return (
         loss(costs=costs),
         hr.Outcomes(cases.as_matrix(outcomes, count), chances),
-        chances @ table,
+        np.column_stack([chances @ table, np.full(ROWS, np.max(table))]),
     )
 
 

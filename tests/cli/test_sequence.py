@@ -156,18 +156,15 @@ def test_errors_leave_no_output(run, last, flags, message):
     assert not Path("out.tsv").exists()
 
 
-NOISY_PROGRAM = """
-import ctypes, os
+WRITING_PROGRAM = """
 from hierisk import cli
 
 @cli.app.command()
-def noisy(name: str):
+def write(name: str):
     from pathlib import Path
     from hierisk.cli.options import output_path
     from hierisk.io.output import open_output
 
-    os.write(1, b"unbuffered noise")
-    ctypes.CDLL(None).puts(b"noise that C holds back until the exit")
     with open_output(output_path(Path(name), [])) as stream:
         stream.write(b"result")
 
@@ -175,10 +172,10 @@ cli.main()
 """
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs the C library and /dev")
+@pytest.mark.skipif(sys.platform == "win32", reason="needs /dev")
 @pytest.mark.parametrize(
     ("name", "expected"), [("-", b"result"), ("/dev/stdout", b"result"), ("/dev/null", b"")]
 )
-def test_what_native_code_prints_stays_out_of_standard_output(name, expected):
-    command = [sys.executable, "-c", NOISY_PROGRAM, "noisy", name]
+def test_the_names_of_standard_output(name, expected):
+    command = [sys.executable, "-c", WRITING_PROGRAM, "write", name]
     assert subprocess.run(command, capture_output=True, check=True).stdout == expected

@@ -46,7 +46,7 @@ LOSSES = {
     "FBeta approximate": losses.FBeta(method="approximate"),
 }
 CLOSURES = {"closure by dynamic program", "closure by minimum cut"}
-RELAXATIONS = {"heaviest nodes", "best path"}
+RELAXATIONS = {"heaviest nodes", "best path", "best path of each size"}
 IMPLIED = {"TopK": {"Size"}, "TreeDistance": {"SinglePath"}}
 CONSTRAINTS = {
     "none": [],

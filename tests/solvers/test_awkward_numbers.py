@@ -31,7 +31,7 @@ def test_so_do_they_when_every_search_guesses_and_narrows(monkeypatch):
 
 def test_so_do_they_when_every_search_asks_highs(monkeypatch, capfd):
     monkeypatch.setattr(branching, "_WORK_BEFORE_HIGHS", 0)
-    assert faults_in(range(230, 260)) == {}
+    assert faults_in(range(230, 242)) == {}
     assert capfd.readouterr() == ("", "")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from time import monotonic
 
 _SLOW_SECONDS = 1.0
 
@@ -21,6 +22,19 @@ def listening(show: Callable[[str, float], None]) -> Iterator[None]:
         _listener.reset(token)
 
 
-def searching(seconds: float, limit: float) -> None:
+def searching(seconds: float, limit: float, done: bool = False) -> None:
     if seconds >= _SLOW_SECONDS and (show := _listener.get()):
-        show(f"a slow row: {seconds:.0f} s of at most {limit:g}", seconds / limit)
+        show(f"a slow row: {seconds:.0f} s of at most {limit:g}", 1 if done else seconds / limit)
+
+
+def counting(rows: int) -> Callable[[int], None]:
+    """A function to call with the number of rows in each finished chunk."""
+    start, finished = monotonic(), []
+
+    def count(more: int) -> None:
+        if show := _listener.get():
+            finished.append(more)
+            if monotonic() - start >= _SLOW_SECONDS:
+                show(f"decoded {sum(finished):,} of {rows:,} rows", sum(finished) / max(1, rows))
+
+    return count

@@ -60,9 +60,8 @@ def _program(
 def main() -> None:
     """Run the program, and report a user's mistake as one message."""
     _clean_up_when_stopped()
-    terminal.reserve_standard_output()
     try:
-        with terminal.warnings_as_notes():
+        with terminal.warnings_as_notes(), terminal.slow_work_shown():
             app(prog_name="hierisk")
     except HieriskError as error:
         terminal.fail(terminal.worded(error))

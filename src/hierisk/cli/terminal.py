@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 import sys
 import warnings
@@ -10,12 +9,15 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from threading import Lock
+from time import monotonic
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from rich.console import Console, RenderableType
 from rich.text import Text
 
 from hierisk._core.display import printable
+from hierisk._core.progress import listening
 from hierisk.errors import HieriskError, HieriskWarning, Option, Part, Row, renaming_rows
 from hierisk.io.output import open_output
 
@@ -31,27 +33,11 @@ _FLAGS = {
     "size_bounds": "--min-size, --max-size",
 }
 """The settings whose flag is not their keyword with dashes."""
+_SECONDS_BETWEEN_LINES = 20
 
 _row_names: ContextVar[Callable[[Row], Part]] = ContextVar("row_names", default=lambda row: row)
 _bar: Progress | None = None
 """The one on the screen. Messages are printed through it, so that they land above it."""
-
-
-def reserve_standard_output() -> None:
-    """Move `sys.stdout` off descriptor 1, where HiGHS prints stray lines from C++.
-
-    It is never moved back, as C empties its buffer only when the process ends. Descriptor 1
-    becomes a pipe that nobody reads, and not the null device, so that /dev/stdout and its aliases
-    can still be told from /dev/null.
-    """
-    old = sys.stdout
-    if not isinstance(old, io.TextIOWrapper) or old is not sys.__stdout__:
-        return
-    old.flush()
-    sys.stdout = os.fdopen(os.dup(1), "w", encoding=old.encoding, errors=old.errors)
-    _, unread = os.pipe()
-    os.set_blocking(unread, False)
-    os.dup2(unread, 1)
 
 
 def flag(name: str) -> str:
@@ -139,6 +125,23 @@ def progress() -> Iterator[Callable[[str, float], None]]:
         yield _show_progress
     finally:
         _clear_progress()
+
+
+@contextmanager
+def slow_work_shown() -> Iterator[None]:
+    """A bar for slow rows, from any thread; where there is no terminal, a line now and then."""
+    lock, told_at = Lock(), monotonic() - _SECONDS_BETWEEN_LINES / 2
+
+    def show_slow_work(stage: str, share: float) -> None:
+        nonlocal told_at
+        with lock:
+            _show_progress(stage, share)
+            if _bar is None and share < 1 and monotonic() - told_at >= _SECONDS_BETWEEN_LINES:
+                told_at = monotonic()
+                report(f"working: {stage}")
+
+    with progress(), listening(show_slow_work):
+        yield
 
 
 def _show_progress(stage: str, share: float) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from hierisk._core import limits
+from hierisk._core import limits, progress
 from hierisk._core.arrays import Array, Matrix, compressed, dense, row_range, stack
 from hierisk._core.threads import DENSE_CELLS, ONE_PASS_CELLS, map_chunks, thread_count
 from hierisk._core.types import LabelsLike
@@ -75,13 +75,13 @@ class Problem:
         self, work: Callable[[Belief, slice], Result], cells: int = 0
     ) -> tuple[list[Result], Provenance]:
         """`work(chunk, its rows)` for each chunk. `cells` is a row's least share of memory."""
-        traces = []
+        traces, count = [], progress.counting(len(self.belief))
 
         def run(start: int, stop: int) -> Result:
             chunk = as_decided(self.belief.chunk(start, stop), self.loss)
             traces.append(chunk.trace)
             try:
-                return work(chunk, slice(start, stop))
+                result = work(chunk, slice(start, stop))
             except Infeasible:
                 rules: list[Part] = [
                     part for c in self.constraints for part in (", ", c.as_option())
@@ -93,6 +93,8 @@ class Problem:
                 ) from None
             except OutOfTime as error:
                 raise timed_out(chunk.origin.row(error.row), self.job.seconds) from None
+            count(stop - start)
+            return result
 
         results = map_chunks(run, len(self.belief), self._chunk_rows(cells), self.n_jobs)
         return results, provenance(traces)

@@ -60,6 +60,7 @@ def minimise(
     search = Search(Reduced(program, box, ties, pieces), holds, job, deadline)
     with suppress(_Stopped):
         search.run()
+    progress.searching(job.seconds - (deadline - monotonic()), job.seconds, done=True)
     return search.result()
 
 
@@ -336,7 +337,7 @@ class Search:
     def _pause(self) -> None:
         self._keep_watch()
         work = self.earlier_work + self.relaxation.work + _WORK_OF_A_VISIT * self.visits
-        if self.may_ask_highs and work >= _WORK_BEFORE_HIGHS:
+        if self.may_ask_highs and len(self.reduced.free) and work >= _WORK_BEFORE_HIGHS:
             self.may_ask_highs = False
             self._ask_highs()
         if monotonic() >= self.deadline:

@@ -22,7 +22,7 @@ from hierisk._core.jit import inlined_step, kernel, step, summing_step
 from hierisk.spaces.graph import Tree
 
 # Weights that cancel to within this share are tied, as .8 - .5 and .2 - .5 should be.
-_ROUNDING = 1e-12
+_ROUNDING = 1e-14
 
 _UNSEEN, _SAFE = 0, -1
 # The cutoff of a node that weighs nothing. Infinite cutoffs are for pinned nodes.

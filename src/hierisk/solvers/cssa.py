@@ -16,7 +16,7 @@ from hierisk._core.arrays import Array, frozen
 from hierisk._core.jit import kernel
 from hierisk.errors import HieriskError, Option
 from hierisk.objectives import Linear, Scaled
-from hierisk.solvers.base import ROUNDING, Job, Solution, first_best
+from hierisk.solvers.base import TIED, Job, Solution, first_best
 from hierisk.solvers.closure import closure_solver
 from hierisk.spaces.graph import Graph, Links
 from hierisk.spaces.pins import Pins, masks
@@ -91,7 +91,7 @@ def _prefix_sums(values: Array) -> Array:
 
 def _snap(bound: Array, value: Array, weights: Array) -> Array:
     """A bound that the value meets, to rounding, is a proof."""
-    return np.where(bound <= value + ROUNDING * np.abs(weights).max(axis=1), value, bound)
+    return np.where(bound <= value + TIED * np.abs(weights).sum(axis=1), value, bound)
 
 
 def condense(weights: Array, graph: Graph, first: Array, forbidden: Array) -> Greedy:

@@ -108,6 +108,14 @@ SOLVERS = (
         heeds_pins=True,
     ),
     Solver(
+        "best path of each size",
+        "O((N + E) height)",
+        _LINEAR,
+        milp.best_path_by_size,
+        lambda r: r.single_path and r.has_size,
+        lambda r: not (r.has_rows or r.required.any()),
+    ),
+    Solver(
         "heaviest nodes",
         "O(N log L)",
         _LINEAR,
@@ -165,6 +173,7 @@ SOLVERS = (
         Interacting,
         milp.scan_lineages,
         lambda r: r.single_path and not r.graph.any_parent,
+        heeds_pins=True,
     ),
     Solver("bounds on each node", "a few closures", _LINEAR | Interacting, milp.bound_and_solve),
     Solver("scan of the outcomes", "O(K T)", ListedStrings, search.scan_outcomes),

@@ -66,6 +66,8 @@ def reachable(labels: Array, graph: Graph) -> Array:
 
 def over_parents(values: Array, graph: Graph, combine: np.ufunc, at_root: float) -> Array:
     """For each node, its parents' values combined; `at_root` where there are none."""
+    if combine in (np.minimum, np.maximum) and values.dtype == np.float64 and not graph.is_forest:
+        return _extreme_parent(frozen(values), graph.links, combine is np.maximum, float(at_root))
     combined = values.take(graph.first_parent, axis=1)
     combined[:, graph.is_root] = at_root
     several = np.flatnonzero(graph.parent_count > 1)
@@ -151,6 +153,20 @@ def _lift_dense(values: Array, edges_upward: Array) -> Array:
             parent, child = edges_upward[edge, 0], edges_upward[edge, 1]
             row[parent] = max(row[parent], row[child])
     return values
+
+
+@kernel
+def _extreme_parent(values: Array, links: Links, greatest: bool, at_root: float) -> Array:
+    combined = np.empty(values.shape)
+    for row, own in enumerate(values):
+        for node in range(len(own)):
+            first, last = links.parent_start[node], links.parent_start[node + 1]
+            best = own[links.parents[first]] if first < last else at_root
+            for edge in range(first + 1, last):
+                other = own[links.parents[edge]]
+                best = max(best, other) if greatest else min(best, other)
+            combined[row, node] = best
+    return combined
 
 
 @kernel
