@@ -154,7 +154,7 @@ class Problem:
     def _decisions(
         self, solutions: list[Solution], objective: Objective, chunk: Belief
     ) -> list[Decision]:
-        decisions, h = [], chunk.hierarchy
+        decisions, h = list[Decision](), chunk.hierarchy
         for solution in solutions:
             labels = compressed(solution.labels) if chunk.is_sparse else solution.labels
             risk, optimal, bound = assess(solution, objective, self.loss, chunk.trace)
