@@ -6,6 +6,7 @@ import time
 import warnings
 from dataclasses import dataclass, replace
 from functools import cache
+from resource import RUSAGE_SELF, getrusage
 
 import numpy as np
 from common import data_folder, hardware, in_fresh_processes, options, publish, table
@@ -205,7 +206,8 @@ def lines_of(name, quick):
             line = compare(some, loss, list(simple_rules(some, 3)), 1, 3)
         else:
             line = compare(task, loss, rules, 1 if quick else SPLITS)
-        print(name, title, line, f"{time.process_time() - started:.0f} s", file=sys.stderr)
+        spent = time.process_time() - started
+        print(f"{name}, {title}: {change(line):+.1%} in {spent:.0f} s", file=sys.stderr)
         yield line | {"set": name, "loss": title}
 
 
@@ -276,43 +278,44 @@ def quality(quick):
     publish(PAGE, "risks", grid(lines, lambda line: f"{line['risk'] / line['ours']:.2f}"))
 
 
+def seconds(call, *arguments):
+    started = time.process_time()
+    call(*arguments)
+    return time.process_time() - started
+
+
 def cost(case):
     """In a process of its own, so that the peak of memory is this fit's."""
-    import resource
-
     name, rows = case
     task = load(name)
-    task, loss = task.take(np.arange(len(task))[:rows]), losses.FBeta()
-    decoder, plain = (hr.Decoder(task.h, loss, n_jobs=1) for _ in range(2))
-    some = task.take(np.arange(min(60, len(task))))
-    decoder.fit(some.posterior, some.truth)  # loads the kernels
+    task = task.take(np.arange(len(task))[:rows])
+    h, some, mean = task.h, task.take(np.arange(60)), task.node_scores()[0]
+    for_f, plain = (hr.Decoder(h, losses.FBeta(), n_jobs=1) for _ in range(2))
+    for_f.fit(some.posterior, some.truth)  # loads the kernels
+    fitting = seconds(for_f.fit, task.posterior, task.truth)
+    peak = getrusage(RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    with warnings.catch_warnings(action="ignore", category=hr.HieriskWarning):
+        for_hamming = for_f.replace(loss=losses.Hamming())
 
-    def seconds(call, *arguments):
-        started = time.process_time()
-        call(*arguments)
-        return time.process_time() - started
+    def repaired(scores):
+        return hr.decode(hr.make_coherent(scores, h, n_jobs=1), h, n_jobs=1)
 
-    fitting = seconds(decoder.fit, task.posterior, task.truth)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-    given = task.posterior if len(task.models) == 1 else task.node_scores()[0]
-    turns = [
-        (seconds(decoder.decode, task.posterior), seconds(plain.decode, given)) for _ in range(5)
-    ]
-    fitted, unfitted = np.min(turns, axis=0) / len(task) * 1e6
+    def beside(fitted, unfitted):
+        turns = [(seconds(fitted, task.posterior), seconds(unfitted, mean)) for _ in range(3)]
+        ours, theirs = np.min(turns, axis=0) / len(task) * 1e6
+        return f"{ours:,.0f} µs ({ours / theirs:.1f} times)"
+
     return {
-        "Set": f"{name}: {len(task):,} rows, {len(task.h):,} nodes",
-        "Fit": f"{fitting:.1f} s",
+        "Set": f"{name}: {len(task):,} rows, {len(h):,} nodes",
+        "Fit, F1": f"{fitting:.1f} s",
         "Peak memory": f"{peak / 1e6:,.0f} MB",
-        "A row, fitted": f"{fitted:,.0f} µs",
-        "Not fitted": f"{unfitted:,.0f} µs",
-        "Ratio": f"{fitted / unfitted:.1f}",
+        "A row, Hamming": beside(for_hamming.decode, repaired),
+        "A row, F1": beside(for_f.decode, plain.decode),
     }
 
 
 def speed(quick):
-    names = ("human, all of GO", "GORetriever MF", "eisen_GO", "eisen_FUN", "CIFAR-100")
+    names = ("human, all of GO", "GORetriever MF", "eisen_GO", "eisen_FUN")
     cases = [("eisen_FUN", 60)] if quick else [(name, None) for name in names]
     publish(PAGE, "speed", f"{table(in_fresh_processes(cost, cases))}\n\n{hardware('scipy')}.")
 

@@ -133,6 +133,15 @@ def test_scores_for_the_leaves_alone_are_one_thing_in_every_form():
     assert decisions[0].risk.mean() == pytest.approx(realised(decisions[0]), rel=0.07)
 
 
+def test_zeros_that_pad_the_logits_of_leaves_are_no_scores():
+    padded = np.zeros((200, len(TREE)))
+    padded[:, LEAVES] = leaves = LOGITS[:200, LEAVES]
+    one, other = (hr.Decoder(TREE).fit(form, TRUTH[:200]) for form in (leaves, padded))
+    assert np.array_equal(one.calibrate(padded), other.calibrate(leaves))
+    with pytest.raises(hr.HieriskError, match="now others have scores too"):
+        one.decode(LOGITS)
+
+
 def test_every_form_of_y_gives_the_same_decoder():
     logits, labels = one_class(80)
     matrix = TREE.encode([[label] for label in labels])

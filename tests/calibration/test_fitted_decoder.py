@@ -62,6 +62,10 @@ def test_another_loss_drops_the_rule_and_says_so():
     assert "fit again" in str(other.report_)
     with pytest.raises(hr.HieriskError, match="another hierarchy"):
         decoder.replace(h=TREE)
+    assigned = decoder.replace()
+    with pytest.warns(hr.HieriskWarning, match="chosen for another loss"):
+        assigned.loss = other.loss
+    assert np.array_equal(assigned.decode(scores).risk, decision.risk)
 
 
 def with_rule(rule, rules=()):

@@ -85,7 +85,14 @@ class Source:
         if isinstance(given, Posterior):
             return source
         matrix, origin = as_matrix(given, source.title)
-        return replace(source, nodes=_scored_nodes(matrix, origin, h), squash=Squash.of(matrix))
+        if matrix.shape[1] < len(h):
+            return replace(source, nodes=_scored_nodes(matrix, origin, h), squash=Squash.of(matrix))
+        matrix, leaves = align(matrix, origin, h, source.title), np.flatnonzero(h.graph.is_leaf)
+        squash = Squash.of(matrix)
+        # Among logits, the zeros that pad the inner nodes would pass for middling scores.
+        if squash and len(leaves) < len(h) and not _has_others(matrix, leaves):
+            return replace(source, nodes=leaves, squash=Squash.of(matrix[:, leaves]))
+        return replace(source, squash=squash)
 
     @property
     def title(self) -> str:
@@ -100,10 +107,25 @@ class Source:
         if isinstance(given, Posterior):
             return bind(given, h, "isotonic")
         matrix, origin = as_matrix(given, self.title)
-        some = self.nodes is not None and matrix.shape[1] != len(h)
-        space = flat_hierarchy(0, h.resolver.named(self.nodes)) if some else h
-        matrix = self._probabilities(align(matrix, origin, space, self.title), space, origin)
-        return Marginals(_spread(matrix, self.nodes, len(h)) if some else matrix, h, origin)
+        if self.nodes is None:
+            matrix = self._probabilities(align(matrix, origin, h, self.title), h, origin)
+            return Marginals(matrix, h, origin)
+        nodes = self.nodes
+        part = h.graph.remember(
+            ("part", nodes.tobytes()), lambda: flat_hierarchy(0, h.resolver.named(nodes))
+        )
+        if matrix.shape[1] != len(h):
+            matrix = align(matrix, origin, part, self.title)
+        elif _has_others(matrix := align(matrix, origin, h, self.title), nodes):
+            raise HieriskError(
+                f"{self.title} were for {len(nodes):,} of the nodes when the decoder was fitted, "
+                "but now others have scores too; pass the same columns, or fit it again"
+            )
+        else:
+            matrix = matrix[:, nodes]
+        return Marginals(
+            _spread(self._probabilities(matrix, part, origin), nodes, len(h)), h, origin
+        )
 
     def _probabilities(self, matrix: Matrix, space: Hierarchy, origin: Origin) -> Matrix:
         values = matrix.data if is_sparse(matrix) else matrix
@@ -228,11 +250,13 @@ def _kind(given: Any) -> str:
 
 def _scored_nodes(matrix: Matrix, origin: Origin, h: Hierarchy) -> Array | None:
     """Named columns may be any of the nodes. Others are all the nodes, or all the leaves."""
-    if matrix.shape[1] >= len(h):
-        return None
     if origin.columns is not None and ((nodes := h.resolver.columns(origin.columns)) >= 0).all():
         return np.unique(nodes)
     return np.flatnonzero(h.graph.is_leaf) if matrix.shape[1] == h.graph.is_leaf.sum() else None
+
+
+def _has_others(matrix: Matrix, nodes: Array) -> bool:
+    return bool((matrix[:, np.delete(np.arange(matrix.shape[1]), nodes)] != 0).sum())
 
 
 def _spread(matrix: Matrix, nodes: Any, width: int) -> Matrix:

@@ -103,6 +103,8 @@ class Decoder:
     def __setattr__(self, name: str, value: object) -> None:
         if name in _CERTIFIED_WITH:
             vars(self).pop("certificate", None)
+        if self.fitted is not None and name in ("h", "loss", "constraints"):
+            self.fitted = self.replace(**{name: value}).fitted
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, compressed, row_range, stack
 from hierisk.calibration import Calibration, Evidence, Learnt, Scores, learn
-from hierisk.calibration.learning import folds, standard_error
+from hierisk.calibration.learning import FEW_ROWS, folds, standard_error
 from hierisk.calibration.marginal import Calibrated
 from hierisk.calibration.sources import rows_of
 from hierisk.decoding.fit_report import FitLine, FitReport
@@ -201,10 +201,12 @@ class _Contest:
 
 
 def _choose(first: Trial, others: list[Trial]) -> Trial:
-    """A rule must be better by more where it costs a proof, or passes over the calibration."""
+    """A rule must be better by more where it costs a proof or the calibration, or rows are few."""
 
     def worst_case(trial: Trial) -> float:
         excess = trial.losses - first.losses
+        if len(excess) < FEW_ROWS:
+            return excess.mean() + 3 * standard_error(excess)
         if first.is_proven:
             return excess.mean() + 2 * standard_error(excess) + 0.002 * abs(first.losses.mean())
         return excess.mean() + (0.75 if trial.rule.is_calibrated else 1.5) * standard_error(excess)
@@ -215,6 +217,8 @@ def _choose(first: Trial, others: list[Trial]) -> Trial:
 
 def _risk_factor(losses: Array, risk: Array) -> float:
     excess = losses - risk
+    if len(excess) < FEW_ROWS:
+        return 1.0
     is_off = abs(excess.mean()) > max(2 * standard_error(excess), 0.02 * risk.mean())
     return (
         float(losses.mean() / risk.mean())
