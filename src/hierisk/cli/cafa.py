@@ -20,7 +20,7 @@ def cafa(
     pred_dir: Annotated[
         Path, Argument(help="A file of `target term score` lines, or a folder of them.")
     ],
-    gt_file: Annotated[Path, Argument(help="The truth, as `target term` lines.")],
+    gt_file: Annotated[Path, Argument(help="The truth, as `target term` lines or GAF.")],
     out_dir: Annotated[Path, Option("-out_dir", help="The folder for the tables.")] = Path(
         "results"
     ),
@@ -31,6 +31,13 @@ def cafa(
     known: Annotated[
         Path | None,
         Option("-known", help="`target term` lines to leave out, along with their ancestors."),
+    ] = None,
+    toi: Annotated[
+        Path | None, Option("-toi", help="The terms of interest, one a line; no others count.")
+    ] = None,
+    evidence: Annotated[
+        str | None,
+        Option("-evidence", metavar="CODES", help="GAF: keep only these evidence codes: EXP,IDA."),
     ] = None,
     no_orphans: Annotated[
         bool, Option("-no_orphans", help="Leave out terms without parents, such as roots.")
@@ -73,6 +80,8 @@ def cafa(
             gt_file,
             ia=ia,
             known=known,
+            toi=toi,
+            evidence=evidence or (),
             no_orphans=no_orphans,
             norm=norm,
             prop=prop,

@@ -1,5 +1,7 @@
 """hierisk decode"""
 
+from dataclasses import replace
+
 from hierisk.cli import terminal
 from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.guarantee import GroupFile, groups_in
@@ -38,7 +40,7 @@ def decode(
     check_standard_input(files)
     write = destination.writer(inputs=files)
     setting = Setting(structure, pricing, rules, cluster.share(solver), belief, reading)
-    setting = setting.with_file(decoder_file)
+    setting = replace(setting.with_file(decoder_file), for_cafa=destination.form == "cafa")
 
     are_marginals = belief.posterior == "marginals" and decoder_file is None
     has_threshold = are_marginals and not (destination.by_size or given(rules) or given(pins))
@@ -46,6 +48,7 @@ def decode(
     with setting.open(score_files) as source:
         h = source.hierarchy
         decoder = setting.decoder(h)
+        destination.check_decoder(decoder, h, pins)
         repair_first = belief.repair if decoder.loss.takes_raw_scores else None
         if are_marginals and destination.form == "cafa" and not decoder.loss.takes_raw_scores:
             # A submission lists the repaired scores, so one repair serves it and the loss.
@@ -58,6 +61,7 @@ def decode(
             repair_first,
             pricing.threshold if has_threshold else None,
             destination.detail,
+            destination.max_terms,
         )
         read = source.scores.batches()
         batches = pins.attach(

@@ -66,12 +66,15 @@ class TruthOptions:
     ] = "skip"
 
     def read(self, h: "hr.Hierarchy", unknown: Any) -> "LabelSets":
-        from hierisk.io.truth import read_label_sets
+        from hierisk.io.truth import LabelSets, read_label_sets
+        from hierisk.spaces.namespaces import annotated_rows
 
         codes = (self.evidence or "").replace(",", " ").split()
-        return read_label_sets(
+        true = read_label_sets(
             str(self.truth), h, unknown=unknown, evidence=codes, note=terminal.note
         )
+        rows = annotated_rows(true.labels, h)
+        return true if rows is None else LabelSets(true.ids.gather(rows), true.labels[rows])
 
 
 @dataclass(frozen=True)
@@ -151,8 +154,10 @@ def evaluate(
 ) -> None:
     """Measure scores, decided labels or tags against the truth."""
     from hierisk.cli.stream import Summary
+    from hierisk.evaluation.namespaces import aspects_for
     from hierisk.evaluation.result import evaluate_batches
     from hierisk.evaluation.stream import Evaluator
+    from hierisk.spaces.namespaces import warn_of_implied_truth
 
     others = [] if form.against is None else [form.against]
     inputs = [
@@ -184,7 +189,17 @@ def evaluate(
     true, decoder = truth.read(h, setting.reading.unknown), setting.decoder(h)
     plan, fills = measuring.plan(true.labels, h, decoder.loss), truth.unpredicted == "empty"
     loss_name = pricing.loss if setting.stored is None else type(decoder.loss).__name__
-    evaluator = Evaluator(plan, true.ids, decoder, loss_name, form.threshold, belief.repair, fills)
+    evaluator = Evaluator(
+        plan,
+        true.ids,
+        decoder,
+        loss_name,
+        form.threshold,
+        belief.repair,
+        fills,
+        aspects_for(plan, true.labels),
+    )
+    warn_of_implied_truth(true.labels, h)
     sides = [models, *({None: name} for name in others)]
     summaries = [Summary(h) for _ in sides]
     with ExitStack() as stack:

@@ -17,6 +17,7 @@ from hierisk.errors import HieriskError, counted
 if TYPE_CHECKING:
     import polars as pl
 
+    from hierisk import Decoder, Hierarchy
     from hierisk.io.decisions import Detail
 
 Writer = Callable[[Iterable["pl.DataFrame"]], None]
@@ -161,6 +162,9 @@ class SubmissionOptions(OutputOptions):
     author: Annotated[str | None, _output("TEAM", "cafa: the AUTHOR line.")] = None
     model_number: Annotated[int | None, _output("N", "cafa: the MODEL line.", min=1)] = None
     keywords: Annotated[str | None, _output("TEXT", "cafa: the KEYWORDS line.")] = None
+    max_terms: Annotated[
+        int | None, _output("N", "cafa: keep a target's N best terms; CAFA takes 1500.", min=1)
+    ] = None
 
     def __post_init__(self) -> None:
         if self.form == "cafa" and (self.ranked or self.by_size):
@@ -172,12 +176,25 @@ class SubmissionOptions(OutputOptions):
     def form(self) -> Form:
         return "cafa" if self.output_format == "cafa" else super().form
 
+    def check_decoder(self, decoder: "Decoder", h: "Hierarchy", pins: PinOptions) -> None:
+        """What a submission cannot keep of a decoder's rules, and what it cannot shed."""
+        from hierisk.spaces.namespaces import within_namespaces
+
+        if decoder.guarantee or decoder.constraints or given(pins, "require_file"):
+            reason = "could break a guarantee, a constraint or a required label; use --max-size"
+            refuse(given(self, "max_terms"), reason)
+        if self.form == "cafa" and within_namespaces(h) is not h:
+            raise HieriskError(
+                "CAFA uses no edges between namespaces, and this was fitted with them; fit it "
+                "again with --within-namespaces, or choose another --format"
+            )
+
     def writer(self, inputs: Iterable[str | None]) -> Writer:
-        from hierisk.io.decisions import submission_heading, write_submission
+        from hierisk.io.submission import submission_heading, write_submission
 
         about = given(self, "author", "model_number", "keywords")
         if self.output_format != "cafa":
-            refuse(about, "applies only to --format cafa")
+            refuse(about | given(self, "max_terms"), "applies only to --format cafa")
             return super().writer(inputs)
         path = output_path(self.output, inputs)
         heading = submission_heading(**about)

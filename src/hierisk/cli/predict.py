@@ -14,7 +14,7 @@ from hierisk.cli import terminal
 from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.fit import FORMATS, Drop, IdColumn
 from hierisk.cli.options import check_standard_input, given, output_path, refuse, with_groups
-from hierisk.cli.output import OutputOptions
+from hierisk.cli.output import SubmissionOptions
 from hierisk.cli.pins import PinOptions, UnknownPins
 from hierisk.cli.problem import ConstraintOptions, LossName, LossOptions, SolverOptions
 from hierisk.errors import HieriskError
@@ -61,7 +61,7 @@ def predict(
     rules: ConstraintOptions,
     pins: PinOptions,
     solver: SolverOptions,
-    destination: OutputOptions,
+    destination: SubmissionOptions,
     cluster: ClusterOptions,
     id_column: IdColumn = None,
     drop: Drop = None,
@@ -94,8 +94,16 @@ def predict(
         )
     if destination.ranked and decoder.constraints:
         terminal.note("--ranked orders all labels, so the stored constraints do not apply")
+    destination.check_decoder(decoder, h, pins)
     as_posterior = partial(posterior_of, model, loss=decoder.loss)
-    stream = Stream(decoder, h, as_posterior, destination.form, detail=destination.detail)
+    stream = Stream(
+        decoder,
+        h,
+        as_posterior,
+        destination.form,
+        detail=destination.detail,
+        max_terms=destination.max_terms,
+    )
     with _open_rows(data_file, model, id_column, drop or []) as batches:
         summary = stream.run(pins.attach(batches(), h, unknown), cluster, write)
         if target:

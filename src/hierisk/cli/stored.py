@@ -106,6 +106,7 @@ class Setting:
     belief: PosteriorOptions
     reading: ReadingOptions
     stored: "hr.Decoder | None" = None
+    for_cafa: bool = False
 
     def with_file(self, path: str | None) -> "Setting":
         """With the decoder that --decoder names, and the way in which its scores were read."""
@@ -128,7 +129,12 @@ class Setting:
         return replace(self, stored=stored, belief=belief, reading=reading)
 
     def hierarchy(self) -> "hr.Hierarchy | None":
-        return self.structure.read() if self.stored is None else _hierarchy_of(self.stored)
+        from hierisk.spaces.namespaces import within_namespaces
+
+        if self.stored is not None:
+            return _hierarchy_of(self.stored)
+        h = self.structure.read()
+        return within_namespaces(h, terminal.note) if h and self.for_cafa else h
 
     def decoder(self, h: "hr.Hierarchy") -> "hr.Decoder":
         if self.stored is None:

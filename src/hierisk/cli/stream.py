@@ -16,10 +16,12 @@ from hierisk.cli import terminal
 from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.output import Form, Writer
 from hierisk.decoding import Decision, Provenance, Ranked
+from hierisk.decoding.crossing import counting_crossed, warn_of_crossed
 from hierisk.errors import counted
-from hierisk.io.decisions import Detail, decision_frame, ranking_frame, size_frame, submission_frame
+from hierisk.io.decisions import Detail, decision_frame, ranking_frame, size_frame
 from hierisk.io.pins import PinnedBatch
 from hierisk.io.scores import ScoreBatch
+from hierisk.io.submission import submission_frame
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import bind
 
@@ -87,6 +89,7 @@ class Stream:
     """For marginals that are to be made coherent before the decoder sees them."""
     threshold: float | None = None
     detail: Detail = field(default_factory=Detail)
+    max_terms: int | None = None
 
     def run(self, batches: Iterable[ScoreBatch], cluster: ClusterOptions, write: Writer) -> Summary:
         summary = Summary(self.hierarchy, self.threshold)
@@ -100,12 +103,13 @@ class Stream:
 
         with cluster.open() as mapper:
             write(frames())
+        warn_of_crossed(summary.totals["crossed"], summary.rows)
         return summary
 
     def _work_on(self, batch: ScoreBatch) -> tuple[pl.DataFrame, Provenance, Counter[str]]:
         """It changes nothing, so a cluster may run it twice."""
         summary, values = Summary(self.hierarchy, self.threshold), batch.values
-        with terminal.naming_ids(batch.ids):
+        with terminal.naming_ids(batch.ids), counting_crossed(summary.totals):
             if self.repair_first:
                 values = hr.make_coherent(values, self.hierarchy, self.repair_first)
             frame = self._frame(batch, self.as_posterior(values), summary)
@@ -133,11 +137,13 @@ class Stream:
         if self.form == "decisions":
             return detail.frame(ids, decision)
         if self.repair_first:
-            return submission_frame(ids, decision, posterior)
+            return submission_frame(ids, decision, posterior, self.max_terms)
         if fitted := self.decoder.fitted:
-            return submission_frame(ids, decision, fitted.marginals(posterior, self.decoder.n_jobs))
+            return submission_frame(
+                ids, decision, fitted.marginals(posterior, self.decoder.n_jobs), self.max_terms
+            )
         belief = bind(posterior, self.hierarchy, self.decoder.repair)
-        frame = submission_frame(ids, decision, belief.marginals)
+        frame = submission_frame(ids, decision, belief.marginals, self.max_terms)
         summary.add(Provenance(remarks=belief.trace.remarks))
         return frame
 

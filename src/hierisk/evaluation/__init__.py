@@ -17,6 +17,7 @@ from hierisk._core.tensors import from_tensor
 from hierisk._core.types import LabelsLike
 from hierisk.decoding import HAMMING, Decision, Decoder, Method, Ranked
 from hierisk.errors import HieriskError, Option, check_choice, listing, warn
+from hierisk.evaluation.namespaces import aspects_for
 from hierisk.evaluation.result import Evaluation, evaluate_batches
 from hierisk.evaluation.stream import Evaluator, Predictions
 from hierisk.io.matching import rows_of
@@ -36,7 +37,8 @@ from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import Posterior, bind, select_rows
 from hierisk.spaces.columns import as_matrix
 from hierisk.spaces.constraints import Constraint
-from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
+from hierisk.spaces.namespaces import annotated_rows, warn_of_implied_truth, within_namespaces
 
 __all__ = ["Evaluation", "evaluate"]
 
@@ -120,7 +122,7 @@ def evaluate(
     if h is None and not _holds_scores(y_pred, holds):
         y_true, y_pred, h = label_pair(y_true, y_pred, None)
     h = _hierarchy(y_pred) if h is None else h
-    truth = read_labels(y_true, h, "y_true")[0]
+    truth = read_labels(y_true, within_namespaces(checked_hierarchy(h)), "y_true")[0]
     ids = _ids(true_ids, truth.shape[0], "true_ids")
     pred_ids = None if pred_ids is None else list(pred_ids)
     sides = {"y_pred": (y_pred, pred_ids, "pred_ids")}
@@ -150,6 +152,9 @@ def evaluate(
         _refuse(for_scores | for_decoding, " applies only to scores, and y_pred holds labels")
     if threshold is not None:
         _refuse(for_decoding, " applies to decoding, which a threshold replaces")
+    if (rows := annotated_rows(truth, h)) is not None:
+        truth, ids = truth[rows], ids.gather(rows)
+    warn_of_implied_truth(truth, h)
     plan = Plan.of(
         truth,
         h,
@@ -165,7 +170,10 @@ def evaluate(
     )
     fills, loss_name = unpredicted == "empty", type(loss).__name__
     return evaluate_batches(
-        Evaluator(plan, ids, decoder, loss_name, threshold, repair, fills), given
+        Evaluator(
+            plan, ids, decoder, loss_name, threshold, repair, fills, aspects_for(plan, truth)
+        ),
+        given,
     )
 
 

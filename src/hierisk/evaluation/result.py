@@ -68,6 +68,12 @@ class Evaluation:
         return dict(self._run.found.differences)
 
     @property
+    def namespaces(self) -> dict[str, dict[str, Interval]]:
+        """The measures in each namespace of an ontology, over the rows that have truth in it."""
+        found = self._run.by_namespace
+        return {name: dict(each.prediction.measures) for name, each in found.items()}
+
+    @property
     def method(self) -> str:
         """How the scores were decoded; empty for labels, and with a threshold."""
         return self._run.measured[0].method
@@ -175,4 +181,9 @@ def evaluate_batches(
     """`wording` spells out the parts of a remark, for a front end that has flags."""
     measured = evaluator.measure(given)
     found = summarise(*(each.tally for each in measured))
-    return Evaluation(sections.Run(evaluator, measured, found), wording)
+    by_namespace = {
+        aspect.name: summarise(*(each.by_aspect[at][1] for each in measured))
+        for at, (aspect, tally) in enumerate(measured[0].by_aspect)
+        if tally.seen.any()
+    }
+    return Evaluation(sections.Run(evaluator, measured, found, by_namespace), wording)

@@ -22,6 +22,7 @@ from hierisk.metrics.tally import Counts, Findings, Outcome
 from hierisk.spaces.hierarchy import Hierarchy
 
 _LABELS_SHOWN = 5
+_BY_NAMESPACE = ("precision_row", "recall_row", "f1_row", "f1_micro", "auprc", "fmax", "smin")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Run:
     evaluator: Evaluator
     measured: Sequence[Measured]
     found: Findings
+    by_namespace: Mapping[str, Findings] = field(default_factory=dict)
 
     @property
     def hierarchy(self) -> Hierarchy:
@@ -80,6 +82,45 @@ def measures(run: Run) -> Section:
     lead = "Intervals come from resampling the rows. The empty prediction is there as a baseline."
     table = Listing(head, rows, numeric=head[1:])
     return Section("Measures", lead, table, list(_remarks(run)), _document(run))
+
+
+def namespaces(run: Run) -> Section | None:
+    if not (parts := run.by_namespace):
+        return None
+    data = {name: _in_namespace(found, len(run.found.rows)) for name, found in parts.items()}
+    rows = [
+        [title, *(f"{each[key]:,}" for each in data.values())]
+        for title, key in (("rows", "rows"), ("left out", "without_truth"))
+    ]
+
+    def add(title: str, name: str, columns: list[Mapping[str, Interval]]) -> None:
+        if all(name in each for each in columns):
+            cells = (f"{number(each[name].value)} {span(each[name])}".strip() for each in columns)
+            rows.append([title, *cells])
+
+    for name in _BY_NAMESPACE:
+        add(name, name, [found.prediction.measures for found in parts.values()])
+        add("  difference", name, [found.differences for found in parts.values()])
+    lead = "Each is measured alone, as in CAFA, on the rows that have truth in it."
+    remarks = [
+        (
+            "A row with no truth in a namespace is left out of it; in the measures of the whole "
+            "ontology, its labels there count as false.",
+        )
+    ] * any(each["without_truth"] for each in data.values())
+    table = Listing(["namespace", *parts], rows, numeric=list(parts))
+    return Section("Namespaces", lead, table, remarks, {"namespaces": data})
+
+
+def _in_namespace(found: Findings, rows: int) -> dict[str, Any]:
+    part: dict[str, Any] = {"rows": len(found.rows), "without_truth": rows - len(found.rows)}
+    part["measures"] = _intervals(found.prediction.measures)
+    if (scores := found.prediction.scores) is not None:
+        part |= {name: getattr(scores, name) for name in ("fmax_threshold", "smin_threshold")}
+    if found.other is not None:
+        part["against"] = _intervals(found.other.measures)
+        part["difference"] = _intervals(found.differences)
+    return part
 
 
 def guarantee(run: Run) -> Section | None:
@@ -149,7 +190,7 @@ def worst_rows(run: Run) -> Section:
 
 Makers = tuple[Callable[[Run], Section | None], ...]
 
-SUMMARY: Makers = (measures, guarantee, levels)
+SUMMARY: Makers = (measures, namespaces, guarantee, levels)
 """Printed, and at the top of the report."""
 DETAILS: Makers = (worst_nodes, worst_rows)
 """In the report alone, below the plots."""

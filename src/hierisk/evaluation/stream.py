@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,7 +12,9 @@ import polars as pl
 
 from hierisk._core.arrays import Array, Matrix, compressed, stack
 from hierisk.decoding import Decision, Decoder, Provenance
+from hierisk.decoding.crossing import counting_crossed, warn_of_crossed
 from hierisk.errors import HieriskError, Option, Part, Row, counted, listing, renaming_rows, warn
+from hierisk.evaluation.namespaces import Aspect
 from hierisk.evaluation.promise import Promise
 from hierisk.guarantees import Certificate
 from hierisk.io.matching import rows_of
@@ -84,6 +87,7 @@ class Measured:
     method: Provenance = field(default_factory=Provenance)
     unproven: int = 0
     promise: Promise | None = None
+    by_aspect: list[tuple[Aspect, Tally]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,7 @@ class Evaluator:
     repair: Repair | None = None
     fills: bool = False
     """Whether a true id without a prediction counts as an empty one."""
+    aspects: tuple[Aspect, ...] = ()
 
     def __post_init__(self) -> None:
         if self.threshold is not None and not 0 <= self.threshold <= 1:
@@ -121,6 +126,8 @@ class Evaluator:
         sample = Lowest(min(_MOST_SAMPLED, max(1, _MOST_SAMPLED_CELLS // nodes)))
         how, tally = self._decided_by(given), Tally(self.plan)
         found = Measured(given.name, how, given.as_posterior, tally, Lowest(MOST_LISTED), sample)
+        found.by_aspect = [(aspect, Tally(aspect.plan)) for aspect in self.aspects]
+        totals: Counter[str] = Counter()
         lots = np.random.default_rng(self.plan.resampling.seed).random(count)
         predicted, strangers, start = np.zeros(count, bool), pl.Series(dtype=pl.String), 0
         batches = given.batches()
@@ -130,7 +137,7 @@ class Evaluator:
             strangers.append(batch.ids.cast(pl.String).filter(rows < 0))
             if (kept := np.flatnonzero((rows >= 0) & wanted[rows])).size:
                 values = batch.values if len(kept) == len(rows) else batch.values[kept]
-                with renaming_rows(_named(batch.ids, kept, start)):
+                with renaming_rows(_named(batch.ids, kept, start)), counting_crossed(totals):
                     groups = given.groups(batch.ids.gather(kept)) if given.groups else None
                     decided = self._decide(given, values, groups)
                     _add(found, rows[kept], decided, lots)
@@ -138,10 +145,14 @@ class Evaluator:
                         found.promise = found.promise or Promise(certificate, self.plan)
                         found.promise.add(rows[kept], decided.labels, groups)
             start += len(rows)
+        warn_of_crossed(totals["crossed"], int(tally.seen.sum()))
         self._tell_unmatched(given.name, strangers, self.ids.filter(~predicted))
         found.without_truth, found.without_prediction = len(strangers), int((~predicted).sum())
         if self.fills and not predicted.all():
             tally.add_empty(np.flatnonzero(~predicted))
+            for aspect, own in found.by_aspect:
+                if len(rows := np.flatnonzero(~predicted & aspect.annotated)):
+                    own.add_empty(rows)
         return found
 
     def _decide(self, given: Predictions, values: Matrix, groups: Array | None) -> Decided:
@@ -196,6 +207,8 @@ def _named(ids: pl.Series, kept: Array, start: int) -> Callable[[Row], Row]:
 def _add(found: Measured, rows: Array, decided: Decided, lots: Array) -> None:
     labels, scores, values, decision = decided
     found.tally.add(rows, labels, scores, None if decision is None else decision.risk)
+    for aspect, tally in found.by_aspect:
+        aspect.add(tally, rows, labels, scores)
     found.worst.offer(-found.tally.by_row["loss"][rows], rows, compressed(labels))
     if values is not None:
         found.sample.offer(lots[rows], rows, values)

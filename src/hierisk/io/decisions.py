@@ -1,4 +1,4 @@
-"""Decisions as CSV, TSV, JSON Lines, Parquet or a CAFA submission, written a batch at a time."""
+"""Decisions as CSV, TSV, JSON Lines or Parquet, written a batch at a time."""
 
 from __future__ import annotations
 
@@ -12,10 +12,9 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from hierisk._core.arrays import Array, Matrix, dense
-from hierisk.errors import HieriskError, Option, counted
+from hierisk._core.arrays import Array, dense
+from hierisk.errors import HieriskError, Option
 from hierisk.io.output import is_gzip_name, open_output
-from hierisk.io.source import Notes
 
 if TYPE_CHECKING:
     from hierisk.decoding import Decision, Ranked
@@ -32,10 +31,6 @@ _FORMATS_BY_ENDING = {
 # Not a semicolon: many spreadsheets split a line there, and a label would start a cell.
 _LIST_SEPARATOR = "|"
 _FIGURES_FOR_REVIEW = 4
-
-# Of a CAFA submission.
-_LOWEST_SCORE = 0.001
-_SIGNIFICANT_FIGURES = 3
 
 
 @dataclass(frozen=True)
@@ -61,7 +56,7 @@ def decision_frame(ids: pl.Series, decision: Decision) -> pl.DataFrame:
     """One row a decision, with its labels as a list of text in column order."""
     rows, columns = decision.labels.nonzero()
     labels = (
-        pl.DataFrame({"row": rows.astype(np.int64), "labels": _names(decision.nodes, columns)})
+        pl.DataFrame({"row": rows.astype(np.int64), "labels": label_names(decision.nodes, columns)})
         .group_by("row")
         .agg("labels")
     )
@@ -95,7 +90,7 @@ class Detail:
         assert decision.hierarchy is not None
         labels, h = decision.labels, decision.hierarchy
         table = label_table(labels, decision.probabilities, h, self.most_specific)
-        table = table.with_columns(column=_names(h.nodes, table["column"].to_numpy()))
+        table = table.with_columns(column=label_names(h.nodes, table["column"].to_numpy()))
         lists = by_row(table.rename({"column": "label"}), len(ids))
         doubt = {} if decision.doubt is None else {"doubt": decision.doubt}
         return lists.select(ids.alias("id"), pl.all(), **doubt, **_assessment(decision))
@@ -117,8 +112,8 @@ def ranking_frame(ids: pl.Series, ranked: Ranked) -> pl.DataFrame:
     """One row for each id and label that scores above 0, best first; an id with none keeps one."""
     scores = np.take_along_axis(dense(ranked.scores), ranked.order, axis=1)
     rows, places = np.nonzero(scores)
-    labels = _names(ranked.nodes, ranked.order[rows, places])
-    frame = _by_id(ids, rows, rank=places + 1, label=labels, score=scores[rows, places])
+    labels = label_names(ranked.nodes, ranked.order[rows, places])
+    frame = under_ids(ids, rows, rank=places + 1, label=labels, score=scores[rows, places])
     return frame.with_columns(risk=pl.Series(ranked.risk).gather(frame["row"])).drop("row")
 
 
@@ -135,19 +130,12 @@ def _together(numbered: Mapping[int, pl.DataFrame], name: str) -> pl.DataFrame:
     return pl.concat(frames).sort("index", name).drop("index")
 
 
-def submission_frame(ids: pl.Series, decision: Decision, marginals: Matrix) -> pl.DataFrame:
-    """One row for each id and chosen label, with its probability; an id with none keeps one."""
-    rows, columns = decision.labels.nonzero()
-    scores = marginals[rows, columns].astype(np.float64) if len(rows) else np.empty(0)
-    return _by_id(ids, rows, label=_names(decision.nodes, columns), score=scores).drop("row")
-
-
-def _names(nodes: Sequence[Hashable], columns: Array) -> pl.Series:
+def label_names(nodes: Sequence[Hashable], columns: Array) -> pl.Series:
     used, positions = np.unique(columns, return_inverse=True)
     return pl.Series([str(nodes[column]) for column in used], dtype=pl.String).gather(positions)
 
 
-def _by_id(ids: pl.Series, rows: Array, **entries: Array | pl.Series) -> pl.DataFrame:
+def under_ids(ids: pl.Series, rows: Array, **entries: Array | pl.Series) -> pl.DataFrame:
     """The entries under the ids of their rows, and one of nulls for an id that has none."""
     listed = pl.DataFrame({"row": rows.astype(np.int64), **entries})
     every = pl.DataFrame({"row": np.arange(len(ids), dtype=np.int64), "id": ids})
@@ -164,42 +152,6 @@ def write_decisions(frames: Iterable[pl.DataFrame], target: Target, *, header: b
         else:
             for index, frame in enumerate(frames):
                 stream.write(_as_text(frame, target.format, header=header and index == 0).encode())
-
-
-def submission_heading(
-    author: str | None = None, model_number: int | None = None, keywords: str | None = None
-) -> list[str]:
-    """The lines above the scores of a CAFA submission."""
-    lines = []
-    if author is not None:
-        if author.split() != [author]:
-            raise HieriskError(Option("author"), f" must be one word, not {author!r}")
-        lines.append(f"AUTHOR {author}")
-    if model_number is not None:
-        lines.append(f"MODEL {model_number}")
-    if keywords is not None:
-        lines.append(f"KEYWORDS {' '.join(keywords.split()).removesuffix('.')}.")
-    return lines
-
-
-def write_submission(
-    frames: Iterable[pl.DataFrame], path: Path | None, heading: Sequence[str], note: Notes
-) -> None:
-    """CAFA's form of frames of id, label and score. An id without labels has a null label."""
-    bare = raised = 0
-    with open_output(path) as stream:
-        stream.writelines(f"{line}\n".encode() for line in heading)
-        for frame in frames:
-            rows = frame.drop_nulls("label")
-            bare += frame.height - rows.height
-            raised += int((rows["score"] < _LOWEST_SCORE).sum())
-            stream.write(_as_submission(rows).encode())
-        if heading:
-            stream.write(b"END\n")
-    if bare:
-        note(f"the submission has no line for {counted(bare, 'id')} with no label")
-    if raised:
-        note(f"raised {counted(raised, 'score')} to {_LOWEST_SCORE}, the lowest that is written")
 
 
 def guard_formula(cell: pl.Expr) -> pl.Expr:
@@ -297,26 +249,3 @@ def _write_parquet(frames: Iterable[pl.DataFrame], stream: IO[bytes]) -> None:
             raise OSError(str(error)) from error
         with merged.open("rb") as finished:
             shutil.copyfileobj(finished, stream)
-
-
-def _as_submission(rows: pl.DataFrame) -> str:
-    for name in ("id", "label"):
-        cells = rows[name].cast(pl.String)
-        for cell in cells.filter(cells.str.contains(r'\s|^"|^##')).head(1):
-            raise HieriskError(
-                f"a CAFA submission is split at spaces and has no quoting, so it cannot hold the "
-                f"{name} {cell!r}; use ",
-                Option("format", "long"),
-            )
-    scores = pl.Series(_rounded(rows["score"].to_numpy()))
-    return rows.select("id", "label", score=scores).write_csv(
-        separator="\t", include_header=False, quote_style="never"
-    )
-
-
-def _rounded(scores: Array) -> Array:
-    """Neither step can lift a child above its parent."""
-    scores = np.clip(scores, _LOWEST_SCORE, 1)
-    scale = 10 ** (_SIGNIFICANT_FIGURES - 1 - np.floor(np.log10(scores)))
-    rounded: Array = np.rint(scores * scale) / scale
-    return rounded

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, compressed, row_range
+from hierisk._core.arrays import Array, Matrix, compressed, quotient, row_range
 from hierisk._core.types import LabelsLike
 from hierisk.errors import HieriskError, Option, counted, warn
 from hierisk.spaces.columns import as_labels, holds_sets
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
+from hierisk.spaces.namespaces import aspects_of, warn_of_implied_truth
 from hierisk.spaces.propagate import close_upward
 
 if TYPE_CHECKING:
@@ -25,7 +26,8 @@ _BATCH_ENTRIES = 2**20
 def label_frequency(labels: LabelsLike, h: Hierarchy) -> Array:
     """The share of rows that have each node, or a descendant of it, in the order of `h.nodes`.
 
-    Given to every row as its scores, this is the baseline that ignores the features.
+    Given to every row as its scores, this is the baseline that ignores the features. In an
+    ontology such as GO, the share is among the rows that have a label in the node's namespace.
 
     Returns:
         (nodes,). `labels` is an indicator matrix, (rows, nodes), or each row's labels.
@@ -37,15 +39,16 @@ def label_frequency(labels: LabelsLike, h: Hierarchy) -> Array:
         [1.0, 0.5, 0.0]
     """
     closed = _closed(labels, h)
-    return _uses(closed) / int(closed.shape[0])
+    return quotient(_uses(closed), _rows_studied(closed, h), 0)
 
 
 def information_accretion(labels: LabelsLike, h: Hierarchy, *, pseudocount: float = 0) -> Array:
     """-log2 P(node | all its parents), in bits, in the order of `h.nodes`.
 
     The probability is the share of the rows with all the parents that also have the node; for a
-    root, the share of all rows. `pseudocount` adds that many rows that have every node. Without
-    one, a node that no row has gets 0 and not infinity.
+    root, the share of all rows, or in an ontology such as GO of those with a label in its
+    namespace. `pseudocount` adds that many rows that have every node. Without one, a node that no
+    row has gets 0 and not infinity.
 
     Returns:
         (nodes,). `labels` is an indicator matrix, (rows, nodes), or each row's labels.
@@ -62,7 +65,7 @@ def information_accretion(labels: LabelsLike, h: Hierarchy, *, pseudocount: floa
         )
     closed = _closed(labels, h)
     having = _uses(closed) + pseudocount
-    eligible = _rows_with_all_parents(closed, h.graph) + pseudocount
+    eligible = _rows_with_all_parents(closed, h.graph, _rows_studied(closed, h)) + pseudocount
     bits: Array = np.log2(np.divide(eligible, having, out=np.ones(len(h)), where=having > 0))
     return bits
 
@@ -92,16 +95,27 @@ def _closed(labels: Any, h: Hierarchy) -> Matrix:
     matrix = h.resolver.indicate(labels) if holds_sets(labels) else as_labels(labels, h)
     if not matrix.shape[0]:
         raise HieriskError("the labels have no rows")
+    warn_of_implied_truth(matrix, h)
     return close_upward(compressed(matrix), h.graph)
+
+
+def _rows_studied(closed: Matrix, h: Hierarchy) -> Array:
+    """For each node, how many rows say whether they have it."""
+    if (aspects := aspects_of(h)) is None:
+        return np.full(len(h), closed.shape[0])
+    annotated = aspects.annotated(closed)
+    if lacking := aspects.unannotated(annotated):
+        warn(f"left ids out of the namespaces in which they have no label: {lacking}")
+    return np.asarray(annotated.sum(axis=0)[aspects.codes])
 
 
 def _uses(closed: Matrix) -> Array:
     return np.bincount(closed.indices, minlength=closed.shape[1])
 
 
-def _rows_with_all_parents(closed: Matrix, graph: Graph) -> Array:
+def _rows_with_all_parents(closed: Matrix, graph: Graph, studied: Array) -> Array:
     rows = closed.shape[0]
-    counts = np.where(graph.is_root, rows, _uses(closed)[graph.first_parent])
+    counts = np.where(graph.is_root, studied, _uses(closed)[graph.first_parent])
     joins = np.flatnonzero(graph.parent_count > 1)
     parents, needed = (
         graph.parent_matrix[joins].T.tocsr().astype(np.int32),

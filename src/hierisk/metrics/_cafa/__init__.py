@@ -9,7 +9,7 @@ import csv
 import io
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import reduce
@@ -138,6 +138,8 @@ def cafa(
     *,
     ia: PathLike | None = None,
     known: PathLike | None = None,
+    toi: PathLike | None = None,
+    evidence: str | Collection[str] = (),
     no_orphans: bool = False,
     norm: Norm = "cafa",
     prop: Propagation = "max",
@@ -153,9 +155,11 @@ def cafa(
     Args:
         ontology: An OBO file.
         predictions: A file of `target term score` lines, or a folder of them.
-        truth: A file of `target term` lines.
+        truth: A file of `target term` lines, or a GAF file.
         ia: Information accretion, as `term value` lines; adds the weighted measures.
-        known: `target term` lines to leave out, along with their ancestors.
+        known: `target term` lines to leave out, along with their ancestors; or a GAF file.
+        toi: The terms of interest, one a line. No others are counted.
+        evidence: The evidence codes to keep of a GAF file, such as "EXP,IDA"; by default all.
         no_orphans: Leave terms without parents out of the unweighted measures.
         norm: Average over the targets with a prediction ("pred") or with truth ("gt"). "cafa" is
             "pred" for precision and "gt" for the rest.
@@ -186,13 +190,15 @@ def cafa(
     files = _prediction_files(_path(predictions))
     with text_encoding(encoding):
         graph = read_graph(_path(ontology))
-        reader = Reader(graph, _path(truth), threads)
+        codes = evidence.replace(",", " ").split() if isinstance(evidence, str) else evidence
+        reader = Reader(graph, _path(truth), threads, codes)
         left_out = reader.truth.take(slice(0)) if known is None else reader.known(_path(known))
         weightings = [np.where(graph.parents.counts > 0, 1.0, float(not no_orphans))]
         if ia is not None:
             # As in cafaeval, no_orphans does not reach the weighted measures.
             weightings.append(reader.information(_path(ia)))
-        counter = Counter(graph, weightings, len(grid), prop == "fill", max_terms)
+        of_interest = None if toi is None else reader.of_interest(_path(toi))
+        counter = Counter(graph, weightings, len(grid), prop == "fill", max_terms, of_interest)
         curves = [
             CafaCurve(name, namespace, _columns(sums, grid, norm))
             for name, path in files.items()
@@ -225,7 +231,10 @@ def _by_namespace(
         sums = Sums(*reduce(np.add, thread_map(counter.count, parts, threads)))
         if exhausted := int(np.count_nonzero(np.bincount(truth.targets)) - sums.targets[0, 0]):
             targets = counted(exhausted, "target")
-            warn(f"{path}: left out {targets} whose truth in {namespace} is all known")
+            fates = ["known"] * bool(len(known.terms))
+            fates += ["outside the terms of interest"] * (counter.of_interest is not None)
+            fate = " or ".join(fates)
+            warn(f"{path}: left out {targets} whose truth in {namespace} is all {fate}")
         if sums.n.any():
             yield namespace, sums
 

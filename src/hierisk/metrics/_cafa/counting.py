@@ -12,6 +12,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hierisk.metrics._cafa.files import Cells, Graph
 from hierisk.metrics._curves import Floats, Ints, Sums, tabulate
@@ -58,6 +59,7 @@ class Counter:
     thresholds: int
     fill: bool
     max_terms: int | None
+    of_interest: NDArray[np.bool_] | None = None
 
     def count(self, block: Block) -> Floats:
         """The fields of `Sums` for one block, (7, weightings, thresholds)."""
@@ -69,6 +71,8 @@ class Counter:
         if len(block.known.terms):
             known = self._with_ancestors(_keys(block.known))
             truth, scored = truth[_find(truth, known) < 0], scored[_find(scored, known) < 0]
+        if self.of_interest is not None:
+            truth, scored = (k[self.of_interest[k >> _TERM_SHIFT]] for k in (truth, scored))
         evaluated = np.bincount(_targets(truth), minlength=block.size) > 0
 
         places = _find(truth, scored)

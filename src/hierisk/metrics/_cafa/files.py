@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from hierisk.errors import HieriskError, counted, warn
 from hierisk.io.obo import parse_obo
 from hierisk.io.source import open_source
-from hierisk.metrics._cafa.words import Rows, read_rows
+from hierisk.metrics._cafa.words import Rows, read_annotations, read_rows
 from hierisk.metrics._curves import Ints, reached
 
 _FRAME = (b"AUTHOR", b"MODEL", b"KEYWORDS", b"ACCURACY", b"END")
@@ -135,8 +135,10 @@ class _Log:
 class Reader:
     """Reads the truth, then other files about its targets."""
 
-    def __init__(self, graph: Graph, truth_file: Path, threads: int) -> None:
-        self.graph, self.threads = graph, threads
+    def __init__(
+        self, graph: Graph, truth_file: Path, threads: int, evidence: Collection[str] = ()
+    ) -> None:
+        self.graph, self.threads, self._evidence = graph, threads, evidence
         # An alt_id is numbered past the terms, so that one look-up also tells that it is one.
         size = len(graph.numbers)
         aliases = {alias: size + term for alias, term in graph.aliases.items()}
@@ -154,6 +156,17 @@ class Reader:
     def predictions(self, path: Path, thresholds: NDArray[np.float64]) -> Cells:
         """The positive scores, in the order of the file."""
         return _joined(self._read_about_targets(path, thresholds))
+
+    def of_interest(self, path: Path) -> NDArray[np.bool_]:
+        listed, log = np.zeros(len(self.graph.numbers), bool), _Log()
+        for rows in read_rows(path, 1, self.threads):
+            terms = rows.columns[0].look_up(self.graph.aliases | self.graph.numbers)
+            log.add("dropped {} whose term is unknown or obsolete", rows.lines[terms < 0])
+            listed[terms[terms >= 0]] = True
+        if not listed.any():
+            raise HieriskError(f"{path}: no line begins with a term of the ontology")
+        log.tell(path)
+        return listed
 
     def information(self, path: Path) -> NDArray[np.float64]:
         weights = np.full(len(self.graph.numbers), np.nan)
@@ -176,7 +189,7 @@ class Reader:
 
     def _read_truth(self, path: Path) -> Iterator[Cells]:
         log = _Log()
-        for rows in read_rows(path, 2, self.threads):
+        for rows in read_annotations(path, self.threads, self._evidence, insist=True):
             for target in rows.columns[0].words:
                 self._targets.setdefault(target, len(self._targets))
             targets, terms = self._pairs(rows, log)
@@ -187,7 +200,11 @@ class Reader:
         self, path: Path, thresholds: NDArray[np.float64] | None
     ) -> Iterator[Cells]:
         log = _Log()
-        for rows in read_rows(path, 2 if thresholds is None else 3, self.threads):
+        for rows in (
+            read_annotations(path, self.threads, self._evidence)
+            if thresholds is None
+            else read_rows(path, 3, self.threads)
+        ):
             targets, terms = self._pairs(rows, log)
             kept = (terms >= 0) & (targets >= 0)
             kept[kept] = self._has_truth[targets[kept], self.graph.namespace_of[terms[kept]]]

@@ -5,7 +5,7 @@ Words repeat, so NumPy groups them and Python meets only one of each group.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
@@ -15,12 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hierisk._core.threads import thread_map
-from hierisk.errors import HieriskError, Line, warn
-from hierisk.io.source import open_source
+from hierisk.errors import HieriskError, Line, Option, warn
+from hierisk.io.source import Source, open_source
 from hierisk.metrics._curves import Ints
 
 _CHUNK_BYTES = 2**21
 _LONGEST_COMPARED = 64
+_TABS_OF_A_WIDE_ROW = 7
 _FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], dtype=np.uint64)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -61,14 +62,46 @@ class Rows:
 def read_rows(path: Path, width: int, threads: int) -> Iterator[Rows]:
     """The first `width` words of every line that has any."""
     with open_source(path, note=warn) as source:
-        if source.kind != "text":
-            raise HieriskError(f"{source.name} is a Parquet file, where text was expected")
-        first_line = 1
-        for counts, columns in thread_map(
-            partial(_split, width=width), _chunks(source.path), threads
-        ):
-            yield Rows(source.name, first_line + np.flatnonzero(counts), columns)
-            first_line += len(counts) - 1
+        yield from _rows(source, width, threads)
+
+
+def read_annotations(
+    path: Path, threads: int, evidence: Collection[str], *, insist: bool = False
+) -> Iterator[Rows]:
+    """Targets and terms, from two words a line or from GAF, which `insist` asks of `evidence`."""
+    with open_source(path, note=warn) as source:
+        if (rows := _from_gaf(source, evidence)) is not None:
+            yield rows
+        elif evidence and insist:
+            raise HieriskError(
+                Option("evidence"), f" applies to GAF, and {source.name} is not that"
+            )
+        else:
+            yield from _rows(source, 2, threads)
+
+
+def _from_gaf(source: Source, evidence: Collection[str]) -> Rows | None:
+    first = next(filter(str.strip, source.lines()), "") if source.kind == "text" else ""
+    if not first.startswith("!") and first.count("\t") < _TABS_OF_A_WIDE_ROW:
+        return None
+    from hierisk.io.gaf import gaf_pairs, is_gaf  # loads Polars
+
+    if not is_gaf(source):
+        return None
+    pairs, columns = gaf_pairs(source, evidence=evidence, note=warn), []
+    for cells in (pairs["id"], pairs["label"]):
+        words = list(map(str.encode, cells.unique().sort()))
+        columns.append(Column(words, cells.rank("dense").to_numpy().astype(np.intp) - 1))
+    return Rows(source.name, pairs["line"].to_numpy().astype(np.int64), columns)
+
+
+def _rows(source: Source, width: int, threads: int) -> Iterator[Rows]:
+    if source.kind != "text":
+        raise HieriskError(f"{source.name} is a Parquet file, where text was expected")
+    first_line = 1
+    for counts, columns in thread_map(partial(_split, width=width), _chunks(source.path), threads):
+        yield Rows(source.name, first_line + np.flatnonzero(counts), columns)
+        first_line += len(counts) - 1
 
 
 def _chunks(path: Path) -> Iterator[bytes]:
