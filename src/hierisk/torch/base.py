@@ -125,8 +125,18 @@ def log_sums(
     highest = first.detach().scatter_reduce(dim, spread, values.detach(), "amax")
     weights = (values - highest.gather(dim, spread)).exp()
     weights = weights if counted is None else weights * counted
-    # Even in double precision exp(-80) adds nothing to 1, and an underflow is slow.
-    return highest, (first - highest).clamp(min=-80).exp().scatter_add(dim, spread, weights).log()
+    return highest, _exp(first - highest).scatter_add(dim, spread, weights).log()
+
+
+def log_sum(values: Tensor) -> Tensor:
+    """`logsumexp` over the last dimension, and as quick when many of the values are impossible."""
+    highest = values.detach().amax(-1, keepdim=True)
+    return highest[..., 0] + _exp(values - highest).sum(-1).log()
+
+
+def _exp(below_highest: Tensor) -> Tensor:
+    # Even in double precision exp(-50) adds nothing to 1, and an underflow is slow.
+    return nn.functional.hardtanh(below_highest, -50.0, 1.0).exp()
 
 
 class Sweep(Indexed):

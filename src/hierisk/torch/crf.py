@@ -26,6 +26,7 @@ from hierisk.torch.base import (
     as_loss,
     beside,
     first_false,
+    log_sum,
     log_sums,
     widened,
 )
@@ -182,7 +183,7 @@ class CRF(Indexed):
                 ahead = (weights[-1][:, :-1] + emission)[:, None]
             else:
                 ahead = weights[-1][:, self.following] + emission[:, None]
-            weights.append(torch.where(keep[:, None], (links + ahead).logsumexp(2), weights[-1]))
+            weights.append(torch.where(keep[:, None], log_sum(links + ahead), weights[-1]))
         return weights[::-1]
 
     def _links(self, like: Tensor) -> Tensor:

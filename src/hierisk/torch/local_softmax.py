@@ -148,7 +148,7 @@ class LocalSoftmax(OnHierarchy):
         columns, filled, on_path, chooses = self._looked_up(ends)
         chosen, siblings = logits.gather(1, columns).split([on_path.shape[1], filled.shape[1]], 1)
         stopping = self._stopping(logits, on_path.shape[1]).expand_as(chosen)
-        highest, rest = log_sums(siblings, self.slot_level, stopping, 1, filled.to(torch.uint8))
+        highest, rest = log_sums(siblings, self.slot_level, stopping, 1, filled.to(logits.dtype))
         if self.stop:
             chosen = torch.where(on_path, chosen, 0)
         return (
