@@ -63,7 +63,7 @@ Learner = Callable[[Array], Map]
 """From a mask of rows to the map that is learnt on them."""
 
 
-def certainty(rows: int) -> float:
+def certainty(rows: int | Array) -> float | Array:
     """The chance of a node that was true in all these rows, at even prior odds that it must be."""
     return 1 - 1 / (rows + 2) ** 2
 

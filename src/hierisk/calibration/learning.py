@@ -16,6 +16,7 @@ from hierisk.calibration.sources import Evidence, Posteriors, Scores, Source, re
 from hierisk.errors import HieriskError, counted, warn
 from hierisk.posterior.belief import Belief, Marginals, Table
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.namespaces import annotated_rows
 
 FOLDS = 5
 LEAST_ROWS = 2 * FOLDS
@@ -61,6 +62,8 @@ class _Trial(NamedTuple):
 
 
 def learn(given: Evidence, n_jobs: int | None = None) -> Learnt:
+    if given.studied and (rows := annotated_rows(given.truth, given.hierarchy)) is not None:
+        given = given.take(rows)
     _check(given)
     most = max(_ENOUGH_ROWS, _MOST_CELLS // marginal.listed_per_row(given.scores))
     evidence = given.take(np.random.default_rng(0).permutation(len(given))[:most])
@@ -114,7 +117,7 @@ def _learners(evidence: Evidence) -> list[Learner]:
     one_class = softmax.learner(evidence)
     if one_class and all(isinstance(belief, Table) for belief in evidence.scores):
         return [one_class]
-    joint = one_class or conditional.learner(evidence)
+    joint = None if evidence.studied else one_class or conditional.learner(evidence)
     return [*([joint] if joint else []), marginal.learner(evidence)]
 
 
@@ -142,7 +145,9 @@ def _try(learner: Learner, evidence: Evidence, n_jobs: int | None) -> _Trial:
             )
             for learnt, part in zip(maps, parts, strict=True)
         ]
-        return replace(maps[0], trust=trust).belief(stack(values), evidence.scores[0])
+        return replace(maps[0], trust=trust).belief(
+            evidence.where_known(stack(values)), evidence.scores[0]
+        )
 
     belief, trust = held_out(1), 1.0
     if not any(source.squash for source in evidence.sources):
@@ -198,6 +203,10 @@ def _marginal_notes(learnt: marginal.MarginalMap, evidence: Evidence) -> list[st
     notes = []
     if any(source.kind.endswith("Softmax") for source in evidence.sources):
         notes.append("the softmax became marginals, as its classes are many or miss the truth")
+    if evidence.studied:
+        aspects, annotated = evidence.studied
+        lacking = aspects.unannotated(annotated)
+        notes.append(f"rows were left out of the namespaces in which they have no truth: {lacking}")
     if always := int(np.count_nonzero(learnt.least)):
         notes.append(f"true in every row: {counted(always, 'node')}")
     if not learnt.emptiness:

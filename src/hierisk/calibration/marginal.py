@@ -160,23 +160,42 @@ class MarginalMap(Map):
 def learner(evidence: Evidence) -> Learner:
     graph, truth, rows = evidence.hierarchy.graph, evidence.truth, len(evidence)
     counts = np.bincount(truth.indices, minlength=graph.size)
-    layout = _layout(evidence, counts)
+    seen = _rows_seen(evidence)
+    always = (counts == seen) & (seen > 0)
+    layout = _layout(evidence, counts, always)
     cells, owns = layout.cells(evidence.scores)
     true = cells.pick(truth) > 0
     logits = logits_around(cells, owns)
     scales = Scales.of(logits, true, cells)
     features = partial(features_of, logits=logits, cells=cells, scales=scales)
-    always = counts == rows
+    known = _known(evidence, cells)
     # A row's true nodes come in paths, and so say less than as many separate ones would.
     ridge = max(2.0, truth.nnz / rows / 2)
-    trainer = Trainer(features, cells.nodes, true, ~always[cells.nodes], graph.size, ridge)
-    least = always * certainty(rows)
-    floor = None if layout.common is None else _floor(cells, true, counts)
+    trainer = Trainer(features, cells.nodes, true, known & ~always[cells.nodes], graph.size, ridge)
+    least = always * certainty(seen)
+    floor = None if layout.common is None else _floor(cells, true, known, counts, seen)
 
     def learn(chosen: Array) -> MarginalMap:
         return MarginalMap(layout, scales, trainer.fit(cells.each_of_row(chosen)), least, floor)
 
     return learn
+
+
+def _rows_seen(evidence: Evidence) -> Array:
+    """For each node, how many rows say whether it is true."""
+    if evidence.studied is None:
+        return np.full(len(evidence.hierarchy), len(evidence))
+    aspects, annotated = evidence.studied
+    return np.asarray(annotated.sum(axis=0)[aspects.codes])
+
+
+def _known(evidence: Evidence, cells: Cells) -> Array:
+    if evidence.studied is None:
+        return np.ones(len(cells), bool)
+    aspects, annotated = evidence.studied
+    return np.asarray(
+        annotated[cells.each_of_row(np.arange(len(evidence))), aspects.codes[cells.nodes]]
+    )
 
 
 def with_emptiness(learnt: MarginalMap, held_out: Belief, truth: Matrix) -> MarginalMap:
@@ -197,7 +216,7 @@ def listed_per_row(scores: Scores) -> int:
     return int(min(scores[0].graph.size, _MOST_COMMON + 2 * min(listed, _MOST_LISTED)))
 
 
-def _layout(evidence: Evidence, counts: Array) -> Layout:
+def _layout(evidence: Evidence, counts: Array, always: Array) -> Layout:
     graph, rows = evidence.hierarchy.graph, len(evidence)
     samples = [compressed(belief.chunk(0, 200).scores()) for belief in evidence.scores]
     most = max(_MOST_LISTED, 10 * evidence.truth.nnz // rows) * samples[0].shape[0]
@@ -207,14 +226,14 @@ def _layout(evidence: Evidence, counts: Array) -> Layout:
     if not graph.any_parent and listed.nnz < 0.7 * listed.shape[0] * graph.size:
         frequent = counts >= max(5, rows / 100)
         frequent[np.argsort(-counts, kind="stable")[_MOST_COMMON:]] = False
-        common = np.flatnonzero(close_upward((frequent | (counts == rows))[None], graph)[0])
+        common = np.flatnonzero(close_upward((frequent | always)[None], graph)[0])
     return Layout(common, cutoffs)
 
 
-def _floor(cells: Cells, true: Array, counts: Array) -> Array:
+def _floor(cells: Cells, true: Array, known: Array, counts: Array, seen: Array) -> Array:
     """How often each node was true where it had no cell, with as much in all as was missed."""
     graph, rows = cells.graph, cells.shape[0]
-    absent = rows - np.bincount(cells.nodes, minlength=graph.size)
+    absent = seen - np.bincount(cells.nodes, known, graph.size)
     missed = counts - np.bincount(cells.nodes, true, graph.size)
     floor = lift((missed / (absent + rows / 10))[None], graph)[0]
     return np.minimum(floor * (missed.sum() / (floor @ absent or 1)), 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,11 +12,17 @@ from scipy import sparse, special
 
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse
 from hierisk.errors import HieriskError, counted, listing, warn
-from hierisk.posterior.belief import Belief, Marginals
+from hierisk.posterior.belief import Belief, Marginals, Table
 from hierisk.posterior.kinds import Posterior, PosteriorLike, bind
 from hierisk.posterior.validation import ROUNDING, check_probabilities
 from hierisk.spaces.columns import Origin, align, as_labels, as_matrix, first_place
 from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
+from hierisk.spaces.namespaces import (
+    Namespaces,
+    aspects_of,
+    warn_of_implied_truth,
+    within_namespaces,
+)
 
 Posteriors: TypeAlias = PosteriorLike | Mapping[Any, PosteriorLike]
 """One model's posterior, or a dict with one for each of several models."""
@@ -161,6 +168,22 @@ class Evidence:
     def hierarchy(self) -> Hierarchy:
         return self.scores[0].hierarchy
 
+    @cached_property
+    def studied(self) -> tuple[Namespaces, Array] | None:
+        """The namespaces, and which each row has truth in; None if nothing is unknown."""
+        aspects = aspects_of(self.hierarchy)
+        # Under a table of outcomes, a label in one namespace speaks of the others too.
+        if aspects is None or all(isinstance(belief, Table) for belief in self.scores):
+            return None
+        return None if (annotated := aspects.annotated(self.truth)).all() else (aspects, annotated)
+
+    def where_known(self, values: Matrix) -> Matrix:
+        """`values` of the first rows, with 0 in the namespaces in which a row has no truth."""
+        if self.studied is None:
+            return values
+        aspects, annotated = self.studied
+        return aspects.only(annotated[: values.shape[0]], values)
+
     def take(self, rows: Array) -> Evidence:
         scores = tuple(rows_of(belief, rows) for belief in self.scores)
         return Evidence(self.sources, scores, self.truth[rows])
@@ -201,7 +224,7 @@ def _read_truth(y: Any, belief: Belief) -> Matrix:
     # It loads narwhals, which a decoder that only serves can do without.
     from hierisk.inputs.targets import completed, read_targets
 
-    h, names = belief.hierarchy, list(getattr(y, "columns", ()))
+    h, names = within_namespaces(belief.hierarchy), list(getattr(y, "columns", ()))
     if len(names) == len(h) + 1 and (h.resolver.columns(names[1:]) >= 0).all():
         truth, ids = completed(as_labels(y, h), h), as_matrix(y, "y")[1].ids
     else:
@@ -213,6 +236,9 @@ def _read_truth(y: Any, belief: Belief) -> Matrix:
             "give the same rows, in the same order"
         )
     _check_ids(belief.origin.ids, ids, "the scores", "the true labels")
+    if h is not belief.hierarchy:
+        warn_of_implied_truth(truth, belief.hierarchy)
+        truth = completed(truth, belief.hierarchy)
     return sparse.csr_array(truth, dtype=bool)
 
 

@@ -12,6 +12,7 @@ from hierisk._core.arrays import Array
 from hierisk._core.threads import thread_count
 from hierisk._core.types import LabelsLike
 from hierisk.calibration import Posteriors, read_evidence
+from hierisk.decoding.crossing import report_crossed
 from hierisk.decoding.decision import Decision, Ranked, SizePath
 from hierisk.decoding.explanation import Explanation, explain_row
 from hierisk.decoding.fit_report import FitReport
@@ -255,6 +256,7 @@ class Decoder:
         problem = with_prices(self._pose(posterior).pinned(require, forbid))
         if certificate is None:
             decision = problem.decide(checked_k(k))
+            report_crossed(problem, decision, self._problem)
         elif checked_k(k) > 1:
             raise certified.not_covered("the runners-up of ", Option("k_best", k, python="k"))
         else:

@@ -100,6 +100,7 @@ class _Contest:
     truth: Matrix
     by_programs: bool
     """Whether a row may take an integer program."""
+    where_known: Callable[[Matrix], Matrix]
 
     @classmethod
     def of(cls, learnt: Learnt, problem: Problem, loss: Loss) -> _Contest:
@@ -111,9 +112,15 @@ class _Contest:
         by_programs = isinstance(loss.objective(belief.chunk(0, 1)), Interacting)
         if by_programs or region.has_rows or not (region.is_closure or region.graph.is_forest):
             rows, by_programs = min(rows, _MOST_BY_PROGRAMS), True
+        known = learnt.evidence.where_known
         scores = tuple(given.chunk(0, rows) for given in learnt.evidence.scores)
+        scores = tuple(
+            replace(b, values=known(b.values)) if isinstance(b, Marginals) else b for b in scores
+        )
         truth = row_range(learnt.evidence.truth, 0, rows)
-        return cls(replace(problem, belief=belief.chunk(0, rows)), scores, truth, by_programs)
+        return cls(
+            replace(problem, belief=belief.chunk(0, rows)), scores, truth, by_programs, known
+        )
 
     def trials(self, calibration: Calibration, by_rows: bool) -> Iterator[Trial]:
         """The least risk comes first."""
@@ -182,7 +189,7 @@ class _Contest:
 
     def _run(self, rule: Rule, view: Belief) -> Trial:
         decision = rule.steer(self.problem, view).decide()
-        labels = compressed(decision.labels)
+        labels = self.where_known(compressed(decision.labels))
         risk = decision.risk if rule.kind in ("bayes", "given") else None
         return Trial(rule, labels, self._losses(labels), risk, bool(decision.optimal.any()))
 
