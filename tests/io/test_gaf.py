@@ -50,7 +50,9 @@ def test_every_real_cafa_file_reads(data):
             assert all(costs[term] == float(bits) for term, bits in rows if term in go)
             continue
         if "gaf" in path.name:
-            rows = [(cells[1], cells[4]) for cells in rows if cells[3] != "NOT"]
+            rows = [
+                (cells[1], cells[4]) for cells in rows if cells[3] != "NOT" and cells[6] != "ND"
+            ]
             found = pairs(read_gaf(path, go), go)
         elif path.name.startswith("leafonly"):
             found = pairs(read_label_sets(path, go, unknown="drop"), go)

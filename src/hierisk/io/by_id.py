@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 from hierisk._core.arrays import Matrix, is_sparse, stack
 from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, Option, Part, check_choice, counted, listing, warn
+from hierisk.io.columns import TableOptions
 from hierisk.io.matching import Unknown, rows_of
 from hierisk.io.scores import ScoreBatch, ScoreOptions, open_scores
 from hierisk.io.scores.blocks import Layout, Missing, Scale
@@ -35,7 +36,11 @@ def read_scores(
     ids: Iterable[Hashable] | None = None,
     missing_ids: MissingIds = "error",
     layout: Layout = "auto",
-    id_column: str | None = None,
+    id_column: str | int | None = None,
+    label_column: str | int | None = None,
+    score_column: str | int | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
     scale: Scale = "probability",
     unknown: Unknown = "error",
     missing: Missing = "error",
@@ -47,14 +52,19 @@ def read_scores(
     """Read a wide or long score file. What is dropped, merged or remapped gives a `HieriskWarning`.
 
     Args:
-        path: Delimited text, Parquet, xlsx, .npy, .npz or safetensors, with or without gzip; "-" is
-            standard input.
+        path: Delimited text, Parquet, xlsx, JSON, fastText's lines, .npy, .npz or safetensors,
+            with or without gzip; "-" is standard input.
         h: The hierarchy, whose nodes the file's labels name.
         ids: The ids whose rows are wanted, in this order, such as those of another file. The
             file's other ids are left out, with a warning.
         missing_ids: Whether one of `ids` that the file lacks is an error, or gets a row of 0.
         layout: "wide" has a column for each label, and "long" a row for each id and label.
-        id_column: The name of the column of ids, where it is not found by itself.
+        id_column: The column of ids, where it is not found by itself: a name, a key of JSON, or a
+            number from 1. "none" numbers the rows of a wide table.
+        label_column: That of the labels in a long table.
+        score_column: That of their scores.
+        delimiter: What parts the cells, such as "|".
+        header: Whether the first row of a long table names its columns.
         scale: "logit" puts each score through the logistic function; with `softmax`, each row goes
             through a softmax. "percent" divides by 100, and "raw" takes any number as it
             stands, for `Decoder.fit`.
@@ -72,7 +82,7 @@ def read_scores(
         ids: The id of each row, in order of first appearance. They are text, but for integers in
             Parquet and for the row numbers, from 1, of a table without ids.
         scores: Probabilities of shape (rows, nodes), in the order of `h.nodes`: an array from a
-            wide file, and a `csr_array` from a long one.
+            wide file, and a `csr_array` from any other.
 
     Example:
         >>> import pathlib, tempfile, hierisk as hr
@@ -93,6 +103,10 @@ def read_scores(
         missing="zero" if softmax and missing == "error" else missing,
         scale=scale,
         id_column=id_column,
+        label_column=label_column,
+        score_column=score_column,
+        delimiter=delimiter,
+        header=header,
         are_classes=softmax,
         classes=classes,
         array=array,
@@ -114,6 +128,12 @@ def read_labels(
     ids: Iterable[Hashable] | None = None,
     missing_ids: MissingIds = "error",
     unknown: Unknown = "error",
+    id_column: str | int | None = None,
+    label_column: str | int | None = None,
+    mark_column: str | int | None = None,
+    label_separator: str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
     evidence: str | Collection[str] = (),
     size: int | None = None,
     ancestors: bool = True,
@@ -123,14 +143,20 @@ def read_labels(
 
     Args:
         path: A table of ids with a label or a list of labels, a wide table of 0 and 1, JSON Lines,
-            a GAF file, or anything that `hierisk decode` writes.
+            GAF, GPAD, gene2go, HPOA, a data set, or anything that `hierisk decode` writes.
         h: The hierarchy, whose nodes the file's labels name.
         ids: The ids whose rows are wanted, in this order, such as those from `read_scores`. The
             file's other ids are left out, with a warning.
         missing_ids: Whether one of `ids` that the file lacks is an error, or has no label.
         unknown: Whether a label that `h` lacks is an error, or is dropped.
-        evidence: The evidence codes of the GAF rows to keep, such as ["EXP", "IDA"]; all by
-            default. Rows qualified NOT are always left out.
+        id_column: The column of ids: a name, or a number from 1. "none" numbers the rows.
+        label_column: That of the labels, or several with commas between them.
+        mark_column: That of the 0 or 1 which says whether a row's label is true, or "none".
+        label_separator: What parts the labels in one cell.
+        delimiter: What parts the cells, such as "|".
+        header: Whether the first row names the columns.
+        evidence: The evidence codes of the annotations to keep, such as ["EXP", "IDA"]; all but
+            ND by default. Rows qualified NOT are always left out.
         size: Which prediction to take from a file that has one of each size.
         ancestors: Whether a row that is not valid as it stands gains its labels' ancestors.
         encoding: That of a text file, such as "shift_jis".
@@ -151,8 +177,18 @@ def read_labels(
     """
     h, wanted = checked_hierarchy(h), _wanted(ids, missing_ids)
     codes = evidence.replace(",", " ").split() if isinstance(evidence, str) else list(evidence)
+    columns = TableOptions(
+        id_column=id_column,
+        label_column=label_column,
+        mark_column=mark_column,
+        label_separator=label_separator,
+        delimiter=delimiter,
+        header=header,
+    )
     with open_source(path, note=warn, encoding=encoding) as source:
-        found = read_label_sets(source, h, unknown=unknown, size=size, evidence=codes, note=warn)
+        found = read_label_sets(
+            source, h, unknown=unknown, size=size, evidence=codes, columns=columns, note=warn
+        )
     if unknown == "drop" and found.dropped and not found.labels.nnz:
         raise HieriskError(f"{source.name}: no label is a node of the hierarchy")
     labels = found.labels

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import csv
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec, module_from_spec
 from itertools import islice
+from typing import Any
 
 from hierisk.errors import HieriskError
+from hierisk.io.columns import heading_at
 from hierisk.io.source import Source
 
 # "#1,0.5" is a row, and "#id,a" a header: a comment has a space, a second mark or no separator.
@@ -22,8 +25,22 @@ _SAMPLE_BYTES = 2**20
 _FEWEST_SAMPLE_ROWS = 20
 _FRACTION = re.compile(r"\s*[-+]?\d*[.,]\d+(?:[eE][-+]?\d+)?\s*%?\s*")
 
-# The csv module refuses cells over 128 kB; here the limit on the length of a line applies.
-csv.field_size_limit(2**31 - 1)
+
+def _own_csv_module() -> Any:
+    """The csv module refuses cells over 128 kB, where our limit on a line should apply.
+
+    That setting belongs to an instance of the module, so the process's own is left alone.
+    """
+    spec = find_spec("_csv")
+    assert spec is not None
+    assert spec.loader is not None
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(2**31 - 1)
+    return module
+
+
+csv = _own_csv_module()
 
 
 @dataclass(frozen=True)
@@ -45,21 +62,34 @@ class _Line:
     end: int
 
 
-def sniff(source: Source, ignored: re.Pattern[str], separator: str | None = None) -> Dialect:
+@dataclass(frozen=True)
+class Known:
+    """What need not be guessed."""
+
+    separator: str | None = None
+    headings: Sequence[str] = ()
+    """Names in the header, which show where the titles end."""
+    titles: int | None = None
+    ragged: bool = False
+    """Whether the rows differ in length by design."""
+
+
+def sniff(source: Source, ignored: re.Pattern[str], known: Known) -> Dialect:
     """Study the start of a file, leaving out the lines that match `ignored`."""
     lines = _sample(source, ignored)
     if not lines:
         raise HieriskError(f"{source.name} has no rows")
-    separator = separator or find_delimiter([line.text for line in lines])
+    separator = known.separator or find_delimiter([line.text for line in lines])
     rows = [split_row(line.text, separator) for line in lines]
-    start = _count_titles(rows)
+    start = _find_header(rows, known.headings) if known.titles is None else known.titles
     titles, lines, rows = [line.text for line in lines[:start]], lines[start:], rows[start:]
     padded = separator == " " or _is_padded(rows)
     if padded:
         rows = [_split_padded(line.text, separator) for line in lines]
-    if _lacks_corner(rows):
+    if _lacks_corner(rows) and not known.ragged:
         rows[0].insert(0, "")
-    fields = max(map(len, rows)) if _is_ragged(rows) else max(len(rows[0]), _usual_width(rows))
+    ragged = known.ragged or _is_ragged(rows)
+    fields = max(map(len, rows)) if ragged else max(len(rows[0]), _usual_width(rows))
     width = min(fields, max(2, *map(_filled_width, rows)))
     head = [(row + [""] * width)[:width] for row in rows]
     return Dialect(separator, padded, width, fields, head, titles, lines[0].start, lines[0].end)
@@ -91,7 +121,9 @@ def split_row(line: str, separator: str, *, padded: bool = False) -> list[str]:
     if separator == " ":
         line, padded = line.replace("\t", " ").strip(), True
     try:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=padded))
+        strict = separator == "\t" and not padded  # many writers of tabs know no quoting
+        rows = csv.reader([line], delimiter=separator, skipinitialspace=padded, strict=strict)
+        return list(next(rows))
     except csv.Error:
         return line.split(separator)
 
@@ -151,6 +183,13 @@ def _filled_width(row: list[str]) -> int:
     return next((at for at in range(len(row), 0, -1) if row[at - 1].strip()), 0)
 
 
+def _find_header(rows: list[list[str]], headings: Sequence[str]) -> int:
+    for at, row in enumerate(rows[:_FEWEST_SAMPLE_ROWS] if headings else ()):
+        if len(row) > 1 and all(heading_at(name, row) is not None for name in headings):
+            return at
+    return _count_titles(rows)
+
+
 def _count_titles(rows: list[list[str]]) -> int:
     usual, ragged = _usual_width(rows), _is_ragged(rows)
     filled = min(usual, max(map(_filled_width, _body(rows))))
@@ -174,6 +213,29 @@ def _lacks_corner(rows: list[list[str]]) -> bool:
         and all(_FRACTION.fullmatch(cell) or cell.isdecimal() for cell in rows[1][1:])
         and any(_FRACTION.fullmatch(cell) for cell in rows[1][1:])
     )
+
+
+def shape_of(cell: str) -> str:
+    """What the cells of one column tend to share: "P12345" and "Q9" are both "a0"."""
+    return re.sub(r"\d+", "0", re.sub(r"[^\W\d_]+", "a", cell))
+
+
+def swallows_rows(cells: Sequence[str], separator: str) -> bool:
+    """Whether a row of several lines is several rows, which two stray quotes have joined."""
+    spanning = [at for at, cell in enumerate(cells) if "\n" in cell]
+    if len(spanning) != 1 or len(cells) == 1:
+        return False
+    cells = [
+        cell if at in spanning else cell.replace(separator, "") for at, cell in enumerate(cells)
+    ]
+    rows = [line.rstrip("\r").split(separator) for line in separator.join(cells).split("\n")]
+    rows = [row for row in rows if row != [""]]
+    if len(rows) < 2 or any(len(row) != len(cells) for row in rows):
+        return False
+    # Prose has no tabs, but may have the right number of commas by chance.
+    others = [column for at, column in enumerate(zip(*rows, strict=True)) if at not in spanning]
+    alike = sum(len(set(map(shape_of, column))) == 1 and all(column) for column in others)
+    return separator == "\t" or 2 * alike > len(others)
 
 
 def _is_padded(rows: list[list[str]]) -> bool:

@@ -17,9 +17,12 @@ from hierisk.io.hierarchy.formats import Format, sure_format
 from hierisk.io.hierarchy.lineages import open_lineages
 from hierisk.io.hierarchy.request import Request
 from hierisk.io.hierarchy.sheet import open_sheet
+from hierisk.io.numbers import parse_numbers
 from hierisk.io.scores import ScoreBatch, ScoreOptions, open_score_table, open_scores
+from hierisk.io.scores.documents import holds_json_scores
+from hierisk.io.scores.layout import DOUBTS
+from hierisk.io.scores.pairs import pair_format
 from hierisk.io.source import Source, no_notes, open_source
-from hierisk.io.tables import parse_numbers
 from hierisk.spaces.hierarchy import Hierarchy
 
 _SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", " ": "spaces"}
@@ -118,6 +121,8 @@ def _is_document(source: Source) -> bool:
 
 def _holds_scores(source: Source) -> bool:
     """Whether a file is a table with a column of fractions, which a hierarchy has no use for."""
+    if pair_format(source) is not None:
+        return not _is_document(source) or holds_json_scores(source)
     if _is_document(source) or sure_format(Request(source, "and", None, no_notes)):
         return False
     try:
@@ -169,10 +174,14 @@ def _inspect_scores(
     source: Source, hierarchy: Hierarchy | None, options: ScoreOptions, report: Report
 ) -> None:
     facts = report.facts
-    if not source.holds_arrays:
-        facts["separator"] = _separator_name(open_score_table(source, no_notes).separator, source)
+    fields = "format", "separator", "header", "id_column", "label_column", "score_column"
+    facts.update(dict.fromkeys(fields), guessed=_is_guess(source, options), plausible=None)
+
+    def chose(separator: str | None = None, **found: Any) -> None:
+        facts.update(found, separator=facts["separator"] or _separator_name(separator, source))
+
     coherence = None if hierarchy is None else _Coherence(hierarchy)
-    options = replace(options, complain=report.complain)
+    options = replace(options, complain=report.complain, chose=chose)
     with open_scores(source, hierarchy, options=options, note=report.note) as scores:
         facts.update(layout=None, rows=0, labels=0, scores=0, lowest=None, highest=None)
         used = np.zeros(len(scores.nodes), dtype=bool)
@@ -180,6 +189,17 @@ def _inspect_scores(
             _measure(batch, facts, used)
             if coherence is not None:
                 coherence.check(batch, report)
+    facts["plausible"] = not report.problems.keys() & {
+        DOUBTS,
+        "scores that are not numbers",
+        "repeated ids",
+    }
+
+
+def _is_guess(source: Source, options: ScoreOptions) -> bool:
+    """Whether the content told which column holds what."""
+    others = options.layout == "wide" or None not in (options.label_column, options.score_column)
+    return not source.holds_arrays and not (others and options.id_column is not None)
 
 
 def _measure(batch: ScoreBatch, facts: dict[str, Any], used: Any) -> None:

@@ -23,8 +23,13 @@ Unknown = Literal["error", "drop"]
 
 # Patterns for `is_heading`: in lower case, with "_" between words.
 ID = r"(?:\w+_|entry|sample|gene|protein)?id|accession|sample|gene|protein|target|item|row"
+FILE_NAME = r"file_?(?:name|path)?|path|(?:image|img)(?:_?(?:name|path|url))?|url|key"
 INDEX = r"|unnamed_0|_index_level_0_"
 LABEL = r"(?:go_?)?(?:label|term|node|class|category|go)(?:_?id)?"
+RANK = (
+    r"(?:sub_?|super_?)?(?:kingdom|phylum|class|order|family|genus|species|category|group)"
+    r"(?:_?\d)?|(?:level|tier|l)_?\d"
+)
 SCORE = r"score|prob|proba|probability|confidence|value|p|logit|percent|pred|prediction"
 
 

@@ -11,10 +11,29 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, cast
 
 from hierisk.errors import HieriskError
+
+_waiting: ContextVar[list[tuple[Path, Path]] | None] = ContextVar("waiting", default=None)
+
+
+@contextmanager
+def all_or_none() -> Iterator[None]:
+    """The files that this thread writes within the block take their places only at its end."""
+    written: list[tuple[Path, Path]] = []
+    token = _waiting.set(written)
+    try:
+        yield
+        for partial, path in written:
+            with _naming(path):
+                partial.replace(path)
+    finally:
+        _waiting.reset(token)
+        for partial, _ in written:
+            partial.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -23,9 +42,14 @@ def open_output(path: Path | None) -> Iterator[IO[bytes]]:
 
     A name that ends in .gz is compressed.
     """
+    with _naming(path), _destination(path) as raw, _compressed(raw, path) as stream:
+        yield stream
+
+
+@contextmanager
+def _naming(path: Path | None) -> Iterator[None]:
     try:
-        with _destination(path) as raw, _compressed(raw, path) as stream:
-            yield stream
+        yield
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -82,6 +106,10 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        partial.replace(path)
-    finally:
+        if (waiting := _waiting.get()) is None:
+            partial.replace(path)
+        else:
+            waiting.append((partial, path))
+    except BaseException:
         partial.unlink(missing_ok=True)
+        raise

@@ -32,6 +32,13 @@ _UNSUPPORTED = {
     b"\xfd7zXZ": "compressed with xz; unpack it, or use gzip",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
     b"BZh91AY": "compressed with bzip2; unpack it, or use gzip",
+    b"\x89HDF\r\n": "an HDF5 file; save the table as CSV or Parquet",
+    b"ARROW1\0": "an Arrow or Feather file; save it as Parquet",
+    b"SQLite format 3\0": "an SQLite database; export the table as CSV",
+    b"MATLAB 5.0 MAT": "a MATLAB file; save the table as CSV or Parquet",
+    b"X\n\0\0\0": "an RDS file of R; save the table with write.csv",
+    b"\x80\x04\x95": "a pickle, which is unsafe to load; save the table as CSV or Parquet",
+    b"\x80\x05\x95": "a pickle, which is unsafe to load; save the table as CSV or Parquet",
 }
 _BINARY_KINDS = {
     "parquet": "a Parquet file",

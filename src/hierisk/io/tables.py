@@ -6,23 +6,21 @@ caller to say, since only the caller knows what the rows should hold.
 
 from __future__ import annotations
 
-import csv
 import io
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import BinaryIO, Protocol
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 from polars.exceptions import PanicException, PolarsError
 
 from hierisk.errors import HieriskError, Line, Part, counted, listing
-from hierisk.io.dialect import COMMENT, sniff
+from hierisk.io.dialect import COMMENT, Known, csv, sniff, split_row, swallows_rows
+from hierisk.io.numbers import parse_numbers as parse_numbers
 from hierisk.io.source import Notes, Source, line_at, no_notes
 
 BLOCK_BYTES = 8 * 2**20
@@ -30,6 +28,7 @@ _PARQUET_CELL_BYTES = 8
 _PARQUET_HEAD_ROWS = 20
 _LONGEST_QUOTED_CELL = 2**20
 _PLAIN_LINE = re.compile(rb'\w[\w\t,; ][^"\n]*\n')
+_ESCAPED_QUOTES = re.compile(rb'(?m)(?:^|\t)"(?:[^"\t\n]*"")+[^"\t\n]*"(?:\t|\r?$)')
 
 Types = Mapping[int, pl.DataType]
 """The type of each column that is not to be text, by position."""
@@ -59,6 +58,7 @@ class Table(ABC):
     width: int
     head: list[list[str]]
     separator: str | None  # None for Parquet
+    titles: Sequence[str] = ()
 
     @abstractmethod
     def blocks(self, header: bool) -> Iterator[Block]:
@@ -87,22 +87,17 @@ class Table(ABC):
 
 
 def open_table(
-    source: Source, *, note: Notes = no_notes, skip: str | None = None, separator: str | None = None
+    source: Source,
+    *,
+    note: Notes = no_notes,
+    skip: str | None = None,
+    separator: str | None = None,
+    known: Known | None = None,
 ) -> Table:
     """Find the shape of a table. Lines that match the pattern `skip` are left out, and counted."""
     if source.kind == "parquet":
         return _ParquetTable(source)
-    return _TextTable(source, note, skip, separator)
-
-
-def parse_numbers(cells: pl.Series) -> NDArray[np.float64]:
-    """Numbers as spreadsheets write them, with NaN for anything else."""
-    numbers = cells.cast(pl.Float64, strict=False)
-    if numbers.has_nulls():
-        bare = cells.str.strip_chars().str.strip_suffix("%").str.strip_chars_end()
-        plain = bare.str.replace_many([",", "\N{MINUS SIGN}"], [".", "-"])
-        numbers = plain.cast(pl.Float64, strict=False)
-    return numbers.to_numpy()
+    return _TextTable(source, note, skip, known or Known(separator))
 
 
 def _schema(width: int, types: Types | None = None) -> dict[str, pl.DataType]:
@@ -114,30 +109,33 @@ def _has_nulls(frame: pl.DataFrame) -> bool:
 
 
 class _TextTable(Table):
-    def __init__(
-        self, source: Source, note: Notes, skip: str | None, separator: str | None
-    ) -> None:
+    def __init__(self, source: Source, note: Notes, skip: str | None, known: Known) -> None:
         self.source, self.name, self._note = source, source.name, note
         ignored = COMMENT if skip is None else f"{COMMENT}|{skip}"
         self.ignored = re.compile(rf"^(?:{ignored})\r?$", re.MULTILINE)
-        self.dialect = sniff(source, self.ignored, separator)
+        self.dialect = sniff(source, self.ignored, known)
         self.width, self.head = self.dialect.width, self.dialect.head
-        self.separator = self.dialect.separator
+        self.separator, self.titles = self.dialect.separator, self.dialect.titles
         self._reported = False
-        if titles := self.dialect.titles:
+        if titles := self.titles:
             shown = listing([title[:60] for title in titles], 2)
             note(f"{self.name}: skipped {counted(len(titles), 'title line')}: {shown}")
 
     def blocks(self, header: bool) -> Iterator[Block]:
         with self.source.path.open("rb") as file:
             skipped = len(self.ignored.findall(file.read(self.dialect.first_row).decode()))
+            strays: list[int] = []
             file.seek(self.dialect.second_row if header else self.dialect.first_row)
             while data := _whole_rows(file):
                 block = _TextBlock(self, data, file.tell() - len(data))
                 yield block
                 skipped += block.skipped
+                strays += block.strays
         if skipped and not self._reported:
             self._note(f"{self.name}: skipped {counted(skipped, 'line')} of comments or metadata")
+        if strays and not self._reported:
+            amount = counted(len(strays), "line")
+            self._note(Line(self.name, strays[0]), f": took stray quotes as text, in {amount}")
         self._reported = True
 
 
@@ -169,6 +167,8 @@ class _TextBlock:
     data: bytes
     offset: int
     skipped: int = 0
+    strays: list[int] = field(default_factory=list)
+    """The lines whose quotes do not pair."""
 
     @property
     def share(self) -> float:
@@ -224,36 +224,70 @@ class _TextBlock:
             )
         except PolarsError:
             return None
+        if b'"' in data and self._may_have_joined_rows(frame, data):
+            return None
         extra = frame.columns[dialect.width :]
         return None if any((frame[name] != "").any() for name in extra) else frame.drop(extra)
 
+    def _may_have_joined_rows(self, frame: pl.DataFrame, data: bytes) -> bool:
+        if frame.height == data.count(b"\n") + (not data.endswith(b"\n")):
+            return False
+        spans = pl.any_horizontal(pl.col(pl.String).str.contains("\n", literal=True), False)
+        rows = frame.filter(spans).cast(pl.String).fill_null("").iter_rows()
+        return any(map(self._swallows_rows, rows))
+
+    def _swallows_rows(self, cells: Sequence[str]) -> bool:
+        ours = "xlsx" in self.table.source.packing
+        return not ours and swallows_rows(cells, self.table.dialect.separator)
+
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not empty, with its line, counted from 0 within the block."""
-        dialect, width = self.table.dialect, self.table.width
-        line = self.skipped = 0
+        lines, width = list(io.StringIO(self.data.decode(), newline="\n")), self.table.width
+        line, strays, self.skipped = 0, [], 0
+        while line < len(lines):
+            if self.table.ignored.fullmatch(lines[line].removesuffix("\n")):
+                self.skipped, line = self.skipped + 1, line + 1
+                continue
+            cells, used = self._record(lines, line)
+            if not used:
+                strays.append(line)
+            self._check_width(cells, line)
+            if "".join(cells).strip():
+                yield line, (cells + [""] * width)[:width]
+            line += used or 1
+        first = self._place_of_line(0).number if strays else 0
+        self.strays = [first + line for line in strays]
 
-        def lines() -> Iterator[str]:
-            for at, text in enumerate(io.StringIO(self.data.decode(), newline="\n")):
-                if at == line and self.table.ignored.fullmatch(text.removesuffix("\n")):
-                    self.skipped += 1
-                    yield ""
-                else:
-                    yield text.replace("\t", " ").strip() if dialect.separator == " " else text
-
+    def _record(self, lines: list[str], line: int) -> tuple[list[str], int]:
+        """The row that starts at a line, and how many lines it takes: 0 if its quotes are text."""
+        dialect = self.table.dialect
+        rest: Iterator[str] = map(lines.__getitem__, range(line, len(lines)))
+        if dialect.separator == " ":
+            rest = (text.replace("\t", " ").strip() for text in rest)
         reader = csv.reader(
-            lines(), delimiter=dialect.separator, skipinitialspace=dialect.padded, strict=True
+            rest, delimiter=dialect.separator, skipinitialspace=dialect.padded, strict=True
         )
         try:
-            for cells in reader:
-                self._check_width(cells, line)
-                if "".join(cells).strip():
-                    yield line, (cells + [""] * width)[:width]
-                line = reader.line_num
+            cells = next(reader)
+            if reader.line_num == 1 or not self._swallows_rows(cells):
+                return cells, reader.line_num
+            fault = (
+                f"a quote that opens here joins {reader.line_num} rows into one; "
+                'write a quote within a cell as "", and put that cell in quotes'
+            )
         except csv.Error as error:
-            raise HieriskError(
-                self._place_of_line(line),
-                f": the quoting is broken or the file is truncated ({error})",
-            ) from None
+            fault = f"the quoting is broken or the file is truncated ({error})"
+        cells = split_row(lines[line].rstrip("\r\n"), dialect.separator)
+        # A quote that is open at the very end is more likely one that was cut off.
+        is_whole = len(cells) == dialect.fields and lines[line].endswith("\n")
+        if dialect.separator == "\t" and is_whole and not self._escapes_quotes:
+            return cells, 0
+        raise HieriskError(self._place_of_line(line), f": {fault}")
+
+    @cached_property
+    def _escapes_quotes(self) -> bool:
+        """A writer that doubles the quotes within a cell leaves none astray."""
+        return _ESCAPED_QUOTES.search(self.data) is not None
 
     def _check_width(self, cells: Sequence[str], line: int) -> None:
         if "".join(cells[self.table.width :]).strip():

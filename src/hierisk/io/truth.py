@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
@@ -13,13 +14,20 @@ from scipy.sparse import csr_array
 from hierisk._core.arrays import Array, Matrix
 from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, Line, Option, check_choice, counted, listing, suggestion
-from hierisk.io._label_table import LabelTable, Pairs, holds_records, record_pairs
+from hierisk.io._label_records import Pairs, holds_records, is_decided, record_pairs
+from hierisk.io._label_table import open_label_table
+from hierisk.io.columns import TableOptions
 from hierisk.io.decisions import unguarded
+from hierisk.io.fasttext import has_probabilities
 from hierisk.io.gaf import gaf_pairs, is_gaf
 from hierisk.io.matching import ID, FileLabels, Numbering, Unknown, is_heading
+from hierisk.io.numbers import parse_numbers
 from hierisk.io.scores import open_score_table
+from hierisk.io.scores.documents import has_scores
+from hierisk.io.scores.pairs import pair_format
 from hierisk.io.source import Notes, Source, no_notes, open_source
-from hierisk.io.tables import Table, open_table, parse_numbers
+from hierisk.io.tables import Table, open_table
+from hierisk.io.unread import refuse_by_name
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import UNKNOWN
 
@@ -43,26 +51,37 @@ def read_label_sets(
     unknown: Unknown = "error",
     size: int | None = None,
     evidence: Collection[str] = (),
+    columns: TableOptions | None = None,
     note: Notes = no_notes,
 ) -> LabelSets:
-    """Long, listed, wide, GAF, or anything that decode writes.
+    """Long, listed, wide, annotations, a data set, or anything that decode writes.
 
-    `size` picks among predictions of several sizes, and `evidence` among GAF rows.
+    `size` picks among predictions of several sizes, and `evidence` among annotations.
     """
     check_choice("unknown", unknown, Unknown)
     with open_source(path, note=note) as source:
         matcher = FileLabels(hierarchy, source.name, note, unknown)
-        pairs = _pairs(source, matcher, evidence, note)
+        pairs = _pairs(source, matcher, evidence, columns or TableOptions(), note)
         frame = _of_best(_of_size(pairs.frame, size, source.name), source.name, note)
         return _collect(Pairs(frame, pairs.place), source.name, matcher, note)
 
 
-def holds_labels(source: Source, hierarchy: Hierarchy) -> bool:
+def holds_labels(source: Source, hierarchy: Hierarchy, columns: TableOptions | None = None) -> bool:
     """Whether a file of predictions is one for `read_label_sets`, rather than one of scores."""
+    if (format := pair_format(source)) is not None:
+        return not has_probabilities(source) if format == "fasttext" else _lists_labels(source)
     if is_gaf(source) or holds_records(source):
         return True
     matcher = FileLabels(hierarchy, source.name, no_notes)
-    return LabelTable(open_score_table(source, no_notes), matcher, no_notes).holds_labels()
+    return open_label_table(source, matcher, columns or TableOptions(), no_notes).holds_labels()
+
+
+def _lists_labels(source: Source) -> bool:
+    try:
+        first = json.loads(source.start())
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(first, dict) and (is_decided(list(first)) or not has_scores(first))
 
 
 def _collect(pairs: Pairs, name: str, matcher: FileLabels, note: Notes) -> LabelSets:
@@ -92,17 +111,27 @@ def _collect(pairs: Pairs, name: str, matcher: FileLabels, note: Notes) -> Label
     return LabelSets(ids.names().alias("id"), labels, scores, len(rows) - frame.height)
 
 
-def _pairs(source: Source, matcher: FileLabels, evidence: Collection[str], note: Notes) -> Pairs:
+def _pairs(
+    source: Source,
+    matcher: FileLabels,
+    evidence: Collection[str],
+    columns: TableOptions,
+    note: Notes,
+) -> Pairs:
     if is_gaf(source):
-        frame = gaf_pairs(source, evidence=evidence, note=note).rename({"line": "row"})
+        frame = gaf_pairs(source, evidence=evidence, columns=columns, note=note).rename(
+            {"line": "row"}
+        )
         return Pairs(frame, lambda line: Line(source.name, line))
     if evidence:
         raise HieriskError(
-            Option("evidence"), f" applies only to a GAF file, and {source.name} is not one"
+            Option("evidence"),
+            f" applies only to a GAF file, GPAD, gene2go or HPOA, and {source.name} is not one",
         )
     if holds_records(source):
-        return record_pairs(source)
-    return LabelTable(open_score_table(source, note), matcher, note).pairs()
+        return record_pairs(source, matcher, columns, note)
+    refuse_by_name(source, "labels")
+    return open_label_table(source, matcher, columns, note).pairs()
 
 
 def _of_best(frame: pl.DataFrame, name: str, note: Notes) -> pl.DataFrame:
@@ -196,11 +225,14 @@ def _has_header(table: Table) -> bool:
     return table.head[0][1].casefold() == "label"
 
 
-def read_targets(path: PathLike, note: Notes) -> pl.Series:
-    """The names in a FASTA file or the first column of a table, once each, in their order."""
+def read_targets(path: PathLike, note: Notes, *, whole_names: bool = False) -> pl.Series:
+    """The names in a FASTA file or the first column of a table, once each, in their order.
+
+    UniProt's sp|P12345|NAME gives its accession, as annotations have it, unless `whole_names`.
+    """
     with open_source(path, whole=True, note=note) as source:
-        is_fasta = source.kind == "text" and next(filter(None, source.lines())).startswith(">")
-        ids = _fasta_names(source) if is_fasta else _first_column(source, note)
+        is_fasta = source.kind == "text" and source.start().startswith(">")
+        ids = _fasta_names(source, whole_names, note) if is_fasta else _first_column(source, note)
     if ids.is_empty():
         raise HieriskError(f"{source.name} has no ids")
     distinct = ids.unique(maintain_order=True).alias("id")
@@ -209,11 +241,21 @@ def read_targets(path: PathLike, note: Notes) -> pl.Series:
     return distinct
 
 
-def _fasta_names(source: Source) -> pl.Series:
-    return pl.Series(re.findall(r"(?m)^>[ \t]*(\S+)", source.text()), dtype=pl.String)
+def _fasta_names(source: Source, whole: bool, note: Notes) -> pl.Series:
+    names = pl.Series(re.findall(r"(?m)^>[ \t]*(\S+)", source.text()), dtype=pl.String)
+    ids = names if whole else names.str.replace(r"^(?:sp|tr)\|([^|]+)\|.*", "${1}")
+    if len(cut := (ids != names).arg_true()):
+        note(
+            f"{source.name}: took the accession from {counted(len(cut), 'name')}, such as "
+            f"{ids[cut[0]]!r} from {names[cut[0]]!r}; ",
+            Option("whole_names"),
+            " keeps them",
+        )
+    return ids
 
 
 def _first_column(source: Source, note: Notes) -> pl.Series:
+    refuse_by_name(source, "a list of ids")
     table = open_score_table(source, note)
     first = table.head[0][0]
     header = is_heading(ID, first)

@@ -1,4 +1,4 @@
-"""Data sets: features with their true labels, from ARFF, CSV, Parquet or JSON Lines."""
+"""Data sets: features with their true labels, from a table, JSON Lines, ARFF or libsvm."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -19,8 +19,10 @@ from hierisk.io.datasets.labels import LabelReader
 from hierisk.io.datasets.sheet import (
     FeatureReader,
     Sheet,
+    Spelling,
     check_columns,
     column_of,
+    empty_lists,
     find_features,
     find_id_column,
     find_label_column,
@@ -41,7 +43,7 @@ class Dataset(NamedTuple):
 
     X: NDArray[np.float64] | csr_array | pl.DataFrame
     """(rows, features): floats, with NaN for a missing value, if every feature is a number; a
-    sparse array for sparse ARFF; and otherwise a Polars frame."""
+    sparse array for libsvm and sparse ARFF; and otherwise a Polars frame."""
     y: NDArray[np.bool_]
     """(rows, nodes): the labels of each row, with all their ancestors."""
     hierarchy: Hierarchy
@@ -57,10 +59,13 @@ def read_dataset(
     drop: Collection[str] = (),
     label_separator: str | None = None,
     path_separator: str | None = None,
+    delimiter: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    first_index: Literal[0, 1] | None = None,
     encoding: str | None = None,
     note: Callable[[str], object] | None = None,
 ) -> Dataset:
-    """Read features and their true labels from Clus ARFF, CSV, xlsx, Parquet or JSON Lines.
+    """Read features and their true labels from a table, JSON Lines, ARFF, libsvm or fastText.
 
     Args:
         path: A file, or several whose rows are stacked.
@@ -71,6 +76,10 @@ def read_dataset(
         drop: Other columns that are no features.
         label_separator: What parts the labels in one cell.
         path_separator: What parts the levels of a label.
+        delimiter: What parts the cells of a table, such as "|".
+        decimal: The decimal mark, where a number such as 1,250 leaves it in doubt.
+        first_index: That of the first feature in libsvm or sparse ARFF. libsvm's is by default 1,
+            unless a row has the index 0.
         encoding: That of every text file, if it is not UTF-8, UTF-16, UTF-32 or Windows-1252.
         note: Called with a sentence about anything skipped or assumed. Without it, only a doubt
             about the encoding is told, as a `HieriskWarning`.
@@ -97,6 +106,7 @@ def read_dataset(
             [path] if isinstance(path, str | os.PathLike) else path,
             LabelReader(known, label_separator, path_separator, tell),
             Columns(label_column, id_column, [drop] if isinstance(drop, str) else drop),
+            Spelling(delimiter, decimal, first_index),
         )
     X = examples.features
     if isinstance(X, pl.DataFrame) and pl.String not in X.dtypes:
@@ -126,8 +136,14 @@ class Examples:
         return Examples(self.features, self.labels[:, kept], top)
 
 
-def read_examples(paths: Sequence[File], labels: LabelReader, columns: Columns) -> Examples:
-    with _open_sheets(paths, labels.note) as sheets:
+def read_examples(
+    paths: Sequence[File], labels: LabelReader, columns: Columns, spelling: Spelling | None = None
+) -> Examples:
+    with _open_sheets(paths, labels.note, spelling) as sheets:
+        if all(sheet.is_indexed for sheet in sheets):
+            spans = [sheet.indices for sheet in sheets]
+            every = range(min(each.start for each in spans), max(each.stop for each in spans))
+            sheets[:] = [sheet.over(every) for sheet in sheets]
         first = sheets[0]
         label = find_label_column(first, columns.label)
         for sheet in sheets:
@@ -140,7 +156,9 @@ def read_examples(paths: Sequence[File], labels: LabelReader, columns: Columns) 
         others = {label, ids, *columns.drop}
         if indexes := index_columns(first, {*others, *columns.words}):
             labels.note(f"{first.name}: left out the index column {listing(indexes)}")
-        names = find_features(sheets, {*others, *indexes})
+        if empty := empty_lists(sheets, {*others, *columns.words}):
+            labels.note(f"{first.name}: left out {listing(empty)}, which is empty in every row")
+        names = find_features(sheets, {*others, *indexes, *empty})
         features = FeatureReader(names, labels.note, columns.words).read(sheets)
         return Examples(features, *labels.read(sheets, label))
 
@@ -156,10 +174,12 @@ def row_ids(sheet: Sheet, column: str | None, before: int = 0) -> pl.Series:
 
 
 @contextmanager
-def _open_sheets(paths: Sequence[File], note: Notes) -> Iterator[list[Sheet]]:
+def _open_sheets(
+    paths: Sequence[File], note: Notes, spelling: Spelling | None
+) -> Iterator[list[Sheet]]:
     """The files stay open, so that a message can name the line of a row."""
     if not paths:
         raise HieriskError("a data set needs at least one file, and none was given")
     with ExitStack() as files:
         sources = (files.enter_context(open_source(path, whole=True, note=note)) for path in paths)
-        yield [read_sheet(source, note) for source in sources]
+        yield [read_sheet(source, note, spelling) for source in sources]

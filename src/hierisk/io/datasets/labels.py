@@ -40,9 +40,17 @@ class LabelReader:
     def read(self, sheets: Sequence[Sheet], column: str) -> tuple[sparse.csr_array, Hierarchy]:
         """Each row's labels with all their ancestors."""
         lists = [self._lists(sheet, column) for sheet in sheets]
-        hierarchy = self.hierarchy or _declared(sheets) or self._inferred(lists, sheets[0].name)
+        hierarchy = self.hierarchy or _declared(sheets) or self._inferred(lists, sheets)
         parts = [self._encode(*pair, hierarchy) for pair in zip(sheets, lists, strict=True)]
         return sparse.vstack(parts, format="csr"), hierarchy
+
+    def last_nodes(self, sheet: Sheet, column: str) -> pl.Series:
+        """Each row's labels as text, with a path through plain names as the node at its end."""
+        assert self.hierarchy is not None
+        lists = self._lists(sheet, column).cast(pl.List(pl.String))
+        found = ((label, self._nodes(label, self.hierarchy)) for label in _distinct(lists))
+        ends = {label: str(nodes[-1]) for label, nodes in found if nodes and len(nodes) > 1}
+        return lists.list.eval(pl.element().replace(ends)) if ends else lists
 
     def _lists(self, sheet: Sheet, column: str) -> pl.Series:
         cells = column_of(sheet, column)
@@ -101,8 +109,9 @@ class LabelReader:
 
         return min([None, *present], key=unexplained)
 
-    def _inferred(self, lists: Sequence[pl.Series], name: str) -> Hierarchy:
-        labels = list(dict.fromkeys(label for each in lists for label in _distinct(each)))
+    def _inferred(self, lists: Sequence[pl.Series], sheets: Sequence[Sheet]) -> Hierarchy:
+        declared, name = [label for sheet in sheets for label in sheet.labels], sheets[0].name
+        labels = list(dict.fromkeys(declared or (x for each in lists for x in _distinct(each))))
         if not labels:
             raise HieriskError(f"{name}: no row has a label")
         if not all(isinstance(label, str) for label in labels):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from hierisk.errors import HieriskError, Option, counted
@@ -13,6 +14,7 @@ from hierisk.io.datasets.sheet import (
     FeatureReader,
     Sheet,
     Sheets,
+    Spelling,
     check_columns,
     find_features,
     find_id_column,
@@ -43,10 +45,15 @@ class NewRows:
         id_column: str | None,
         drop: Collection[str],
         note: Notes,
+        spelling: Spelling | None = None,
     ) -> NewRows:
         """Check the columns. The rows are read later, so `source` must stay open."""
-        sheets = find_sheets(source, note)
+        spelling = spelling or Spelling()
+        sheets = find_sheets(source, note, spelling)
         sheet = first_sheet(sheets, source.name)
+        if sheet.is_indexed and fitted.names is None:
+            sheet = _at_width(sheet, fitted.width + len(drop), spelling, note)
+            sheets = partial(iter, [sheet])
         check_columns(sheet, drop, "to drop")
         id_column = find_id_column(sheet, id_column, fitted.names or ())
         names = fitted.names or _by_position(sheet, fitted.width, {id_column, *drop})
@@ -63,6 +70,17 @@ class NewRows:
                 progress(before + (sheet.share - before) * start / len(ids))
                 yield ScoreBatch(ids[start : start + size], features[start : start + size])
             done, before = done + len(ids), sheet.share
+
+
+def _at_width(sheet: Sheet, width: int, spelling: Spelling, note: Notes) -> Sheet:
+    """A file of libsvm ends at the last feature that one of its rows has."""
+    own = sheet.indices
+    if own.start and len(own) != width and spelling.first_index is None:
+        advice = Option("first_index", 0), " if the model's data had the index 0"
+        note(f"{sheet.name}: counted the features from 1; give ", *advice)
+    if len(own) > width:
+        note(f"{sheet.name}: left out {counted(len(own) - width, 'feature')} past the model's last")
+    return sheet.over(range(own.start, own.start + width))
 
 
 def _by_position(sheet: Sheet, width: int, others: set[str | None]) -> Sequence[str]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import polars as pl
 from scipy.sparse import csr_array, vstack
 
-from hierisk.errors import HieriskError, Option, Part, listing
+from hierisk.errors import HieriskError, Option, Part, check_choice, listing
+from hierisk.io.columns import checked_delimiter
+from hierisk.io.numbers import Decimal, decimal_marks, in_doubt, parse_amounts
 from hierisk.io.source import Notes
-from hierisk.io.tables import parse_numbers
 from hierisk.spaces.hierarchy import Hierarchy
 
 _LABEL_NAMES = ("labels", "label", "class", "classes", "target", "category", "categories")
@@ -19,6 +21,23 @@ _ID_NAMES = ("id", "")
 _INDEX_NAMES = ("", "unnamed: 0", "__index_level_0__")
 
 _MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none")
+_ROWS_STUDIED = 200
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a file writes its cells, where the caller says so."""
+
+    delimiter: str | None = None
+    decimal: Decimal | None = None
+    first_index: int | None = None
+
+    def __post_init__(self) -> None:
+        checked_delimiter(self.delimiter, Option("delimiter"))
+        if self.decimal is not None:
+            check_choice("decimal", self.decimal, Decimal)
+        if self.first_index not in (None, 0, 1):
+            raise HieriskError(Option("first_index"), f" must be 0 or 1, not {self.first_index!r}")
 
 
 @dataclass(frozen=True)
@@ -36,6 +55,31 @@ class Sheet:
     hierarchy: Hierarchy | None = None
     share: float = 1
     """How much of the file has been read once these rows have."""
+    labels: Sequence[str] = ()
+    """Those that a file declares without a hierarchy, whether or not a row has them."""
+    is_indexed: bool = False
+    """Whether the features are named by index, and those that the file lacks are 0."""
+    separator: str | None = None
+    decimal: Decimal | None = None
+
+    @cached_property
+    def decimal_marks(self) -> set[Decimal]:
+        texts = [cells for cells in self.columns.head(_ROWS_STUDIED) if cells.dtype == pl.String]
+        return decimal_marks(pl.concat(texts))
+
+    def over(self, indices: range) -> Sheet:
+        """An indexed sheet with just these features."""
+        assert self.sparse is not None
+        cells = self.sparse.tocoo()
+        columns = cells.col + int(self.sparse_names[0]) - indices.start
+        kept = (columns >= 0) & (columns < len(indices))
+        entries = cells.data[kept], (cells.row[kept], columns[kept])
+        matrix = csr_array(entries, shape=(len(self), len(indices)))
+        return replace(self, sparse=matrix, sparse_names=list(map(str, indices)))
+
+    @property
+    def indices(self) -> range:
+        return range(int(self.sparse_names[0]), int(self.sparse_names[-1]) + 1)
 
     def __len__(self) -> int:
         return self.columns.height if self.sparse is None else int(self.sparse.shape[0])
@@ -72,6 +116,23 @@ def find_id_column(sheet: Sheet, chosen: str | None, features: Collection[str]) 
 def index_columns(sheet: Sheet, others: Collection[str | None]) -> list[str]:
     """What a data frame's row numbers were saved as. A model must not learn from row order."""
     return [name for name in _named(sheet, _INDEX_NAMES) if name not in others]
+
+
+def empty_lists(sheets: Sequence[Sheet], others: Collection[str | None]) -> list[str]:
+    """The columns that have an empty list, or nothing, in every row of every file."""
+
+    def is_empty(cells: pl.Series | None) -> bool:
+        if cells is None or cells.dtype == pl.Null:
+            return True
+        return isinstance(cells.dtype, pl.List) and not cells.list.len().sum()
+
+    lists = (c.name for sheet in sheets for c in sheet.columns if isinstance(c.dtype, pl.List))
+    return [
+        name
+        for name in dict.fromkeys(lists)
+        if name not in others
+        and all(is_empty(sheet.columns.get_column(name, default=None)) for sheet in sheets)
+    ]
 
 
 def find_features(sheets: Sequence[Sheet], others: Collection[str | None]) -> list[str]:
@@ -126,11 +187,12 @@ class FeatureReader:
     def _as_numbers(self, sheet: Sheet, cells: pl.Series) -> pl.Series | None:
         if cells.dtype != pl.String:
             return cells.cast(pl.Float64)
-        numbers = pl.Series(cells.name, parse_numbers(cells))
+        numbers = pl.Series(cells.name, parse_amounts(cells, "."))
         present = ~cells.str.strip_chars().str.to_lowercase().is_in(_MISSING)
         wrong = (numbers.is_nan() & present).arg_true()
         if wrong.is_empty():
-            return numbers
+            is_plain = self._decimal_mark(sheet, cells) == "."
+            return numbers if is_plain else pl.Series(cells.name, parse_amounts(cells, ","))
         required = cells.name in self.numbers
         if required or len(wrong) < int(present.sum()) / 2:
             found = sheet.place(wrong[0]), f": {cells[wrong[0]][:60]!r} is not a number"
@@ -138,6 +200,35 @@ class FeatureReader:
                 raise HieriskError(*found, f", and column {cells.name!r} was fitted as numbers")
             self.note(*found, f", so all of column {cells.name!r} is read as text")
         return None
+
+    def _decimal_mark(self, sheet: Sheet, cells: pl.Series) -> Decimal:
+        """For numbers such as 1,250: by the rest of their column, or else of their file."""
+        if sheet.decimal is not None:
+            return sheet.decimal
+        european = sheet.separator == ";"
+        if not (
+            european or "," in sheet.decimal_marks or cells.str.contains(",", literal=True).any()
+        ):
+            return "."
+        commas = in_doubt(cells, ",")
+        if not len(doubts := (commas if commas.any() else in_doubt(cells, ".")).arg_true()):
+            return "."
+        own = decimal_marks(cells)
+        marks = own or sheet.decimal_marks
+        if len(own) == 1:
+            return own.pop()
+        if not commas.any() and ("." in marks or not marks):
+            return "."
+        place, cell = sheet.place(doubts[0]), cells[doubts[0]]
+        options = Option("decimal", "."), " or ", Option("decimal", ",")
+        # A semicolon stands between cells because the comma stands within numbers.
+        mark = next(iter(marks)) if len(marks) == 1 else "," if european and not marks else None
+        if mark is None or (mark == "," and not european and not commas.any()):
+            cause = f": {cell!r} in column {cells.name!r} may have decimals or thousands; give "
+            raise HieriskError(place, cause, *options)
+        number = parse_amounts(pl.Series([cell]), mark)[0]
+        self.note(place, f": read {cell!r} as {number:g}; see ", Option("decimal"))
+        return mark
 
 
 def check_columns(sheet: Sheet, names: Collection[str], *purpose: Part) -> None:
@@ -163,8 +254,8 @@ def column_of(sheet: Sheet, name: str) -> pl.Series:
 def _plain(sheet: Sheet, name: str) -> pl.Series:
     """A column of numbers or of text. A list of strings is one text."""
     cells = column_of(sheet, name)
-    if cells.dtype == pl.List(pl.String):
-        return cells.list.join(" ")
+    if cells.dtype in (pl.List(pl.String), pl.List(pl.Null)):
+        return cells.cast(pl.List(pl.String)).list.join(" ")
     if cells.dtype.is_nested() or cells.dtype == pl.Binary:
         raise HieriskError(
             f"{sheet.name}: column {name!r} holds {cells.dtype}, which is not a number, a "

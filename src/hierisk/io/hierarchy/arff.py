@@ -14,6 +14,7 @@ from hierisk.spaces.hierarchy import Hierarchy
 
 QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 CELL = rf"\s*(?:{QUOTED})\s*|[^,]+"
+PADDING = r"(?:/0)+$"
 
 Kind = Literal["number", "text", "nominal", "hierarchical"]
 
@@ -30,6 +31,11 @@ _KINDS: dict[str, Kind] = {
 }
 
 _ROOT = "root"
+_LONGEST_RELATION = 1000
+_BEFORE_COMMENT = re.compile(rf"""(?:{QUOTED}|[^%]|(?<![\s}}])%)*+""")
+_MEKA = re.compile(
+    r"(?:(?!weka\.filters).)*:(?:(?!weka\.filters).)*?(?<![^\s:])-C\s+(-?\d{1,9})(?![\d.])"
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,8 @@ class Attribute:
 class Header:
     attributes: tuple[Attribute, ...]
     lines: int
+    labels: int = 0
+    """MEKA's -C: so many attributes at the start are labels, or at the end if it is negative."""
 
 
 def is_arff(source: Source) -> bool:
@@ -54,15 +62,22 @@ def is_arff(source: Source) -> bool:
 
 
 def read_header(source: Source) -> Header:
-    attributes, number = [], 0
+    attributes, number, labels = [], 0, 0
     for number, line in enumerate(map(str.strip, source.lines()), start=1):
         if line[:5].lower() == "@data":
             break
-        if line and not line[:9].lower().startswith(("%", "@relation")):
-            attributes.append(_attribute(line, Line(source.name, number)))
+        if line[:9].lower() == "@relation":
+            labels = int(meka[1]) if (meka := _MEKA.match(line[:_LONGEST_RELATION])) else 0
+        elif line and not line.startswith("%"):
+            attributes.append(_attribute(without_comment(line), Line(source.name, number)))
     if not attributes:
         raise HieriskError(f"{source.name} declares no @attribute")
-    return Header(tuple(attributes), number)
+    return Header(tuple(attributes), number, labels)
+
+
+def without_comment(line: str) -> str:
+    """A percent sign that touches a word, as in 5%, is a part of it."""
+    return found[0].rstrip() if "%" in line and (found := _BEFORE_COMMENT.match(line)) else line
 
 
 def _attribute(line: str, place: Line) -> Attribute:
@@ -97,10 +112,23 @@ def read_arff(request: Request) -> Hierarchy:
     return declared_hierarchy(declared[0], request)
 
 
+def is_padded(entries: Sequence[str]) -> bool:
+    """Whether zeros fill paths up. A 0 with children, or beside its listed parent, is a node."""
+    ends = [re.sub(PADDING, "", entry) for entry in entries]
+    cut = {end for end, entry in zip(ends, entries, strict=True) if end != entry}
+    is_node = any("0" in end.split("/") for end in ends) or any(
+        e.startswith(f"{_ROOT}/") for e in ends
+    )
+    return bool(cut) and not is_node and cut.isdisjoint(entries)
+
+
 def declared_hierarchy(entries: Sequence[str], request: Request) -> Hierarchy:
     steps = [entry.split("/") for entry in entries]
     if all(len(pair) == 2 for pair in steps) and any(parent == _ROOT for parent, _ in steps):
         return request.build_under(_ROOT, steps)
+    if is_padded(entries):
+        request.note("took a 0 to end a path, as Clus does")
+        entries = list(dict.fromkeys(re.sub(PADDING, "", entry) for entry in entries))
     with request.naming_the_file():
         tree = Hierarchy.from_paths(entries)
     return request.build(tree.edges, tree.nodes)

@@ -1,4 +1,4 @@
-"""Score files, wide, long or arrays, as batches of probabilities in the order of the nodes."""
+"""Score files, in any format, as batches of probabilities in the order of the nodes."""
 
 from __future__ import annotations
 
@@ -6,21 +6,25 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, Option
 from hierisk.io.arrays import ArrayTable, read_classes
+from hierisk.io.columns import TableOptions
+from hierisk.io.dialect import Known
 from hierisk.io.matching import FileLabels
 from hierisk.io.scores.blocks import ScoreBatch, ScoreOptions, Scores, as_one_batch
 from hierisk.io.scores.layout import LongLayout, WideLayout, find_layout
 from hierisk.io.scores.logits import NormalisedScores
 from hierisk.io.scores.long import LongScores, parsing
+from hierisk.io.scores.pairs import open_pairs, pair_format
 from hierisk.io.scores.wide import WideScores
 from hierisk.io.source import Notes, Source, no_notes, open_source
 from hierisk.io.tables import Table, open_table
+from hierisk.io.unread import refuse_by_name
 
 if TYPE_CHECKING:
     from hierisk.spaces.hierarchy import Hierarchy
@@ -42,10 +46,20 @@ _CAFA_LINES = (
     r"|\S+[ \t]+Text[ \t]+[A-Za-z]+:\d+[ \t]+[\d.]+[ \t]*"
     r"|\S+[ \t]+Text[ \t]+[\d.]+[ \t]+(?![-+.,\d%eE \t]*\r?$)\S.*"
 )
+_EXCEL_HINT = "sep=."
 
 
-def open_score_table(source: Source, note: Notes) -> Table:
-    return open_table(source, note=note, skip=_CAFA_LINES)
+def open_score_table(
+    source: Source, note: Notes, columns: TableOptions | None = None, **shape: Any
+) -> Table:
+    """`shape` has further fields of `Known`."""
+    columns = columns or TableOptions()
+    if source.kind == "parquet" and (columns.delimiter or columns.header is False):
+        TableOptions(
+            delimiter=columns.delimiter, header=columns.header, prefix=columns.prefix
+        ).refuse(source.name, "Parquet")
+    known = Known(columns.separator, columns.headings, **shape)
+    return open_table(source, note=note, skip=f"{_CAFA_LINES}|{_EXCEL_HINT}", known=known)
 
 
 @contextmanager
@@ -82,6 +96,8 @@ def _open_array(source: Source, h: Hierarchy | None, options: ScoreOptions, note
     if options.layout == "long" or options.id_column is not None:
         unused = Option("layout", "long") if options.layout == "long" else Option("id_column")
         raise HieriskError(unused, f" applies only to a table, which {source.name} is not")
+    options.columns.refuse(source.name, "an array")
+    options.chose(format="array")
     classes = None if options.classes is None else read_classes(options.classes, note)
     table = ArrayTable(source, options.array, classes)
     if h is not None and not table.is_named:
@@ -115,8 +131,19 @@ def _open_table(
             raise HieriskError(
                 Option(name), f" is for .npy, .npz and safetensors, but {source.name} is a table"
             )
+    if format := pair_format(source):
+        options.chose(format=format)
+        pairs, fixed = open_pairs(source, options, note), LongLayout(0, 1, 2, header=True)
+        with parsing(pairs, fixed, options) as parsed:
+            h = hierarchy() if callable(hierarchy) else hierarchy
+            yield LongScores(
+                pairs, fixed, _matcher(h, pairs, options, note), options, note, parsed()
+            )
+        return
+    refuse_by_name(source, "scores")
     with ExitStack() as work:
-        table, guess = open_score_table(source, note), None
+        table, guess = open_score_table(source, note, options.columns), None
+        options.chose(format="table", separator=table.separator)
         if callable(hierarchy):
             if guess := _long_without_hierarchy(table, options):
                 parsed = work.enter_context(parsing(table, guess, options))

@@ -14,8 +14,10 @@ from scipy.sparse import csr_array
 from hierisk._core.arrays import stack
 from hierisk._core.types import PathLike
 from hierisk.errors import Option, Part, check_choice
+from hierisk.io.columns import TableOptions
 from hierisk.io.matching import Complain, Unknown, stop_at_fault
 from hierisk.io.tables import Block, parse_numbers
+from hierisk.posterior.validation import ROUNDING
 from hierisk.spaces.columns import Names
 
 Layout = Literal["auto", "wide", "long"]
@@ -36,7 +38,11 @@ class ScoreOptions:
     unknown: Unknown = "error"
     missing: Missing = "error"
     scale: Scale = "probability"
-    id_column: str | None = None
+    id_column: str | int | None = None
+    label_column: str | int | None = None
+    score_column: str | int | None = None
+    delimiter: str | None = None
+    header: bool | None = None
     are_classes: bool = False
     """Whether a score is of ending at its node, so that an inner node needs no column."""
     among_siblings: bool = False
@@ -50,12 +56,24 @@ class ScoreOptions:
     complain: Complain = stop_at_fault
     """If it returns, reading goes on, with NaN for each score that is wrong or missing."""
     progress: Progress = no_progress
+    chose: Callable[..., object] = dict
+    """Is told, as keywords, what the file is read as."""
 
     def __post_init__(self) -> None:
         check_choice("layout", self.layout, Layout)
         check_choice("unknown", self.unknown, Unknown)
         check_choice("missing", self.missing, Missing)
         check_choice("scale", self.scale, Scale)
+
+    @property
+    def columns(self) -> TableOptions:
+        return TableOptions(
+            id_column=self.id_column,
+            label_column=self.label_column,
+            score_column=self.score_column,
+            delimiter=self.delimiter,
+            header=self.header,
+        )
 
 
 @dataclass(frozen=True)
@@ -102,7 +120,10 @@ class BlockReader:
         if frame is not None:
             others = set(range(frame.width)).difference(self.scores)
             values = self._rescale(frame.drop(map(str, others)).to_numpy())
-            if values.size == 0 or (values.min() >= self._least and values.max() <= self._most):
+            low, high = values.min(initial=self._most), values.max(initial=self._least)
+            if low >= self._least - ROUNDING and high <= self._most + ROUNDING:
+                if low < self._least or high > self._most:
+                    values = values.clip(self._least, self._most)
                 return [frame.to_series(at) for at in self.keys], values
         return [self._key(block, at) for at in self.keys], self._from_text(block)
 
@@ -121,7 +142,7 @@ class BlockReader:
         percentages = cells.str.contains("%", literal=True).to_numpy()
         values = np.where(percentages, numbers / 100, values)
         values = values.reshape(len(self.scores), frame.height).T
-        outside = (values < self._least) | (values > self._most)
+        outside = (values < self._least - ROUNDING) | (values > self._most + ROUNDING)
         faults = {"scores that are not numbers": np.isnan(values), "scores out of range": outside}
         for kind, wrong in sorted(faults.items(), key=lambda fault: _first(fault[1])):
             if not wrong.any():
@@ -132,7 +153,7 @@ class BlockReader:
             place = self._place(block, row, self.scores[at])
             self.complain(kind, int(wrong.sum()), *place, *fault)
         values[outside] = np.nan
-        return values
+        return values.clip(self._least, self._most)
 
     def _rescale(self, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
         if self.scale == "logit":

@@ -6,14 +6,27 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from hierisk.errors import HieriskError, Option, counted, listing, suggestion
-from hierisk.io.matching import ID, INDEX, LABEL, SCORE, FileLabels, is_heading
+from hierisk.errors import HieriskError, Option, Part, counted, listing
+from hierisk.io.matching import FILE_NAME, ID, INDEX, LABEL, RANK, SCORE, FileLabels, is_heading
 from hierisk.io.scores.blocks import ScoreOptions
 from hierisk.io.source import Notes
 from hierisk.io.tables import Table
 
 _NUMBER = re.compile(r"[-+\u2212]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?\s*%?|nan|-?inf", re.I)
 _FRACTION = re.compile(r"-?0?[.,]\d+|[\d.,]+(?:e-\d+|\s*%)", re.I)
+_TRIED = 20
+_NO_SCORE = ("na", "n/a", "null", "none", "?", "-")
+_NO_HEADER = Option("no_header", python="header=False")
+
+DOUBTS = "doubts about the columns"
+IF_LONG: tuple[Part, ...] = (
+    ". If a row is an id, a label and a score, name their columns with ",
+    Option("id_column"),
+    ", ",
+    Option("label_column"),
+    " and ",
+    Option("score_column"),
+)
 
 
 @dataclass(frozen=True)
@@ -35,19 +48,33 @@ def find_layout(
 ) -> WideLayout | LongLayout:
     head = _Head(table, matcher, options)
     layout: WideLayout | LongLayout | None = None
-    if options.layout != "wide":
+    if head.is_told:
+        layout = head.long_as_told(note)
+    elif options.layout != "wide":
         layout = head.long_by_name() or head.long_by_position(note)
-    if layout is None and options.layout == "long":
+    if layout is None and (options.layout == "long" or options.header is False):
+        asked = Option("layout", "long") if options.header is not False else _NO_HEADER
         raise HieriskError(
             f"{table.name} has {counted(table.width, 'column')}, but ",
-            Option("layout", "long"),
+            asked,
             " needs three, or a header that names them id, label and score",
+            *(options.columns.delimiter_hint(table.width) or IF_LONG),
         )
     layout = layout or head.wide()
     used = layout.scores if isinstance(layout, WideLayout) else [layout.label, layout.score]
-    if unused := sorted(set(range(table.width)) - {layout.id, *used}):
-        names = listing([head.names[at] or "(unnamed)" for at in unused])
-        note(f"{table.name}: left out {counted(len(unused), 'column')}: {names}")
+    unused = sorted(set(range(table.width)) - {layout.id, *used})
+    has_header = isinstance(layout, WideLayout) or layout.header
+    names = head.names if has_header else list(map(str, range(1, table.width + 1)))
+    roles = {role: getattr(layout, role, None) for role in ("id", "label", "score")}
+    options.chose(
+        header=has_header,
+        **{f"{role}_column": None if at is None else names[at] for role, at in roles.items()},
+    )
+    if isinstance(layout, LongLayout):
+        head.check(layout, unused)
+    if unused:
+        left = listing([names[at] or "(unnamed)" for at in unused])
+        note(f"{table.name}: left out {counted(len(unused), 'column')}: {left}")
     return layout
 
 
@@ -58,34 +85,106 @@ def _is(pattern: re.Pattern[str], cell: str) -> bool:
 class _Head:
     def __init__(self, table: Table, matcher: FileLabels | None, options: ScoreOptions) -> None:
         self.table, self.matcher, self.options = table, matcher, options
+        self.columns = options.columns
         self.names, *self.rows = table.head
         self.other_than_nodes = [
             at for at, name in enumerate(self.names) if not self._is_node(name)
         ]
         self.indexes = self._named(INDEX)
 
+    @property
+    def is_told(self) -> bool:
+        return self.options.label_column is not None or self.options.score_column is not None
+
+    def long_as_told(self, note: Notes) -> LongLayout:
+        """The columns that the caller left open must be the only ones that fit."""
+        name, columns = self.table.name, self.columns
+        if self.options.layout == "wide":
+            told = "label_column" if self.options.label_column is not None else "score_column"
+            raise HieriskError(
+                Option(told), " is for long scores, not for ", Option("layout", "wide")
+            )
+        ids, label, score = (
+            columns.find(role, self.names, name) for role in ("id", "label", "score")
+        )
+        columns.check_distinct(name, id=ids, label=label, score=score)
+        free = [at for at in range(self.table.width) if at not in (ids, label, score)]
+        free = [at for at in free if at not in self.indexes] or free
+        if score is None:
+            fractions = [at for at in free if self._holds_fractions(at)]
+            score = self._only("score", free, self._named(SCORE), fractions)
+        free = [at for at in free if at != score]
+        if label is None:
+            nodes = [at for at in free if self._holds_nodes(at)]
+            label = self._only("label", free, self._named(LABEL), nodes)
+        free = [at for at in free if at != label] or self.indexes
+        if ids is None:
+            ids = self._only("id", free, self._named("id"), self._named(ID), self._named(FILE_NAME))
+        return LongLayout(ids, label, score, self._has_header(ids, label, score, note))
+
     def long_by_name(self) -> LongLayout | None:
         labels, scores = self._named(LABEL), self._named(SCORE)
-        if not labels or not scores:
+        if not labels or not scores or self.options.header is False:
             return None
         others = [at for at in range(self.table.width) if at not in (labels[0], scores[0])]
         if self.options.layout == "auto" and self._may_be_wide(labels[0], others):
             return None
+        nodes = [at for at in labels if self._holds_nodes(at)]
+        labels = nodes or [at for at in labels if at not in self._chosen_id()] or labels
+        label = self._only("label", labels, [at for at in labels if at not in self._named(RANK)])
+        others = [at for at in range(self.table.width) if at not in (label, scores[0])]
         named = [at for at in others if at not in self.indexes]
-        ids = [at for at in (*self._chosen_id(), *self._named(ID)) if at in others]
-        if not ids and len(named) > 1:
+        ids = [
+            at for at in (*self._chosen_id(), *self._named("id"), *self._named(ID)) if at in others
+        ]
+        ids = [at for at in ids if at not in labels] or ids
+        ids = ids or ([self._only("id", named, self._named(FILE_NAME))] if named else others)
+        return LongLayout(ids[0], label, self._only("score", scores), header=True) if ids else None
+
+    def check(self, layout: LongLayout, unused: list[int]) -> None:
+        """Complain of a guess that the first rows belie."""
+        rows = self.rows if layout.header else self.table.head
+        names = self.names if layout.header else range(1, self.table.width + 1)
+
+        def distinct(*columns: int) -> int:
+            return len({tuple(row[at] for at in columns) for row in rows})
+
+        def doubt(role: str, chosen: int, rivals: list[int]) -> None:
+            if rivals and getattr(self.options, f"{role}_column") is None:
+                self.options.complain(
+                    DOUBTS,
+                    1,
+                    f"{self.table.name}: {listing([names[at] for at in rivals])} could hold the "
+                    f"{role}s as well as {names[chosen]!r}; name their column with ",
+                    Option(f"{role}_column"),
+                )
+
+        if layout.id not in self._named("id"):
+            ids = [at for at in self._named(ID) if at in unused and at not in self._named(LABEL)]
+            doubt("id", layout.id, [at for at in ids if distinct(at) > distinct(layout.id)])
+        pairs, ranks = distinct(layout.id, layout.label), self._named(RANK)
+        texts = [at for at in unused if self._holds_text(at)]
+        finer = [at for at in texts if distinct(layout.id, layout.label, at) > pairs]
+        if layout.label in ranks:
+            finer = [at for at in texts if at in finer or at in ranks or self._holds_nodes(at)]
+        swapped = self._holds_nodes(layout.id) and not any(
+            self._is_node(row[layout.label], any_case=True) for row in rows
+        )
+        doubt("label", layout.label, [layout.id] if swapped else finer)
+
+    def _only(self, role: str, free: list[int], *preferred: list[int]) -> int:
+        """The one free column, or the one in the first of the `preferred` that has any."""
+        fitting = ([at for at in group if at in free] for group in preferred)
+        found = next(filter(None, fitting), free)
+        if len(found) == 1:
+            return found[0]
+        option = Option(f"{role}_column")
+        if not found:
             raise HieriskError(
-                f"{self.table.name}: any of {listing([self.names[at] for at in named])} "
-                "could hold the ids; name one with ",
-                Option("id_column"),
+                f"{self.table.name} has no column left for the {role}s; see ", option
             )
-        if len(scores) > 1:
-            raise HieriskError(
-                f"{self.table.name}: any of {listing([self.names[at] for at in scores])} "
-                "could hold the scores; keep only one of these columns"
-            )
-        ids = ids or named or others
-        return LongLayout(ids[0], labels[0], scores[0], header=True) if ids else None
+        choice = f"any of {listing([self.names[at] for at in found])} could hold the {role}s"
+        raise HieriskError(f"{self.table.name}: {choice}; name one with ", option)
 
     def long_by_position(self, note: Notes) -> LongLayout | None:
         start = int(self.table.width == 4 and 0 in self.indexes)
@@ -94,36 +193,52 @@ class _Head:
         ids, label, score = range(start, start + 3)
         if self._chosen_id() == [label]:
             ids, label = label, ids
-        if self.options.layout == "auto" and not self._looks_long(ids, label, score):
+        in_doubt = self.options.layout == "auto" and self.options.header is not False
+        if in_doubt and not self._looks_long(ids, label, score):
             return None
+        return LongLayout(ids, label, score, self._has_header(ids, label, score, note))
+
+    def _has_header(self, ids: int, label: int, score: int, note: Notes) -> bool:
+        if (told := self.columns.has_header) is not None:
+            return told
         first_is_data = (
             _is(_NUMBER, self.names[score])
-            or self._is_node(self.names[label])
+            or self._is_node(self.names[label], any_case=not self.names[score][:1].isalpha())
             or self.names[label] in self._cells(label)
             or self.names[ids] in self._cells(ids)
+            or self.names[score].strip().casefold() in _NO_SCORE
+            or self.names[score].strip()[:1].isdigit()
         )
         # A frame saved without column names has their positions in that place.
-        header = not first_is_data or self._is_numbered(start)
+        header = not first_is_data or self._is_numbered(min(ids, label))
         if header:
             names = listing([self.names[at] for at in (ids, label, score)])
             note(f"{self.table.name}: took {names} as the header of the ids, labels and scores")
-        return LongLayout(ids, label, score, header)
+        return header
 
     def wide(self) -> WideLayout:
         unmatched = [self.names[at] for at in self.other_than_nodes]
         if 2 * sum(_is(_FRACTION, name) for name in unmatched) >= self.table.width:
             raise HieriskError(
                 f"{self.table.name}: the first row holds scores, but a wide table needs a header "
-                "of labels, and a long one has three columns: id, label and score"
+                "of labels, and a long one has three columns: id, label and score",
+                *IF_LONG,
             )
         ids = self._wide_id()
         scores = [at for at in range(self.table.width) if at != ids]
         if scores and scores[0] in self.indexes and not self._holds_fractions(scores[0]):
             del scores[0]
+        hint = self.columns.delimiter_hint(self.table.width)
         if not scores:
-            raise HieriskError(
-                f"{self.table.name} has no column of scores; its first row is {listing(self.names)}"
+            first = f"its first row is {listing(self.names)}"
+            raise HieriskError(f"{self.table.name} has no column of scores; {first}", *hint)
+        # With a hierarchy, such a column is an unknown label.
+        for at in filter(self._holds_text, scores[:_TRIED] if self.matcher is None else ()):
+            row, cell = next(
+                pair for pair in enumerate(self._cells(at)) if not _is(_NUMBER, pair[1])
             )
+            fault = f", column {self.names[at]!r}: the score {cell[:60]!r} is not a number"
+            raise HieriskError(self.table.place(row, header=True), fault, *(hint or IF_LONG))
         return WideLayout(ids, scores)
 
     def _may_be_wide(self, label: int, others: list[int]) -> bool:
@@ -152,6 +267,8 @@ class _Head:
         return any(map(self._is_node, self._cells(label)))
 
     def _wide_id(self) -> int | None:
+        if self.columns.lacks("id", self.names):
+            return None
         for candidates in (self._chosen_id(), self._named("id"), self._named(ID)):
             for at in candidates:
                 if self.options.id_column is not None or not self._holds_fractions(at):
@@ -172,19 +289,8 @@ class _Head:
         return None
 
     def _chosen_id(self) -> list[int]:
-        chosen = self.options.id_column
-        if chosen is None:
-            return []
-        if chosen in self.names:
-            return [self.names.index(chosen)]
-        for at, name in enumerate(self.names):
-            if name.strip().casefold() == chosen.casefold():
-                return [at]
-        raise HieriskError(
-            f"{self.table.name} has no column {chosen!r}{suggestion(chosen, self.names)} for ",
-            Option("id_column"),
-            f"; its first row is {listing(self.names)}",
-        )
+        at = self.columns.find("id", self.names, self.table.name)
+        return [] if at is None else [at]
 
     def _named(self, pattern: str) -> list[int]:
         return [at for at in self.other_than_nodes if is_heading(pattern, self.names[at])]
@@ -192,8 +298,11 @@ class _Head:
     def _is_numbered(self, start: int) -> bool:
         return self.names[start:] == ["0", "1", "2"] and self.options.scale == "probability"
 
-    def _is_node(self, name: str) -> bool:
-        return self.matcher is not None and self.matcher.is_node(name)
+    def _is_node(self, name: str, *, any_case: bool = False) -> bool:
+        return self.matcher is not None and self.matcher.is_node(name, any_case=any_case)
+
+    def _holds_nodes(self, column: int) -> bool:
+        return _mostly(self._is_node(cell, any_case=True) for cell in self._cells(column) if cell)
 
     def _cells(self, column: int) -> list[str]:
         return [row[column] for row in self.rows]

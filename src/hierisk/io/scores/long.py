@@ -27,6 +27,7 @@ from hierisk.io.decisions import unguarded
 from hierisk.io.matching import FileLabels, Numbering
 from hierisk.io.scores.blocks import BlockReader, ScoreBatch, ScoreOptions
 from hierisk.io.scores.layout import LongLayout
+from hierisk.io.scores.pairs import PairTable
 from hierisk.io.source import Notes, writing_temporary
 from hierisk.io.tables import Table
 from hierisk.spaces.labels import UNKNOWN
@@ -127,6 +128,8 @@ def _parse(table: Table, layout: LongLayout, options: ScoreOptions, scratch: IO[
     ids, labels, runs = Numbering(), Numbering(), Runs(scratch)
     names = [repr(name) if layout.header else f"{at}" for at, name in enumerate(table.head[0], 1)]
     keys = [layout.id, layout.label]
+    if isinstance(table, PairTable):
+        runs.reserve(len(ids.number(table.ids.cast(pl.String))))
     reader = BlockReader(keys, [layout.score], names, options.scale, options.complain)
     parsed = ((*reader.read(block), block.share) for block in table.blocks(layout.header))
     with closing(one_ahead(parsed)) as blocks:
@@ -198,6 +201,10 @@ class Runs:
         self._runs: list[_Run] = []
         self._row_uses = np.zeros(0, dtype=np.int64)
         self.label_uses = np.zeros(0, dtype=np.int64)
+
+    def reserve(self, rows: int) -> None:
+        """Before any entry: there are this many rows, even if the last have none."""
+        self._row_uses = np.zeros(rows, dtype=np.int64)
 
     def add(self, entries: Entries) -> None:
         rows = entries.rows

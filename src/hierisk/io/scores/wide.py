@@ -13,7 +13,7 @@ from hierisk.errors import HieriskError, Option, counted, listing
 from hierisk.io.decisions import unguarded
 from hierisk.io.matching import FileLabels, Numbering
 from hierisk.io.scores.blocks import BlockReader, ScoreBatch, ScoreOptions
-from hierisk.io.scores.layout import WideLayout
+from hierisk.io.scores.layout import IF_LONG, WideLayout
 from hierisk.io.source import Notes
 from hierisk.io.tables import Block, Table
 from hierisk.spaces.labels import UNKNOWN
@@ -84,8 +84,8 @@ class WideScores:
         columns = matcher.match(labels)
         unknown = [labels[at] for at in np.flatnonzero(columns == UNKNOWN)]
         if len(unknown) == len(labels):
-            advice = ". If the rows are id, label and score, use "
-            raise matcher.none_known("column", labels, advice, Option("layout", "long"))
+            hint = self._options.columns.delimiter_hint(self._table.width) or IF_LONG
+            raise matcher.none_known("column", labels, *hint)
         if unknown:
             amount = counted(len(unknown), "column")
             matcher.settle_unknown(unknown, amount, lambda: f"{self._table.name}, header")
