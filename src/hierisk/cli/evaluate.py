@@ -17,6 +17,8 @@ from hierisk.cli.options import check_standard_input, given, output_path, refuse
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
 from hierisk.cli.stored import DecoderFile, Setting, files_of, open_models
 from hierisk.errors import HieriskError
+from hierisk.io.columns import TableOptions
+from hierisk.io.output import all_or_none
 from hierisk.io.source import open_source
 
 if TYPE_CHECKING:
@@ -49,6 +51,10 @@ def _input(help: str, **settings: Any) -> Any:
     return Option(help=help, rich_help_panel="Truth and predictions", **settings)
 
 
+def _column(help: str, *flags: str, metavar: str | None = "NAME") -> Any:
+    return Option(*flags, help=help, metavar=metavar, rich_help_panel="Columns of the truth file")
+
+
 def _measure(help: str, **settings: Any) -> Any:
     return Option(help=help, rich_help_panel="Measures", **settings)
 
@@ -56,14 +62,43 @@ def _measure(help: str, **settings: Any) -> Any:
 @dataclass(frozen=True)
 class TruthOptions:
     truth: Annotated[
-        str | None, _input("True labels: long, listed, wide or GAF; or CoNLL tags.", metavar="FILE")
+        str | None,
+        _input("True labels: a table, a data set, GAF or the like; or CoNLL tags.", metavar="FILE"),
     ] = None
     evidence: Annotated[
-        str | None, _input("The GAF evidence codes to keep, with commas.", metavar="CODES")
+        str | None, _input("The annotations' evidence codes to keep, with commas.", metavar="CODES")
     ] = None
     unpredicted: Annotated[
         Literal["skip", "empty"], _input("What to do with a true id that has no prediction.")
     ] = "skip"
+    truth_id_column: Annotated[
+        str | None, _column("That of the ids: a name, a number, or none.")
+    ] = None
+    truth_label_column: Annotated[str | None, _column("That of the labels, or several: A,B.")] = (
+        None
+    )
+    truth_mark_column: Annotated[
+        str | None, _column("That of the 0 or 1 which says if a label is true, or none.")
+    ] = None
+    truth_label_separator: Annotated[
+        str | None, _column("What parts the labels in one cell.", metavar="TEXT")
+    ] = None
+    truth_delimiter: Annotated[str | None, _column("What parts the cells.", metavar="CHAR")] = None
+    truth_header: Annotated[
+        bool | None,
+        _column(
+            "Whether the first row names the columns.",
+            "--truth-header/--no-truth-header",
+            metavar=None,
+        ),
+    ] = None
+
+    @property
+    def _columns(self) -> TableOptions:
+        told = {
+            k.removeprefix("truth_"): v for k, v in vars(self).items() if k.startswith("truth_")
+        }
+        return TableOptions(**told, prefix="truth_")
 
     def read(self, h: "hr.Hierarchy", unknown: Any) -> "LabelSets":
         from hierisk.io.truth import LabelSets, read_label_sets
@@ -71,7 +106,12 @@ class TruthOptions:
 
         codes = (self.evidence or "").replace(",", " ").split()
         true = read_label_sets(
-            str(self.truth), h, unknown=unknown, evidence=codes, note=terminal.note
+            str(self.truth),
+            h,
+            unknown=unknown,
+            evidence=codes,
+            columns=self._columns,
+            note=terminal.note,
         )
         rows = annotated_rows(true.labels, h)
         return true if rows is None else LabelSets(true.ids.gather(rows), true.labels[rows])
@@ -215,7 +255,7 @@ def evaluate(
         decoding = given(rules) | given(solver, "method", "time_limit", "gap")
         decoding |= {"decoder": decoder_file} if decoder_file else {}
         scoring = (
-            given(belief) | decoding | given(reading, "layout", "missing", "scale", "id_column")
+            given(belief) | decoding | given(reading, "layout", "missing", "scale", "score_column")
         )
         _refuse_unused(files, form, scoring, decoding, measuring)
         files[0] = replace(files[0], groups=groups_in(group_file, decoder))
@@ -223,9 +263,10 @@ def evaluate(
     for file, summary in zip(files, summaries, strict=True):
         if summary.rows:
             terminal.report(f"{file.name}: {summary}")
-    _write(result, path, output_format)
-    if page is not None:
-        result.to_html(page)
+    with all_or_none():
+        if page is not None:
+            result.to_html(page)
+        _write(result, path, output_format)
 
 
 def _write(result: "hr.Evaluation | hr.metrics.SpanReport", path: Path | None, format: str) -> None:
@@ -259,10 +300,16 @@ def _open(
     [name] = files.values()
     in_doubt = form.holds == "auto" and reading.layout == "auto" and belief.labelings is None
     with open_source(name, arrays=form.holds != "labels", note=terminal.note) as source:
-        in_doubt &= not source.holds_arrays
-        if form.holds == "labels" or (in_doubt and holds_labels(source, h)):
+        in_doubt &= not source.holds_arrays and reading.score_column is None
+        columns = TableOptions(**given(reading, "id_column", "label_column", "delimiter", "header"))
+        if form.holds == "labels" or (in_doubt and holds_labels(source, h, columns)):
             sets = read_label_sets(
-                source, h, unknown=reading.unknown, size=form.size, note=terminal.note
+                source,
+                h,
+                unknown=reading.unknown,
+                size=form.size,
+                columns=columns,
+                note=terminal.note,
             )
             batch = ScoreBatch(sets.ids, sets.labels if sets.scores is None else sets.scores)
             as_posterior = None if sets.scores is None else lambda values: values

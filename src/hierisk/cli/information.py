@@ -10,6 +10,7 @@ from hierisk.cli import options, terminal
 from hierisk.cli.inputs import HierarchyOptions
 from hierisk.cli.options import check_standard_input, output_path, with_groups
 from hierisk.errors import HieriskError, counted
+from hierisk.io.columns import TableOptions
 from hierisk.io.source import open_source
 
 if TYPE_CHECKING:
@@ -17,16 +18,22 @@ if TYPE_CHECKING:
     from hierisk.spaces.hierarchy import Hierarchy
 
 AnnotationFile = Annotated[
-    str, Argument(metavar="ANNOTATIONS", help="A GAF file, or a table of ids and true labels.")
+    str,
+    Argument(
+        metavar="ANNOTATIONS", help="GAF, GPAD, gene2go, HPOA, or a table of ids and true labels."
+    ),
 ]
 Evidence = Annotated[
-    str | None, Option(metavar="CODES", help="GAF: keep only these evidence codes: EXP,IDA,IMP.")
+    str | None, Option(metavar="CODES", help="Keep only these evidence codes: EXP,IDA,IMP.")
 ]
 Pseudocount = Annotated[
     float, Option(min=0, metavar="N", help="Add N ids that have every node; 1 is usual.")
 ]
 Targets = Annotated[
     str, Option(metavar="FILE", help="The ids to score: FASTA, or the first column of a table.")
+]
+WholeNames = Annotated[
+    bool, Option("--whole-names", help="FASTA: keep sp|P12345|NAME, in place of its accession.")
 ]
 MinScore = Annotated[
     float, Option(min=0, max=1, metavar="P", help="Leave out the labels that are rarer than this.")
@@ -36,12 +43,31 @@ ScoreFile = Annotated[
     Path | None, options.output_option("A .tsv, .csv or .parquet file.", panel=None)
 ]
 
+_column = options.panel("Columns of the annotations")
+
 
 @dataclass(frozen=True)
 class AnnotationOptions:
     file: AnnotationFile
     evidence: Evidence = None
     unknown: options.Unknown = "error"
+    id_column: Annotated[
+        str | None, _column("NAME", "That of the ids: a name, a number, or none.")
+    ] = None
+    label_column: Annotated[str | None, _column("NAME", "That of the labels, or several: A,B.")] = (
+        None
+    )
+    mark_column: Annotated[
+        str | None, _column("NAME", "That of the 0 or 1 which says if a label is true, or none.")
+    ] = None
+    label_separator: Annotated[
+        str | None, _column("TEXT", "What parts the labels in one cell.")
+    ] = None
+    delimiter: Annotated[str | None, _column("CHAR", "What parts the cells.")] = None
+    header: Annotated[
+        bool | None,
+        _column(None, "Whether the first row names the columns.", "--header/--no-header"),
+    ] = None
 
     def read(self, structure: HierarchyOptions) -> tuple["Matrix", "Hierarchy"]:
         from hierisk.io.gaf import is_gaf, parse_gaf
@@ -51,12 +77,23 @@ class AnnotationOptions:
         if hierarchy is None:
             raise HieriskError("--hierarchy is needed, to add the ancestors of each label")
         codes = (self.evidence or "").replace(",", " ").split()
+        told = options.given(self).items()
+        columns = TableOptions(
+            **{k: v for k, v in told if k not in ("file", "evidence", "unknown")}
+        )
         with open_source(self.file, note=terminal.note) as source:
             if is_gaf(source):
-                labels = parse_gaf(source, hierarchy, evidence=codes, note=terminal.note).labels
+                labels = parse_gaf(
+                    source, hierarchy, evidence=codes, columns=columns, note=terminal.note
+                ).labels
             else:
                 labels = read_label_sets(
-                    source, hierarchy, unknown=self.unknown, evidence=codes, note=terminal.note
+                    source,
+                    hierarchy,
+                    unknown=self.unknown,
+                    evidence=codes,
+                    columns=columns,
+                    note=terminal.note,
                 ).labels
         return labels, hierarchy
 
@@ -86,6 +123,7 @@ def baseline(
     annotations: AnnotationOptions,
     structure: HierarchyOptions,
     targets: Targets,
+    whole_names: WholeNames = False,
     min_score: MinScore = 0,
     output: ScoreFile = None,
 ) -> None:
@@ -98,7 +136,7 @@ def baseline(
     target = Target.choose(path, "auto" if path else "tsv")
     if target.format == "jsonl":
         raise HieriskError("scores are written as a .tsv, .csv or .parquet file")
-    ids = read_targets(targets, terminal.note)
+    ids = read_targets(targets, terminal.note, whole_names=whole_names)
     labels, hierarchy = annotations.read(structure)
     scores = baseline_scores(labels, hierarchy, min_score)
     # CAFA's evaluators take text with tabs and no header.

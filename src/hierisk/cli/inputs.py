@@ -17,13 +17,14 @@ from hierisk.errors import HieriskError
 from hierisk.io.source import Notes, Source
 
 if TYPE_CHECKING:
+    from hierisk.io.datasets.sheet import Spelling
     from hierisk.io.scores import Scores
 
 _LARGE_BYTES = 2**25
 _SWITCH_SECONDS = 2e-4
 
 _hierarchy, _scores, _posterior = panel("Hierarchy"), panel("Reading scores"), panel("Posterior")
-_table = panel("Columns of the hierarchy file")
+_table, _data = panel("Columns of the hierarchy file"), panel("Reading data")
 
 _Format = Literal[
     "auto", "edges", "paths", "levels", "outline", "lineages", "codes", "indexed",
@@ -132,12 +133,44 @@ class ReadingOptions:
         _scores(None, "How to fill a node that a wide table lacks."),
     ] = "error"
     scale: options.Scale = "probability"
-    id_column: Annotated[str | None, _scores("NAME", "The column that identifies a row.")] = None
+    id_column: Annotated[
+        str | None, _scores("NAME", "The column of ids: a name, a number from 1, or a JSON key.")
+    ] = None
+    label_column: Annotated[str | None, _scores("NAME", "That of the labels of long scores.")] = (
+        None
+    )
+    score_column: Annotated[str | None, _scores("NAME", "That of their scores.")] = None
+    delimiter: Annotated[
+        str | None, _scores("CHAR", "What parts the cells, such as '|' or tab.")
+    ] = None
+    header: Annotated[
+        bool | None,
+        _scores(None, "Whether the first row names the columns.", "--header/--no-header"),
+    ] = None
     classes: Annotated[
         str | None,
         _scores("FILE", "Names an array's columns: one class a line, or a model's config.json."),
     ] = None
     array: Annotated[str | None, _scores("NAME", "The scores, in a file of several arrays.")] = None
+
+
+@dataclass(frozen=True)
+class SpellingOptions:
+    delimiter: Annotated[str | None, _data("CHAR", "What parts the cells, such as '|' or tab.")] = (
+        None
+    )
+    decimal: Annotated[
+        Literal[".", ","] | None, _data(None, "The decimal mark, where 1,250 leaves it in doubt.")
+    ] = None
+    first_index: Annotated[
+        int | None,
+        _data("0|1", "That of the first feature in libsvm or sparse ARFF.", min=0, max=1),
+    ] = None
+
+    def build(self) -> "Spelling":
+        from hierisk.io.datasets.sheet import Spelling
+
+        return Spelling(**asdict(self))
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,13 @@ import hierisk as hr
 from hierisk.cli import terminal
 from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.fit import FORMATS, Drop, IdColumn
+from hierisk.cli.inputs import SpellingOptions
 from hierisk.cli.options import check_standard_input, given, output_path, refuse, with_groups
 from hierisk.cli.output import SubmissionOptions
 from hierisk.cli.pins import PinOptions, UnknownPins
 from hierisk.cli.problem import ConstraintOptions, LossName, LossOptions, SolverOptions
 from hierisk.errors import HieriskError
+from hierisk.io.output import all_or_none
 from hierisk.io.source import open_source
 
 if TYPE_CHECKING:
@@ -63,6 +65,7 @@ def predict(
     solver: SolverOptions,
     destination: SubmissionOptions,
     cluster: ClusterOptions,
+    spelling: SpellingOptions,
     id_column: IdColumn = None,
     drop: Drop = None,
     probabilities: Probabilities = None,
@@ -104,16 +107,20 @@ def predict(
         detail=destination.detail,
         max_terms=destination.max_terms,
     )
-    with _open_rows(data_file, model, id_column, drop or []) as batches:
-        summary = stream.run(pins.attach(batches(), h, unknown), cluster, write)
-        if target:
+    with _open_rows(data_file, model, id_column, drop or [], spelling) as batches, all_or_none():
+        if target:  # first, since what has gone to standard output cannot be taken back
             write_decisions((_probabilities(model, batch) for batch in batches()), target)
+        summary = stream.run(pins.attach(batches(), h, unknown), cluster, write)
     terminal.report(str(summary))
 
 
 @contextmanager
 def _open_rows(
-    file: str, model: "hr.HierarchicalClassifier", id_column: str | None, drop: list[str]
+    file: str,
+    model: "hr.HierarchicalClassifier",
+    id_column: str | None,
+    drop: list[str],
+    spelling: SpellingOptions,
 ) -> Iterator[Callable[[], Iterator["ScoreBatch"]]]:
     """A function that goes through the rows, each time that it is called."""
     from hierisk.estimators.base import batch_rows
@@ -123,7 +130,7 @@ def _open_rows(
     encoder = model.encoder_
     fitted = FittedColumns(encoder.width, encoder.names, encoder.numbers.columns)
     with as_one_file(file) as data, open_source(data, note=terminal.note) as source:
-        rows = NewRows.read(source, fitted, id_column, drop, terminal.note)
+        rows = NewRows.read(source, fitted, id_column, drop, terminal.note, spelling.build())
 
         def batches() -> Iterator["ScoreBatch"]:
             with terminal.progress() as show:
