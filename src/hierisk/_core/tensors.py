@@ -16,6 +16,8 @@ def from_tensor(data: Any) -> Any:
     Floats that NumPy lacks, and float16, become float32. Anything else is returned as it is. The
     result may share the tensor's memory.
     """
+    if type(data) is np.ndarray and data.dtype.isbuiltin == 1:
+        return data
     if isinstance(data, list | tuple):
         return [from_tensor(each) for each in data] if _holds_tensors(data) else data
     if _is_tensor(data):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -144,11 +144,12 @@ class Problem:
 
         # A row's search keeps three masks for each prediction still wanted.
         parts, method = self.map(work, 0 if k == 1 else size * max(1, k // 8))
-        whole = concatenate(parts, belief.origin)
+        whole = parts[0] if len(parts) == 1 else concatenate(parts)
         chosen = whole.labels if out is None else out
         self.loss.check_objective(chosen, belief.hierarchy, self.job.space)
-        runners_up = tuple(replace(each, method=method) for each in whole.runners_up)
-        decision = replace(whole, labels=chosen, method=method, runners_up=runners_up)
+        shared: dict[str, Any] = {"method": method, "_origin": belief.origin}
+        runners_up = tuple(replace(each, **shared) for each in whole.runners_up)
+        decision = replace(whole, labels=chosen, runners_up=runners_up, **shared)
         return bracketed(self, belief, decision) if isinstance(belief, Partial) else decision
 
     def _decisions(
