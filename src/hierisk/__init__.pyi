@@ -30,6 +30,7 @@ from .errors import HieriskWarning as HieriskWarning
 from .estimators.calibration import Calibrator as Calibrator
 from .estimators.chain_rule import ChainRuleClassifier as ChainRuleClassifier
 from .estimators.decoded import DecodedClassifier as DecodedClassifier
+from .estimators.folds import cross_val_marginals as cross_val_marginals
 from .estimators.hierarchical import HierarchicalClassifier as HierarchicalClassifier
 from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate as evaluate

@@ -1,4 +1,5 @@
 import json
+from itertools import count
 from pathlib import Path
 
 import polars as pl
@@ -105,3 +106,16 @@ def test_mistakes(fit, run, command, message):
     result = run(*command.split())
     assert (result.status, result.out) == (1, "")
     assert message in result.err
+
+
+def test_a_fast_fit_writes_its_progress_to_a_log(fit, run, monkeypatch):
+    rows = Path("d.csv").read_text().splitlines(keepends=True)
+    Path("more.csv").write_text("".join([rows[0], *(f"9{row}" for row in rows[1:])]))
+    monkeypatch.setattr("hierisk.cli.fit.monotonic", count(0, 3).__next__)
+    lines = fit("more.csv", "--fast").err.splitlines()
+    assert lines[:2] == [
+        "Fitting: 1 of 9 steps done after 6 s",
+        "Fitting: 3 of 9 steps done after 12 s",
+    ]
+    assert hr.load_model("m").fast
+    assert table(run("predict", "m", "d.csv"))["labels"].to_list() == TRUTH

@@ -1,5 +1,7 @@
 """The members of the built-in model, against plain references."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -8,6 +10,7 @@ from sklearn.linear_model import Ridge
 import hierisk as hr
 from hierisk.estimators.builtin import network, ridge
 from hierisk.estimators.builtin.forest import tilted
+from hierisk.estimators.builtin.plans import DEFAULT
 from hierisk.estimators.builtin.training import Training
 
 
@@ -21,8 +24,8 @@ def training(features, rng):
 def test_leave_one_out_scores_are_those_of_refitting():
     rng = np.random.default_rng(0)
     data = training(rng.normal(size=(30, 4)).astype(np.float32), rng)
-    kernel, penalty = ridge._choose(data, np.random.default_rng(1))
-    _, held_out = ridge.KernelRidge.fit_exactly(data, np.random.default_rng(1))
+    kernel, penalty = ridge._choose(data, 30, np.random.default_rng(1))
+    _, held_out = ridge.KernelRidge.fit_exactly(data, DEFAULT, np.random.default_rng(1))
     gram, centred = kernel.between(data.full, data.full), data.targets.toarray() - data.prior
     for row in range(len(data)):
         rest = np.arange(len(data)) != row
@@ -75,8 +78,8 @@ def test_a_tilted_joint_takes_on_the_marginals():
     ("columns", "member"), [(20, ridge.KernelRidge), (3000, ridge.LinearRidge)]
 )
 def test_the_methods_for_many_rows_learn_and_can_be_stored(monkeypatch, tmp_path, columns, member):
-    monkeypatch.setattr("hierisk.estimators.builtin.model._MOST_ROWS_EXACT", 50)
-    monkeypatch.setattr("hierisk.estimators.builtin.training._HELD_OUT_ROWS", 30)
+    plan = replace(DEFAULT, exact_rows=50, held_out_rows=30)
+    monkeypatch.setattr("hierisk.estimators.hierarchical.DEFAULT", plan)
     rng = np.random.default_rng(0)
     y = rng.integers(3, size=160)
     X = sparse.csr_array(np.eye(3, columns)[y] + (rng.random((160, columns)) < 1 / columns))
@@ -87,3 +90,16 @@ def test_the_methods_for_many_rows_learn_and_can_be_stored(monkeypatch, tmp_path
     assert hr.load_model(tmp_path / "model").predict_proba(X) == pytest.approx(
         model.predict_proba(X)
     )
+
+
+def test_the_fast_model_learns_texts_as_well_in_a_smaller_file(tmp_path):
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=200)
+    texts = [f"kind{kind} " + " ".join(map(str, rng.integers(9000, size=8))) for kind in y]
+    sizes = []
+    for fast in (False, True):
+        model = hr.HierarchicalClassifier(fast=fast, random_state=0).fit(texts[:150], y[:150])
+        hr.save_model(model, tmp_path / "model")
+        assert hr.load_model(tmp_path / "model").score(texts[150:], y[150:]) > 0.9
+        sizes.append((tmp_path / "model").stat().st_size)
+    assert sizes[1] < 0.6 * sizes[0]

@@ -116,7 +116,8 @@ def test_single_path_is_a_fact_about_the_rows():
         (["b", None], None, "no label in row 1"),
         (pd.Series([1.0, np.nan]), None, "no label in row 1"),
         ([1.0, 0.5], None, "continuous"),
-        ([["a", "b"], ["", "b"]], None, "row 1 .* after an empty level"),
+        ([["a", "", "z"]], TREE, "row 0"),
+        (np.array([["k", "", "g"]]), hr.Hierarchy.from_paths(["k/p/g", "k/q/g"]), "more than one"),
         (np.array([["a", "b"], ["d", "c"]]), TREE, "row 1 .* no 'c' under 'd'"),
         (2 * ROWS, TREE, "must be 0 or 1"),
         (ROWS[:, :3], TREE, "3 columns"),
@@ -148,3 +149,59 @@ def test_steps_that_differ_only_in_case_stay_apart():
         "a/a",
         "A/a",
     ]
+
+
+RAGGED = [["toys"], ["women", "shoes"], ["men", "shoes", "boots"]] * 3
+ONE_HOT = np.tile(9 * np.eye(3), (3, 1))
+
+
+def test_rows_that_may_be_paths_get_a_warning_and_an_option():
+    with pytest.warns(hr.HieriskWarning, match="may be paths; set paths=True"):
+        assert len(hr.ChainRuleClassifier().fit(ONE_HOT, RAGGED).hierarchy_.edges) == 0
+    model = hr.ChainRuleClassifier(paths=True).fit(ONE_HOT, RAGGED)
+    nodes = "men men/shoes men/shoes/boots toys women women/shoes"
+    assert model.hierarchy_.nodes == tuple(nodes.split())
+    assert model.predict(ONE_HOT) == RAGGED
+    assert model.score(ONE_HOT, RAGGED) == 1
+    series = pd.Series(list(map(tuple, RAGGED)), name="path")
+    assert model.fit(ONE_HOT, series).predict(ONE_HOT).equals(series)
+    with pytest.raises(hr.HieriskError, match=r"list of steps .* row 0 is 'a/b'"):
+        model.fit(ONE_HOT, ["a/b"] * 9)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("rows", "paths"),
+    [
+        (RAGGED, False),
+        ([["a", "b"], ["c", "d"], ["a", "d"]] * 3, False),
+        (list(map(set, RAGGED)), None),
+        ([["a"], ["a", "b"], ["b"]] * 3, None),
+    ],
+)
+def test_rows_that_are_plainly_sets_get_no_warning(rows, paths):
+    model = hr.ChainRuleClassifier(paths=paths).fit(ONE_HOT, rows)
+    assert model.hierarchy_.nodes == tuple(sorted(set().union(*rows)))
+    assert model.score(ONE_HOT, rows) == 1
+
+
+GAPS = [["k", "", "g"], ["k", "p", "s"], ["", "q", ""]]
+
+
+def test_an_empty_level_is_passed_over_and_predicted_in_its_place(tmp_path):
+    model = hr.HierarchicalClassifier(random_state=0).fit(ONE_HOT, GAPS * 3)
+    assert set(model.hierarchy_.edges) == {("k", "k/g"), ("k", "k/p"), ("k/p", "k/p/s")}
+    hr.save_model(model, tmp_path / "model")
+    assert hr.load_model(tmp_path / "model").predict(ONE_HOT[:3]).tolist() == GAPS
+
+
+@pytest.mark.parametrize(
+    "h",
+    [
+        hr.Hierarchy.from_paths(["k/p/g", "k/p/s", "k/q"]),
+        hr.Hierarchy.from_edges([("k", "p"), ("p", "g"), ("p", "s"), ("k", "q")]),
+    ],
+)
+def test_a_hierarchy_fills_in_an_empty_level(h):
+    labels, _, form = read_targets(GAPS, h)
+    assert form.restore(labels, h).tolist() == [["k", "p", "g"], ["k", "p", "s"], ["k", "q", ""]]

@@ -1,9 +1,11 @@
 """hierisk fit"""
 
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -39,6 +41,12 @@ Jobs = Annotated[
     int | None,
     Option("--jobs", "-j", min=1, metavar="N", help="Threads to train with. Default: every core."),
 ]
+Fast = Annotated[
+    bool,
+    Option("--fast", help="Train several times quicker, for a smaller, slightly weaker model."),
+]
+
+_SECONDS_BETWEEN_LOG_LINES = 5
 
 
 @dataclass(frozen=True)
@@ -93,6 +101,7 @@ def fit(
     structure: HierarchyOptions,
     pricing: LossOptions,
     rules: ConstraintOptions,
+    fast: Fast = False,
     seed: Seed = 0,
     n_jobs: Jobs = None,
 ) -> None:
@@ -106,12 +115,13 @@ def fit(
         hierarchy,
         loss=pricing.build(hierarchy),
         constraints=tuple(rules.build(hierarchy)),
+        fast=fast,
         text_features=dataset.text,
         categorical_features=dataset.categorical,
         random_state=seed,
         n_jobs=n_jobs,
     )
-    with _progress_bar() as progress:
+    with _progress_bar() if sys.stderr.isatty() else nullcontext(_progress_log()) as progress:
         model.fit(examples.features, examples.labels, progress=progress)
     hr.save_model(model, output)
     rows = counted(examples.labels.shape[0], "row")
@@ -129,6 +139,19 @@ def check_model_destination(path: Path | None) -> None:
     if path.is_dir() or not path.parent.is_dir():
         cause = "it is a folder" if path.is_dir() else "its folder does not exist"
         raise HieriskError(f"cannot write {path}: {cause}")
+
+
+def _progress_log() -> Callable[[int, int], None]:
+    """For a log, where a bar cannot be redrawn: a line now and then, and none for a short fit."""
+    start = told = monotonic()
+
+    def tell(done: int, total: int) -> None:
+        nonlocal told
+        if (now := monotonic()) - told >= _SECONDS_BETWEEN_LOG_LINES and done < total:
+            told = now
+            terminal.report(f"Fitting: {done} of {total} steps done after {now - start:.0f} s")
+
+    return tell
 
 
 @contextmanager

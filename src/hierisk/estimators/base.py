@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from dataclasses import replace
 from itertools import count, pairwise, starmap
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +15,7 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from hierisk._core.arrays import (
@@ -29,12 +31,14 @@ from hierisk._core.arrays import (
 from hierisk._core.types import LabelsLike, MatrixLike
 from hierisk.decoding import HAMMING, Decision, Decoder, concatenate
 from hierisk.errors import HieriskError, Option, counted_from, renaming_rows, warn
+from hierisk.estimators.folds import Folds, read_training_targets
 from hierisk.inputs.forms import typed
 from hierisk.inputs.pins import read_pins
 from hierisk.inputs.table import as_rows, by_name, take_rows
-from hierisk.inputs.targets import read_targets, read_weights
+from hierisk.inputs.targets import may_be_paths, read_targets, read_weights
 from hierisk.losses import Loss
 from hierisk.losses.base import checked_loss
+from hierisk.posterior.kinds import Posterior, numbers_of, select_rows, with_numbers
 from hierisk.spaces.columns import Origin
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.hierarchy import Hierarchy
@@ -44,6 +48,7 @@ from hierisk.spaces.region import as_constraints, region_of
 
 Constraints = Constraint | Iterable[Constraint]
 Seed = int | np.random.RandomState | None
+Calibration = Literal["decoder", "sigmoid", "isotonic", "beta"]
 Result = TypeVar("Result")
 
 _BATCH_CELLS = 2**22
@@ -58,6 +63,11 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
     constraints: Constraints
     n_jobs: int | None
     random_state: Seed
+    # A pickle of an earlier release may lack these.
+    calibration: Calibration | None = None
+    cv: Folds = 5
+    paths: bool | None = None
+    decoder_: Decoder | None = None
 
     def predict(self, X: MatrixLike) -> Any:
         """The valid labels with the least expected loss.
@@ -74,7 +84,8 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: MatrixLike) -> Array:
         """Coherent marginal probabilities, (rows, nodes), in the order of `hierarchy_.nodes`."""
-        return stack(self._in_batches(lambda rows: dense(self._marginals(rows)), self._checked(X)))
+        X = self._checked(X)
+        return stack(self._in_batches(lambda rows: dense(marginals_of(self, rows)), X))
 
     def decide(
         self,
@@ -124,6 +135,18 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         f1 = quotient(2 * row_dot(truth, chosen), sizes + row_sums(chosen), 1)
         return float(np.average(f1, weights=read_weights(sample_weight, len(f1))))
 
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Unless told otherwise, `fit` asks for what its `estimator` and its `cv` ask for."""
+        request = deepcopy(super().get_metadata_routing())
+        wanted = {
+            "sample_weight": _request_of(getattr(self, "estimator", None), "fit", "sample_weight"),
+            "groups": _request_of(self.cv, "split", "groups"),
+        }
+        for name, alias in wanted.items():
+            if alias and request.fit.requests.get(name) is None:
+                request.fit.add_request(param=name, alias=alias)
+        return request
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
@@ -143,8 +166,19 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         """X with rows that `take_rows` can take, the labels, and a weight for each row."""
         X = self._validated(as_rows(X), reset=True)
         given = self.hierarchy if hierarchy is None else hierarchy
-        labels, self.hierarchy_, self.form_ = read_targets(y, given)
+        if self.paths not in (None, True, False):
+            raise HieriskError(Option("paths"), f" must be True, False or None, not {self.paths!r}")
+        labels, self.hierarchy_, self.form_ = read_training_targets(y, given, self.paths)
+        self.decoder_ = None
         _check_lengths(X, labels)
+        if self.form_.kind == "sets" and given is None and self.paths is None and may_be_paths(y):
+            warn(
+                "the rows of y are read as sets of unrelated labels, but may be paths; set ",
+                Option("paths", True),
+                " if they are, and ",
+                Option("paths", False),
+                " if not",
+            )
         if self.form_.kind == "labels":
             self.classes_ = typed(self.form_.spellings, self.form_.container.dtype)
         else:
@@ -153,6 +187,27 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         self._loss()
         region_of(self.hierarchy_, self._constraints())
         return X, labels, read_weights(sample_weight, labels.shape[0])
+
+    def _fit_decoder_out_of_fold(
+        self,
+        score: Callable[[Array, Array], Any],
+        folds: list[tuple[Array, Array]],
+        labels: Matrix,
+        weights: Array,
+    ) -> None:
+        """`score(train_rows, test_rows)` gives a posterior with the same columns in every fold."""
+        parts, rows = list(starmap(score, folds)), np.concatenate([test for _, test in folds])
+        joined = with_numbers(parts[0], stack([numbers_of(part) for part in parts]))
+        self._fit_decoder(joined, labels[rows], weights[rows])
+
+    def _fit_decoder(self, posterior: Any, labels: Matrix, weights: Array) -> None:
+        kept = np.flatnonzero(weights)
+        if len(np.unique(weights[kept])) > 1:
+            warn(
+                Option("calibration", "decoder"),
+                " counts every row of positive weight once; only the model is fitted with weights",
+            )
+        self.decoder_ = decoder_of(self).fit(select_rows(posterior, kept), labels[kept])
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -190,7 +245,8 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         """The true nodes, and each row's count of them with those that training never showed."""
         h, kind = self.hierarchy_, self.form_.kind
         inferred = self.hierarchy is None and kind != "matrix"
-        labels, own, form = read_targets(y, None if inferred else h, like=kind)
+        paths = self.paths if kind in ("levels", "sets") else None
+        labels, own, form = read_targets(y, None if inferred else h, like=kind, paths=paths)
         if inferred and form.kind == "matrix":
             labels, own, _ = read_targets(y, h)
         sizes = row_sums(labels)
@@ -239,12 +295,11 @@ def decoder_of(
 ) -> Decoder:
     """The decoder that `predict` uses, but for the loss, constraints and options given."""
     options.setdefault("n_jobs", model.n_jobs)
-    return Decoder(
-        model.hierarchy_,
-        model._loss() if loss is None else loss,
-        model._constraints() if constraints is None else constraints,
-        **options,
-    )
+    options["loss"] = model._loss() if loss is None else loss
+    options["constraints"] = model._constraints() if constraints is None else constraints
+    if model.decoder_ is not None:
+        return model.decoder_.replace(**options)
+    return Decoder(model.hierarchy_, **options)
 
 
 def posterior_of(model: DecisionClassifier, X: Any, loss: Loss) -> Any:
@@ -254,14 +309,54 @@ def posterior_of(model: DecisionClassifier, X: Any, loss: Loss) -> Any:
 
 def marginals_of(model: DecisionClassifier, X: Any) -> Array:
     """`predict_proba` for one batch with the training columns in order."""
-    return model._marginals(X)
+    if model.decoder_ is None:
+        return model._marginals(X)
+    decoder = model.decoder_.replace(n_jobs=model.n_jobs)
+    found = decoder.calibrate(model._posterior(X, decoder.loss))
+    return dense(found.marginals(model.hierarchy_) if isinstance(found, Posterior) else found)
 
 
-def weight_keyword(estimator: Any) -> str:
+def weight_arguments(estimator: Any, weights: Array) -> dict[str, Array]:
+    """What hands the weights to `fit`; nothing if the estimator has declined them in routing."""
+    routed = get_config()["enable_metadata_routing"]
+    if routed and _request_of(estimator, "fit", "sample_weight") is False:
+        return {}
+    return {_weight_keyword(estimator): weights}
+
+
+def fit_classes(
+    fit: Callable[[Array], Any], template: Any, names: Array, which: Array
+) -> tuple[Any, Array]:
+    """A model of the classes `names[which]`, and the place in `names` of each of its columns.
+
+    Classes keep their names, for `class_weight`, unless only 0, 1, 2... will do, as in XGBoost.
+    """
+    try:
+        model = fit(names[which])
+    except ValueError:
+        numbered = names.dtype.kind in "iu" and np.array_equal(names, np.arange(len(names)))
+        settings = template.get_params().items()
+        if numbered or any(k.endswith("class_weight") and isinstance(v, dict) for k, v in settings):
+            raise
+        model = fit(which)
+        return model, np.asarray(model.classes_)
+    place = {name: number for number, name in enumerate(names.tolist())}
+    return model, np.array([place[name] for name in model.classes_])
+
+
+def _request_of(holder: Any, method: str, name: str) -> bool | str | None:
+    """As `set_fit_request` has it: whether `holder` asks for this metadata, or by which alias."""
+    routing = get_routing_for_object(holder)
+    if isinstance(routing, MetadataRequest):
+        return getattr(routing, method).requests.get(name)
+    return bool(routing.consumes(method, [name])) or None
+
+
+def _weight_keyword(estimator: Any) -> str:
     """The argument of `fit` that takes weights. A pipeline hands them to its last step."""
     if isinstance(estimator, Pipeline) and not get_config()["enable_metadata_routing"]:
         name, last = estimator.steps[-1]
-        return f"{name}__{weight_keyword(last)}"
+        return f"{name}__{_weight_keyword(last)}"
     parameters = inspect.signature(estimator.fit).parameters.values()
     if any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters):
         return "sample_weight"

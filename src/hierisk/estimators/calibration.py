@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
-from numbers import Integral, Real
-from typing import Any, Self, TypeAlias
+from numbers import Real
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.special import rel_entr
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.model_selection import BaseCrossValidator, KFold, check_cv
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -20,7 +19,6 @@ from hierisk._core.arrays import (
     Array,
     Matrix,
     dense,
-    distinct_sparse_rows,
     is_sparse,
     row_range,
     stack,
@@ -29,14 +27,12 @@ from hierisk._core.threads import ONE_PASS_CELLS, map_chunks
 from hierisk._core.types import LabelsLike, MatrixLike
 from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.estimators.curves import EMPTY_TALLY, Curve, Method, Tally, fit_curve
+from hierisk.estimators.folds import Folds, folds_of
 from hierisk.inputs.targets import read_targets, read_weights
 from hierisk.posterior.coherence import Repair, make_coherent
 from hierisk.posterior.validation import check_probabilities
-from hierisk.spaces.columns import Origin, align, as_matrix, like_input
+from hierisk.spaces.columns import NO_ORIGIN, Origin, align, as_matrix, like_input
 from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
-
-Folds: TypeAlias = int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLike]] | None
-"""A number of folds, a scikit-learn splitter, or (train, test) pairs of rows."""
 
 _FALSE_STRAYS = 0.01
 """A bound on the chance that some node leaves the shared map by luck alone."""
@@ -111,9 +107,7 @@ class Calibrator(TransformerMixin, BaseEstimator):
         """Marginals, (rows, nodes) in node order: dense, sparse or a frame, as the scores are."""
         check_is_fitted(self)
         matrix, origin = as_matrix(X, "the scores")
-        matrix = _checked(matrix, origin, self.hierarchy_)
-        mapped = self._map_sparse(matrix) if is_sparse(matrix) else self._map_dense(matrix)
-        coherent = make_coherent(mapped, self.hierarchy_, self.repair)
+        coherent = self._apply(matrix, origin)
         return like_input(coherent, self.hierarchy_.nodes, origin) if origin.columns else coherent
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
@@ -161,6 +155,12 @@ class Calibrator(TransformerMixin, BaseEstimator):
         self.curves_, self.shared_curve_ = tuple(own[node] for node in sorted(own)), shared
         return self
 
+    def _apply(self, scores: Matrix, origin: Origin = NO_ORIGIN) -> Matrix:
+        """`transform` on a matrix, out of the reach of `set_config(transform_output=...)`."""
+        scores = _checked(scores, origin, self.hierarchy_)
+        mapped = self._map_sparse(scores) if is_sparse(scores) else self._map_dense(scores)
+        return make_coherent(mapped, self.hierarchy_, self.repair)
+
     def _fit_shared(self, rare: Tally, every: Tally) -> Curve:
         return fit_curve(rare if rare.rarer_class >= self.min_examples else every, self.method)
 
@@ -195,32 +195,13 @@ def calibrate_out_of_fold(
     method: Method,
     cv: Folds,
     random_state: Any,
+    groups: ArrayLike | None = None,
 ) -> Calibrator:
     """A calibrator of the marginals that `fit_and_score(train_rows, test_rows)` gives."""
-    check_choice("calibration", method, Method)
-    folds = _folds(labels, cv, random_state)
+    folds = folds_of(labels, cv, random_state, groups)
     scores = stack([fit_and_score(train, test) for train, test in folds])
     rows = np.concatenate([test for _, test in folds])
     return Calibrator(method, hierarchy)._learn(scores, labels[rows], weights[rows], hierarchy)
-
-
-def _folds(labels: Matrix, cv: Folds, random_state: Any) -> list[tuple[Array, Array]]:
-    rows = np.arange(labels.shape[0])
-    try:
-        if cv is None or isinstance(cv, Integral):
-            cv = KFold(5 if cv is None else cv, shuffle=True, random_state=random_state)
-        # A stratified splitter takes each distinct labeling as a class.
-        splits = check_cv(cv).split(rows, distinct_sparse_rows(labels)[1])
-        folds = [(rows[train], rows[test]) for train, test in splits]
-    except (ValueError, IndexError) as error:
-        raise HieriskError(
-            Option("cv"), f" cannot split {len(rows):,} rows to calibrate: {error}"
-        ) from None
-    if not folds:
-        raise HieriskError(
-            Option("cv"), " gave no folds to calibrate on; a generator can be used only once"
-        )
-    return folds
 
 
 def _checked(matrix: Matrix, origin: Origin, hierarchy: Hierarchy) -> Matrix:

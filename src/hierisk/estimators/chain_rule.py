@@ -15,15 +15,16 @@ from hierisk._core.threads import thread_count
 from hierisk._core.types import LabelsLike, MatrixLike
 from hierisk.errors import HieriskError, Option, Part, Row, check_choice
 from hierisk.estimators.base import (
+    Calibration,
     Constraints,
     DecisionClassifier,
     Seed,
     warn_without_probabilities,
     without_zero_weights,
 )
-from hierisk.estimators.calibration import Folds, calibrate_out_of_fold
-from hierisk.estimators.curves import Method
+from hierisk.estimators.calibration import calibrate_out_of_fold
 from hierisk.estimators.features import ScaledEncoder, Selection, takes_as_it_is
+from hierisk.estimators.folds import Folds, folds_of
 from hierisk.estimators.local import (
     LocalModel,
     LocalTrainer,
@@ -76,12 +77,15 @@ class ChainRuleClassifier(DecisionClassifier):
             default estimator, and for one that cannot take X as it is.
         text_features: Columns to encode as free text.
         categorical_features: Columns of numbers to encode as categories.
-        calibration: None, or how out-of-fold marginals are calibrated; see `Calibrator`.
+        calibration: What is fitted on out-of-fold scores: None, "decoder" for `Decoder.fit`, or
+            a method of `Calibrator`.
         cv: The folds for calibration: a number, a splitter or (train, test) pairs.
+        paths: Whether a list in `y` is one path, of any length, or a set of labels.
         n_jobs: Parallel fits, as in joblib, and threads for decoding.
         random_state: Seeds the folds, and the estimator wherever it has no seed of its own.
 
     Attributes:
+        decoder_: With `calibration="decoder"`, the fitted `Decoder`; see its `report_`.
         local_: "node" or "parent".
         encoded_: Whether X was encoded.
         estimators_: The fitted model of each node that has one. None is the top level.
@@ -107,8 +111,9 @@ class ChainRuleClassifier(DecisionClassifier):
         encode: bool | Literal["auto"] = "auto",
         text_features: Selection = None,
         categorical_features: Selection = None,
-        calibration: Method | None = None,
+        calibration: Calibration | None = None,
         cv: Folds = 5,
+        paths: bool | None = None,
         n_jobs: int | None = None,
         random_state: Seed = None,
     ) -> None:
@@ -123,16 +128,25 @@ class ChainRuleClassifier(DecisionClassifier):
         self.categorical_features = categorical_features
         self.calibration = calibration
         self.cv = cv
+        self.paths = paths
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: MatrixLike, y: LabelsLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: MatrixLike,
+        y: LabelsLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Fit the local models, and with `calibration` once more for each fold.
 
         Args:
             X: The features, (rows, columns), or a list of texts.
             y: Each row's labels: an indicator matrix, label sets, single labels or level columns.
             sample_weight: A weight for each row, (rows,).
+            groups: Each row's group, (rows,), for the folds of `calibration`.
 
         Returns:
             The fitted classifier.
@@ -140,6 +154,8 @@ class ChainRuleClassifier(DecisionClassifier):
         X, labels, weights = self._begin_fit(X, y, sample_weight)
         h = self.hierarchy_
         thread_count(self.n_jobs)
+        if self.calibration is not None:
+            check_choice("calibration", self.calibration, Calibration)
         scheme = self._scheme(labels, weights)
         trainer = LocalTrainer(self._template(), h, self._min_examples(scheme))
         self.local_ = "node" if isinstance(scheme, PerNode) else "parent"
@@ -156,14 +172,18 @@ class ChainRuleClassifier(DecisionClassifier):
             problems = list(scheme.problems(labels))
             return Chain(encoder, trainer.fit_all(problems, X, weights, self.n_jobs), scheme)
 
-        def fit_and_score(train: Array, test: Array) -> Array:
+        def fit_and_score(train: Array, test: Array) -> Any:
             chain = fit_chain(take_rows(X, train), labels[train], weights[train])
-            return chain.marginals(take_rows(X, test))
+            score = chain.posterior if self.calibration == "decoder" else chain.marginals
+            return score(take_rows(X, test))
 
         self.calibrator_ = None
-        if self.calibration is not None:
+        if self.calibration == "decoder":
+            folds = folds_of(labels, self.cv, self.random_state, groups)
+            self._fit_decoder_out_of_fold(fit_and_score, folds, labels, weights)
+        elif (method := self.calibration) is not None:
             self.calibrator_ = calibrate_out_of_fold(
-                fit_and_score, labels, weights, h, self.calibration, self.cv, self.random_state
+                fit_and_score, labels, weights, h, method, self.cv, self.random_state, groups
             )
         self.chain_ = fit_chain(X, labels, weights)
         self.estimators_ = {
@@ -180,7 +200,7 @@ class ChainRuleClassifier(DecisionClassifier):
 
     def _marginals(self, X: Any) -> Array:
         marginals = self.chain_.marginals(X)
-        return marginals if self.calibrator_ is None else self.calibrator_.transform(marginals)
+        return marginals if self.calibrator_ is None else self.calibrator_._apply(marginals)
 
     def _scheme(self, labels: Matrix, weights: Array) -> PerNode | PerParent:
         check_choice("local", self.local, Local)

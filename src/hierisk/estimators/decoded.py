@@ -17,15 +17,17 @@ from hierisk._core.arrays import Array, Matrix, dense, is_sparse
 from hierisk._core.types import LabelsLike, MatrixLike
 from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.estimators.base import (
+    Calibration,
     Constraints,
     DecisionClassifier,
     Seed,
+    fit_classes,
     warn_without_probabilities,
-    weight_keyword,
+    weight_arguments,
 )
-from hierisk.estimators.calibration import Calibrator, Folds, calibrate_out_of_fold
-from hierisk.estimators.curves import Method
+from hierisk.estimators.calibration import Calibrator, calibrate_out_of_fold
 from hierisk.estimators.features import FeatureEncoder
+from hierisk.estimators.folds import Folds, folds_of
 from hierisk.inputs.forms import Form, typed
 from hierisk.inputs.paths import end_probabilities, path_marginals, sole_ends
 from hierisk.inputs.table import Table, take_rows
@@ -45,13 +47,15 @@ class DecodedClassifier(DecisionClassifier):
         hierarchy: Without one, it is inferred from level columns, and other labels are unrelated.
         loss: What `predict` minimises; `losses.Hamming()` by default.
         constraints: Further rules from `hierisk.constraints`.
-        calibration: None, or how out-of-fold marginals are calibrated; see `Calibrator`. A frozen
-            estimator is calibrated on the rows given to `fit`.
+        calibration: What is fitted on out-of-fold scores: None, "decoder" for `Decoder.fit`, or
+            a method of `Calibrator`. A frozen estimator is calibrated on the rows given to `fit`.
         cv: The folds for calibration: a number, a splitter or (train, test) pairs.
+        paths: Whether a list in `y` is one path, of any length, or a set of labels.
         random_state: Seeds the folds.
         n_jobs: Threads for decoding; all cores by default.
 
     Attributes:
+        decoder_: With `calibration="decoder"`, the fitted `Decoder`; see its `report_`.
         estimators_: The fitted estimator; one for each node if it takes only one label at a time.
         encoded_: Whether the estimator refused X, and was given it imputed and encoded.
 
@@ -72,8 +76,9 @@ class DecodedClassifier(DecisionClassifier):
         *,
         loss: Loss | None = None,
         constraints: Constraints = (),
-        calibration: Method | None = None,
+        calibration: Calibration | None = None,
         cv: Folds = 5,
+        paths: bool | None = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -83,16 +88,25 @@ class DecodedClassifier(DecisionClassifier):
         self.constraints = constraints
         self.calibration = calibration
         self.cv = cv
+        self.paths = paths
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(self, X: MatrixLike, y: LabelsLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: MatrixLike,
+        y: LabelsLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Fit the estimator, and with `calibration` once more for each fold.
 
         Args:
             X: The features, (rows, columns), or a list of texts.
             y: Each row's labels: an indicator matrix, label sets, single labels or level columns.
             sample_weight: A weight for each row, (rows,).
+            groups: Each row's group, (rows,), for the folds of `calibration`.
 
         Returns:
             The fitted classifier.
@@ -102,7 +116,8 @@ class DecodedClassifier(DecisionClassifier):
         if isinstance(self.estimator, FrozenEstimator):
             self._adopt(*self._begin_fit(X, y, sample_weight, self._frozen_hierarchy(y)))
         else:
-            self._train(*self._begin_fit(X, y, sample_weight), weighted=sample_weight is not None)
+            weighted = sample_weight is not None
+            self._train(*self._begin_fit(X, y, sample_weight), groups, weighted=weighted)
         self.estimators_ = list(self.wrapped_.estimators)
         self.encoded_ = self.wrapped_.encoder is not None
         return self
@@ -117,7 +132,7 @@ class DecodedClassifier(DecisionClassifier):
                 f"such as LogisticRegression(), not {estimator!r}",
             )
         if self.calibration is not None:
-            check_choice("calibration", self.calibration, Method)
+            check_choice("calibration", self.calibration, Calibration)
         else:
             warn_without_probabilities(estimator)
 
@@ -128,20 +143,24 @@ class DecodedClassifier(DecisionClassifier):
         classes = self.estimator.classes_
         if self.hierarchy is not None or isinstance(classes, list):
             return None
-        flat = read_targets(y, None)[2].kind == "labels"
+        flat = read_targets(y, None, paths=self.paths)[2].kind == "labels"
         return flat_hierarchy(len(classes), classes.tolist()) if flat else None
 
     def _adopt(self, X: Any, labels: Matrix, weights: Array) -> None:
         h = self.hierarchy_
-        self.wrapped_ = _wrap_fitted(self.estimator, h, self.form_)
+        self.wrapped_ = _wrap_fitted(self.estimator, X, h, self.form_)
         if self.wrapped_.constants is None and self.form_.ends_at_leaves:
             at_leaves = bool(h.graph.is_leaf[self.wrapped_.nodes].all())
             self.form_ = replace(self.form_, ends_at_leaves=at_leaves)
-        if self.calibration is not None:
+        if self.calibration == "decoder":
+            self._fit_decoder(self._posterior_by(self.wrapped_, X), labels, weights)
+        elif self.calibration is not None:
             scores = self.wrapped_.marginals(X, h)
             self.calibrator_ = Calibrator(self.calibration, h)._learn(scores, labels, weights, h)
 
-    def _train(self, X: Any, labels: Matrix, weights: Array, *, weighted: bool) -> None:
+    def _train(
+        self, X: Any, labels: Matrix, weights: Array, groups: Any, *, weighted: bool
+    ) -> None:
         h = self.hierarchy_
 
         def fit(X: Any, labels: Matrix, weights: Array) -> Wrapped:
@@ -149,25 +168,35 @@ class DecodedClassifier(DecisionClassifier):
                 self.estimator, X, labels, weights if weighted else None, h, self.form_
             )
 
-        def fit_and_score(seen: Array, unseen: Array) -> Array:
+        def fit_and_score(seen: Array, unseen: Array) -> Any:
             wrapped = fit(take_rows(X, seen), labels[seen], weights[seen])
+            if self.calibration == "decoder":
+                return self._posterior_by(wrapped, take_rows(X, unseen))
             return wrapped.marginals(take_rows(X, unseen), h)
 
         self.wrapped_ = fit(X, labels, weights)
-        if self.calibration is not None:
+        if self.calibration == "decoder":
+            folds = folds_of(labels, self.cv, self.random_state, groups)
+            self._fit_decoder_out_of_fold(fit_and_score, folds, labels, weights)
+        elif (method := self.calibration) is not None:
             self.calibrator_ = calibrate_out_of_fold(
-                fit_and_score, labels, weights, h, self.calibration, self.cv, self.random_state
+                fit_and_score, labels, weights, h, method, self.cv, self.random_state, groups
             )
 
     def _marginals(self, X: Any) -> Array:
         if (ends := self._ends()) is None:
-            return self._coherent(X)
-        return path_marginals(self._end_probabilities(X, ends), ends, self.hierarchy_.graph)
+            return self._coherent(self.wrapped_, X)
+        chances = self._end_probabilities(self.wrapped_, X, ends)
+        return path_marginals(chances, ends, self.hierarchy_.graph)
 
     def _posterior(self, X: Any, loss: Loss) -> Any:
+        return self._posterior_by(self.wrapped_, X)
+
+    def _posterior_by(self, wrapped: Wrapped, X: Any) -> Any:
         if (ends := self._ends()) is None:
-            return self._coherent(X)
-        return Softmax(self._end_probabilities(X, ends), self.hierarchy_.resolver.named(ends))
+            return self._coherent(wrapped, X)
+        classes = self.hierarchy_.resolver.named(ends)
+        return Softmax(self._end_probabilities(wrapped, X, ends), classes)
 
     def _ends(self) -> Array | None:
         """The exclusive classes, if each row has exactly one."""
@@ -179,15 +208,20 @@ class DecodedClassifier(DecisionClassifier):
             return np.union1d(self.form_.ends, np.flatnonzero(self.hierarchy_.graph.is_leaf))
         return self.form_.ends
 
-    def _end_probabilities(self, X: Any, ends: Array) -> Array:
-        if self.wrapped_.constants is None and self.calibrator_ is None:
-            return self.wrapped_.class_probabilities(X)
-        return end_probabilities(self._coherent(X), ends, self.hierarchy_.graph)
+    def _end_probabilities(self, wrapped: Wrapped, X: Any, ends: Array) -> Array:
+        if wrapped.constants is not None or self.calibrator_ is not None:
+            return end_probabilities(self._coherent(wrapped, X), ends, self.hierarchy_.graph)
+        if wrapped is self.wrapped_:
+            return wrapped.class_probabilities(X)
+        # The training rows of a fold may lack some of the classes.
+        chances = np.zeros((X.shape[0], len(self.hierarchy_)))
+        chances[:, wrapped.nodes] = wrapped.class_probabilities(X)
+        return chances[:, ends]
 
-    def _coherent(self, X: Any) -> Array:
-        scores = self.wrapped_.marginals(X, self.hierarchy_)
+    def _coherent(self, wrapped: Wrapped, X: Any) -> Array:
+        scores = wrapped.marginals(X, self.hierarchy_)
         if self.calibrator_ is not None:
-            return self.calibrator_.transform(scores)
+            return self.calibrator_._apply(scores)
         return make_coherent(scores, self.hierarchy_, n_jobs=self.n_jobs)
 
 
@@ -238,10 +272,15 @@ class Wrapped:
         return replace(self, encoder=self.imputer, imputer=None)._scores(X, read)
 
 
-def _wrap_fitted(estimator: Any, h: Hierarchy, form: Form) -> Wrapped:
+def _wrap_fitted(estimator: Any, X: Any, h: Hierarchy, form: Form) -> Wrapped:
     """An estimator that is fitted already: multi-class if its classes are nodes."""
     classes = estimator.classes_
     outputs = isinstance(classes, list)
+    if not outputs and len(h) > 2 and np.array_equal(classes, [0, 1]):
+        # These are the classes of a multi-label XGBoost model too, however many its labels.
+        width = _label_probabilities(estimator, take_rows(X, slice(1))).size
+        if outputs := width > 2:
+            classes = np.arange(width)
     numbered = not outputs and np.array_equal(classes, np.arange(len(h)))
     if not outputs:
         named = all(h.resolver.find(label) is not None for label in classes.tolist())
@@ -261,7 +300,7 @@ def _fit_and_wrap(
     template: Any, X: Any, labels: Matrix, weights: Array | None, h: Hierarchy, form: Form
 ) -> Wrapped:
     """Fit on X as it is, or encoded if the estimator refuses it. Only an attempt can tell."""
-    options = {} if weights is None else {weight_keyword(template): weights}
+    options = {} if weights is None else weight_arguments(template, weights)
 
     def fit_on(features: Any) -> Wrapped:
         def fit(target: Array) -> Any:
@@ -273,7 +312,7 @@ def _fit_and_wrap(
         )
         takes_column = tags.target_tags.single_output
         if form.single_path and takes_column and (form.holds_one_path or not takes_matrix):
-            return _fit_classes(fit, labels, h)
+            return _fit_ends(fit, template, labels, h)
         return _fit_labels(fit, labels, takes_matrix, takes_column)
 
     try:
@@ -290,8 +329,8 @@ def _fit_and_wrap(
             raise HieriskError(f"{name} cannot be fitted: {refusal}") from refusal
 
 
-def _fit_classes(fit: Callable[[Array], Any], labels: Matrix, h: Hierarchy) -> Wrapped:
-    """One class for each end node, under its own name so that `class_weight` can name it."""
+def _fit_ends(fit: Callable[[Array], Any], template: Any, labels: Matrix, h: Hierarchy) -> Wrapped:
+    """One class for each end node."""
     ends = sole_ends(labels, h.graph)
     assert ends is not None
     nodes, which = np.unique(ends, return_inverse=True)
@@ -300,9 +339,8 @@ def _fit_classes(fit: Callable[[Array], Any], labels: Matrix, h: Hierarchy) -> W
     names = typed(h.resolver.named(nodes))
     if names.dtype.kind not in "biuU":
         names = nodes
-    estimator = fit(names[which])
-    node_of = dict(zip(names.tolist(), nodes.tolist(), strict=True))
-    return Wrapped((estimator,), np.array([node_of[name] for name in estimator.classes_]), None)
+    estimator, places = fit_classes(fit, template, names, which)
+    return Wrapped((estimator,), nodes[places], None)
 
 
 def _fit_labels(

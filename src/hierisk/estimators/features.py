@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 from scipy import sparse
+from sklearn import config_context
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler, normalize
@@ -110,9 +112,16 @@ class Words:
             ) from None
         return cls(column, tuple(fitted.get_feature_names_out()), fitted.idf_.astype(np.float32))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_counter"}
+
+    @cached_property
+    def _counter(self) -> CountVectorizer:
+        """Indexing the terms takes far longer than counting them in a few rows."""
+        return CountVectorizer(vocabulary=self.terms, dtype=np.float32, **_TERMS).fit([""])
+
     def transform(self, table: Table) -> Matrix:
-        counter = CountVectorizer(vocabulary=self.terms, dtype=np.float32, **_TERMS)
-        counts = sparse.csr_array(counter.transform(table.strings(self.column)))
+        counts = sparse.csr_array(self._counter.transform(table.strings(self.column)))
         counts.data = (1 + np.log(counts.data)) * self.idf[counts.indices]
         return sparse.csr_array(normalize(counts))
 
@@ -209,7 +218,8 @@ class ScaledEncoder:
         features = self.encoder.transform(X)
         if is_sparse(features) and isinstance(self.scaler, StandardScaler):
             features = features.toarray()
-        return self.scaler.transform(features)
+        with config_context(transform_output="default"):
+            return self.scaler.transform(features)
 
 
 def takes_as_it_is(estimator: Any, X: Any) -> bool:

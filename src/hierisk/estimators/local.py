@@ -20,7 +20,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from hierisk._core.arrays import Array, Matrix, is_sparse
 from hierisk.errors import HieriskError, Option
-from hierisk.estimators.base import weight_keyword
+from hierisk.estimators.base import fit_classes, weight_arguments
 from hierisk.inputs.table import take_rows
 from hierisk.posterior.chain_rule import parents_allow
 from hierisk.posterior.kinds import Conditionals, Outcomes, Posterior, Softmax
@@ -140,7 +140,12 @@ class LocalModel:
     steps: Array
     constants: Array
     model: Any = None
-    """Its classes are positions in `steps`."""
+    places: Array | None = None
+    """The position in `steps` of each of the model's classes; None if the classes are those."""
+
+    @property
+    def known(self) -> Array:
+        return self.model.classes_ if self.places is None else self.places
 
 
 @dataclass(frozen=True)
@@ -179,10 +184,17 @@ class LocalTrainer:
         if common.sum() < 2:
             return LocalModel(node, steps, seen / seen.sum())
         rows, classes = rows[common[classes]], classes[common[classes]]
-        model = clone(self.estimator)
-        keywords = {} if (weights[rows] == 1).all() else {weight_keyword(model): weights[rows]}
+        features, own = take_rows(X, rows), weights[rows]
+        keywords = {} if (own == 1).all() else weight_arguments(self.estimator, own)
+        names, which = np.unique(classes, return_inverse=True)
+
+        def fit(target: Array) -> Any:
+            model = clone(self.estimator)
+            model.fit(features, target, **keywords)
+            return model
+
         try:
-            model.fit(take_rows(X, rows), classes, **keywords)
+            model, places = fit_classes(fit, self.estimator, names, which)
         except ValueError as error:
             raise HieriskError(
                 f"the local model at {_place(node, self.hierarchy)} failed on its {len(rows):,} "
@@ -190,7 +202,7 @@ class LocalTrainer:
                 Option("min_examples"),
                 f"): {error}",
             ) from error
-        return LocalModel(node, steps, seen / seen.sum(), model)
+        return LocalModel(node, steps, seen / seen.sum(), model, names[places])
 
 
 def step_table(models: Sequence[LocalModel], X: Any, hierarchy: Hierarchy) -> Array:
@@ -205,7 +217,7 @@ def step_table(models: Sequence[LocalModel], X: Any, hierarchy: Hierarchy) -> Ar
     else:
         shares = (_probabilities(local, X, hierarchy) for local in learnt)
     for local, share in zip(learnt, shares, strict=True):
-        known = local.model.classes_
+        known = local.known
         table[local.steps[known]] = share * min(1.0, local.constants[known].sum())
     return table
 

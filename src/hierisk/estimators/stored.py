@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Array
+from hierisk.decoding import Decoder
 from hierisk.errors import HieriskError
 from hierisk.estimators.builtin.forest import Forest
 from hierisk.estimators.builtin.model import Model
@@ -37,7 +38,14 @@ def take_apart(classifier: HierarchicalClassifier) -> dict[str, Any]:
     del parameters["n_jobs"]
     if not isinstance(classifier.random_state, Integral):
         del parameters["random_state"]
-    return {
+    if not isinstance(classifier.cv, Integral):
+        del parameters["cv"]
+    # What release 0.1.0 lacks is left out at its default, so that it can read the file.
+    for name in ("fast", "calibration", "cv", "paths"):
+        if name in parameters and parameters[name] == getattr(HierarchicalClassifier, name):
+            del parameters[name]
+    fitted = {} if classifier.decoder_ is None else {"decoder": classifier.decoder_}
+    return fitted | {
         "parameters": parameters,
         "hierarchy": classifier.hierarchy_,
         "hierarchy_was_given": given,
@@ -58,6 +66,7 @@ def put_together(
     model: Model,
     classes: Array,
     feature_names: Array | None,
+    decoder: Decoder | None = None,
 ) -> HierarchicalClassifier:
     require(type(hierarchy) is Hierarchy, "the parts")
     _check_model(model, hierarchy)
@@ -67,6 +76,10 @@ def put_together(
     classifier.hierarchy_, classifier.form_ = hierarchy, form
     classifier.encoder_, classifier.model_ = encoder, model
     classifier.classes_, classifier.n_features_in_ = classes, encoder.width
+    if decoder is not None:
+        require(type(decoder) is Decoder and decoder.fitted is not None, "the decoder's parts")
+        require(decoder.h == hierarchy, "the decoder's labels")
+        decoder.h, classifier.decoder_ = hierarchy, decoder
     if feature_names is not None:
         classifier.feature_names_in_ = feature_names
     return classifier
@@ -91,6 +104,7 @@ def _check_form(form: Form, hierarchy: Hierarchy) -> None:
     what = "the labels"
     require(re.fullmatch(_CONTAINERS, form.container.library) is not None, what)
     require(len(form.spellings) in (0, len(hierarchy)), what)
+    require(all(0 < size < max(form.shape[-1:], default=2**10) for _, size in form.gaps), what)
     if form.ends is not None:
         check_indices(form.ends, len(hierarchy), what)
     if form.above is not None:

@@ -84,10 +84,12 @@ class Form:
     above: Array | None = None
     """For level columns, the node written before each node; -1 in the first column."""
     shape: tuple[int, ...] = ()
-    """For level columns, the shape of one row."""
+    """For level columns, the shape of one row; () where each is a list as long as its path."""
     padding: str | None = ""
     collection: str = "list"
-    """For label sets, the type of one row."""
+    """For label sets and such lists, the type of one row."""
+    gaps: tuple[tuple[int, int], ...] = ()
+    """For level columns, each node that is written after empty levels, and their number."""
 
     @property
     def single_path(self) -> bool:
@@ -138,7 +140,7 @@ class Form:
             used, which = np.unique(ends.indices, return_inverse=True)
             answers = typed([self.spellings[node] for node in used], container.dtype)
             return container.hold(answers[which], index)
-        return container.hold(self._as_levels(ends), index)
+        return container.hold(self._as_levels(ends) if self.shape else self._as_lists(ends), index)
 
     def _as_sets(self, labels: Matrix) -> Array:
         collect = _COLLECTIONS.get(self.collection, list)
@@ -146,9 +148,16 @@ class Form:
         rows = (collect(names[start:stop]) for start, stop in pairwise(labels.indptr.tolist()))
         return np.fromiter(rows, object, labels.shape[0])
 
+    def _as_lists(self, ends: Matrix) -> Array:
+        collect, last = _COLLECTIONS.get(self.collection, list), np.full(ends.shape[0], -1)
+        last[np.diff(ends.indptr) > 0] = ends.indices
+        used, which = np.unique(last, return_inverse=True)
+        paths = self._paths_to(used)
+        return np.fromiter((collect(paths[place]) for place in which.tolist()), object, len(last))
+
     def _as_levels(self, ends: Matrix) -> Array:
         used, which = np.unique(ends.indices, return_inverse=True)
-        paths = [self._path_to(node) for node in used.tolist()] + [[]]
+        paths = [*self._paths_to(used), []]
         levels = max(self.shape[-1], *map(len, paths))
         if self.container.names and levels > self.shape[-1]:
             raise HieriskError(
@@ -165,13 +174,16 @@ class Form:
         table = typed(steps, self.container.dtype).reshape(-1, levels)[chosen]
         return table if self.kind == "paths" else table[:, 0]
 
-    def _path_to(self, node: int) -> list[Hashable]:
+    def _paths_to(self, nodes: Array) -> list[list[Hashable]]:
         assert self.above is not None
-        steps = []
-        while node >= 0:
-            steps.append(self.spellings[node])
-            node = self.above[node]
-        return steps[::-1]
+        gaps, paths = dict(self.gaps), []
+        for node in nodes.tolist():
+            steps: list[Hashable] = []
+            while node >= 0:
+                steps += [self.spellings[node], *[self.padding] * gaps.get(node, 0)]
+                node = self.above[node]
+            paths.append(steps[::-1])
+        return paths
 
 
 def typed(values: Sequence[Hashable], dtype: str | None = None) -> Array:

@@ -1,6 +1,7 @@
 """y in any of its forms, read as valid rows of an indicator matrix.
 
-Level columns are as hiclass has them: each row is a path from the top, padded at its end.
+Level columns are as hiclass has them: each row is a path from the top, padded at its end. An empty
+level within a path is passed over.
 """
 
 from __future__ import annotations
@@ -8,7 +9,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from itertools import product, takewhile
+from itertools import product
 from typing import Any
 
 import narwhals as nw
@@ -35,21 +36,40 @@ _CODED = ("category", "Enum")
 Path = tuple[Hashable, ...]
 
 
-def read_targets(y: Any, hierarchy: Hierarchy | None, *, like: Kind | None = None) -> Targets:
+def read_targets(
+    y: Any, hierarchy: Hierarchy | None, *, like: Kind | None = None, paths: bool | None = None
+) -> Targets:
     """Sparse labels closed upward, their hierarchy, and the form of y.
 
-    Equally long lists can be read in several ways; `like` is the kind of form to prefer.
+    Equally long lists can be read in several ways; `like` is the kind of form to prefer. `paths`
+    settles whether a list, of any length, is one path or a set of labels.
     """
     if y is None:
         raise HieriskError("fit requires y to be passed, but the target y is None")
     given = None if hierarchy is None else checked_hierarchy(hierarchy)
-    labels, hierarchy, form = _read(from_tensor(y), given, like)
+    if paths:
+        labels, hierarchy, form = _from_paths(from_tensor(y), given)
+    else:
+        labels, hierarchy, form = _read(from_tensor(y), given, like if paths is None else "sets")
     labels = sparse.csr_array(labels, dtype=bool)
     labels.sort_indices()
     if (ends := sole_ends(labels, hierarchy.graph)) is not None:
         ends = np.unique(ends)
         form = replace(form, ends=ends, ends_at_leaves=bool(hierarchy.graph.is_leaf[ends].all()))
     return labels, hierarchy, form
+
+
+def may_be_paths(rows: Iterable[Any]) -> bool:
+    """Whether rows that were read as sets are in order, and no first label ever comes later."""
+    first: set[Hashable] = set()
+    later: set[Hashable] = set()
+    for row in rows:
+        if isinstance(row, set | frozenset):
+            return False
+        labels = list(row)
+        first.update(labels[:1])
+        later.update(labels[1:])
+    return bool(later) and first.isdisjoint(later)
 
 
 def read_weights(sample_weight: Any, rows: int) -> Array:
@@ -109,6 +129,37 @@ def _read(y: Any, h: Hierarchy | None, like: Kind | None) -> Targets:
         if listed and values.ndim == 2:
             return _read(y, h, "sets")
         raise
+
+
+def _from_paths(y: Any, h: Hierarchy | None) -> Targets:
+    listed = isinstance(y, list | tuple)
+    rows, container = _unpack(y, as_sets=listed)
+    if rows.ndim in (2, 3) and rows.size:
+        return _from_levels(rows, h, container)
+    if rows.ndim != 1 or not rows.size:
+        raise HieriskError(Option("paths", True), " needs a list of steps in each row of y")
+    for number, row in enumerate(rows):
+        if not isinstance(row, list | tuple | np.ndarray) or not all(map(_is_step, row)):
+            raise HieriskError(
+                Option("paths", True),
+                " needs a list of steps in each row of y, but ",
+                Row(number),
+                f" is {row!r}",
+            )
+    padded = np.full((len(rows), max(1, *map(len, rows))), "", dtype=object)
+    for cells, row in zip(padded, rows, strict=True):
+        cells[: len(row)] = row
+    labels, h, form = _from_levels(padded, h, container)
+    container = replace(container, library="list") if listed else container
+    return labels, h, replace(form, container=container, shape=(), collection=_type_of(rows[0]))
+
+
+def _is_step(cell: Any) -> bool:
+    return not isinstance(cell, _COLLECTIONS)
+
+
+def _type_of(row: Any) -> str:
+    return type(row).__name__
 
 
 def _unpack(y: Any, as_sets: bool) -> tuple[Array, Container]:
@@ -186,7 +237,7 @@ def _from_sets(rows: Array, h: Hierarchy | None, container: Container) -> Target
     if h is None:
         h = flat_hierarchy(len(seen), seen)
     labels = h.encode(map(list, rows), sparse=True)
-    collection = type(rows[0]).__name__
+    collection = _type_of(rows[0])
     return labels, h, Form("sets", container, spellings=_spelled(seen, h), collection=collection)
 
 
@@ -249,7 +300,7 @@ def _from_levels(
     numbering: dict[Path, int] = {}
     which = np.array([numbering.setdefault(tuple(row), len(numbering)) for row in cells.tolist()])
     rows = (np.unique(which, return_index=True)[1] // per_row).tolist()
-    paths = [_unpadded(path, row) for path, row in zip(numbering, rows, strict=True)]
+    paths = [tuple(map(plain, path)) for path in numbering]
     h = _inferred(paths) if given is None else given
     walker = _Walker(h)
     ends = np.array([walker.follow(path, row) for path, row in zip(paths, rows, strict=True)])[
@@ -266,15 +317,13 @@ def _from_levels(
         above=walker.above,
         shape=values.shape[1:],
         padding=None if missing.any() or values.dtype.kind in "iuf" else "",
+        gaps=tuple((node, size) for node, size in walker.gaps.items() if size),
     )
     return close_upward(marked, h.graph), h, form
 
 
-def _unpadded(padded: Path, row: int) -> Path:
-    path = tuple(takewhile(lambda step: step != "", map(plain, padded)))
-    if any(step != "" for step in padded[len(path) :]):
-        raise HieriskError(Row(row), f" of y, {list(padded)}, has a label after an empty level")
-    return path
+def _unpadded(padded: Path) -> Path:
+    return tuple(step for step in padded if step != "")
 
 
 def _text(step: Hashable) -> str:
@@ -288,7 +337,7 @@ def _escaped(step: Hashable) -> str:
 
 def _inferred(paths: list[Path]) -> Hierarchy:
     """A node's name is its whole path, so one name under two parents is two nodes."""
-    escaped = {tuple(map(_escaped, path)) for path in paths}
+    escaped = {tuple(map(_escaped, _unpadded(path))) for path in paths}
     prefixes = sorted({path[:depth] for path in escaped for depth in range(1, len(path) + 1)})
     if not prefixes:
         raise NoLabels("y has no labels: every level of every row is empty")
@@ -304,6 +353,8 @@ class _Walker:
         self.above = np.array(h.graph.first_parent, dtype=np.int64)
         self.steps = [self._step(parent, node) for node, parent in enumerate(self.above.tolist())]
         self.edges = set(map(tuple, h.graph.edges.tolist()))
+        self.gaps: dict[int, int] = {}
+        """The empty levels that y has just before a node."""
         self.prefixes: dict[int, dict[str, None]] = {}
         """For each parent, what its children's names have before their step."""
         for parent, node in h.graph.edges.tolist():
@@ -313,18 +364,37 @@ class _Walker:
 
     def follow(self, path: Path, row: int) -> int:
         """The last node of a path, or -1 if it is empty."""
-        parent = -1
+        parent, gap = -1, 0
         for step in path:
-            node = self._child(parent, step)
-            if node is None:
+            if step == "":
+                gap += 1
+                continue
+            found = self._across(parent, step, gap)
+            if len(found) != 1:
                 under = f" under {self.h.nodes[parent]!r}" if parent >= 0 else ""
                 raise _NotAPath(
                     Row(row),
-                    f" of y is read as the path {list(path)}, "
-                    f"but the hierarchy has no {step!r}{under}",
+                    f" of y is read as the path {list(path if gap else _unpadded(path))}, "
+                    f"but the hierarchy has {'more than one' if found else 'no'} {step!r}{under}",
                 )
-            self.steps[node], self.above[node], parent = step, parent, node
+            ((node, above),) = found.items()
+            self.gaps[node] = gap if above == parent else 0
+            self.steps[node], self.above[node], parent, gap = step, above, node, 0
         return parent
+
+    def _across(self, parent: int, step: Hashable, gap: int) -> dict[int, int]:
+        """The nearest nodes that a step can mean after `gap` empty levels, each with its parent."""
+        graph, level = self.h.graph, [parent]
+        for _ in range(gap + 1):
+            found = {n: above for above in level if (n := self._child(above, step)) is not None}
+            if gap and level == [-1]:
+                # The levels before a path's first step are filled in, where there are any.
+                found = {node: int(graph.first_parent[node]) for node in found}
+            if found or not gap:
+                break
+            below = (graph.children_of(n) if n >= 0 else graph.is_root.nonzero()[0] for n in level)
+            level = sorted({child for children in below for child in children.tolist()})
+        return found
 
     def _child(self, parent: int, step: Hashable) -> int | None:
         """The node that a step leads to. A path may begin at any node."""

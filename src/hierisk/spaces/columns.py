@@ -207,6 +207,8 @@ def _from_nested(data: Any, what: str) -> Array:
             f"{what} must be numbers here, such as this {type(data).__name__}'s marginals(); "
             "a posterior over sequences goes to decode_sequences"
         )
+    if _is_list_by_output(data):
+        return _from_outputs(data, what)
     try:
         if isinstance(data, np.ma.MaskedArray):
             return np.ma.filled(data.astype(np.float64), np.nan)
@@ -214,6 +216,33 @@ def _from_nested(data: Any, what: str) -> Array:
         return array.astype(np.float64) if array.dtype == object and array.ndim else array
     except (TypeError, ValueError) as error:
         raise HieriskError(f"{what} must be rows of numbers, all equally long: {error}") from None
+
+
+def _is_list_by_output(data: Any) -> bool:
+    """Whether it is a multi-label `predict_proba` of scikit-learn: (off, on) for each label.
+
+    One array of three dimensions is not, as either of its first two may be the rows.
+    """
+    if not isinstance(data, list) or not data:
+        return False
+    return all(
+        isinstance(part, np.ndarray)
+        and part.dtype.kind == "f"
+        and part.ndim == 2
+        and part.shape in ((len(data[0]), 1), (len(data[0]), 2))
+        and np.allclose(part.sum(axis=1), 1, atol=1e-4)
+        for part in data
+    )
+
+
+def _from_outputs(parts: list[Array], what: str) -> Array:
+    if constant := [output for output, part in enumerate(parts) if part.shape[1] == 1]:
+        raise HieriskError(
+            f"in {what}, output {listing(constant)} has one column, which does not say whether "
+            "its label was always or never true; DecodedClassifier(FrozenEstimator(model), h) "
+            "reads that from the model"
+        )
+    return np.column_stack([part[:, 1] for part in parts])
 
 
 def _from_frame(data: Any, what: str) -> tuple[Array, Origin]:

@@ -45,7 +45,7 @@ class Kind:
             ]
             return {name: part for name, part in parts.items() if name not in usual}
         parts = resolve_name(f"hierisk.{self.adapter}:take_apart")(value)
-        return {name: parts[own] for name, own in self.attributes().items()}
+        return {name: parts[own] for name, own in self.attributes().items() if own in parts}
 
     def put_together(self, parts: Mapping[str, Any]) -> Any:
         attributes = self.attributes()
@@ -60,13 +60,14 @@ _GUARANTEE = "level confidence costs depth calibrate"
 KINDS = {
     "classifier": Kind(
         "estimators.hierarchical:HierarchicalClassifier",
-        "parameters hierarchy hierarchy_was_given form encoder model classes feature_names",
+        "parameters hierarchy hierarchy_was_given form encoder model classes feature_names decoder",
         adapter="estimators.stored",
         is_model=True,
     ),
     "form": Kind(
         "inputs.forms:Form",
-        "kind container ends ends_at_leaves spellings above shape padding collection",
+        "kind container ends ends_at_leaves spellings above shape padding collection gaps",
+        added="gaps",
     ),
     "form.container": Kind("inputs.forms:Container", "library dtype names native_dtype categories"),
     "encoder": Kind("estimators.features:FeatureEncoder", "names width numbers categories words"),

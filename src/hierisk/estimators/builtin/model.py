@@ -16,13 +16,13 @@ from hierisk._core.arrays import Array, Matrix, dense, distinct_sparse_rows, is_
 from hierisk._core.threads import map_chunks, thread_count, thread_map
 from hierisk.estimators.builtin.blend import Blend, Scores
 from hierisk.estimators.builtin.forest import Forest, tilted
-from hierisk.estimators.builtin.network import FAMILIES, Family, Network
+from hierisk.estimators.builtin.network import Family, Network
+from hierisk.estimators.builtin.plans import DEFAULT, Plan
 from hierisk.estimators.builtin.ridge import KernelRidge, LinearRidge
 from hierisk.estimators.builtin.training import Training, Views, held_out_folds
 from hierisk.posterior.coherence import repair
 from hierisk.spaces.graph import Graph
 
-_MOST_COLUMNS = 4096
 _LEAST_ROWS_TO_BLEND = 20
 _CHUNK_ROWS = 256
 
@@ -30,12 +30,6 @@ Setting = TypeVar("Setting")
 Result = TypeVar("Result")
 Progress = Callable[[int, int], None]
 """Called with the steps done and the steps in all."""
-
-_LEAF_SIZES = (1, 3, 6)
-_TRIAL_TREES = 60
-_NETWORKS = 4
-# A kernel matrix of this many rows takes 0.6 GB.
-_MOST_ROWS_EXACT = 12_000
 
 
 @dataclass(frozen=True)
@@ -71,6 +65,7 @@ class Model:
         *,
         seed: int,
         n_jobs: int | None,
+        plan: Plan = DEFAULT,
         progress: Progress = lambda done, total: None,
     ) -> Model:
         """`features` are finite, `labels` valid sparse rows, and `weights` positive."""
@@ -78,10 +73,10 @@ class Model:
         labelings, outcome = distinct_sparse_rows(labels)
         weights = (weights / weights.mean()).astype(np.float32)
         frequency = (weights @ labels + 0.05) / (len(weights) + 0.1)
-        column, modelled = _modelled_columns(labels)
+        column, modelled = _modelled_columns(labels, plan.columns)
         targets = labelings[:, modelled if len(modelled) else slice(None)].astype(np.float32)
         with threadpool_limits(threads):
-            views = Views.fit(features, rng)
+            views = Views.fit(features, plan.components, rng)
             full = views.full(features)
             data = Training(
                 full, views.compact(full), targets[outcome], outcome, targets.shape[0], weights
@@ -90,7 +85,8 @@ class Model:
                 return cls(
                     views, Forest.fit(data, 100, 1, seed, threads), labelings, frequency, None
                 )
-            forest, ridge, networks, blend = Trainer(data, targets, rng, threads, progress).run()
+            trainer = Trainer(data, targets, plan, rng, threads, progress)
+            forest, ridge, networks, blend = trainer.run()
         return cls(
             views, forest, labelings, frequency, Members(ridge, networks, blend, targets, column)
         )
@@ -136,7 +132,7 @@ class Model:
         return (repair(marginals, graph, "max") + repair(marginals, graph, "min")) / 2, weights
 
 
-def _modelled_columns(labels: Matrix) -> tuple[Array, Array]:
+def _modelled_columns(labels: Matrix, most: int) -> tuple[Array, Array]:
     """Nodes with the same rows share a column. Gives each node's column, and each column's node."""
     rows = labels.shape[0]
     by_node, kind = distinct_sparse_rows(sparse.csr_array(labels.T))
@@ -144,7 +140,7 @@ def _modelled_columns(labels: Matrix) -> tuple[Array, Array]:
     support = np.minimum(examples, rows - examples)
     # Where rows have few labels, even a node with two examples is often the right answer.
     least = np.clip(labels.nnz // (6 * rows), 1, 5)
-    kept = np.argsort(-support, kind="stable")[: min(_MOST_COLUMNS, (support >= least).sum())]
+    kept = np.argsort(-support, kind="stable")[: min(most, (support >= least).sum())]
     column = np.full(len(examples), -1)
     column[kept] = np.arange(len(kept))
     return column[kind], np.unique(kind, return_index=True)[1][kept]
@@ -157,48 +153,49 @@ class Trainer:
         self,
         data: Training,
         targets: Matrix,
+        plan: Plan,
         rng: np.random.Generator,
         threads: int,
         progress: Progress,
     ) -> None:
         self._data, self._targets, self._rng, self._threads = data, targets, rng, threads
-        self._folds = held_out_folds(len(data), rng)
-        self._networks = _NETWORKS if len(data) <= _MOST_ROWS_EXACT else _NETWORKS // 2
-        trials = len(_LEAF_SIZES) + len(FAMILIES) + 2 * (len(self._folds) - 1)
+        self._plan, self._folds = plan, held_out_folds(len(data), plan.held_out_rows, rng)
+        self._networks = plan.networks if len(data) <= plan.exact_rows else plan.networks // 2
+        trials = len(plan.leaf_sizes) + len(plan.families) + 2 * (len(self._folds) - 1)
         self._progress, self._done, self._steps = progress, count(1), trials + self._networks + 3
 
     def run(self) -> tuple[Forest, KernelRidge | LinearRidge, tuple[Network, ...], Blend]:
-        data, held_out = self._data, np.concatenate(self._folds)
+        data, plan, held_out = self._data, self._plan, np.concatenate(self._folds)
         self._progress(0, self._steps)
         ridge, by_ridge = self._ticked(self._ridge(held_out))
-        leaf_size, by_forest = self._cross_validate(self._try_forest, _LEAF_SIZES)
-        family, by_network = self._cross_validate(self._try_network, FAMILIES)
+        leaf_size, by_forest = self._cross_validate(self._try_forest, plan.leaf_sizes)
+        family, by_network = self._cross_validate(self._try_network, plan.families)
         truth, weights = data.targets[held_out].toarray(), data.weights[held_out]
         scores = Scores(by_forest, by_ridge, by_network)
         blend = self._ticked(Blend.fit(scores, truth, weights, self._targets))
 
-        trees = int(np.clip(1_200_000 // len(data), 60, min(500, max(60, len(data)))))
+        trees = min(plan.trees, max(60, min(1_200_000 // len(data), len(data))))
         forest = self._ticked(Forest.fit(data, trees, leaf_size, self._seed(), self._threads))
         recipes = islice(cycle(family), self._networks)
         networks = self._in_parallel([partial(Network.fit, data, recipe) for recipe in recipes])
         return forest, ridge, tuple(networks), blend
 
     def _ridge(self, held_out: Array) -> tuple[KernelRidge | LinearRidge, Array]:
-        data = self._data
-        if len(data) <= _MOST_ROWS_EXACT:
-            exact, scores = KernelRidge.fit_exactly(data, self._rng)
+        data, plan = self._data, self._plan
+        if len(data) <= plan.exact_rows:
+            exact, scores = KernelRidge.fit_exactly(data, plan, self._rng)
             return exact, scores[held_out]
         rest = data.without(held_out)
         ridge = (
             LinearRidge.fit(rest, self._threads)
             if is_sparse(data.full)
-            else KernelRidge.fit_on_landmarks(rest, self._rng)
+            else KernelRidge.fit_on_landmarks(rest, plan, self._rng)
         )
         return ridge, ridge.predict(data.full[held_out])
 
     def _try_forest(self, leaf_size: int, fold: int, seed: int) -> Array:
         rows = self._folds[fold]
-        trees = min(_TRIAL_TREES, max(10, len(self._data) // 10))
+        trees = min(self._plan.trial_trees, max(10, len(self._data) // 10))
         forest = Forest.fit(self._data.without(rows), trees, leaf_size, seed, 1)
         return dense(forest.weigh(self._data.compact[rows]) @ self._targets, np.float32)
 

@@ -15,6 +15,7 @@ from hierisk.estimators.builtin.training import Training
 
 _BATCH = 128
 _ROWS_FOR_LARGER_BATCHES = 20_000
+_LEAST_STEPS = 100
 _DECAY = 0.1
 _EPSILON = 1e-4
 
@@ -25,19 +26,11 @@ class Recipe(NamedTuple):
     dropout: float
     rate: float
     epochs: int
+    most_steps: int = 4000
 
 
 Family = tuple[Recipe, ...]
 """Recipes that take turns within one ensemble."""
-
-_DEEP = Recipe((512, 256, 256), 0.2, 0.5, 3e-3, 80)
-FAMILIES: tuple[Family, ...] = (
-    (_DEEP, Recipe((512, 256), 0.1, 0.7, 3e-3, 80), _DEEP),
-    (Recipe((384, 384), 0.05, 0.25, 4e-3, 80),),
-)
-"""One for noisy labels and one for clean ones. The held-out error chooses."""
-
-_LEAST_STEPS, _MOST_STEPS = 100, 4000
 
 
 @dataclass(frozen=True)
@@ -54,7 +47,7 @@ class Network:
         parameters = network.weights + network.biases
         moments = [np.zeros((2, part.size), np.float32) for part in parameters]
         batch = min(_BATCH * (1 + len(data) // _ROWS_FOR_LARGER_BATCHES), 4 * _BATCH, len(data))
-        steps = int(np.clip(recipe.epochs * len(data) // batch, _LEAST_STEPS, _MOST_STEPS))
+        steps = int(np.clip(recipe.epochs * len(data) // batch, _LEAST_STEPS, recipe.most_steps))
         passes = [rng.permutation(len(data)) for _ in range(steps * batch // len(data) + 1)]
         for step, rows in enumerate(np.concatenate(passes)[: steps * batch].reshape(steps, batch)):
             # A short warm-up, then a straight fall to 0.

@@ -10,14 +10,13 @@ from sklearn.metrics.pairwise import euclidean_distances
 
 from hierisk._core.arrays import Array, Matrix, compressed, dense, row_sums, stack
 from hierisk._core.threads import map_chunks
+from hierisk.estimators.builtin.plans import Plan
 from hierisk.estimators.builtin.training import Training
 
 # (power, rate) of exp(-rate * (distance / median distance) ** power)
 _KERNELS = ((1, 1.0), (2, 0.5), (2, 1.5), (2, 4.0))
 _PENALTIES = np.geomspace(0.003, 30, 9)
-_MOST_ROWS_FOR_CHOICE = 2000
 _MOST_COLUMNS_FOR_CHOICE = 256
-_LANDMARKS = 3000
 _BLOCK = 2048
 _CG_STEPS = 15
 _SMALLEST_KEPT = 0.01
@@ -45,9 +44,11 @@ class KernelRidge:
     prior: Array
 
     @classmethod
-    def fit_exactly(cls, data: Training, rng: np.random.Generator) -> tuple[KernelRidge, Array]:
+    def fit_exactly(
+        cls, data: Training, plan: Plan, rng: np.random.Generator
+    ) -> tuple[KernelRidge, Array]:
         """The model, and each training row's leave-one-out scores."""
-        kernel, penalty = _choose(data, rng)
+        kernel, penalty = _choose(data, plan.rows_for_choice, rng)
         gram = kernel.between(data.full, data.full)
         # A heavy row's penalty must still outweigh the rounding of float32.
         gram[np.diag_indices(len(data))] = 1 + np.maximum(penalty / data.weights, 3e-7 * len(data))
@@ -61,10 +62,10 @@ class KernelRidge:
         return model, targets - coefficients / leverage[:, None]
 
     @classmethod
-    def fit_on_landmarks(cls, data: Training, rng: np.random.Generator) -> KernelRidge:
+    def fit_on_landmarks(cls, data: Training, plan: Plan, rng: np.random.Generator) -> KernelRidge:
         """Nystrom's method, in memory that does not grow with the rows."""
-        kernel, penalty = _choose(data, rng)
-        landmarks, prior = data.full[rng.permutation(len(data))[:_LANDMARKS]], data.prior
+        kernel, penalty = _choose(data, plan.rows_for_choice, rng)
+        landmarks, prior = data.full[rng.permutation(len(data))[: plan.landmarks]], data.prior
         normal = penalty * kernel.between(landmarks, landmarks).astype(np.float64)
         moments = np.zeros((len(normal), len(prior)))
         for start in range(0, len(data), _BLOCK):
@@ -83,9 +84,9 @@ class KernelRidge:
         return self.kernel.between(full, self.landmarks) @ self.coefficients + self.prior
 
 
-def _choose(data: Training, rng: np.random.Generator) -> tuple[Kernel, float]:
+def _choose(data: Training, rows: int, rng: np.random.Generator) -> tuple[Kernel, float]:
     """The kernel and penalty of least leave-one-out error, on a sample."""
-    sample = data.take(rng.permutation(len(data))[:_MOST_ROWS_FOR_CHOICE])
+    sample = data.take(rng.permutation(len(data))[:rows])
     commonest = np.argsort(-sample.prior * (1 - sample.prior))[:_MOST_COLUMNS_FOR_CHOICE]
     centred = dense(sample.targets[:, commonest], np.float32) - sample.prior[commonest]
     distances = euclidean_distances(sample.full[:500])

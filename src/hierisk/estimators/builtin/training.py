@@ -12,10 +12,9 @@ from sklearn.utils.extmath import randomized_svd
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse
 
 _FOLDS = 5
-_HELD_OUT_ROWS = 3000
+_MOST_ROWS_A_FOLD = 3000
 
 _MOST_DENSE_COLUMNS = 2048
-_COMPONENTS = 256
 _MOST_ROWS_MEASURED = 20_000
 # In standard deviations. Outliers would otherwise dominate distances and gradients.
 _CLIP = 5
@@ -51,10 +50,10 @@ class Training:
         return ((self.weights @ self.targets + 0.5) / (self.weights.sum() + 1)).astype(np.float32)
 
 
-def held_out_folds(rows: int, rng: np.random.Generator) -> list[Array]:
+def held_out_folds(rows: int, most: int, rng: np.random.Generator) -> list[Array]:
     """Fifths of the rows, but no more of them than it takes to fit a few shared numbers."""
     folds = np.array_split(rng.permutation(rows), _FOLDS)
-    return [fold[:_HELD_OUT_ROWS] for fold in folds[: max(1, _HELD_OUT_ROWS // len(folds[0]))]]
+    return [fold[:_MOST_ROWS_A_FOLD] for fold in folds[: max(1, most // len(folds[0]))]]
 
 
 @dataclass(frozen=True)
@@ -65,14 +64,14 @@ class Views:
     """(columns, components) for wide sparse features, and otherwise empty."""
 
     @classmethod
-    def fit(cls, features: Matrix, rng: np.random.Generator) -> Views:
+    def fit(cls, features: Matrix, components: int, rng: np.random.Generator) -> Views:
         sample = features[np.sort(rng.permutation(features.shape[0])[:_MOST_ROWS_MEASURED])]
         width = features.shape[1]
         if is_sparse(features) and width > _MOST_DENSE_COLUMNS:
             # Counts and tf-idf stay as they are; only columns on a larger scale are brought down.
             scale = np.maximum(abs(sample).max(axis=0).toarray(), 1).astype(np.float32)
             unit = _unit_rows(sample, scale)
-            components = min(_COMPONENTS, *unit.shape)
+            components = min(components, *unit.shape)
             axes = randomized_svd(unit, components, n_iter=3, random_state=rng.integers(2**31))[2]
             return cls(np.empty(0, np.float32), scale, np.ascontiguousarray(axes.T, np.float32))
         sample = dense(sample)
