@@ -307,7 +307,7 @@ def _other_ancestors(links: Links, main_parent: Array) -> tuple[Array, Array]:
                     marked[links.parents[edge]] = True
                     owners.append(node)
                     others.append(np.int64(links.parents[edge]))
-            below = others[done] if done < len(others) else -1
+            below = others[done] if done < len(others) else np.int64(-1)
             done += 1
         waiting.append(node)
         for edge in range(links.child_start[node], links.child_start[node + 1]):
