@@ -1,0 +1,81 @@
+"""The flags that name columns, the formats of other tools, and files that appear together."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+ODD = "Protein,GO/EC,sure,name\np,pet,0.9,x\np,cat,0.8,y\nq,pet,0.9,x\nq,dog,0.7,z\n"
+NAMED = "--label-column", "GO/EC", "--score-column", "sure"
+H = "--hierarchy", "h.csv"
+
+
+@pytest.fixture(autouse=True)
+def files(run):
+    Path("h.csv").write_text("parent,child\npet,cat\npet,dog\n")
+    Path("odd.csv").write_text(ODD)
+
+
+def decided(run, *arguments):
+    result = run(*arguments, "--format", "jsonl")
+    assert result.status == 0, result.err
+    return [json.loads(line)["labels"] for line in result.out.splitlines()]
+
+
+@pytest.mark.parametrize("hierarchy", [H, ()])
+def test_the_hint_names_the_flags_that_read_the_file(run, hierarchy):
+    assert "--label-column and --score-column" in run("decode", "odd.csv", *hierarchy).err
+    assert decided(run, "decode", "odd.csv", *hierarchy, *NAMED) == [["pet", "cat"], ["pet", "dog"]]
+
+
+def test_truth_has_flags_of_its_own(run):
+    Path("t").write_text("cat|p|1\ndog|p|0\ndog|q|1\n")
+    command = "evaluate", "odd.csv", *H, *NAMED, "--truth", "t", "--resamples", "0"
+    assert "--truth-delimiter" in run(*command).err
+    told = "--truth-delimiter", "|", "--truth-id-column", "2", "--truth-label-column", "1"
+    result = run(*command, *told, "--truth-mark-column", "3", "--no-truth-header")
+    assert result.status == 0, result.err
+    assert next(line for line in result.out.splitlines() if "exact" in line).split()[-1][0] == "1"
+
+
+@pytest.mark.parametrize(
+    "scores", ["__label__pet 0.9 __label__cat 0.8\n", '{"labels": ["pet", "cat"], "scores": [1, 0.8]}']
+)
+def test_evaluate_and_inspect_know_scores_from_labels(run, scores):
+    Path("s").write_text(scores)
+    Path("t").write_text('{"text": "it purrs", "label": ["cat"]}\n')
+    result = run("evaluate", "s", *H, "--truth", "t", "--resamples", "0")
+    assert result.status == 0, result.err
+    assert "brier" in result.out.lower()
+    assert json.loads(run("inspect", "s", "--format", "json").out)["scores"] == 2
+
+
+def test_inspect_reports_the_columns_and_a_doubt(run):
+    Path("s").write_text("id,class,species,score\na,pet,cat,0.6\na,pet,dog,0.3\n")
+    report = json.loads(run("inspect", "s", "--format", "json").out)
+    assert (report["label_column"], report["guessed"], report["plausible"]) == ("class", True, False)
+    assert "--label-column" in report["problems"][0]["first"]
+    report = json.loads(run("inspect", "s", "--format", "json", "--label-column", "3").out)
+    assert (report["label_column"], report["plausible"]) == ("species", True)
+
+
+def test_libsvm_is_predicted_at_the_width_of_the_model_and_files_appear_together(run):
+    Path("train").write_text("0 1:1 4:1\n1 2:1 4:1\n" * 10)
+    Path("new").write_text("0 2:1\n0 1:1\n")
+    assert run("fit", "train", "-o", "m").status == 0
+    assert decided(run, "predict", "m", "new") == [[1], [0]]
+    Path("old.csv").write_text("as it was")
+    before = set(Path().iterdir())
+    for output, probabilities in [("old.csv", "no/p.csv"), ("no/out.csv", "old.csv")]:
+        assert run("predict", "m", "new", "-o", output, "--probabilities", probabilities).status
+        assert Path("old.csv").read_text() == "as it was"
+        assert set(Path().iterdir()) == before
+
+
+def test_fit_takes_the_decimal_mark(run):
+    Path("train").write_text("price|label\n" + "1,250|a\n300|b\n" * 10)
+    command = "fit", "train", "-o", "m", "--delimiter", "|"
+    assert "--decimal . or --decimal ," in run(*command).err
+    assert run(*command, "--decimal", ".").status == 0
+    Path("new").write_text("price\n1300\n200\n")
+    assert decided(run, "predict", "m", "new") == [["a"], ["b"]]
