@@ -136,7 +136,10 @@ def test_an_always_empty_list_is_left_out(read, notes):
         ("3 1 2\n1 0:1\n", "declares 3 rows"),
         ("1 2000000000:1\n", "HIERISK_MAX_FEATURES"),
         (f"@relation 'p: -C 2'\n{LABELS}@attribute a real\n@data\n?,1,2\n", "labels are missing"),
-        ("@relation 'p: -C 1'\n@attribute l {a,b}\n@attribute a real\n@data\na,2\n", "multi-target"),
+        (
+            "@relation 'p: -C 1'\n@attribute l {a,b}\n@attribute a real\n@data\na,2\n",
+            "multi-target",
+        ),
         ("1 | price:0.2 size:3\n", "Vowpal Wabbit"),
         ("a|label\n1|x\n", "delimiter"),
     ],

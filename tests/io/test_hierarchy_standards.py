@@ -76,6 +76,7 @@ SAMPLES = {
     "codes": CODES["ICD"][0],
     "spaced codes": CODES["ICD by spaces"][0],
     "indexed": "a1 -1\na2 -1\na3 0\na4 0\na5 2\n",
+    "outline": "Level 1,Level 2,Level 3\npet,,\n,cat,\n,,tabby\n,dog,\nplant,,\n,fern,\n",
 }
 
 
@@ -266,6 +267,14 @@ def nested(depth):
 def test_the_limit_on_nesting(read_text, kind):
     with pytest.raises(HieriskError, match="HIERISK_MAX_NESTING"):
         read_text(nested(2000)[kind])
+
+
+def test_the_limit_on_the_depth_of_an_indented_outline(read_text, monkeypatch):
+    text = "".join(f"{' ' * depth}n{depth}\n" for depth in range(12))
+    assert read_text(text, format="outline").depth == 12
+    monkeypatch.setenv("HIERISK_MAX_NESTING", "10")
+    with pytest.raises(HieriskError, match="HIERISK_MAX_NESTING"):
+        read_text(text, format="outline")
 
 
 def test_a_deep_tree_is_read_as_far_as_python_can(read_text, monkeypatch):

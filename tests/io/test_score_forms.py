@@ -65,9 +65,24 @@ BY_NUMBER = {"id_column": 3, "label_column": 1, "score_column": 2}
         (table("sep=;\nid;label;score\n", "{};{};{}"), {}),
         (table("category,id,term,score\n", "F,{},{},{}"), {}),
         (table("id,label,score,true_label\n", "{},{},{},cat"), {}),
-        ({"model": "m", "predictions": [{"filepath": k, **lists(v, "classes")} for k, v in ROWS.items()]}, {}),
-        ([{"id": k, "best": {"label": "cat", "score": 1}, "all": lists(v)} for k, v in ROWS.items()], {}),
-        ([{"id": k, "a": objects(v), "b": objects(v, "class")} for k, v in ROWS.items()], {"label_column": "a.label"}),
+        (
+            {
+                "model": "m",
+                "predictions": [{"filepath": k, **lists(v, "classes")} for k, v in ROWS.items()],
+            },
+            {},
+        ),
+        (
+            [
+                {"id": k, "best": {"label": "cat", "score": 1}, "all": lists(v)}
+                for k, v in ROWS.items()
+            ],
+            {},
+        ),
+        (
+            [{"id": k, "a": objects(v), "b": objects(v, "class")} for k, v in ROWS.items()],
+            {"label_column": "a.label"},
+        ),
         ([{"doc": k, "x": objects(v, "n", "w")} for k, v in ROWS.items()], {"id_column": "doc"}),
         (lines({"id": k, "text": "t", "cats": v} for k, v in ROWS.items()), {}),
         (lines({"id": k, **v} for k, v in ROWS.items()), {}),
@@ -123,7 +138,11 @@ def test_a_label_in_another_case_is_its_node_in_every_form(read, content):
 @pytest.mark.parametrize(
     ("content", "cause", "remedy"),
     [
-        (table("file_name,class,species,score\n", "{},pet,{},{}"), "label_column", {"label_column": "species"}),
+        (
+            table("file_name,class,species,score\n", "{},pet,{},{}"),
+            "label_column",
+            {"label_column": "species"},
+        ),
         (table("id,label,fine,score\n", "{},pet,{},{}"), "label_column", {"label_column": "fine"}),
         (table("tax_id,gene_id,term,score\n", "9,{},{},{}"), "id_column", {"id_column": "gene_id"}),
         (table("", "{1},{0},{2}"), "label_column", {"label_column": 1}),

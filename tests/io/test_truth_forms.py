@@ -17,7 +17,10 @@ def read(tmp_path):
     def read(text, **options):
         (path := tmp_path / "truth").write_text(text)
         ids, y = hr.read_labels(path, H, ancestors=False, **options)
-        return {id: {H.nodes[at] for at in row.nonzero()[0]} for id, row in zip(ids, y.toarray(), strict=True)}
+        return {
+            id: {H.nodes[at] for at in row.nonzero()[0]}
+            for id, row in zip(ids, y.toarray(), strict=True)
+        }
 
     return read
 
@@ -38,7 +41,9 @@ def test_rows_marked_0_are_not_true(read, name, marks):
         "id,term,qualifier\n" + MARKED.format("enables", "NOT|enables"),
         "".join(
             f'{{"id": "{id}", "label": "{label}", "present": {mark}}}\n'
-            for id, label, mark in (row.split(",") for row in MARKED.format("true", "false").split())
+            for id, label, mark in (
+                row.split(",") for row in MARKED.format("true", "false").split()
+            )
         ),
         "Exported in May, by hand\na,cat\nb,dog\n",
         "name,tag\na,cat\nb,dog\n",

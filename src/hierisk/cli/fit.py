@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 import hierisk as hr
 from hierisk.cli import terminal
-from hierisk.cli.inputs import HierarchyOptions
+from hierisk.cli.inputs import HierarchyOptions, SpellingOptions
 from hierisk.cli.options import check_standard_input, given, output_path, panel, refuse, with_groups
 from hierisk.cli.problem import ConstraintOptions, LossOptions
 from hierisk.errors import HieriskError, counted, listing
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from hierisk.estimators.features import FeatureEncoder
     from hierisk.io.datasets import Examples
 
-FORMATS = "ARFF, CSV, TSV, xlsx, Parquet or JSON Lines, gzip too; - for standard input."
+FORMATS = "CSV, TSV, xlsx, Parquet, JSON Lines, ARFF or libsvm, gzip too; - for standard input."
 
 _data = panel("Reading data")
 
@@ -75,7 +75,9 @@ class DatasetOptions:
         if twice := {name for name in named if name is not None and named.count(name) > 1}:
             raise HieriskError(f"column {listing(sorted(twice))} is given two roles; keep one")
 
-    def read(self, files: list[str], structure: HierarchyOptions) -> "Examples":
+    def read(
+        self, files: list[str], structure: HierarchyOptions, spelling: SpellingOptions
+    ) -> "Examples":
         from hierisk.io.datasets import Columns, read_examples
         from hierisk.io.datasets.labels import LabelReader
 
@@ -85,7 +87,7 @@ class DatasetOptions:
             structure.read(), self.label_separator, structure.path_separator, terminal.note
         )
         columns = Columns(self.label_column, self.id_column, self.drop or (), self._words)
-        examples = read_examples(files, labels, columns)
+        examples = read_examples(files, labels, columns, spelling.build())
         return examples if self.max_depth is None else examples.cut(self.max_depth)
 
     @property
@@ -98,6 +100,7 @@ def fit(
     data_files: DataFiles,
     output: ModelFile,
     dataset: DatasetOptions,
+    spelling: SpellingOptions,
     structure: HierarchyOptions,
     pricing: LossOptions,
     rules: ConstraintOptions,
@@ -109,7 +112,7 @@ def fit(
     files = [*data_files, structure.hierarchy_file, pricing.costs, *rules.files]
     check_standard_input(files)
     check_model_destination(output_path(output, files))
-    examples = dataset.read(data_files, structure)
+    examples = dataset.read(data_files, structure, spelling)
     hierarchy = examples.hierarchy
     model = hr.HierarchicalClassifier(
         hierarchy,
