@@ -67,7 +67,7 @@ def test_a_comma_that_could_be_either_is_refused(read, gap):
 def test_stray_quotes_between_tabs_are_text(read, titles):
     rows = "".join(f"{at}\t{title}\tc{at}\n" for at, title in enumerate(titles))
     X, y = read("id\ttitle\tlabel\n" + rows)
-    assert X == [[title] for title in titles]
+    assert [[title] for title in titles] == X
     assert y == [{f"c{at}"} for at in range(4)]
 
 

@@ -127,7 +127,8 @@ class LabelTable:
             return False
         told = self.columns.find_labels(self._names, self.table.name)
         cells = [self._names[at] for at in told] or self._names[1:3]
-        return self._has_nodes(pl.Series(cells, dtype=pl.String))
+        is_bare = len(self._names) > 1 and not any(self._names[1:])
+        return is_bare or self._has_nodes(pl.Series(cells, dtype=pl.String))
 
     def _wide(self) -> Pairs:
         others = sorted(set(range(self.table.width)) - set(self._node_columns))
@@ -231,7 +232,9 @@ class LabelTable:
     ) -> tuple[list[int], list[int], int | None]:
         """The columns of labels, those left over, and that of the marks."""
         free = [at for at in spare if at not in (*self._named(INDEX), *self._named(SCORE))]
-        unnamed = not any(self._names[at][:1].isalpha() for at in free[1:])
+        unnamed = self._starts_with_data or not any(
+            self._names[at][:1].isalpha() for at in free[1:]
+        )
         if (
             self.columns.mark_column is None
             and len(free) == 2

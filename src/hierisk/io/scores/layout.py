@@ -112,7 +112,8 @@ class _Head:
         free = [at for at in free if at not in self.indexes] or free
         if score is None:
             fractions = [at for at in free if self._holds_fractions(at)]
-            score = self._only("score", free, self._named(SCORE), fractions)
+            named = [at for at in self._named(SCORE) if not self._holds_text(at)]
+            score = self._only("score", free, named, fractions)
         free = [at for at in free if at != score]
         if label is None:
             nodes = [at for at in free if self._holds_nodes(at)]

@@ -15,7 +15,7 @@ from hierisk.io.scores.documents import json_pairs
 from hierisk.io.source import Notes, Source
 from hierisk.io.tables import Block, Table, Types
 
-_JSON = re.compile(r'\{\s*("|$)|\[\s*([\[{\]]|$)')
+_JSON = re.compile(r'(\[\s*)*+\{\s*("|$)|\[\s*(\[\s*([\[\]"\d]|$)|\]|$)')
 
 
 def pair_format(source: Source) -> str | None:
