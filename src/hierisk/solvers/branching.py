@@ -53,11 +53,10 @@ def minimise(
     job.ran.add(BRANCH_AND_BOUND)
     _compile()
     deadline = monotonic() + job.seconds
-    box = box._replace(low=box.low.copy(), high=box.high.copy())
-    if (box.low > box.high).any() or not presolve.propagate(*box[:3]):
+    if not (tight := box.tightened()):
         return Minimum(None, True, np.inf)
     pieces = [] if program.pieces is None else [program.pieces]
-    search = Search(Reduced(program, box, ties, pieces), holds, job, deadline)
+    search = Search(Reduced(program, tight, ties, pieces), holds, job, deadline)
     with suppress(_Stopped):
         search.run()
     progress.searching(job.seconds - (deadline - monotonic()), job.seconds, done=True)
@@ -69,8 +68,7 @@ def _compile() -> None:
     """Compiling is not to count against the time limit, so a triangle is solved first."""
     rules = Inequalities.at_least(1 - np.eye(3), 1)
     box = Box(rules, np.zeros(3, bool), np.ones(3, bool))
-    presolve.propagate(*box[:3])
-    reduced = Reduced(Program(-np.ones(3), 0), box, np.ones(3), [])
+    reduced = Reduced(Program(-np.ones(3), 0), box.tightened() or box, np.ones(3), [])
     relaxation = Relaxation(reduced, lambda: None)
     relaxation.solve((0,), np.inf)
     reduced.rounded(relaxation.point)

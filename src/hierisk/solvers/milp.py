@@ -19,7 +19,7 @@ from hierisk.solvers.relaxation import Box
 from hierisk.spaces.propagate import ancestor_sums, cap, close_upward, over_parents
 from hierisk.spaces.region import Infeasible, Region
 
-_MOST_TIGHTENINGS = 8
+_MOST_TIGHTENINGS = 2
 _MOST_GUESSED_NODES = 100
 
 
@@ -155,7 +155,8 @@ def _solve_row(program: Program, surely_on: Array, maybe_on: Array, job: Job[Reg
     def with_needs(prices: Array) -> Array:
         return np.append(ancestor_sums(prices[None, :size], region.graph.mandatory), prices[size:])
 
-    return minimise(program, Box(rules, surely_on, maybe_on, with_needs), ties, holds, job)
+    box = Box(rules, surely_on, maybe_on, with_needs, is_tight=region.is_closure)
+    return minimise(program, box, ties, holds, job)
 
 
 def _minimise_interacting(objective: Interacting, job: Job[Region]) -> Solution:

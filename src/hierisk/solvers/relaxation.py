@@ -30,6 +30,17 @@ class Box(NamedTuple):
     high: Array
     with_needs: Callable[[Array], Array] = np.asarray
     """From a price for each variable, its sum over that variable and some that it needs on."""
+    is_tight: bool = False
+    """Whether the rules are known to force nothing more."""
+
+    def tightened(self) -> Box | None:
+        """With what single rules force; None if they are seen to allow nothing."""
+        if (self.low > self.high).any():
+            return None
+        if self.is_tight:
+            return self
+        box = self._replace(low=self.low.copy(), high=self.high.copy())
+        return box if presolve.propagate(box.rules, box.low, box.high) else None
 
 
 class Reduced:
@@ -65,11 +76,10 @@ class Reduced:
 
     def within(self, low: Array, high: Array) -> Reduced | None:
         """With narrower bounds on the free variables; None if they are seen to allow nothing."""
-        box = self.box._replace(low=self.box.low.copy(), high=self.box.high.copy())
+        box = self.box._replace(low=self.box.low.copy(), high=self.box.high.copy(), is_tight=False)
         box.low[self.free], box.high[self.free] = low, high
-        if not presolve.propagate(*box[:3]):
-            return None
-        return Reduced(self._program, box, self._all_ties, self._pieces)
+        tight = box.tightened()
+        return tight and Reduced(self._program, tight, self._all_ties, self._pieces)
 
     def add(self, rows: Inequalities) -> None:
         self.rows = Inequalities.joined(self.rows, rows)
@@ -116,11 +126,9 @@ class Relaxation:
     def __init__(self, reduced: Reduced, pause: Callable[[], None]) -> None:
         self._reduced, self._pause = reduced, pause
         self._size, self._earlier_work = len(reduced.costs), 0
-        self._rows: Inequalities | None = None
         self._bounding = np.empty(self._size)
         self._inverse = simplex.blank_inverse(4 * self._size + 1024)
-        self._state, self._scratch = simplex.blank_state(0)
-        self._fixed = np.empty(0, np.int64)
+        self._admit_rows(None)
 
     @property
     def work(self) -> int:
@@ -143,14 +151,12 @@ class Relaxation:
     def forget(self) -> None:
         """Drop the basis, and with it the rounding that has built up."""
         self._earlier_work = self.work
-        self._state, self._scratch = simplex.blank_state(0)
-        self._fixed = np.empty(0, np.int64)
-        self._admit_rows()
+        self._admit_rows(None)
 
     def solve(self, fixings: Fixings, cutoff: float) -> tuple[float, int]:
         """A true bound on the regret under these fixings, and how the simplex method ended."""
         if self._rows is not self._reduced.rows:
-            self._admit_rows()
+            self._admit_rows(self._state)
         fixed = np.array(fixings, np.int64)
         if len(fixed) or len(self._fixed):
             simplex.restrict(*self._parts, self._fixed, fixed)
@@ -188,13 +194,15 @@ class Relaxation:
             else:
                 return ending
 
-    def _admit_rows(self) -> None:
-        reduced, earlier = self._reduced, self._state
+    def _admit_rows(self, earlier: simplex.State | None) -> None:
+        reduced = self._reduced
         self._rows = rows = reduced.rows
         columns = simplex.transpose(*rows[:3], self._size)
         self._model = simplex.Model(reduced.costs, reduced.ties, rows.least, *rows[:3], *columns)
         self._state, self._scratch = simplex.blank_state(self._size + len(rows.least))
-        if len(earlier.value):
+        if earlier is None:
+            self._fixed = np.empty(0, np.int64)
+        else:
             for new, old in zip(self._state, earlier, strict=True):
                 new[: len(old)] = old
-        simplex.admit(self._model, self._state, len(earlier.value))
+        simplex.admit(self._model, self._state, len(earlier.value) if earlier else 0)
