@@ -97,6 +97,7 @@ nav:
       - Speed:
           - benchmarks/hamming.md
           - benchmarks/losses.md
+          - benchmarks/cliffs.md
           - benchmarks/scale.md
           - benchmarks/sequences.md
           - benchmarks/spans.md
