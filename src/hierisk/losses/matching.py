@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from hierisk._core import limits
-from hierisk._core.arrays import Array, dense, frozen, weighted_sums
+from hierisk._core.arrays import Array, dense, frozen, stack, weighted_sums
 from hierisk._core.jit import kernel
+from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.losses.base import BuiltInLoss
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.coverage import Coverage
@@ -67,7 +68,13 @@ class Matching(BuiltInLoss):
         else:
             table = belief.as_table().in_use()
             limits.TABLE_CELLS.check(table.labelings.shape[0] * graph.size, "the distance table")
-            to_truth = table.expect(distances_to(dense(table.labelings, bool), graph, costs))
+
+            def measure(start: int, stop: int) -> Array:
+                return distances_to(dense(table.labelings[start:stop], bool), graph, costs)
+
+            # In chunks, so that Ctrl-C is noticed between them.
+            parts = map_chunks(measure, table.labelings.shape[0], DENSE_CELLS // graph.size, 1)
+            to_truth = table.expect(stack(parts))
         return Coverage(marginals * miss, to_truth * false_alarm, metric)
 
     def _weights(self, hierarchy: Hierarchy) -> list[Array]:
