@@ -2,6 +2,7 @@
 
 import numpy as np
 from common import data_folder
+from sklearn.metrics import average_precision_score
 
 import hierisk as hr
 
@@ -27,5 +28,20 @@ def read_split(name, *splits):
     return hr.read_dataset([f for f in files if any(split in f.name.lower() for split in splits)])
 
 
+def split_for_tuning(name):
+    """The training rows, the validation rows or else a fifth of those, and the hierarchy."""
+    X, y, h = read_split(name, "train")
+    if name.endswith(("_FUN", "_GO")):
+        return (X, y), read_split(name, "valid")[:2], h
+    tuning, rest = np.split(np.random.default_rng(0).permutation(len(y)), [len(y) // 5])
+    return (X[rest], y[rest]), (X[tuning], y[tuning]), h
+
+
 def scored_columns(h):
     return np.array([node not in GO_ROOTS for node in h.nodes])
+
+
+def area(truth, scores, h):
+    """Micro-averaged average precision, without the Gene Ontology's roots."""
+    scored = scored_columns(h)
+    return average_precision_score(truth[:, scored], scores[:, scored], average="micro")

@@ -3,7 +3,7 @@
 from functools import cache
 
 import numpy as np
-from clus import PUBLISHED, read_split
+from clus import PUBLISHED, read_split, split_for_tuning
 from common import options, publish, some_rows, table
 
 import hierisk as hr
@@ -21,14 +21,6 @@ SIZES = (1, 2, 3, 4, 6, 8, 11, 15, 20, 30, 45)
 # On a DAG these take a MILP for each row, so every method is scored on a sample.
 DAG_ROWS = {"H-loss": 100, "Matching": 10}
 TUNING_ROWS = 300
-
-
-def split_for_tuning(name):
-    X, y, h = read_split(name, "train")
-    if name.endswith(("_FUN", "_GO")):
-        return (X, y), read_split(name, "valid")[:2], h
-    tuning, rest = np.split(np.random.default_rng(0).permutation(len(y)), [len(y) // 5])
-    return (X[rest], y[rest]), (X[tuning], y[tuning]), h
 
 
 def simple_rules(h, frequency):

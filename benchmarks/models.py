@@ -1,59 +1,61 @@
-"""AU(PRC), fit time and peak memory of the built-in model, with its defaults, on ten sets."""
+"""AU(PRC), fit time and peak memory of the built-in model, default and fast, on ten sets."""
 
 import resource
 import time
 
 import numpy as np
-from clus import PUBLISHED, PUBLISHED_BY, read_split, scored_columns
+from clus import PUBLISHED, PUBLISHED_BY, area, read_split
 from common import hardware, in_fresh_processes, options, publish, table
-from sklearn.metrics import average_precision_score
 
 import hierisk as hr
 
 
-def measure(name):
+def measure(case):
+    name, fast = case
     X, y, h = read_split(name, "train", "valid")
-    start = time.perf_counter()
-    model = hr.HierarchicalClassifier(h, random_state=0, n_jobs=2).fit(X, y)
-    seconds = time.perf_counter() - start
+    model = hr.HierarchicalClassifier(h, fast=fast, random_state=0, n_jobs=2)
+    start, cpu = time.perf_counter(), time.process_time()
+    model.fit(X, y)
+    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     X_test, y_test, _ = read_split(name, "test")
-    scored = scored_columns(h)
-    areas = [
-        average_precision_score(y_test[:, scored], scores[:, scored], average="micro")
-        for scores in (np.broadcast_to(y.mean(axis=0), y_test.shape), model.predict_proba(X_test))
-    ]
-    print(f"{name}: {areas[1]:.4f} in {seconds:.0f} s", flush=True)
-    return *areas, seconds, gigabytes
+    frequency = area(y_test, np.broadcast_to(y.mean(axis=0), y_test.shape), h)
+    ours = area(y_test, model.predict_proba(X_test), h)
+    print(f"{name}, fast={fast}: {ours:.4f} in {seconds:.0f} s", flush=True)
+    return frequency, ours, seconds, cpu, gigabytes
 
 
-def row(name, frequency, ours, published, **costs):
-    theirs = {source: f"{area:.3f}" for source, area in zip(PUBLISHED_BY, published, strict=True)}
-    return {
-        "Set": name,
-        "Label frequency": f"{frequency:.3f}",
-        **theirs,
-        "hierisk": f"{ours:.4f}",
-        **costs,
-    }
+def area_row(name, published, default, fast):
+    theirs = {source: f"{value:.3f}" for source, value in zip(PUBLISHED_BY, published, strict=True)}
+    ours = {"hierisk": f"{default[1]:.4f}", "hierisk, fast": f"{fast[1]:.4f}"}
+    return {"Set": name, "Label frequency": f"{default[0]:.3f}", **theirs, **ours}
+
+
+def cost_row(name, default, fast):
+    titles = enumerate(("Fit, s", "CPU, s", "Peak, GB"), 2)
+    return {"Set": name, **{title: f"{default[at]:.1f} / {fast[at]:.1f}" for at, title in titles}}
 
 
 def main():
     names = ["Enron"] if options(__doc__).parse_args().quick else list(PUBLISHED)
-    results = np.array(in_fresh_processes(measure, names))
-    published = np.array([PUBLISHED[name] for name in names])
-    rows = [
-        row(
-            name, frequency, ours, theirs, **{"Fit, s": f"{seconds:.0f}", "Peak, GB": f"{size:.1f}"}
-        )
-        for name, theirs, (frequency, ours, seconds, size) in zip(
-            names, published, results, strict=True
-        )
+    cases = [(name, fast) for name in names for fast in (False, True)]
+    results = np.array(in_fresh_processes(measure, cases))
+    published = [PUBLISHED[name] for name in names]
+    names, published, default, fast = (
+        [*names, "Mean"],
+        *(np.vstack([x, np.mean(x, axis=0)]) for x in (published, results[::2], results[1::2])),
+    )
+    wins = (default[:-1, 1].round(3) >= published[:-1, PUBLISHED_BY.index("C-HMCNN")]).sum()
+    on_clock, of_cpu = default[-1, 2:4] / fast[-1, 2:4]
+    parts = [
+        hardware("scikit-learn"),
+        table(list(map(area_row, names, published, default, fast))),
+        f"The default is at or above C-HMCNN, to its three decimals, on {wins} of {len(names) - 1} "
+        f"sets. The fast fit is {on_clock:.1f} times quicker, takes {of_cpu:.1f} times less CPU, "
+        f"and changes the mean by {fast[-1, 1] - default[-1, 1]:+.4f}. Costs are default / fast:",
+        table(list(map(cost_row, names, default, fast))),
     ]
-    rows.append(row("Mean", *results[:, :2].mean(axis=0), published.mean(axis=0), time="", size=""))
-    wins = (results[:, 1].round(3) >= published[:, PUBLISHED_BY.index("C-HMCNN")]).sum()
-    verdict = f"At or above C-HMCNN, to its three decimals, on {wins} of {len(names)} sets."
-    publish("models", "areas", f"{hardware('scikit-learn')}\n\n{table(rows)}\n\n{verdict}")
+    publish("models", "areas", "\n\n".join(parts))
 
 
 if __name__ == "__main__":
