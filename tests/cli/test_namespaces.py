@@ -153,7 +153,7 @@ def test_terms_of_another_namespace_are_counted_and_a_typo_is_refused(run):
         assert "mixed.tsv: left out 2 terms of other namespaces" in done.err
         done = run("decode", "typo.tsv", *how)
         assert done.status == 1
-        assert "unknown label 'F:kinaze'" in done.err
+        assert "line 4: unknown label 'F:kinaze'" in done.err
     done = run("decode", "kinase.tsv", *GO, "--namespace", "process")
     assert (done.status, "has no term of process" in done.err) == (1, True)
 
@@ -216,6 +216,17 @@ def test_fit_takes_a_namespace_without_truth_as_unknown(apart, as_sparse):
     # A uniform chance is decided wrongly a quarter of the time.
     expected = studied.sum() / studied.any(axis=1).sum() / 4
     assert [line.loss, line.risk] == pytest.approx([expected] * 2, abs=0.05)
+
+
+def test_the_expected_loss_leaves_out_the_rare_terms_of_an_unknown_namespace():
+    rare = {f"P:{n}": ["P:0"] for n in range(1, 400)}
+    write_ontology({"F:0": [], "F:1": ["F:0"], "P:0": []} | rare)
+    h, rng = hr.read_hierarchy("go.obo"), np.random.default_rng(0)
+    truth = [{"F:0", f"P:{rng.integers(1, 400)}"} if n % 4 == 0 else {"F:0"} for n in range(400)]
+    scores = h.encode([{"F:1", "P:0"}] * 400, sparse=True) * 0.9
+    line = hr.Decoder(h).fit(scores, truth).report_["calibrated"]
+    # The map learns that F:1 is false. One row in four misses one rare term.
+    assert [line.loss, line.risk] == pytest.approx([0.25, 0.25], abs=0.03)
 
 
 def gaf_row(id, term, qualifier="", evidence="EXP"):

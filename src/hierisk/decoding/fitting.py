@@ -67,7 +67,7 @@ def fit_decoder(evidence: Evidence, pose: Pose, n_jobs: int | None) -> Fitted:
     best = trials[0] if is_sample else _choose(trials[0], trials[1:])
     risk = best.risk
     if risk is None or not best.rule.is_bayes:
-        risk = replace(contest.problem, loss=loss).risk(best.labels)
+        risk = contest.risk(best.labels, loss)
     factor = 1.0 if trials[0].is_proven or is_sample else _risk_factor(best.losses, risk)
     notes = list(learnt.notes)
     if is_sample:
@@ -100,7 +100,7 @@ class _Contest:
     truth: Matrix
     by_programs: bool
     """Whether a row may take an integer program."""
-    where_known: Callable[[Matrix], Matrix]
+    evidence: Evidence
 
     @classmethod
     def of(cls, learnt: Learnt, problem: Problem, loss: Loss) -> _Contest:
@@ -119,7 +119,11 @@ class _Contest:
         )
         truth = row_range(learnt.evidence.truth, 0, rows)
         return cls(
-            replace(problem, belief=belief.chunk(0, rows)), scores, truth, by_programs, known
+            replace(problem, belief=belief.chunk(0, rows)),
+            scores,
+            truth,
+            by_programs,
+            learnt.evidence,
         )
 
     def trials(self, calibration: Calibration, by_rows: bool) -> Iterator[Trial]:
@@ -187,10 +191,26 @@ class _Contest:
         view = Calibrated(stack(values), belief.hierarchy, belief.origin)
         return self.tune(Rule("threshold"), view)
 
+    def risk(self, labels: Matrix, loss: Loss) -> Array:
+        """A row expects no rare labels in the namespaces in which its truth is unknown."""
+        problem, belief = replace(self.problem, loss=loss), self.problem.belief
+        floor = belief.floor if isinstance(belief, Calibrated) else None
+        if self.evidence.studied is None or floor is None:
+            return problem.risk(labels)
+        assert isinstance(belief, Calibrated)
+        (aspects, annotated), risk = self.evidence.studied, np.empty(len(belief))
+        for pattern in np.unique(annotated[: len(belief)], axis=0):
+            rows = np.flatnonzero((annotated[: len(belief)] == pattern).all(axis=1))
+            own = replace(belief, floor=floor * pattern[aspects.codes])
+            risk[rows] = replace(problem, belief=rows_of(own, rows)).risk(labels[rows])
+        return risk
+
     def _run(self, rule: Rule, view: Belief) -> Trial:
         decision = rule.steer(self.problem, view).decide()
-        labels = self.where_known(compressed(decision.labels))
+        labels = self.evidence.where_known(compressed(decision.labels))
         risk = decision.risk if rule.kind in ("bayes", "given") else None
+        if rule.is_bayes and self.evidence.studied:
+            risk = self.risk(labels, self.problem.loss)
         return Trial(rule, labels, self._losses(labels), risk, bool(decision.optimal.any()))
 
     def _nested(self, best: Trial, tried: list[Trial]) -> Trial:

@@ -151,8 +151,8 @@ class Evaluator:
         if self.fills and not predicted.all():
             tally.add_empty(np.flatnonzero(~predicted))
             for aspect, own in found.by_aspect:
-                if len(rows := np.flatnonzero(~predicted & aspect.annotated)):
-                    own.add_empty(rows)
+                if len(absent := np.flatnonzero(~predicted & aspect.annotated)):
+                    own.add_empty(absent)
         return found
 
     def _decide(self, given: Predictions, values: Matrix, groups: Array | None) -> Decided:

@@ -49,7 +49,7 @@ def read_costs(
         refuse(~(costs.is_finite() & (costs >= 0)).fill_null(False), "needs a cost of 0 or more")
         refuse(~labels.is_first_distinct(), "has a cost already")
         known = pl.Series(columns != UNKNOWN)
-        strange = ~known & ~pl.Series(matcher.are_elsewhere(labels.to_list()))
+        strange = pl.Series(matcher.strangers(labels.to_list(), columns))
         if strangers := labels.filter(strange).to_list():
             lacking = f"{counted(len(strangers), 'label')} that the hierarchy lacks"
             if unknown == "error":

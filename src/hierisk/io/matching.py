@@ -67,9 +67,9 @@ class FileLabels:
         name, resolvers = self._unguarded(name), (self.hierarchy.resolver, self._elsewhere)
         return any(each.find(name, any_case=any_case) is not None for each in resolvers)
 
-    def are_elsewhere(self, labels: Sequence[str]) -> NDArray[np.bool_]:
-        """Which labels are terms of a namespace that was not kept. They are no mistake."""
-        return np.asarray(self._elsewhere.columns(labels) != UNKNOWN)
+    def strangers(self, labels: Sequence[str], columns: NDArray[np.int32]) -> NDArray[np.bool_]:
+        """Which labels have no column, and are no term of a namespace that was left out either."""
+        return np.asarray((columns == UNKNOWN) & (self._elsewhere.columns(labels) == UNKNOWN))
 
     def match(self, labels: Sequence[str]) -> NDArray[np.int32]:
         """The column of each of these distinct labels, or UNKNOWN."""
@@ -90,7 +90,9 @@ class FileLabels:
         return columns
 
     def _report_elsewhere(self, labels: Sequence[str], columns: NDArray[np.int32]) -> None:
-        if others := list(compress(labels, self.are_elsewhere(labels))):
+        if others := list(
+            compress(labels, (columns == UNKNOWN) & ~self.strangers(labels, columns))
+        ):
             terms = f"{counted(len(others), 'term')} of other namespaces: {listing(others, 3)}"
             if (columns == UNKNOWN).all():
                 [kept] = set(self.hierarchy.namespaces.values())
@@ -105,7 +107,7 @@ class FileLabels:
         numbers, labels = numbering.number(cells), numbering.names()
         found = self.match(labels.to_list())
         columns = found[numbers]
-        strange = (found == UNKNOWN) & ~self.are_elsewhere(labels.to_list())
+        strange = self.strangers(labels.to_list(), found)
         if (lacking := strange[numbers]).any():
             if need_one and lacking.all():
                 raise self.none_known("term", labels.to_list())
@@ -118,13 +120,6 @@ class FileLabels:
 
     def settle_unknown(self, labels: Sequence[str], amount: str, place: Callable[[], Part]) -> None:
         """Refuse or report `labels`, which fill `amount` of the file, starting at `place`."""
-        if (elsewhere := self.are_elsewhere(labels)).any():
-            # `match` has reported those, and the amount and the place may be theirs.
-            if others := list(compress(labels, ~elsewhere)):
-                self.settle_unknown(
-                    others, "entries", (lambda: self._file) if elsewhere[0] else place
-                )
-            return
         lacking = f"{counted(len(labels), 'label')} that the hierarchy lacks: {listing(labels)}"
         if self._unknown == "drop":
             self._note(f"{self._file}: dropped {amount} with {lacking}")

@@ -126,5 +126,5 @@ def warn_of_implied_truth(truth: Matrix, h: Hierarchy) -> None:
 
     if (apart := within_namespaces(h)) is not h:
         whole, within = (compressed(complete(compressed(truth), of.graph)) for of in (h, apart))
-        if changed := np.count_nonzero((whole != within).sum(axis=1)):
+        if changed := int(np.count_nonzero((whole != within).sum(axis=1))):
             warn(*crossing_note("the true labels of", changed, truth.shape[0]))

@@ -98,7 +98,7 @@ class LongScores:
 
     def _match(self, labels: list[str], matcher: FileLabels) -> NDArray[np.int32]:
         columns = matcher.match(labels)
-        unknown = np.flatnonzero(columns == UNKNOWN)
+        unknown = np.flatnonzero(matcher.strangers(labels, columns))
         if len(unknown) == len(labels) and self._options.unknown == "drop":
             raise matcher.none_known("label", labels)
         if unknown.size:

@@ -82,7 +82,7 @@ class WideScores:
 
     def _match(self, labels: list[str], matcher: FileLabels) -> NDArray[np.int32]:
         columns = matcher.match(labels)
-        unknown = [labels[at] for at in np.flatnonzero(columns == UNKNOWN)]
+        unknown = [labels[at] for at in np.flatnonzero(matcher.strangers(labels, columns))]
         if len(unknown) == len(labels):
             hint = self._options.columns.delimiter_hint(self._table.width) or IF_LONG
             raise matcher.none_known("column", labels, *hint)
