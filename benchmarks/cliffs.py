@@ -29,7 +29,7 @@ LOSSES = {
     "Matching": losses.Matching(),
     "Ranking": losses.Ranking(),
     "0/1": losses.ZeroOne(),
-    "Top k": losses.TopK(7),
+    "Top k": losses.TopK(8),
     "F1": losses.FBeta(),
     "Tree distance": losses.TreeDistance(),
 }

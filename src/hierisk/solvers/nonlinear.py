@@ -11,12 +11,9 @@ from hierisk._core.arrays import (
     Matrix,
     dense,
     quotient,
-    row_range,
     row_sums,
-    stack,
 )
 from hierisk._core.jit import kernel, summing_step
-from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.objectives import BySize, Listed, Menu, Offers, Ratio
 from hierisk.solvers.base import ROUNDING, Job, Solution, first_best
 from hierisk.solvers.path import best_end
@@ -71,14 +68,7 @@ def _own(allowed: Array | bool, labelings: Matrix, job: Job[Region]) -> Array | 
 def _allowed(labelings: Matrix, region: Region) -> Array | bool:
     if region.only_pins and not (region.required | region.forbidden).any():
         return True
-    return stack(
-        map_chunks(
-            lambda start, stop: region.contains(dense(row_range(labelings, start, stop), bool)),
-            labelings.shape[0],
-            DENSE_CELLS // region.graph.size,
-            1,
-        )
-    )
+    return region.contains_sparse(labelings)
 
 
 def best_of_each_size(objective: BySize, job: Job[Region]) -> Solution:

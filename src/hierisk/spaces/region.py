@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, frozen
+from hierisk._core.arrays import Array, Matrix, dense, frozen, row_sums
+from hierisk._core.threads import DENSE_CELLS
 from hierisk.errors import HieriskError, Option, Row, listing
 from hierisk.spaces import constraints as rules
 from hierisk.spaces.graph import Graph
@@ -114,6 +115,24 @@ class Region:
         if self.single_path:
             allowed &= self._is_chain(labels) if self.graph.any_parent else ends.sum(axis=1) <= 1
         return allowed
+
+    def contains_sparse(self, labels: Matrix) -> Array:
+        """The same in time that follows the on nodes, but for linear rules and OR paths."""
+        graph, on = self.graph, labels.astype(np.float64)
+        sizes = row_sums(on)
+        allowed = is_valid(labels, graph) & (self.min_size <= sizes) & (sizes <= self.max_size)
+        allowed &= (on @ self.required == self.required.sum()) & (on @ self.forbidden == 0)
+        if self.end_at_leaves or self.single_path:
+            ends = on - on.multiply(on @ graph.parent_matrix > 0)
+        if self.end_at_leaves:
+            allowed &= (sizes > 0) & (ends @ ~graph.is_leaf == 0)
+        if self.single_path:
+            allowed &= row_sums(ends) <= 1
+        if self.has_rows or (self.single_path and graph.any_parent):
+            rows = np.flatnonzero(allowed)
+            for some in np.array_split(rows, 1 + len(rows) * graph.size // DENSE_CELLS):
+                allowed[some] = self.contains(dense(labels[some], bool))
+        return np.asarray(allowed)
 
     def meets_rows(self, activity: Array) -> Array:
         return np.all((self.low <= activity) & (activity <= self.high), axis=1)
