@@ -240,7 +240,7 @@ def evaluate(
         aspects_for(plan, true.labels),
     )
     warn_of_implied_truth(true.labels, h)
-    sides = [models, *({None: name} for name in others)]
+    sides: list[dict[Hashable, str]] = [models, *({None: name} for name in others)]
     summaries = [Summary(h) for _ in sides]
     with ExitStack() as stack:
         files = [

@@ -112,7 +112,7 @@ def _cuts(gains: Array, network: _Network, sources: Array) -> Array:
     for node in np.flatnonzero(gains > 0):
         supply, sent = gains[node], 1.0
         while supply > 0 and sent > 0:
-            sent = _send(node, supply, network, room, flow, reached, via)[0]
+            sent = _send(int(node), supply, network, room, flow, reached, via)[0]
             supply -= sent
     shared_room, shared_flow, cuts = room.copy(), flow.copy(), np.zeros(len(sources))
     for place, node in enumerate(sources):

@@ -74,7 +74,7 @@ class Pins:
 
     @property
     def marks(self) -> Matrix:
-        """1 if required, -1 if forbidden. Only labels that keep the pins reach the sum of the 1s."""
+        """1 if required, -1 if forbidden. Only labels that keep the pins sum to all the 1s."""
         return self.required.astype(np.int32) - self.forbidden.astype(np.int32)
 
     def region_of(self, row: int, region: Region) -> Region:
