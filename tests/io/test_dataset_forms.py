@@ -71,6 +71,11 @@ def test_stray_quotes_between_tabs_are_text(read, titles):
     assert y == [{f"c{at}"} for at in range(4)]
 
 
+def test_amounts_with_a_unit_are_text_with_a_note(read, notes):
+    assert read("price,label\n$12,a\n$3.50,b\n")[0] == [["$12"], ["$3.50"]]
+    assert "'$12' is not a number" in notes[0]
+
+
 def test_stray_quotes_between_commas_are_refused_and_prose_is_not(read):
     with pytest.raises(hr.HieriskError, match=r"line 2: .* joins 3 rows"):
         read('id,title,label\n1,"Best pan,a\n2,kettle,b\n3,pan 12",c\n4,pot,a\n')

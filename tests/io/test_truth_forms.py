@@ -72,6 +72,12 @@ def test_a_doubt_is_refused_and_its_hint_leads_to_the_labels(read, text, cause, 
     assert read(text, **remedy) == PETS
 
 
+@pytest.mark.parametrize("cell", ["n/a", "0.5", ""])
+def test_one_odd_mark_is_an_error(read, cell):
+    with pytest.raises(hr.HieriskError, match="line 6: a label must be marked 0 or 1"):
+        read("id,label,present\n" + MARKED.format("1e0", "0.00") + f"c,cat,{cell}\n")
+
+
 def test_a_late_0_is_seen(read):
     with pytest.raises(hr.HieriskError, match="may mark"):
         read("id,label,seen\n" + "a,cat,1\n" * 300 + "a,dog,0\n")
@@ -109,6 +115,16 @@ def test_one_row_of_another_length(read, text, expected):
 def test_a_mistyped_label_is_an_error_wherever_it_stands(read, text, line):
     with pytest.raises(hr.HieriskError, match=f"line {line}: unknown label"):
         read(text)
+
+
+def test_the_longest_row_may_come_late(read):
+    text = "".join(f"p{at},cat\nq{at},cat,dog\n" for at in range(150)) + "z,pet,cat,dog\n"
+    assert read(text)["z"] == {"pet", "cat", "dog"}
+
+
+@pytest.mark.parametrize("id", ["1:100", "{7-a}", "<s>"])
+def test_an_id_that_looks_like_another_format(read, id):
+    assert read(f"{id}\tcat\nb\tdog\n") == {id: {"cat"}, "b": {"dog"}}
 
 
 def test_labels_in_several_columns_or_with_a_named_separator(read):

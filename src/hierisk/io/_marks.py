@@ -24,12 +24,14 @@ _QUALIFIER = r"qualifiers?|negation"
 
 
 def are_marks(cells: pl.Series) -> bool:
-    """Whether a column says yes or no in every cell that is filled."""
-    words = _words(cells).unique()
+    """Whether most of a column's filled cells say yes or no. The rest are then mistakes."""
+    words = _words(cells)
     words = words.filter(words != "")
+    numbers = pl.Series(parse_numbers(words))
+    clear = words.is_in((*ON, *OFF)) | numbers.is_in([0.0, 1.0])
     # F is also an aspect of the Gene Ontology, and N a type of almost anything.
-    is_clear = words.is_in((*ON, *OFF, "-1")).any() or set(words) in ({"y", "n"}, {"t", "f"})
-    return bool(is_clear and words.is_in(_ON + _OFF).all())
+    is_clear = clear.any() or set(words.unique()) in ({"y", "n"}, {"t", "f"})
+    return bool(is_clear and 2 * (clear | words.is_in(_ON + _OFF)).sum() > len(words))
 
 
 def marked(cells: pl.Series, place: Callable[[int], Part]) -> pl.Series:
@@ -62,7 +64,7 @@ def rows_that_hold(
     named = [n for n in spare if is_heading(SCORE, n) or (n in flags and is_heading(MARK, n))]
     if len(named) == 1:
         return marked(spare[named[0]], place), named
-    if doubtful := named or [name for name in flags if not _words(spare[name]).is_in(_ON).all()]:
+    if doubtful := named or [name for name in flags if _denies(spare[name])]:
         raise HieriskError(
             f"{file}: {listing(doubtful)} may mark which labels are true; name that column with ",
             columns.option("mark_column"),
@@ -70,6 +72,11 @@ def rows_that_hold(
             columns.none_option("mark"),
         )
     return None, []
+
+
+def _denies(cells: pl.Series) -> bool:
+    words = _words(cells)
+    return bool(words.is_in((*_OFF, "")).any() or (parse_numbers(words) == 0).any())
 
 
 def _words(cells: pl.Series) -> pl.Series:

@@ -91,8 +91,14 @@ def sniff(source: Source, ignored: re.Pattern[str], known: Known) -> Dialect:
     ragged = known.ragged or _is_ragged(rows)
     fields = max(map(len, rows)) if ragged else max(len(rows[0]), _usual_width(rows))
     width = min(fields, max(2, *map(_filled_width, rows)))
+    if known.ragged and len(set(map(len, rows))) > 1:
+        width = fields = max(fields, _most_cells(source, separator))
     head = [(row + [""] * width)[:width] for row in rows]
     return Dialect(separator, padded, width, fields, head, titles, lines[0].start, lines[0].end)
+
+
+def _most_cells(source: Source, separator: str) -> int:
+    return max(len(line.split(separator.strip(" ") or None)) for line in source.lines())
 
 
 def _sample(source: Source, ignored: re.Pattern[str]) -> list[_Line]:

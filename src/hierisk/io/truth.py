@@ -93,6 +93,8 @@ def _collect(pairs: Pairs, name: str, matcher: FileLabels, note: Notes) -> Label
     ids = Numbering()
     frame = frame.with_columns(number=ids.number(frame["id"]))
     frame = frame.filter(pl.col("label").str.strip_chars() != "")
+    if frame.is_empty():
+        note(f"{name}: no id has a label")
     rows = frame["row"]
     columns = matcher.match_cells(
         frame["label"], "(id, label) pair", lambda at: pairs.place(rows[at])

@@ -16,7 +16,7 @@ _FORMATS = (
     ("a Git LFS pointer", r"version https://git-lfs", "fetch the file itself with git lfs pull"),
     ("PDF", r"%PDF-", _AS_CSV),
     ("HTML", r"(?i)<(!doctype html|html[\s>]|table[\s>])", "save the file, not the page about it"),
-    ("XML", r"<\?xml\s|<[\w:]+( [^>\n]*)?>\s*<", _AS_CSV),
+    ("XML", r"<\?xml\s|<[\w:]+( [^>\n]*)?>[\s\S]*</\w", _AS_CSV),
     ("a Matrix Market file", r"(?i)%%MatrixMarket", "read it with scipy.io.mmread"),
     ("an OBO ontology", r"format-version: |\[Term\]\n", "it belongs in the place of the hierarchy"),
     ("FASTA", r">\S.*\n[A-Za-z*-]+\r?$", "it holds only sequences"),

@@ -29,7 +29,7 @@ def data_format(source: Source) -> str:
     if source.kind == "parquet":
         return "parquet"
     tests = {"arff": is_arff, "fasttext": is_fasttext, "libsvm": is_libsvm}
-    if re.match(r"\{|\[\s*(\{|$)", source.start()):
+    if re.match(r'(\[\s*)?\{\s*(["}]|$)|\[\s*$', source.start()):
         return "json"
     return next((name for name, test in tests.items() if test(source)), "table")
 

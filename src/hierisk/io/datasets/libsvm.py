@@ -17,7 +17,7 @@ from hierisk.errors import HieriskError, Line, Option
 from hierisk.io.datasets.sheet import Sheet
 from hierisk.io.source import Source
 
-_ROW = re.compile(r"(?:[-+]?[\d.]+(?:,[-+]?[\d.]+)*\s+)?(?:qid:\d+\s+)?\d+:[-+.\deE]+(?:\s|$)")
+_ROW = re.compile(r"(?:[-+\d.,]+\s+)?(?:qid:\d+\s+)?(?:\d+:[-+.\deE]+(?:\s+|$))++")
 # The Extreme Classification Repository begins with its numbers of rows, features and labels.
 _SIZES = re.compile(r"(\d+) (\d+) \d+")
 _LINES_TRIED = 20
@@ -29,7 +29,7 @@ def is_libsvm(source: Source) -> bool:
         return False
     lines = (line.partition("#")[0].strip() for line in islice(source.lines(), _LINES_TRIED))
     first = next((line for line in lines if not re.fullmatch(r"[-+\d, ]*", line)), "")
-    return _ROW.match(first) is not None
+    return _ROW.fullmatch(first) is not None
 
 
 def libsvm_sheet(source: Source, first_index: int | None) -> Sheet:

@@ -194,7 +194,7 @@ class FeatureReader:
             is_plain = self._decimal_mark(sheet, cells) == "."
             return numbers if is_plain else pl.Series(cells.name, parse_amounts(cells, ","))
         required = cells.name in self.numbers
-        if required or len(wrong) < int(present.sum()) / 2:
+        if required or len(wrong) < int(present.sum()) / 2 or _have_units(cells.gather(wrong)):
             found = sheet.place(wrong[0]), f": {cells[wrong[0]][:60]!r} is not a number"
             if required:
                 raise HieriskError(*found, f", and column {cells.name!r} was fitted as numbers")
@@ -229,6 +229,11 @@ class FeatureReader:
         number = parse_amounts(pl.Series([cell]), mark)[0]
         self.note(place, f": read {cell!r} as {number:g}; see ", Option("decimal"))
         return mark
+
+
+def _have_units(cells: pl.Series) -> bool:
+    amount = r"^(?:-?\p{Sc} ?[\d.,]+|-?[\d.,]+(?: ?\p{Sc}| [\pL°/]{1,4}))$"
+    return cells.head(_ROWS_STUDIED).str.contains(amount).all()
 
 
 def check_columns(sheet: Sheet, names: Collection[str], *purpose: Part) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 from hierisk.errors import HieriskError, Option, check_choice, counted, listing
+from hierisk.io.columns import checked_delimiter
 from hierisk.io.hierarchy.formats import Format, choose_format
 from hierisk.io.hierarchy.ontology import namespaces_apart, one_namespace
 from hierisk.io.hierarchy.request import DELIMITER, Layout, Request, column_option
@@ -21,8 +22,6 @@ FormatName = Literal[
     "auto", "edges", "paths", "levels", "outline", "lineages", "codes", "indexed",
     "obo", "rdf", "json", "yaml", "newick", "ncbi", "arff", "taxonomy",
 ]  # fmt: skip
-
-_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
 def read_hierarchy(
@@ -127,7 +126,7 @@ def load_hierarchy(
         raise HieriskError("the path separator cannot be empty")
     names = _relations(relations)
     columns = _columns(id_column, parent_column, name_column, level_columns)
-    layout = Layout(columns, children_key, _delimiter(delimiter))
+    layout = Layout(columns, children_key, checked_delimiter(delimiter, DELIMITER))
     with open_source(path, whole=True, note=note) as source:
         request = Request(source, rule, sep, note, names, format, layout, doubts)
         chosen = choose_format(request)
@@ -157,15 +156,6 @@ def _columns(
             "give ", column_option("parent"), " or ", column_option("level"), ", not both"
         )
     return columns
-
-
-def _delimiter(given: str | None) -> str | None:
-    if given is None:
-        return None
-    mark = _DELIMITERS.get(given, given)
-    if not isinstance(mark, str) or len(mark.encode()) != 1 or mark in '"\r\n':
-        raise HieriskError(DELIMITER, f" must be one ASCII character, or tab, not {given!r}")
-    return mark
 
 
 def _relations(given: str | Iterable[str]) -> tuple[str, ...]:

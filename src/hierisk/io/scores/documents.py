@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -19,6 +20,7 @@ from hierisk.io.source import Notes, Source, no_notes
 _LABELS = rf"(?:{LABEL}|tag|(?:class|label|category|tag|display)_?name)(?:s|es)?|categories"
 _SCORES = rf"(?:{SCORE}|conf)s?|probabilities|cats"
 _ROWS = r"predictions|results|outputs|data|items|rows|records|images|scores"
+_LINKS = re.compile(r'(?i)"(?:child\w*|parent\w*|sub\w*|edges|@\w+)"\s*:')
 _DEEPEST_KEY = 3
 _ROWS_STUDIED = 200
 
@@ -95,6 +97,9 @@ def has_scores(row: Any) -> bool:
 
 def holds_json_scores(source: Source) -> bool:
     """Whether a document has rows of fractions, and so is no hierarchy."""
+    limits.FILE_BYTES.check(source.path.stat().st_size, source.name)
+    if _LINKS.search(source.text()):
+        return False
     try:
         pairs, _ = json_pairs(source, ScoreOptions(layout="long"), no_notes)
     except HieriskError:
@@ -160,10 +165,8 @@ def _choose_plan(rows: Sequence[_Row], columns: TableOptions, file: str) -> _Pla
         raise HieriskError(f"{file}: any of {found} could be meant; name the keys with ", *options)
     if not plans:
         keys = dict.fromkeys(key for row in rows[:_ROWS_STUDIED] for key in _keys(row.value))
-        raise HieriskError(
-            f"{file} is JSON, but no labels with scores were found in it",
-            *([f"; among {listing(keys, 8)}, name their keys with ", *options] if keys else []),
-        )
+        hint = (f"; among {listing(keys, 8)}, name their keys with ", *options) if keys else ()
+        raise HieriskError(f"{file} is JSON, but no labels with scores were found in it", *hint)
     return plans[0]
 
 

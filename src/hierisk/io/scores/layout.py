@@ -16,7 +16,6 @@ _NUMBER = re.compile(r"[-+\u2212]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?\s*%?|nan
 _FRACTION = re.compile(r"-?0?[.,]\d+|[\d.,]+(?:e-\d+|\s*%)", re.I)
 _TRIED = 20
 _NO_SCORE = ("na", "n/a", "null", "none", "?", "-")
-_NO_HEADER = Option("no_header", python="header=False")
 
 DOUBTS = "doubts about the columns"
 IF_LONG: tuple[Part, ...] = (
@@ -53,7 +52,9 @@ def find_layout(
     elif options.layout != "wide":
         layout = head.long_by_name() or head.long_by_position(note)
     if layout is None and (options.layout == "long" or options.header is False):
-        asked = Option("layout", "long") if options.header is not False else _NO_HEADER
+        asked = Option("layout", "long")
+        if options.header is False:
+            asked = options.columns.header_option(False)
         raise HieriskError(
             f"{table.name} has {counted(table.width, 'column')}, but ",
             asked,
@@ -160,6 +161,9 @@ class _Head:
                     Option(f"{role}_column"),
                 )
 
+        if self.columns.lacks("id", self.names):
+            unnumbered = self.columns.none_option("id")
+            raise HieriskError(f"{self.table.name} is long, and so needs ids, not ", unnumbered)
         if layout.id not in self._named("id"):
             ids = [at for at in self._named(ID) if at in unused and at not in self._named(LABEL)]
             doubt("id", layout.id, [at for at in ids if distinct(at) > distinct(layout.id)])
