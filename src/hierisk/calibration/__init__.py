@@ -1,6 +1,15 @@
 """From scores and held-out truth to probabilities that can be believed."""
 
 from hierisk.calibration.learning import Calibration, Learnt, learn
-from hierisk.calibration.sources import Evidence, Posteriors, Scores, read_evidence
+from hierisk.calibration.sources import Evidence, Posteriors, Scores, is_by_model, read_evidence
 
-__all__ = ["Calibration", "Evidence", "Learnt", "Posteriors", "Scores", "learn", "read_evidence"]
+__all__ = [
+    "Calibration",
+    "Evidence",
+    "Learnt",
+    "Posteriors",
+    "Scores",
+    "is_by_model",
+    "learn",
+    "read_evidence",
+]

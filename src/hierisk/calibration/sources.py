@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from scipy import sparse, special
@@ -258,8 +258,13 @@ def _check_ids(one: Any, other: Any, one_title: str, other_title: str) -> None:
     )
 
 
+def is_by_model(posterior: object) -> TypeGuard[Mapping[Any, Any]]:
+    """Whether it is a dict of models. SciPy's DOK matrix is a dict too, but of one's scores."""
+    return isinstance(posterior, Mapping) and not sparse.issparse(posterior)
+
+
 def _by_name(posterior: Posteriors) -> dict[Any, Any]:
-    if not isinstance(posterior, Mapping):
+    if not is_by_model(posterior):
         return {None: posterior}
     if not posterior:
         raise HieriskError("the dict of models is empty")

@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self
 import dask.array as da
 
 from hierisk._core.types import LabelsLike
+from hierisk.calibration import is_by_model
 from hierisk.dask.decision import LazyDecision
 from hierisk.dask.partitions import Layout, Partitioned, features_in, scores_in
 from hierisk.dask.pins import with_pins
@@ -88,8 +89,8 @@ def decode(
     decoder = (decoder or own).replace(n_jobs=1)
     if decoder.needs_all_rows:
         raise _rows_interact(decoder.loss)
-    kind = None if isinstance(scores, Mapping) else with_numbers(scores, None)
-    if isinstance(scores, Mapping):
+    kind = None if is_by_model(scores) else with_numbers(scores, None)
+    if is_by_model(scores):
         rows, as_posterior = _side_by_side(scores)
     else:
         rows, as_posterior = numbers_of(scores), partial(with_numbers, kind)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse, row_range, stack
-from hierisk.calibration import Calibration, Evidence, Posteriors, learn, read_evidence
+from hierisk.calibration import Calibration, Evidence, Posteriors, is_by_model, learn, read_evidence
 from hierisk.calibration.base import Unchanged
 from hierisk.calibration.sources import rows_of
 from hierisk.decoding.decision import Decision, Provenance
@@ -110,7 +110,7 @@ def _calibration(
         return Calibration(evidence.hierarchy, evidence.sources, Unchanged(repair)), ()
     part = evidence.take(rows)
     if any(source.squash for source in evidence.sources):  # their scale is learnt too
-        if isinstance(posterior, Mapping):
+        if is_by_model(posterior):
             some: Posteriors = {name: select_rows(each, rows) for name, each in posterior.items()}
         else:
             some = select_rows(posterior, rows)

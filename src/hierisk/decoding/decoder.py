@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from inspect import signature
 from operator import attrgetter
 from typing import Any, Literal, Self, TypeAlias
@@ -11,7 +11,7 @@ import hierisk.decoding.certified as certified
 from hierisk._core.arrays import Array
 from hierisk._core.threads import thread_count
 from hierisk._core.types import LabelsLike
-from hierisk.calibration import Posteriors, read_evidence
+from hierisk.calibration import Posteriors, is_by_model, read_evidence
 from hierisk.decoding.crossing import report_crossed
 from hierisk.decoding.decision import Decision, Ranked, SizePath
 from hierisk.decoding.explanation import Explanation, explain_row
@@ -326,7 +326,7 @@ class Decoder:
             scores = fitted.calibration.read(posterior)
             belief = fitted.calibration.apply(scores, self.n_jobs)
             return FittedProblem.of(self._problem(belief, *more), fitted, scores)
-        if isinstance(posterior, Mapping):
+        if is_by_model(posterior):
             raise NotFitted("a dict of models needs a fitted decoder; call fit(posterior, y) first")
         belief = bind(posterior, self.h, self.repair)
         if isinstance(belief, Marginals) and (self.loss.takes_raw_scores or self.repair != "max"):

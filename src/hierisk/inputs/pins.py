@@ -76,7 +76,7 @@ class _Reader:
     def read(self, given: Any) -> Matrix:
         if (given := from_tensor(given)) is None:
             return sparse.csr_array((self.rows, len(self.h)), dtype=bool)
-        if isinstance(given, str | bytes | set | frozenset | Mapping):
+        if isinstance(given, str | bytes | set | frozenset | Mapping) and not _is_matrix(given):
             raise self._not_by_row(f"is a {type(given).__name__}")
         if hasattr(given, "to_list"):
             self._check_ids(given.index if hasattr(given, "iloc") else None)
