@@ -35,7 +35,7 @@ def test_truth_has_flags_of_its_own(run):
     told = "--truth-delimiter", "|", "--truth-id-column", "2", "--truth-label-column", "1"
     result = run(*command, *told, "--truth-mark-column", "3", "--no-truth-header")
     assert result.status == 0, result.err
-    assert next(line for line in result.out.splitlines() if "exact" in line).split()[-1][0] == "1"
+    assert next(line for line in result.out.splitlines() if "exact" in line).split()[1] == "1.0000"
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_libsvm_is_predicted_at_the_width_of_the_model_and_files_appear_together
     Path("train").write_text("0 1:1 4:1\n1 2:1 4:1\n" * 10)
     Path("new").write_text("0 2:1\n0 1:1\n")
     assert run("fit", "train", "-o", "m").status == 0
-    assert decided(run, "predict", "m", "new") == [[1], [0]]
+    assert decided(run, "predict", "m", "new") == [["1"], ["0"]]
     Path("old.csv").write_text("as it was")
     before = set(Path().iterdir())
     for output, probabilities in [("old.csv", "no/p.csv"), ("no/out.csv", "old.csv")]:

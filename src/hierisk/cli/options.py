@@ -32,7 +32,7 @@ ScoreFile = Annotated[
     str,
     Argument(
         metavar="SCORES",
-        help="Wide or long scores in CSV, TSV, xlsx or Parquet, or an array in .npy, .npz or "
+        help="Scores in a wide or long table, JSON or fastText lines, or an array in .npy, .npz or "
         "safetensors; gzip too; - for standard input.",
     ),
 ]

@@ -22,7 +22,7 @@ ScoreFiles = Annotated[
     list[str],
     Argument(
         metavar="SCORES...",
-        help="Wide or long scores in CSV, TSV, xlsx or Parquet, gzip too; - for standard input. "
+        help="Scores in a wide or long table, JSON or fastText lines; - for standard input. "
         "A fitted decoder combines several models: give FILE or NAME=FILE for each.",
     ),
 ]

@@ -20,7 +20,6 @@ from polars.exceptions import PanicException, PolarsError
 
 from hierisk.errors import HieriskError, Line, Part, counted, listing
 from hierisk.io.dialect import COMMENT, Known, csv, sniff, split_row, swallows_rows
-from hierisk.io.numbers import parse_numbers as parse_numbers
 from hierisk.io.source import Notes, Source, line_at, no_notes
 
 BLOCK_BYTES = 8 * 2**20

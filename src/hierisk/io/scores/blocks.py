@@ -16,7 +16,8 @@ from hierisk._core.types import PathLike
 from hierisk.errors import Option, Part, check_choice
 from hierisk.io.columns import TableOptions
 from hierisk.io.matching import Complain, Unknown, stop_at_fault
-from hierisk.io.tables import Block, parse_numbers
+from hierisk.io.numbers import parse_numbers
+from hierisk.io.tables import Block
 from hierisk.posterior.validation import ROUNDING
 from hierisk.spaces.columns import Names
 

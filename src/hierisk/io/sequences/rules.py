@@ -15,9 +15,10 @@ from hierisk.errors import HieriskError, Line, Option, Part, Row
 from hierisk.io.arrays import load_array
 from hierisk.io.json_lines import json_values
 from hierisk.io.linear import is_file_name, parse_inequality, read_rule_lines
+from hierisk.io.numbers import parse_numbers
 from hierisk.io.sequences.scores import Sequences
 from hierisk.io.source import Notes, open_source
-from hierisk.io.tables import Table, open_table, parse_numbers
+from hierisk.io.tables import Table, open_table
 from hierisk.spaces.sequence.automaton import Automaton
 from hierisk.spaces.sequence.explicit import Linear, OneOf
 from hierisk.spaces.sequence.grammar import Grammar

@@ -19,9 +19,10 @@ from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, Option, Part, Row, counted, listing
 from hierisk.io.arrays import load_array
 from hierisk.io.json_lines import json_values
+from hierisk.io.numbers import parse_numbers
 from hierisk.io.sequences.tokens import ID, TOKEN, as_plain_table, is_header
 from hierisk.io.source import Notes, Source, no_notes, open_source
-from hierisk.io.tables import Block, Table, open_table, parse_numbers
+from hierisk.io.tables import Block, Table, open_table
 
 _SYMBOLS = Option("symbols")
 _SCORE_KEYS = ("probabilities", "probs", "marginals", "scores", "logits", "emissions")

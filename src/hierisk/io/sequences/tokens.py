@@ -13,9 +13,9 @@ import numpy as np
 import polars as pl
 
 from hierisk.io.dialect import COMMENT, find_delimiter, split_row
+from hierisk.io.numbers import parse_numbers
 from hierisk.io.sequences.conll import DOCUMENT_START
 from hierisk.io.source import Source, writing_temporary
-from hierisk.io.tables import parse_numbers
 
 ID = re.compile(r"#?(?:.*[ _])?id|(?:seq|sequence|sent|sentence|doc|document)(?:id)?", re.I)
 TOKEN = re.compile(r"tokens?|words?|form|text|char|character|position", re.I)
