@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -153,6 +153,8 @@ class Interacting(Objective):
     """What one node is worth depends on which others are on."""
 
     link: Link = staticmethod(identity)
+    scans_paths: ClassVar[bool] = False
+    """Whether `costs_of_paths` is quicker than a search."""
 
     @abstractmethod
     def cost(self, labels: Array) -> Array: ...
@@ -168,6 +170,10 @@ class Interacting(Objective):
     @abstractmethod
     def program(self, row: int, maybe_on: Array) -> Program:
         """One row's cost, for predictions within this mask."""
+
+    def costs_of_paths(self, nodes: Array, sizes: Array) -> Array:
+        """The cost of nothing, and then that of each path, from ends and sizes in preorder."""
+        raise NotImplementedError
 
     def costs_of_lineages(self) -> Array:
         """On an AND-DAG: the cost of nothing, and then that of each node with its ancestors."""

@@ -5,7 +5,8 @@ import pytest
 from scipy import optimize
 
 import hierisk as hr
-from hierisk.constraints import EndAtLeaves, Size
+from hierisk.constraints import EndAtLeaves, SinglePath, Size
+from hierisk.losses.coverage import Coverage
 from tests import cases, oracle
 
 
@@ -126,3 +127,16 @@ def test_a_row_with_no_time_at_all_still_gets_a_good_guess(loss, rules):
     rushed, best = (hr.decode(scores, h, loss, rules, time_limit=limit) for limit in (1e-9, None))
     assert h.is_valid(rushed.labels).all()
     assert rushed.lower_bound[0] <= best.risk[0] <= rushed.risk[0] + 1e-9 < 1.25 * best.risk[0]
+
+
+@pytest.mark.parametrize("more", [[], [EndAtLeaves()], [Size(3, 4)]])
+def test_matching_on_a_path_of_an_or_dag_by_scan_and_by_search(more, monkeypatch):
+    rng = np.random.default_rng(3)
+    h = cases.hierarchy(cases.random_graph(rng, "dag", 40), "or")
+    problem = rng.random((5, 40)), h, hr.losses.Matching(), [SinglePath(), *more]
+    scanned = hr.decode(*problem)
+    monkeypatch.setattr(Coverage, "scans_paths", False)
+    searched = hr.decode(*problem)
+    assert "branch and bound" in set(searched.method.solvers) - set(scanned.method.solvers)
+    assert scanned.risk == pytest.approx(searched.risk, rel=1e-10)
+    assert scanned.labels.any(axis=1).all()

@@ -36,6 +36,8 @@ class Coverage(Interacting):
     opening: Array
     metric: Metric
 
+    scans_paths = True
+
     def __len__(self) -> int:
         return len(self.demand)
 
@@ -52,6 +54,13 @@ class Coverage(Interacting):
         costs[:, 1:] = ancestor_sums(self.opening, graph)
         for row in range(len(self)):
             _add_travel(*self._clients(row), to_root, graph.links, costs[row])
+        return costs
+
+    def costs_of_paths(self, nodes: Array, sizes: Array) -> Array:
+        costs, to_root = np.empty((len(self), len(nodes) + 1)), self.metric.to_root
+        for row in range(len(self)):
+            costs[row] = _along_paths(*self._clients(row), to_root, nodes, sizes)
+            costs[row, 1:] += _opening_of_paths(frozen(self.opening[row]), nodes, sizes)
         return costs
 
     def most_gain(self, surely_on: Array) -> Array:
@@ -132,6 +141,37 @@ def _add_travel(
             for lane in range(_LANES):
                 total += nearest[node, lane]
             costs[node + 1] += total
+
+
+@kernel
+def _along_paths(
+    clients: Array, demand: Array, servers: Servers, to_root: Array, nodes: Array, sizes: Array
+) -> Array:
+    """The travel to no path and to each, for several clients at once."""
+    costs, own = np.zeros(len(nodes) + 1), np.empty((len(to_root), _LANES))
+    nearest = np.empty((sizes.max() + 1, _LANES))
+    for first in range(0, len(clients), _LANES):
+        own[:], nearest[0] = np.inf, 0
+        for lane, client in enumerate(clients[first : first + _LANES]):
+            nearest[0, lane] = demand[first + lane] * to_root[client]
+            costs[0] += nearest[0, lane]
+            for entry in range(servers.start[client], servers.stop[client]):
+                own[servers.node[entry], lane] = demand[first + lane] * servers.distance[entry]
+        for path in range(len(nodes)):
+            total, size = 0.0, sizes[path]
+            for lane in range(_LANES):
+                nearest[size, lane] = min(nearest[size - 1, lane], own[nodes[path], lane])
+                total += nearest[size, lane]
+            costs[path + 1] += total
+    return costs
+
+
+@kernel
+def _opening_of_paths(opening: Array, nodes: Array, sizes: Array) -> Array:
+    costs, above = np.empty(len(nodes)), np.zeros(sizes.max() + 1)
+    for path in range(len(nodes)):
+        costs[path] = above[sizes[path]] = above[sizes[path] - 1] + opening[nodes[path]]
+    return costs
 
 
 @kernel

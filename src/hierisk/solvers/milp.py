@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import lru_cache
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-from hierisk._core.arrays import Array, dense, row_dot
+from hierisk._core.arrays import Array, Matrix, dense, indicator, row_dot
 from hierisk.objectives import Interacting, Linear, Program
 from hierisk.solvers.base import Job, Solution, first_best
 from hierisk.solvers.branching import Minimum, minimise
@@ -16,11 +20,13 @@ from hierisk.solvers.formulation import formulate
 from hierisk.solvers.knapsack import heaviest_nodes
 from hierisk.solvers.path import best_end
 from hierisk.solvers.relaxation import Box
+from hierisk.spaces.graph import Graph
 from hierisk.spaces.propagate import ancestor_sums, cap, close_upward, over_parents
 from hierisk.spaces.region import Infeasible, Region
 
 _MOST_TIGHTENINGS = 2
 _MOST_GUESSED_NODES = 100
+_MOST_PATH_CELLS = 2**22
 
 
 def bound_and_solve(objective: Linear | Interacting, job: Job[Region]) -> Solution:
@@ -161,6 +167,8 @@ def _solve_row(program: Program, surely_on: Array, maybe_on: Array, job: Job[Reg
 
 def _minimise_interacting(objective: Interacting, job: Job[Region]) -> Solution:
     region = job.space
+    if region.single_path and objective.scans_paths and (paths := _all_paths(region.graph)):
+        return _best_listed(objective.costs_of_paths(paths.nodes, paths.sizes), paths, region)
     surely_on = np.tile(region.required, (len(objective), 1))
     gains = objective.most_gain(surely_on)
     maybe_on = _nodes_that_matter(gains, region, exact=False)
@@ -179,6 +187,40 @@ def _minimise_interacting(objective: Interacting, job: Job[Region]) -> Solution:
     return _solve_rows(
         objective.program, objective.cost, nothing, maybe_on, surely_on, guesses, job
     )
+
+
+class _Paths(NamedTuple):
+    """The paths from the roots in preorder. `labels` begins with the empty one."""
+
+    nodes: Array
+    sizes: Array
+    labels: Matrix
+
+
+@lru_cache(maxsize=4)
+def _all_paths(graph: Graph) -> _Paths | None:
+    """None if they are too many to list."""
+    paths: list[tuple[int, ...]] = [()]
+    waiting: list[tuple[int, ...]] = [(root,) for root in np.flatnonzero(graph.is_root).tolist()]
+    children, cells = [graph.children_of(node).tolist() for node in range(graph.size)], 0
+    while waiting:
+        paths.append(path := waiting.pop())
+        if (cells := cells + len(path)) > _MOST_PATH_CELLS:
+            return None
+        waiting += [(*path, child) for child in children[path[-1]]]
+    sizes, columns = np.array(list(map(len, paths))), np.fromiter(chain(*paths), np.int32)
+    pointers = np.append(0, np.cumsum(sizes))
+    nodes, labels = columns[pointers[2:] - 1], indicator(pointers, columns, graph.size)
+    labels.sort_indices()
+    return _Paths(nodes, sizes[1:], labels)
+
+
+def _best_listed(costs: Array, paths: _Paths, region: Region) -> Solution:
+    allowed = replace(region, single_path=False).contains_sparse(paths.labels)
+    if not allowed.any():
+        raise Infeasible
+    best = first_best(np.where(allowed, -costs, -np.inf), np.append(0, paths.sizes))
+    return Solution.proven(dense(paths.labels[best], bool), -costs[np.arange(len(best)), best])
 
 
 def _grow(objective: Interacting, on: Array, region: Region) -> Array:
