@@ -193,6 +193,18 @@ def test_predict_writes_a_submission(run):
     assert "fit it again with --within-namespaces" in run(*predict).err
 
 
+def test_a_data_set_keeps_the_rows_and_terms_of_its_namespace():
+    write("train.tsv", [("x", "y"), (1, "F:1|P:1"), (2, "P:2"), (3, "F:3")])
+    function, notes = hr.read_hierarchy("go.obo", namespace="function"), []
+    with pytest.warns(hr.HieriskWarning, match="left out 1 id with no truth in function"):
+        X, y, _ = hr.read_dataset(
+            "train.tsv", hierarchy=function, label_column="y", note=notes.append
+        )
+    assert X.tolist() == [[1], [3]]
+    assert y.tolist() == function.encode(["F:1", "F:3"]).tolist()
+    assert "train.tsv: left out 2 terms of other namespaces" in notes
+
+
 @pytest.mark.parametrize("as_sparse", [False, True])
 def test_fit_takes_a_namespace_without_truth_as_unknown(apart, as_sparse):
     from scipy import sparse

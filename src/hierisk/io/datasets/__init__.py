@@ -31,6 +31,7 @@ from hierisk.io.datasets.sheet import (
 from hierisk.io.hierarchy import load_hierarchy
 from hierisk.io.source import Notes, as_sentences, open_source, text_encoding
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
+from hierisk.spaces.namespaces import annotated_rows
 
 __all__ = ["Dataset", "read_dataset"]
 
@@ -160,7 +161,11 @@ def read_examples(
             labels.note(f"{first.name}: left out {listing(empty)}, which is empty in every row")
         names = find_features(sheets, {*others, *indexes, *empty})
         features = FeatureReader(names, labels.note, columns.words).read(sheets)
-        return Examples(features, *labels.read(sheets, label))
+        truth, h = labels.read(sheets, label)
+    rows = annotated_rows(truth, h) if h.elsewhere else None
+    return (
+        Examples(features, truth, h) if rows is None else Examples(features[rows], truth[rows], h)
+    )
 
 
 def row_ids(sheet: Sheet, column: str | None, before: int = 0) -> pl.Series:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -19,7 +20,7 @@ from hierisk.io.decisions import split_labels
 from hierisk.io.hierarchy.paths import find_separator
 from hierisk.io.source import Notes
 from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.labels import UNKNOWN
+from hierisk.spaces.labels import UNKNOWN, Resolver
 
 # A comma is so common inside names that only a hierarchy can show it to be a separator.
 _SEPARATORS = ("|", ";", "@")
@@ -36,6 +37,10 @@ class LabelReader:
     def __post_init__(self) -> None:
         if "" in (self.label_separator, self.path_separator):
             raise HieriskError("a separator cannot be empty")
+
+    @cached_property
+    def _elsewhere(self) -> Resolver:
+        return Resolver(self.hierarchy.elsewhere if self.hierarchy else (), {})
 
     def read(self, sheets: Sequence[Sheet], column: str) -> tuple[sparse.csr_array, Hierarchy]:
         """Each row's labels with all their ancestors."""
@@ -143,6 +148,8 @@ class LabelReader:
                     place, f": the hierarchy has no label {label!r}{suggestion(label, hierarchy)}"
                 )
             meanings.append(nodes)
+        if others := meanings.count([]):
+            self.note(f"{sheet.name}: left out {counted(others, 'term')} of other namespaces")
         sizes = lists.list.len().to_numpy().astype(np.int64)
         if empty := int((sizes == 0).sum()):
             self.note(f"{sheet.name}: took {counted(empty, 'row')} to have no true label")
@@ -156,10 +163,13 @@ class LabelReader:
         return (named @ hierarchy.encode(meanings, sparse=True)).sorted_indices()
 
     def _nodes(self, label: Any, hierarchy: Hierarchy) -> list[Hashable] | None:
-        """The node that a label names, or the nodes of a path through plain names."""
+        """The node that a label names, those of a path through plain names, or no node for a term
+        of a namespace that was left out."""
         for spelling in (label, str(label)):
             if hierarchy.resolver.find(spelling) is not None:
                 return [spelling]
+        if self._elsewhere.find(label) is not None:
+            return []
         sep = self.path_separator or find_separator([str(label)])
         columns = hierarchy.resolver.columns(map(str.strip, str(label).split(sep or "/")))
         if UNKNOWN in columns:
