@@ -128,8 +128,9 @@ def test_a_forked_child_gets_what_its_parent_got(case):
 
 
 @needs_fork
-def test_a_fork_after_highs_has_started_helper_threads():
+def test_a_fork_after_highs_has_started_helper_threads(monkeypatch):
     """HiGHS starts them by itself only on a machine with more cores, so they are asked for."""
+    monkeypatch.setattr("hierisk.solvers.branching._WORK_BEFORE_HIGHS", 0)
     call = milp()
 
     def parent():
