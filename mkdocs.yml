@@ -25,7 +25,7 @@ plugins:
         python:
           paths: [src]
           options:
-            filters: ["!^_", "^__call__$"]
+            filters: ["!^_", "^__call__$", "!^get_metadata_routing$"]
             inherited_members: true
             merge_init_into_class: true
             separate_signature: true
@@ -36,40 +36,42 @@ plugins:
 nav:
   - Start:
       - Home: index.md
-      - Choosing a loss: choosing-a-loss.md
+      - choosing-a-loss.md
       - Walk-throughs:
-          - Protein function: guides/protein-function.md
-          - A product taxonomy: guides/product-taxonomy.md
-          - A network's softmax: guides/softmax.md
-          - Accept or review: guides/accept-or-review.md
-          - Tagging: guides/tagging.md
-      - Coming from hiclass or cafaeval: guides/switching.md
-      - The mathematics: mathematics.md
+          - guides/product-taxonomy.md
+          - guides/softmax.md
+          - guides/accept-or-review.md
+          - guides/protein-function.md
+          - guides/tagging.md
+          - guides/switching.md
+      - mathematics.md
   - Python:
       - Decide:
-          - Decoding: decoding.md
-          - Posteriors: posteriors.md
-          - Losses: losses.md
-          - A custom loss: custom-loss.md
-          - Constraints: constraints.md
-          - Guarantees: guarantees.md
-          - Solvers: solvers.md
-          - Sequences: sequences.md
-          - spans.md
-          - Patterns and grammars: patterns.md
-      - Train:
-          - PyTorch: pytorch.md
-          - Estimators: estimators.md
-          - The chain rule classifier: chain-rule.md
+          - decoding.md
           - Calibration: calibration.md
+          - guarantees.md
+          - hierarchies.md
+          - posteriors.md
+          - losses.md
+          - custom-loss.md
+          - constraints.md
+          - solvers.md
       - Check:
-          - Output for review: review.md
-          - Explanations: explain.md
-          - Metrics: metrics.md
-          - Plots: plots.md
+          - review.md
+          - explain.md
+          - metrics.md
+          - plots.md
+      - Sequences:
+          - sequences.md
+          - spans.md
+          - patterns.md
+      - Train:
+          - estimators.md
+          - chain-rule.md
+          - pytorch.md
   - Commands:
       - Overview: command-line.md
-      - hierisk calibrate: calibrate-command.md
+      - calibrate: calibrate-command.md
       - decode: decode-command.md
       - sequence: sequence-command.md
       - fit, predict: fit-and-predict.md
@@ -77,23 +79,22 @@ nav:
       - inspect: inspect.md
       - accretion, baseline: information.md
       - cafa: cafa.md
-  - Formats and limits:
-      - File formats: formats.md
-      - Hierarchies: hierarchies.md
-      - Score files: scores.md
-      - The model file: model-file.md
-      - Large files: large-files.md
-      - Clusters, threads and forks: cluster.md
-      - Limits: limits.md
+  - Files and scale:
+      - formats.md
+      - scores.md
+      - model-file.md
+      - large-files.md
+      - cluster.md
+      - limits.md
   - Benchmarks:
       - Overview: benchmarks/index.md
       - Quality:
           - benchmarks/decision-quality.md
           - benchmarks/guarantees.md
+          - benchmarks/review.md
           - benchmarks/models.md
           - benchmarks/hiclass.md
           - benchmarks/cssa.md
-          - benchmarks/review.md
       - Speed:
           - benchmarks/hamming.md
           - benchmarks/losses.md
@@ -105,11 +106,11 @@ nav:
           - benchmarks/cafa.md
   - API:
       - api/decoding.md
-      - api/files.md
       - api/losses.md
       - api/sequences.md
-      - api/estimators.md
       - api/metrics.md
       - api/plot.md
-      - api/dask.md
+      - api/files.md
+      - api/estimators.md
       - api/torch.md
+      - api/dask.md
