@@ -88,7 +88,12 @@ def test_the_limit_on_nesting(read):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in SAMPLES if re.search("Scores: JSON|fastText|GPAD|gene2go|HPOA|svm|MEKA", n)]
+    "name",
+    [
+        n
+        for n in SAMPLES
+        if re.search("Scores: JSON|Truth: JSON$|fastText|GPAD|gene2go|HPOA|svm|MEKA", n)
+    ],
 )
 def test_damage_is_refused_or_changes_little(read, name):
     """One damaged place may leave a valid file, but never one with many new labels."""

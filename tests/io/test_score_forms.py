@@ -104,6 +104,10 @@ def test_every_form_gives_the_same_scores(read, content, options):
         lines(objects(row) for row in ROWS.values()),
         lines({"sequence": "a text", **lists(row)} for row in ROWS.values()),
         list(ROWS.values()),
+        lines(
+            {"label": [f"__label__{k}" for k in row], "prob": [*row.values()]}
+            for row in ROWS.values()
+        ),
     ],
 )
 def test_rows_without_ids_are_numbered(read, content):

@@ -46,6 +46,9 @@ def test_rows_marked_0_are_not_true(read, name, marks):
             )
         ),
         "Exported in May, by hand\na,cat\nb,dog\n",
+        "id,term,qualifier\na,cat,\nz,cat,NOT\nb,dog,\n",
+        '{\n "a": ["cat"],\n "b": "dog"\n}',
+        '{"a": ["cat"], "b": ["dog"]}',
         "name,tag\na,cat\nb,dog\n",
         "label,file_name,source\ncat,a,x\ndog,b,y\n",
     ],

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 
 import polars as pl
 from polars.exceptions import PolarsError
 
+from hierisk._core import limits
 from hierisk.errors import HieriskError, Part, listing
 from hierisk.io._marks import marked, rows_that_hold
 from hierisk.io.columns import TableOptions
 from hierisk.io.datasets.formats import data_format, read_sheet
 from hierisk.io.datasets.labels import LabelReader
 from hierisk.io.datasets.sheet import Sheet, label_candidates
+from hierisk.io.json_lines import json_values
 from hierisk.io.matching import FILE_NAME, ID, LABEL, FileLabels, is_heading
 from hierisk.io.source import Notes, Source
 
@@ -61,7 +64,7 @@ def holds_records(source: Source) -> bool:
 def record_pairs(source: Source, matcher: FileLabels, columns: TableOptions, note: Notes) -> Pairs:
     keys = "id_column", "label_column", "mark_column", "label_separator"
     columns.refuse(source.name, "no delimited text", but=keys)
-    sheet = read_sheet(source, note)
+    sheet = _from_mapping(source) or read_sheet(source, note)
     names = sheet.columns.columns
     label = _label_field(sheet, columns)
     id = _id_field(sheet, label, columns)
@@ -78,11 +81,39 @@ def record_pairs(source: Source, matcher: FileLabels, columns: TableOptions, not
             id=(pl.int_range(1, pl.len() + 1) if id is None else pl.col(id)).cast(pl.String),
             label=lists.cast(pl.List(pl.String)),
         )
+        frame = frame.with_row_index("row")
         if (holds := _holds(sheet, {id, label}, columns, note)) is not None:
-            frame = frame.with_columns(label=pl.when(holds).then("label"))
+            frame = frame.with_columns(label=pl.when(holds).then("label")).filter(
+                holds.is_not_null()
+            )
     except PolarsError as error:
         raise HieriskError(f"{source.name} is damaged or truncated ({error})") from None
-    return Pairs(frame.with_row_index("row").explode("label", empty_as_null=True), sheet.place)
+    return Pairs(frame.explode("label", empty_as_null=True), sheet.place)
+
+
+def _from_mapping(source: Source) -> Sheet | None:
+    """One JSON object that gives each id its labels."""
+    if source.kind != "text" or not source.start().startswith("{"):
+        return None
+    if (
+        source.start().rstrip().endswith("}")
+        and len([*islice(filter(str.strip, source.lines()), 2)]) > 1
+    ):
+        return None  # JSON Lines
+    limits.FILE_BYTES.check(source.path.stat().st_size, source.name)
+    whole, place = next(json_values(source, verbatim=True))
+    if any(is_heading(f"id|{LABELS}|target", key) for key in whole):
+        return None
+    ids, lists = (
+        list(whole),
+        [each if isinstance(each, list) else [each] for each in whole.values()],
+    )
+    if not all(isinstance(label, str) for each in lists for label in each):
+        raise HieriskError(place, ": a JSON object must give each id a list of labels")
+    frame = pl.DataFrame(
+        [pl.Series("id", ids, pl.String), pl.Series("labels", lists, pl.List(pl.String))]
+    )
+    return Sheet(source.name, frame, lambda row: f"{source.name}, id {ids[row]!r}")
 
 
 def _label_field(sheet: Sheet, columns: TableOptions) -> str:

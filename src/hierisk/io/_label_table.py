@@ -187,7 +187,9 @@ class LabelTable:
         for at in labels:
             part = rows.with_columns(label=self._split(cells[:, at], self._names[at]))
             if holds is not None:
-                part = part.with_columns(label=pl.when(holds).then("label"))
+                part = part.with_columns(label=pl.when(holds).then("label")).filter(
+                    holds.is_not_null()
+                )
             parts.append(part.explode("label", empty_as_null=True))
         return Pairs(pl.concat(parts), place)
 

@@ -52,6 +52,7 @@ def rows_that_hold(
 ) -> tuple[pl.Series | None, list[str]]:
     """What the columns beside the ids and labels say of each row, and which of them say it.
 
+    Null leaves a row out, and with the last its id, as in a file of annotations.
     A column of 0 and 1 under another name may as well be a fold as a mark, so it is refused.
     """
     if columns.mark_column is not None:
@@ -59,7 +60,7 @@ def rows_that_hold(
     for name, cells in spare.items():
         if is_heading(_QUALIFIER, name) and (negated := _words(cells).str.contains(NEGATED)).any():
             note(f"{file}: left out {counted(int(negated.sum()), 'row')} qualified NOT")
-            return ~negated, [name]
+            return (~negated).replace(False, None), [name]
     flags = [name for name, cells in spare.items() if are_marks(cells)]
     named = [n for n in spare if is_heading(SCORE, n) or (n in flags and is_heading(MARK, n))]
     if len(named) == 1:

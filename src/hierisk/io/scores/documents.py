@@ -19,7 +19,7 @@ from hierisk.io.source import Notes, Source, no_notes
 
 _LABELS = rf"(?:{LABEL}|tag|(?:class|label|category|tag|display)_?name)(?:s|es)?|categories"
 _SCORES = rf"(?:{SCORE}|conf)s?|probabilities|cats"
-_ROWS = r"predictions|results|outputs|data|items|rows|records|images|scores"
+_ROWS = r"predictions|responses|results|outputs|data|items|rows|records|images|scores"
 _LINKS = re.compile(r'(?i)"(?:child\w*|parent\w*|sub\w*|edges|@\w+)"\s*:')
 _DEEPEST_KEY = 3
 _ROWS_STUDIED = 200
@@ -76,7 +76,7 @@ def json_pairs(
     for at, row in enumerate(rows):
         try:
             id = str(at + 1) if numbered else _name(row.id if id_key is None else row.value[id_key])
-            pairs = [(_name(label), str(score)) for label, score in plan.pairs(row.value, id_key)]
+            pairs = [(_label(label), str(score)) for label, score in plan.pairs(row.value, id_key)]
         except (KeyError, TypeError, ValueError, AttributeError):
             wanted = f"{'' if id_key is None else f'{id_key}, and '}labels and scores in {plan}"
             raise HieriskError(row.place, f" is not like the other rows, with {wanted}") from None
@@ -170,9 +170,12 @@ def _choose_plan(rows: Sequence[_Row], columns: TableOptions, file: str) -> _Pla
     return plans[0]
 
 
-def _keys(value: Any) -> list[str]:
+def _keys(value: Any, depth: int = _DEEPEST_KEY) -> list[str]:
+    """Those that hold names or numbers, at any depth that is searched."""
     first = value[0] if isinstance(value, list) and value else value
-    return list(first) if isinstance(first, dict) else []
+    if not isinstance(first, dict) or depth < 0:
+        return []
+    return [found for key, each in first.items() for found in _keys(each, depth - 1) or [key]]
 
 
 def _plans(row: Any, columns: TableOptions) -> list[_Plan]:
@@ -285,6 +288,10 @@ def _name(value: Any) -> str:
     if not _is_name(value):
         raise TypeError
     return str(value).encode().decode()  # JSON can spell half a character, which is no text
+
+
+def _label(value: Any) -> str:
+    return _name(value).removeprefix("__label__")  # as fastText's Python module gives them
 
 
 def _list(value: Any) -> list[Any]:
