@@ -101,7 +101,7 @@ class _Message(Exception):
 class HieriskError(_Message, ValueError):
     """Bad input. The message names the cause, and `place` and `option` hold where and what to set.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> try:
         ...     hr.decode([[0.5], [7.0]])

@@ -62,7 +62,7 @@ class LazyDecision:
     `labels` is a Dask array of shape (rows, nodes); `risk`, `optimal` and `lower_bound` have shape
     (rows,). For a table, Dask does not know the number of rows until it computes them.
 
-    Example:
+    Examples:
         >>> import dask, dask.array as da, hierisk as hr
         >>> lazy = hr.dask.decode(da.from_array([[0.75, 0.5], [0.0, 1.0]], chunks=1))
         >>> dask.compute(lazy.risk.sum(), lazy.optimal.all()) == (0.75, True)

@@ -36,7 +36,7 @@ class FitReport(Displayed):
 
     Print it for a table, or index it by the name of a line.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> import hierisk as hr
         >>> rng = np.random.default_rng(0)

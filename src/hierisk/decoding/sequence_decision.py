@@ -59,7 +59,7 @@ class Retained:
 class SequenceDecision(Decision):
     """A `Decision` in which `labels[r]` is the symbol indices of row r, and `nodes` the symbols.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> hr.decode_sequences([[[0.8, 0.2], [0.3, 0.7]]], symbols=["a", "b"]).to_symbols()
         [['a', 'b']]
@@ -81,7 +81,7 @@ class SequenceDecision(Decision):
         The probabilities are given that the truth is well formed in the rule's tag scheme, and
         marginals alone are taken as independent. Without a scheme, any tag may open a span.
 
-        Example:
+        Examples:
             >>> import hierisk as hr
             >>> rule = hr.sequences.bio(["O", "B-PER", "I-PER"])
             >>> hr.decode_sequences([[[0, 1, 0], [0.25, 0, 0.75]]], rule).to_spans()

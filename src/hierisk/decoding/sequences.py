@@ -84,7 +84,7 @@ def decode_sequences(
         Symbol indices of shape (rows, positions), or a list of them for ragged or masked rows,
         with each row's risk and whether it is proven least.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> ones, even = [[0.64, 0.66, 0.70]], hr.sequences.parity()
         >>> hr.decode_sequences(ones, even).labels
@@ -144,7 +144,7 @@ def sequence_risk(
     Returns:
         Risks of shape (candidates,).
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> hr.sequence_risk([[0, 1, 1], [1, 1, 1]], [[0.64, 0.66, 0.70]])
         array([1.28, 1.  ])
@@ -183,7 +183,7 @@ def explain_sequence(
     Returns:
         A `PositionReason` for each position. Index it by position, or print it as a table.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> ones, even = [[0.64, 0.66, 0.70]], hr.sequences.parity()
         >>> hr.explain_sequence(ones, even)[0].reason

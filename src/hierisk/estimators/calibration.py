@@ -55,7 +55,7 @@ class Calibrator(TransformerMixin, BaseEstimator):
         hierarchy_: The hierarchy given or inferred.
         own_map_: For each node, whether it has its own map.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> scores, y = [[0.9, 0.9]] * 100, [[1, 0], [1, 1], [0, 0], [1, 0]] * 25
         >>> calibrator = hr.Calibrator("isotonic", min_examples=20).fit(scores, y)

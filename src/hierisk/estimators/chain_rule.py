@@ -90,7 +90,7 @@ class ChainRuleClassifier(DecisionClassifier):
         encoded_: Whether X was encoded.
         estimators_: The fitted model of each node that has one. None is the top level.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> X, y = [[0], [1], [8], [9]], ["cat", "cat", "dog", "dog"]

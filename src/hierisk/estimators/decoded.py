@@ -59,7 +59,7 @@ class DecodedClassifier(DecisionClassifier):
         estimators_: The fitted estimator; one for each node if it takes only one label at a time.
         encoded_: Whether the estimator refused X, and was given it imputed and encoded.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> from sklearn.naive_bayes import GaussianNB
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])

@@ -72,7 +72,7 @@ def cross_val_marginals(
         Marginals of shape (rows, nodes), and the hierarchy whose nodes are their columns: the
         model's, or else the one inferred from all of `y`.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> X, y = [[0], [9]] * 10, [["animal", "cat"], ["animal", "dog"]] * 10
         >>> marginals, h = hr.cross_val_marginals(hr.ChainRuleClassifier(), X, y)

@@ -46,7 +46,7 @@ class HierarchicalClassifier(DecisionClassifier):
         classes_: Its nodes, in the order of the columns of `predict_proba`.
         decoder_: With `calibration="decoder"`, the fitted `Decoder`; see its `report_`.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> X, y = [[0], [1], [8], [9]], ["cat", "cat", "dog", "dog"]

@@ -104,7 +104,7 @@ def evaluate(
     Returns:
         The measures, which print as tables and convert to a dict, a frame or an HTML report.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("pet", "cat"), ("pet", "dog")])
         >>> result = hr.evaluate(["cat", "dog"], [[0.9, 0.8, 0.1], [0.9, 0.6, 0.3]], h)

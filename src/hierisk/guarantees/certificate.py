@@ -39,7 +39,7 @@ class Point(NamedTuple):
 class Certificate(Displayed):
     """What a fitted decoder guarantees. It prints as one sentence.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> scores, y = [[0.9, 0.4, 0.1], [0.2, 0.1, 0.7]] * 10, [[1, 1, 0], [0, 0, 1]] * 10
         >>> decoder = hr.Decoder(guarantee=hr.guarantees.Recall(0.9)).fit(scores, y)

@@ -28,7 +28,7 @@ class Guarantee:
         calibrate: Whether a third of the rows may go to calibrating the scores. With False, the
             scores are taken as they come and every row certifies.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> hr.guarantees.Recall(0.8, confidence=0.95, depth=3)
         Recall(0.8, confidence=0.95, depth=3)
@@ -112,7 +112,7 @@ class Recall(Guarantee):
 
     A row with no true label counts as fully found. The arguments are those of `Guarantee`.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> scores, y = [[0.9, 0.4, 0.1], [0.2, 0.1, 0.7]] * 10, [[1, 1, 0], [0, 0, 1]] * 10
         >>> decoder = hr.Decoder(guarantee=hr.guarantees.Recall(0.9)).fit(scores, y)
@@ -130,7 +130,7 @@ class AllFound(Guarantee):
 
     For a softmax, that is a conformal prediction set. The arguments are those of `Guarantee`.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> hr.Decoder(guarantee=hr.guarantees.AllFound(0.9))
         Decoder(guarantee=AllFound(0.9))
@@ -146,7 +146,7 @@ class AllCorrect(Guarantee):
 
     A row with no label counts as correct. The arguments are those of `Guarantee`.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> hr.Decoder(guarantee=hr.guarantees.AllCorrect(0.95))
         Decoder(guarantee=AllCorrect(0.95))
@@ -165,7 +165,7 @@ class Precision(Guarantee):
     rise again as labels are added, so `confidence=None` must count each row at its worst so far,
     which usually gives fewer labels than the default does.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> hr.guarantees.Precision(0.8).confidence
         0.9

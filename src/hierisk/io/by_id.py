@@ -84,7 +84,7 @@ def read_scores(
         scores: Probabilities of shape (rows, nodes), in the order of `h.nodes`: an array from a
             wide file, and a `csr_array` from any other.
 
-    Example:
+    Examples:
         >>> import pathlib, tempfile, hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat")])
         >>> with tempfile.TemporaryDirectory() as folder:
@@ -165,7 +165,7 @@ def read_labels(
         ids: The id of each row, as text, in order of first appearance.
         y: A `csr_array` of bools, of shape (rows, nodes), in the order of `h.nodes`.
 
-    Example:
+    Examples:
         >>> import pathlib, tempfile, hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat")])
         >>> with tempfile.TemporaryDirectory() as folder:

@@ -43,7 +43,7 @@ class Loss(ABC):
 
     To write one, start from `LinearLoss`.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> hr.losses.Hamming(miss=3)([[1, 1, 0]], [[1, 0, 1]])
         array([4.])
@@ -143,7 +143,7 @@ class LinearLoss(Loss):
     It is then decoded exactly, under every constraint. Its values may be negative. Each call tries
     `linearize` against `value` on a few cases, and stops if they disagree.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> class Profit(hr.losses.LinearLoss):
         ...     def value(self, y_true, y_pred, h):

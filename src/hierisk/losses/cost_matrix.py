@@ -52,7 +52,7 @@ class CostMatrix(Loss):
         abstain: The cost of predicting nothing: one number, or (classes,). By default that is not
             allowed.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> loss = hr.losses.CostMatrix([[1, 0, 5], [1, 5, 0]], ["cat", "dog"])

@@ -36,7 +36,7 @@ class FBeta(BuiltInLoss):
     expectations, which needs only marginals. "auto" is exact for `Softmax`, `Outcomes`, and
     `Conditionals` on a small DAG or a tree of up to 20,000 nodes.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> hr.losses.FBeta()([{"animal", "cat"}], [{"animal", "dog"}], h)

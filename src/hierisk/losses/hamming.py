@@ -31,7 +31,7 @@ class Hamming(BuiltInLoss):
     `normalize` divides by the sum of the costs, which is the number of nodes if they are uniform.
     `miss`, `false_alarm` and `costs` are each one number, an array of shape (nodes,) or a mapping.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> hr.decode([[0.3, 0.1]], loss=hr.losses.Hamming(miss=4)).labels
         array([[ True, False]])
@@ -93,7 +93,7 @@ class SymbolHamming(Loss):
     `position_weights` is one vector for all rows, at least as long as the longest, or one vector
     for each row. `normalize` divides a row's loss by the sum of its weights.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> loss = hr.losses.SymbolHamming(symbol_costs=[[0, 1], [4, 0]])
         >>> hr.decode_sequences([[0.3, 0.1]], loss=loss).labels

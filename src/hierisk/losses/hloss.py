@@ -34,7 +34,7 @@ from hierisk.spaces.propagate import cap, is_valid, over_parents
 class HLoss(BuiltInLoss):
     """A wrong node is charged as in `Hamming`, but only if all its ancestors are right.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> hr.losses.HLoss()([{"animal", "cat"}], [set()], h)

@@ -30,7 +30,7 @@ class Matching(BuiltInLoss):
     A distance is the undirected shortest path to an on node or to the implicit root, and an edge
     costs what the node below it does.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> hr.losses.Matching()([{"animal", "cat"}], [{"animal"}], h)

@@ -125,7 +125,7 @@ class MacroF(PooledF):
     treats the rows of one call as the data set, and proves nothing. A fitted `Decoder` keeps the
     prices of its held-out rows, and then decodes each row alone.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> float(hr.losses.MacroF()([[1, 1], [1, 0]], [[1, 0], [1, 0]]).mean())
         0.5
@@ -148,7 +148,7 @@ class MacroF(PooledF):
 class MicroF(PooledF):
     """1 - the F of the counts of all rows and nodes together. It is used as `MacroF` is.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> float(hr.losses.MicroF()([[1, 1], [1, 0]], [[1, 0], [1, 0]]).mean().round(3))
         0.2

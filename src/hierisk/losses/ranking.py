@@ -36,7 +36,7 @@ class TopK(BuiltInLoss):
 
     A shorter prediction is still divided by `k`, and a longer one by its own size.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> hr.decode([[0.2, 0.4, 0.1]], loss=hr.losses.TopK(2)).to_sets()
         [{0, 1}]
@@ -75,7 +75,7 @@ class Ranking(BuiltInLoss):
     Predictions may be labels or real-valued scores. `decode` gives the best labels, and `rank` the
     best scores.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> hr.losses.Ranking(costs=1)([[1, 0, 0]], [[0.4, 0.9, 0.1]])
         array([1.])

@@ -30,7 +30,7 @@ class Span(BuiltInLoss):
     from every type. Decoding needs a tag scheme among the rules, and takes the truth to be well
     formed in it.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> hr.losses.Span(miss=3)([["B-PER", "I-PER"]], [["B-PER", "O"]])
         array([4.])

@@ -32,7 +32,7 @@ class TreeDistance(BuiltInLoss):
     The prediction is a single path on a tree. An edge costs what the node below it does; with
     `costs="split"`, `miss` and `false_alarm`, this is the loss of Cai and Hofmann.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> hr.losses.TreeDistance()([{"animal", "cat"}], [{"animal", "dog"}], h)

@@ -23,7 +23,7 @@ _LOG_ZERO = -750.0
 class ZeroOne(BuiltInLoss):
     """1 unless every node is right. Its best prediction is the most probable one, set or string.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> hr.losses.ZeroOne()([[1, 1], [1, 0]], [[1, 1], [1, 1]])
         array([0., 1.])

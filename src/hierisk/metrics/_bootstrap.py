@@ -98,7 +98,7 @@ def bootstrap(
     Returns:
         The value on all rows, and percentiles of it over `resamples` draws of rows.
 
-    Example:
+    Examples:
         >>> from hierisk import metrics
         >>> metrics.bootstrap(metrics.exact_match, ["a", "b"], ["a", "a"], resamples=50)
         Interval(value=0.5, low=0.0, high=1.0)
@@ -124,7 +124,7 @@ def compare(
     Returns:
         The difference, its interval and a p-value. The options are those of `bootstrap`.
 
-    Example:
+    Examples:
         >>> from hierisk import metrics
         >>> truth = ["a", "b"]
         >>> metrics.compare(metrics.exact_match, truth, truth, ["a", "a"], resamples=50).value

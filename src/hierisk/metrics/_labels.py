@@ -83,7 +83,7 @@ def precision(
     Returns:
         One number; with `per`, an array of shape (rows,), (nodes,) or (levels,).
 
-    Example:
+    Examples:
         >>> from hierisk import Hierarchy, metrics
         >>> h = Hierarchy.from_edges([("pet", "cat"), ("pet", "dog")])
         >>> metrics.precision(["cat"], ["dog"], h)
@@ -107,7 +107,7 @@ def recall(
     Returns:
         One number; with `per`, an array of shape (rows,), (nodes,) or (levels,).
 
-    Example:
+    Examples:
         >>> from hierisk import Hierarchy, metrics
         >>> h = Hierarchy.from_edges([("pet", "cat"), ("pet", "dog")])
         >>> metrics.recall(["cat"], ["dog"], h, per="level").tolist()
@@ -132,7 +132,7 @@ def f_score(
     Returns:
         One number; with `per`, an array of shape (rows,), (nodes,) or (levels,).
 
-    Example:
+    Examples:
         >>> from hierisk import Hierarchy, metrics
         >>> h = Hierarchy.from_edges([("pet", "cat"), ("pet", "dog")])
         >>> metrics.f_score(["cat"], ["dog"], h)
@@ -151,7 +151,7 @@ def exact_match(
     Returns:
         A number from 0 to 1. The arguments are those of `precision`.
 
-    Example:
+    Examples:
         >>> from hierisk import metrics
         >>> metrics.exact_match(["cat", "dog"], ["cat", "cat"])
         0.5
@@ -165,7 +165,7 @@ def invalid_share(y_pred: LabelsLike | Decision, h: Hierarchy) -> float:
     Returns:
         A number from 0 to 1. The arguments are those of `precision`.
 
-    Example:
+    Examples:
         >>> from hierisk import Hierarchy, metrics
         >>> h = Hierarchy.from_edges([("pet", "cat"), ("pet", "dog")])
         >>> metrics.invalid_share([{"cat"}, {"pet", "cat"}], h)
@@ -182,7 +182,7 @@ def mean_loss(
     Returns:
         The mean over rows. The other arguments are those of `precision`.
 
-    Example:
+    Examples:
         >>> from hierisk import Hierarchy, losses, metrics
         >>> h = Hierarchy.from_edges([("pet", "cat"), ("pet", "dog")])
         >>> metrics.mean_loss(["cat"], ["dog"], h, loss=losses.Hamming())

@@ -28,7 +28,7 @@ def scorer(metric: Metric | Loss, *, hierarchy: Hierarchy | None = None, **optio
     Returns:
         A function of `(estimator, X, y)`.
 
-    Example:
+    Examples:
         >>> from hierisk import metrics
         >>> scoring = {"f1": metrics.scorer(metrics.f_score, average="row")}
     """

@@ -26,7 +26,7 @@ def precision_at_k(
     Returns:
         A number from 0 to 1. `y_true` and `scores` are as for `fmax`.
 
-    Example:
+    Examples:
         >>> from hierisk import metrics
         >>> metrics.precision_at_k([[1, 0, 1]], [[0.9, 0.6, 0.3]], k=2)
         0.5
@@ -50,7 +50,7 @@ def auprc(
     Returns:
         A number from 0 to 1, or NaN if no label is true. `y_true` and `scores` are as for `fmax`.
 
-    Example:
+    Examples:
         >>> from hierisk import metrics
         >>> round(metrics.auprc([[1, 0, 1]], [[0.9, 0.6, 0.3]]), 3)
         0.833
@@ -85,7 +85,7 @@ def fmax(
     Returns:
         A number from 0 to 1, or NaN if no row has truth.
 
-    Example:
+    Examples:
         >>> from hierisk import metrics
         >>> metrics.fmax([[1, 0, 1]], [[0.9, 0.6, 0.3]])
         0.8
@@ -106,7 +106,7 @@ def smin(
     Returns:
         A distance in the unit of the weights. The arguments are those of `fmax`.
 
-    Example:
+    Examples:
         >>> from hierisk import metrics
         >>> metrics.smin([[1, 0, 1]], [[0.9, 0.6, 0.3]])
         1.0
@@ -120,7 +120,7 @@ def brier_score(y_true: LabelsLike, scores: MatrixLike, h: Hierarchy | None = No
     Returns:
         A number from 0 to 1. `y_true` and `scores` are as for `fmax`.
 
-    Example:
+    Examples:
         >>> from hierisk import metrics
         >>> round(metrics.brier_score([[1, 0, 1]], [[0.9, 0.6, 0.3]]), 3)
         0.287
@@ -145,7 +145,7 @@ def reliability(
     Returns:
         Arrays of shape (bins,), or (levels, bins). `y_true` and `scores` are as for `fmax`.
 
-    Example:
+    Examples:
         >>> from hierisk import metrics
         >>> metrics.reliability([[1, 0, 1]], [[0.9, 0.6, 0.3]], bins=2).frequency.tolist()
         [1.0, 0.5]
@@ -177,7 +177,7 @@ def calibration_error(
     Returns:
         One number; with `per`, (levels,). `y_true` and `scores` are as for `fmax`.
 
-    Example:
+    Examples:
         >>> from hierisk import metrics
         >>> round(metrics.calibration_error([[1, 0, 1]], [[0.9, 0.6, 0.3]], bins=2), 3)
         0.4

@@ -32,7 +32,7 @@ def label_frequency(labels: LabelsLike, h: Hierarchy) -> Array:
     Returns:
         (nodes,). `labels` is an indicator matrix, (rows, nodes), or each row's labels.
 
-    Example:
+    Examples:
         >>> from hierisk import Hierarchy, metrics
         >>> h = Hierarchy.from_edges([("pet", "cat"), ("pet", "dog")])
         >>> metrics.label_frequency([{"cat"}, {"pet"}], h).tolist()
@@ -53,7 +53,7 @@ def information_accretion(labels: LabelsLike, h: Hierarchy, *, pseudocount: floa
     Returns:
         (nodes,). `labels` is an indicator matrix, (rows, nodes), or each row's labels.
 
-    Example:
+    Examples:
         >>> from hierisk import Hierarchy, metrics
         >>> h = Hierarchy.from_edges([("pet", "cat"), ("pet", "dog")])
         >>> metrics.information_accretion([{"cat"}, {"pet"}], h).tolist()

@@ -98,7 +98,7 @@ def span_report(
     Returns:
         `micro`, `macro` and `weighted` scores, and those `by_type`.
 
-    Example:
+    Examples:
         >>> from hierisk import metrics
         >>> report = metrics.span_report([["B-PER", "O", "B-LOC"]], [["B-PER", "O", "O"]])
         >>> report.micro.precision, report.micro.recall, report.by_type["LOC"].true
@@ -147,7 +147,7 @@ def span_f_score(
     Returns:
         One number: over all spans for "micro", and otherwise a mean over types.
 
-    Example:
+    Examples:
         >>> from hierisk import metrics
         >>> true = [["B-PER", "I-PER", "O"], ["B-LOC"]]
         >>> metrics.span_f_score(true, [["B-PER", "O", "O"], ["B-LOC"]])

@@ -40,7 +40,7 @@ class ReliabilityDisplay(Display):
     More than five levels are pooled into five runs. Bins of under ten cells are hollow. Given
     `scored`, the same bins at `min_score=0.01`, the legend has that error too.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> display = hr.plot.ReliabilityDisplay.from_predictions([[1, 0]], [[0.9, 0.2]])
     """
@@ -109,7 +109,7 @@ class ExpectedLossDisplay(Display):
 
     `expected` and `realised` are (rows,).
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> display = hr.plot.ExpectedLossDisplay.from_predictions([[1, 0]], [[0.9, 0.2]])
     """
@@ -166,7 +166,7 @@ class ExpectedLossDisplay(Display):
 class RiskSizeDisplay(Display):
     """The least risk at each number of labels. For (rows, sizes), the mean over rows is drawn.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> display = hr.plot.RiskSizeDisplay.from_posterior([[0.9, 0.2]])
     """
@@ -211,7 +211,7 @@ class RiskSizeDisplay(Display):
 class MissWeightDisplay(Display):
     """Precision against recall, with one point for each cost of a miss. All three are (costs,).
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> display = hr.plot.MissWeightDisplay.from_predictions([[1, 0]], [[0.9, 0.2]])
     """

@@ -45,7 +45,7 @@ class DecisionDisplay(Display):
 
     Beyond `max_nodes`, nodes are folded into a count on their lowest drawn ancestor.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> display = hr.plot.DecisionDisplay.from_posterior([[0.9, 0.2]])
     """

@@ -24,7 +24,7 @@ class GuaranteeDisplay(Display):
     There is a line for each group. Without groups, a guarantee that allows empty answers also
     shows the share of rows that are answered.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> scores, y = [[0.9, 0.4], [0.2, 0.7]] * 10, [[1, 0], [0, 1]] * 10
         >>> decoder = hr.Decoder(guarantee=hr.guarantees.Recall(0.9)).fit(scores, y)

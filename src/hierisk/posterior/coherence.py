@@ -37,7 +37,7 @@ def make_coherent(
         Scores of shape (rows, nodes), in the order of `h.nodes`: dense, sparse or a data frame, as
         `scores` was.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> hr.make_coherent([[0.25, 0.75, 0.1]], h)

@@ -116,7 +116,7 @@ class Conditionals(_OverNodes):
     the order of `h.nodes` unless `classes` names its columns. Where a risk on a large DAG needs the
     joint, `samples` labelings are drawn for each row.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> hr.Conditionals([[0.5, 0.8, 0.2]]).marginals(h)
@@ -166,7 +166,7 @@ class LocalSoftmax(_OverNodes):
         classes: The node of each column, as for `Softmax`; by default `h.nodes`.
         stop: The path may end at an inner node, with whatever its children leave of 1.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_paths(["pet", "pet/cat", "pet/dog", "car"])
         >>> hr.LocalSoftmax([[0.8, 0.75, 0.25, 0.2]]).marginals(h)
@@ -220,7 +220,7 @@ class Softmax(Posterior):
             node or to none: `risk` is then the most that it can be, `lower_bound` holds wherever
             that mass lies, and so does the proof of a row that is `optimal`.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> hr.Softmax([[0.75, 0.25]], ["cat", "dog"]).marginals(h)
@@ -309,7 +309,7 @@ class Outcomes(Posterior):
     Weights are divided by their sum, so counts will do. Without weights, the labelings are equally
     likely samples for one row.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> hr.Outcomes([{"animal", "cat"}, set()], [[3, 1]]).marginals(h)

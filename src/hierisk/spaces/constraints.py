@@ -31,7 +31,7 @@ class Constraint:
 class Size(Constraint):
     """The number of on nodes lies between `min` and `max`. The implicit root does not count.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> rule = hr.constraints.Size(max=2)
@@ -58,7 +58,7 @@ class Size(Constraint):
 class SinglePath(Constraint):
     """At most one path down from a root. On an AND-DAG, one node with all its ancestors.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> rule = hr.constraints.SinglePath()
@@ -73,7 +73,7 @@ class SinglePath(Constraint):
 class EndAtLeaves(Constraint):
     """Every on inner node has an on child. So has the implicit root: nothing is not an answer.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> rule = hr.constraints.EndAtLeaves()
@@ -99,7 +99,7 @@ class _OnNodes(Constraint):
 class Require(_OnNodes):
     """All these nodes are on.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> rule = hr.constraints.Require(["dog"])
@@ -113,7 +113,7 @@ class Require(_OnNodes):
 class Forbid(_OnNodes):
     """All these nodes are off.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> rule = hr.constraints.Forbid(["cat"])
@@ -127,7 +127,7 @@ class Forbid(_OnNodes):
 class Exclusive(_OnNodes):
     """At most one of these nodes is on.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> rule = hr.constraints.Exclusive(["cat", "dog"])
@@ -148,7 +148,7 @@ class Linear(Constraint):
     A rule with whole-number coefficients holds exactly. Any other may pass its bound by 1e-12 of
     the summed sizes of the terms that are on, so that 0.1 + 0.2 is at most 0.3.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> rule = hr.constraints.Linear({"cat": 5, "dog": 2}, max=4)

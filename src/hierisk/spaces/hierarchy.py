@@ -37,7 +37,7 @@ class Hierarchy(Displayed):
     Under the rule "and" a node can be on only if all its parents are; under "or" one is enough.
     Parentless nodes hang from an implicit root that is always on and has no column.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> h.nodes, h.leaves
@@ -84,7 +84,7 @@ class Hierarchy(Displayed):
         `nodes` sets the column order, as a list or a `label2id` mapping, and may add isolated
         nodes. Without it, nodes come in the order in which they first appear.
 
-        Example:
+        Examples:
             >>> import hierisk as hr
             >>> hr.Hierarchy.from_edges([("a", "c"), ("b", "c")], nodes=["a", "b", "c"], rule="or")
             <Hierarchy: OR-DAG, 3 nodes, 2 edges>
@@ -121,7 +121,7 @@ class Hierarchy(Displayed):
         listed comes just before the first path that needs it. Spaces around `sep` are no part
         of a step: names take the spacing that most paths have, and other spellings are aliases.
 
-        Example:
+        Examples:
             >>> import hierisk as hr
             >>> hr.Hierarchy.from_paths(["home/kitchen", "sports"]).nodes
             ('home', 'home/kitchen', 'sports')
@@ -143,7 +143,7 @@ class Hierarchy(Displayed):
         The children are a collection of labels, a further mapping, a list of both, or None. A
         label is one node wherever it is met, and nodes come in the order of first appearance.
 
-        Example:
+        Examples:
             >>> import hierisk as hr
             >>> hr.Hierarchy.from_dict({"animal": {"pet": ["cat", "dog"]}, "plant": []}).nodes
             ('animal', 'pet', 'cat', 'dog', 'plant')
@@ -286,7 +286,7 @@ class Hierarchy(Displayed):
         Returns:
             Bools of shape (rows, nodes): an array, or a `csr_array` if `sparse`.
 
-        Example:
+        Examples:
             >>> import hierisk as hr
             >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
             >>> h.encode(["dog", {"cat", "dog"}]).tolist()
@@ -306,7 +306,7 @@ class Hierarchy(Displayed):
         Returns:
             Bools of shape (rows,).
 
-        Example:
+        Examples:
             >>> import hierisk as hr
             >>> hr.Hierarchy.from_edges([("animal", "cat")]).is_valid([[1, 1], [0, 1]]).tolist()
             [True, False]

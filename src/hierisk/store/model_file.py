@@ -38,7 +38,7 @@ def save_model(model: HierarchicalClassifier | Decoder, path: PathLike) -> None:
             constraints must be built in.
         path: The file to write or replace.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> model = hr.HierarchicalClassifier().fit([[0], [1], [8], [9]], list("aabb"))
         >>> hr.save_model(model, "letters.hierisk")
@@ -59,7 +59,7 @@ def load_model(path: PathLike) -> Any:
     Returns:
         The `HierarchicalClassifier` or `Decoder`, with `n_jobs` at its default.
 
-    Example:
+    Examples:
         >>> import tempfile
         >>> import hierisk as hr
         >>> model = hr.HierarchicalClassifier(random_state=0).fit([[0], [9]], ["cat", "dog"])

@@ -38,7 +38,7 @@ class ChainRule(OnHierarchy):
     The layer has no parameters. Logits are (rows, nodes), in the order of `h.nodes`, and `y` is 0
     and 1 in that shape, ancestors included, as `h.encode` gives it.
 
-    Example:
+    Examples:
         >>> import torch, hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> layer, logits = hr.torch.ChainRule(h), torch.zeros(1, 3)

@@ -69,7 +69,7 @@ class CRF(Indexed):
             Without one, every string is allowed.
         symbols: The name of each column, as a list or a mapping, if the rule has none of its own.
 
-    Example:
+    Examples:
         >>> import torch, hierisk as hr
         >>> layer = hr.torch.CRF(hr.sequences.bio(["O", "B-PER", "I-PER"]))
         >>> layer.log_prob(torch.zeros(1, 2, 3), [[1, 2]]).exp().detach()  # one of five strings

@@ -56,7 +56,7 @@ class LocalSoftmax(OnHierarchy):
             below it is true, and it is not known which. With `stop`, that none of its children is:
             this outcome joins their softmax, with the logit 0.
 
-    Example:
+    Examples:
         >>> import torch, hierisk as hr
         >>> h = hr.Hierarchy.from_paths(["pet", "pet/cat", "pet/dog", "car"])
         >>> layer, logits = hr.torch.LocalSoftmax(h), torch.zeros(2, 4)

@@ -88,7 +88,7 @@ def read_dataset(
     Returns:
         The `Dataset`, which unpacks as `X, y, hierarchy`.
 
-    Example:
+    Examples:
         >>> import pathlib, tempfile
         >>> import hierisk as hr
         >>> with tempfile.TemporaryDirectory() as folder:

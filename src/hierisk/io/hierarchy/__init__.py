@@ -68,7 +68,7 @@ def read_hierarchy(
     Returns:
         The hierarchy. Every label is text, spelt as in the file.
 
-    Example:
+    Examples:
         >>> import pathlib, tempfile
         >>> import hierisk as hr
         >>> with tempfile.TemporaryDirectory() as folder:

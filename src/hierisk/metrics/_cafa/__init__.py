@@ -172,7 +172,7 @@ def cafa(
     Returns:
         A curve for each prediction file and namespace.
 
-    Example:
+    Examples:
         >>> import pathlib, tempfile
         >>> from hierisk import metrics
         >>> texts = ["[Term]\\nid: A\\n[Term]\\nid: B\\nis_a: A", "p1 B 0.8", "p1 B"]

@@ -131,7 +131,7 @@ class SequencePosterior(ABC):
         Returns:
             (rows, positions, symbols), or a list of (positions, symbols) arrays for ragged rows.
 
-        Example:
+        Examples:
             >>> from hierisk import sequences
             >>> sequences.Joint({"01": 0.25, "11": 0.75}).marginals().tolist()
             [[[0.25, 0.75], [0.0, 1.0]]]
@@ -161,7 +161,7 @@ class Chain(SequencePosterior):
         mask: As for `decode_sequences`. The chain links the positions that remain.
         word_ids: Likewise.
 
-    Example:
+    Examples:
         >>> from hierisk import decode_sequences, sequences
         >>> chain = sequences.Chain([[[0, 3], [1, 0]]], transitions=[[2, 0], [0, 2]])
         >>> decode_sequences(chain).to_symbols()
@@ -210,7 +210,7 @@ class Joint(SequencePosterior):
             of probabilities with one axis for each position.
         probabilities: Those of the K strings, as (K,) or (rows, K).
 
-    Example:
+    Examples:
         >>> from hierisk import decode_sequences, sequences
         >>> joint = sequences.Joint({"011": 0.36, "101": 0.34, "110": 0.30})
         >>> decode_sequences(joint, sequences.parity()).to_symbols()

@@ -102,7 +102,7 @@ class Regular(Rule):
     The automaton is built once for each alphabet that the rule meets. To make a rule from states
     and transitions, use `Automaton`.
 
-    Example:
+    Examples:
         >>> from hierisk import sequences
         >>> isinstance(sequences.luhn(), sequences.Regular)
         True
@@ -136,7 +136,7 @@ class Regular(Rule):
             sequence: Symbols, by name.
             symbols: The alphabet. By default it is the rule's own, or else 0 and 1.
 
-        Example:
+        Examples:
             >>> from hierisk import sequences
             >>> sequences.regex("ab*").accepts("abb", symbols="ab")
             True
@@ -152,7 +152,7 @@ class Regular(Rule):
             length: The number of positions.
             symbols: The alphabet. By default it is the rule's own, or else 0 and 1.
 
-        Example:
+        Examples:
             >>> from hierisk import sequences
             >>> sequences.luhn().count(4)
             1000
@@ -206,7 +206,7 @@ class Automaton(Regular):
         start: The first state.
         accept: The states in which a sequence may end; by default it may end in any.
 
-    Example:
+    Examples:
         >>> from hierisk import sequences
         >>> no_two_ones = sequences.Automaton([(0, 0, 0), (0, 1, 1), (1, 0, 0)])
         >>> no_two_ones.accepts([1, 0, 1]), no_two_ones.accepts([1, 1, 0])

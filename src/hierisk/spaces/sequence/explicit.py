@@ -23,7 +23,7 @@ class OneOf(Rule):
     Args:
         outputs: Strings of characters, or sequences of symbols. Their lengths may differ.
 
-    Example:
+    Examples:
         >>> from hierisk import decode_sequences, sequences
         >>> decode_sequences([[0.9, 0.8, 0.7]], sequences.OneOf(["110", "001"])).to_symbols()
         [[1, 1, 0]]
@@ -78,7 +78,7 @@ class Linear(Rule):
         min: The lower bound: one number, or (constraints,).
         max: The upper bound, likewise. At least one of the two is needed.
 
-    Example:
+    Examples:
         >>> from hierisk import decode_sequences, sequences
         >>> budget = sequences.Linear([3, 2, 2], max=4)
         >>> decode_sequences([[0.9, 0.8, 0.8]], budget).to_symbols()

@@ -61,7 +61,7 @@ class Grammar(Rule):
             to its alternatives, such as `{"S": [["(", "S", ")", "S"], []]}`.
         start: The start symbol; by default, that of the first rule.
 
-    Example:
+    Examples:
         >>> from hierisk import decode_sequences, sequences
         >>> balanced = sequences.Grammar("S -> '(' S ')' S | ε")
         >>> marginals = [[[0.4, 0.6], [0.3, 0.7]]]

@@ -45,7 +45,7 @@ def regex(pattern: str, symbols: Iterable[Hashable] | None = None) -> Regular:
             `(O | B-PER I-PER*)*` and `<B-PER>`.
         symbols: The symbol of each column. By default, the `symbols` that the rule is used with.
 
-    Example:
+    Examples:
         >>> from hierisk import decode_sequences, sequences
         >>> decode_sequences([[0.9, 0.2, 0.7]], sequences.regex("1*0*")).to_symbols()
         [[1, 0, 0]]

@@ -19,7 +19,7 @@ class Rule:
     `one & other` allows what both do. `Regular` rules combine with each other and with `OneOf`,
     and `Linear` with `Linear`.
 
-    Example:
+    Examples:
         >>> from hierisk import sequences
         >>> rule = sequences.parity() & sequences.count(1, min=1)
         >>> rule.accepts([1, 0, 1]), rule.accepts([0, 0, 0])

@@ -42,7 +42,7 @@ def scheme(tags: Names | None, name: SchemeName) -> Regular:
         name: "iob1", "iob2" (or "bio"), "ioe1", "ioe2", "bioes" (or "iobes"), "bilou", "bmes", or
             "io", which also takes types alone, such as `PER`.
 
-    Example:
+    Examples:
         >>> from hierisk import sequences
         >>> rule = sequences.scheme(["O", "B-LOC", "I-LOC"], "iob1")
         >>> rule.accepts(["O", "I-LOC", "B-LOC"]), rule.accepts(["O", "B-LOC"])
@@ -65,7 +65,7 @@ def bio(tags: Names | None = None) -> Regular:
     Args:
         tags: As for `scheme`.
 
-    Example:
+    Examples:
         >>> from hierisk import decode_sequences, sequences
         >>> marginals = [[[0.5, 0.4, 0.1], [0.1, 0.1, 0.8]]]  # the argmax is O I-PER
         >>> decode_sequences(marginals, sequences.bio(["O", "B-PER", "I-PER"])).to_symbols()
@@ -80,7 +80,7 @@ def bioes(tags: Names | None = None) -> Regular:
     Args:
         tags: As for `scheme`.
 
-    Example:
+    Examples:
         >>> from hierisk import sequences
         >>> rule = sequences.bioes(["O", "B-X", "I-X", "E-X", "S-X"])
         >>> rule.accepts(["B-X", "E-X"]), rule.accepts(["B-X", "O"])
@@ -95,7 +95,7 @@ def bilou(tags: Names | None = None) -> Regular:
     Args:
         tags: As for `scheme`.
 
-    Example:
+    Examples:
         >>> from hierisk import sequences
         >>> rule = sequences.bilou(["O", "B-X", "I-X", "L-X", "U-X"])
         >>> rule.accepts(["U-X", "O"]), rule.accepts(["B-X", "O"])
@@ -114,7 +114,7 @@ def transitions(
         start: Bools of shape (symbols,): which may come first. By default, any.
         end: The same, for which may come last.
 
-    Example:
+    Examples:
         >>> from hierisk import sequences
         >>> rising = sequences.transitions([[True, True], [False, True]])
         >>> rising.accepts([0, 1, 1]), rising.accepts([0, 1, 0])
@@ -178,7 +178,7 @@ def _masked(mask: Array, first: Array, last: Array, symbols: Symbols) -> Machine
 def parity(even: bool = True) -> Regular:
     """The number of ones is even, or odd. With more symbols than 0 and 1, their sum is.
 
-    Example:
+    Examples:
         >>> from hierisk import decode_sequences, sequences
         >>> decode_sequences([[0.64, 0.66, 0.70]], sequences.parity()).to_symbols()
         [[0, 1, 1]]
@@ -196,7 +196,7 @@ def checksum(modulus: int, weights: Iterable[int] = (1,), remainder: int = 0) ->
         weights: Whole numbers, one for each position. They repeat from the left.
         remainder: What the division must leave.
 
-    Example:
+    Examples:
         >>> from hierisk import sequences
         >>> sequences.checksum(10, weights=[1, 3]).accepts([4, 2], symbols=range(10))
         True
@@ -216,7 +216,7 @@ def luhn() -> Regular:
     With every second digit from the right doubled, the sum of all the decimal digits is a multiple
     of 10.
 
-    Example:
+    Examples:
         >>> from hierisk import sequences
         >>> sequences.luhn().accepts("79927398713")
         True
@@ -230,7 +230,7 @@ def isbn(digits: int = 13) -> Regular:
     Args:
         digits: 13, over the symbols 0 to 9; or 10, whose last may be an eleventh symbol, X.
 
-    Example:
+    Examples:
         >>> from hierisk import sequences
         >>> sequences.isbn(10).accepts("080442957X")
         True
@@ -250,7 +250,7 @@ def count(
         min: The fewest times; by default 0.
         max: The most times; by default any number.
 
-    Example:
+    Examples:
         >>> from hierisk import sequences
         >>> sequences.count(1, max=1).count(3)  # 000, 001, 010 and 100
         4
