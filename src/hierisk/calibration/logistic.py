@@ -33,7 +33,7 @@ _FARTHEST = 25.0
 class _Record(NamedTuple):
     """Sums over a node's cells: p is the first model's chance, w = p (1 - p), z the logit."""
 
-    count: Array
+    cells: Array
     true: Array
     expected: Array
     tilt: Array
@@ -42,7 +42,7 @@ class _Record(NamedTuple):
     """Of w (z - centre)²."""
 
     def features(self) -> Iterator[Array]:
-        false, expected_false = self.count - self.true, self.count - self.expected
+        false, expected_false = self.cells - self.true, self.cells - self.expected
         for extra in _PSEUDOCOUNTS:
             odds = (self.true + extra) / (self.expected + extra)
             yield np.log(odds * (expected_false + extra) / (false + extra))

@@ -108,8 +108,8 @@ class FittedProblem(Problem):
     @classmethod
     def of(cls, problem: Problem, fitted: Fitted, scores: Scores) -> FittedProblem:
         loss = fitted.loss or problem.loss
-        changes = {"belief": suited(problem.belief, loss), "loss": loss}
-        return cls(**_fields(problem) | changes, fitted=fitted, scores=scores)
+        problem = replace(problem, belief=suited(problem.belief, loss), loss=loss)
+        return cls(**_fields(problem), fitted=fitted, scores=scores)
 
     @property
     def plain(self) -> Problem:
