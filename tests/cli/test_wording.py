@@ -20,7 +20,8 @@ COMMANDS = get_command(app).commands
 # The keywords of functions and classes that no command calls, or never with a wrong value.
 PYTHON_ONLY = {
     *("calibration", "cv", "encode", "estimator", "local", "min_examples", "sample_weight"),
-    *("depth", "ids", "missing_ids", "overwrite"),
+    *("depth", "ids", "missing_ids", "overwrite", "paths", "predictions"),
+    *("logits", "mask", "tags", "word_ids"),
     *("average", "ax", "max_nodes", "max_terms", "per"),
 }
 
