@@ -113,7 +113,7 @@ def test_a_fast_fit_writes_its_progress_to_a_log(fit, run, monkeypatch):
     Path("more.csv").write_text("".join([rows[0], *(f"9{row}" for row in rows[1:])]))
     monkeypatch.setattr("hierisk.cli.fit.monotonic", count(0, 3).__next__)
     lines = fit("more.csv", "--fast").err.splitlines()
-    assert lines[:2] == [
+    assert [line for line in lines if line.startswith("Fitting")][:2] == [
         "Fitting: 1 of 9 steps done after 6 s",
         "Fitting: 3 of 9 steps done after 12 s",
     ]

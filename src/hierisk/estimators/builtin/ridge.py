@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.utils.extmath import row_norms
 
-from hierisk._core.arrays import Array, Matrix, compressed, dense, row_sums, stack
+from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse, row_sums, stack
 from hierisk._core.threads import map_chunks
 from hierisk.estimators.builtin.plans import Plan
 from hierisk.estimators.builtin.training import Training
@@ -31,9 +34,11 @@ class Kernel:
         values = np.empty((rows.shape[0], others.shape[0]), np.float32)
         for start in range(0, len(values), _BLOCK):
             squared = euclidean_distances(rows[start : start + _BLOCK], others, squared=True)
-            distance = squared if self.power == 2 else np.sqrt(squared)
-            values[start : start + _BLOCK] = np.exp(np.float32(-self.rate) * distance)
+            values[start : start + _BLOCK] = self.at(squared)
         return values
+
+    def at(self, squared: Array) -> Array:
+        return np.exp(np.float32(-self.rate) * (squared if self.power == 2 else np.sqrt(squared)))
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,20 @@ class KernelRidge:
         return cls(kernel, landmarks, coefficients.astype(np.float32), prior)
 
     def predict(self, full: Matrix) -> Array:
-        return self.kernel.between(full, self.landmarks) @ self.coefficients + self.prior
+        if not is_sparse(self.landmarks):
+            return self.kernel.between(full, self.landmarks) @ self.coefficients + self.prior
+        (by_column, norms), rows = self._index, full.astype(np.float64)
+        squared = -2 * (rows @ by_column).toarray() + row_norms(rows, squared=True)[:, None] + norms
+        return self.kernel.at(squared.astype(np.float32).clip(0)) @ self.coefficients + self.prior
+
+    @cached_property
+    def _index(self) -> tuple[Matrix, Array]:
+        """Sparse landmarks by column, and their squared lengths: too slow to find for each row."""
+        landmarks = self.landmarks.astype(np.float64)
+        return landmarks.T.tocsr(), row_norms(landmarks, squared=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_index"}
 
 
 def _choose(data: Training, rows: int, rng: np.random.Generator) -> tuple[Kernel, float]:
