@@ -221,3 +221,20 @@ def test_a_saved_decoder_serves_a_row_without_scikit_learn(tmp_path):
     )
     printed = subprocess.check_output([sys.executable, "-c", program, tmp_path / "decoder"])
     assert float(printed) == plain().decode(SCORES[:1]).risk[0]
+
+
+def test_a_decoder_that_is_given_macro_f_after_fitting_explains_its_rows():
+    decoder = plain().replace(loss=losses.MacroF())
+    found = decoder.explain(SCORES, row=3)
+    assert {each.node for each in found if each.on} == decoder.decode(SCORES).to_sets()[3]
+
+
+def test_a_rule_does_not_price_the_runners_up_that_a_row_lacks():
+    h = hr.Hierarchy.from_edges([("pet", "cat"), ("pet", "dog"), ("tree", "oak")])
+    costs = losses.CostMatrix(pd.DataFrame(1 - np.eye(3), h.leaves, h.leaves))
+    scores = hr.Softmax([[0.5, 0.3, 0.2]] * 100, h.leaves)
+    decoder = hr.Decoder(h, costs).fit(scores, ["cat"] * 50 + ["dog"] * 30 + ["oak"] * 20)
+    decoder.fitted = replace(decoder.fitted, rule=Rule("given"))
+    decision = decoder.decode(scores, k=3, require=[{"pet"}] + [set()] * 99)
+    assert [each.risk for each in decision.k_best(0)] == pytest.approx([0.5, 0.7], abs=0.05)
+    assert len(decision.k_best(1)) == 3

@@ -159,3 +159,30 @@ def test_what_does_not_fit_the_decoder_is_refused(run, case, tmp_path, arguments
 
 def test_several_files_need_a_decoder(run, case):
     assert "need a --decoder" in run("decode", "neighbours.val.csv", "neighbours.test.csv").err
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ("--by-size", "--require-file", "truth.csv"),
+        ("--by-size", "--k-best", "2"),
+        ("--format", "cafa", "--review"),
+    ],
+)
+def test_options_that_the_output_would_ignore_are_refused_with_a_decoder(run, case, options):
+    assert run("calibrate", "svm.val.csv", *FIT).status == 0
+    result = run("decode", "svm.test.csv", "--decoder", "d.hierisk", *options)
+    assert result.status != 0
+    assert "does not apply to" in result.err
+
+
+@pytest.mark.parametrize("partial", [False, True])
+def test_a_softmax_of_the_leaves_that_was_fitted_in_python_serves(run, case, tmp_path, partial):
+    ids, truth, _, other = case
+    top = other[:, [H.index(leaf) for leaf in H.leaves]] / 3
+    top = top if partial else top / top.sum(axis=1, keepdims=True)
+    scores = hr.Softmax(top, H.leaves, partial=partial)
+    hr.save_model(decoder := hr.Decoder(H).fit(scores, truth), "d.hierisk")
+    write_wide(tmp_path / "top.csv", ids, top, H.leaves)
+    result = run("decode", "top.csv", "--decoder", "d.hierisk", "--format", "jsonl")
+    assert decided(result) == expected(ids, decoder.decode(scores))

@@ -115,3 +115,13 @@ def test_what_would_change_the_answers_is_refused(run, options, message):
     run(*FIT, "--guarantee", "recall=0.8")
     result = run("decode", "s.csv", "--decoder", "d", *options)
     assert (result.status != 0, message in result.err) == (True, True), result.err
+
+
+def test_explain_takes_the_pins_that_were_certified(run):
+    known = "--require-file", "known.csv"
+    assert run(*FIT, "--guarantee", "recall=0.8", *known).status == 0
+    row = int((TRUTH[:, PETS.index("dog")] * (1 - SCORES[:, PETS.index("dog")])).argmax())
+    result = run("explain", "s.csv", "--decoder", "d", "--id", IDS[row], "--format", "json", *known)
+    on = {node["node"] for node in json.loads(result.out)["nodes"] if node["on"]}
+    assert "dog" in on
+    assert [node in on for node in PETS] == decoded(run, *known)[0][row].tolist()

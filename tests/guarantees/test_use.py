@@ -335,3 +335,56 @@ def test_the_plot_draws_the_prices(groups):
     assert (drawn == decoder.guarantee_.to_frame().select("level", "labels").to_numpy()).all()
     names = [text.get_text() for text in display.ax_.get_legend().get_texts()]
     assert names[:2] == (["labels a row", "rows answered"] if groups is None else groups[:2])
+
+
+CLASSES = hr.Hierarchy.from_edges([("pet", "cat"), ("pet", "dog"), ("tree", "oak")])
+CHANCES = np.random.default_rng(0).dirichlet([0.3] * 3, 200)
+ENDS = np.array(CLASSES.leaves)[CHANCES.argmax(axis=1)]
+TOP = hr.Softmax(np.where(CHANCES > 0.2, CHANCES, 0), CLASSES.leaves, partial=True)
+
+
+def test_a_partial_softmax_keeps_its_lower_bound():
+    decision = hr.Decoder(CLASSES, guarantee=Recall(0.9)).fit(TOP, ENDS).decode(TOP)
+    least = hr.decode(TOP, CLASSES)
+    assert (decision.optimal & (least.lower_bound < least.risk - 0.01)).any()
+    assert decision.lower_bound == pytest.approx(least.lower_bound)
+
+
+def test_a_partial_softmax_does_not_pass_for_a_whole_one():
+    decoder = hr.Decoder(CLASSES, guarantee=Recall(0.9))
+    with refused("given as Softmax .* now as a partial Softmax"):
+        decoder.fit(hr.Softmax(CHANCES, CLASSES.leaves), ENDS).decode(TOP)
+
+
+def test_a_ranking_is_not_covered():
+    with refused("does not cover a ranking"):
+        fitted(Recall(0.8), hr.losses.Ranking()).rank(NEW)
+
+
+def test_groups_in_another_order_than_the_scores_are_refused():
+    scores = pd.DataFrame(SCORES, [f"r{row}" for row in range(200)], PETS.nodes)
+    sides, decoder = pd.Series(SIDES, scores.index), hr.Decoder(PETS, guarantee=Recall(0.8))
+    with refused(r"groups has the id 'r199' for row 0 \('r0'\)"):
+        decoder.fit(scores, TRUTH, groups=sides[::-1])
+    decoder.fit(scores, TRUTH, groups=sides)
+    assert decoder.decode(scores, groups=sides).groups.tolist() == SIDES
+    with refused("in the order of the scores"):
+        decoder.decode(scores, groups=sides[::-1])
+
+
+@pytest.mark.parametrize("form", [sparse.dok_array, iter])
+def test_pins_may_be_a_dok_matrix_or_an_iterator(form):
+    known = TRUTH & (np.arange(200) % 4 == 0)[:, None]
+    wanted = fitted(Recall(0.8), require=known).guarantee_.threshold
+    assert fitted(Recall(0.8), require=form(known)).guarantee_.threshold == wanted
+
+
+@pytest.mark.parametrize("share", [0, 0.2])
+def test_dask_takes_the_pins_that_were_certified(share):
+    da = pytest.importorskip("dask.array")
+    known = TRUTH & (np.arange(200) < 200 * share)[:, None]
+    decoder, scores = fitted(Recall(0.8), require=known), da.from_array(SCORES, chunks=(100, -1))
+    found = hr.dask.decode(scores, decoder=decoder, require=known).compute()
+    assert found.to_sets() == decoder.decode(SCORES, require=known).to_sets()
+    with refused("could break"):
+        hr.dask.decode(scores, decoder=decoder, require=known, forbid=[set()] * 200)

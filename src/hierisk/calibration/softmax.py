@@ -107,7 +107,8 @@ class SoftmaxMap(Map):
             return dense(belief.values)
         places = places_among(theirs, mine)
         known = places >= 0
-        if (strange := ~known & (np.diff(theirs.indptr) > 0)).any():
+        # A file of scores makes every node a class, most of them with no chance.
+        if (strange := ~known & (np.diff(theirs.indptr) > 0) & (belief.values.sum(0) > 0)).any():
             labels = belief.hierarchy.resolver.named(theirs[[int(strange.argmax())]].indices)
             raise HieriskError(
                 f"the scores have the outcome {{{listing(labels)}}}, which they did not have when "

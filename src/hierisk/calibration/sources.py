@@ -13,9 +13,9 @@ from scipy import sparse, special
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse
 from hierisk.errors import HieriskError, counted, listing, warn
 from hierisk.posterior.belief import Belief, Marginals, Table
-from hierisk.posterior.kinds import Posterior, PosteriorLike, bind
+from hierisk.posterior.kinds import Posterior, PosteriorLike, Softmax, bind
 from hierisk.posterior.validation import ROUNDING, check_probabilities
-from hierisk.spaces.columns import Origin, align, as_labels, as_matrix, first_place
+from hierisk.spaces.columns import Origin, align, as_labels, as_matrix, first_other_id, first_place
 from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
 from hierisk.spaces.namespaces import (
     Namespaces,
@@ -29,6 +29,7 @@ Posteriors: TypeAlias = PosteriorLike | Mapping[Any, PosteriorLike]
 Scores: TypeAlias = tuple[Belief, ...]
 """A belief for each model, over the same rows."""
 
+PARTIAL = "a partial Softmax"
 _PLAIN = "a matrix of scores"
 _MOST_SAMPLED = 2**20
 
@@ -244,13 +245,10 @@ def _read_truth(y: Any, belief: Belief) -> Matrix:
 
 def _check_ids(one: Any, other: Any, one_title: str, other_title: str) -> None:
     """Rows are paired by position, so ids that tell another story are refused."""
-    if one is None or other is None:
+    if (row := first_other_id(one, other)) is None:
         return
     one, other = (list(map(str, ids)) for ids in (one, other))
-    if one == other or list(map(str, range(len(one)))) in (one, other):
-        return
     shared = len(set(one) & set(other))
-    row = next(row for row, pair in enumerate(zip(one, other, strict=True)) if pair[0] != pair[1])
     raise HieriskError(
         f"{one_title} and {other_title} have {'other ids' if shared else 'no ids in common'}: row "
         f"{row} is {one[row]!r} in one and {other[row]!r} in the other; give both the same rows, "
@@ -276,6 +274,8 @@ def _told(names: list[Any]) -> str:
 
 
 def _kind(given: Any) -> str:
+    if isinstance(given, Softmax) and given.partial:
+        return PARTIAL
     return type(given).__name__ if isinstance(given, Posterior) else _PLAIN
 
 

@@ -32,8 +32,7 @@ def decode(
     from hierisk.cli.stream import Stream
     from hierisk.io.scores import as_one_batch
 
-    if decoder_file is None:
-        destination.check(pricing, rules, solver, pins)
+    destination.check(pricing if decoder_file is None else None, rules, solver, pins)
     files = [*files_of(score_files), decoder_file, structure.hierarchy_file, pricing.costs]
     files += [belief.labelings, *rules.files]
     files += [*pins.files, group_file]

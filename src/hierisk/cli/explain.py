@@ -1,7 +1,7 @@
 """hierisk explain"""
 
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,6 +12,7 @@ from hierisk.cli import document, figures, options, terminal
 from hierisk.cli.guarantee import GroupFile, groups_in
 from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
 from hierisk.cli.options import check_standard_input, given, output_path, panel, with_groups
+from hierisk.cli.pins import PinOptions
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
 from hierisk.cli.stored import DecoderFile, ScoreFiles, Setting, files_of
 from hierisk.errors import HieriskError, counted, listing, suggestion
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from hierisk.decoding import Explanation, SequenceExplanation
-    from hierisk.io.scores import ScoreBatch, Scores
+    from hierisk.io.scores import ScoreBatch
 
 _subject = panel("What to explain")
 
@@ -48,14 +49,12 @@ class SubjectOptions:
         complaint = "--node names the unknown label"
         return [h.nodes[h.resolver.locate(label, complaint)] for label in self.node or ()]
 
-    def find(self, scores: "Scores", *, whole: bool = False) -> tuple["ScoreBatch", int]:
+    def find(self, batches: Iterable["ScoreBatch"]) -> tuple["ScoreBatch", int]:
         """The batch that holds the row, and its place there. The whole file is checked."""
         import polars as pl
 
-        from hierisk.io.scores import as_one_batch
-
         ids, found = pl.Series(dtype=pl.String), None
-        for batch in as_one_batch(scores.batches()) if whole else scores.batches():
+        for batch in batches:
             names = batch.ids.cast(pl.String)
             at = (self.row or 1) - 1 - len(ids) if self.id is None else names.index_of(self.id)
             if at is not None and 0 <= at < len(names):
@@ -81,6 +80,7 @@ def explain(
     pricing: LossOptions,
     belief: PosteriorOptions,
     rules: ConstraintOptions,
+    pins: PinOptions,
     reading: ReadingOptions,
     time_limit: options.TimeLimit = None,
     output: document.Output = None,
@@ -90,10 +90,12 @@ def explain(
     group_file: GroupFile = None,
 ) -> None:
     """Show why one row got its labels, and what reversing each decision would cost."""
+    from hierisk.io.scores import as_one_batch
+
     solver = SolverOptions(time_limit=time_limit)
     files = [*files_of(score_files), decoder_file, structure.hierarchy_file, pricing.costs]
     files += [belief.labelings, *rules.files]
-    files += [group_file]
+    files += [*pins.files, group_file]
     check_standard_input(files)
     path = output_path(output, files)
     if plot is not None:
@@ -104,7 +106,9 @@ def explain(
     with setting.open(score_files) as source:
         h = source.hierarchy
         decoder, nodes = setting.decoder(h), subject.nodes(h)
-        batch, row = subject.find(source.scores, whole=decoder.needs_all_rows)
+        read = source.scores.batches()
+        batches = as_one_batch(read) if decoder.needs_all_rows else read
+        batch, row = subject.find(pins.attach(batches, h, reading.unknown))
     groups = groups_in(group_file, decoder)
     with terminal.naming_ids(batch.ids):
         values = batch.values
@@ -115,6 +119,7 @@ def explain(
             row=row,
             nodes=nodes,
             groups=groups(batch.ids) if groups else None,
+            **getattr(batch, "pins", {}),
         )
 
     if plot is not None:

@@ -99,12 +99,12 @@ class OutputOptions:
 
     def check(
         self,
-        pricing: LossOptions,
+        pricing: LossOptions | None,
         rules: ConstraintOptions,
         solver: SolverOptions,
         pins: PinOptions,
     ) -> None:
-        """Refuse the options that this form of output would ignore."""
+        """Refuse the options that this form of output would ignore. A decoder has no `pricing`."""
         if self.form != "decisions":
             unused = given(self, "k_best", "review", "sort_by_doubt")
             unused |= {"most_specific": True} if self.most_specific else {}
@@ -114,7 +114,7 @@ class OutputOptions:
             )
         if not self.ranked:
             return
-        if pricing.loss != "ranking":
+        if pricing is not None and pricing.loss != "ranking":
             raise HieriskError("--ranked needs --loss ranking")
         if self.by_size:
             raise HieriskError("--ranked and --by-size are two forms of output; choose one")

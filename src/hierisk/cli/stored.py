@@ -183,12 +183,16 @@ def _as_text(item: Hashable) -> str:
 
 def _reading_of(decoder: "hr.Decoder") -> dict[str, Any]:
     """What `calibrate` recorded, or else what a fit in Python implies."""
+    from hierisk.calibration.sources import PARTIAL
+
     if (fitted := decoder.fitted) is None:
         return {}
     implied: dict[str, Any] = {"scale": "raw"} if decoder.takes_any_scores else {}
     for source in fitted.calibration.sources:
         if source.kind in _POSTERIORS:
             implied["posterior"] = _POSTERIORS[source.kind]
+        if source.kind == PARTIAL:
+            implied |= {"posterior": "softmax", "partial": True}
         if source.nodes is not None:
             implied["missing"] = "zero"
     return implied | fitted.reading

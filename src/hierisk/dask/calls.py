@@ -100,9 +100,11 @@ def decode(
     elif partitions.by_id and isinstance(kind, Softmax | Outcomes):
         raise HieriskError(f"{type(kind).__name__} needs an array or a wide table, not a long one")
     work = partial(_decode, decoder, as_posterior)
-    # Decoding no rows finds a wrong column before any task runs.
-    h = checked_hierarchy(work(partitions.sample).hierarchy)
-    return LazyDecision(*with_pins(partitions, work, h, require=require, forbid=forbid), h)
+    pins = {"require": require, "forbid": forbid}
+    # Decoding no rows finds a wrong column, or pins that void a guarantee, before any task runs.
+    of_no_rows = {name: () for name, given in pins.items() if given is not None}
+    h = checked_hierarchy(work(partitions.sample, **of_no_rows).hierarchy)
+    return LazyDecision(*with_pins(partitions, work, h, **pins), h)
 
 
 def predict(

@@ -12,10 +12,11 @@ from uuid import uuid4
 import dask.array as da
 import numpy as np
 
+from hierisk._core.arrays import row_range
 from hierisk.dask.partitions import Partitions, Rows, features_in
 from hierisk.decoding import Decision
 from hierisk.errors import HieriskError, Option
-from hierisk.inputs.pins import read_pins
+from hierisk.inputs.pins import read_marks
 from hierisk.spaces.columns import NO_ORIGIN
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -58,14 +59,9 @@ def _cut(name: str, given: Any, rows: Partitions, h: Hierarchy) -> Partitions:
         if given.shape != (count, len(h)):
             raise HieriskError(option, f" has shape {given.shape}, not {(count, len(h))}")
         return features_in(given.rechunk((rows.lengths, -1)), (), None)
-    pins = read_pins(
-        **{"require": None, "forbid": None, name: given}, h=h, rows=count, origin=NO_ORIGIN
-    )
+    marks = read_marks(name, given, h, count, NO_ORIGIN)
     token, ends = f"hierisk-{name}-{uuid4().hex}", pairwise(accumulate(rows.lengths, initial=0))
-    graph = {
-        (token, at): None if pins is None else pins.chunk(slice(*span)).keywords[name]
-        for at, span in enumerate(ends)
-    }
+    graph = {(token, at): row_range(marks, *span) for at, span in enumerate(ends)}
     return replace(rows, graph=graph, keys=list(graph), read=partial(Rows, ids=None))
 
 

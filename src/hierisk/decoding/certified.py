@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -65,21 +65,21 @@ def fit(
     guarantee: Guarantee,
     posterior: Posteriors,
     evidence: Evidence,
-    pose: Callable[[Belief], Problem],
+    whole: Problem,
     given: Rows,
     repair: Repair,
 ) -> tuple[Fitted, Certificate]:
-    """Some rows fit the map, and the others certify. `pose` takes a belief about all of them."""
-    origin, n_jobs = evidence.scores[0].origin, pose(evidence.scores[0]).n_jobs
+    """Some rows fit the map, and the others certify. `whole` is posed on the raw scores of all."""
+    origin, n_jobs = whole.belief.origin, whole.n_jobs
     if not (evidence.truth @ guarantee.weights(evidence.hierarchy)).any():
         raise HieriskError("the truth has no label that the guarantee counts, in any row")
     groups = Groups.read(given.groups, len(evidence), origin)
     for_map = _calibrating_rows(guarantee, groups, _needs_map(evidence, guarantee))
     calibration, notes = _calibration(posterior, evidence, np.flatnonzero(for_map), repair, n_jobs)
-    whole, rows = pose(calibration.bind(posterior, n_jobs)), np.flatnonzero(~for_map)
+    rows = np.flatnonzero(~for_map)
     problem = replace(
         whole,
-        belief=rows_of(whole.belief, rows),
+        belief=rows_of(calibration.bind(posterior, n_jobs), rows),
         pins=None if whole.pins is None else whole.pins.take(rows),
     )
     with renaming_rows(lambda row: origin.row(int(rows[row.index]))):
@@ -194,7 +194,9 @@ def decide(problem: Problem, certificate: Certificate, given: Rows) -> Decision:
 
     parts, method = _for_levels(problem).map(work, _cells(family, problem.belief))
     risk = problem.risk(labels := stack(parts))
-    is_tied = risk <= best.risk + ROUNDING * np.abs(best.risk)
+    # Under a partial softmax a risk is only an upper bound, even that of an optimal row.
+    is_exact = best.lower_bound >= best.risk
+    is_tied = is_exact & (risk <= best.risk + ROUNDING * np.abs(best.risk))
     optimal = best.optimal & (is_tied | ((labels != best.labels).sum(axis=1) == 0))
     remarks = (*best.method.remarks, _remark(certificate, groups is not None))
     return replace(
@@ -202,7 +204,7 @@ def decide(problem: Problem, certificate: Certificate, given: Rows) -> Decision:
         labels=labels,
         risk=risk,
         optimal=optimal,
-        lower_bound=np.where(optimal, risk, np.minimum(best.lower_bound, risk)),
+        lower_bound=np.where(optimal & is_exact, risk, np.minimum(best.lower_bound, risk)),
         method=method | Provenance((), remarks),
         guarantee=certificate,
         groups=None if groups is None else np.fromiter(groups.names, object)[groups.codes],

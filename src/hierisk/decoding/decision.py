@@ -74,7 +74,8 @@ class Decision(Displayed):
     hierarchy: Hierarchy | None = field(default=None, kw_only=True)
     runners_up: tuple[Decision, ...] = field(default=(), kw_only=True)
     """With `k`: the second best of each row, the third and so on; the risk is inf where a row has
-    no more. Each is `optimal` if no prediction but those before it has less risk."""
+    no more. Each is `optimal` if no prediction but those before it has less risk. If `fit`
+    chose another rule than the least risk, they come in that rule's order."""
     probabilities: Matrix | None = field(default=None, kw_only=True)
     """With `review`: a `csr_array`, (rows, nodes), that holds the probability of each label."""
     doubt: Array | None = field(default=None, kw_only=True)

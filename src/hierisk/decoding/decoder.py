@@ -174,7 +174,7 @@ class Decoder:
                 self.guarantee,
                 posterior,
                 evidence,
-                lambda belief: self._problem(belief).pinned(require, forbid),
+                self._problem(evidence.scores[0]).pinned(require, forbid),
                 certified.Rows.of(groups, require, forbid),
                 self.repair,
             )
@@ -283,6 +283,8 @@ class Decoder:
             raise HieriskError(
                 f"rank needs a Ranking loss, not {self.loss!r}; for others use decode"
             )
+        if self.guarantee is not None:
+            raise certified.not_covered("a ranking")
         if self.constraints:
             raise HieriskError("rank orders all labels, and takes no constraints; use decode")
         return self._pose(posterior).rank()
@@ -303,9 +305,9 @@ class Decoder:
         if certificate is not None:
             rows = certified.Rows.of(groups, require, forbid)
             return certified.explain(problem, certificate, rows, row, nodes)
-        if isinstance(problem, FittedProblem):
+        if isinstance(problem := with_prices(problem), FittedProblem):
             return problem.explain(row, nodes)
-        return explain_row(with_prices(problem), row, nodes)
+        return explain_row(problem, row, nodes)
 
     def hierarchy_of(self, posterior: Posteriors) -> Hierarchy:
         return self._pose(posterior).belief.hierarchy

@@ -13,6 +13,7 @@ from hierisk.calibration.base import Unchanged
 from hierisk.calibration.learning import marginals_of
 from hierisk.calibration.marginal import Calibrated
 from hierisk.calibration.softmax import SoftmaxMap
+from hierisk.calibration.sources import rows_of
 from hierisk.decoding.decision import Decision, Provenance, Ranked, SizePath
 from hierisk.decoding.explanation import Explanation, checked_row, explain_row
 from hierisk.decoding.fit_report import FitReport
@@ -124,9 +125,8 @@ class FittedProblem(Problem):
             risk, bound = self._rescaled(decision.risk), self._rescaled(decision.lower_bound)
             optimal = decision.optimal
         else:
-            risk, bound = self.risk(labels), np.full(len(decision), self.loss.least)
+            risk, bound = self._own_risk(decision), np.full(len(decision), self.loss.least)
             optimal = np.zeros(len(decision), dtype=bool)
-            risk[np.isinf(decision.risk)] = np.inf
         return replace(
             decision,
             labels=compressed(labels) if self.scores[0].is_sparse else dense(labels, bool),
@@ -136,6 +136,14 @@ class FittedProblem(Problem):
             method=self._said(decision.method, by_rule=True),
             runners_up=tuple(map(self._restated, decision.runners_up)),
         )
+
+    def _own_risk(self, decision: Decision) -> Array:
+        """Where a row has no more runners-up, its labels are no prediction, and have no price."""
+        risk, rows = decision.risk.copy(), np.flatnonzero(np.isfinite(decision.risk))
+        if len(rows) == len(risk):
+            return self.risk(decision.labels)
+        risk[rows] = replace(self, belief=rows_of(self.belief, rows)).risk(decision.labels[rows])
+        return risk
 
     def risk(self, prediction: Matrix) -> Array:
         return self._rescaled(self.plain.risk(prediction))

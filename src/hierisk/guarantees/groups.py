@@ -26,6 +26,8 @@ class Groups(NamedTuple):
         if given is None:
             return cls((None,), np.zeros(rows, dtype=np.int64))
         values = _listed(given, rows)
+        if hasattr(given, "iloc"):
+            origin.check_ids(getattr(given, "index", None), Option("groups"))
         try:
             places = {value: place for place, value in enumerate(dict.fromkeys(values))}
         except TypeError:

@@ -32,9 +32,16 @@ def read_pins(
     """The pins of `rows` rows, whose ids `origin` may hold; None if nothing is pinned."""
     if require is None and forbid is None:
         return None
-    required = _Reader("require", h, rows, origin).read(require)
-    forbidden = _Reader("forbid", h, rows, origin).read(forbid)
+    required = read_marks("require", require, h, rows, origin)
+    forbidden = read_marks("forbid", forbid, h, rows, origin)
     return Pins(required, forbidden) if required.nnz or forbidden.nnz else None
+
+
+def read_marks(
+    name: str, given: LabelsLike | None, h: Hierarchy, rows: int, origin: Origin
+) -> Matrix:
+    """What was given as "require" or as "forbid": sparse bools, (rows, nodes)."""
+    return _Reader(name, h, rows, origin).read(given)
 
 
 def warn_of_ancestors(forbidden: Matrix, h: Hierarchy, name: Part) -> None:
@@ -79,7 +86,7 @@ class _Reader:
         if isinstance(given, str | bytes | set | frozenset | Mapping) and not _is_matrix(given):
             raise self._not_by_row(f"is a {type(given).__name__}")
         if hasattr(given, "to_list"):
-            self._check_ids(given.index if hasattr(given, "iloc") else None)
+            self.origin.check_ids(given.index if hasattr(given, "iloc") else None, self.option)
             given = given.to_list()
         if _is_matrix(given):
             return self._from_matrix(given)
@@ -116,7 +123,7 @@ class _Reader:
     def _from_matrix(self, given: Any) -> Matrix:
         what = f"the marks of {self.option}"
         if hasattr(given, "columns"):
-            self._check_ids(as_matrix(given, what)[1].ids)
+            self.origin.check_ids(as_matrix(given, what)[1].ids, self.option)
         marks = as_labels(given, self.h, what)
         self._check_length(marks.shape[0])
         marks = as_marks(marks)
@@ -142,21 +149,6 @@ class _Reader:
     def _check_length(self, length: int) -> None:
         if length != self.rows:
             raise self._not_by_row(f"has {counted(length, 'row')} for {self.rows:,} of scores")
-
-    def _check_ids(self, ids: Any) -> None:
-        own = self.origin.ids
-        if ids is None or own is None or len(ids) != len(own):
-            return
-        ids, own, positions = np.asarray(ids), np.asarray(own), np.arange(len(own))
-        if np.array_equal(ids, positions) or np.array_equal(own, positions):
-            return
-        for row in np.flatnonzero(ids != own)[:1].tolist():
-            raise HieriskError(
-                self.option,
-                f" has the id {plain(ids[row])!r} for ",
-                self.origin.row(row),
-                "; put its rows in the order of the scores",
-            )
 
     def _not_by_row(self, fault: str) -> HieriskError:
         return HieriskError(

@@ -39,8 +39,28 @@ class Origin:
         index += self.first_row
         return Row(index, None if self.ids is None else plain(self.ids[index]))
 
+    def check_ids(self, ids: Any, owner: Part) -> None:
+        """Refuse what goes with the rows by position, if its own ids tell another story."""
+        if (row := first_other_id(self.ids, ids)) is not None:
+            raise HieriskError(
+                owner,
+                f" has the id {plain(np.asarray(ids)[row])!r} for ",
+                self.row(row),
+                "; put its rows in the order of the scores",
+            )
+
 
 NO_ORIGIN = Origin()
+
+
+def first_other_id(one: Any, other: Any) -> int | None:
+    """The first row to which two lists of ids give different names. Mere positions name no row."""
+    if one is None or other is None or len(one) != len(other) or np.array_equal(one, other):
+        return None
+    one, other, positions = (np.array(list(map(str, ids))) for ids in (one, other, range(len(one))))
+    if (one == positions).all() or (other == positions).all():
+        return None
+    return next(iter(np.flatnonzero(one != other).tolist()), None)
 
 
 def as_matrix(data: Any, what: str) -> tuple[Matrix, Origin]:
