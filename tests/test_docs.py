@@ -50,6 +50,18 @@ def test_the_api_has_the_public_names_and_no_others():
     assert all(inner in getattr(hr, name).__all__ for name, _, inner in entries if inner)
 
 
+def test_the_api_lists_every_metric():
+    # They load lazily, so mkdocstrings finds none by itself.
+    listed = re.findall(r"^ +- (\w+)$", read(DOCS / "api" / "metrics.md"), re.MULTILINE)
+    assert sorted(listed) == sorted(hr.metrics.__all__)
+
+
+def test_examples_in_docstrings_are_shown_as_code():
+    # Under "Example:", mkdocstrings takes ">>>" for three nested quotations.
+    sources = (REPOSITORY / "src").rglob("*.py")
+    assert [path for path in sources if re.search(r"^ *Example:$", read(path), re.MULTILINE)] == []
+
+
 @pytest.mark.parametrize("name", ["README.md", "CONTRIBUTING.md", "examples/README.md"])
 def test_links_outside_the_site_lead_somewhere(name):
     page = REPOSITORY / name

@@ -74,7 +74,7 @@ def decode(
         The decisions, with labels of shape (rows, nodes). Columns and options are checked now;
         no row is read until a view of the result is computed.
 
-    Example:
+    Examples:
         >>> import dask.array as da, hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat")])
         >>> scores = da.from_array([[0.9, 0.2], [0.4, 0.9]], chunks=(1, 2))
@@ -135,7 +135,7 @@ def predict(
     Returns:
         The decisions, with labels of shape (rows, nodes), none of them computed yet.
 
-    Example:
+    Examples:
         >>> import dask.array as da, hierisk as hr
         >>> from sklearn.tree import DecisionTreeClassifier
         >>> model = hr.ChainRuleClassifier(DecisionTreeClassifier())

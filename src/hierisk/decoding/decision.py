@@ -51,7 +51,7 @@ class Provenance(str):
 class Decision(Displayed):
     """The chosen labels of each row, what they are expected to cost, and what is proven.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> d = hr.decode([[0.9, 0.25]])
         >>> d.to_sets(), d.risk, d.optimal
@@ -102,7 +102,7 @@ class Decision(Displayed):
     def most_specific(self) -> list[set[Hashable]]:
         """The labels of each row that have no child among them.
 
-        Example:
+        Examples:
             >>> import hierisk as hr
             >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
             >>> hr.decode([[0.9, 0.8, 0.1], [0.9, 0.4, 0.4]], h).most_specific()
@@ -116,7 +116,7 @@ class Decision(Displayed):
 
         Each has its `labels` as bools of shape (nodes,), their names as `symbols`, and its `risk`.
 
-        Example:
+        Examples:
             >>> import hierisk as hr
             >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
             >>> [each.symbols for each in hr.decode([[0.9, 0.6, 0.3]], h, k=2).k_best(0)]
@@ -141,7 +141,7 @@ class Decision(Displayed):
             The columns id, labels, names (if the hierarchy has any), probabilities, paths, doubt,
             risk and optimal: pandas if pandas came in, and otherwise Polars.
 
-        Example:
+        Examples:
             >>> import hierisk as hr
             >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
             >>> hr.decode([[1, 0.75, 0.25]], h, review=True).to_review(long=True).row(0)

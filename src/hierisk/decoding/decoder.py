@@ -62,7 +62,7 @@ class Decoder:
             as 0.01. Its row is then not `optimal`.
         n_jobs: Threads; all cores by default.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> decoder = hr.Decoder(h, hr.losses.Hamming(miss=2), hr.constraints.SinglePath())
@@ -159,7 +159,7 @@ class Decoder:
         Returns:
             The decoder itself, which from now on takes scores of that kind. See `report_`.
 
-        Example:
+        Examples:
             >>> import numpy as np
             >>> import hierisk as hr
             >>> rng = np.random.default_rng(0)
@@ -375,7 +375,7 @@ def decode(
     Returns:
         Labels of shape (rows, nodes), with each row's risk and whether it is proven least.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> hr.decode([[0.4, 0.9, 0.1]], h).labels
@@ -412,7 +412,7 @@ def risk(
     Returns:
         Risks of shape (rows,).
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> hr.risk([{"animal"}, {"animal", "cat"}], [[0.4, 0.9, 0.1]], h)
@@ -441,7 +441,7 @@ def decode_by_size(
     Returns:
         Risks of shape (rows, sizes), and with `at` the decision of any size.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> hr.decode_by_size([[0.4, 0.9, 0.1]], h).risk
@@ -473,7 +473,7 @@ def rank(
     Returns:
         Scores and their order, each of shape (rows, nodes), and each row's risk.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> hr.rank([[0.9, 0.2, 0.6]], h).order.tolist()
@@ -503,7 +503,7 @@ def explain(
     Returns:
         A `NodeReason` for each of those nodes. Index it by node, or print it as a tree.
 
-    Example:
+    Examples:
         >>> import hierisk as hr
         >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
         >>> hr.explain([[0.4, 0.9, 0.1]], h)["animal"].reason
