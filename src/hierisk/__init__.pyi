@@ -11,6 +11,8 @@ from .decoding import Decision as Decision
 from .decoding import Decoder as Decoder
 from .decoding import Entity as Entity
 from .decoding import Explanation as Explanation
+from .decoding import FitLine as FitLine
+from .decoding import FitReport as FitReport
 from .decoding import NodeReason as NodeReason
 from .decoding import PositionReason as PositionReason
 from .decoding import Ranked as Ranked
