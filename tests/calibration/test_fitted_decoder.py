@@ -238,3 +238,9 @@ def test_a_rule_does_not_price_the_runners_up_that_a_row_lacks():
     decision = decoder.decode(scores, k=3, require=[{"pet"}] + [set()] * 99)
     assert [each.risk for each in decision.k_best(0)] == pytest.approx([0.5, 0.7], abs=0.05)
     assert len(decision.k_best(1)) == 3
+
+
+def test_a_missing_id_equals_itself():
+    ids = pd.Index([None, *(f"row{row}" for row in range(1, 200))], dtype="string")
+    scores, y = (pd.DataFrame(values, ids.copy(), TREE.nodes) for values in (SCORES, TRUTH))
+    assert hr.Decoder(TREE).fit(scores, y).decode(scores, require=y).labels[TRUTH].all()

@@ -60,7 +60,10 @@ def _cut(name: str, given: Any, rows: Partitions, h: Hierarchy) -> Partitions:
             raise HieriskError(option, f" has shape {given.shape}, not {(count, len(h))}")
         return features_in(given.rechunk((rows.lengths, -1)), (), None)
     marks = read_marks(name, given, h, count, NO_ORIGIN)
-    token, ends = f"hierisk-{name}-{uuid4().hex}", pairwise(accumulate(rows.lengths, initial=0))
+    token, ends = (
+        f"hierisk-{name}-{uuid4().hex}",
+        pairwise(accumulate(map(int, rows.lengths), initial=0)),
+    )
     graph = {(token, at): row_range(marks, *span) for at, span in enumerate(ends)}
     return replace(rows, graph=graph, keys=list(graph), read=partial(Rows, ids=None))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from hierisk.guarantees.groups import Groups
 from hierisk.losses import Hamming, Loss
 from hierisk.posterior.belief import Belief, Marginals
 from hierisk.posterior.coherence import Repair
-from hierisk.posterior.kinds import select_rows
+from hierisk.posterior.kinds import PosteriorLike, select_rows
 from hierisk.posterior.validation import warn_if_only_leaves
 from hierisk.solvers.base import ROUNDING, Job
 
@@ -113,7 +113,7 @@ def _calibration(
         if is_by_model(posterior):
             some: Posteriors = {name: select_rows(each, rows) for name, each in posterior.items()}
         else:
-            some = select_rows(posterior, rows)
+            some = select_rows(cast(PosteriorLike, posterior), rows)
         part = read_evidence(some, part.truth, evidence.hierarchy)
     learnt = learn(part, n_jobs)
     shared = f"{counted(len(rows), 'row')} went to that, and so do not certify"

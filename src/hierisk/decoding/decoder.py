@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from inspect import signature
 from operator import attrgetter
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, cast
 
 import hierisk.decoding.certified as certified
 from hierisk._core.arrays import Array
@@ -330,7 +330,7 @@ class Decoder:
             return FittedProblem.of(self._problem(belief, *more), fitted, scores)
         if is_by_model(posterior):
             raise NotFitted("a dict of models needs a fitted decoder; call fit(posterior, y) first")
-        belief = bind(posterior, self.h, self.repair)
+        belief = bind(cast(PosteriorLike, posterior), self.h, self.repair)
         if isinstance(belief, Marginals) and (self.loss.takes_raw_scores or self.repair != "max"):
             warn_if_only_leaves(belief.values, belief.graph)
         return self._problem(belief, *more)

@@ -55,12 +55,12 @@ NO_ORIGIN = Origin()
 
 def first_other_id(one: Any, other: Any) -> int | None:
     """The first row to which two lists of ids give different names. Mere positions name no row."""
-    if one is None or other is None or len(one) != len(other) or np.array_equal(one, other):
+    if one is None or other is None or one is other or len(one) != len(other):
         return None
-    one, other, positions = (np.array(list(map(str, ids))) for ids in (one, other, range(len(one))))
-    if (one == positions).all() or (other == positions).all():
+    one, other = (list(map(str, ids)) for ids in (one, other))
+    if one == other or list(map(str, range(len(one)))) in (one, other):
         return None
-    return next(iter(np.flatnonzero(one != other).tolist()), None)
+    return next(row for row, pair in enumerate(zip(one, other, strict=True)) if pair[0] != pair[1])
 
 
 def as_matrix(data: Any, what: str) -> tuple[Matrix, Origin]:
