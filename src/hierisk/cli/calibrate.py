@@ -48,6 +48,7 @@ def calibrate(
 
     if truth.truth is None:
         raise HieriskError("calibrate needs --truth, the true labels of the rows that were scored")
+    refuse(given(belief, "repair"), "does not apply here: calibrated probabilities are coherent")
     files = [*files_of(score_files), truth.truth, structure.hierarchy_file, pricing.costs]
     files += [belief.labelings, *rules.files, *pins.files, promise.groups]
     check_standard_input(files)
@@ -63,7 +64,7 @@ def calibrate(
 
     with open_models(named_files(score_files), structure.read, belief, how) as source:
         h = source.hierarchy
-        decoder = build_decoder(h, pricing, rules, solver, belief.repair)
+        decoder = build_decoder(h, pricing, rules, solver)
         costs = getattr(decoder.loss, "costs", "uniform") if pricing.costs else "uniform"
         decoder = decoder.replace(guarantee=promise.build(costs))
         true, fills = truth.read(h, reading.unknown), truth.unpredicted == "empty"

@@ -240,7 +240,8 @@ def evaluate(
         aspects_for(plan, true.labels),
     )
     warn_of_implied_truth(true.labels, h)
-    sides: list[dict[Hashable, str]] = [models, *({None: name} for name in others)]
+    sides: list[dict[Hashable, str]] = [models]
+    sides += [{None: name} for name in others]
     summaries = [Summary(h) for _ in sides]
     with ExitStack() as stack:
         files = [

@@ -123,6 +123,8 @@ class Reduced:
 class Relaxation:
     """Each solve starts from the basis of the one before. `pause` is called now and then."""
 
+    _fixed: Array
+
     def __init__(self, reduced: Reduced, pause: Callable[[], None]) -> None:
         self._reduced, self._pause = reduced, pause
         self._size, self._earlier_work = len(reduced.costs), 0

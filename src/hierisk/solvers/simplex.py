@@ -10,7 +10,7 @@ multipliers, and any multipliers give a true one.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -460,13 +460,13 @@ def optimise(
             for place in range(rows):
                 row.values[row.items[place]] *= -sign
             return INFEASIBLE
-        entering = np.int64(scratch.heap[chosen])
+        entering: Any = np.int64(scratch.heap[chosen])
         _find_column(model, state, inverse, entering, column)
         room = len(inverse.value) - state.counts[USED] + state.counts[SPARE]
         if room < rows * column.size[0]:
             return FULL
         for place in range(chosen + 1, count):
-            item = np.int64(scratch.heap[place])
+            item: Any = np.int64(scratch.heap[place])
             _find_column(model, state, inverse, item, column)
             _move(model, state, item, 1 - state.value[item], column)
         if chosen + 1 < count:
