@@ -24,6 +24,7 @@ CASES = {
     "one line in gzip": ("LINE_BYTES", None, "scores('line.gz')"),
     "gzip bomb as a hierarchy": ("FILE_BYTES", 32 * MEBIBYTE, "hr.read_hierarchy('rows.gz')"),
     "gzip bomb as a data set": ("FILE_BYTES", 32 * MEBIBYTE, "hr.read_dataset('rows.gz')"),
+    "features": ("FEATURES", None, "hr.read_dataset('wide')"),
     "nesting": ("NESTING", None, "hr.read_hierarchy('deep')"),
     "table": (
         "TABLE_CELLS",
@@ -80,6 +81,7 @@ def refusals(tmp_path_factory):
     folder = tmp_path_factory.mktemp("limits")
     (folder / "chain").write_text("".join(f"n{at},n{at + 1}\n" for at in range(5000)))
     (folder / "deep").write_text('{"name": "a", "children": [' * 10**5 + "]}" * 10**5)
+    (folder / "wide").write_text("1 2000000000:1\n")
     # Each unpacks to 8 GiB.
     for name, unit in (("line.gz", b"aaaa"), ("rows.gz", b"a,b\n")):
         (folder / name).write_bytes(gzip.compress(unit * MEBIBYTE) * 2048)

@@ -69,7 +69,8 @@ def test_predictions_do_not_depend_on_the_batches(run, model, small_blocks, subt
     for form in forms:
         with subtests.test(form):
             write_features(form)
-            with predict._open_rows("new", hr.load_model("m"), None, []) as batches:
+            model, spelling = hr.load_model("m"), inputs.SpellingOptions()
+            with predict._open_rows("new", model, None, [], spelling) as batches:
                 assert max(len(batch.ids) for batch in batches()) < ROWS / 2
             parts = run("predict", "m", "new", "--probabilities", "p.csv")
             assert parts.status == 0, parts.err

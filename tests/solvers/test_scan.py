@@ -27,13 +27,20 @@ def test_flat_decisions_and_risks(width, even, dtype):
 
 @TYPES
 def test_a_bad_score_is_found_in_every_column(dtype):
-    just_outside = np.nextafter(np.array([0, 1], dtype), np.array([-1, 2], dtype))
+    just_outside = [-1.1e-4, 1 + 1.1e-4]  # nearer to [0, 1] than this is rounding
     for bad in [np.nan, -np.nan, np.inf, -np.inf, -1, 2, *just_outside]:
         for column in range(35):
             scores = np.full((2, 35), 0.5, dtype)
             scores[1, column] = bad
             with pytest.raises(hr.HieriskError, match=rf"row 1\b.*\b{column}\b"):
                 hr.decode(scores)
+
+
+@TYPES
+def test_rounding_is_clipped_in_every_column(dtype):
+    for rounded in np.nextafter(np.array([0, 1], dtype), np.array([-1, 2], dtype)):
+        scores = np.where(np.eye(35, dtype=bool), rounded, dtype(0.25))
+        np.testing.assert_array_equal(hr.decode(scores).risk, hr.decode(scores.clip(0, 1)).risk)
 
 
 def test_the_answer_is_the_same_with_numba_switched_off():

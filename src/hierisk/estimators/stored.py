@@ -79,7 +79,8 @@ def put_together(
     if decoder is not None:
         require(type(decoder) is Decoder and decoder.fitted is not None, "the decoder's parts")
         require(decoder.h == hierarchy, "the decoder's labels")
-        decoder.h, classifier.decoder_ = hierarchy, decoder
+        decoder.h = hierarchy
+    classifier.decoder_ = decoder
     if feature_names is not None:
         classifier.feature_names_in_ = feature_names
     return classifier
