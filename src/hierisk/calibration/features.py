@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+import scipy
 
 from hierisk._core.arrays import Array, frozen
 from hierisk._core.jit import kernel
@@ -38,7 +38,7 @@ class Scales:
             listed = z > _NO_SCORE
             lowest.append(z[listed].min() if listed.any() and not listed.all() else _NO_SCORE)
             knots.append(np.quantile(z[listed & true], shares) if (listed & true).any() else shares)
-            sums = np.bincount(cells.nodes, special.expit(z), cells.graph.size)
+            sums = np.bincount(cells.nodes, scipy.special.expit(z), cells.graph.size)
             usual.append(logit((sums + 0.05) / (cells.shape[0] + 0.1)))
         return cls(*(np.array(part, dtype=np.float32) for part in (lowest, knots, usual)))
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from hierisk._core.arrays import Array, frozen
 from hierisk._core.jit import kernel
@@ -191,7 +191,7 @@ def _solve(
         start[-1] = np.log((weights @ truth + 0.5) / (weights @ ~truth + 0.5))
     at, (value, logits) = start, cost(start)
     for _ in range(50):
-        chance = expit(logits)
+        chance = scipy.special.expit(logits)
         slope = (weights * (chance - truth)) @ design + penalty * (at - prior)
         scaled = design * np.sqrt(weights * chance * (1 - chance))[:, None]
         curvature = scaled.T @ scaled + np.diag(penalty)

@@ -11,7 +11,8 @@ from functools import cached_property, partial, reduce
 from operator import add
 
 import numpy as np
-from scipy import sparse, special
+import scipy
+from scipy import sparse
 
 from hierisk._core.arrays import (
     Array,
@@ -205,7 +206,7 @@ def with_emptiness(learnt: MarginalMap, held_out: Belief, truth: Matrix) -> Marg
         return replace(learnt, emptiness=0.0)
     logits = logit(held_out.chance_of_empty())
     shifts = np.linspace(-20, 20, 401)
-    expected = np.array([special.expit(logits + shift).sum() for shift in shifts])
+    expected = np.array([scipy.special.expit(logits + shift).sum() for shift in shifts])
     return replace(learnt, emptiness=float(np.exp(shifts[np.abs(expected - empty).argmin()])))
 
 

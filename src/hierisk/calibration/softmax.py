@@ -13,7 +13,8 @@ from functools import reduce
 from operator import add
 
 import numpy as np
-from scipy import sparse, special
+import scipy
+from scipy import sparse
 
 from hierisk._core.arrays import (
     Array,
@@ -65,7 +66,7 @@ class SoftmaxMap(Map):
         for weight, feature in zip(self.weights, self.features(scores), strict=True):
             logits += weight * feature
         even = self.possible / self.possible.sum()
-        learnt = (1 - self.spread) * special.softmax(logits, axis=1) + self.spread * even
+        learnt = (1 - self.spread) * scipy.special.softmax(logits, axis=1) + self.spread * even
         if self.trust == 1:
             return learnt
         totals = given.sum(axis=1, keepdims=True)
@@ -226,7 +227,7 @@ def _maximise(start: SoftmaxMap, features: Array, true: Array, ridge: float) -> 
     prior = np.tile(np.eye(1, _FEATURES)[0] / models, models)
     penalty = np.append(np.tile(_RIDGE, models), np.full(outcomes, 0 if ridge == np.inf else ridge))
     centre = np.append(prior, np.zeros(outcomes))
-    origin = np.concatenate([start.weights, start.bias, [special.logit(start.spread)]])
+    origin = np.concatenate([start.weights, start.bias, [scipy.special.logit(start.spread)]])
     # In these units every direction matters about as much, and the search takes few steps.
     turn = _whitening(features, start, penalty[:count])
     unit = np.append(np.full(outcomes, (rows / outcomes / 2 + ridge) ** -0.5), 0.3)
@@ -236,8 +237,10 @@ def _maximise(start: SoftmaxMap, features: Array, true: Array, ridge: float) -> 
 
     def cost(moved: Array) -> tuple[float, Array]:
         at = parameters(moved)
-        spread, pull = special.expit(at[-1]), at[:-1] - centre
-        chances = special.softmax((at[:count] @ flat).reshape(rows, -1) + at[count:-1], axis=1)
+        spread, pull = scipy.special.expit(at[-1]), at[:-1] - centre
+        chances = scipy.special.softmax(
+            (at[:count] @ flat).reshape(rows, -1) + at[count:-1], axis=1
+        )
         sharp = (1 - spread) * chances[own]
         likelihood = sharp + spread / outcomes
         share = sharp / likelihood
@@ -252,13 +255,13 @@ def _maximise(start: SoftmaxMap, features: Array, true: Array, ridge: float) -> 
     bounds = [(None, None)] * (len(origin) - 1) + [(None, -origin[-1] / unit[-1])]
     options = {"maxiter": 100, "gtol": 0.03, "ftol": 1e-8}
     at = parameters(minimize(cost, 0 * origin, jac=True, bounds=bounds, options=options).x)
-    return replace(start, weights=at[:count], bias=at[count:-1], spread=special.expit(at[-1]))
+    return replace(start, weights=at[:count], bias=at[count:-1], spread=scipy.special.expit(at[-1]))
 
 
 def _whitening(features: Array, start: SoftmaxMap, penalty: Array) -> Array:
     """The inverse square root of the likelihood's curvature in the weights, at the start."""
     some = features[:, :: 1 + features[0].size // 2**15]
-    chances = special.softmax(np.tensordot(start.weights, some, 1) + start.bias, axis=1)
+    chances = scipy.special.softmax(np.tensordot(start.weights, some, 1) + start.bias, axis=1)
     centred = (some - (some * chances).sum(axis=2, keepdims=True)) * np.sqrt(chances)
     flat = centred.reshape(len(some), -1)
     curvature = flat @ flat.T * (features.shape[1] / some.shape[1]) + np.diag(penalty)

@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
-from scipy import sparse, special
+import scipy
+from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse
 from hierisk.errors import HieriskError, counted, listing, warn
@@ -73,7 +74,7 @@ class Squash:
         values = values.astype(np.float64)
         with np.errstate(divide="ignore"):
             spread = np.log(np.maximum(values, 0)) if self.logarithmic else values
-        squashed = special.expit((spread - self.centre) / self.scale)
+        squashed = scipy.special.expit((spread - self.centre) / self.scale)
         return np.where(values == 0, 0, squashed) if self.has_gaps else squashed
 
 

@@ -29,7 +29,6 @@ def decode(
     group_file: GroupFile = None,
 ) -> None:
     """Give each row of scores the valid labels with the least expected loss."""
-    from hierisk.cli.stream import Stream
     from hierisk.io.scores import as_one_batch
 
     destination.check(pricing if decoder_file is None else None, rules, solver, pins)
@@ -45,6 +44,9 @@ def decode(
     has_threshold = are_marginals and not (destination.by_size or given(rules) or given(pins))
 
     with setting.open(score_files) as source:
+        # Only now, so that numba loads while a large file is being parsed.
+        from hierisk.cli.stream import Stream
+
         h = source.hierarchy
         decoder = setting.decoder(h)
         destination.check_decoder(decoder, h, pins)

@@ -243,7 +243,6 @@ class PosteriorOptions:
     ) -> Iterator[Input]:
         """A function that reads the hierarchy is run while a large file is being parsed."""
         from hierisk.io.scores import ScoreOptions, open_scores
-        from hierisk.io.truth import read_labelings
 
         how = partial(
             ScoreOptions,
@@ -267,6 +266,8 @@ class PosteriorOptions:
             if (hierarchy := read()) is None and self.posterior == "local-softmax":
                 raise HieriskError("--posterior local-softmax needs --hierarchy")
             if self.labelings is not None:
+                from hierisk.io.truth import read_labelings
+
                 named = read_labelings(self.labelings, hierarchy, terminal.note)
                 outcomes = partial(hr.Outcomes, named.select(scores.nodes, terminal.note))
                 yield Input(named.hierarchy, scores, outcomes)
@@ -311,7 +312,7 @@ def _start_up(read: "Callable[[], hr.Hierarchy | None]") -> "hr.Hierarchy | None
     try:
         hierarchy = read()
         with _without_collection():
-            import_module("hierisk.decoding")
+            import_module("hierisk.cli.stream")
             # numba sets itself up when the first kernel runs, whichever that is.
             hr.make_coherent([[0.0, 1.0]], hr.Hierarchy.from_edges([(0, 1)]), "max")
         return hierarchy

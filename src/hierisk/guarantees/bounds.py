@@ -11,7 +11,7 @@ import math
 from bisect import bisect_left
 from typing import NamedTuple
 
-from scipy.special import betainc, rel_entr
+import scipy
 
 from hierisk.guarantees.kinds import Guarantee
 
@@ -41,11 +41,13 @@ class Bound(NamedTuple):
         factor = 1 if self.all_or_nothing else math.e
 
         def bentkus_fails(errors: int) -> bool:
-            return bool(factor * betainc(rows - errors, errors + 1, level) > chance)
+            return bool(factor * scipy.special.betainc(rows - errors, errors + 1, level) > chance)
 
         def hoeffding_fails(parts: int) -> bool:
             mean = parts / _PARTS_OF_A_ROW / rows
-            divergence = rel_entr(mean, rate) + rel_entr(1 - mean, level)
+            divergence = scipy.special.rel_entr(mean, rate) + scipy.special.rel_entr(
+                1 - mean, level
+            )
             return bool(rows * divergence < -math.log(chance))
 
         errors = bisect_left(range(rows), True, key=bentkus_fails) - 1

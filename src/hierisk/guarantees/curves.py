@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit
 
 from hierisk._core.arrays import Array, Matrix, compressed, dense, stack, weighted_sums
 from hierisk._core.threads import check_stop
@@ -17,7 +16,7 @@ from hierisk.solvers.base import Job
 
 # Fixed before any row is seen. It is finest where calibrated scores put the threshold.
 _LOGITS = np.concatenate([np.arange(-14, -5), np.arange(-50, 51) / 10, np.arange(6, 15)])
-GRID = np.concatenate([[0], expit(_LOGITS), [1]])
+GRID = np.concatenate([[0], 1 / (1 + np.exp(-_LOGITS)), [1]])
 
 
 class Curve(NamedTuple):

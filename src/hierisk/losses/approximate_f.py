@@ -10,7 +10,7 @@ from __future__ import annotations
 from functools import partial
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
+from scipy import sparse
 
 from hierisk._core.arrays import (
     Array,
@@ -99,7 +99,8 @@ def _repaired_roots(scores: Matrix, graph: Graph) -> Array:
     roots = dense(scores[:, graph.is_root])
     if len(rows := np.flatnonzero(_none_of(roots) > _NEGLIGIBLE)):
         components = graph.remember(
-            "components", lambda: connected_components(graph.parent_matrix, directed=False)[1]
+            "components",
+            lambda: sparse.csgraph.connected_components(graph.parent_matrix, directed=False)[1],
         )
         floors = np.ones((components.max() + 1, len(rows)))
         np.minimum.at(floors, components[graph.is_root], roots[rows].T)

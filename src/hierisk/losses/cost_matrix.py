@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.sparse.linalg import spsolve_triangular
 
 from hierisk._core.arrays import Array, Matrix, compressed, dense, frozen, row_sums
 from hierisk._core.tensors import from_tensor
@@ -300,7 +299,7 @@ def _of_marginals(belief: Belief, bound: _Bound) -> Array:
     mass, order = marginals[:, bound.nodes], np.argsort(belief.graph.rank[bound.nodes])
     below = sparse.csr_array(labelings[order][:, bound.nodes[order]].T, dtype=np.float64)
     if below.nnz > len(order) and len(mass):
-        mass[:, order] = spsolve_triangular(below, mass[:, order].T, lower=False).T
+        mass[:, order] = sparse.linalg.spsolve_triangular(below, mass[:, order].T, lower=False).T
     mass = np.maximum(mass, 0)
     totals, gaps = row_sums(mass), np.abs(mass @ labelings - marginals).max(axis=1)
     if (wrong := np.maximum(np.abs(totals - 1), gaps) > SUM_TOLERANCE).any():
