@@ -5,7 +5,12 @@ from dataclasses import replace
 from hierisk.cli import terminal
 from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.guarantee import GroupFile, groups_in
-from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
+from hierisk.cli.inputs import (
+    HierarchyOptions,
+    PosteriorOptions,
+    ReadingOptions,
+    without_collection,
+)
 from hierisk.cli.options import check_standard_input, given, with_groups
 from hierisk.cli.output import SubmissionOptions
 from hierisk.cli.pins import PinOptions
@@ -29,7 +34,8 @@ def decode(
     group_file: GroupFile = None,
 ) -> None:
     """Give each row of scores the valid labels with the least expected loss."""
-    from hierisk.io.scores import as_one_batch
+    with without_collection():
+        from hierisk.io.scores import as_one_batch
 
     destination.check(pricing if decoder_file is None else None, rules, solver, pins)
     files = [*files_of(score_files), decoder_file, structure.hierarchy_file, pricing.costs]

@@ -106,12 +106,12 @@ class HierarchyOptions:
     def read_from(self, file: str | Source, note: Notes = terminal.note) -> "hr.Hierarchy":
         from hierisk.io.hierarchy import load_hierarchy
 
-        with _without_collection():
+        with without_collection():
             return load_hierarchy(file, **self.keywords, note=note)
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
+def without_collection() -> Iterator[None]:
     """For work whose many objects last to the end: searching them takes a third of its time."""
     gc.disable()
     try:
@@ -311,7 +311,7 @@ def _start_up(read: "Callable[[], hr.Hierarchy | None]") -> "hr.Hierarchy | None
     sys.setswitchinterval(_SWITCH_SECONDS)
     try:
         hierarchy = read()
-        with _without_collection():
+        with without_collection():
             import_module("hierisk.cli.stream")
             # numba sets itself up when the first kernel runs, whichever that is.
             hr.make_coherent([[0.0, 1.0]], hr.Hierarchy.from_edges([(0, 1)]), "max")

@@ -211,6 +211,9 @@ def _term(lines: list[tuple[str, str]], namespace: str) -> Term:
 
 
 def _identifier(value: str) -> str:
+    word = value.partition(" ")[0]
+    if word.replace(":", "").isalnum():  # nearly always, and twice as quick as the pattern
+        return word
     found = _IDENTIFIER.match(value)
     return _unescaped(found[0]) if found else ""
 
@@ -219,7 +222,7 @@ def _text(value: str) -> str:
     """A value without its trailing modifiers, its comment and its escapes."""
     if "!" in value or "{" in value:
         value = _AFTER_TEXT.sub("", value)
-    return _unescaped(value).rstrip()
+    return (_unescaped(value) if "\\" in value else value).rstrip()
 
 
 def _unescaped(text: str) -> str:

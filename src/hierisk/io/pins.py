@@ -14,7 +14,6 @@ from hierisk.errors import HieriskError, counted, listing
 from hierisk.io.matching import Numbering, Unknown
 from hierisk.io.scores import ScoreBatch
 from hierisk.io.source import Notes, open_source
-from hierisk.io.truth import read_label_sets
 from hierisk.spaces.hierarchy import Hierarchy
 
 
@@ -26,6 +25,8 @@ class PinnedBatch(ScoreBatch):
 
 class PinFile:
     def __init__(self, path: str, h: Hierarchy, unknown: Unknown, note: Notes) -> None:
+        from hierisk.io.truth import read_label_sets  # slow to load, and most runs have no pins
+
         with open_source(path, note=note) as source:
             found = read_label_sets(source, h, unknown=unknown, note=note)
         self._name, self._ids, self._note = source.name, found.ids, note
