@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import polars as pl
 import pytest
 
 import hierisk as hr
@@ -61,3 +62,9 @@ def test_an_error_keeps_its_place_through_chunks_and_pickling():
 def test_rank_refuses_constraints_that_it_would_ignore():
     with pytest.raises(hr.HieriskError, match="takes no constraints"):
         hr.Decoder(PETS, hr.losses.Ranking(), Size(max=1)).rank(SCORES)
+
+
+def test_a_frame_may_name_nodes_in_another_case_and_round_past_one():
+    scores = np.float32([[0.25, 1.0000001, 0.75]])
+    decision = hr.decode(pl.DataFrame(scores, ["DOG", "Animal", "cat"], orient="row"), PETS)
+    assert (decision.to_sets(), decision.risk.tolist()) == ([{"animal", "cat"}], [0.5])
