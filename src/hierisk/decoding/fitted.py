@@ -85,14 +85,8 @@ def suited(belief: Belief, loss: Loss) -> Belief:
     """The floor is written out only for a loss that makes a few passes over every node anyway."""
     if not isinstance(belief, Calibrated):
         return belief
-    passes = loss.scores_per_chunk(belief) is None and not is_costly(belief, loss)
+    passes = loss.scores_per_chunk(belief) is None and not loss.is_costly(belief.hierarchy)
     return replace(belief, written_out=passes)
-
-
-def is_costly(belief: Belief, loss: Loss) -> bool:
-    """Whether each label that may be true calls for a search of the graph, as in matching."""
-    on_dag = not belief.graph.is_forest
-    return on_dag and loss.needs_joint(belief.hierarchy) and not loss.counts_sparse
 
 
 def _fields(problem: Problem) -> dict[str, Any]:

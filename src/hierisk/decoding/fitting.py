@@ -17,7 +17,7 @@ from hierisk.calibration.learning import FEW_ROWS, folds, standard_error
 from hierisk.calibration.marginal import Calibrated
 from hierisk.calibration.sources import rows_of
 from hierisk.decoding.fit_report import FitLine, FitReport
-from hierisk.decoding.fitted import Fitted, is_costly, suited
+from hierisk.decoding.fitted import Fitted, suited
 from hierisk.decoding.prices import learn_prices
 from hierisk.decoding.problem import Problem
 from hierisk.decoding.rules import Rule, frequencies, simple_rules
@@ -39,7 +39,7 @@ _NAMES = {
 }
 _CELLS = 2**23
 """Rows times what each costs, for one candidate."""
-_COSTLY_CELLS = 2**18
+_COSTLY_CELLS, _CELLS_AS_GIVEN = 2**22, 2**18
 _LEAST_COMPARED, _MOST_BY_PROGRAMS = 50, 400
 _ENOUGH_TO_JUDGE = 150
 _STRIDE = 4
@@ -59,19 +59,21 @@ class Trial(NamedTuple):
 def fit_decoder(evidence: Evidence, pose: Pose, n_jobs: int | None) -> Fitted:
     learnt = learn(evidence, n_jobs)
     whole = pose(learnt.held_out)
-    loss = _row_loss(whole)
+    loss = _row_loss(whole, learnt.evidence.truth)
     contest = _Contest.of(learnt, whole, loss)
-    trials = list(contest.trials(learnt.calibration, by_rows=loss is whole.loss))
+    trials = list(contest.trials(learnt.calibration, learns=loss is not whole.loss))
     # A small sample misses the rare, costly mistakes that the least risk guards against.
     is_sample = len(contest.problem.belief) < min(len(learnt.evidence), _ENOUGH_TO_JUDGE)
     best = trials[0] if is_sample else _choose(trials[0], trials[1:])
-    risk = best.risk
+    loss, risk = whole.loss if best.rule.kind == "given" else loss, best.risk
     if risk is None or not best.rule.is_bayes:
         risk = contest.risk(best.labels, loss)
     factor = 1.0 if trials[0].is_proven or is_sample else _risk_factor(best.losses, risk)
     notes = list(learnt.notes)
     if is_sample:
         notes.append("this loss is slow here, so the least risk stands and few rows were compared")
+    if contest.skips_given:
+        notes.append("this loss is too slow here on the raw scores, so they were not compared")
     if not best.rule.is_bayes:
         notes.append("the rule chosen is not the least risk, so no row is claimed to be optimal")
     if factor != 1:
@@ -81,13 +83,12 @@ def fit_decoder(evidence: Evidence, pose: Pose, n_jobs: int | None) -> Fitted:
     report = FitReport(
         len(best.losses), _NAMES[best.rule.kind], lines, calibration.map.summary, tuple(notes)
     )
-    priced = None if loss is whole.loss else loss
-    return Fitted(calibration, report, best.rule, priced, factor)
+    return Fitted(calibration, report, best.rule, None if loss is whole.loss else loss, factor)
 
 
-def _row_loss(problem: Problem) -> Loss:
+def _row_loss(problem: Problem, truth: Matrix) -> Loss:
     if not problem.loss.spans_rows:
-        return problem.loss
+        return problem.loss.taught(problem.belief, truth)
     return learn_prices(replace(problem, belief=suited(problem.belief, Hamming())))
 
 
@@ -107,8 +108,9 @@ class _Contest:
         belief, region, rows = suited(problem.belief, loss), problem.job.space, len(problem.belief)
         by_chunks = isinstance(belief, Marginals) and loss.scores_per_chunk(belief)
         if not (by_chunks and region.is_closure):
-            cells = _COSTLY_CELLS if is_costly(belief, loss) else _CELLS
-            rows = min(rows, max(_LEAST_COMPARED, cells // loss.cells_per_row(belief)))
+            cells = _COSTLY_CELLS if loss.is_costly(belief.hierarchy) else _CELLS
+            least = _LEAST_COMPARED if loss is problem.loss else _ENOUGH_TO_JUDGE
+            rows = min(rows, max(least, cells // loss.cells_per_row(belief)))
         by_programs = isinstance(loss.objective(belief.chunk(0, 1)), Interacting)
         if by_programs or region.has_rows or not (region.is_closure or region.graph.is_forest):
             rows, by_programs = min(rows, _MOST_BY_PROGRAMS), True
@@ -126,25 +128,32 @@ class _Contest:
             learnt.evidence,
         )
 
-    def trials(self, calibration: Calibration, by_rows: bool) -> Iterator[Trial]:
+    @property
+    def skips_given(self) -> bool:
+        belief = self.problem.belief
+        is_large = len(belief) * belief.graph.size > _CELLS_AS_GIVEN
+        is_searched = any(isinstance(given, Marginals) for given in self.scores)
+        return is_large and is_searched and self.problem.loss.is_costly(belief.hierarchy)
+
+    def trials(self, calibration: Calibration, learns: bool) -> Iterator[Trial]:
         """The least risk comes first."""
         belief = self.problem.belief
-        yield (bayes := self.tune(Rule()) if by_rows else self.priced())
-        if by_rows and isinstance(belief, Calibrated) and not (bayes.is_proven or self.by_programs):
+        yield (bayes := self.priced() if learns else self.tune(Rule()))
+        if isinstance(belief, Calibrated) and not (learns or bayes.is_proven or self.by_programs):
             yield self.tune(Rule("tilted"))
         yield self.tune(Rule("threshold"))
         for rule in simple_rules(calibration):
             read = self.scores if rule.model is None else self.scores[rule.model : rule.model + 1]
-            if rule.model is not None and is_costly(belief, self.problem.loss):
-                break
             if rule.kind == "pruned" and not any(isinstance(b, Marginals) for b in read):
                 continue
-            if rule.kind != "given" or (by_rows and self._can_decode(read)):
+            if rule.kind != "given" or self._can_decode(read):
                 yield self.tune(rule)
 
     def _can_decode(self, read: Scores) -> bool:
         """Whether the loss takes the scores as given: it may need the joint that fit supplies."""
         loss, belief = self.problem.loss, self.problem.belief
+        if loss.spans_rows or self.skips_given:
+            return False
         lacks_joint = len(read) > 1 or isinstance(read[0], Marginals)
         needed = not isinstance(belief, Marginals) and loss.needs_joint(belief.hierarchy)
         return not (needed and lacks_joint and (loss.risk_holds_within() or not loss.prices_any))
@@ -176,7 +185,7 @@ class _Contest:
         for fold in folds(len(belief)):
             others = np.delete(np.arange(len(belief)), fold)
             rest = replace(self.problem, belief=rows_of(belief, others))
-            loss = _row_loss(rest)
+            loss = _row_loss(rest, self.truth[others])
             own = replace(self.problem, belief=belief.chunk(fold.start, fold.stop), loss=loss)
             parts.append(own.decide())
         labels = stack([compressed(part.labels) for part in parts])

@@ -118,6 +118,14 @@ class Loss(ABC):
         """Whether the marginals leave the best prediction open."""
         return False
 
+    def is_costly(self, hierarchy: Hierarchy) -> bool:
+        """Whether each label that may be true calls for a search of the graph."""
+        return False
+
+    def taught(self, belief: Belief, truth: Matrix) -> Loss:
+        """The same loss, with what its risk would assume learnt from rows that have truth."""
+        return self
+
     @property
     def takes_raw_scores(self) -> bool:
         """Whether marginals are used as they come, with no repair."""

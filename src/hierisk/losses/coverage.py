@@ -13,7 +13,7 @@ from hierisk.losses.distances import Metric, Servers
 from hierisk.objectives import Interacting, Program
 from hierisk.spaces.graph import Links
 from hierisk.spaces.inequalities import Inequalities
-from hierisk.spaces.propagate import ancestor_sums, distances_to
+from hierisk.spaces.propagate import ancestor_sums
 
 _LANES = 16
 _MOST_TERMS = 64
@@ -45,8 +45,7 @@ class Coverage(Interacting):
         return replace(self, demand=self.demand[rows], opening=self.opening[rows])
 
     def cost(self, labels: Array) -> Array:
-        travel = distances_to(labels, self.metric.graph, self.metric.costs)
-        return row_dot(self.demand, travel) + row_dot(self.opening, labels)
+        return row_dot(self.demand, self.metric.to_sets(labels)) + row_dot(self.opening, labels)
 
     def costs_of_lineages(self) -> Array:
         graph, to_root = self.metric.graph, self.metric.to_root

@@ -1,21 +1,23 @@
-"""Distances on a DAG, for the matching loss: which nodes can serve a true node, and how well."""
+"""Distances for the matching loss: to a set of nodes, and from a client to those that serve it."""
 
 from __future__ import annotations
 
 import heapq
+from collections.abc import Iterator
 from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
-from hierisk._core.arrays import Array, frozen
+from hierisk._core.arrays import Array, Matrix, compressed, frozen, row_range, stack
 from hierisk._core.jit import kernel
 from hierisk._core.threads import check_stop
 from hierisk.spaces.graph import Graph, Links
-from hierisk.spaces.propagate import distances_to
 
 _MOST_REMEMBERED = 2**25
 _NODES_BETWEEN_PAUSES = 2**20
+_ROWS_ABREAST = 32
 
 
 class Servers(NamedTuple):
@@ -32,13 +34,59 @@ class Servers(NamedTuple):
     """The distance of the nearest of those others."""
 
 
+class _Round(NamedTuple):
+    """Each edge on the way to the implicit root, and then each on the way back.
+
+    The way is a minimum spanning tree's, which shortest paths mostly follow, so few rounds find
+    them all. Nodes are numbered by their `place` on it, and the implicit root is last in `place`.
+    """
+
+    place: Array
+    start: Array
+    end: Array
+    length: Array
+
+    @classmethod
+    def of(cls, graph: Graph, costs: Array) -> _Round:
+        size, roots, csgraph = graph.size, np.flatnonzero(graph.is_root), scipy.sparse.csgraph
+        above, below = np.vstack([graph.edges, np.column_stack([0 * roots + size, roots])]).T
+        # Ranks stand for the costs, because SciPy takes a cost of 0 for no edge.
+        ranks = 1 + np.unique(costs, return_inverse=True)[1][below]
+        edges = scipy.sparse.csr_array((ranks, (above, below)), (size + 1, size + 1))
+        tree = csgraph.minimum_spanning_tree(edges)
+        place = np.argsort(csgraph.breadth_first_order(tree, size, False, False))
+        near, far = np.sort([place[above], place[below]], axis=0)
+        outward = np.argsort(far, kind="stable")
+        inward = outward[::-1]
+        start, end = np.append(far[inward], near[outward]), np.append(near[inward], far[outward])
+        length = costs[below[np.append(inward, outward)]]
+        return cls(place, frozen(start, np.uint32), frozen(end, np.uint32), frozen(length))
+
+
 class Metric:
-    """Shortest paths are undirected. Each client is surveyed once, when a row first has it."""
+    """Shortest paths are undirected, and each edge costs what the node below it does. The implicit
+    root is in every set. Each client is surveyed once, when a row first has it.
+    """
 
     def __init__(self, graph: Graph, costs: Array) -> None:
         self.graph, self.costs = graph, frozen(costs, np.float64)
-        self.to_root = frozen(distances_to(np.zeros((1, graph.size), bool), graph, costs)[0])
+        self._round = _Round.of(graph, self.costs)
+        self.to_root = frozen(self.to_sets(np.zeros((1, graph.size), bool))[0])
         self._lock, self._servers, self._used = Lock(), self._blank(0), 0
+
+    def to_sets(self, sets: Matrix) -> Array:
+        """From every node to the nearest in each row's set, (rows, nodes)."""
+        places = self._round.place[:-1]
+        return np.ascontiguousarray(stack([found[places].T for _, found in self._abreast(sets)]))
+
+    def travel(self, clients: Matrix, weights: Array, sets: Matrix) -> Array:
+        """For each row, the weighted distances of its clients to its set, summed."""
+        clients, totals = compressed(clients), np.zeros(sets.shape[0])
+        for rows, found in self._abreast(sets):
+            own, nodes = row_range(clients, rows.start, rows.stop).nonzero()
+            lengths = found[self._round.place[nodes], own]
+            totals[rows] = np.bincount(own, weights[nodes] * lengths, found.shape[1])
+        return totals
 
     def to_level_sets(self, marginals: Array) -> Array:
         """The expected distance to the nodes whose marginal exceeds a uniform random level."""
@@ -59,6 +107,18 @@ class Metric:
                 self._used = _survey(some, *lengths, needs, self._servers, self._used)
             return self._servers
 
+    def _abreast(self, sets: Matrix) -> Iterator[tuple[slice, Array]]:
+        """Some rows at a time, with their distances as (places, rows)."""
+        sets, (place, *edges) = compressed(sets), self._round
+        for first in range(0, max(1, sets.shape[0]), _ROWS_ABREAST):
+            check_stop()
+            some = row_range(sets, first, min(first + _ROWS_ABREAST, sets.shape[0]))
+            own, nodes = some.nonzero()
+            found = np.full((len(place), some.shape[0]), np.inf)
+            found[place[-1]] = found[place[nodes], own] = 0
+            _shorten(found, *edges)
+            yield slice(first, first + some.shape[0]), found
+
     def _blank(self, entries: int) -> Servers:
         places = np.full((2, self.graph.size), -1)
         return Servers(places[0], places[1], np.empty(entries, np.int32), *np.empty((2, entries)))
@@ -70,6 +130,24 @@ class Metric:
             for larger, held in zip(new[2:], old[2:], strict=True):
                 larger[: self._used] = held[: self._used]
             self._servers = new
+
+
+@kernel
+def _shorten(distances: Array, start: Array, end: Array, length: Array) -> None:
+    """Bellman-Ford. It takes many rows in one instruction, which Dijkstra's heap cannot."""
+    fell, latest, turn = np.zeros(len(distances), np.int64), 0, 0
+    while turn <= latest:
+        turn += 1
+        for edge in range(len(length)):
+            one, other, cost, is_shorter = start[edge], end[edge], length[edge], False
+            if fell[one] < turn - 1:
+                continue
+            for row in range(distances.shape[1]):
+                through = distances[one, row] + cost
+                is_shorter |= through < distances[other, row]
+                distances[other, row] = min(through, distances[other, row])
+            if is_shorter:
+                fell[other] = latest = turn
 
 
 @kernel

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from hierisk._core import limits
-from hierisk._core.arrays import Array, dense, frozen, stack, weighted_sums
+from hierisk._core.arrays import Array, Matrix, dense, frozen, quotient, row_range
 from hierisk._core.jit import kernel
 from hierisk._core.threads import DENSE_CELLS, map_chunks
-from hierisk.losses.base import BuiltInLoss
+from hierisk.losses.base import BuiltInLoss, Loss
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.coverage import Coverage
 from hierisk.losses.distances import Metric
@@ -19,7 +19,8 @@ from hierisk.posterior.belief import Belief, Marginals
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.graph import Tree
 from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.propagate import distances_to
+
+_PSEUDOCOUNT, _LEAST_ROWS = 0.5, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,14 +42,23 @@ class Matching(BuiltInLoss):
     false_alarm: PerNode = 1
     costs: Costs = "split"
 
-    def realised(self, truth: Array, prediction: Array, hierarchy: Hierarchy) -> Array:
-        miss, false_alarm, costs = self._weights(hierarchy)
-        missed = truth * distances_to(prediction, hierarchy.graph, costs)
-        spurious = prediction * distances_to(truth, hierarchy.graph, costs)
-        return weighted_sums(missed, miss) + weighted_sums(spurious, false_alarm)
+    counts_sparse = True
+
+    def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
+        (miss, false_alarm, _), travel = self._weights(hierarchy), self._metric(hierarchy).travel
+        return travel(truth, miss, prediction) + travel(prediction, false_alarm, truth)
 
     def needs_joint(self, hierarchy: Hierarchy) -> bool:
         return not hierarchy.is_tree
+
+    def is_costly(self, hierarchy: Hierarchy) -> bool:
+        return not hierarchy.graph.is_forest
+
+    def taught(self, belief: Belief, truth: Matrix) -> Loss:
+        if belief.graph.is_forest or not isinstance(belief, Marginals):
+            return self
+        detours = _detours(belief.values, truth, self._metric(belief.hierarchy))
+        return LearntMatching(self.miss, self.false_alarm, self.costs, detours=detours)
 
     def risk_holds_within(self) -> tuple[Constraint, ...]:
         return ()
@@ -61,24 +71,57 @@ class Matching(BuiltInLoss):
         miss, false_alarm, costs = self._weights(belief.hierarchy)
         if graph.is_forest:
             return Linear(*_forest_weights(marginals, graph.tree, miss, false_alarm, costs))
-        metric = belief.hierarchy.graph.remember((self, "metric"), lambda: Metric(graph, costs))
+        metric = self._metric(belief.hierarchy)
         if isinstance(belief, Marginals):
-            belief.trace.assume("assumed that a node is on whenever a less likely one is")
-            to_truth = metric.to_level_sets(marginals)
+            to_truth = self._to_truth(belief, marginals)
         else:
             table = belief.as_table().in_use()
             limits.TABLE_CELLS.check(table.labelings.shape[0] * graph.size, "the distance table")
-
-            def measure(start: int, stop: int) -> Array:
-                return distances_to(dense(table.labelings[start:stop], bool), graph, costs)
-
-            # In chunks, so that Ctrl-C is noticed between them.
-            parts = map_chunks(measure, table.labelings.shape[0], DENSE_CELLS // graph.size, 1)
-            to_truth = table.expect(stack(parts))
+            to_truth = table.expect(metric.to_sets(table.labelings))
         return Coverage(marginals * miss, to_truth * false_alarm, metric)
+
+    def _to_truth(self, belief: Marginals, marginals: Array) -> Array:
+        """Each node's expected distance to the truth, which marginals leave open on a DAG."""
+        belief.trace.assume("assumed that a node is on whenever a less likely one is")
+        return self._metric(belief.hierarchy).to_level_sets(marginals)
+
+    def _metric(self, hierarchy: Hierarchy) -> Metric:
+        graph, costs = hierarchy.graph, self._per_node("costs", hierarchy)
+        return graph.remember((costs.tobytes(), "metric"), lambda: Metric(graph, costs))
 
     def _weights(self, hierarchy: Hierarchy) -> list[Array]:
         return [self._per_node(name, hierarchy) for name in ("miss", "false_alarm", "costs")]
+
+
+@dataclass(frozen=True, eq=False)
+class LearntMatching(Matching):
+    """What a fitted decoder takes for `Matching` on a DAG."""
+
+    detours: PerNode = 0
+    """How far from the truth each node was, on average, where it was a false alarm."""
+
+    def _to_truth(self, belief: Marginals, marginals: Array) -> Array:
+        belief.trace.assume("assumed that a false alarm is as far off as in the held-out rows")
+        return (1 - marginals) * self._per_node("detours", belief.hierarchy)
+
+
+def _detours(marginals: Matrix, truth: Matrix, metric: Metric) -> tuple[float, ...]:
+    """A row counts as far as the node was likely in it, since those are the rows that predict it.
+
+    A node that was never likely takes its mean over the rows in which it was false.
+    """
+
+    def sums(start: int, stop: int) -> Array:
+        true = row_range(truth, start, stop)
+        false, distances = ~dense(true, bool), metric.to_sets(true)
+        likely = dense(row_range(marginals, start, stop)) * false
+        return np.array([part.sum(0) for part in (distances, false, likely * distances, likely)])
+
+    rows = max(_LEAST_ROWS, DENSE_CELLS // metric.graph.size)
+    parts = map_chunks(sums, truth.shape[0], rows, 1)
+    far, false, likely_far, likely = np.sum(parts, axis=0)
+    usual = np.where(false, quotient(far, false, 0), metric.to_root)
+    return tuple(((likely_far + _PSEUDOCOUNT * usual) / (likely + _PSEUDOCOUNT)).tolist())
 
 
 @kernel

@@ -131,6 +131,9 @@ KINDS = {
     "loss.fbeta": Kind("losses:FBeta", "beta method costs empty", added="costs empty"),
     "loss.hamming": Kind("losses:Hamming", "miss false_alarm costs normalize"),
     "loss.hloss": Kind("losses:HLoss", "miss false_alarm costs"),
+    "loss.learnt_matching": Kind(
+        "losses.matching:LearntMatching", "miss false_alarm costs detours"
+    ),
     "loss.macro_f": Kind("losses:MacroF", "beta"),
     "loss.matching": Kind("losses:Matching", "miss false_alarm costs"),
     "loss.micro_f": Kind("losses:MicroF", "beta"),
