@@ -31,6 +31,7 @@ def borrowed(source):
         for node in ast.walk(tree)
         if isinstance(node, ast.ImportFrom) and node.module.startswith("hierisk")
         for alias in node.names
+        if alias.name != "lowest_bit"  # one instruction, which never changes
     }
     return {
         function.name: origins.keys()

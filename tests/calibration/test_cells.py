@@ -23,7 +23,7 @@ def test_cells_are_closed_upward_and_carry_values_along_the_edges(seed):
     assert np.array_equal(own, cells.pick(scores))
     held, lifted, capped = (
         cells.matrix(values).toarray()[:, columns]
-        for values in (np.ones(len(own)), cells.lifted(own), cells.capped(own))
+        for values in (np.ones(len(own)), cells.coherent(own, 1), cells.coherent(own, 0))
     )
     above = [oracle.with_ancestors(parents, {node}) for node in range(40)]
     for row, values in enumerate(by_node):

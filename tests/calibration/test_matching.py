@@ -49,22 +49,22 @@ def test_it_learns_that_a_false_alarm_is_near_where_a_sibling_is_true(tmp_path):
     h = hr.Hierarchy.from_edges([("a", "x"), ("a", "y"), ("b", "z"), ("c", "z")])
     loss = losses.Matching(costs={"a": 5, "x": 1, "y": 1, "b": 1, "c": 1, "z": 1})
     rng, leaves = np.random.default_rng(0), [h.index("x"), h.index("y")]
-    scores = np.zeros((800, len(h)))
-    scores[:, h.index("a")], scores[:, leaves] = 1, rng.dirichlet([1, 1], 800)
+    scores = np.zeros((6000, len(h)))
+    scores[:, h.index("a")], scores[:, leaves] = 1, rng.dirichlet([1, 1], 6000)
     labels = [{"x" if rng.random() < row[leaves[0]] else "y"} for row in scores]
     truth = h.encode(labels)
     truth[::20, :] = h.encode([{"z"}])
     truth[1::20, :] = h.encode([{"x", "y"}])
-    decoder = hr.Decoder(h, loss).fit(scores[:400], truth[:400])
+    decoder = hr.Decoder(h, loss).fit(scores[:3000], truth[:3000])
     detours = dict(zip(h.nodes, decoder.fitted.loss.detours, strict=True))
     assert detours["a"] == pytest.approx(5)
     assert 1 < detours["x"] < 2
 
-    decision = decoder.decode(scores[400:])
-    assert decision.risk.mean() == pytest.approx(loss(truth[400:], decision.labels, h).mean(), 0.1)
+    decision = decoder.decode(scores[3000:])
+    assert decision.risk.mean() == pytest.approx(loss(truth[3000:], decision.labels, h).mean(), 0.1)
     assert "as far off as in the held-out rows" in decision.method
     assert decoder.report_["raw scores"].loss > 0
     hr.save_model(decoder, tmp_path / "decoder")
     assert np.array_equal(
-        hr.load_model(tmp_path / "decoder").decode(scores[400:]).risk, decision.risk
+        hr.load_model(tmp_path / "decoder").decode(scores[3000:]).risk, decision.risk
     )

@@ -7,12 +7,14 @@ would kill the process under Python threads or after a fork.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import cgutils
 from numba.core.caching import FunctionCache
+from numba.extending import intrinsic, overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -68,3 +70,21 @@ def inlined_step(function: Function) -> Function:
 def summing_step(function: Function) -> Function:
     """A step whose sums may be reordered, which lets them vectorise. NaN keeps its meaning."""
     return _compile(function, _nrt=False, fastmath={"reassoc", "nsz"}, forceinline=True)
+
+
+def lowest_bit(word: Any) -> int:
+    """The place of the lowest bit that is set. One instruction, so any kernel may use it."""
+    return (int(word) & -int(word)).bit_length() - 1
+
+
+@overload(lowest_bit, strict=False)
+def _compiled_lowest_bit(word: Any) -> Callable[..., Any]:
+    return lambda word: _trailing_zeros(word)
+
+
+@intrinsic
+def _trailing_zeros(_: Any, word: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:
+        return builder.cttz(arguments[0], cgutils.true_bit)
+
+    return numba.int64(numba.uint64), emit

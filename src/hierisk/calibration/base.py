@@ -9,7 +9,8 @@ from typing import ClassVar, get_args
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix
+from hierisk._core.arrays import Array, Matrix, frozen
+from hierisk._core.jit import step
 from hierisk.calibration.sources import Scores
 from hierisk.posterior.belief import Belief, Marginals
 from hierisk.posterior.coherence import Repair
@@ -68,8 +69,14 @@ def certainty(rows: int | Array) -> float | Array:
     return 1 - 1 / (rows + 2) ** 2
 
 
-def logit(chances: Array) -> Array:
+def logit(chances: Array, out: Array | None = None) -> Array:
     """In single precision, once the subtraction that needs more is done."""
-    odds = (chances + SUREST).astype(np.float32)
-    odds /= ((1 + SUREST) - chances).astype(np.float32)
+    odds = np.empty(len(chances), np.float32) if out is None else out
+    _odds(frozen(chances, np.float64), odds)
     return np.log(odds, out=odds)
+
+
+@step
+def _odds(chances: Array, odds: Array) -> None:
+    for cell in range(len(odds)):
+        odds[cell] = np.float32(chances[cell] + SUREST) / np.float32((1 + SUREST) - chances[cell])

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import reduce
-from operator import add
+from itertools import chain
+from operator import add, mul
 
 import numpy as np
 
@@ -30,9 +31,8 @@ class ConditionalMap(Map):
     def values(self, scores: Scores) -> Array:
         given = [dense(belief.values) for belief in scores]
         rows, size = given[0].shape
-        nodes = np.tile(np.arange(size), rows)
-        features = _features([part.ravel() for part in given], nodes, scores[0].graph)
-        learnt = self.model.chances(features, nodes).reshape(rows, size)
+        features = _Logits.of(given, np.tile(np.arange(size), rows), scores[0].graph)
+        learnt = self.model.chances(features, np.zeros(size)).reshape(rows, size)
         mixed = self.trust * learnt + (1 - self.trust) * reduce(add, given) / len(given)
         return mixed.clip(self.least, 1)
 
@@ -56,18 +56,32 @@ def learner(evidence: Evidence) -> Learner | None:
     given = [dense(belief.values)[rows, nodes] for belief in evidence.scores]
     always = np.bincount(truth.indices, minlength=graph.size) == count
     true = dense(truth, bool)[rows, nodes]
-    trainer = Trainer(_features(given, nodes, graph), nodes, true, ~always[nodes], graph.size, 2.0)
+    trainer = Trainer(_Logits.of(given, nodes, graph), true, ~always[nodes], graph.size, 2.0)
     least = always * certainty(count)
     return lambda chosen: ConditionalMap(trainer.fit(chosen[rows]), least)
 
 
-def _features(given: list[Array], nodes: Array, graph: Graph) -> Features:
-    logits = list(map(logit, given))
+@dataclass(frozen=True, eq=False)
+class _Logits(Features):
+    logits: Array
+    """(models, cells)."""
+    nodes: Array
+    graph: Graph
 
-    def features(cells: Array) -> Array:
-        mean = reduce(add, (z[cells] for z in logits)) / np.float32(len(logits))
-        place = graph.is_root[nodes[cells]], graph.is_leaf[nodes[cells]]
+    @classmethod
+    def of(cls, given: list[Array], nodes: Array, graph: Graph) -> _Logits:
+        return cls(np.array([logit(part.ravel()) for part in given]), nodes, graph)
+
+    @property
+    def count(self) -> int:
+        return 2 + len(_KNOTS) + len(self.logits)
+
+    def take(self, cells: Array) -> _Logits:
+        return replace(self, logits=self.logits[:, cells], nodes=self.nodes[cells])
+
+    def weighed(self, weights: Array) -> tuple[Array, Array]:
+        mean = reduce(add, self.logits) / np.float32(len(self.logits))
+        place = self.graph.is_root[self.nodes], self.graph.is_leaf[self.nodes]
         bends = (np.maximum(mean - knot, 0) for knot in _KNOTS)
-        return np.array([mean, *place, *bends, *(z[cells] - mean for z in logits[1:])], np.float32)
-
-    return features
+        features = chain([mean], place, bends, self.logits[1:] - mean)
+        return mean, reduce(add, map(mul, weights.astype(np.float32), features))

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy
 
 from hierisk._core.arrays import Array, frozen
-from hierisk._core.jit import kernel
+from hierisk._core.jit import inlined_step, kernel, step, summing_step
 from hierisk.calibration.base import SUREST, logit
-from hierisk.calibration.cells import Cells
+from hierisk.calibration.cells import Cells, Edges
+from hierisk.calibration.logistic import Features
+from hierisk.spaces.graph import Graph
 
 KNOTS = 5
 
@@ -53,64 +56,144 @@ def feature_count(models: int) -> int:
 
 def logits_around(cells: Cells, scores: list[Array]) -> Array:
     """For each model, what each cell sees above, below and in its row: (models, 8, cells)."""
-    logits = np.empty((len(scores), 8, len(cells)), np.float32)
+    logits, graph = np.empty((len(scores), 8, len(cells)), np.float32), cells.graph
+    shares = graph.remember("shares", lambda: 1 / np.maximum(graph.parent_count, 1, dtype="f4"))
     for seen, given in zip(logits, scores, strict=True):
-        own, chances = logit(given), given.astype(np.float32)
-        seen[_OWN], seen[_LIFTED], seen[_CAPPED] = own, cells.lifted(own), cells.capped(own)
-        seen[_ABOVE], seen[_BELOW], total = cells.family(chances, seen[_LIFTED])
-        np.log(total + np.float32(SUREST), out=seen[_TOTAL])
-        # The best of the labels that stand for themselves, which are rivals if few can be true.
-        best = cells.by_row(np.maximum, chances * (own > seen[_BELOW]))
-        size = np.log(cells.by_row(np.add, given) + 0.1).astype(np.float32)
-        seen[_BEST], seen[_SIZE] = cells.each_of_row(logit(best)), cells.each_of_row(size)
+        logit(given, out=seen[_OWN])
+        _look_around(seen, frozen(given), cells.pointers, cells.nodes, cells.edges, shares, SUREST)
+        np.log(seen[_TOTAL], out=seen[_TOTAL])
     return logits
 
 
-def features_of(chosen: Array, logits: Array, cells: Cells, scales: Scales) -> Array:
-    """(features, chosen cells). The first is the logit of the score, averaged over the models."""
-    parts = (frozen(part, np.float32) for part in (scales.lowest, scales.knots, scales.usual))
-    graph = cells.graph
-    return _features(chosen, logits, frozen(cells.nodes), graph.is_root, graph.is_leaf, *parts)
+@dataclass(frozen=True, eq=False)
+class Surroundings(Features):
+    logits: Array
+    nodes: Array
+    graph: Graph
+    scales: Scales
+
+    @property
+    def count(self) -> int:
+        return feature_count(len(self.logits))
+
+    def take(self, cells: Array) -> Surroundings:
+        return replace(self, logits=self.logits.take(cells, axis=2), nodes=self.nodes[cells])
+
+    def weighed(self, weights: Array) -> tuple[Array, Array]:
+        weights, scales = weights.astype(np.float32), self.scales
+        lowest, knots = scales.lowest.astype(np.float32), scales.knots.astype(np.float32)
+        mean = np.zeros(len(self.nodes), np.float32)
+        totals = _of_nodes(weights[2] * self.graph.is_leaf, self.nodes)
+        for model, own in enumerate(weights[_SHARED:].reshape(len(lowest), -1)):
+            shared = weights[:2] / np.float32(len(lowest))
+            usual = _of_nodes(scales.usual[model].astype(np.float32), self.nodes)
+            first = self.logits[0, _LIFTED], lowest[0], knots[0, KNOTS // 2], np.float32(model > 0)
+            seen = self.logits[model], usual, lowest[model], tuple(knots[model])
+            _weigh(*seen, *first, tuple(shared), tuple(own), mean, totals)
+        mean /= np.float32(len(lowest))
+        return mean, totals
 
 
 @kernel
-def _features(
-    chosen: Array,
-    logits: Array,
+def _of_nodes(values: Array, nodes: Array) -> Array:
+    """`values[nodes]`, for which NumPy would first widen the nodes."""
+    found = np.empty(len(nodes), np.float32)
+    for cell in range(len(nodes)):
+        found[cell] = values[np.uint32(nodes[cell])]
+    return found
+
+
+@step
+def _look_around(
+    seen: Array,
+    given: Array,
+    pointers: Array,
     nodes: Array,
-    is_root: Array,
-    is_leaf: Array,
-    lowest: Array,
-    knots: Array,
+    edges: Edges,
+    shares: Array,
+    least: float,
+) -> None:
+    """From `_OWN` the rest. `_TOTAL` becomes the sum of the scores from each cell down, of which
+    each of a node's parents takes a share."""
+    for row in range(len(edges.spans)):
+        cells = slice(pointers[row], pointers[row + 1])
+        pairs = edges.pairs[edges.spans[row, 0] : edges.spans[row, 1]]
+        own, lifted, capped = seen[_OWN][cells], seen[_LIFTED][cells], seen[_CAPPED][cells]
+        above, below, total = seen[_ABOVE][cells], seen[_BELOW][cells], seen[_TOTAL][cells]
+        scores, at = given[cells], nodes[cells]
+        for cell in range(len(own)):
+            above[cell], below[cell] = np.inf, -np.inf
+        for cell in range(len(own)):
+            capped[cell], total[cell] = own[cell], scores[cell]
+        for edge in range(len(pairs)):
+            parent, child = pairs[edge, 0], pairs[edge, 1]
+            below[parent] = max(below[parent], max(own[child], below[child]))
+            total[parent] += total[child] * shares[np.uint32(at[child])]
+        for cell in range(len(own)):
+            lifted[cell] = max(own[cell], below[cell])
+            total[cell] += np.float32(least)
+        for edge in range(len(pairs)):
+            down = np.uint64(len(pairs) - 1 - edge)
+            parent, child = pairs[down, 0], pairs[down, 1]
+            above[child] = min(above[child], lifted[parent])
+            capped[child] = min(capped[child], capped[parent])
+        size, best = np.log(_sum(scores) + 0.1), _best(own, below)
+        sizes, bests = seen[_SIZE][cells], seen[_BEST][cells]
+        for cell in range(len(own)):
+            sizes[cell], bests[cell] = size, best
+
+
+@summing_step
+def _sum(scores: Array) -> float:
+    size = 0.0
+    for cell in range(len(scores)):
+        size += scores[cell]
+    return size
+
+
+@inlined_step
+def _best(own: Array, below: Array) -> np.float32:
+    """The best of the labels that stand for themselves, which are rivals if few can be true."""
+    best = np.float32(-np.inf)
+    for cell in range(len(own)):
+        if own[cell] > best and own[cell] > below[cell]:
+            best = own[cell]
+    return best
+
+
+@step
+def _weigh(
+    seen: Array,
     usual: Array,
-) -> Array:
-    models, zero, quarter = len(logits), np.float32(0), np.float32(0.25)
-    features = np.empty((_SHARED + models * _BY_MODEL, len(chosen)), np.float32)
-    features[0] = 0
-    for model in range(models):
-        seen, least, bends = logits[model], lowest[model], knots[model]
-        out, share = features[_SHARED + model * _BY_MODEL :], np.float32(1 / models)
-        for place in range(len(chosen)):
-            cell = np.uint64(chosen[place])
-            node = np.uint32(nodes[cell])
-            z, first = max(seen[_LIFTED, cell], least), max(logits[0, _LIFTED, cell], lowest[0])
-            absent = np.float32(seen[_LIFTED, cell] <= _NO_SCORE)
-            centred = (z - bends[KNOTS // 2]) * quarter
-            typical, size = usual[model, node], seen[_SIZE, cell]
-            best = max(seen[_BEST, cell], least)
-            features[0, place] += z * share
-            features[1, place], features[2, place] = is_root[node], is_leaf[node]
-            out[0, place] = max(seen[_OWN, cell], least) - z
-            out[1, place] = max(seen[_CAPPED, cell], least) - z
-            out[2, place] = max(seen[_BELOW, cell], least) - z
-            out[3, place] = zero if is_root[node] else max(seen[_ABOVE, cell], least) - z
-            out[4, place] = max(seen[_TOTAL, cell], min(least, zero)) - min(z, zero)
-            out[5, place], out[6, place] = typical, typical * centred
-            out[7, place], out[8, place] = size, size * centred
-            out[9, place], out[10, place], out[11, place] = best, min(z - best, zero), z >= best
-            out[12, place], out[13, place], out[14, place] = absent, absent * typical, absent * size
-            out[15, place] = z - first
-            out[16, place] = centred * (first - knots[0, KNOTS // 2]) if model else zero
-            for knot in range(KNOTS):
-                out[17 + knot, place] = max(z - bends[knot], zero)
-    return features
+    least: Any,
+    bends: tuple[float, ...],
+    firsts: Array,
+    least_first: float,
+    middle_first: float,
+    is_later: np.float32,
+    shared: tuple[float, ...],
+    w: tuple[float, ...],
+    mean: Array,
+    totals: Array,
+) -> None:
+    """Adds one model's terms, in a fixed order: a cell's chance does not depend on the batch."""
+    zero, one, quarter = np.float32(0), np.float32(1), np.float32(0.25)
+    for cell in range(len(totals)):
+        z, first = max(seen[_LIFTED, cell], least), max(firsts[cell], least_first)
+        centred = (z - bends[KNOTS // 2]) * quarter
+        typical, size, best = usual[cell], seen[_SIZE, cell], max(seen[_BEST, cell], least)
+        above, is_root = max(seen[_ABOVE, cell], least), seen[_ABOVE, cell] == np.inf
+        absent = one if seen[_LIFTED, cell] <= _NO_SCORE else zero
+        total = shared[0] * z + (shared[1] if is_root else w[3] * (above - z))
+        total += w[0] * (max(seen[_OWN, cell], least) - z)
+        total += w[1] * (max(seen[_CAPPED, cell], least) - z)
+        total += w[2] * (max(seen[_BELOW, cell], least) - z)
+        total += w[4] * (max(seen[_TOTAL, cell], min(least, zero)) - min(z, zero))
+        total += typical * (w[5] + w[6] * centred) + size * (w[7] + w[8] * centred)
+        total += w[9] * best + (w[11] if z >= best else w[10] * (z - best))
+        total += absent * (w[12] + w[13] * typical + w[14] * size)
+        total += w[15] * (z - first) + w[16] * is_later * centred * (first - middle_first)
+        for knot in range(KNOTS):
+            total += w[17 + knot] * max(z - bends[knot], zero)
+        mean[cell] += z
+        totals[cell] += total

@@ -125,7 +125,7 @@ def _values(learnt: Map, scores: Scores, n_jobs: int | None) -> Matrix:
     def work(start: int, stop: int) -> Matrix:
         return learnt.values(tuple(belief.chunk(start, stop) for belief in scores))
 
-    rows = DENSE_CELLS // 2 // learnt.cells_per_row(scores)
+    rows = DENSE_CELLS // learnt.cells_per_row(scores)
     return stack(map_chunks(work, len(scores[0]), rows, n_jobs))
 
 

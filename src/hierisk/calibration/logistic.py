@@ -7,7 +7,8 @@ a node's own record is believed. A cell's own truth is left out of the record th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,19 +16,36 @@ import numpy as np
 import scipy
 
 from hierisk._core.arrays import Array, frozen
-from hierisk._core.jit import kernel
+from hierisk._core.jit import kernel, step
 
-Features = Callable[[Array], Array]
-"""From cells to their features, (features, cells), of which the first is the score's own logit."""
-
-BLOCK = 10_000
-"""Cells whose features stay in the cache."""
 NODE_FEATURES = 5
 
 _SAMPLE = 25_000
 _PSEUDOCOUNTS = (1.0, 8.0)
 _SLOPE_PRIOR = 20.0
-_FARTHEST = 25.0
+_FARTHEST = np.float32(25)
+
+
+class Features(ABC):
+    """Those of some cells, of which the first is the score's own logit. Only their weighted sum
+    is worked out, which takes a fraction of the time that storing them would."""
+
+    nodes: Array
+
+    @property
+    @abstractmethod
+    def count(self) -> int: ...
+
+    @abstractmethod
+    def take(self, cells: Array) -> Features: ...
+
+    @abstractmethod
+    def weighed(self, weights: Array) -> tuple[Array, Array]:
+        """Each cell's logit and weighted sum, in single precision."""
+
+    def table(self) -> Array:
+        """(cells, features)."""
+        return np.array([self.weighed(unit)[1] for unit in np.eye(self.count)]).T
 
 
 class _Record(NamedTuple):
@@ -57,56 +75,57 @@ class Logistic:
     by_node: Array
     """(3, nodes): an intercept, and further weights of the logit and of the score."""
 
-    def chances(self, features: Features, nodes: Array) -> Array:
-        totals = np.empty(len(nodes), np.float32)
-        weights, by_node = (frozen(part, np.float32) for part in (self.weights, self.by_node))
-        for start in range(0, len(nodes), BLOCK):
-            block = slice(start, min(start + BLOCK, len(nodes)))
-            columns = features(np.arange(block.start, block.stop))
-            at = frozen(nodes[block], np.int32)
-            _combine(columns, _squashed(columns[0]), weights, at, by_node, totals[block])
-        odds = np.exp(totals.clip(-_FARTHEST, _FARTHEST)).astype(np.float64)
-        return odds / (1 + odds)
+    def chances(self, features: Features, least: Array) -> Array:
+        """Each is at least its node's `least`."""
+        logit, totals = features.weighed(self.weights)
+        nodes, by_node = frozen(features.nodes, np.int32), frozen(self.by_node, np.float32)
+        _add_own(totals, logit, np.exp(logit), nodes, by_node)
+        return _chances(np.exp(totals, out=totals), nodes, frozen(least, np.float64))
+
+
+@step
+def _add_own(totals: Array, logit: Array, odds: Array, nodes: Array, by_node: Array) -> None:
+    for cell in range(len(totals)):
+        odds[cell] /= np.float32(1) + odds[cell]
+    for cell in range(len(totals)):
+        node = np.uint32(nodes[cell])
+        own = by_node[1, node] * logit[cell] + by_node[2, node] * odds[cell]
+        totals[cell] += by_node[0, node] + own
+    for cell in range(len(totals)):
+        totals[cell] = min(max(totals[cell], -_FARTHEST), _FARTHEST)
 
 
 @kernel
-def _combine(
-    features: Array, scores: Array, weights: Array, nodes: Array, by_node: Array, totals: Array
-) -> None:
-    """Sums run in a fixed order, so a cell's chance does not depend on the batch."""
-    for cell in range(len(totals)):
-        node = np.uint32(nodes[cell])
-        own = by_node[1, node] * features[0, cell] + by_node[2, node] * scores[cell]
-        totals[cell] = by_node[0, node] + own
-    for feature in range(len(weights)):
-        weight, column = weights[feature], features[feature]
-        for cell in range(len(totals)):
-            totals[cell] += weight * column[cell]
+def _chances(odds: Array, nodes: Array, least: Array) -> Array:
+    chances = np.empty(len(odds))
+    for cell in range(len(odds)):
+        chances[cell] = odds[cell] / (1.0 + odds[cell])
+    for cell in range(len(odds)):
+        chances[cell] = max(chances[cell], least[np.uint32(nodes[cell])])
+    return chances
 
 
 class Trainer:
     """Fits a `Logistic` to any part of some cells. What all the fits share is worked out once."""
 
     def __init__(
-        self, features: Features, nodes: Array, truth: Array, usable: Array, size: int, ridge: float
+        self, features: Features, truth: Array, usable: Array, size: int, ridge: float
     ) -> None:
+        nodes = features.nodes
         self._nodes, self._size, self._ridge = nodes, size, ridge
         self._truth, self._usable = truth, usable
         rng = np.random.default_rng(0)
         sample, weights = _draw(truth, usable, np.ones(len(truth), np.float32), rng)
-        first = _solve(_design([features(sample).T]), truth[sample], weights, ridge)
-        model = Logistic(first[:-1].astype(np.float32), np.zeros((3, size), np.float32))
-        model.by_node[0] = first[-1]
-        self._chance = model.chances(features, nodes).astype(np.float32)
-        blocks = np.split(np.arange(len(nodes)), range(BLOCK, len(nodes), BLOCK))
-        logit = np.concatenate([features(block)[0].copy() for block in blocks])
+        first = _solve(_design([features.take(sample).table()]), truth[sample], weights, ridge)
+        logit, totals = features.weighed(first[:-1])
+        self._chance = _squashed((totals + np.float32(first[-1])).clip(-_FARTHEST, _FARTHEST))
         certainty = self._chance * (1 - self._chance) * usable
         self._centre = self._sum(certainty * logit) / (self._sum(certainty) + 1e-12)
         self._offset = (logit - self._centre[nodes]).astype(np.float32)
         # The cells that the first model finds hard say the most, and are the likeliest to be kept.
         surprise = np.abs(truth - self._chance)
         self._sample, self._weights = _draw(truth, usable, surprise, rng)
-        self._shared = features(self._sample).T
+        self._shared = features.take(self._sample).table()
         self._start = np.concatenate([first[:-1], np.zeros(NODE_FEATURES), first[-1:]])
 
     def fit(self, chosen: Array) -> Logistic:
@@ -195,11 +214,11 @@ def _solve(
         slope = (weights * (chance - truth)) @ design + penalty * (at - prior)
         scaled = design * np.sqrt(weights * chance * (1 - chance))[:, None]
         curvature = scaled.T @ scaled + np.diag(penalty)
-        step = _newton_step(curvature, slope, at <= lowest)
-        if step @ slope < 0.05:
+        move = _newton_step(curvature, slope, at <= lowest)
+        if move @ slope < 0.05:
             break
         for length in 0.5 ** np.arange(20):
-            trial = np.maximum(at - length * step, lowest)
+            trial = np.maximum(at - length * move, lowest)
             if (tried := cost(trial))[0] < value:
                 at, (value, logits) = trial, tried
                 break
@@ -212,8 +231,8 @@ def _newton_step(curvature: Array, slope: Array, at_bound: Array) -> Array:
     """With each weight held still that the step would push below its bound."""
     free = ~(at_bound & (slope > 0))
     while True:
-        step = np.zeros(len(slope))
-        step[free] = np.linalg.solve(curvature[np.ix_(free, free)], slope[free])
-        if not (blocked := at_bound & (step > 0)).any():
-            return step
+        move = np.zeros(len(slope))
+        move[free] = np.linalg.solve(curvature[np.ix_(free, free)], slope[free])
+        if not (blocked := at_bound & (move > 0)).any():
+            return move
         free &= ~blocked

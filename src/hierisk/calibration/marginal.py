@@ -7,7 +7,7 @@ share a floor, which no row has to store.
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from operator import add
 
 import numpy as np
@@ -18,17 +18,21 @@ from hierisk._core.arrays import (
     Array,
     Matrix,
     compressed,
+    csr_parts,
     dense,
+    frozen,
     is_sparse,
     weighted_sums,
 )
+from hierisk._core.jit import kernel
 from hierisk.calibration.base import Learner, Map, certainty, logit
 from hierisk.calibration.cells import Cells
-from hierisk.calibration.features import Scales, feature_count, features_of, logits_around
+from hierisk.calibration.features import Scales, Surroundings, feature_count, logits_around
 from hierisk.calibration.logistic import Logistic, Trainer
 from hierisk.calibration.sources import Evidence, Scores
 from hierisk.posterior.belief import Belief, Marginals
 from hierisk.posterior.coherence import repair
+from hierisk.spaces.graph import Graph
 from hierisk.spaces.propagate import close_upward, lift
 
 _MOST_LISTED = 2000
@@ -66,9 +70,11 @@ class Calibrated(Marginals):
         return sparse.csr_array(parts, values.shape), self.floor
 
     def expected_total(self, weights: Array | None = None) -> Array:
-        above, floor = self.scores_above_floor()
         weights = np.ones(self.graph.size) if weights is None else weights
-        return weighted_sums(above, weights) + (0 if floor is None else (floor * weights).sum())
+        if self.floor is None:
+            return weighted_sums(self.values, weights)
+        above = _sums_above(*csr_parts(self.values), frozen(self.floor), frozen(weights, float))
+        return above + (self.floor * weights).sum()
 
     def chance_of_empty(self) -> Array:
         if not self.emptiness:
@@ -77,6 +83,18 @@ class Calibrated(Marginals):
         likeliest = dense(self.values[:, self.graph.is_root]).max(axis=1)
         chance = self.emptiness * alone / (1 - alone + self.emptiness * alone)
         return np.minimum(chance, 1 - likeliest)
+
+
+@kernel
+def _sums_above(pointers: Array, nodes: Array, values: Array, floor: Array, costs: Array) -> Array:
+    sums = np.zeros(len(pointers) - 1)
+    for row in range(len(sums)):
+        total = 0.0
+        for cell in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
+            node = np.uint32(nodes[cell])
+            total += (values[cell] - floor[node]) * costs[node]
+        sums[row] = total
+    return sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +110,7 @@ class Layout:
         """With each model's score in them."""
         matrices, graph = [belief.scores() for belief in scores], scores[0].graph
         if self.common is None:
-            cells = Cells.every(len(scores[0]), graph)
+            cells = Cells.every(len(scores[0]), graph.mandatory)
         else:
             matrices = list(map(_above, matrices, self.cutoffs))
             cells = Cells.around(reduce(add, matrices), self.common, graph)
@@ -113,16 +131,17 @@ class MarginalMap(Map):
 
     def values(self, scores: Scores) -> Matrix:
         cells, owns = self.layout.cells(scores)
-        chances, least = np.zeros(len(cells)), self._least.take(cells.nodes)
+        chances, graph = np.zeros(1), scores[0].graph
         if self.trust:
-            logits = logits_around(cells, owns)
-            features = partial(features_of, logits=logits, cells=cells, scales=self.scales)
+            seen = Surroundings(logits_around(cells, owns), cells.nodes, cells.graph, self.scales)
             # The model has not seen the nodes that are always true, and they must cap no child.
-            chances = _coherent(np.maximum(self.model.chances(features, cells.nodes), least), cells)
+            # Halfway costs far less than the nearest coherent point.
+            chances = _coherent(self.model.chances(seen, self._least), cells, graph, 0.5)
         if self.trust < 1:
-            given = reduce(add, map(cells.lifted, owns)) / len(owns)
+            given = reduce(add, (_coherent(own, cells, graph, 1) for own in owns)) / len(owns)
             chances = self.trust * chances + (1 - self.trust) * given
-        np.clip(chances, least, 1, out=chances)
+        if self.trust < 1 or graph.any_parent:
+            np.clip(chances, self._least.take(cells.nodes), 1, out=chances)
         return chances.reshape(cells.shape) if self.floor is None else cells.matrix(chances)
 
     def belief(self, values: Matrix, like: Belief) -> Calibrated:
@@ -168,11 +187,11 @@ def learner(evidence: Evidence) -> Learner:
     true = cells.pick(truth) > 0
     logits = logits_around(cells, owns)
     scales = Scales.of(logits, true, cells)
-    features = partial(features_of, logits=logits, cells=cells, scales=scales)
+    features = Surroundings(logits, cells.nodes, cells.graph, scales)
     known = _known(evidence, cells)
     # A row's true nodes come in paths, and so say less than as many separate ones would.
     ridge = max(2.0, truth.nnz / rows / 2)
-    trainer = Trainer(features, cells.nodes, true, known & ~always[cells.nodes], graph.size, ridge)
+    trainer = Trainer(features, true, known & ~always[cells.nodes], graph.size, ridge)
     least = always * certainty(seen)
     floor = None if layout.common is None else _floor(cells, true, known, counts, seen)
 
@@ -250,11 +269,9 @@ def _above(matrix: Matrix, cutoff: float) -> Matrix:
     return matrix
 
 
-def _coherent(chances: Array, cells: Cells) -> Array:
-    """Halfway between raising the parents and lowering the children, at far less than the cost of
-    the nearest coherent point."""
-    graph = cells.graph
+def _coherent(chances: Array, cells: Cells, graph: Graph, lift: float) -> Array:
+    """A mix of raising the parents, which has the share `lift`, and lowering the children."""
     if not graph.any_parent:
-        return (cells.lifted(chances) + cells.capped(chances)) / 2
-    matrix = chances.reshape(cells.shape)
-    return (repair(matrix, graph, "max") + repair(matrix, graph, "min")).ravel() / 2
+        return cells.coherent(chances, lift)
+    raised, lowered = (repair(chances.reshape(cells.shape), graph, way) for way in ("max", "min"))
+    return np.ravel(lift * raised + (1 - lift) * lowered)

@@ -22,6 +22,7 @@ from hierisk.calibration.marginal import Calibrated
 from hierisk.decoding.problem import Problem
 from hierisk.losses import Hamming
 from hierisk.posterior.belief import Belief, Marginals, Table
+from hierisk.posterior.coherence import repair
 from hierisk.spaces.propagate import close_upward, lineages
 
 Kind = Literal["bayes", "tilted", "threshold", "given", "lifted", "pruned", "argmax"]
@@ -133,9 +134,11 @@ def _coherent(belief: Belief, kind: Kind) -> Matrix:
     scores = marginals_of(belief)
     if not isinstance(belief, Marginals):
         return scores
+    if belief.graph.any_parent:
+        return repair(scores, belief.graph, "max" if kind == "lifted" else "min")
     scores = compressed(scores)
     cells = Cells.around(scores, np.empty(0), belief.graph)
-    return cells.matrix((cells.lifted if kind == "lifted" else cells.capped)(cells.pick(scores)))
+    return cells.matrix(cells.coherent(cells.pick(scores), lift=kind == "lifted"))
 
 
 def _argmax(belief: Belief) -> Matrix:

@@ -18,7 +18,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
 from hierisk._core.arrays import Array
-from hierisk._core.jit import inlined_step, kernel, step, summing_step
+from hierisk._core.jit import inlined_step, kernel, lowest_bit, step, summing_step
 from hierisk.spaces.graph import Tree
 
 # Weights that cancel to within this share are tied, as .8 - .5 and .2 - .5 should be.
@@ -586,27 +586,9 @@ def scan(x: Array, cutoff: Any, base: Any, on: Array, bits: Array) -> tuple[floa
     return float(total), bool(((x >= 0) & (x <= 1))[whole].all())
 
 
-def lowest_bit(word: Any) -> int:
-    """The place of the lowest bit that is set."""
-    return (int(word) & -int(word)).bit_length() - 1
-
-
 @overload(scan, strict=False)
 def _compiled_scan(x: Any, cutoff: Any, base: Any, on: Any, bits: Any) -> Callable[..., Any]:
     return lambda x, cutoff, base, on, bits: _vector_scan(x, cutoff, base, on, bits)
-
-
-@overload(lowest_bit, strict=False)
-def _compiled_lowest_bit(word: Any) -> Callable[..., Any]:
-    return lambda word: _trailing_zeros(word)
-
-
-@intrinsic
-def _trailing_zeros(_: Any, word: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:
-        return builder.cttz(arguments[0], cgutils.true_bit)
-
-    return types.int64(types.uint64), emit
 
 
 @intrinsic
