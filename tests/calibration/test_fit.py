@@ -310,3 +310,11 @@ def test_an_or_dag_gets_marginals_that_its_rule_allows():
     calibrated = hr.Decoder(h).fit(exact**2, indicators).calibrate(exact**2)
     assert np.allclose(hr.make_coherent(calibrated, h), calibrated)
     assert np.abs(calibrated - exact).mean() < 0.04
+
+
+def test_on_an_or_dag_a_child_does_not_raise_every_parent():
+    h = hr.Hierarchy.from_edges([("a", "c"), ("b", "c"), ("c", "d")], rule="or")
+    sets = [set(), {"a"}, {"a", "c"}, {"b", "c"}, {"b", "c", "d"}]
+    truth = np.array([[node in row for node in h.nodes] for row in sets * 40])
+    decoder = hr.Decoder(h).fit(truth.astype(float), truth)
+    assert decoder.report_["calibrated"].loss == decoder.report_["threshold"].loss == 0

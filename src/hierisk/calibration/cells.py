@@ -110,7 +110,7 @@ def _close(
     nodes = np.empty(room + size, np.int32)
     pairs = np.empty((2 * room + len(climb.parents), 2), np.uint32)
     waiting, held = np.zeros((2, size // 64 + 1), np.uint64)
-    place, end = np.empty(size, np.uint32), 0
+    place, end = np.empty(size, np.uint32), np.int64(0)
     for row in range(rows):
         if starts[row] + size > len(nodes):
             nodes = np.concatenate((nodes, nodes))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,9 @@ class Calibration:
     def apply(self, scores: Scores, n_jobs: int | None = None) -> Belief:
         return self.map.belief(_values(self.map, scores, n_jobs), scores[0])
 
+    def with_sources(self, **changes: Any) -> Calibration:
+        return replace(self, sources=tuple(replace(each, **changes) for each in self.sources))
+
     def bind(self, posterior: Posteriors, n_jobs: int | None = None) -> Belief:
         return self.apply(self.read(posterior), n_jobs)
 
@@ -67,6 +70,7 @@ def learn(given: Evidence, n_jobs: int | None = None) -> Learnt:
     _check(given)
     most = max(_ENOUGH_ROWS, _MOST_CELLS // marginal.listed_per_row(given.scores))
     evidence = given.take(np.random.default_rng(0).permutation(len(given))[:most])
+    evidence = evidence.with_bands_spread()
     first, *others = (_try(learner, evidence, n_jobs) for learner in _learners(evidence))
     # A joint says more than marginals, and is given up only for a clear gain.
     best = next((other for other in others if _is_clearly_less(other.errors, first.errors)), first)
@@ -75,7 +79,7 @@ def learn(given: Evidence, n_jobs: int | None = None) -> Learnt:
         learnt = marginal.with_emptiness(learnt, best.held_out, evidence.truth)
     held_out = learnt.belief(best.held_out.values, evidence.scores[0])
     notes = _notes(learnt, evidence, len(given))
-    return Learnt(Calibration(given.hierarchy, given.sources, learnt), evidence, held_out, notes)
+    return Learnt(Calibration(given.hierarchy, evidence.sources, learnt), evidence, held_out, notes)
 
 
 def folds(rows: int) -> list[slice]:
@@ -174,6 +178,13 @@ def _is_clearly_less(errors: Array, than: Array) -> bool:
     return bool((errors - than).mean() + 2 * standard_error(errors - than) < 0)
 
 
+def _is_unrelated(scores: Matrix, truth: Matrix) -> bool:
+    """The rows are shuffled, so the next one's truth is as good as any other's."""
+    following = truth[np.roll(np.arange(truth.shape[0]), 1)]
+    gains = row_dot(scores, truth) - row_dot(scores, following)
+    return bool(abs(gains.mean()) < 2 * standard_error(gains))
+
+
 def _notes(learnt: Map, evidence: Evidence, offered: int) -> tuple[str, ...]:
     rows, notes = len(evidence), []
     squashed = [source.title for source in evidence.sources if source.squash]
@@ -186,6 +197,10 @@ def _notes(learnt: Map, evidence: Evidence, offered: int) -> tuple[str, ...]:
             f"the map gains little on the scores as given, which keep {1 - learnt.trust:.0%} of "
             "the weight"
         )
+    for source, belief in zip(evidence.sources, evidence.scores, strict=True):
+        if rows >= FEW_ROWS and _is_unrelated(marginals_of(belief), evidence.truth):
+            notes.append(f"{source.title} fit their rows' truth no better than other rows'")
+            warn(notes[-1], "; check that both have the same rows, in the same order")
     if rows < offered:
         notes.append(f"{rows:,} of the {offered:,} rows were drawn at random and used")
     notes += [f"{title} are not probabilities" for title in squashed]

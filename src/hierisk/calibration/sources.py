@@ -8,14 +8,14 @@ from functools import cached_property
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
-import scipy
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, dense, is_sparse
+from hierisk._core.arrays import Array, Matrix, is_sparse
+from hierisk.calibration.scale import Profile, Squash
 from hierisk.errors import HieriskError, counted, listing, warn
 from hierisk.posterior.belief import Belief, Marginals, Table
 from hierisk.posterior.kinds import Posterior, PosteriorLike, Softmax, bind
-from hierisk.posterior.validation import ROUNDING, check_probabilities
+from hierisk.posterior.validation import check_probabilities
 from hierisk.spaces.columns import Origin, align, as_labels, as_matrix, first_other_id, first_place
 from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
 from hierisk.spaces.namespaces import (
@@ -32,50 +32,6 @@ Scores: TypeAlias = tuple[Belief, ...]
 
 PARTIAL = "a partial Softmax"
 _PLAIN = "a matrix of scores"
-_MOST_SAMPLED = 2**20
-
-
-@dataclass(frozen=True, eq=False)
-class Squash:
-    """An increasing map into [0, 1], for scores that are not probabilities."""
-
-    centre: float
-    scale: float
-    logarithmic: bool
-    has_gaps: bool
-    """Whether a score of exactly 0 stands for a label that was left out."""
-    outside: float
-    """The share of the scores that lay outside [0, 1]."""
-
-    @classmethod
-    def of(cls, matrix: Matrix) -> Squash | None:
-        values = matrix.data if is_sparse(matrix) else matrix.ravel()
-        if not values.size or (values.min() >= -ROUNDING and values.max() <= 1 + ROUNDING):
-            return None
-        values = values[np.isfinite(values) & (values != 0)]
-        has_gaps = len(values) < 0.9 * matrix.shape[0] * matrix.shape[1]
-        values = values[:: 1 + len(values) // _MOST_SAMPLED].astype(np.float64)
-        if not values.size:
-            return cls(0.0, 1.0, False, False, 0.0)
-        outside, logarithmic = np.mean((values < 0) | (values > 1)), bool(values.min() > 0)
-        values = np.log(values) if logarithmic else values
-        # Quantiles, since masked logits such as -1e9 would swamp a standard deviation.
-        low, centre, high = np.quantile(values, [0.5, 0.9, 0.999])
-        spread = (high - low) or np.ptp(values) or 1.0
-        return cls(float(centre), float(spread / 6), logarithmic, bool(has_gaps), float(outside))
-
-    def __call__(self, matrix: Matrix) -> Matrix:
-        if is_sparse(matrix) and self.has_gaps:
-            parts = self._squashed(matrix.data), matrix.indices, matrix.indptr
-            return sparse.csr_array(parts, matrix.shape)
-        return self._squashed(dense(matrix))
-
-    def _squashed(self, values: Array) -> Array:
-        values = values.astype(np.float64)
-        with np.errstate(divide="ignore"):
-            spread = np.log(np.maximum(values, 0)) if self.logarithmic else values
-        squashed = scipy.special.expit((spread - self.centre) / self.scale)
-        return np.where(values == 0, 0, squashed) if self.has_gaps else squashed
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +43,9 @@ class Source:
     nodes: Array | None = None
     """The nodes that had a column, if not all did."""
     squash: Squash | None = None
+    profile: Profile | None = None
+    reordered: bool = False
+    """Whether the columns had names, in another order than the nodes."""
 
     @classmethod
     def of(cls, name: Hashable | None, given: Any, h: Hierarchy) -> Source:
@@ -94,6 +53,8 @@ class Source:
         if isinstance(given, Posterior):
             return source
         matrix, origin = as_matrix(given, source.title)
+        if origin.columns is not None and (nodes := h.resolver.columns(origin.columns)).min() >= 0:
+            source = replace(source, reordered=bool((np.diff(nodes) < 0).any()))
         if matrix.shape[1] < len(h):
             return replace(source, nodes=_scored_nodes(matrix, origin, h), squash=Squash.of(matrix))
         matrix, leaves = align(matrix, origin, h, source.title), np.flatnonzero(h.graph.is_leaf)
@@ -102,6 +63,10 @@ class Source:
         if squash and len(leaves) < len(h) and not _has_others(matrix, leaves):
             return replace(source, nodes=leaves, squash=Squash.of(matrix[:, leaves]))
         return replace(source, squash=squash)
+
+    def profiled(self, read: Belief) -> Source:
+        is_plain = self.kind == _PLAIN and len(read)
+        return replace(self, profile=Profile.of(read.values)) if is_plain else self
 
     @property
     def title(self) -> str:
@@ -116,6 +81,8 @@ class Source:
         if isinstance(given, Posterior):
             return bind(given, h, "isotonic")
         matrix, origin = as_matrix(given, self.title)
+        if self.reordered and origin.columns is None and not is_sparse(matrix):
+            self._tell_of_order(matrix.shape[1], len(h))
         if self.nodes is None:
             matrix = self._probabilities(align(matrix, origin, h, self.title), h, origin)
             return Marginals(matrix, h, origin)
@@ -136,22 +103,41 @@ class Source:
             _spread(self._probabilities(matrix, part, origin), nodes, len(h)), h, origin
         )
 
+    def _tell_of_order(self, width: int, size: int) -> None:
+        fault = (
+            f"{self.title} have no column names, but had them when the decoder was fitted, in "
+            "another order than the hierarchy's"
+        )
+        if width == size and self.nodes is None:
+            warn(fault, "; they are read in the order of h.nodes")
+        elif self.nodes is not None and width == len(self.nodes):
+            raise HieriskError(fault, "; pass a data frame")
+
     def _probabilities(self, matrix: Matrix, space: Hierarchy, origin: Origin) -> Matrix:
         values = matrix.data if is_sparse(matrix) else matrix
         low, high = (values.min(), values.max()) if values.size else (0, 0)
         if np.isnan(low) and (place := first_place(matrix, np.isnan(values))):
             column = f", column {space.nodes[place[1]]!r} is NaN"
             raise HieriskError("the score in ", origin.row(place[0]), column)
-        if self.squash is not None:
-            if low >= 0 and 0 < high <= 1 and (1 - self.squash.outside) ** values.size < 1e-6:
-                warn(
-                    f"{self.title} all lie in [0, 1], but {self.squash.outside:.0%} of those that "
-                    "the decoder was fitted on lay outside; pass them on the same scale"
-                )
+        if self.squash is not None and self.squash.is_missed_by(values, low, high):
+            warn(
+                f"{self.title} all lie in [0, 1], but {self.squash.outside:.0%} of those that "
+                "the decoder was fitted on lay outside; pass them on the same scale"
+            )
             return self.squash(matrix)
-        if low < 0 or high > 1:
-            return check_probabilities(matrix, space.nodes, origin)
-        return matrix if matrix.dtype.kind == "f" else matrix.astype(np.float64)
+        if self.squash is not None:
+            matrix = self.squash(matrix)
+        elif low < 0 or high > 1:
+            matrix = check_probabilities(matrix, space.nodes, origin)
+        elif matrix.dtype.kind != "f":
+            matrix = matrix.astype(np.float64)
+        if self.profile is not None and (difference := self.profile.difference(matrix)):
+            warn(
+                f"{self.title} are unlike those that the decoder was fitted on, so its labels and "
+                f"risks may be far off: {difference}; pass the same model's scores in the same "
+                "form, or fit it again"
+            )
+        return matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,6 +172,18 @@ class Evidence:
         aspects, annotated = self.studied
         return aspects.only(annotated[: values.shape[0]], values)
 
+    def with_bands_spread(self) -> Evidence:
+        """Only the truth can show that scores within [0, 1] are no probabilities."""
+        pairs = []
+        for source, belief in zip(self.sources, self.scores, strict=True):
+            is_open = source.kind == _PLAIN and source.squash is None
+            if is_open and (squash := Squash.of_band(belief.values, self.truth)):
+                belief = Marginals(squash(belief.values), belief.hierarchy, belief.origin)
+                source = replace(source, squash=squash).profiled(belief)
+            pairs.append((source, belief))
+        sources, scores = zip(*pairs, strict=True)
+        return Evidence(sources, scores, self.truth)
+
     def take(self, rows: Array) -> Evidence:
         scores = tuple(rows_of(belief, rows) for belief in self.scores)
         return Evidence(self.sources, scores, self.truth[rows])
@@ -202,7 +200,8 @@ def read_evidence(posterior: Posteriors, y: Any, h: Hierarchy | None) -> Evidenc
         h = bind(next(iter(models.values())), None, "isotonic").hierarchy
     sources = tuple(Source.of(name, given, h) for name, given in models.items())
     scores = read_scores(posterior, sources, h)
-    return Evidence(sources, scores, _read_truth(y, scores[0]))
+    truth = _read_truth(y, scores[0])
+    return Evidence(tuple(map(Source.profiled, sources, scores)), scores, truth)
 
 
 def read_scores(posterior: Posteriors, sources: tuple[Source, ...], h: Hierarchy) -> Scores:

@@ -112,6 +112,8 @@ class Setting:
         """With the decoder that --decoder names, and the way in which its scores were read."""
         if path is None:
             return self
+        from hierisk.decoding.decoder import waive_checks
+
         fixed = given(self.pricing) | given(self.rules) | given(self.belief, "repair")
         refuse(fixed, "does not go with --decoder, which has its own; give it to hierisk calibrate")
         decoder = hr.load_model(path)
@@ -126,6 +128,7 @@ class Setting:
             raise HieriskError(f"{path} was fitted with --posterior {kind}, not {asked}")
         belief, reading = _filled(self.belief, how), _filled(self.reading, how)
         stored = decoder.replace(**given(self.solver))
+        waive_checks(stored, reordered=False)  # a file's columns are matched by name
         return replace(self, stored=stored, belief=belief, reading=reading)
 
     def hierarchy(self) -> "hr.Hierarchy | None":

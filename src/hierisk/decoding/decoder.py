@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from inspect import signature
 from operator import attrgetter
 from typing import Any, Literal, Self, TypeAlias, cast
@@ -340,6 +341,13 @@ class Decoder:
         region, seconds = region_of(belief.hierarchy, rules), checked_seconds(self.time_limit)
         job = Job(region, seconds, table.solve, self.method, gap=self.gap)
         return Problem(belief, self.loss, rules, job, self.n_jobs)
+
+
+def waive_checks(decoder: Decoder, **fields: Any) -> None:
+    """Clears those fields of each `Source`, for a caller that rules out what they warn of."""
+    if (fitted := decoder.fitted) is not None:
+        calibration = fitted.calibration.with_sources(**fields)
+        vars(decoder)["fitted"] = replace(fitted, calibration=calibration)  # still certified
 
 
 def _only_under_guarantee(**options: object) -> None:

@@ -60,7 +60,7 @@ class Rule:
             level = ""
         return {
             "bayes": "least risk, calibrated",
-            "tilted": f"least risk, calibrated, with the odds times {self.setting:.2g}",
+            "tilted": f"calibrated, with the odds times {self.setting:.2g}",
             "threshold": f"threshold{level}, calibrated",
             "given": f"least risk on {scores} as given",
             "lifted": f"threshold{level} on {scores}",

@@ -30,6 +30,7 @@ from hierisk._core.arrays import (
 )
 from hierisk._core.types import LabelsLike, MatrixLike
 from hierisk.decoding import HAMMING, Decision, Decoder, concatenate
+from hierisk.decoding.decoder import waive_checks
 from hierisk.errors import HieriskError, Option, counted_from, renaming_rows, warn
 from hierisk.estimators.folds import Folds, read_training_targets
 from hierisk.inputs.forms import typed
@@ -208,6 +209,8 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
                 " counts every row of positive weight once; only the model is fitted with weights",
             )
         self.decoder_ = decoder_of(self).fit(select_rows(posterior, kept), labels[kept])
+        # The scores are the model's own, so they cannot be mistaken for another's.
+        waive_checks(self.decoder_, profile=None)
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))

@@ -105,9 +105,12 @@ KINDS = {
         "decoding:FitLine", "name rule loss margin excess excess_margin risk"
     ),
     "calibration": Kind("calibration:Calibration", "hierarchy sources map"),
-    "calibration.source": Kind("calibration.sources:Source", "name kind nodes squash"),
+    "calibration.source": Kind(
+        "calibration.sources:Source", "name kind nodes squash profile reordered"
+    ),
+    "calibration.profile": Kind("calibration.scale:Profile", "low high rows"),
     "calibration.squash": Kind(
-        "calibration.sources:Squash", "centre scale logarithmic has_gaps outside"
+        "calibration.scale:Squash", "centre scale logarithmic has_gaps outside"
     ),
     "calibration.marginals": Kind(
         "calibration.marginal:MarginalMap", "layout scales model least floor emptiness trust"

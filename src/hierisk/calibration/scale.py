@@ -1,0 +1,137 @@
+"""The scale of a model's scores: how to bring it into [0, 1], and whether it is still the same."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy
+from scipy import sparse
+
+from hierisk._core.arrays import Array, Matrix, dense, is_sparse, row_dot, row_sums
+from hierisk.posterior.validation import ROUNDING
+
+_MOST_SAMPLED = 2**20
+_ROWS_KEPT, _ROWS_CHECKED = 2000, 32
+_TAIL, _SLACK = 0.01, 1.1
+_UNLIKELY = 1e-6
+_BAND = 10
+"""The odds of the highest scores over those of the middle one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Squash:
+    """An increasing map into [0, 1], for scores that are not probabilities."""
+
+    centre: float
+    scale: float
+    logarithmic: bool
+    has_gaps: bool
+    """Whether an absent entry, or a 0 in a dense matrix, stands for a label that was left out."""
+    outside: float
+    """The share of the scores that lay outside [0, 1]."""
+
+    @classmethod
+    def of(cls, matrix: Matrix) -> Squash | None:
+        values = matrix.data if is_sparse(matrix) else matrix.ravel()
+        if not values.size or (values.min() >= -ROUNDING and values.max() <= 1 + ROUNDING):
+            return None
+        return cls._fitted_to(matrix)
+
+    @classmethod
+    def of_band(cls, chances: Matrix, truth: Matrix) -> Squash | None:
+        """For scores such as cosines, which keep to a narrow band far above the rate of truth."""
+        if not len(values := _sample(chances)):
+            return None
+        low, high = np.quantile(values, [0.5, 0.999])
+        is_narrow = low < high and high * (1 - low) < _BAND * low * (1 - high)
+        if not is_narrow or row_dot(truth, chances > 0).sum() > low / 2 * (chances > 0).sum():
+            return None
+        return replace(cls._fitted_to(chances), has_gaps=True)
+
+    @classmethod
+    def _fitted_to(cls, matrix: Matrix) -> Squash:
+        values = _sample(matrix)
+        if not values.size:
+            return cls(0.0, 1.0, False, False, 0.0)
+        has_gaps = (matrix != 0).sum() < 0.9 * matrix.shape[0] * matrix.shape[1]
+        values = _unmasked(values)
+        outside, logarithmic = np.mean((values < 0) | (values > 1)), bool(values.min() > 0)
+        values = np.log(values) if logarithmic else values
+        low, centre, high = np.quantile(values, [0.5, 0.9, 0.999])
+        spread = (high - low) or np.ptp(values) or 1.0
+        return cls(float(centre), float(spread / 6), logarithmic, bool(has_gaps), float(outside))
+
+    def is_missed_by(self, values: Array, low: float, high: float) -> bool:
+        """Whether so many scores would hardly all lie in [0, 1] on this scale."""
+        return low >= 0 and 0 < high <= 1 and (1 - self.outside) ** values.size < _UNLIKELY
+
+    def __call__(self, matrix: Matrix) -> Matrix:
+        if is_sparse(matrix) and self.has_gaps:
+            parts = self._squashed(matrix.data), matrix.indices, matrix.indptr
+            return sparse.csr_array(parts, matrix.shape)
+        values = dense(matrix)
+        squashed = self._squashed(values)
+        return np.where(values == 0, 0, squashed) if self.has_gaps else squashed
+
+    def _squashed(self, values: Array) -> Array:
+        values = values.astype(np.float64)
+        with np.errstate(divide="ignore"):
+            spread = np.log(np.maximum(values, 0)) if self.logarithmic else values
+        return scipy.special.expit((spread - self.centre) / self.scale)
+
+
+def _sample(matrix: Matrix) -> Array:
+    values = matrix.data if is_sparse(matrix) else matrix.ravel()
+    values = values[np.isfinite(values) & (values != 0)]
+    return values[:: 1 + len(values) // _MOST_SAMPLED].astype(np.float64)
+
+
+def _unmasked(values: Array) -> Array:
+    """Without masked logits such as -1e4, which lie far below all others and may be the most."""
+    distinct = np.unique(values)
+    gaps = np.flatnonzero(np.diff(distinct)[:-10] > 3 * (distinct[-1] - distinct[1:-10]))
+    gaps = gaps[distinct[gaps] < 0]
+    return values[values > distinct[gaps[-1]]] if len(gaps) else values
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """How many scores a row had, and their sum within [0, 1], in nearly all of `rows` rows."""
+
+    low: Array
+    high: Array
+    rows: int
+
+    @classmethod
+    def of(cls, chances: Matrix) -> Profile:
+        figures = _figures(chances, _ROWS_KEPT)
+        low, high = np.quantile(figures, [_TAIL, 1 - _TAIL], axis=1)
+        return cls(low, high, figures.shape[1])
+
+    def difference(self, chances: Matrix) -> str | None:
+        """In words, if most rows lie outside the range, and too many or too far for chance."""
+        figures, chance = _figures(chances, _ROWS_CHECKED), 2 * _TAIL + 2 / (self.rows + 1)
+        wordings = "a row has {} of them", "within [0, 1], a row's add up to {}"
+        for found, low, high, wording in zip(figures, self.low, self.high, wordings, strict=True):
+            outside = np.count_nonzero((found < low / _SLACK) | (found > high * _SLACK))
+            if 2 * outside <= len(found):
+                continue
+            is_far = high < _SLACK * low and not ((low / 2 <= found) & (found <= 2 * high)).any()
+            if is_far or scipy.special.bdtrc(outside - 1, len(found), min(chance, 1)) < _UNLIKELY:
+                usual = " to ".join(dict.fromkeys(map(_rounded, (low, high))))
+                return wording.format(f"about {_rounded(np.median(found))}") + f", not {usual}"
+        return None
+
+
+def _figures(chances: Matrix, most: int) -> Array:
+    step = -(-chances.shape[0] // most)
+    some = chances if step <= 1 else chances[np.arange(0, chances.shape[0], step)]
+    if not is_sparse(some):
+        return np.array([(some > 0).sum(axis=1), row_sums(some)])
+    listed = np.append(0, np.cumsum(some.data > 0))
+    return np.array([np.diff(listed[some.indptr]), row_sums(some)])
+
+
+def _rounded(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
