@@ -106,10 +106,10 @@ def best_times(calls, repeats):
     return best
 
 
-def in_fresh_processes(measure, cases):
+def in_fresh_processes(measure, cases, workers=1):
     """`measure(case)` for each case in turn, in a process of its own with its own peak memory."""
     spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(workers, spawn, max_tasks_per_child=1) as pool:
         return list(pool.map(measure, cases))
 
 

@@ -30,8 +30,6 @@ LOSSES = {
 }
 LEVELS = np.arange(1, 25) / 25
 TOP = (1, 2, 3, 5, 8, 12, 20, 30, 50)
-MATCHING_ROWS = 400
-"""Matching on a DAG takes shortest paths for every row and rule, so it has one split of these."""
 
 
 @dataclass
@@ -143,40 +141,40 @@ def highest(scores, counts):
     return [ranked > 1 / (count + 0.5) for count in counts]
 
 
-def simple_rules(task, step=1):
-    """Valid predictions for all rows, by kind. With a `step`, fewer, and of the mean scores."""
+def simple_rules(task):
+    """Valid predictions for all rows, by kind."""
     h, leaves = task.h, np.array([task.h.index(leaf) for leaf in task.h.leaves])
 
     def closed(labels):
         return hr.make_coherent(labels.astype(float), h, "max") > 0
 
-    for scores in map(sparse.csr_array, task.node_scores()[: None if step == 1 else 1]):
+    for scores in map(sparse.csr_array, task.node_scores()):
         lifted, pruned = (hr.make_coherent(scores, h, way) for way in ("max", "min"))
         on_true = lifted.multiply(task.truth).data
         levels = np.union1d(LEVELS, np.quantile(on_true[on_true > 0], LEVELS[1::2]) * (1 - 1e-9))
         for view in [lifted, pruned] if (abs(lifted - pruned) > 1e-9).nnz else [lifted]:
-            yield from (("threshold", view > level) for level in levels[step // 2 :: step])
-        yield from (("top k", closed(labels)) for labels in highest(lifted, TOP[::step]))
+            yield from (("threshold", view > level) for level in levels)
+        yield from (("top k", closed(labels)) for labels in highest(lifted, TOP))
         best = leaves[scores[:, leaves].argmax(axis=1)]
         yield "argmax", h.encode([[h.nodes[leaf]] for leaf in best], sparse=True)
 
 
-def constants(truth, rows, step=1):
+def constants(truth, rows):
     shares = sparse.csr_array(truth.mean(axis=0)[None])
-    return [(shares > level)[np.zeros(rows, int)] for level in LEVELS[step // 2 :: 2 * step]]
+    return [(shares > level)[np.zeros(rows, int)] for level in LEVELS[::2]]
 
 
 def halves(rows, splits):
     return [np.array_split(np.random.default_rng(s).permutation(rows), 2) for s in range(splits)]
 
 
-def compare(task, loss, rules, splits, step=1):
+def compare(task, loss, rules, splits):
     """Mean losses on the measured halves. Every choice is made on the fitting half."""
     h, truth, found = task.h, task.truth, []
     simple = [(kind, loss(truth, labels, h)) for kind, labels in rules]
     for fitting, measured in halves(len(task), splits):
         known, new = task.take(fitting), task.take(measured)
-        same = [("constant", loss(truth, y, h)) for y in constants(known.truth, len(task), step)]
+        same = [("constant", loss(truth, y, h)) for y in constants(known.truth, len(task))]
         kind, rival = min(simple + same, key=lambda rule: rule[1][fitting].mean())
         decoder = hr.Decoder(h, loss, n_jobs=1).fit(known.posterior, known.truth)
         decision = decoder.decode(new.posterior)
@@ -201,14 +199,14 @@ def lines_of(name, quick):
     rules = list(simple_rules(task))
     for title, loss in chosen.items():
         started = time.process_time()
-        if title == "matching" and not task.h.is_tree:
-            some = task.take(np.random.default_rng(0).permutation(len(task))[:MATCHING_ROWS])
-            line = compare(some, loss, list(simple_rules(some, 3)), 1, 3)
-        else:
-            line = compare(task, loss, rules, 1 if quick else SPLITS)
+        line = compare(task, loss, rules, 1 if quick else SPLITS)
         spent = time.process_time() - started
         print(f"{name}, {title}: {change(line):+.1%} in {spent:.0f} s", file=sys.stderr)
         yield line | {"set": name, "loss": title}
+
+
+def lines_in_full(name):
+    return list(lines_of(name, quick=False))
 
 
 def grid(lines, cell):
@@ -245,7 +243,11 @@ def target(what, wanted, found, met):
 
 
 def quality(quick):
-    lines = [line for name in (SETS[:1] if quick else SETS) for line in lines_of(name, quick)]
+    if quick:
+        lines = list(lines_of(SETS[0], quick))
+    else:
+        by_set = in_fresh_processes(lines_in_full, SETS[::-1], workers=None)[::-1]  # slowest first
+        lines = [line for own in by_set for line in own]
     changes = np.array([change(line) for line in lines])
     honest = sum(abs(line["risk"] / line["ours"] - 1) <= 0.1 for line in lines)
     rule, ours = macro_f1(1 if quick else SPLITS)
@@ -301,7 +303,7 @@ def cost(case):
         return hr.decode(hr.make_coherent(scores, h, n_jobs=1), h, n_jobs=1)
 
     def beside(fitted, unfitted):
-        turns = [(seconds(fitted, task.posterior), seconds(unfitted, mean)) for _ in range(3)]
+        turns = [(seconds(fitted, task.posterior), seconds(unfitted, mean)) for _ in range(9)]
         ours, theirs = np.min(turns, axis=0) / len(task) * 1e6
         return f"{ours:,.0f} µs ({ours / theirs:.1f} times)"
 
