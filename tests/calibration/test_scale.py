@@ -100,3 +100,15 @@ def test_rows_in_another_order_than_the_truth_get_a_warning():
 def test_a_frame_that_holds_lists_of_labels_is_refused_by_name(frame, more):
     with pytest.raises(hr.HieriskError, match="column 'labels' of y holds several labels in row 0"):
         hr.Decoder(TREE).fit(CHANCES, frame(more | {"labels": [[c] for c in CLASSES]}))
+
+
+def test_bare_logits_of_an_accurate_model_get_the_risk_that_their_softmax_does():
+    rng = np.random.default_rng(0)
+    true, logits = rng.integers(len(LEAVES), size=1000), rng.normal(size=(1000, len(LEAVES)))
+    logits[np.arange(1000), true] += 4.5
+    classes = [TREE.leaves[index] for index in true[:150]]
+    risks = [
+        hr.Decoder(TREE).fit(form(logits[:150]), classes).decode(form(logits[150:])).risk.mean()
+        for form in (np.asarray, lambda part: hr.Softmax.from_logits(part, TREE.leaves))
+    ]
+    assert risks[0] == pytest.approx(risks[1], 0.15)

@@ -59,6 +59,8 @@ class SoftmaxMap(Map):
     bias: Array
     spread: float
     """The mass that is shared evenly."""
+    squashed: Array
+    """For each model, whether its scores were no probabilities, and so count by their logits."""
 
     def values(self, scores: Scores) -> Array:
         given = reduce(add, map(self._chances, scores))
@@ -87,16 +89,18 @@ class SoftmaxMap(Map):
         shapes = self.labelings.shape, self.lowest.shape, self.weights.shape, ends.shape
         wanted = (outcomes, size), (models,), (models * _FEATURES,), (outcomes,)
         fits = shapes == wanted and self.possible.shape == (outcomes,)
+        fits = fits and self.squashed.shape == (models,)
         return fits and bool(((ends >= 0) & (ends < size)).all())
 
     def features(self, scores: Scores) -> Iterator[Array]:
-        for belief, lowest in zip(scores, self.lowest, strict=True):
+        for belief, lowest, squashed in zip(scores, self.lowest, self.squashed, strict=True):
             chances = self._chances(belief)
             logs, top = np.log(np.maximum(chances, lowest)), chances.max(axis=1, keepdims=True)
-            yield logs
+            sureness = -np.log((1 + SUREST) - chances)
+            yield logs + sureness if squashed else logs
             yield from (np.maximum(logs, knot) for knot in _KNOTS)
             yield from (chances == top, np.maximum(logs, _KNOTS[0]) * (1 - top))
-            yield -np.log((1 + SUREST) - chances)
+            yield sureness
             yield self._of_parents(belief, chances)
             yield chances == 0
 
@@ -194,8 +198,9 @@ def _blank(evidence: Evidence) -> SoftmaxMap | None:
     if too_wide or not outcomes or (classes is None and len(tables) < models):
         return None
     weights = np.tile(np.eye(1, _FEATURES)[0] / models, models)
-    nothing = np.zeros(outcomes)
-    return SoftmaxMap(labelings, classes, nothing > 0, np.zeros(models), weights, nothing, 0.01)
+    nothing, lowest = np.zeros(outcomes), np.zeros(models)
+    squashed = np.array([source.squash is not None for source in evidence.sources])
+    return SoftmaxMap(labelings, classes, nothing > 0, lowest, weights, nothing, 0.01, squashed)
 
 
 def _with_possible(blank: SoftmaxMap, scores: Scores, true: Array) -> SoftmaxMap:

@@ -121,7 +121,7 @@ KINDS = {
     "calibration.conditionals": Kind("calibration.conditional:ConditionalMap", "model least trust"),
     "calibration.softmax": Kind(
         "calibration.softmax:SoftmaxMap",
-        "labelings classes possible lowest weights bias spread trust",
+        "labelings classes possible lowest weights bias spread squashed trust",
     ),
     "loss.cost_matrix": Kind("losses:CostMatrix", "costs classes predictions abstain"),
     "calibration.unchanged": Kind("calibration.base:Unchanged", "repair trust"),
