@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import hierisk as hr
@@ -60,6 +61,15 @@ def test_margins_are_fitted_decoded_explained_and_evaluated(run, case):
     assert loss < 0.5 * hr.losses.Hamming(miss=2)(truth, margins > 0, H).mean()
     result = run("evaluate", *with_it, "--truth", "truth.csv", "--report", "r.html")
     assert f"{loss:.4f}" in result.out
+
+
+def test_a_decoder_fitted_on_a_frame_in_another_order_reads_files_by_name(run, case):
+    ids, truth, margins, _ = case
+    frame = pd.DataFrame(margins, columns=H.nodes).iloc[:, ::-1]
+    hr.save_model(decoder := hr.Decoder(H).fit(frame, truth), "d.hierisk")
+    result = run("decode", "svm.test.csv", "--decoder", "d.hierisk", "--format", "jsonl")
+    assert decided(result) == expected(ids, decoder.decode(frame))
+    assert "column names" not in result.err
 
 
 def test_several_models_are_joined_by_id(run, case):

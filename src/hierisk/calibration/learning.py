@@ -200,7 +200,7 @@ def _notes(learnt: Map, evidence: Evidence, offered: int) -> tuple[str, ...]:
     for source, belief in zip(evidence.sources, evidence.scores, strict=True):
         if rows >= FEW_ROWS and _is_unrelated(marginals_of(belief), evidence.truth):
             notes.append(f"{source.title} fit their rows' truth no better than other rows'")
-            warn(notes[-1], "; check that both have the same rows, in the same order")
+            warn(notes[-1], "; either they are weak, or the rows are in another order")
     if rows < offered:
         notes.append(f"{rows:,} of the {offered:,} rows were drawn at random and used")
     notes += [f"{title} are not probabilities" for title in squashed]
