@@ -26,6 +26,12 @@ def test_a_mask_is_as_good_as_minus_infinity(mask):
     assert loss_after_fit(np.where(kept, LOGITS, LOGITS + mask), truth) == pytest.approx(best, 0.01)
 
 
+def test_the_low_logs_of_a_bold_model_are_no_mask():
+    logs = special.log_softmax(LOGITS + 8 * (LOGITS.max(axis=1, keepdims=True) == LOGITS), axis=1)
+    chances = hr.Decoder(TREE).fit(logs, CLASSES).calibrate(logs)[:, LEAVES]
+    assert np.abs(chances - special.softmax(LOGITS, axis=1)).sum(axis=1).mean() < 0.3
+
+
 def test_similarities_in_a_narrow_band_are_as_good_as_their_logits():
     truth, cosines = TREE.encode([{c} for c in CLASSES]), 0.8 + LOGITS / 400
     assert loss_after_fit(cosines, truth) == pytest.approx(loss_after_fit(LOGITS, truth), 0.02)

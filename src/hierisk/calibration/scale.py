@@ -15,6 +15,7 @@ _MOST_SAMPLED = 2**20
 _ROWS_KEPT, _ROWS_CHECKED = 2000, 32
 _TAIL, _SLACK = 0.01, 1.1
 _UNLIKELY = 1e-6
+_LEAST_MASK_GAP = 50
 _BAND = 10
 """The odds of the highest scores over those of the middle one."""
 
@@ -90,8 +91,8 @@ def _sample(matrix: Matrix) -> Array:
 def _unmasked(values: Array) -> Array:
     """Without masked logits such as -1e4, which lie far below all others and may be the most."""
     distinct = np.unique(values)
-    gaps = np.flatnonzero(np.diff(distinct)[:-10] > 3 * (distinct[-1] - distinct[1:-10]))
-    gaps = gaps[distinct[gaps] < 0]
+    wide = np.maximum(3 * (distinct[-1] - distinct[1:-10]), _LEAST_MASK_GAP)
+    gaps = np.flatnonzero((np.diff(distinct)[:-10] > wide) & (distinct[:-11] < 0))
     return values[values > distinct[gaps[-1]]] if len(gaps) else values
 
 
