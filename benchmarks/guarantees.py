@@ -10,7 +10,9 @@ from common import data_folder, options, publish, table
 from scipy import sparse, special
 
 import hierisk as hr
+from hierisk.calibration import learn, read_evidence
 from hierisk.decoding.certified import try_thresholds
+from hierisk.decoding.fitted import Fitted
 from hierisk.guarantees import AllCorrect, AllFound, Precision, Recall
 from hierisk.guarantees.bounds import Bound
 from hierisk.guarantees.family import Family
@@ -158,8 +160,9 @@ def check_shortcut(task, pool):
 
 def validity(name, splits):
     for_map, rest = load(name).split(0, len(load(name)) // 5)
-    fitted = hr.Decoder(rest.h, n_jobs=1).fit(for_map.posterior, for_map.truth)
-    task = replace(rest, posterior=fitted.calibrate(rest.posterior))
+    evidence = replace(read_evidence(for_map.posterior, for_map.truth, rest.h), is_complete=True)
+    fitted = Fitted(learn(evidence, 1).calibration, None)
+    task = replace(rest, posterior=fitted.posterior(rest.posterior, 1))
     for kind, level in zip(KINDS, LEVELS[name], strict=True):
         row = {"Scores": name, "Guarantee": f"{kind.__name__} {level}"}
         for confidence, how in ((None, "In expectation"), (CONFIDENCE, "With confidence")):

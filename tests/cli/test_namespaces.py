@@ -230,6 +230,18 @@ def test_fit_takes_a_namespace_without_truth_as_unknown(apart, as_sparse):
     assert [line.loss, line.risk] == pytest.approx([expected] * 2, abs=0.05)
 
 
+def test_a_guarantee_is_not_wasted_on_the_root_of_a_namespace_that_often_lacks_truth(apart):
+    rng, rows = np.random.default_rng(0), 900
+    scores = np.zeros((rows, len(apart)))
+    scores[:, apart.index("F:1")] = chances = rng.random(rows)
+    function = [f"F:{int(on)}" for on in rng.random(rows) < chances]
+    truth = [{term} if row % 4 else {term, "P:0"} for row, term in enumerate(function)]
+    decoder = hr.Decoder(apart, guarantee=hr.guarantees.AllCorrect(0.9)).fit(scores, truth)
+    found = decoder.decode(scores).labels.mean(axis=0)
+    assert found[apart.index("P:0")] < 0.05
+    assert found[apart.index("F:1")] > 0.3
+
+
 def test_the_expected_loss_leaves_out_the_rare_terms_of_an_unknown_namespace():
     rare = {f"P:{n}": ["P:0"] for n in range(1, 400)}
     write_ontology({"F:0": [], "F:1": ["F:0"], "P:0": []} | rare)

@@ -148,6 +148,8 @@ class Evidence:
     scores: Scores
     truth: Matrix
     """Sparse bools, (rows, nodes), valid in every row."""
+    is_complete: bool = False
+    """Whether a namespace in which a row has no truth counts as false, and not as unknown."""
 
     def __len__(self) -> int:
         return int(self.truth.shape[0])
@@ -159,7 +161,7 @@ class Evidence:
     @cached_property
     def studied(self) -> tuple[Namespaces, Array] | None:
         """The namespaces, and which each row has truth in; None if nothing is unknown."""
-        aspects = aspects_of(self.hierarchy)
+        aspects = None if self.is_complete else aspects_of(self.hierarchy)
         # Under a table of outcomes, a label in one namespace speaks of the others too.
         if aspects is None or all(isinstance(belief, Table) for belief in self.scores):
             return None
@@ -182,11 +184,11 @@ class Evidence:
                 source = replace(source, squash=squash).profiled(belief)
             pairs.append((source, belief))
         sources, scores = zip(*pairs, strict=True)
-        return Evidence(sources, scores, self.truth)
+        return replace(self, sources=sources, scores=scores)
 
     def take(self, rows: Array) -> Evidence:
         scores = tuple(rows_of(belief, rows) for belief in self.scores)
-        return Evidence(self.sources, scores, self.truth[rows])
+        return replace(self, scores=scores, truth=self.truth[rows])
 
 
 def rows_of(belief: Belief, rows: Array) -> Belief:

@@ -115,7 +115,8 @@ def _calibration(
         else:
             some = select_rows(cast(PosteriorLike, posterior), rows)
         part = read_evidence(some, part.truth, evidence.hierarchy)
-    learnt = learn(part, n_jobs)
+    # The map must rank labels by the truth that the guarantee is counted on.
+    learnt = learn(replace(part, is_complete=True), n_jobs)
     shared = f"{counted(len(rows), 'row')} went to that, and so do not certify"
     return learnt.calibration, (shared, *learnt.notes)
 
