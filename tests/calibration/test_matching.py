@@ -6,6 +6,7 @@ from scipy import sparse
 
 import hierisk as hr
 from hierisk import losses
+from hierisk.losses import matching
 from hierisk.losses.matching import LearntMatching
 from tests import cases, oracle
 
@@ -29,6 +30,29 @@ def test_the_decision_is_the_best_under_the_learnt_distances(seed, rule):
     for row, labels, found in zip(chances, decision.labels, decision.risk, strict=True):
         assert found == pytest.approx(risk(row, cases.as_set(labels)), abs=1e-7)
         assert found == pytest.approx(min(risk(row, on) for on in valid), abs=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_on_a_wide_dag_it_is_the_best_of_the_likeliest_labels_and_says_so(seed, monkeypatch):
+    monkeypatch.setattr(matching, "_MOST_CANDIDATES", 4)
+    rng, count = np.random.default_rng(seed), 8
+    parents = [[], [], *(rng.choice(node, 2, replace=False).tolist() for node in range(2, count))]
+    h, valid = cases.hierarchy(parents), oracle.valid_labelings(parents, "and")
+    costs, detours = rng.random(count), rng.random(count) / 20
+    row, between = np.sort(rng.random(count))[::-1], oracle.distances(parents, costs)
+
+    def risk(on):
+        missed = sum(row[a] * min(between[a, b] for b in on | {-1}) for a in range(count))
+        return missed + sum((1 - row[node]) * detours[node] for node in on)
+
+    decoder = hr.Decoder(h, LearntMatching(1, 1, costs, tuple(detours)))
+    decision = decoder.decode([row])
+    assert decision.risk[0] == pytest.approx(min(risk(on) for on in valid if on <= {0, 1, 2, 3}))
+    assert "among a row's 4 likeliest" in decision.method
+    pinned = decoder.decode([row], require=[{7}])
+    assert h.is_valid(pinned.labels).all()
+    assert pinned.labels[0, 7]
+    assert pinned.risk[0] == pytest.approx(risk(cases.as_set(pinned.labels[0])))
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])

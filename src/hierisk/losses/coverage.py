@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +35,8 @@ class Coverage(Interacting):
     demand: Array
     opening: Array
     metric: Metric
+    shortlist: Array | None = None
+    """Bools. Other nodes are opened only where a rule needs them, which forgoes the optimum."""
 
     scans_paths = True
 
@@ -42,7 +44,8 @@ class Coverage(Interacting):
         return len(self.demand)
 
     def take(self, rows: Array) -> Coverage:
-        return replace(self, demand=self.demand[rows], opening=self.opening[rows])
+        shortlist = None if self.shortlist is None else self.shortlist[rows]
+        return Coverage(self.demand[rows], self.opening[rows], self.metric, shortlist)
 
     def cost(self, labels: Array) -> Array:
         return row_dot(self.demand, self.metric.to_sets(labels)) + row_dot(self.opening, labels)
@@ -66,7 +69,7 @@ class Coverage(Interacting):
         gain = -self.opening
         for row in range(len(self)):
             _add_savings(*self._clients(row), frozen(surely_on[row]), gain[row])
-        return gain
+        return gain if self.shortlist is None else np.where(self.shortlist, gain, -self.opening)
 
     def program(self, row: int, maybe_on: Array) -> Program:
         """A term is the travel of the clients around one likely node, as a share of its most.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from hierisk.spaces.graph import Tree
 from hierisk.spaces.hierarchy import Hierarchy
 
 _PSEUDOCOUNT, _LEAST_ROWS = 0.5, 32
+_MOST_CANDIDATES = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +100,17 @@ class LearntMatching(Matching):
 
     detours: PerNode = 0
     """How far from the truth each node was, on average, where it was a false alarm."""
+
+    def objective(self, belief: Belief) -> Objective:
+        """A search among all nodes of a wide DAG takes many times as long, for hardly any gain."""
+        whole = super().objective(belief)
+        if belief.graph.size <= _MOST_CANDIDATES or not isinstance(whole, Coverage):
+            return whole
+        belief.trace.assume(f"chose among a row's {_MOST_CANDIDATES} likeliest labels")
+        chances, shortlist = dense(belief.marginals), np.zeros(whole.demand.shape, bool)
+        likeliest = np.argsort(-chances, axis=1, kind="stable")[:, :_MOST_CANDIDATES]
+        np.put_along_axis(shortlist, likeliest, True, axis=1)
+        return replace(whole, shortlist=shortlist & (chances > 0))
 
     def _to_truth(self, belief: Marginals, marginals: Array) -> Array:
         belief.trace.assume("assumed that a false alarm is as far off as in the held-out rows")
