@@ -179,10 +179,12 @@ def _is_clearly_less(errors: Array, than: Array) -> bool:
 
 
 def _is_unrelated(scores: Matrix, truth: Matrix) -> bool:
-    """The rows are shuffled, so the next one's truth is as good as any other's."""
-    following = truth[np.roll(np.arange(truth.shape[0]), 1)]
-    gains = row_dot(scores, truth) - row_dot(scores, following)
-    return bool(abs(gains.mean()) < 2 * standard_error(gains))
+    """Whether shuffled rows' scores differ from their neighbours' regardless of their truth."""
+    before = np.roll(np.arange(truth.shape[0]), 1)
+    change = scores - scores[before]
+    gains = row_dot(change, truth) - row_dot(change, truth[before])
+    # Two standard errors, and more since each row is in two pairs.
+    return bool(abs(gains.mean()) < 2.5 * standard_error(gains))
 
 
 def _notes(learnt: Map, evidence: Evidence, offered: int) -> tuple[str, ...]:
