@@ -5,7 +5,7 @@ import sys
 import time
 import warnings
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from resource import RUSAGE_SELF, getrusage
 
 import numpy as np
@@ -196,17 +196,14 @@ def lines_of(name, quick):
     chosen = dict(LOSSES)
     if task.information is not None:
         chosen["weighted F1"] = losses.FBeta(costs=task.information)
-    rules = list(simple_rules(task))
+    rules, lines = list(simple_rules(task)), []
     for title, loss in chosen.items():
         started = time.process_time()
         line = compare(task, loss, rules, 1 if quick else SPLITS)
         spent = time.process_time() - started
         print(f"{name}, {title}: {change(line):+.1%} in {spent:.0f} s", file=sys.stderr)
-        yield line | {"set": name, "loss": title}
-
-
-def lines_in_full(name):
-    return list(lines_of(name, quick=False))
+        lines.append(line | {"set": name, "loss": title})
+    return lines
 
 
 def grid(lines, cell):
@@ -243,11 +240,9 @@ def target(what, wanted, found, met):
 
 
 def quality(quick):
-    if quick:
-        lines = list(lines_of(SETS[0], quick))
-    else:
-        by_set = in_fresh_processes(lines_in_full, SETS[::-1], workers=None)[::-1]  # slowest first
-        lines = [line for own in by_set for line in own]
+    slowest_first = SETS[:1] if quick else SETS[::-1]
+    by_set = in_fresh_processes(partial(lines_of, quick=quick), slowest_first, workers=None)
+    lines = [line for own in reversed(by_set) for line in own]
     changes = np.array([change(line) for line in lines])
     honest = sum(abs(line["risk"] / line["ours"] - 1) <= 0.1 for line in lines)
     rule, ours = macro_f1(1 if quick else SPLITS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,9 +40,6 @@ class Calibration:
 
     def apply(self, scores: Scores, n_jobs: int | None = None) -> Belief:
         return self.map.belief(_values(self.map, scores, n_jobs), scores[0])
-
-    def with_sources(self, **changes: Any) -> Calibration:
-        return replace(self, sources=tuple(replace(each, **changes) for each in self.sources))
 
     def bind(self, posterior: Posteriors, n_jobs: int | None = None) -> Belief:
         return self.apply(self.read(posterior), n_jobs)

@@ -46,7 +46,7 @@ class Squash:
             return None
         low, high = np.quantile(values, [0.5, 0.999])
         is_narrow = low < high and high * (1 - low) < _BAND * low * (1 - high)
-        if not is_narrow or row_dot(truth, chances > 0).sum() > low / 2 * (chances > 0).sum():
+        if not is_narrow or row_dot(truth, listed := chances > 0).sum() > low / 2 * listed.sum():
             return None
         return replace(cls._fitted_to(chances), has_gaps=True)
 

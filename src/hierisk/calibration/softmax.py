@@ -86,10 +86,15 @@ class SoftmaxMap(Map):
     def fits(self, size: int, models: int) -> bool:
         outcomes = len(self.bias)
         ends = np.zeros(outcomes, int) if self.classes is None else self.classes
-        shapes = self.labelings.shape, self.lowest.shape, self.weights.shape, ends.shape
-        wanted = (outcomes, size), (models,), (models * _FEATURES,), (outcomes,)
-        fits = shapes == wanted and self.possible.shape == (outcomes,)
-        fits = fits and self.squashed.shape == (models,)
+        shapes = [
+            (self.labelings, (outcomes, size)),
+            (self.lowest, (models,)),
+            (self.squashed, (models,)),
+            (self.weights, (models * _FEATURES,)),
+            (self.possible, (outcomes,)),
+            (ends, (outcomes,)),
+        ]
+        fits = all(array.shape == shape for array, shape in shapes)
         return fits and bool(((ends >= 0) & (ends < size)).all())
 
     def features(self, scores: Scores) -> Iterator[Array]:

@@ -53,10 +53,10 @@ class Source:
         if isinstance(given, Posterior):
             return source
         matrix, origin = as_matrix(given, source.title)
-        if origin.columns is not None and (nodes := h.resolver.columns(origin.columns)).min() >= 0:
-            source = replace(source, reordered=bool((np.diff(nodes) < 0).any()))
+        if (named := _named_nodes(origin, h)) is not None:
+            source = replace(source, reordered=bool((np.diff(named) < 0).any()))
         if matrix.shape[1] < len(h):
-            return replace(source, nodes=_scored_nodes(matrix, origin, h), squash=Squash.of(matrix))
+            return replace(source, nodes=_scored_nodes(matrix, named, h), squash=Squash.of(matrix))
         matrix, leaves = align(matrix, origin, h, source.title), np.flatnonzero(h.graph.is_leaf)
         squash = Squash.of(matrix)
         # Among logits, the zeros that pad the inner nodes would pass for middling scores.
@@ -281,10 +281,17 @@ def _kind(given: Any) -> str:
     return type(given).__name__ if isinstance(given, Posterior) else _PLAIN
 
 
-def _scored_nodes(matrix: Matrix, origin: Origin, h: Hierarchy) -> Array | None:
-    """Named columns may be any of the nodes. Others are all the nodes, or all the leaves."""
+def _named_nodes(origin: Origin, h: Hierarchy) -> Array | None:
+    """Each column's node, if all have the name of one."""
     if origin.columns is not None and ((nodes := h.resolver.columns(origin.columns)) >= 0).all():
-        return np.unique(nodes)
+        return nodes
+    return None
+
+
+def _scored_nodes(matrix: Matrix, named: Array | None, h: Hierarchy) -> Array | None:
+    """Named columns may be any of the nodes. Others are all the nodes, or all the leaves."""
+    if named is not None:
+        return np.unique(named)
     return np.flatnonzero(h.graph.is_leaf) if matrix.shape[1] == h.graph.is_leaf.sum() else None
 
 

@@ -346,7 +346,8 @@ class Decoder:
 def waive_checks(decoder: Decoder, **fields: Any) -> None:
     """Clears those fields of each `Source`, for a caller that rules out what they warn of."""
     if (fitted := decoder.fitted) is not None:
-        calibration = fitted.calibration.with_sources(**fields)
+        sources = tuple(replace(source, **fields) for source in fitted.calibration.sources)
+        calibration = replace(fitted.calibration, sources=sources)
         vars(decoder)["fitted"] = replace(fitted, calibration=calibration)  # still certified
 
 

@@ -289,18 +289,16 @@ class NoLabels(HieriskError):
     """Only empty rows, from which no hierarchy can be inferred."""
 
 
-def _is_hashable(cell: Any) -> bool:
-    return cell.__hash__ is not None
-
-
 def _from_levels(
     values: Array, given: Hierarchy | None, container: Container
 ) -> tuple[Matrix, Hierarchy, Form]:
     """`values` is (rows, levels) or (rows, paths, levels)."""
     per_row = values.shape[1] if values.ndim == 3 else 1
     cells = values.reshape(-1, values.shape[-1]).astype(object)
-    if (nested := np.argwhere(~np.frompyfunc(_is_hashable, 1, 1)(cells).astype(bool))).size:
-        row, column = nested[0].tolist()
+    if not all(issubclass(kind, Hashable) for kind in set(map(type, cells.flat))):
+        row, column = next(
+            at for at, cell in np.ndenumerate(cells) if not isinstance(cell, Hashable)
+        )
         raise HieriskError(
             f"the column {container.names[column] if container.names else column!r} of y holds "
             "several labels in ",
