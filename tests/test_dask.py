@@ -142,7 +142,7 @@ def test_errors_name_the_row_in_the_whole_input(client):
         (SCORES, "takes a Dask array"),
         (da.from_array(SCORES[:, :3]), "3 columns"),
         (dd.from_pandas(wide().drop(columns="d"), 2), "no column for node 'd'"),
-        (dd.from_pandas(long().drop(columns="id"), 2), "no column 'id'"),
+        (dd.from_pandas(long().drop(columns="id"), 2), "three columns id, label and score"),
         ("no-such-folder", "no-such-folder"),
     ],
 )

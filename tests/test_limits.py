@@ -57,7 +57,7 @@ from hierisk import sequences
 from hierisk.io.scores import ScoreOptions, open_scores
 
 def scores(path):
-    with open_scores(path, None, options=ScoreOptions(), note=print):
+    with open_scores(path, None, options=ScoreOptions()):
         pass
 
 def even(rows, positions):

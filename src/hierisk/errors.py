@@ -11,7 +11,8 @@ import difflib
 import sys
 import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, replace
 from importlib.util import find_spec
 from itertools import islice
@@ -122,21 +123,66 @@ class MissingExtra(HieriskError, ImportError):
     """An ImportError too, for callers that try an import to see what is there."""
 
 
+Listener: TypeAlias = Callable[[HieriskWarning], object]
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_wants_notes: ContextVar[bool] = ContextVar("wants_notes", default=True)
+_renamings: ContextVar[tuple[Callable[[Row], Part], ...]] = ContextVar("renamings", default=())
+
+
 def warn(*parts: Part) -> None:
-    """Give a `HieriskWarning` that points at the caller's own line."""
+    """Give a `HieriskWarning` that points at the caller's own line, unless it is collected."""
+    warning = HieriskWarning(*parts)
+    for rename in _renamings.get():
+        warning = warning.replacing(Row, rename)
+    if (listener := _listener.get()) is not None:
+        listener(warning)
+        return
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _OURS:
         level, frame = level + 1, frame.f_back
-    warnings.warn(HieriskWarning(*parts), stacklevel=level)
+    warnings.warn(warning, stacklevel=level)
+
+
+def note(*parts: Part) -> None:
+    """Warn of something routine that a reader skipped, merged or assumed."""
+    if _wants_notes.get():
+        warn(*parts)
+
+
+@contextmanager
+def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def collecting(listener: Callable[[str], object] | None) -> AbstractContextManager[None]:
+    """Hand this thread's notes and warnings to `listener`. Without one, only notes are dropped."""
+    if listener is None:
+        return _setting(_wants_notes, False)
+    return _setting(_listener, lambda warning: listener(str(warning)))
 
 
 @contextmanager
 def renaming_rows(rename: Callable[[Row], Part]) -> Iterator[None]:
-    """Put the rows that an error names in the terms of a caller who knows more about them."""
+    """Put the rows that a message names in the terms of a caller who knows more about them."""
+    try:
+        with _setting(_renamings, (rename, *_renamings.get())):
+            yield
+    except HieriskError as error:
+        raise error.replacing(Row, rename) from None
+
+
+@contextmanager
+def blaming(*place: Part) -> Iterator[None]:
+    """Put the file or option before an error's message."""
     try:
         yield
     except HieriskError as error:
-        raise error.replacing(Row, rename) from None
+        raise HieriskError(*place, ": ", *error.parts) from None
 
 
 def counted_from(start: int) -> Callable[[Row], Row]:

@@ -55,7 +55,7 @@ def test_a_submission_is_coherent_and_reads_back(hierisk):
     about = ["--author", "lab", "--model-number", "1", "--keywords", "homolog, other"]
     result = hierisk("decode scores --format cafa -o out.txt", *about)
     assert "no line for 1 id" in result.err
-    body = "x\tGO:1\t0.856\nx\tGO:2\t0.856\nx\tGO:3\t0.613\n"
+    body = "x\tGO:1\t0.86\nx\tGO:2\t0.86\nx\tGO:3\t0.61\n"
     head = "AUTHOR lab\nMODEL 1\nKEYWORDS homolog, other.\n"
     assert Path("out.txt").read_text() == f"{head}{body}END\n"
     assert hierisk("decode out.txt --format cafa").out == body

@@ -81,7 +81,9 @@ def test_several_models_are_joined_by_id(run, case):
     assert decided(run("decode", "svm.test.csv", "neighbours.test.csv", *options)) == wanted
     named = "neighbours.val.csv=neighbours.test.csv", "svm.val.csv=svm.test.csv"
     assert decided(run("decode", *named, *options)) == wanted
-    assert "seem swapped" in run("decode", "neighbours.test.csv", "svm.test.csv", *options).err
+    assert (
+        "named like the model" in run("decode", "neighbours.test.csv", "svm.test.csv", *options).err
+    )
     assert "but is given 1 score file" in run("decode", "svm.test.csv", *options).err
     both_files = "svm.test.csv", "neighbours.test.csv", "--decoder", "d.hierisk"
     assert run("evaluate", *both_files, "--truth", "truth.csv").status == 0

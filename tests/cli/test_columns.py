@@ -54,11 +54,7 @@ def test_evaluate_and_inspect_know_scores_from_labels(run, scores):
 def test_inspect_reports_the_columns_and_a_doubt(run):
     Path("s").write_text("id,class,species,score\na,pet,cat,0.6\na,pet,dog,0.3\n")
     report = json.loads(run("inspect", "s", "--format", "json").out)
-    assert (report["label_column"], report["guessed"], report["plausible"]) == (
-        "class",
-        True,
-        False,
-    )
+    assert (report["kind"], report["plausible"]) == ("scores", None)
     assert "--label-column" in report["problems"][0]["first"]
     report = json.loads(run("inspect", "s", "--format", "json", "--label-column", "3").out)
     assert (report["label_column"], report["plausible"]) == ("species", True)

@@ -167,7 +167,7 @@ def test_by_size(decode, method):
         ("--posterior softmax --scale logit --partial", "needs probabilities"),
         ("--posterior outcomes", "needs --labelings"),
         ("--posterior outcomes --labelings tree.csv", "line 1: unknown label 'child'"),
-        ("--min-size 3 --max-size 2", "above --max-size"),
+        ("--min-size 3 --max-size 2", "min=3 above max=2"),
         ("--require f --max-size 2", "id 'r0' has no valid prediction"),
         ("--require f --forbid a", "which --forbid rules out"),
         ("--require z", "--require names the unknown label 'z'"),

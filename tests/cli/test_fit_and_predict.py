@@ -94,7 +94,7 @@ def test_sparse_arff(run):
         ("fit d.csv -o m2 --text code --drop code", "two roles"),
         ("predict d.csv m", "not a hierisk model"),
         ("predict m d.csv --miss 2", "needs --loss"),
-        ("predict m d.csv -o p.csv --probabilities p.csv", "a file of its own"),
+        ("predict m d.csv -o p.csv --probabilities p.csv", "its own file"),
         ("predict m short.csv", "no column 'remark'"),
         ("predict m wrong.csv", "line 3: 'big' is not a number"),
     ],

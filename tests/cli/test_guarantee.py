@@ -91,7 +91,7 @@ def test_pins_at_fitting(run):
         (["--guarantee", "recall=0.9", "--gap", 0.1], "does not cover"),
         (["--guarantee", "recall=0.9", "--groups", "short.csv"], "no group for 1 id: '000'"),
         (["--guarantee", "recall=0.9", "--groups", "twice.csv"], "line 121: '000' has a group"),
-        (["--guarantee", "recall=0.9", "--groups", "s.csv"], "groups need two"),
+        (["--guarantee", "recall=0.9", "--groups", "s.csv"], "needs two: id and group"),
         (["--confidence", 0.9], "--confidence applies only with --guarantee"),
         (["--require-file", "known.csv"], "only with --guarantee"),
     ],

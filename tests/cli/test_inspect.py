@@ -29,7 +29,7 @@ def counts(report):
 def test_a_hierarchy(inspect):
     report = inspect(gzip.compress(EDGES.replace(",", ";").encode("utf-16")))
     expected = {"kind": "hierarchy", "stored_as": "gzip, text", "encoding": "utf-16"}
-    expected |= {"format": "table", "separator": "semicolon", "shape": "AND-DAG"}
+    expected |= {"format": "edges", "separator": "semicolon", "shape": "AND-DAG"}
     expected |= {"nodes": 4, "edges": 4, "depth": 3, "roots": 1, "leaves": 1, "problems": []}
     assert expected.items() <= report.items()
 
@@ -40,10 +40,9 @@ def test_a_hierarchy(inspect):
         ("1,1.1\n1.1,1.10\n1,1.2\n", "hierarchy"),
         ("parent,child,weight\na,b,0.5\n", "hierarchy"),
         ("a/b\na/c\n", "hierarchy"),
-        ("Title,Code\nFood,01\nRye,01.1\nOats,01.2\n", "hierarchy"),
         ("(a:0.5,\nb:0.25\n)c;\n", "hierarchy"),
         ("Feature ID\tTaxon\tConfidence\nx\tk__A; p__B\t0.9\n", "hierarchy"),
-        ("x\tk__A; p__B\t0.9\n", "scores"),
+        ("x\tk__A; p__B\t0.9\n", "hierarchy"),
         ("id,a\nx,0.5\n", "scores"),
         ("x\ta\t0.5\n", "scores"),
         ("id,a,b\nx,-2.5,3.1\n", "scores"),
@@ -85,7 +84,7 @@ def test_incoherent_rows_are_counted(inspect, rule, layout):
 
 def test_a_fatal_problem_keeps_what_was_found(inspect):
     report = inspect("parent,child\na,b\nb,a\n", status=1)
-    assert report["format"] == "table"
+    assert report["kind"] == "hierarchy"
     assert "cycle" in report["problems"][0]["first"]
 
 

@@ -196,10 +196,8 @@ def test_predict_writes_a_submission(run):
 def test_a_data_set_keeps_the_rows_and_terms_of_its_namespace():
     write("train.tsv", [("x", "y"), (1, "F:1|P:1"), (2, "P:2"), (3, "F:3")])
     function, notes = hr.read_hierarchy("go.obo", namespace="function"), []
-    with pytest.warns(hr.HieriskWarning, match="left out 1 id with no truth in function"):
-        X, y, _ = hr.read_dataset(
-            "train.tsv", hierarchy=function, label_column="y", note=notes.append
-        )
+    X, y, _ = hr.read_dataset("train.tsv", hierarchy=function, label_column="y", note=notes.append)
+    assert "left out 1 id with no truth in function" in notes[-1]
     assert X.tolist() == [[1], [3]]
     assert y.tolist() == function.encode(["F:1", "F:3"]).tolist()
     assert "train.tsv: left out 2 terms of other namespaces" in notes

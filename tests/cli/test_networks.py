@@ -122,7 +122,7 @@ def test_the_other_readers_take_arrays(decoded, run):
         ("wide.csv --classes classes.txt", "wide.csv is a table"),
         ("named.npz", "name that of the scores with --array"),
         ("named.npz --array logit", "did you mean 'logits'"),
-        ("x.npz --array truth", "but scores are (rows, classes)"),
+        ("x.npz --array truth", "it must be (rows, classes)"),
         ("nan.npy --classes classes.txt", "nan.npy, row 2, column 'car'"),
         ("objects.npz", "pickled objects"),
         ("cut.npy", "truncated or damaged"),

@@ -79,19 +79,23 @@ def test_any_output_reads_back_as_the_best_labels(run, flags, name, form):
     assert labels.toarray().tolist() == [[1, 1, 0], [1, 1, 1], [0, 0, 0]]
 
 
-def test_pins_are_found_by_id_and_the_unmatched_are_counted(run):
+def test_pins_are_found_by_id_and_an_unmatched_id_is_refused(run):
     Path("on.csv").write_text("id,label\nnone,T:3\nstranger,T:1\n")
+    assert (
+        "no row has 1 id of this file: 'stranger'" in run(*DECODE, "--require-file", "on.csv").err
+    )
+    Path("on.csv").write_text("id,label\nnone,T:3\n")
     Path("off.jsonl").write_text('{"id": "both", "labels": ["T:2"]}\n')
     done = run(*DECODE, "--require-file", "on.csv", "--forbid-file", "off.jsonl")
     assert pl.read_csv(done.out.encode())["labels"].to_list() == ["T:1|T:2", "T:1|T:3", "T:1|T:3"]
-    assert "on.csv: applies to 1 of 3 rows; no row for 1 id: 'stranger'" in done.err
+    assert "on.csv: applies to 1 of 3 rows\n" in done.err
     assert "off.jsonl: applies to 1 of 3 rows\n" in done.err
 
 
 @pytest.mark.parametrize(
     ("pins", "flags", "message"),
     [
-        ("x,T:2", (), "on.csv: no id is that of a row"),
+        ("x,T:2", (), "on.csv have no id in common"),
         ("both,T:9", (), "on.csv, line 2: unknown label 'T:9'"),
         ("both,T:2", ("--forbid", "T:1"), "id 'both' has no valid prediction: it requires 'T:2'"),
         ("both,T:2", ("--max-size", 1), "meets --max-size 1"),

@@ -165,7 +165,7 @@ def write(name: str):
     from hierisk.cli.options import output_path
     from hierisk.io.output import open_output
 
-    with open_output(output_path(Path(name), [])) as stream:
+    with open_output(output_path(Path(name))) as stream:
         stream.write(b"result")
 
 cli.main()

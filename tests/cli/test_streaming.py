@@ -11,8 +11,7 @@ import pytest
 
 import hierisk as hr
 from hierisk.cli import inputs, predict
-from hierisk.io import source, tables
-from hierisk.io.datasets import formats
+from hierisk.io import delimited, records, source
 from hierisk.io.scores import long
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and terminals")
@@ -23,9 +22,9 @@ CODES = ["1", "2", "2.5"]
 @pytest.fixture
 def small_blocks(monkeypatch):
     def shrink():
-        monkeypatch.setattr(tables, "BLOCK_BYTES", 100)
+        monkeypatch.setattr(delimited, "BLOCK_BYTES", 100)
         monkeypatch.setattr(source, "LINE_BLOCK_BYTES", 100)
-        monkeypatch.setattr(formats, "PARQUET_ROWS", 7)
+        monkeypatch.setattr(records, "PARQUET_CELLS", 21)
         monkeypatch.setattr(long, "BATCH_ENTRIES", 10)
         monkeypatch.setattr(inputs, "_LARGE_BYTES", 0)
 
@@ -69,7 +68,7 @@ def test_predictions_do_not_depend_on_the_batches(run, model, small_blocks, subt
     for form in forms:
         with subtests.test(form):
             write_features(form)
-            model, spelling = hr.load_model("m"), inputs.SpellingOptions()
+            model, spelling = hr.load_model("m"), inputs.DataFileOptions()
             with predict._open_rows("new", model, None, [], spelling) as batches:
                 assert max(len(batch.ids) for batch in batches()) < ROWS / 2
             parts = run("predict", "m", "new", "--probabilities", "p.csv")

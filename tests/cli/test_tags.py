@@ -72,7 +72,7 @@ def test_any_token_may_come_first_on_a_line(run, gap):
     assert [row["tokens"] for row in decoded(run, text.replace(" ", gap))[0]] == [tokens]
 
 
-@pytest.mark.parametrize("header", ["", "word a b\n", "id a b\n"])
+@pytest.mark.parametrize("header", ["", "which a b\n", "id a b\n"])
 def test_ids_stay_ids_between_blank_lines(run, header):
     rows, _ = decoded(run, header + "p 0.1 0.9\np 0.2 0.8\n\nq 0.3 0.7\nq 0.3 0.7\nr 0.6 0.4\n")
     assert [(row["id"], len(row["labels"])) for row in rows] == [("p", 2), ("q", 2), ("r", 1)]

@@ -14,6 +14,7 @@ from typer.main import get_command
 import hierisk as hr
 from hierisk.cli import app, terminal
 from hierisk.errors import Line, Option, Row, warn
+from hierisk.pipeline import Batch, run_batch
 
 SOURCE = Path(hr.__file__).parent
 COMMANDS = get_command(app).commands
@@ -93,8 +94,8 @@ def test_fields_are_worded_and_text_is_left_alone(part, words):
 def test_a_warning_from_every_batch_is_one_note(capsys):
     with terminal.warnings_as_notes():
         for ids in (["a", "b"], ["c", "d"]):
-            with terminal.naming_ids(pl.Series(ids)):
-                warn(Row(1), " needs ", Option("scale", "logit"))
+            batch = Batch(pl.Series(ids), None)
+            run_batch(lambda _: warn(Row(1), " needs ", Option("scale", "logit")), batch)
         warn("something else")
     assert capsys.readouterr().err == "note: id 'b' needs --scale logit\nnote: something else\n"
 

@@ -1,11 +1,13 @@
 import pytest
 
 from hierisk import read_hierarchy
+from hierisk.errors import collecting
 
 
 @pytest.fixture
 def notes():
-    return []
+    with collecting((told := []).append):
+        yield told
 
 
 @pytest.fixture

@@ -39,13 +39,13 @@ def cells(ids, matrix):
 
 
 def scores(path):
-    with open_scores(path, H, options=ScoreOptions(), note=print) as found:
+    with open_scores(path, H, ScoreOptions()) as found:
         return {k: v for part in found.batches() for k, v in cells(part.ids, part.values).items()}
 
 
 def truth(path):
     found = read_label_sets(path, H)
-    listed = set(cells(found.ids, found.labels))
+    listed = set(cells(found.ids.values, found.labels))
     return listed | {(id, "root") for id, _ in listed}
 
 

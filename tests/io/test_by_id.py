@@ -50,7 +50,7 @@ def test_rows_follow_the_ids_asked_for(saved, text):
     assert rows(scores) == [[0, 0, 0], Q]
     assert [str(each.message)[-12:] for each in caught] == ["an empty row", "ked for: 'p'"]
     assert {each.filename for each in caught} == {__file__}
-    with pytest.raises(hr.HieriskError, match="has none of them, but 'p', 'q'"):
+    with pytest.raises(hr.HieriskError, match=r"no id in common.*'P', 'Q'.*'p', 'q'"):
         hr.read_scores(path, H, ids=["P", "Q"], missing_ids="empty")
     with pytest.raises(hr.HieriskError, match="ids must list ids in order"):
         hr.read_scores(path, H, ids="pq")

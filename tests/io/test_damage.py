@@ -11,7 +11,8 @@ import polars as pl
 import pytest
 
 import hierisk as hr
-from hierisk.io.sequences import Request, read_sequences
+from hierisk.io.columns import TableOptions
+from hierisk.io.sequences import SequenceOptions, read_sequences
 from hierisk.io.source import open_source
 from hierisk.io.tables import open_table
 from tests.io.readers import SAMPLES, H, cells, read_gaf
@@ -38,7 +39,7 @@ NOISE = [
 
 def table(path):
     with open_source(path) as source:
-        return open_table(source).read(header=False).rows()
+        return open_table(source, TableOptions(header=False), lambda _: 0).read().cells.rows()
 
 
 def gaf(path):
@@ -47,7 +48,7 @@ def gaf(path):
 
 
 def sequences(path):
-    with read_sequences(path, Request()) as found:
+    with read_sequences(path, SequenceOptions()) as found:
         return found.values.tolist()
 
 

@@ -77,7 +77,7 @@ def test_amounts_with_a_unit_are_text_with_a_note(read, notes):
 
 
 def test_stray_quotes_between_commas_are_refused_and_prose_is_not(read):
-    with pytest.raises(hr.HieriskError, match=r"line 2: .* joins 3 rows"):
+    with pytest.raises(hr.HieriskError, match=r"line 2: .* joins several rows"):
         read('id,title,label\n1,"Best pan,a\n2,kettle,b\n3,pan 12",c\n4,pot,a\n')
     letter = "Dear Jo,\nThanks, bye"
     assert read(f'id,title,label\n1,"{letter}",a\n2,hi,b\n')[0] == [[letter], ["hi"]]
@@ -145,7 +145,7 @@ def test_an_always_empty_list_is_left_out(read, notes):
             "@relation 'p: -C 1'\n@attribute l {a,b}\n@attribute a real\n@data\na,2\n",
             "multi-target",
         ),
-        ("1 | price:0.2 size:3\n", "Vowpal Wabbit"),
+        ("1 | price:0.2 size:3\n", "no name in the first row is known"),
         ("a|label\n1|x\n", "delimiter"),
     ],
 )

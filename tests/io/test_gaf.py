@@ -17,15 +17,15 @@ def row(id, term, qualifier="", evidence="IDA"):
 
 
 def pairs(found, h=H):
-    return {(found.ids[int(r)], h.nodes[c]) for r, c in zip(*found.labels.nonzero(), strict=True)}
+    ids = getattr(found.ids, "values", found.ids)
+    return {(ids[int(r)], h.nodes[c]) for r, c in zip(*found.labels.nonzero(), strict=True)}
 
 
-def test_what_is_left_out_is_counted(tmp_path):
+def test_what_is_left_out_is_counted(tmp_path, notes):
     rows = [row("01", "GO:20"), row("01", "GO:20"), row("01", "GO:2"), row("b", "GO:9")]
     rows += [row("c", "GO:1", "NOT|enables"), row("NA", "GO:1", "enables", "IEA")]
     (path := tmp_path / "a").write_text("".join(rows))
-    notes = []
-    assert pairs(read_gaf(path, H, note=notes.append)) == {("01", "GO:2"), ("NA", "GO:1")}
+    assert pairs(read_gaf(path, H)) == {("01", "GO:2"), ("NA", "GO:1")}
     for part in ("1 row qualified NOT", "1 repeated", "mapped 1", "dropped 1 annotation", "1 id"):
         assert part in " ".join(notes)
     assert pairs(read_gaf(path, H, evidence=["iea"])) == {("NA", "GO:1")}
@@ -57,7 +57,7 @@ def test_every_real_cafa_file_reads(data):
         elif path.name.startswith("leafonly"):
             found = pairs(read_label_sets(path, go, unknown="drop"), go)
         else:
-            with open_scores(path, go, options=ScoreOptions(unknown="drop"), note=print) as scores:
+            with open_scores(path, go, options=ScoreOptions(unknown="drop")) as scores:
                 found = {
                     (batch.ids[int(r)], go.nodes[c])
                     for batch in scores.batches()

@@ -94,12 +94,11 @@ def test_the_rule_is_passed_on(read_text, content):
     [
         (EDGES + "a,b\n", "1 repeated edge"),
         ("a/b\na/b\n", "1 repeated path"),
-        ("parent,child,weight\na,b,1\n", "ignored 1 column: 'weight'"),
+        ("parent,child,weight\na,b,1\n", "left out 1 column: 'weight'"),
         ("id,parent\n1,7\n2,1\n", "no row: '7'"),
         ("id,parent\n1,0\n2,1\n", "'0' to mean no parent"),
         ("Food,tea\nFood,jam\nFOOD,rice\n", "look alike: ('Food', 'FOOD')"),
         ("parent,child\na,b\n,c\n", "1 node with no edge: 'c'"),
-        ("oben,unten\n" + EDGES, "if it is a header"),
         ("source,target\n" + EDGES, "'source' as the parent"),
     ],
 )

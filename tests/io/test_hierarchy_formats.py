@@ -124,11 +124,6 @@ TREES = [
     "tier_3\tid\ttier_1\ttier_2\nd\t1\ta\tb\ne\t2\ta\tb\nf\t3\ta\tb\n\t4\ta\tc\n",
     "category,subcategory,sub-subcategory\na,b,d\na,b,e\na,b,f\na,c,\n",
     "family,genus,species\na,b,d\na,b,e\na,b,f\na,c,\n",
-    "Bereich,Gruppe,Artikel\na,b,d\na,b,e\na,b,f\na,c,\n",
-    "L1,L2,L3\na,,\n,b,\n,,d\n,,e\n,,f\n,c,\n",
-    "a,b,d\na,b,e\na,b,f\na,c,\n",
-    "a,,\na,b,\na,b,d\na,b,e\na,b,f\na,c,\n",
-    "1,a,,\n2,a,b,\n3,a,b,d\n4,a,b,e\n5,a,b,f\n6,a,c,\n",
     "Root\ta\na\tb\tc\nb\td\te\tf\n",
     "@relation r\n@attribute class hierarchical root/a,a/b,a/c,b/d,b/e,b/f\n@data\n",
 ]
@@ -147,6 +142,28 @@ def test_each_shape_gives_the_same_hierarchy(read_text, content):
     h, edges = read_text(content), DIAMOND if content in DIAMONDS else TREE
     assert set(h.edges) == edges
     assert set(h.nodes) == {end for edge in edges for end in edge}
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (
+            "Bereich,Gruppe,Artikel\na,b,d\na,b,e\na,b,f\na,c,\n",
+            {"level_columns": "Bereich,Gruppe,Artikel"},
+        ),
+        ("L1,L2,L3\na,,\n,b,\n,,d\n,,e\n,,f\n,c,\n", {"format": "outline"}),
+        ("a,b,d\na,b,e\na,b,f\na,c,\n", {"level_columns": [1, 2, 3]}),
+        ("a,,\na,b,\na,b,d\na,b,e\na,b,f\na,c,\n", {"format": "levels"}),
+        (
+            "1,a,,\n2,a,b,\n3,a,b,d\n4,a,b,e\n5,a,b,f\n6,a,c,\n",
+            {"level_columns": "2,3,4", "id_column": 1},
+        ),
+    ],
+)
+def test_levels_that_no_header_names_are_read_when_asked_for(read_text, content, options):
+    with pytest.raises(HieriskError, match=next(iter(options)) + "|level_columns"):
+        read_text(content)
+    assert set(read_text(content, **options).edges) == TREE
 
 
 @pytest.mark.parametrize("content", IDENTIFIED)
@@ -302,5 +319,4 @@ def test_truncated_json_is_refused_and_truncated_obo_invents_no_edge(read_text):
 def test_python_and_the_command_line_can_name_the_same_formats():
     names = set(get_args(FormatName))
     assert names == set(get_args(get_type_hints(HierarchyOptions)["hierarchy_format"]))
-    assert names - FORMATS.keys() == {"auto"}
-    assert {format.name for format in FORMATS.values() if not format.evidence} <= names
+    assert names == {"auto", *FORMATS}

@@ -230,8 +230,8 @@ def test_obo_links_that_do_not_always_hold_and_escapes(read_text, notes):
         ("(a,,b)c;", "no label"),
         ("(GO:1a,b)c;", "needs 'quotes'"),
         ("(a,b)c;\n(b,a)c;\n", "2 trees"),
-        ("a: [b]\na: [c]\n", "line 2: a mapping has the key 'a' twice"),
-        ("a: &x\n  b: *x\n", "no anchor"),
+        ("a: [b]\na: [c]\n", "line 2: not valid YAML .*duplicate key"),
+        ("a: &x\n  b: *x\n", "own anchor"),
         ("a:\n  b\n  c\n", "joins these lines"),
         ("a:\n  - b\n - c\n", "line 3: not valid YAML"),
         (DUMP + "7\t|\t4", "line 5: expected an id"),
@@ -265,7 +265,7 @@ def nested(depth):
 
 @pytest.mark.parametrize("kind", nested(1))
 def test_the_limit_on_nesting(read_text, kind):
-    with pytest.raises(HieriskError, match="HIERISK_MAX_NESTING"):
+    with pytest.raises(HieriskError, match=r"HIERISK_MAX_NESTING|YAML nests deeper"):
         read_text(nested(2000)[kind])
 
 
@@ -298,10 +298,11 @@ def test_aliases_and_entities_are_measured_as_written_out(read_text, monkeypatch
 def test_damage_is_refused_or_changes_little(read_text, kind):
     """A few damaged bytes may leave a valid file, but never one with many new nodes."""
     content, counts = SAMPLES[kind].encode(), Counter()
-    clean = read_text(content)
+    format = kind.split()[-1] if kind.endswith(("codes", "outline")) else "auto"
+    clean = read_text(content, format=format)
     for broken in damaged(content, kind, 80):
         try:
-            h = read_text(broken)
+            h = read_text(broken, format=format)
         except HieriskError as error:
             assert "taxonomy" in str(error), broken  # noqa: PT017
             counts["refused"] += 1
@@ -342,7 +343,7 @@ def samples_of_the_manual():
 @pytest.mark.parametrize(("name", "lines", "result"), list(samples_of_the_manual()))
 def test_each_sample_of_the_manual(read_text, name, lines, result):
     assert len(lines) == 3
-    for format in ("auto", name):
+    for format in {name if name in ("codes", "outline") else "auto", name}:
         h = read_text("\n".join(lines), format=format)
         assert set(h.edges) == set(re.findall("`([^`]+)` → `([^`]+)`", result))
         assert set(h.nodes) == set(re.findall("`([^`]+)`", result))

@@ -1,6 +1,7 @@
-"""Code tables, lineages, outlines and named columns, and the guesses that are refused."""
+"""Code tables, lineages, outlines and named columns, and what is refused."""
 
 import json
+from functools import partial
 
 import polars as pl
 import pytest
@@ -82,25 +83,43 @@ LINEAGES = [
 ]
 
 
-@pytest.mark.parametrize("format", ["auto", "codes"])
 @pytest.mark.parametrize("kind", CODES)
-def test_the_longest_listed_prefix_is_the_parent(read_text, kind, format):
+def test_the_longest_listed_prefix_is_the_parent(read_text, kind):
     content, expected, nodes = CODES[kind]
-    h = read_text(content, format=format)
+    with pytest.raises(HieriskError):
+        read_text(content)
+    h = read_text(content, format="codes", id_column=2 if kind == "MeSH" else None)
     assert (set(h.edges), len(h), len(h.names)) == (edges(expected), nodes, nodes)
 
 
 def test_codes_are_named_by_their_titles(read_text):
-    assert read_text(CODES["MeSH"][0]).names["F01.100.250"] == "Bread, Rye"
-    assert read_text(CODES["dashed"][0]).names["S1-1"] == "Jazz"
-    assert read_text(CODES["dotted"][0], name_column="Note").names["01.1"] == "y"
-    assert read_text(ORDERED).names["K001"] == "Rust K001"
+    read = partial(read_text, format="codes")
+    with pytest.raises(HieriskError, match="id_column=2"):
+        read(CODES["MeSH"][0])
+    assert read(CODES["MeSH"][0], id_column=2).names["F01.100.250"] == "Bread, Rye"
+    assert read(CODES["dashed"][0]).names["S1-1"] == "Jazz"
+    assert read(CODES["dotted"][0], name_column="Note").names["01.1"] == "y"
+    assert read(ORDERED).names["K001"] == "Rust K001"
 
 
 def test_a_space_or_a_dash_may_be_part_of_a_code(read_text):
-    h = read_text("0101,Horses\n0101 21,Ponies\n0101 21 00,Foals\n")
+    h = read_text("0101,Horses\n0101 21,Ponies\n0101 21 00,Foals\n", format="codes")
     assert h.parents("0101 21 00") == ("0101 21",)
-    assert read_text("01-01,Rye\n01-02,Oats\n01-03,Rice\n", format="codes").edges == ()
+    with pytest.raises(HieriskError, match=r"no code begins with another.*sep="):
+        read_text("01-01,Rye\n01-02,Oats\n", format="codes")
+    h = read_text("01-01,Rye\n01-02,Oats\n", format="codes", sep="-")
+    assert set(h.edges) == edges("01>01-01 01>01-02")
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("1.,Top\n1.1,First\n2.,End\n", "1.>1.1"),
+        ("001.0,First\n024.,Alone\n", "001>001.0 024>024."),
+    ],
+)
+def test_a_code_may_end_in_its_separator(read_text, content, expected):
+    assert set(read_text(content, format="codes", sep=".").edges) == edges(expected)
 
 
 def test_numbers_that_count_up_are_siblings_unless_told(read_text):
@@ -132,7 +151,7 @@ def test_a_lineage_is_an_alias_and_needs_no_ranks(read_text):
     h = read_text(LINEAGES[0])
     assert h.aliases["k__A; p__B"] == "p__B"
     assert h.aliases["k__A; p__F; c__; o__"] == "p__F"
-    h = read_text("s1\tFungi;Asco;other;\ns2\tFungi;Basi;other;\n")
+    h = read_text("s1\tFungi;Asco;other;\ns2\tFungi;Basi;other;\n", level_columns=[2])
     assert h.leaves == ("Fungi/Asco/other", "Fungi/Basi/other")
 
 
@@ -153,8 +172,8 @@ def test_rows_are_filled_from_above_only_in_an_outline(read_text):
     ranks = (
         "u0;beast;cat;lion\nu1;beast;cat;puma\nu2;;;vehicle\nu3;bird;owl;barn\nu4;bird;owl;elf\n"
     )
-    assert read_text(ranks).roots == ("beast", "vehicle", "bird")
-    assert read_text(ranks, format="outline").parents("vehicle") == ("cat",)
+    assert read_text(ranks, format="levels", id_column=1).roots == ("beast", "vehicle", "bird")
+    assert read_text(ranks, format="outline", id_column=1).parents("vehicle") == ("cat",)
     mixed = "L1,L2\na,b\na,c\n,d\n,e\n"
     with pytest.raises(HieriskError, match=r"format='outline'.*format='levels'"):
         read_text(mixed)
@@ -165,7 +184,8 @@ def test_rows_are_filled_from_above_only_in_an_outline(read_text):
 def test_an_outline_with_qualified_headers(read_text):
     h = read_text(
         "Subjects, May\t\t\t\t\nURI\tLevel1/Code\tLevel2/Code\tLevel3/Code\tName (en)\n"
-        "u:1\ts1\t\t\tarts\nu:2\t\ts2\t\tfilm\nu:3\t\t\ts3\tnoir\nu:4\ts4\t\t\tsport\n"
+        "u:1\ts1\t\t\tarts\nu:2\t\ts2\t\tfilm\nu:3\t\t\ts3\tnoir\nu:4\ts4\t\t\tsport\n",
+        format="outline",
     )
     assert (len(h), h.edges) == (4, (("s1", "s2"), ("s2", "s3")))
     assert (h.names["s3"], h.aliases["u:3"]) == ("noir", "s3")
@@ -173,7 +193,7 @@ def test_an_outline_with_qualified_headers(read_text):
 
 def test_a_repeated_header_is_no_edge(read_text, notes):
     assert set(read_text("parent,child\na,b\nparent,child\nc,d\n").edges) == edges("a>b c>d")
-    assert "header is repeated" in notes[0]
+    assert "1 repeat of the header" in notes[0]
     assert set(read_text("L1,L2\na,b\nL1,L2\na,d\n").edges) == edges("a>b a>d")
 
 
@@ -212,7 +232,6 @@ GROUPS = "Nr,Ober,Text\n1,,Alles\n2,1,Teil\n3,1,Rest\n"
     ("content", "columns", "delimiter"),
     [
         (GROUPS, ("Nr", "ober", "Text"), None),
-        (GROUPS, (1, 2, 3), None),
         (GROUPS.partition("\n")[2], (1, 2, 3), None),
         (GROUPS.replace(",", "|"), ("Nr", 2, "Text"), "|"),
         ("Gruppen\n" + GROUPS.replace(",", "\t"), ("Nr", "Ober", "Text"), "tab"),
@@ -244,13 +263,12 @@ def test_columns_of_parquet_and_of_levels_can_be_named(read_text, tmp_path):
     ("content", "options", "cause"),
     [
         (GROUPS, {"id_column": "Nr", "parent_column": "Obr"}, "did you mean 'Ober'"),
-        (GROUPS, {"id_column": 0, "parent_column": 1}, "numbered from 1"),
+        (GROUPS, {"id_column": 0, "parent_column": 1}, "no column '0'"),
         (GROUPS, {"id_column": 1, "parent_column": "Nr"}, "the same column"),
-        (GROUPS, {"id_column": "Nr"}, "name both"),
+        (GROUPS, {"id_column": "Nr"}, "id_column=, parent_column="),
         (GROUPS, {"delimiter": "||"}, "one ASCII character"),
         (GROUPS, {"format": "codes", "parent_column": 2}, "does not apply"),
         ("[Term]\nid: a\n", {"id_column": 1}, "does not apply to the format 'obo'"),
-        ("(a,b)c;", {"id_column": 1}, "does not apply to the format 'newick'"),
         ('[{"id": 1}]', {"parent_column": "up"}, "no key 'up'"),
     ],
 )
@@ -266,16 +284,18 @@ NAMES = "".join(f"n{n}\n" for n in range(9)) + "TV/Video\n"
 @pytest.mark.parametrize(
     ("content", "hint", "options", "edge"),
     [
-        ("n01,cat\nn02,dog\n", "list of names.*format='edges'", {"format": "edges"}, "n01>cat"),
-        ("<u:a/1>\tpot\n<u:a/2>\tjug\n", "list of names", {"format": "edges"}, None),
-        ("/m/01,Cat\n/m/02,Dog\n", "list of names", {"format": "edges"}, "/m/01>Cat"),
+        ("n01,cat\nn02,dog\n", "not edges.*format='edges'", {"format": "edges"}, "n01>cat"),
+        ("<u:a/1>\tpot\n<u:a/2>\tjug\n", "names and not edges", {"format": "edges"}, None),
+        ("/m/01,Cat\n/m/02,Dog\n", "an edge or a path", {"format": "edges"}, "/m/01>Cat"),
         (UPSIDE_DOWN, "parent_column=2", {"id_column": 1, "parent_column": 2}, "pet>a"),
         (UPSIDE_DOWN, "upside down.*format='edges'", {"format": "edges"}, "a>pet"),
         (NAMES, "plain names.*sep=", {"sep": "/"}, "TV>TV/Video"),
         ("a|b\nb|c\nb|d\n", "like edges.*delimiter=", {"delimiter": "|"}, "b>c"),
-        ("parent|child\na|b\n", "bars.*delimiter=", {"delimiter": "|"}, "a>b"),
-        (GROUPS, "id_column= and parent_column=", {"id_column": 1, "parent_column": 2}, "1>2"),
-        ("a,b,0.5,x\na,c,1.5,y\na,e,2.5,z\n", "measurements", {"level_columns": [1, 2]}, "a>c"),
+        ("parent|child\na|b\n", "a header.*delimiter=", {"delimiter": "|"}, "a>b"),
+        (GROUPS, "id_column=, parent_column=", {"id_column": "Nr", "parent_column": 2}, "1>2"),
+        ("up,down\na,b\na,c\n", "header=True", {"header": True}, "a>b"),
+        ("up,down\na,b\na,c\n", "header=False", {"header": False}, "up>down"),
+        ("a,b,0.5,x\na,c,1.5,y\na,e,2.5,z\n", "level_columns=", {"level_columns": [1, 2]}, "a>c"),
         ("a\n  b\n    c\n  d\n", "indented list.*'outline'", {"format": "outline"}, "a>d"),
         ("a\n\tb\n\t\tc\n", "indented list", {"format": "outline"}, "b>c"),
         ("- a\n  - b\n", "joins these lines.*'outline'", {"format": "outline"}, "a>b"),
@@ -289,45 +309,49 @@ def test_a_refused_guess_has_a_hint_that_works(read_text, content, hint, options
     assert edges(edge) <= set(h.edges) if edge else len(h.edges) == 2
 
 
-def test_a_last_column_that_never_branches_is_no_level(read_text):
+def test_levels_without_a_header_must_be_named(read_text):
     content = "".join(f"{'ab'[n % 2]},g{n},s{n},{'xy'[n % 2]}\n" for n in range(6))
-    with pytest.raises(HieriskError, match=r"never branch.*level_columns="):
+    with pytest.raises(HieriskError, match=r"4 columns with no known names.*level_columns="):
         read_text(content)
     assert read_text(content, level_columns=[1, 2, 3]).depth == 3
     assert read_text(content, format="levels").depth == 4
 
 
 def test_a_column_of_row_ids_is_no_level(read_text):
-    with pytest.raises(HieriskError, match="an id of its own"):
+    with pytest.raises(HieriskError, match="no known names"):
         read_text("".join(f"{'ab'[n % 2]},K{n}x,title {n}\n" for n in range(12)))
 
 
 def test_a_doubt_is_a_warning_for_a_caller_who_takes_no_notes(tmp_path):
-    (path := tmp_path / "h").write_text("cat,animal\ndog,animal\nfern,plant\n")
-    with pytest.warns(HieriskWarning) as caught:
+    (path := tmp_path / "h").write_text("(a,b)c")
+    with pytest.warns(HieriskWarning, match="may be truncated"):
         read_hierarchy(path)
-    assert "upside down" in str(caught[0].message)
+
+
+def test_a_short_list_that_is_upside_down_is_refused(read_text):
+    with pytest.raises(HieriskError, match="upside down"):
+        read_text("cat,animal\ndog,animal\nfern,plant\noak,plant\n")
 
 
 @pytest.mark.parametrize(
-    ("content", "name"),
+    "content",
     [
-        ('<?xml version="1.0"?>\n<Ontology xmlns="x">\n</Ontology>', "OWL/XML"),
-        ("<graphml>\n<node id='a/b'/>\n</graphml>", "GraphML"),
-        ("<!DOCTYPE html>\n<html>a, b</html>", "HTML"),
-        ("Prefix(:=<u:a/b#>)\nOntology(<u:a/b>\n)", "OWL functional syntax"),
-        ("Prefix: : <u:a/b#>\nOntology: <u:a>\nClass: A\n  SubClassOf: B\n", "OWL Manchester"),
-        ("#NEXUS\nbegin trees;\ntree t = ((a,b),c);\nend;\n", "NEXUS"),
-        ("digraph g {\na -> b;\n}\n", "Graphviz DOT"),
-        ("graph [\n  node [\n    id 1\n  ]\n]\n", "GML"),
-        ("1\t|\troot\t|\t\t|\tscientific name\t|\n", "a file of NCBI's dump other than nodes.dmp"),
-        ("| id | parent |\n|---|---|\n| b | a |\n", "a Markdown table"),
-        ("a\n├── b\n└── c\n", "a drawing of a tree"),
-        ("{'a': ['b', 'c'],\n 'b': ['d']}\n", "a Python literal"),
-        (">sp|P1|A\nMKV\n", "FASTA"),
-        ("version https://git-lfs.github.com/spec/v1\noid sha256:1\n", "a Git LFS pointer"),
+        '<?xml version="1.0"?>\n<Ontology xmlns="x">\n</Ontology>',
+        "<graphml>\n<node id='a/b'/>\n</graphml>",
+        "<!DOCTYPE html>\n<html>a, b</html>",
+        "Prefix(:=<u:a/b#>)\nOntology(<u:a/b>\n)",
+        "Prefix: : <u:a/b#>\nOntology: <u:a>\nClass: A\n  SubClassOf: B\n",
+        "#NEXUS\nbegin trees;\ntree t = ((a,b),c);\nend;\n",
+        "digraph g {\na -> b;\n}\n",
+        "graph [\n  node [\n    id 1\n  ]\n]\n",
+        "1\t|\troot\t|\t\t|\tscientific name\t|\n",
+        "| id | parent |\n|---|---|\n| b | a |\n",
+        "a\n├── b\n└── c\n",
+        "{'a': ['b', 'c'],\n 'b': ['d']}\n",
+        ">sp|P1|A\nMKV\n",
+        "version https://git-lfs.github.com/spec/v1\noid sha256:1\n",
     ],
 )
-def test_a_known_format_that_is_not_read_is_refused_by_name(read_text, content, name):
-    with pytest.raises(HieriskError, match=f"looks like {name}"):
+def test_a_format_that_is_not_read_is_refused(read_text, content):
+    with pytest.raises(HieriskError):
         read_text(content)

@@ -56,7 +56,6 @@ FORMS = {
     "no last line end": lambda rows: text(rows).rstrip(),
     "BOM": lambda rows: text(rows).encode("utf-8-sig"),
     "UTF-16": lambda rows: text(rows, "\t", "\r\n").encode("utf-16"),
-    "UTF-16 with no mark": lambda rows: text(rows).encode("utf-16-be"),
     "Windows-1252": lambda rows: text(rows).encode("cp1252"),
     "gzip": lambda rows: gzip.compress(text(rows).encode()),
     "xlsx": workbook,

@@ -61,7 +61,7 @@ BY_NUMBER = {"id_column": 3, "label_column": 1, "score_column": 2}
         (table("a,b,c,d\n", "{1},{2},{0},x"), BY_NUMBER),
         (table("id,label,score,p\n", "{},{},{},0.5"), {"score_column": "score"}),
         (table("", "{}|{}|{}"), {"delimiter": "|"}),
-        (table("p,cat,0.95\n", "{},{},{}"), {"header": True}),
+        (table("who,dog,0.95\n", "{},{},{}"), {"header": True, "layout": "long"}),
         (table("sep=;\nid;label;score\n", "{};{};{}"), {}),
         (table("category,id,term,score\n", "F,{},{},{}"), {}),
         (table("id,label,score,true_label\n", "{},{},{},cat"), {}),
@@ -83,7 +83,10 @@ BY_NUMBER = {"id_column": 3, "label_column": 1, "score_column": 2}
             [{"id": k, "a": objects(v), "b": objects(v, "class")} for k, v in ROWS.items()],
             {"label_column": "a.label"},
         ),
-        ([{"doc": k, "x": objects(v, "n", "w")} for k, v in ROWS.items()], {"id_column": "doc"}),
+        (
+            [{"doc": k, "x": objects(v, "n", "w")} for k, v in ROWS.items()],
+            {"id_column": "doc", "label_column": "n", "score_column": "w"},
+        ),
         (lines({"id": k, "text": "t", "cats": v} for k, v in ROWS.items()), {}),
         (lines({"id": k, **v} for k, v in ROWS.items()), {}),
         ([{"image_id": i, "category_id": c, "score": s} for i, c, s in TRIPLES], {}),
@@ -120,7 +123,7 @@ def test_a_row_with_no_label_keeps_its_place(read, content):
 
 
 def test_one_list_is_one_row_or_the_best_label_of_each(read):
-    assert read(objects(ROWS["p"])) == {1: ROWS["p"]}
+    assert read(objects(ROWS["p"]), layout="wide") == {1: ROWS["p"]}
     assert read(objects({"cat": 0.9}) * 2) == {1: {"cat": 0.9}, 2: {"cat": 0.9}}
     rising = objects({"cat": 0.1, "dog": 0.9})
     with pytest.raises(hr.HieriskError, match=r"layout='wide'.*layout='long'"):
@@ -152,7 +155,7 @@ def test_a_label_in_another_case_is_its_node_in_every_form(read, content):
         (table("", "{1},{0},{2}"), "label_column", {"label_column": 1}),
         (table("Protein,GO/EC,sure,name\n", "{},{},{},x"), "label_column and score_column", NAMED),
         (table("id|label|score\n", "{}|{}|{}"), "delimiter", {"delimiter": "|"}),
-        (table("id,label,p,score\n", "{},{},0.5,{}"), "score_column", {"score_column": "score"}),
+        (table("id,label,prob,score\n", "{},{},0.5,{}"), "score_column", {"score_column": "score"}),
     ],
 )
 def test_a_doubt_is_refused_and_its_hint_leads_to_the_scores(read, content, cause, remedy):
@@ -176,13 +179,13 @@ def test_a_doubt_is_refused_and_its_hint_leads_to_the_scores(read, content, caus
         (lines([objects({"cat": 0.5}), objects({"cat": None})]), {}, "line 2.*not a number"),
         (lines([objects({"cat": 0.5}), objects({"cow": 0.5})]), {}, "line 2: unknown label"),
         ([[0.1, 0.2, 0.7]], {}, "no labels with scores"),
-        ("<!DOCTYPE html>\n<html>", {}, "is HTML"),
-        ('<?xml version="1.0"?>\n<a/>', {}, "is XML"),
-        ("%%MatrixMarket matrix coordinate\n1 2 0.5\n", {}, "is a Matrix Market"),
-        ("| id | cat |\n|---|---|\n| p | 1 |\n", {}, "is a Markdown table"),
-        ("[{'label': 'cat', 'score': 0.5}]", {}, "is a Python literal"),
-        ("@relation r\n@attribute a numeric\n", {}, "is ARFF"),
-        (">p\nMKV\n", {}, "is FASTA"),
+        ("<!DOCTYPE html>\n<html>", {}, "scores"),
+        ('<?xml version="1.0"?>\n<a/>', {}, "scores"),
+        ("%%MatrixMarket matrix coordinate\n1 2 0.5\n", {}, "scores"),
+        ("| id | cat |\n|---|---|\n| p | 1 |\n", {}, "scores"),
+        ("[{'label': 'cat', 'score': 0.5}]", {}, "not valid JSON"),
+        ("@relation r\n@attribute a numeric\n", {}, "scores"),
+        (">p\nMKV\n", {}, "scores"),
     ],
 )
 def test_mistakes_are_named(read, content, options, cause):

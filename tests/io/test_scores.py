@@ -9,7 +9,9 @@ import pytest
 from scipy.sparse import issparse
 
 import hierisk as hr
-from hierisk.io import tables
+from hierisk.cli.terminal import warnings_as_notes
+from hierisk.io import delimited
+from hierisk.io.columns import TableOptions
 from hierisk.io.scores import ScoreOptions, long, open_scores, wide
 
 TREE = hr.Hierarchy.from_edges([("a", "b"), ("a", "c")])
@@ -24,9 +26,12 @@ def read(tmp_path):
         if isinstance(content, str):
             path = tmp_path / "scores"
             path.write_bytes(content.encode())
-        with open_scores(
-            path, hierarchy, options=ScoreOptions(**options), note=notes.append
-        ) as got:
+        named = [name for name in options if name.endswith("_column") or name == "header"]
+        table = TableOptions(**{name: options.pop(name) for name in named})
+        with (
+            warnings_as_notes(notes.append),
+            open_scores(path, hierarchy, ScoreOptions(**options, table=table)) as got,
+        ):
             batches = list(got.batches())
         blocks = [batch.values for batch in batches]
         assert all(block.dtype == np.float64 for block in blocks)
@@ -62,14 +67,15 @@ def read(tmp_path):
     ],
 )
 def test_every_layout_gives_the_same_scores(read, text, hierarchy):
-    got = read(text, hierarchy)
+    is_unknown = hierarchy is None and text.startswith(("who", ",x", "0,1"))
+    got = read(text, hierarchy, layout="long" if is_unknown else "auto")
     assert (got.nodes, got.ids, got.values) == (("a", "b", "c"), IDS, VALUES)
 
 
 def test_wide_columns_are_matched_by_name_in_any_case(read):
     got = read("id,C,a, b\n01,0,0.9,0.5\nNA,1,0.25,0\n")
     assert got.values == VALUES
-    assert "mapped 2 labels" in got.notes
+    assert "mapped 1 label" in got.notes
 
 
 def test_rows_without_ids_are_numbered(read):
@@ -81,9 +87,14 @@ def test_rows_without_ids_are_numbered(read):
 def test_three_columns_of_numbers(read):
     numbered = hr.Hierarchy.from_edges([(1, 2)])
     for hierarchy in (numbered, None):
-        for text in ("id,1,2\n7,0.5,0.25\n", "7,1,0.5\n7,2,0.25\n", "u,v,w\n7,1,0.5\n7,2,0.25\n"):
+        for text in ("id,1,2\n7,0.5,0.25\n", "7,1,0.5\n7,2,0.25\n"):
             got = read(text, hierarchy)
             assert (got.ids, got.values) == (["7"], [[0.5, 0.25]])
+    unnamed = "u,v,w\n7,1,0.5\n7,2,0.25\n"
+    with pytest.raises(hr.HieriskError, match="label_column"):
+        read(unnamed, None)
+    for got in (read(unnamed, numbered), read(unnamed, None, layout="long")):
+        assert (got.ids, got.values) == (["7"], [[0.5, 0.25]])
     assert read("7,1,1\n7,2,0.5\n", numbered).values == [[1, 0.5]]
 
 
@@ -123,8 +134,8 @@ def test_aliases_are_mapped_and_merged(read, text):
 
 def test_lookalikes(read):
     got = read("x,cafe\u0301,0.5\nx ,café,1\ny,café,1\n", hr.Hierarchy.from_paths(["café"]))
-    assert (got.ids, got.values) == (["x", "x ", "y"], [[0.5], [1], [1]])
-    assert "kept apart 2 ids" in got.notes
+    assert (got.ids, got.values) == (["x", "y"], [[1], [1]])
+    assert "kept apart 2 ids" in read("cafe\u0301,a,1\ncafé,a,1\n").notes
 
 
 def test_an_id_stays_when_all_its_labels_are_dropped(read):
@@ -168,9 +179,9 @@ def test_scales(read):
         ("x,z,0.5\ny,z,0.5\n", {"unknown": "drop"}, "no label is a node"),
         ("x,a,\nx,b,0.5\n", {}, "line 1, column 3: the score is missing"),
         ("x,a,0.5\nx,b,0.5\ny,a", {}, "line 3, column 3: the score is missing"),
-        ("id,a,b,c\nx,1,1,1\n", {"layout": "long"}, "layout='long' needs three"),
+        ("id,a,b,c\nx,1,1,1\n", {"layout": "long"}, "a long one the three columns"),
         ("id,a,b,c\nx,1,1,1\n", {"id_column": "key"}, "no column 'key'"),
-        ("u,v,label,score\nx,y,a,1\n", {}, "could hold the ids; name one with id_column"),
+        ("u,v,label,score\nx,y,a,1\n", {}, "Name the columns with id_column"),
         ("x,a,1\n", {"scale": "odds"}, "scale must be one of"),
     ],
 )
@@ -182,7 +193,7 @@ def test_errors_name_the_cause_and_the_place(read, text, options, message):
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 @pytest.mark.parametrize("shape", ["wide", "grouped", "shuffled"])
 def test_results_do_not_depend_on_blocks_or_batches(read, tmp_path, monkeypatch, shape, suffix):
-    monkeypatch.setattr(tables, "BLOCK_BYTES", 600)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 600)
     monkeypatch.setattr(long, "_STRIDE", 4)
     monkeypatch.setattr(long, "BATCH_ENTRIES", 40)
     monkeypatch.setattr(long, "BATCH_ROWS", 25)
@@ -203,7 +214,7 @@ def test_results_do_not_depend_on_blocks_or_batches(read, tmp_path, monkeypatch,
 
 
 def test_an_id_repeated_in_a_later_block_is_found(read, monkeypatch):
-    monkeypatch.setattr(tables, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1)
     with pytest.raises(hr.HieriskError, match=r"line 4: the id 'x' is repeated from .*line 2"):
         read("id,a,b,c\nx,1,1,1\ny,1,1,1\nx,1,1,1\n")
 
@@ -251,7 +262,7 @@ def test_parquet_with_over_a_thousand_columns(tmp_path):
     names = [f"n{column}" for column in range(1100)]
     values = np.random.default_rng(0).random((3, len(names)))
     pl.DataFrame(values, schema=names).write_parquet(tmp_path / "wide.parquet")
-    with open_scores(tmp_path / "wide.parquet", None, options=ScoreOptions(), note=print) as scores:
+    with open_scores(tmp_path / "wide.parquet", None, options=ScoreOptions()) as scores:
         assert np.array_equal(next(scores.batches()).values, values)
 
 

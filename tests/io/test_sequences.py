@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from hierisk import HieriskError
-from hierisk.io.sequences import Request, read_sequences
+from hierisk.io.sequences import SequenceOptions, read_sequences
 
 TOKENS = ['"', "#", ",", "NA", "=", "", '"a"', '""', "007", "it's", '"']
 ROWS = [[f"s{at // 4}", token, "0.25", "0.75"] for at, token in enumerate(TOKENS)]
@@ -20,7 +20,7 @@ def path(tmp_path):
 
 
 def read(path, **request):
-    with read_sequences(path, Request(**request)) as sequences:
+    with read_sequences(path, SequenceOptions(**request)) as sequences:
         return sequences
 
 

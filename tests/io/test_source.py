@@ -9,8 +9,10 @@ import xlsxwriter
 
 import hierisk as hr
 from hierisk.errors import HieriskError, HieriskWarning
-from hierisk.io.json_lines import json_values, read_records
-from hierisk.io.source import as_sentences, open_source, text_encoding
+from hierisk.io.columns import TableOptions
+from hierisk.io.documents import json_values
+from hierisk.io.source import InputFile, open_source
+from hierisk.io.tables import open_table
 
 TEXT = "id,café\n01,€5\n"
 
@@ -25,6 +27,10 @@ def saved(tmp_path):
     return save
 
 
+def rows_of(source):
+    return open_table(source, TableOptions(), lambda _: 0).read()
+
+
 def workbook(*sheets):
     buffer = io.BytesIO()
     with xlsxwriter.Workbook(buffer) as book:
@@ -37,19 +43,17 @@ def workbook(*sheets):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_every_way_of_saving_gives_the_same_text(saved, notes, pack, ending, encoding):
     path = saved(pack(TEXT.replace("\n", ending).encode(encoding)))
-    with open_source(path, note=as_sentences(notes.append)) as source:
+    with open_source(path) as source:
         assert source.text() == TEXT
         assert list(source.lines()) == ["id,café", "01,€5"]
         assert source.path.read_bytes().replace(b"\r\n", b"\n") == TEXT.encode()
     assert ["assumed Windows-1252" in note for note in notes] == [True] * (encoding == "cp1252")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
 @pytest.mark.parametrize(
     "text",
     [
@@ -63,7 +67,7 @@ def test_every_way_of_saving_gives_the_same_text(saved, notes, pack, ending, enc
     ids=["late", "like an image", "like a song", "short lines", "last byte", "digits"],
 )
 def test_the_only_accent_is_read_wherever_it_stands(saved, notes, text, encoding):
-    with open_source(saved(text.encode(encoding)), note=as_sentences(notes.append)) as source:
+    with open_source(saved(text.encode(encoding))) as source:
         assert source.text() == text
     assert len(notes) == (encoding == "cp1252")
 
@@ -75,7 +79,9 @@ def test_a_late_change_of_encoding_is_refused_at_its_line(saved):
     assert (caught.value.place.number, caught.value.option.name) == (600_002, "encoding")
 
 
-@pytest.mark.parametrize("encoding", ["cp1251", "shift_jis", "iso2022_jp", "utf-8", "utf-32-be"])
+@pytest.mark.parametrize(
+    "encoding", ["cp1251", "shift_jis", "iso2022_jp", "utf-8", "utf-32", "utf-16-be"]
+)
 def test_a_named_encoding_reaches_every_file(saved, tmp_path, encoding):
     (tree := tmp_path / "tree").write_text("parent,child\n" + "зверь,кот", encoding)
     data = saved("вес,label\n4,кот\n".encode(encoding))
@@ -87,21 +93,19 @@ def test_a_named_encoding_reaches_every_file(saved, tmp_path, encoding):
 @pytest.mark.parametrize(
     ("content", "encoding"),
     [
-        (b"a,b\n", "utf-16"),
+        ("a,b\n".encode("utf-16-be"), "utf-16-be"),
         (b"\xef\xbb\xbfa,b\n", "utf-8"),
         ("a,b\n".encode("utf-16"), "utf-16-le"),
     ],
 )
-def test_a_named_encoding_allows_a_mark_or_plain_ascii(saved, content, encoding):
-    with text_encoding(encoding), open_source(saved(content)) as source:
+def test_a_named_encoding_needs_no_mark_and_allows_one(saved, content, encoding):
+    with open_source(InputFile(saved(content), encoding)) as source:
         assert source.text() == "a,b\n"
 
 
 def test_a_doubtful_encoding_warns_a_caller_who_takes_no_notes(saved):
     with pytest.warns(HieriskWarning, match="assumed Windows-1252.*encoding="):
         hr.read_hierarchy(saved("a/café\n".encode("cp1252")))
-    with pytest.warns(HieriskWarning, match="looks like UTF-8.*encoding='cp1251'"):
-        hr.read_hierarchy(saved("a/кот\n".encode()), encoding="cp1251")
 
 
 @pytest.mark.parametrize("encoding", ["utf-9", "hex", "", 8])
@@ -131,11 +135,13 @@ def test_standard_input(monkeypatch):
         assert (source.name, source.text()) == ("standard input", TEXT)
 
 
-def test_a_workbook_keeps_text_and_every_digit_and_reports_other_sheets(saved):
-    notes = []
+def test_a_workbook_keeps_text_and_every_digit_and_reports_other_sheets(saved, notes):
     content = workbook([], [["01", "1.10", "NA"], [7, 0.123456789012, 1e-12]], [["more"]])
-    with open_source(saved(content), note=notes.append) as source:
-        assert list(source.lines()) == ["01\t1.10\tNA", "7\t0.123456789012\t1e-12"]
+    with open_source(saved(content)) as source:
+        assert rows_of(source).cells.rows() == [
+            ("01", "1.10", "NA"),
+            ("7", "0.123456789012", "1e-12"),
+        ]
     assert "read the sheet 'Sheet2', and not 'Sheet1', 'Sheet3'" in notes[0]
 
 
@@ -157,8 +163,8 @@ def test_a_workbook_keeps_text_and_every_digit_and_reports_other_sheets(saved):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_content_is_refused(saved, content, message):
-    with pytest.raises(HieriskError, match=message), open_source(saved(content)):
-        pass
+    with pytest.raises(HieriskError, match=message), open_source(saved(content)) as source:
+        rows_of(source)
 
 
 @pytest.mark.parametrize(("name", "message"), [("absent", "no such file"), (".", "directory")])
@@ -208,5 +214,5 @@ def test_json_documents_and_records_know_their_lines(saved):
         found = [(value, line.number) for value, line in json_values(source, verbatim=True)]
     assert found == [({"a": "1.10"}, 2), (["1", "2"], 4), ({"b": None}, 6)]
     with open_source(saved(b'{"a": 1}\n\n{"a": 2.5}\n')) as source:
-        records = read_records(source)
-    assert (records.frame["a"].to_list(), records.place(1).number) == ([1, 2.5], 3)
+        records = rows_of(source)
+    assert (records.cells["a"].to_list(), records.place(1).number) == ([1, 2.5], 3)

@@ -6,7 +6,8 @@ import polars as pl
 import pytest
 
 from hierisk.errors import HieriskError
-from hierisk.io import tables
+from hierisk.io import delimited, records
+from hierisk.io.columns import TableOptions
 from hierisk.io.source import open_source
 from hierisk.io.tables import open_table
 
@@ -15,11 +16,11 @@ ROWS = [("id", "a", "b"), ("01", "NA", "1.10"), ("null", "1e5", "é")]
 
 @pytest.fixture
 def table_of(tmp_path, notes):
-    def table(text, **options):
+    def table(text, header=True, **options):
         path = tmp_path / "t"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
         with open_source(path) as source:  # these files are all read in place
-            return open_table(source, note=notes.append, **options)
+            return open_table(source, TableOptions(header=header), lambda _: 0, **options)
 
     return table
 
@@ -45,8 +46,8 @@ def test_every_shape_gives_the_same_cells(table_of, text):
     table = table_of(text)
     assert table.width == 3
     assert table.head == [list(row) for row in ROWS]
-    assert table.read(header=False).rows() == ROWS
-    assert table.read(header=True).rows() == ROWS[1:]
+    assert table_of(text, header=False).read().cells.rows() == ROWS
+    assert table.read().cells.rows() == ROWS[1:]
 
 
 @pytest.mark.parametrize(
@@ -65,27 +66,29 @@ def test_every_shape_gives_the_same_cells(table_of, text):
 def test_first_rows_and_odd_cells_are_not_lost(table_of, text, rows):
     table = table_of(text)
     assert tuple(table.head[0]) == rows[0]
-    assert table.read(header=True).rows() == rows[1:]
+    assert table.read().cells.rows() == rows[1:]
 
 
 @pytest.mark.parametrize("block_bytes", [1, 50, 2**20])
 def test_blocks_agree_with_the_csv_module(table_of, monkeypatch, block_bytes):
-    monkeypatch.setattr(tables, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", block_bytes)
     cells = ["a", "01", 'say "hi"', "x,y", "two\nlines", "x\n# kept\n\ny", "", "é"]
     draw = random.Random(0)
     rows = [ROWS[0], *((f"r{at}", *draw.choices(cells, k=2)) for at in range(80))]
     buffer = io.StringIO()
     csv.writer(buffer).writerows(rows)
-    assert table_of(buffer.getvalue()).read(header=False).rows() == rows
+    assert table_of(buffer.getvalue(), header=False).read().cells.rows() == rows
 
 
 @pytest.mark.parametrize("block_bytes", [1, 2**20])
 def test_place_counts_every_line_of_the_file(table_of, notes, monkeypatch, block_bytes):
-    monkeypatch.setattr(tables, "BLOCK_BYTES", block_bytes)
-    table = table_of('Title\n\na,b\n# note\n"x\ny",1\n\nEND\nz,2\n', skip="END")
-    assert table.read(header=True).rows() == [("x\ny", "1"), ("z", "2")]
-    assert [str(table.place(row, header=True))[-6:] for row in (0, 1)] == ["line 5", "line 9"]
-    assert [note.split(": ", 1)[1] for note in notes] == [
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", block_bytes)
+    table = table_of(
+        'Title\n\na,b\n# note\n"x\ny",1\n\nEND\nz,2\n', skipped=f"{delimited.COMMENT}|END"
+    )
+    assert table.read().cells.rows() == [("x\ny", "1"), ("z", "2")]
+    assert [str(table.read().place(row))[-6:] for row in (0, 1)] == ["line 5", "line 9"]
+    assert [note.split(": ", 1)[1] for note in dict.fromkeys(notes)] == [
         "skipped 1 title line: 'Title'",
         "skipped 2 lines of comments or metadata",
     ]
@@ -103,7 +106,7 @@ def test_place_counts_every_line_of_the_file(table_of, notes, monkeypatch, block
 )
 def test_bad_tables_are_refused(table_of, text, message):
     with pytest.raises(HieriskError, match=message):
-        table_of(text).read(header=True)
+        table_of(text).read()
 
 
 def parquet(**columns):
@@ -113,15 +116,15 @@ def parquet(**columns):
 
 
 def test_parquet(table_of, monkeypatch):
-    monkeypatch.setattr(tables, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(records, "PARQUET_CELLS", 1)
     table = table_of(parquet(id=["01", None], n=[7, 8]))
     assert table.head == [["id", "n"], ["01", "7"], ["", "8"]]
-    assert table.read(header=True).rows() == [("01", "7"), ("", "8")]
-    assert table.place(1, header=True).endswith("row 2")
+    assert table.read().cells.rows() == [("01", 7), (None, 8)]
+    assert table.read().place(1).endswith("row 2")
 
 
 def test_bad_parquet_is_refused(table_of):
     with pytest.raises(HieriskError, match="truncated or damaged"):
         table_of(parquet(a=[1, 2])[:-20])
-    with pytest.raises(HieriskError, match="'a' holds lists"):
-        table_of(parquet(a=[[1], [2]]))
+    with pytest.raises(HieriskError, match="'a' holds List"):
+        table_of(parquet(a=[[1], [2]])).read().text(0)

@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 
 import hierisk as hr
+from hierisk.io.columns import TableOptions
 from hierisk.io.decisions import Target, decision_frame, write_decisions
 from hierisk.io.source import open_source
 from hierisk.io.truth import holds_labels, read_label_sets
@@ -18,7 +19,7 @@ def gaf(id, label, qualifier="enables"):
 def read(path, h=H, **options):
     sets = read_label_sets(path, h, **options)
     rows = ({h.nodes[at] for at in np.flatnonzero(row)} for row in sets.labels.toarray())
-    return dict(zip(sets.ids, rows, strict=True))
+    return dict(zip(sets.ids.values, rows, strict=True))
 
 
 @pytest.mark.parametrize(
@@ -28,10 +29,8 @@ def read(path, h=H, **options):
         "p b\np 01\nq a\n",
         "EntryID\tterm\taspect\np\tb\tF\np\t01\tF\nq\ta\tP\n",
         "Label;ID\nb;p\n01;p\na;q\n",
-        "who,what\np,b\np,01\nq,a\n",
         ",id,label\n0,p,b\n1,p,01\n2,q,a\n",
         "id,label,value\np,b,1\np,01,1\np,a,0\nq,a,1\n",
-        "p,b,1\np,01,1\np,a,0\nq,a,1\n",
         "id,labels\np,b|01\nq,a\n",
         "p\tb; 01\nq\ta\n",
         'id,labels\np,"b,01"\nq,a\n',
@@ -68,7 +67,7 @@ def test_decisions_are_read_back_unchanged(tmp_path, ending, format):
     write_decisions([frame], Target.choose(path, format))
     assert read(path, h) == expected
     with open_source(path) as source:
-        assert holds_labels(source, h)
+        assert holds_labels(source, h, TableOptions())
 
 
 @pytest.mark.parametrize(
@@ -91,10 +90,9 @@ def test_mistakes_are_named(tmp_path, text, message):
         read(path)
 
 
-def test_dropped_labels_are_counted_and_their_ids_stay(tmp_path):
+def test_dropped_labels_are_counted_and_their_ids_stay(tmp_path, notes):
     (path := tmp_path / "truth").write_text("p,a\nq,zz\np,a\n")
-    notes = []
-    assert read(path, unknown="drop", note=notes.append) == {"p": {"a"}, "q": set()}
+    assert read(path, unknown="drop") == {"p": {"a"}, "q": set()}
     assert "dropped 1" in notes[0]
     assert "merged 1" in notes[1]
 
@@ -103,5 +101,5 @@ def test_dropped_labels_are_counted_and_their_ids_stay(tmp_path):
 def test_a_first_id_that_looks_like_a_heading_is_data(tmp_path, id):
     (tmp_path / "truth").write_text(f"{id}\ta\nq\tb\n")
     found = read_label_sets(tmp_path / "truth", hr.Hierarchy.from_edges([("a", "b")]))
-    assert found.ids.to_list() == [id, "q"]
+    assert found.ids.values.to_list() == [id, "q"]
     assert found.labels.toarray().tolist()[0] == [True, False]

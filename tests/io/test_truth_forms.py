@@ -35,9 +35,7 @@ def test_rows_marked_0_are_not_true(read, name, marks):
     "text",
     [
         "name,label,target\n" + MARKED.format(1, 0),
-        "id,term,label\n" + MARKED.format(1, 0),
         "who,what,present\n" + MARKED.format(1, 0),
-        MARKED.format("true", "false"),
         "id,term,qualifier\n" + MARKED.format("enables", "NOT|enables"),
         "".join(
             f'{{"id": "{id}", "label": "{label}", "present": {mark}}}\n'
@@ -63,6 +61,17 @@ def test_other_ways_to_say_the_same(read, text):
         ("id,label,seen\n" + MARKED.format(1, 0), "mark_column=", {"mark_column": "seen"}),
         ("id,label,fold\na,cat,0\nb,dog,1\n", "mark_column='none'", {"mark_column": "none"}),
         ("id,pred_label,true_label\na,dog,cat\nb,dog,dog\n", "label_column", {"label_column": 3}),
+        (
+            "id,term,label\na,cat,1\na,dog,0\nb,cat,0\nb,dog,1\n",
+            "label_column",
+            {"label_column": "term", "mark_column": "label"},
+        ),
+        (
+            "a,cat,true\na,dog,false\nb,cat,false\nb,dog,true\n",
+            "mark_column",
+            {"label_column": 2, "mark_column": 3},
+        ),
+        ("who,what\na,cat\nb,dog\n", "header=True", {"header": True}),
         ("id,category,kind\na,pet,cat\nb,pet,dog\n", "label_column", {"label_column": "kind"}),
         ("tax_id,gene_id,term\n9,a,cat\n9,b,dog\n", "id_column", {"id_column": "gene_id"}),
         ("a|cat\nb|dog\n", "delimiter", {"delimiter": "|"}),
@@ -202,6 +211,6 @@ def test_the_id_of_an_annotation_can_be_its_symbol(read):
 
 def test_a_fasta_name_gives_its_accession(tmp_path, notes):
     (path := tmp_path / "targets").write_text(">sp|P1|A_HUMAN a protein\nMK\n>T2 9606\nMK\n")
-    assert read_targets(path, lambda *parts: notes.append(parts)).to_list() == ["P1", "T2"]
+    assert read_targets(path).to_list() == ["P1", "T2"]
     assert len(notes) == 1
-    assert read_targets(path, print, whole_names=True).to_list() == ["sp|P1|A_HUMAN", "T2"]
+    assert read_targets(path, whole_names=True).to_list() == ["sp|P1|A_HUMAN", "T2"]

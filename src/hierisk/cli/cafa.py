@@ -16,24 +16,33 @@ from hierisk.errors import HieriskError, HieriskWarning
 
 @with_groups
 def cafa(
-    obo_file: Annotated[Path, Argument(help="The ontology, in OBO format.")],
+    obo_file: Annotated[str, Argument(help="The ontology, in OBO format.")],
     pred_dir: Annotated[
-        Path, Argument(help="A file of `target term score` lines, or a folder of them.")
+        str, Argument(help="A file of `target term score` lines, or a folder of them.")
     ],
-    gt_file: Annotated[Path, Argument(help="The truth, as `target term` lines or GAF.")],
+    gt_file: Annotated[str, Argument(help="The truth, as `target term` lines or GAF.")],
     out_dir: Annotated[Path, Option("-out_dir", help="The folder for the tables.")] = Path(
         "results"
     ),
     ia: Annotated[
-        Path | None,
-        Option("-ia", help="Information accretion, as `term value` lines; adds weighted measures."),
+        str | None,
+        Option(
+            "-ia",
+            metavar="FILE",
+            help="Information accretion, as `term value` lines; adds weighted measures.",
+        ),
     ] = None,
     known: Annotated[
-        Path | None,
-        Option("-known", help="`target term` lines to leave out, along with their ancestors."),
+        str | None,
+        Option(
+            "-known",
+            metavar="FILE",
+            help="`target term` lines to leave out, along with their ancestors.",
+        ),
     ] = None,
     toi: Annotated[
-        Path | None, Option("-toi", help="The terms of interest, one a line; no others count.")
+        str | None,
+        Option("-toi", metavar="FILE", help="The terms of interest, one a line; no others count."),
     ] = None,
     evidence: Annotated[
         str | None,
@@ -88,6 +97,7 @@ def cafa(
             th_step=th_step,
             max_terms=max_terms,
             n_jobs=threads or None,
+            encoding=getattr(obo_file, "encoding", None),
         )
     result.write(out_dir)
     if log_level in ("debug", "info"):

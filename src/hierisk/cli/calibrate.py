@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import hierisk as hr
 from hierisk._core.display import listing_of
@@ -10,10 +10,9 @@ from hierisk.cli import figures, terminal
 from hierisk.cli.evaluate import TruthOptions
 from hierisk.cli.explain import write_listing
 from hierisk.cli.fit import check_model_destination
-from hierisk.cli.guarantee import GuaranteeOptions, groups_in
-from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
+from hierisk.cli.guarantee import GuaranteeOptions
+from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions, as_the_model_says
 from hierisk.cli.options import (
-    check_standard_input,
     given,
     output_option,
     output_path,
@@ -33,55 +32,62 @@ def calibrate(
     score_files: ScoreFiles,
     truth: TruthOptions,
     output: DecoderOutput,
-    structure: HierarchyOptions,
-    pricing: LossOptions,
-    promise: GuaranteeOptions,
-    belief: PosteriorOptions,
+    hierarchy_options: HierarchyOptions,
+    loss_options: LossOptions,
+    guarantee_options: GuaranteeOptions,
+    posterior_options: PosteriorOptions,
     rules: ConstraintOptions,
     pins: PinOptions,
     solver: SolverOptions,
     reading: ReadingOptions,
 ) -> None:
     """Learn from held-out rows what the scores mean, and how best to decode them."""
-    from hierisk.io.by_id import rows_with_truth
-    from hierisk.io.scores import ScoreBatch
+    from hierisk.pipeline import rows_with_truth, run_batch
 
     if truth.truth is None:
         raise HieriskError("calibrate needs --truth, the true labels of the rows that were scored")
-    refuse(given(belief, "repair"), "does not apply here: calibrated probabilities are coherent")
-    files = [*files_of(score_files), truth.truth, structure.hierarchy_file, pricing.costs]
-    files += [belief.labelings, *rules.files, *pins.files, promise.groups]
-    check_standard_input(files)
-    check_model_destination(output_path(output, files))
-    if promise.build() is None:
+    refuse(
+        given(posterior_options, "repair"),
+        "does not apply here: calibrated probabilities are coherent",
+    )
+    check_model_destination(output_path(output))
+    if guarantee_options.build() is None:
         refuse(given(pins), "applies here only with --guarantee")
-    if promise.plot is not None:
-        figures.check_destination(promise.plot, "--plot", output, files)
-        picture_format = figures.picture_format(promise.plot, "--plot")
+    if guarantee_options.plot is not None:
+        figures.check_destination(guarantee_options.plot, "--plot")
+        picture_format = figures.picture_format(guarantee_options.plot, "--plot")
+    posterior_options, reading = as_the_model_says(posterior_options, reading)
     # Fitting is what gives any number a meaning.
-    any_number = belief.posterior == "marginals" and not given(reading, "scale")
+    any_number = posterior_options.posterior == "marginals" and not given(reading, "scale")
     how = replace(reading, scale="raw") if any_number else reading  # type: ignore[arg-type]
 
-    with open_models(named_files(score_files), structure.read, belief, how) as source:
+    how = truth.sharing_classes(how)
+    with open_models(
+        named_files(score_files), hierarchy_options.read, posterior_options, how
+    ) as source:
         h = source.hierarchy
-        decoder = build_decoder(h, pricing, rules, solver)
-        costs = getattr(decoder.loss, "costs", "uniform") if pricing.costs else "uniform"
-        decoder = decoder.replace(guarantee=promise.build(costs))
-        true, fills = truth.read(h, reading.unknown), truth.unpredicted == "empty"
-        ids, values, labels = rows_with_truth(source.scores.batches(), true.ids, true.labels, fills)
-    [batch] = pins.attach([ScoreBatch(ids, values)], h, reading.unknown)
-    by_row: dict[str, Any] = dict(getattr(batch, "pins", {}))
-    if groups := groups_in(promise.groups, decoder):
-        by_row["groups"] = groups(ids)
-    with terminal.naming_ids(ids):
-        decoder.fit(source.as_posterior(values), labels, **by_row)
+        decoder = build_decoder(h, loss_options, rules, solver)
+        costs = getattr(decoder.loss, "costs", "uniform") if loss_options.costs else "uniform"
+        decoder = decoder.replace(guarantee=guarantee_options.build(costs))
+        true = truth.read(h, reading)
+        per_row = pins.read(h, reading.unknown, guarantee_options.groups)
+        name = " and ".join(files_of(score_files))
+        batch, labels = rows_with_truth(source.scores.batches(), true, name, per_row)
+    run_batch(
+        lambda rows: decoder.fit(source.as_posterior(rows.values), labels, **rows.by_row), batch
+    )
     assert decoder.fitted is not None
-    decoder.fitted.reading.update(given(belief, *REMEMBERED) | given(reading, *REMEMBERED))
+    decoder.fitted.reading.update(
+        given(posterior_options, *REMEMBERED) | given(reading, *REMEMBERED)
+    )
     hr.save_model(decoder, output)
     write_listing(
-        listing_of(decoder.report_ if promise.guarantee is None else decoder.guarantee_), None
+        listing_of(decoder.report_ if guarantee_options.guarantee is None else decoder.guarantee_),
+        None,
     )
-    if promise.plot is not None:
-        figures.write(hr.plot.GuaranteeDisplay(decoder.guarantee_), promise.plot, picture_format)
-    extent = f"{counted(len(ids), 'row')} over {counted(len(h), 'label')}"
+    if guarantee_options.plot is not None:
+        figures.write(
+            hr.plot.GuaranteeDisplay(decoder.guarantee_), guarantee_options.plot, picture_format
+        )
+    extent = f"{counted(len(batch), 'row')} over {counted(len(h), 'label')}"
     terminal.report(f"Fitted on {extent}; wrote {output}.")

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from hierisk.cli import terminal
 from hierisk.cli.options import given, panel
 from hierisk.cli.problem import SolverOptions
 from hierisk.errors import HieriskError, require_extra
 
-Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
-"""Works as `map` does."""
+if TYPE_CHECKING:
+    from hierisk.pipeline import Mapper
 
 _LOOPBACK = "127.0.0.1"
 _BATCHES_A_THREAD = 2
@@ -51,7 +51,7 @@ class ClusterOptions:
         return replace(solver, n_jobs=solver.n_jobs or 1) if given(self) else solver
 
     @contextmanager
-    def open(self) -> Iterator[Mapper]:
+    def open(self) -> Iterator["Mapper"]:
         if not given(self):
             yield map
             return

@@ -4,26 +4,26 @@ from dataclasses import replace
 
 from hierisk.cli import terminal
 from hierisk.cli.cluster import ClusterOptions
-from hierisk.cli.guarantee import GroupFile, groups_in
+from hierisk.cli.guarantee import GroupFile
 from hierisk.cli.inputs import (
     HierarchyOptions,
     PosteriorOptions,
     ReadingOptions,
     without_collection,
 )
-from hierisk.cli.options import check_standard_input, given, with_groups
+from hierisk.cli.options import given, with_groups
 from hierisk.cli.output import SubmissionOptions
 from hierisk.cli.pins import PinOptions
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
-from hierisk.cli.stored import DecoderFile, ScoreFiles, Setting, files_of
+from hierisk.cli.stored import DecoderFile, ScoreFiles, Setting
 
 
 @with_groups
 def decode(
     score_files: ScoreFiles,
-    structure: HierarchyOptions,
-    pricing: LossOptions,
-    belief: PosteriorOptions,
+    hierarchy_options: HierarchyOptions,
+    loss_options: LossOptions,
+    posterior_options: PosteriorOptions,
     rules: ConstraintOptions,
     pins: PinOptions,
     solver: SolverOptions,
@@ -35,18 +35,16 @@ def decode(
 ) -> None:
     """Give each row of scores the valid labels with the least expected loss."""
     with without_collection():
-        from hierisk.io.scores import as_one_batch
+        import hierisk.io.scores  # noqa: F401
 
-    destination.check(pricing if decoder_file is None else None, rules, solver, pins)
-    files = [*files_of(score_files), decoder_file, structure.hierarchy_file, pricing.costs]
-    files += [belief.labelings, *rules.files]
-    files += [*pins.files, group_file]
-    check_standard_input(files)
-    write = destination.writer(inputs=files)
-    setting = Setting(structure, pricing, rules, cluster.share(solver), belief, reading)
+    destination.check(loss_options if decoder_file is None else None, rules, solver, pins)
+    write = destination.writer()
+    setting = Setting(
+        hierarchy_options, loss_options, rules, cluster.share(solver), posterior_options, reading
+    )
     setting = replace(setting.with_file(decoder_file), for_cafa=destination.form == "cafa")
 
-    are_marginals = belief.posterior == "marginals" and decoder_file is None
+    are_marginals = setting.posterior_options.posterior == "marginals" and decoder_file is None
     has_threshold = are_marginals and not (destination.by_size or given(rules) or given(pins))
 
     with setting.open(score_files) as source:
@@ -56,7 +54,7 @@ def decode(
         h = source.hierarchy
         decoder = setting.decoder(h)
         destination.check_decoder(decoder, h, pins)
-        repair_first = belief.repair if decoder.loss.takes_raw_scores else None
+        repair_first = posterior_options.repair if decoder.loss.takes_raw_scores else None
         if are_marginals and destination.form == "cafa" and not decoder.loss.takes_raw_scores:
             # A submission lists the repaired scores, so one repair serves it and the loss.
             repair_first = decoder.repair
@@ -66,17 +64,12 @@ def decode(
             source.as_posterior,
             destination.form,
             repair_first,
-            pricing.threshold if has_threshold else None,
+            loss_options.threshold if has_threshold else None,
             destination.detail,
             destination.max_terms,
         )
-        read = source.scores.batches()
-        batches = pins.attach(
-            as_one_batch(read) if decoder.needs_all_rows else read, h, reading.unknown
-        )
-        if groups := groups_in(group_file, decoder):
-            batches = map(groups.attach, batches)
-        summary = stream.run(batches, cluster, write)
+        per_row = pins.read(h, reading.unknown, group_file)
+        summary = stream.run(source.scores.batches(), per_row, cluster, write)
     terminal.report(str(summary))
     if decoder.guarantee is not None:
         terminal.report(str(decoder.guarantee_))

@@ -11,11 +11,11 @@ from typer import Argument, Option
 import hierisk as hr
 from hierisk.cli import document, figures, terminal
 from hierisk.cli.evaluate_tags import TagOptions
-from hierisk.cli.guarantee import GroupFile, groups_in
+from hierisk.cli.guarantee import GroupFile
 from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
-from hierisk.cli.options import check_standard_input, given, output_path, refuse, with_groups
+from hierisk.cli.options import given, output_path, refuse, with_groups
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
-from hierisk.cli.stored import DecoderFile, Setting, files_of, open_models
+from hierisk.cli.stored import DecoderFile, Setting, open_models
 from hierisk.errors import HieriskError
 from hierisk.io.columns import TableOptions
 from hierisk.io.output import all_or_none
@@ -24,8 +24,8 @@ from hierisk.io.source import open_source
 if TYPE_CHECKING:
     from hierisk.cli.stream import Summary
     from hierisk.evaluation.stream import Predictions
-    from hierisk.io.truth import LabelSets
     from hierisk.metrics.tally import Plan
+    from hierisk.pipeline import Truth
 
 PredictionFiles = Annotated[
     list[str],
@@ -100,27 +100,37 @@ class TruthOptions:
         }
         return TableOptions(**told, prefix="truth_")
 
-    def read(self, h: "hr.Hierarchy", unknown: Any) -> "LabelSets":
-        from hierisk.io.truth import LabelSets, read_label_sets
+    def sharing_classes(self, reading: ReadingOptions) -> ReadingOptions:
+        """--classes names the columns of a truth array too, so the scores need not be one."""
+        if (classes := reading.class_names) is None or not str(self.truth).endswith(
+            (".npy", ".npz")
+        ):
+            return reading
+        return replace(reading, classes=classes._replace(are_shared=True))  # type: ignore[arg-type]
+
+    def read(self, h: "hr.Hierarchy", reading: ReadingOptions) -> "Truth":
+        from hierisk.io.truth import read_label_sets
+        from hierisk.pipeline import Truth
         from hierisk.spaces.namespaces import annotated_rows
 
-        codes = (self.evidence or "").replace(",", " ").split()
+        assert self.truth is not None
         true = read_label_sets(
-            str(self.truth),
+            self.truth,
             h,
-            unknown=unknown,
-            evidence=codes,
+            unknown=reading.unknown,
+            evidence=(self.evidence or "").replace(",", " ").split(),
             columns=self._columns,
-            note=terminal.note,
+            classes=reading.class_names,
         )
         rows = annotated_rows(true.labels, h)
-        return true if rows is None else LabelSets(true.ids.gather(rows), true.labels[rows])
+        labels = true.labels if rows is None else true.labels[rows]
+        return Truth(true.ids, labels, rows, self.unpredicted == "empty")
 
 
 @dataclass(frozen=True)
 class PredictionOptions:
     against: Annotated[
-        str | None, _input("Other predictions, for a paired comparison.", metavar="OTHER")
+        str | None, _input("Other predictions, for a paired comparison.", metavar="FILE")
     ] = None
     holds: Annotated[
         Literal["auto", "scores", "labels"], _input("What the predictions are, if in doubt.")
@@ -168,7 +178,7 @@ class MeasureOptions:
         settings: dict[str, Any] = vars(self) | {"at": self.at or None}
         settings["seed"] = settings.pop("bootstrap_seed")
         if self.weights is not None:
-            read = read_costs(self.weights, h, terminal.note, unknown="drop", default=0)
+            read = read_costs(self.weights, h, unknown="drop", default=0)
             settings["weights"] = read
         return Plan.of(truth, h, loss, **settings)
 
@@ -177,11 +187,11 @@ class MeasureOptions:
 def evaluate(
     prediction_files: PredictionFiles,
     truth: TruthOptions,
-    structure: HierarchyOptions,
+    hierarchy_options: HierarchyOptions,
     form: PredictionOptions,
     measuring: MeasureOptions,
-    pricing: LossOptions,
-    belief: PosteriorOptions,
+    loss_options: LossOptions,
+    posterior_options: PosteriorOptions,
     rules: ConstraintOptions,
     solver: SolverOptions,
     reading: ReadingOptions,
@@ -197,47 +207,43 @@ def evaluate(
     from hierisk.evaluation.namespaces import aspects_for
     from hierisk.evaluation.result import evaluate_batches
     from hierisk.evaluation.stream import Evaluator
+    from hierisk.io.truth import read_groups
     from hierisk.spaces.namespaces import warn_of_implied_truth
 
     others = [] if form.against is None else [form.against]
-    inputs = [
-        *files_of(prediction_files),
-        *others,
-        decoder_file,
-        group_file,
-        truth.truth,
-        structure.hierarchy_file,
-        measuring.weights,
-    ]
-    inputs += [pricing.costs, belief.labelings, *rules.files]
-    check_standard_input(inputs)
-    path = output_path(output, inputs)
+    path = output_path(output)
     if page is not None:
-        figures.check_destination(page, "--report", path, inputs)
-    setting = Setting(structure, pricing, rules, solver, belief, reading).with_file(decoder_file)
+        figures.check_destination(page, "--report")
+    setting = Setting(
+        hierarchy_options, loss_options, rules, solver, posterior_options, reading
+    ).with_file(decoder_file)
     models = setting.files(prediction_files)
     if (h := setting.hierarchy()) is None:
         report = tags.report(prediction_files[0], truth.truth, measuring.zero_division)
         unused = {name: file for name, file in (("report", page), ("groups", group_file)) if file}
-        for group in (truth, form, measuring, pricing, belief, rules, solver, reading):
+        for group in (
+            truth,
+            form,
+            measuring,
+            loss_options,
+            posterior_options,
+            rules,
+            solver,
+            reading,
+        ):
             unused |= {k: v for k, v in given(group).items() if k not in ("truth", "zero_division")}
         refuse(unused, "needs --hierarchy, and does not apply to tags")
         return _write(report, path, output_format)
     refuse(given(tags), "applies only to tags, which take no --hierarchy")
     if truth.truth is None:
         raise HieriskError("evaluate needs --truth, a file of the true labels")
-    true, decoder = truth.read(h, setting.reading.unknown), setting.decoder(h)
-    plan, fills = measuring.plan(true.labels, h, decoder.loss), truth.unpredicted == "empty"
-    loss_name = pricing.loss if setting.stored is None else type(decoder.loss).__name__
+    setting = replace(setting, reading=truth.sharing_classes(setting.reading))
+    true, decoder = truth.read(h, setting.reading), setting.decoder(h)
+    plan = measuring.plan(true.labels, h, decoder.loss)
+    loss_name = loss_options.loss if setting.stored is None else type(decoder.loss).__name__
+    aspects = aspects_for(plan, true.labels)
     evaluator = Evaluator(
-        plan,
-        true.ids,
-        decoder,
-        loss_name,
-        form.threshold,
-        belief.repair,
-        fills,
-        aspects_for(plan, true.labels),
+        plan, true, decoder, loss_name, form.threshold, posterior_options.repair, aspects
     )
     warn_of_implied_truth(true.labels, h)
     sides: list[dict[Hashable, str]] = [models]
@@ -255,11 +261,15 @@ def evaluate(
             )
         decoding = given(rules) | given(solver, "method", "time_limit", "gap")
         decoding |= {"decoder": decoder_file} if decoder_file else {}
+        decoding |= {"groups": group_file} if group_file else {}
         scoring = (
-            given(belief) | decoding | given(reading, "layout", "missing", "scale", "score_column")
+            given(posterior_options)
+            | decoding
+            | given(reading, "layout", "missing", "scale", "score_column")
         )
         _refuse_unused(files, form, scoring, decoding, measuring)
-        files[0] = replace(files[0], groups=groups_in(group_file, decoder))
+        if group_file is not None:
+            files[0] = replace(files[0], groups=read_groups(group_file))
         result = evaluate_batches(evaluator, files, terminal.worded)
     for file, summary in zip(files, summaries, strict=True):
         if summary.rows:
@@ -285,24 +295,25 @@ def _open(
     setting: Setting,
 ) -> Iterator["Predictions"]:
     from hierisk.evaluation.stream import Predictions
-    from hierisk.io.scores import ScoreBatch
     from hierisk.io.truth import holds_labels, read_label_sets
+    from hierisk.pipeline import Batch
 
     def count(decision: hr.Decision) -> None:
         summary.add_scores(decision.labels)
         summary.add_decision(decision)
 
-    h, belief, reading = summary.hierarchy, setting.belief, setting.reading
+    h, posterior_options, reading = summary.hierarchy, setting.posterior_options, setting.reading
     if len(files) > 1:
-        with open_models(files, h, belief, reading) as scored:
+        with open_models(files, h, posterior_options, reading) as scored:
             names = " and ".join(files.values())
             yield Predictions(names, scored.scores.batches, scored.as_posterior, count)
         return
     [name] = files.values()
-    in_doubt = form.holds == "auto" and reading.layout == "auto" and belief.labelings is None
-    with open_source(name, arrays=form.holds != "labels", note=terminal.note) as source:
-        in_doubt &= not source.holds_arrays and reading.score_column is None
-        columns = TableOptions(**given(reading, "id_column", "label_column", "delimiter", "header"))
+    in_doubt = (
+        form.holds == "auto" and reading.layout == "auto" and posterior_options.labelings is None
+    )
+    with open_source(name, arrays=True) as source:
+        columns = reading.table
         if form.holds == "labels" or (in_doubt and holds_labels(source, h, columns)):
             sets = read_label_sets(
                 source,
@@ -310,13 +321,14 @@ def _open(
                 unknown=reading.unknown,
                 size=form.size,
                 columns=columns,
-                note=terminal.note,
+                classes=reading.class_names,
             )
-            batch = ScoreBatch(sets.ids, sets.labels if sets.scores is None else sets.scores)
+            held = sets.labels if sets.scores is None else sets.scores
+            batch = Batch(sets.ids.values, held, is_numbered=sets.ids.is_numbered)
             as_posterior = None if sets.scores is None else lambda values: values
             yield Predictions(source.name, lambda: [batch], as_posterior, count)
         else:
-            with belief.open(source, h, reading) as scored:
+            with posterior_options.open(source, h, reading) as scored:
                 yield Predictions(source.name, scored.scores.batches, scored.as_posterior, count)
 
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import hierisk as hr
 from hierisk.cli import terminal
 from hierisk.cli.options import panel
-from hierisk.errors import HieriskError, Option
+from hierisk.errors import HieriskError, Option, blaming
 from hierisk.io.source import open_source
 
 if TYPE_CHECKING:
-    from hierisk.io.sequences.conll import Columns
+    from hierisk.io.sequences.conll import TagFile
     from hierisk.metrics import SpanReport
 
 SchemeChoice = Literal[
@@ -39,7 +39,7 @@ class TagOptions:
         from hierisk.io.sequences.conll import check_aligned
 
         predicted = _read(name)
-        truth = predicted if truth_name in (None, name) else _read(str(truth_name))
+        truth = predicted if truth_name in (None, name) else _read(truth_name or name)
         said = _column(predicted, self.tag_column, "tag_column")
         true = _column(
             truth, self.truth_column, "truth_column", said if truth is predicted else None
@@ -56,18 +56,17 @@ class TagOptions:
         )
 
 
-def _read(name: str) -> "Columns":
+def _read(name: str) -> "TagFile":
     from hierisk.io.sequences.conll import read_columns
-    from hierisk.io.sequences.rules import blaming
 
     with (
-        open_source(name, whole=True, note=terminal.note) as source,
+        open_source(name, whole=True) as source,
         blaming("without --hierarchy, the files must hold tags"),
     ):
-        return read_columns(source, terminal.note)
+        return read_columns(source)
 
 
-def _column(file: "Columns", number: int | None, option: str, taken: int | None = None) -> int:
+def _column(file: "TagFile", number: int | None, option: str, taken: int | None = None) -> int:
     if number is not None:
         if number - 1 == taken:
             raise HieriskError(Option(option), " names the column of the predictions")

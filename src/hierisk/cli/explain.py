@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 import hierisk as hr
 from hierisk._core.display import Listing, listing_of
 from hierisk.cli import document, figures, options, terminal
-from hierisk.cli.guarantee import GroupFile, groups_in
+from hierisk.cli.guarantee import GroupFile
 from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
-from hierisk.cli.options import check_standard_input, given, output_path, panel, with_groups
+from hierisk.cli.options import given, output_path, panel, with_groups
 from hierisk.cli.pins import PinOptions
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
-from hierisk.cli.stored import DecoderFile, ScoreFiles, Setting, files_of
+from hierisk.cli.stored import DecoderFile, ScoreFiles, Setting
 from hierisk.errors import HieriskError, counted, listing, suggestion
 
 if TYPE_CHECKING:
     import polars as pl
 
     from hierisk.decoding import Explanation, SequenceExplanation
-    from hierisk.io.scores import ScoreBatch
+    from hierisk.pipeline import Batch
 
 _subject = panel("What to explain")
 
@@ -49,7 +49,7 @@ class SubjectOptions:
         complaint = "--node names the unknown label"
         return [h.nodes[h.resolver.locate(label, complaint)] for label in self.node or ()]
 
-    def find(self, batches: Iterable["ScoreBatch"]) -> tuple["ScoreBatch", int]:
+    def find(self, batches: Iterable["Batch"]) -> tuple["Batch", int]:
         """The batch that holds the row, and its place there. The whole file is checked."""
         import polars as pl
 
@@ -76,9 +76,9 @@ class SubjectOptions:
 def explain(
     score_files: ScoreFiles,
     subject: SubjectOptions,
-    structure: HierarchyOptions,
-    pricing: LossOptions,
-    belief: PosteriorOptions,
+    hierarchy_options: HierarchyOptions,
+    loss_options: LossOptions,
+    posterior_options: PosteriorOptions,
     rules: ConstraintOptions,
     pins: PinOptions,
     reading: ReadingOptions,
@@ -90,38 +90,31 @@ def explain(
     group_file: GroupFile = None,
 ) -> None:
     """Show why one row got its labels, and what reversing each decision would cost."""
-    from hierisk.io.scores import as_one_batch
+    from hierisk.pipeline import as_one_batch, run_batch, with_row_options
 
     solver = SolverOptions(time_limit=time_limit)
-    files = [*files_of(score_files), decoder_file, structure.hierarchy_file, pricing.costs]
-    files += [belief.labelings, *rules.files]
-    files += [*pins.files, group_file]
-    check_standard_input(files)
-    path = output_path(output, files)
+    path = output_path(output)
     if plot is not None:
-        figures.check_destination(plot, "--plot", path, files)
+        figures.check_destination(plot, "--plot")
         picture_format = figures.picture_format(plot, "--plot")
 
-    setting = Setting(structure, pricing, rules, solver, belief, reading).with_file(decoder_file)
+    setting = Setting(
+        hierarchy_options, loss_options, rules, solver, posterior_options, reading
+    ).with_file(decoder_file)
     with setting.open(score_files) as source:
         h = source.hierarchy
         decoder, nodes = setting.decoder(h), subject.nodes(h)
-        read = source.scores.batches()
-        batches = as_one_batch(read) if decoder.needs_all_rows else read
-        batch, row = subject.find(pins.attach(batches, h, reading.unknown))
-    groups = groups_in(group_file, decoder)
-    with terminal.naming_ids(batch.ids):
-        values = batch.values
-        if belief.repair and decoder.loss.takes_raw_scores:
-            values = hr.make_coherent(values, h, belief.repair)
-        found = decoder.explain(
-            source.as_posterior(values),
-            row=row,
-            nodes=nodes,
-            groups=groups(batch.ids) if groups else None,
-            **getattr(batch, "pins", {}),
-        )
+        per_row = pins.read(h, reading.unknown, group_file)
+        batches = with_row_options(source.scores.batches(), per_row)
+        batch, row = subject.find([as_one_batch(batches)] if decoder.needs_all_rows else batches)
 
+    def explained(rows: "Batch") -> "Explanation":
+        values = rows.values
+        if posterior_options.repair and decoder.loss.takes_raw_scores:
+            values = hr.make_coherent(values, h, posterior_options.repair)
+        return decoder.explain(source.as_posterior(values), row=row, nodes=nodes, **rows.by_row)
+
+    found = run_batch(explained, batch)
     if plot is not None:
         figures.write(hr.plot.DecisionDisplay(found), plot, picture_format)
     if document.wants_json(path, output_format):

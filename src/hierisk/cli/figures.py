@@ -1,7 +1,5 @@
 """Pictures that a command writes beside its main output."""
 
-import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,21 +11,11 @@ if TYPE_CHECKING:
     from hierisk.plot.base import Display
 
 
-def check_destination(
-    path: Path, flag: str, output: Path | None, inputs: Iterable[str | None]
-) -> None:
+def check_destination(path: Path, flag: str) -> None:
     """Refuse, before any work, a file of pictures that could not be written."""
     require_extra("plot", flag)
-    try:
-        is_file = output_path(path, inputs) is not None and not path.is_dir()
-    except HieriskError:
-        raise HieriskError(
-            f"{path} is an input of this command; give {flag} another name"
-        ) from None
-    if not is_file:
+    if output_path(path) is None or path.is_dir():
         raise HieriskError(f"{flag} needs the name of a file, not {str(path)!r}")
-    if output is not None and os.path.realpath(output) == os.path.realpath(path):
-        raise HieriskError(f"{flag} and -o both name {path}; give each its own file")
     if not path.parent.is_dir():
         raise HieriskError(f"cannot write {path}: its folder does not exist")
 

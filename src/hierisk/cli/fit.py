@@ -12,8 +12,8 @@ from typer import Argument, Option
 
 import hierisk as hr
 from hierisk.cli import terminal
-from hierisk.cli.inputs import HierarchyOptions, SpellingOptions
-from hierisk.cli.options import check_standard_input, given, output_path, panel, refuse, with_groups
+from hierisk.cli.inputs import DataFileOptions, HierarchyOptions
+from hierisk.cli.options import given, output_path, panel, refuse, with_groups
 from hierisk.cli.problem import ConstraintOptions, LossOptions
 from hierisk.errors import HieriskError, counted, listing
 
@@ -26,7 +26,7 @@ FORMATS = "CSV, TSV, xlsx, Parquet, JSON Lines, ARFF or libsvm, gzip too; - for 
 _data = panel("Reading data")
 
 IdColumn = Annotated[
-    str | None, _data("NAME", "The column that identifies a row. Default: the one named id.")
+    str | None, _data("NAME", "The column of ids, or none. Default: the one named id or the like.")
 ]
 Drop = Annotated[list[str] | None, _data("NAME", "A column to leave out. Repeatable.")]
 DataFiles = Annotated[
@@ -76,18 +76,16 @@ class DatasetOptions:
             raise HieriskError(f"column {listing(sorted(twice))} is given two roles; keep one")
 
     def read(
-        self, files: list[str], structure: HierarchyOptions, spelling: SpellingOptions
+        self, files: list[str], hierarchy_options: HierarchyOptions, file_options: DataFileOptions
     ) -> "Examples":
-        from hierisk.io.datasets import Columns, read_examples
+        from hierisk.io.datasets import read_examples
         from hierisk.io.datasets.labels import LabelReader
 
-        if structure.hierarchy_file is None:
-            refuse(given(structure, "hierarchy_format"), "needs --hierarchy")
-        labels = LabelReader(
-            structure.read(), self.label_separator, structure.path_separator, terminal.note
-        )
-        columns = Columns(self.label_column, self.id_column, self.drop or (), self._words)
-        examples = read_examples(files, labels, columns, spelling.build())
+        if hierarchy_options.hierarchy_file is None:
+            refuse(given(hierarchy_options, "hierarchy_format"), "needs --hierarchy")
+        labels = LabelReader(hierarchy_options.read(), hierarchy_options.path_separator)
+        options = file_options.build(**given(self, "label_column", "id_column", "label_separator"))
+        examples = read_examples(files, labels, options, self.drop or (), self._words)
         return examples if self.max_depth is None else examples.cut(self.max_depth)
 
     @property
@@ -100,23 +98,21 @@ def fit(
     data_files: DataFiles,
     output: ModelFile,
     dataset: DatasetOptions,
-    spelling: SpellingOptions,
-    structure: HierarchyOptions,
-    pricing: LossOptions,
+    file_options: DataFileOptions,
+    hierarchy_options: HierarchyOptions,
+    loss_options: LossOptions,
     rules: ConstraintOptions,
     fast: Fast = False,
     seed: Seed = 0,
     n_jobs: Jobs = None,
 ) -> None:
     """Train the built-in model. The loss and constraints become the defaults of predict."""
-    files = [*data_files, structure.hierarchy_file, pricing.costs, *rules.files]
-    check_standard_input(files)
-    check_model_destination(output_path(output, files))
-    examples = dataset.read(data_files, structure, spelling)
+    check_model_destination(output_path(output))
+    examples = dataset.read(data_files, hierarchy_options, file_options)
     hierarchy = examples.hierarchy
     model = hr.HierarchicalClassifier(
         hierarchy,
-        loss=pricing.build(hierarchy),
+        loss=loss_options.build(hierarchy),
         constraints=tuple(rules.build(hierarchy)),
         fast=fast,
         text_features=dataset.text,

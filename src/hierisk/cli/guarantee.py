@@ -5,13 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import hierisk as hr
-from hierisk.cli import terminal
 from hierisk.cli.options import given, panel, refuse
 from hierisk.errors import HieriskError, suggestion
 
 if TYPE_CHECKING:
     from hierisk.guarantees import Guarantee
-    from hierisk.io.groups import GroupsById
 
 _KINDS = {
     "recall": "Recall",
@@ -72,11 +70,3 @@ class GuaranteeOptions:
         settings = given(self, "confidence", "depth") | {"calibrate": not self.as_given}
         made: Guarantee = getattr(hr.guarantees, kind)(level, costs=costs, **settings)
         return made
-
-
-def groups_in(file: str | None, decoder: "hr.Decoder") -> "GroupsById | None":
-    from hierisk.io.groups import read_groups
-
-    if file is not None and decoder.guarantee is None:
-        raise HieriskError("--groups needs a --decoder that was calibrated with --guarantee")
-    return None if file is None else read_groups(file, terminal.note)

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from hierisk.cli import options, terminal
 from hierisk.cli.inputs import HierarchyOptions
-from hierisk.cli.options import check_standard_input, output_path, with_groups
+from hierisk.cli.options import output_path, with_groups
 from hierisk.errors import HieriskError, counted
 from hierisk.io.columns import TableOptions
 from hierisk.io.source import open_source
@@ -69,11 +69,11 @@ class AnnotationOptions:
         _column(None, "Whether the first row names the columns.", "--header/--no-header"),
     ] = None
 
-    def read(self, structure: HierarchyOptions) -> tuple["Matrix", "Hierarchy"]:
+    def read(self, hierarchy_options: HierarchyOptions) -> tuple["Matrix", "Hierarchy"]:
         from hierisk.io.gaf import is_gaf, parse_gaf
         from hierisk.io.truth import read_label_sets
 
-        hierarchy = structure.read()
+        hierarchy = hierarchy_options.read()
         if hierarchy is None:
             raise HieriskError("--hierarchy is needed, to add the ancestors of each label")
         codes = (self.evidence or "").replace(",", " ").split()
@@ -81,11 +81,9 @@ class AnnotationOptions:
         columns = TableOptions(
             **{k: v for k, v in told if k not in ("file", "evidence", "unknown")}
         )
-        with open_source(self.file, note=terminal.note) as source:
+        with open_source(self.file) as source:
             if is_gaf(source):
-                labels = parse_gaf(
-                    source, hierarchy, evidence=codes, columns=columns, note=terminal.note
-                ).labels
+                labels = parse_gaf(source, hierarchy, evidence=codes, columns=columns).labels
             else:
                 labels = read_label_sets(
                     source,
@@ -93,7 +91,6 @@ class AnnotationOptions:
                     unknown=self.unknown,
                     evidence=codes,
                     columns=columns,
-                    note=terminal.note,
                 ).labels
         return labels, hierarchy
 
@@ -101,7 +98,7 @@ class AnnotationOptions:
 @with_groups
 def accretion(
     annotations: AnnotationOptions,
-    structure: HierarchyOptions,
+    hierarchy_options: HierarchyOptions,
     pseudocount: Pseudocount = 0,
     output: CostFile = None,
 ) -> None:
@@ -109,8 +106,8 @@ def accretion(
     from hierisk.io.costs import write_costs
     from hierisk.metrics.information import information_accretion, label_frequency
 
-    path = _checked_output(output, [annotations.file, structure.hierarchy_file])
-    labels, hierarchy = annotations.read(structure)
+    path = output_path(output)
+    labels, hierarchy = annotations.read(hierarchy_options)
     write_costs(information_accretion(labels, hierarchy, pseudocount=pseudocount), hierarchy, path)
     if not pseudocount and (unseen := int((label_frequency(labels, hierarchy) == 0).sum())):
         terminal.note(f"gave 0 to {counted(unseen, 'node')} that no id has; see --pseudocount")
@@ -121,7 +118,7 @@ def accretion(
 @with_groups
 def baseline(
     annotations: AnnotationOptions,
-    structure: HierarchyOptions,
+    hierarchy_options: HierarchyOptions,
     targets: Targets,
     whole_names: WholeNames = False,
     min_score: MinScore = 0,
@@ -132,18 +129,13 @@ def baseline(
     from hierisk.io.truth import read_targets
     from hierisk.metrics.information import baseline_scores, for_each_target
 
-    path = _checked_output(output, [annotations.file, structure.hierarchy_file, targets])
+    path = output_path(output)
     target = Target.choose(path, "auto" if path else "tsv")
     if target.format == "jsonl":
         raise HieriskError("scores are written as a .tsv, .csv or .parquet file")
-    ids = read_targets(targets, terminal.note, whole_names=whole_names)
-    labels, hierarchy = annotations.read(structure)
+    ids = read_targets(targets, whole_names=whole_names)
+    labels, hierarchy = annotations.read(hierarchy_options)
     scores = baseline_scores(labels, hierarchy, min_score)
     # CAFA's evaluators take text with tabs and no header.
     write_decisions(for_each_target(ids, scores), target, header=target.format != "tsv")
     terminal.report(f"Scored {counted(scores.height, 'label')} for {counted(len(ids), 'target')}.")
-
-
-def _checked_output(output: Path | None, inputs: list[str | None]) -> Path | None:
-    check_standard_input(inputs)
-    return output_path(output, inputs)

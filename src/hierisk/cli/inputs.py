@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 import hierisk as hr
 from hierisk.cli import options, terminal
 from hierisk.cli.options import given, panel, refuse
-from hierisk.errors import HieriskError
-from hierisk.io.source import Notes, Source
+from hierisk.errors import HieriskError, note
+from hierisk.io.columns import TableOptions
+from hierisk.io.source import Source
 
 if TYPE_CHECKING:
-    from hierisk.io.datasets.sheet import Spelling
-    from hierisk.io.scores import Scores
+    from hierisk.io.arrays import Classes
+    from hierisk.io.datasets.table import DataOptions
+    from hierisk.io.scores import ScoreOptions, Scores
 
 _LARGE_BYTES = 2**25
 _SWITCH_SECONDS = 2e-4
@@ -38,6 +40,7 @@ _LAYOUT = (
     "level_columns",
     "children_key",
     "delimiter",
+    "header",
 )
 
 
@@ -86,6 +89,14 @@ class HierarchyOptions:
     hierarchy_delimiter: Annotated[
         str | None, _table("CHAR", "What parts the cells, such as '|' or tab.")
     ] = None
+    hierarchy_header: Annotated[
+        bool | None,
+        _table(
+            None,
+            "Whether the first row names the columns.",
+            "--hierarchy-header/--no-hierarchy-header",
+        ),
+    ] = None
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -101,13 +112,12 @@ class HierarchyOptions:
 
     def read(self) -> "hr.Hierarchy | None":
         self.check()
-        return None if self.hierarchy_file is None else self.read_from(self.hierarchy_file)
-
-    def read_from(self, file: str | Source, note: Notes = terminal.note) -> "hr.Hierarchy":
+        if self.hierarchy_file is None:
+            return None
         from hierisk.io.hierarchy import load_hierarchy
 
         with without_collection():
-            return load_hierarchy(file, **self.keywords, note=note)
+            return load_hierarchy(self.hierarchy_file, **self.keywords).hierarchy
 
 
 @contextmanager
@@ -153,9 +163,33 @@ class ReadingOptions:
     ] = None
     array: Annotated[str | None, _scores("NAME", "The scores, in a file of several arrays.")] = None
 
+    @property
+    def table(self) -> TableOptions:
+        names = "id_column", "label_column", "score_column", "delimiter", "header"
+        return TableOptions(**given(self, *names))
+
+    @property
+    def class_names(self) -> "Classes | None":
+        from hierisk.io.arrays import read_classes
+
+        return None if self.classes is None else read_classes(self.classes)
+
+    def with_classes(self) -> "ReadingOptions":
+        """With the file of classes read, once."""
+        return replace(self, classes=self.class_names)  # type: ignore[arg-type]
+
+    def build(self, **more: Any) -> "ScoreOptions":
+        from hierisk.io.scores import ScoreOptions
+
+        own = given(self, "layout", "unknown", "missing", "scale", "array")
+        return ScoreOptions(**own, table=self.table, classes=self.class_names, **more)
+
 
 @dataclass(frozen=True)
-class SpellingOptions:
+class DataFileOptions:
+    header: Annotated[
+        bool | None, _data(None, "Whether the first row names the columns.", "--header/--no-header")
+    ] = None
     delimiter: Annotated[str | None, _data("CHAR", "What parts the cells, such as '|' or tab.")] = (
         None
     )
@@ -167,10 +201,10 @@ class SpellingOptions:
         _data("0|1", "That of the first feature in libsvm or sparse ARFF.", min=0, max=1),
     ] = None
 
-    def build(self) -> "Spelling":
-        from hierisk.io.datasets.sheet import Spelling
+    def build(self, **columns: Any) -> "DataOptions":
+        from hierisk.io.datasets.table import DataOptions
 
-        return Spelling(**asdict(self))
+        return DataOptions(**asdict(self), **columns)
 
 
 @dataclass(frozen=True)
@@ -242,11 +276,10 @@ class PosteriorOptions:
         reading: ReadingOptions,
     ) -> Iterator[Input]:
         """A function that reads the hierarchy is run while a large file is being parsed."""
-        from hierisk.io.scores import ScoreOptions, open_scores
+        from hierisk.io.scores import open_scores
 
         how = partial(
-            ScoreOptions,
-            **asdict(self._suited(reading)),
+            self._adjusted(reading).build,
             are_classes=self.posterior == "softmax",
             among_siblings=self.posterior == "local-softmax",
             stop=self.stop,
@@ -259,23 +292,21 @@ class PosteriorOptions:
         columns = partial(_start_up, nodes) if _is_large(score_file) else nodes()
         with (
             terminal.progress() as show,
-            open_scores(
-                score_file, columns, options=how(progress=show), note=terminal.note
-            ) as scores,
+            open_scores(score_file, columns, how(progress=show)) as scores,
         ):
             if (hierarchy := read()) is None and self.posterior == "local-softmax":
                 raise HieriskError("--posterior local-softmax needs --hierarchy")
             if self.labelings is not None:
                 from hierisk.io.truth import read_labelings
 
-                named = read_labelings(self.labelings, hierarchy, terminal.note)
-                outcomes = partial(hr.Outcomes, named.select(scores.nodes, terminal.note))
+                named = read_labelings(self.labelings, hierarchy)
+                outcomes = partial(hr.Outcomes, named.select(scores.nodes))
                 yield Input(named.hierarchy, scores, outcomes)
             else:
                 hierarchy = hierarchy or hr.Hierarchy.from_edges([], nodes=scores.nodes)
                 yield Input(hierarchy, scores, partial(self._over_nodes, hierarchy))
 
-    def _suited(self, reading: ReadingOptions) -> ReadingOptions:
+    def _adjusted(self, reading: ReadingOptions) -> ReadingOptions:
         if self.posterior == "outcomes":
             refuse(given(reading, "unknown", "missing"), "does not apply to --posterior outcomes")
         if self.posterior != "marginals" and reading.missing == "descendants":
@@ -295,6 +326,20 @@ class PosteriorOptions:
         if self.posterior == "softmax":
             return hr.Softmax(values, hierarchy.nodes, partial=self.partial)
         return hr.LocalSoftmax(values, stop=self.stop) if self.posterior != "marginals" else values
+
+
+def as_the_model_says(
+    posterior: PosteriorOptions, reading: ReadingOptions
+) -> tuple[PosteriorOptions, ReadingOptions]:
+    """Logits are a softmax where a config.json says that a row has one class."""
+    reading = reading.with_classes()
+    classes = reading.class_names
+    if not (classes and classes.are_exclusive and reading.scale == "logit") or given(
+        posterior, "posterior"
+    ):
+        return posterior, reading
+    note("took the logits as one softmax, since the model's problem_type is single-label")
+    return replace(posterior, posterior="softmax"), replace(reading, missing="zero")
 
 
 def _is_large(file: str | Source) -> bool:

@@ -1,7 +1,6 @@
 """hierisk inspect"""
 
 import json
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
@@ -9,7 +8,7 @@ from typer import Argument, Exit, Option
 from hierisk._core.display import printable
 from hierisk.cli import terminal
 from hierisk.cli.inputs import HierarchyOptions, ReadingOptions
-from hierisk.cli.options import check_standard_input, given, refuse, with_groups
+from hierisk.cli.options import given, refuse, with_groups
 from hierisk.io.output import open_output
 
 if TYPE_CHECKING:
@@ -28,34 +27,33 @@ Format = Annotated[Literal["text", "json"], Option("--format", help="The form of
 @with_groups
 def inspect(
     file: File,
-    structure: HierarchyOptions,
+    hierarchy_options: HierarchyOptions,
     reading: ReadingOptions,
     kind: Kind = "auto",
     output_format: Format = "text",
 ) -> None:
     """Say what a hierarchy or score file is read as, how large it is, and what is wrong with it."""
     from hierisk.io.inspection import inspect_file
-    from hierisk.io.scores import ScoreOptions
 
-    check_standard_input([file, structure.hierarchy_file])
-    for_scores = given(reading) | ({"hierarchy": True} if structure.hierarchy_file else {})
+    for_scores = given(reading) | ({"hierarchy": True} if hierarchy_options.hierarchy_file else {})
     if kind == "hierarchy":
         refuse(for_scores, "applies only to a score file")
     elif kind == "scores" or for_scores:
-        structure.check()
+        hierarchy_options.check()
         kind = "scores"
-    elif given(structure):
+    elif given(hierarchy_options):
         kind = "hierarchy"
-    scores = ScoreOptions(**asdict(reading))
-    report = inspect_file(file, kind, structure.hierarchy_file, structure.keywords, scores)
+    notes: list[str] = []
+    with terminal.warnings_as_notes(notes.append):
+        keywords, scores = hierarchy_options.keywords, reading.build()
+        report = inspect_file(file, kind, hierarchy_options.hierarchy_file, keywords, scores)
     with open_output(None) as stream:
-        stream.write((_as_json if output_format == "json" else _as_text)(report).encode())
+        stream.write((_as_json if output_format == "json" else _as_text)(report, notes).encode())
     if report.stopped:
         raise Exit(1)
 
 
-def _as_json(report: "Report") -> str:
-    notes = [terminal.worded(*note) for note in report.notes]
+def _as_json(report: "Report", notes: list[str]) -> str:
     problems = [
         {"kind": problem.kind, "count": problem.count, "first": terminal.worded(*problem.first)}
         for problem in report.problems.values()
@@ -69,7 +67,7 @@ def _shown(value: object) -> object:
     return f"{value:,}" if isinstance(value, int) else value
 
 
-def _as_text(report: "Report") -> str:
+def _as_text(report: "Report", notes: list[str]) -> str:
     facts = {
         name.replace("_", " "): _shown(value)
         for name, value in report.facts.items()
@@ -77,9 +75,9 @@ def _as_text(report: "Report") -> str:
     }
     width = max(map(len, facts))
     lines = [f"{name:<{width}}  {value}" for name, value in facts.items()]
-    if report.notes:
-        lines += ["", "Notes", *(f"  {terminal.worded(*note)}" for note in report.notes)]
+    if notes:
+        lines += ["", "Notes", *(f"  {note}" for note in notes)]
     lines += ["", "Problems" if report.problems else "No problems found."]
     for problem in report.problems.values():
         lines += [f"  {problem.kind}: {problem.count:,}", f"    {terminal.worded(*problem.first)}"]
-    return "".join(f"{printable(line)}\n" for line in lines)
+    return "".join(f"{printable(line)}\n" for line in "\n".join(lines).split("\n"))

@@ -1,18 +1,19 @@
 """What the commands' options share: their grouping, a few declarations, and checks of files."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from typer import Argument, Option
+from typer.models import ArgumentInfo
 
 from hierisk.cli.terminal import flag
 from hierisk.errors import HieriskError
-from hierisk.io.source import text_encoding
+from hierisk.io.source import InputFile
 
 
 def panel(title: str | None) -> Callable[..., Any]:
@@ -64,7 +65,8 @@ Scale = Annotated[
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Replace each dataclass parameter by its fields, and build it again for the call.
 
-    The command also gets --encoding, which holds for every text file that it reads.
+    The command also gets --encoding, which holds for every text file that it reads. Its inputs
+    are its arguments and the text options whose metavar has FILE; its outputs are of type Path.
     """
     own = signature(command).parameters
     groups: dict[str, Any] = {
@@ -73,20 +75,24 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(encoding: str | None, **values: Any) -> None:
+        inputs = [name for name, member in members.items() if _is_input(member)]
+        values |= {name: _with_encoding(values[name], encoding) for name in inputs}
+        outputs = {name: value for name, value in values.items() if isinstance(value, Path)}
+        _check_files([file for name in inputs for file in _listed(values[name])], outputs)
         built = {
             name: group(**{field.name: values.pop(field.name) for field in fields(group)})
             for name, group in groups.items()
         }
-        with text_encoding(encoding):
-            command(**values, **built)
+        command(**values, **built)
 
-    flat = [
-        member.replace(kind=Parameter.KEYWORD_ONLY)
+    members = {
+        member.name: member
         for name, parameter in own.items()
         for member in (
             signature(groups[name]).parameters.values() if name in groups else [parameter]
         )
-    ]
+    }
+    flat = [member.replace(kind=Parameter.KEYWORD_ONLY) for member in members.values()]
     flat.append(Parameter("encoding", Parameter.KEYWORD_ONLY, default=None, annotation=_Encoding))
     run.__signature__ = Signature(flat)  # type: ignore[attr-defined]
     run.__annotations__ = {member.name: member.annotation for member in flat}
@@ -109,29 +115,58 @@ def refuse(options: dict[str, Any], reason: str) -> None:
         raise HieriskError(f"{flag(name)} {reason}")
 
 
-def check_standard_input(files: list[str | None]) -> None:
-    if files.count("-") > 1:
+def _is_input(member: Parameter) -> bool:
+    declared = get_args(member.annotation)[-1]
+    return isinstance(declared, ArgumentInfo) or "FILE" in (declared.metavar or "")
+
+
+def _with_encoding(value: Any, encoding: str | None) -> Any:
+    if isinstance(value, list | tuple):
+        return [InputFile(each, encoding) for each in value]
+    return InputFile(value, encoding) if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> list[str]:
+    given = value if isinstance(value, list) else [value]
+    return [split_name(each)[1] for each in given if isinstance(each, str)]
+
+
+def split_name(argument: str) -> tuple[str | None, str]:
+    """NAME=FILE as its parts. A file whose own name has that form is just that file."""
+    name, sign, file = argument.partition("=")
+    if not (sign and name) or "/" in name or os.path.exists(argument):  # noqa: PTH110
+        return None, argument
+    return name, InputFile(file, getattr(argument, "encoding", None))
+
+
+def _check_files(inputs: list[str], outputs: dict[str, Path]) -> None:
+    if inputs.count("-") > 1:
         raise HieriskError("standard input can hold only one of the input files")
+    taken: dict[str, str] = {}
+    for name, path in outputs.items():
+        option = {"output": "-o", "page": "--report"}.get(name, flag(name))
+        if output_path(path) is None:
+            continue
+        if any(_is_same_file(path, file) for file in inputs):
+            raise HieriskError(f"{path} is an input of this command; give {option} another name")
+        if (other := taken.setdefault(os.path.realpath(path), option)) != option:
+            raise HieriskError(f"{option} and {other} both name {path}; give each its own file")
 
 
-def output_path(path: Path | None, inputs: Iterable[str | None]) -> Path | None:
+def output_path(path: Path | None) -> Path | None:
     """The file that -o names, or None for standard output."""
-    if path is None or _is_standard_output(path):
-        return None
-    if any(_is_same_file(path, name) for name in inputs if name):
-        raise HieriskError(f"{path} is an input of this command; give -o another name")
-    return path
+    return None if path is None or _is_standard_output(path) else path
 
 
 def _is_standard_output(path: Path) -> bool:
     try:
         return path == Path("-") or os.path.samestat(path.stat(), os.fstat(1))
-    except OSError:
+    except (OSError, ValueError):
         return False
 
 
 def _is_same_file(path: Path, other: str) -> bool:
     try:
         return path.is_file() and path.samefile(other)
-    except OSError:
+    except (OSError, ValueError):
         return False

@@ -99,12 +99,12 @@ class OutputOptions:
 
     def check(
         self,
-        pricing: LossOptions | None,
+        loss_options: LossOptions | None,
         rules: ConstraintOptions,
         solver: SolverOptions,
         pins: PinOptions,
     ) -> None:
-        """Refuse the options that this form of output would ignore. A decoder has no `pricing`."""
+        """Refuse the options that this form of output would ignore. A decoder has its own loss."""
         if self.form != "decisions":
             unused = given(self, "k_best", "review", "sort_by_doubt")
             unused |= {"most_specific": True} if self.most_specific else {}
@@ -114,7 +114,7 @@ class OutputOptions:
             )
         if not self.ranked:
             return
-        if pricing is not None and pricing.loss != "ranking":
+        if loss_options is not None and loss_options.loss != "ranking":
             raise HieriskError("--ranked needs --loss ranking")
         if self.by_size:
             raise HieriskError("--ranked and --by-size are two forms of output; choose one")
@@ -123,20 +123,20 @@ class OutputOptions:
             "does not apply to --ranked, which orders all labels",
         )
 
-    def writer(self, inputs: Iterable[str | None]) -> Writer:
+    def writer(self) -> Writer:
         """Settle the output options before any work is done."""
         from hierisk.io.decisions import most_doubtful_first
 
-        write = self._in_format(inputs)
+        write = self._in_format()
         return (
             (lambda frames: write([most_doubtful_first(frames)])) if self.sort_by_doubt else write
         )
 
-    def _in_format(self, inputs: Iterable[str | None]) -> Writer:
+    def _in_format(self) -> Writer:
         from hierisk.io.decisions import Target, write_decisions
 
         format = self.output_format
-        path = output_path(self.output, inputs)
+        path = output_path(self.output)
         on_terminal = path is None and sys.stdout.isatty()
         if format == "table" and path is not None:
             raise HieriskError("--format table shows only the first rows, so it cannot go with -o")
@@ -189,16 +189,16 @@ class SubmissionOptions(OutputOptions):
                 "again with --within-namespaces, or choose another --format"
             )
 
-    def writer(self, inputs: Iterable[str | None]) -> Writer:
+    def writer(self) -> Writer:
         from hierisk.io.submission import submission_heading, write_submission
 
         about = given(self, "author", "model_number", "keywords")
         if self.output_format != "cafa":
             refuse(about | given(self, "max_terms"), "applies only to --format cafa")
-            return super().writer(inputs)
-        path = output_path(self.output, inputs)
+            return super().writer()
+        path = output_path(self.output)
         heading = submission_heading(**about)
-        return partial(write_submission, path=path, heading=heading, note=terminal.note)
+        return partial(write_submission, path=path, heading=heading)
 
 
 def _show_first_rows(frames: Iterable["pl.DataFrame"]) -> None:

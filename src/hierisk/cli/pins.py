@@ -1,14 +1,12 @@
-"""The options that give each row its own required and forbidden labels."""
+"""The options that give each row its own required and forbidden labels, or its group."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from hierisk.cli import terminal
-from hierisk.cli.options import panel
+from hierisk.cli.options import given, panel
 
 if TYPE_CHECKING:
-    from hierisk.io.scores import ScoreBatch
+    from hierisk.pipeline import RowOptions
     from hierisk.spaces.hierarchy import Hierarchy
 
 _rule = panel("Constraints")
@@ -25,23 +23,21 @@ class PinOptions:
         str | None, _rule("FILE", "A table of id and label: each id's row must have its labels.")
     ] = None
     forbid_file: Annotated[
-        str | None, _rule("FILE", "Alike, the labels that each id's row must not have.")
+        str | None, _rule("FILE", "A table of id and label: each id's row must lack its labels.")
     ] = None
 
-    @property
-    def files(self) -> list[str | None]:
-        return [self.require_file, self.forbid_file]
+    def read(
+        self, h: "Hierarchy", unknown: Literal["error", "drop"], group_file: str | None = None
+    ) -> list["RowOptions"]:
+        if not (given(self) or group_file):
+            return []
+        from hierisk.io.truth import read_groups, read_label_sets  # slow to load
+        from hierisk.pipeline import RowOptions
 
-    def attach(
-        self, batches: Iterable["ScoreBatch"], h: "Hierarchy", unknown: Literal["error", "drop"]
-    ) -> Iterable["ScoreBatch"]:
-        """The batches, each with the pins of its ids."""
-        from hierisk.io.pins import PinFile, with_pins
-
-        paths = zip(("require", "forbid"), self.files, strict=True)
         files = {
-            name: PinFile(path, h, unknown, terminal.note)
-            for name, path in paths
-            if path is not None
+            name: read_label_sets(path, h, unknown=unknown) for name, path in given(self).items()
         }
-        return with_pins(batches, files) if files else batches
+        found = [
+            RowOptions(name.removesuffix("_file"), f.ids, f.labels) for name, f in files.items()
+        ]
+        return found if group_file is None else [*found, read_groups(group_file)]

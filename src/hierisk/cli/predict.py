@@ -13,8 +13,8 @@ import hierisk as hr
 from hierisk.cli import terminal
 from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.fit import FORMATS, Drop, IdColumn
-from hierisk.cli.inputs import SpellingOptions
-from hierisk.cli.options import check_standard_input, given, output_path, refuse, with_groups
+from hierisk.cli.inputs import DataFileOptions
+from hierisk.cli.options import given, output_path, refuse, with_groups
 from hierisk.cli.output import SubmissionOptions
 from hierisk.cli.pins import PinOptions, UnknownPins
 from hierisk.cli.problem import ConstraintOptions, LossName, LossOptions, SolverOptions
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from hierisk.io.decisions import Target
-    from hierisk.io.scores import ScoreBatch
+    from hierisk.pipeline import Batch
 
 ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file that hierisk fit wrote.")]
 DataFile = Annotated[str, Argument(metavar="DATA", help=f"The features. {FORMATS}")]
@@ -59,13 +59,13 @@ class OtherLossOptions(LossOptions):
 def predict(
     model_file: ModelFile,
     data_file: DataFile,
-    pricing: OtherLossOptions,
+    loss_options: OtherLossOptions,
     rules: ConstraintOptions,
     pins: PinOptions,
     solver: SolverOptions,
     destination: SubmissionOptions,
     cluster: ClusterOptions,
-    spelling: SpellingOptions,
+    file_options: DataFileOptions,
     id_column: IdColumn = None,
     drop: Drop = None,
     probabilities: Probabilities = None,
@@ -75,12 +75,11 @@ def predict(
     from hierisk.cli.stream import Stream
     from hierisk.estimators.base import decoder_of, posterior_of
     from hierisk.io.decisions import write_decisions
+    from hierisk.pipeline import run_batches
 
-    destination.check(pricing, rules, solver, pins)
-    files = [model_file, data_file, pricing.costs, *rules.files, *pins.files]
-    check_standard_input(files)
-    write = destination.writer(inputs=files)
-    target = probabilities and _second_target(probabilities, destination.output, files)
+    destination.check(loss_options, rules, solver, pins)
+    write = destination.writer()
+    target = probabilities and _second_target(probabilities)
 
     solver = cluster.share(solver)
     model = hr.load_model(model_file)
@@ -88,7 +87,7 @@ def predict(
         raise HieriskError(f"{model_file} holds a decoder; give it to hierisk decode as --decoder")
     model.set_params(n_jobs=solver.n_jobs)
     h = model.hierarchy_
-    loss = pricing.build(h) if given(pricing) else None
+    loss = loss_options.build(h) if given(loss_options) else None
     decoder = decoder_of(model, loss, tuple(rules.build(h)) or None, **given(solver))
     if decoder.needs_all_rows:
         raise HieriskError(
@@ -107,10 +106,13 @@ def predict(
         detail=destination.detail,
         max_terms=destination.max_terms,
     )
-    with _open_rows(data_file, model, id_column, drop or [], spelling) as batches, all_or_none():
+    with (
+        _open_rows(data_file, model, id_column, drop or [], file_options) as batches,
+        all_or_none(),
+    ):
         if target:  # first, since what has gone to standard output cannot be taken back
-            write_decisions((_probabilities(model, batch) for batch in batches()), target)
-        summary = stream.run(pins.attach(batches(), h, unknown), cluster, write)
+            write_decisions(run_batches(partial(_probabilities, model), batches()), target)
+        summary = stream.run(batches(), pins.read(h, unknown), cluster, write)
     terminal.report(str(summary))
 
 
@@ -120,42 +122,41 @@ def _open_rows(
     model: "hr.HierarchicalClassifier",
     id_column: str | None,
     drop: list[str],
-    spelling: SpellingOptions,
-) -> Iterator[Callable[[], Iterator["ScoreBatch"]]]:
+    file_options: DataFileOptions,
+) -> Iterator[Callable[[], Iterator["Batch"]]]:
     """A function that goes through the rows, each time that it is called."""
     from hierisk.estimators.base import batch_rows
     from hierisk.io.datasets.new_rows import FittedColumns, NewRows
-    from hierisk.io.folder import as_one_file
+    from hierisk.io.records import as_one_file
 
     encoder = model.encoder_
     fitted = FittedColumns(encoder.width, encoder.names, encoder.numbers.columns)
-    with as_one_file(file) as data, open_source(data, note=terminal.note) as source:
-        rows = NewRows.read(source, fitted, id_column, drop, terminal.note, spelling.build())
+    with as_one_file(file) as data, open_source(data) as source:
+        rows = NewRows(source, fitted, file_options.build(id_column=id_column), drop)
 
-        def batches() -> Iterator["ScoreBatch"]:
+        def batches() -> Iterator["Batch"]:
             with terminal.progress() as show:
                 yield from rows.batches(batch_rows(model), partial(show, "Predicting"))
 
         yield batches
 
 
-def _probabilities(model: "hr.HierarchicalClassifier", batch: "ScoreBatch") -> "pl.DataFrame":
+def _probabilities(model: "hr.HierarchicalClassifier", batch: "Batch") -> "pl.DataFrame":
     """A wide table of scores."""
     import polars as pl
 
     from hierisk.estimators.base import marginals_of
 
     names = [str(node) for node in model.hierarchy_.nodes]
-    with terminal.naming_ids(batch.ids):
-        frame = pl.from_numpy(marginals_of(model, batch.values), names, orient="row")
+    frame = pl.from_numpy(marginals_of(model, batch.values), names, orient="row")
     # A blank first header is read as the ids too.
     return frame.insert_column(0, batch.ids.alias("" if "id" in names else "id"))
 
 
-def _second_target(path: Path, first: Path | None, inputs: list[str | None]) -> "Target":
+def _second_target(path: Path) -> "Target":
     from hierisk.io.decisions import Target
 
-    if output_path(path, inputs) is None or (first and first.resolve() == path.resolve()):
+    if output_path(path) is None:
         raise HieriskError("--probabilities needs a file of its own")
     if (target := Target.choose(path)).format == "jsonl":
         raise HieriskError("--probabilities writes a .csv, .tsv or .parquet file")

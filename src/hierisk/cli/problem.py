@@ -1,13 +1,12 @@
 """From command-line options to a decoder: its loss, its constraints and how it searches."""
 
-import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import hierisk as hr
-from hierisk.cli import options, terminal
+from hierisk.cli import options
 from hierisk.cli.options import given, panel, refuse
 from hierisk.cli.terminal import flag
 from hierisk.errors import HieriskError
@@ -17,16 +16,16 @@ if TYPE_CHECKING:
     from hierisk.posterior.coherence import Repair
     from hierisk.spaces.constraints import Constraint
 
-_PRICES = ("miss", "false_alarm", "costs")
+_WEIGHTS = ("miss", "false_alarm", "costs")
 # Each loss's class and the options that it takes. Defaults are left to the class.
 _LOSSES = {
-    "hamming": ("Hamming", (*_PRICES, "normalize")),
-    "hloss": ("HLoss", _PRICES),
-    "matching": ("Matching", _PRICES),
+    "hamming": ("Hamming", (*_WEIGHTS, "normalize")),
+    "hloss": ("HLoss", _WEIGHTS),
+    "matching": ("Matching", _WEIGHTS),
     "ranking": ("Ranking", ("costs",)),
     "zero-one": ("ZeroOne", ()),
     "top-k": ("TopK", ("k",)),
-    "tree-distance": ("TreeDistance", (*_PRICES, "sqrt")),
+    "tree-distance": ("TreeDistance", (*_WEIGHTS, "sqrt")),
     "fbeta": ("FBeta", ("beta", "f_method", "costs", "empty")),
     "f1": ("FBeta", ("f_method", "costs", "empty")),
     "macro-f": ("MacroF", ("beta",)),
@@ -116,17 +115,10 @@ class LossOptions:
                 raise HieriskError(
                     f"{flag(name)} does not apply to --loss {self.loss}, only to {takers}"
                 )
-        for name, weight in given(self, "miss", "false_alarm", "default_cost").items():
-            if not 0 <= weight < math.inf:
-                raise HieriskError(
-                    f"{flag(name)} must be a finite number, 0 or more, not {weight:g}"
-                )
         if self.miss == self.false_alarm == 0:
             raise HieriskError("--miss and --false-alarm are both 0, so no mistake costs anything")
         if self.costs not in (None, "-", *_NAMED_COSTS) and not Path(str(self.costs)).exists():
             raise HieriskError(f"--costs takes uniform, split or a file, not {self.costs!r}")
-        if self.beta is not None and not 0 < self.beta < math.inf:
-            raise HieriskError(f"--beta must be a finite number above 0, not {self.beta:g}")
         if self.loss == "cost-matrix":
             refuse(given(self, *_OF_COST_FILE), "does not apply to --loss cost-matrix")
             if self.costs in (None, *_NAMED_COSTS):
@@ -150,12 +142,11 @@ class LossOptions:
         if self.f_method is not None:
             settings["method"] = settings.pop("f_method")
         if self.costs and self.loss == "cost-matrix":
-            settings["costs"] = read_cost_matrix(self.costs, hierarchy, terminal.note)
+            settings["costs"] = read_cost_matrix(self.costs, hierarchy)
         elif self.costs and self.costs not in _NAMED_COSTS:
             settings["costs"] = read_costs(
                 self.costs,
                 hierarchy,
-                terminal.note,
                 unknown=self.unknown_costs,
                 default=self.default_cost,
             )
@@ -191,18 +182,8 @@ class ConstraintOptions:
         ),
     ] = None
 
-    def __post_init__(self) -> None:
-        if self.max_size is not None and (self.min_size or 0) > self.max_size:
-            raise HieriskError(f"--min-size {self.min_size} is above --max-size {self.max_size}")
-
-    @property
-    def files(self) -> list[str]:
-        from hierisk.io.linear import is_file_name
-
-        return list(filter(is_file_name, self.linear or ()))
-
     def build(self, hierarchy: "hr.Hierarchy") -> Iterator["Constraint"]:
-        from hierisk.io.linear import parse_linear, read_linear
+        from hierisk.io.linear import is_file_name, parse_linear, read_linear
 
         rules = hr.constraints
         if (self.min_size, self.max_size) != (None, None):
@@ -218,8 +199,8 @@ class ConstraintOptions:
         for text in self.exclusive or ():
             yield rules.Exclusive(_nodes(text, "--exclusive", hierarchy, least=2))
         for text in self.linear or ():
-            if text in self.files:
-                yield from read_linear(text, hierarchy, terminal.note)
+            if is_file_name(text):
+                yield from read_linear(text, hierarchy)
             else:
                 yield parse_linear(text, hierarchy, "--linear")
 
@@ -255,20 +236,18 @@ class SolverOptions:
     n_jobs: options.Jobs = None
 
     def __post_init__(self) -> None:
-        if self.time_limit is not None and not self.time_limit > 0:
-            raise HieriskError(f"--time-limit must be above 0, not {self.time_limit:g}")
         if self.method == "cssa":
             refuse(given(self, "time_limit", "gap"), "does not apply to --method cssa")
 
 
 def build_decoder(
     hierarchy: "hr.Hierarchy",
-    pricing: LossOptions,
+    loss_options: LossOptions,
     rules: ConstraintOptions,
     solver: SolverOptions,
     repair: "Repair | None" = None,
 ) -> "hr.Decoder":
     settings: dict[str, Any] = given(solver) | ({"repair": repair} if repair else {})
     return hr.Decoder(
-        hierarchy, pricing.build(hierarchy), tuple(rules.build(hierarchy)), **settings
+        hierarchy, loss_options.build(hierarchy), tuple(rules.build(hierarchy)), **settings
     )

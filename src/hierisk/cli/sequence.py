@@ -13,13 +13,12 @@ from hierisk._core.display import listing_of
 from hierisk.cli import document, options, terminal
 from hierisk.cli.evaluate_tags import SchemeChoice
 from hierisk.cli.explain import heading, unknown_id, write_listing
-from hierisk.cli.options import check_standard_input, given, output_path, panel, refuse, with_groups
-from hierisk.cli.terminal import note
-from hierisk.errors import HieriskError, counted
+from hierisk.cli.options import given, output_path, panel, refuse, with_groups
+from hierisk.errors import HieriskError, blaming, counted, renaming_rows
 
 if TYPE_CHECKING:
     from hierisk.decoding import SequenceDecision, SequenceExplanation
-    from hierisk.io.sequences import Request, Sequences
+    from hierisk.io.sequences import SequenceOptions, Sequences
     from hierisk.sequences import Rule
 
 _Number = TypeVar("_Number", int, float)
@@ -66,7 +65,7 @@ class RuleOptions:
         None
     )
     checksum_weights: Annotated[
-        str | None, _rule("W,W,...", "For a modulus. They repeat from the left. Default: 1.")
+        str | None, _rule("W,W,...|FILE", "For a modulus. They repeat from the left. Default: 1.")
     ] = None
     remainder: Annotated[int | None, _rule("N", "For a modulus. Default: 0.")] = None
     count: Annotated[
@@ -88,19 +87,12 @@ class RuleOptions:
         if not (self.checksum or "").isdecimal():
             refuse(given(self, "checksum_weights", "remainder"), "needs --checksum MODULUS")
 
-    @property
-    def files(self) -> list[str | None]:
-        from hierisk.io.linear import is_file_name
-
-        single = [self.transitions, self.grammar, self.one_of, _file_in(self.checksum_weights)]
-        return [*single, *(self.automaton or ()), *filter(is_file_name, self.linear or ())]
-
     def build(self, sequences: "Sequences") -> Iterator["Rule"]:
         from hierisk.io.sequences import rules
 
         symbols = sequences.symbols
         if self.scheme:
-            with rules.blaming("--scheme reads the tags from the file or from --symbols"):
+            with blaming("--scheme reads the tags from the file or from --symbols"):
                 yield hr.sequences.scheme(symbols, self.scheme)
         if self.parity:
             yield hr.sequences.parity(even=self.parity == "even")
@@ -108,15 +100,15 @@ class RuleOptions:
             yield self._checksum(self.checksum)
         yield from map(rules.parse_count, self.count or ())
         if self.transitions is not None:
-            yield rules.read_transitions(self.transitions, symbols, note)
+            yield rules.read_transitions(self.transitions, symbols)
         yield from map(hr.sequences.regex, self.regex or ())
-        yield from (rules.read_automaton(path, note) for path in self.automaton or ())
+        yield from (rules.read_automaton(path) for path in self.automaton or ())
         if self.grammar is not None:
-            yield rules.read_grammar(self.grammar, note)
+            yield rules.read_grammar(self.grammar)
         if self.one_of is not None:
-            yield rules.read_one_of(self.one_of, symbols, note)
+            yield rules.read_one_of(self.one_of, symbols)
         for text in self.linear or ():
-            yield from rules.read_linear(text, sequences, note)
+            yield from rules.read_linear(text, sequences)
 
     def _checksum(self, name: str) -> "Rule":
         if name == "luhn":
@@ -158,10 +150,6 @@ class SequenceLossOptions:
         if self.loss != "span":
             refuse(given(self, "miss", "false_alarm"), "needs --loss span")
 
-    @property
-    def files(self) -> list[str | None]:
-        return [_file_in(self.position_weights), self.symbol_costs]
-
     def build(self, symbols: Sequence[str]) -> Any:
         from hierisk.io.sequences.rules import read_symbol_costs
 
@@ -172,7 +160,7 @@ class SequenceLossOptions:
         weights, costs = self.position_weights, self.symbol_costs
         return hr.losses.SymbolHamming(
             position_weights=_numbers(weights, float, "--position-weights") if weights else None,
-            symbol_costs=read_symbol_costs(costs, symbols, note) if costs else None,
+            symbol_costs=read_symbol_costs(costs, symbols) if costs else None,
             normalize=self.normalize,
         )
 
@@ -191,14 +179,10 @@ class ScoreOptions:
         if self.scale != "logit":
             refuse(given(self, "transition_scores"), "needs emission scores and --scale logit")
 
-    @property
-    def files(self) -> list[str | None]:
-        return [_file_in(self.symbols), self.transition_scores]
+    def build(self) -> "SequenceOptions":
+        from hierisk.io.sequences import SequenceOptions
 
-    def request(self) -> "Request":
-        from hierisk.io.sequences import Request
-
-        return Request(_items(self.symbols) if self.symbols else None, self.scale, note)
+        return SequenceOptions(_items(self.symbols) if self.symbols else None, self.scale)
 
     def posterior(self, sequences: "Sequences") -> Any:
         from hierisk.io.sequences.rules import read_links
@@ -207,9 +191,7 @@ class ScoreOptions:
             return sequences.by_row()
         if self.transition_scores is None:
             return hr.sequences.Chain(sequences.by_row())
-        links, start, end = read_links(
-            self.transition_scores, sequences.symbols, note, absent=0, free=0
-        )
+        links, start, end = read_links(self.transition_scores, sequences.symbols, absent=0, free=0)
         return hr.sequences.Chain(sequences.by_row(), links, start=start, end=end)
 
 
@@ -217,7 +199,7 @@ class ScoreOptions:
 def sequence(
     file: _File,
     rules: RuleOptions,
-    pricing: SequenceLossOptions,
+    loss_options: SequenceLossOptions,
     reading: ScoreOptions,
     output: _Output = None,
     output_format: _Format = None,
@@ -234,9 +216,7 @@ def sequence(
 
     if time_limit is not None and not rules.linear:
         raise HieriskError("--time-limit applies only to --linear")
-    files = [file, *rules.files, *pricing.files, *reading.files]
-    check_standard_input(files)
-    path = output_path(output, files)
+    path = output_path(output)
     format = _format(path, output_format, explaining=explain is not None)
     if explain is not None and k_best > 1:
         raise HieriskError("--k-best does not apply to --explain, which is about the best output")
@@ -244,12 +224,12 @@ def sequence(
         raise HieriskError("--spans does not go with --explain, --k-best or the format npy")
 
     with (
-        read_sequences(file, reading.request()) as sequences,
-        terminal.naming_rows(sequences.name),
+        read_sequences(file, reading.build()) as sequences,
+        renaming_rows(sequences.name),
     ):
         rule = as_rule(list(rules.build(sequences)))
         problem = reading.posterior(sequences), rule, sequences.symbols
-        loss = pricing.build(sequences.symbols)
+        loss = loss_options.build(sequences.symbols)
         if explain is not None:
             row = _row_of(sequences, explain)
             found = hr.explain_sequence(*problem, row=row, loss=loss, time_limit=time_limit)
@@ -261,7 +241,7 @@ def sequence(
         if spans:
             write_spans(sequences, decision, path, format)
         else:
-            write_sequences(sequences, decision, path, format, note)
+            write_sequences(sequences, decision, path, format)
     terminal.report(summary)
 
 
@@ -336,7 +316,7 @@ def _items(text: str) -> list[str]:
     from hierisk.io.sequences.rules import read_text
 
     if _file_in(text):
-        text = read_text(text, note).strip()
+        text = read_text(text).strip()
     parts = text.split("\n" if "\n" in text else "," if "," in text else None)
     return [part.strip() for part in parts if part.strip()]
 

@@ -1,9 +1,9 @@
 """A decoder from options or from a file, and the scores of the one or several models it takes."""
 
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -11,8 +11,14 @@ from typer import Argument, Option
 
 import hierisk as hr
 from hierisk.cli import terminal
-from hierisk.cli.inputs import HierarchyOptions, Input, PosteriorOptions, ReadingOptions
-from hierisk.cli.options import given, refuse
+from hierisk.cli.inputs import (
+    HierarchyOptions,
+    Input,
+    PosteriorOptions,
+    ReadingOptions,
+    as_the_model_says,
+)
+from hierisk.cli.options import given, refuse, split_name
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions, build_decoder
 from hierisk.errors import HieriskError, counted, listing
 
@@ -45,13 +51,6 @@ _POSTERIORS = {
 }
 
 
-def split_name(argument: str) -> tuple[str | None, str]:
-    """NAME=FILE as its parts. A file whose own name has that form is just that file."""
-    name, sign, file = argument.partition("=")
-    is_named = sign and name and "/" not in name and not Path(argument).exists()
-    return (name, file) if is_named else (None, argument)
-
-
 def files_of(arguments: Sequence[str]) -> list[str]:
     return [split_name(argument)[1] for argument in arguments]
 
@@ -69,10 +68,13 @@ def named_files(arguments: Sequence[str]) -> dict[Hashable, str]:
 
 @contextmanager
 def open_models(
-    files: dict[Hashable, str], hierarchy: Any, belief: PosteriorOptions, reading: ReadingOptions
+    files: dict[Hashable, str],
+    hierarchy: Any,
+    posterior_options: PosteriorOptions,
+    reading: ReadingOptions,
 ) -> Iterator[Input]:
     """`hierarchy` is as for `PosteriorOptions.open`. Several files give a dict of posteriors."""
-    from hierisk.io.folder import as_one_file
+    from hierisk.io.records import as_one_file
     from hierisk.io.scores.joined import JoinedScores, Model, SideBySide
 
     with ExitStack() as work:
@@ -80,14 +82,14 @@ def open_models(
         for file in files.values():
             whole = work.enter_context(as_one_file(file))
             known = inputs[0].hierarchy if inputs else hierarchy
-            inputs.append(work.enter_context(belief.open(whole, known, reading)))
+            inputs.append(work.enter_context(posterior_options.open(whole, known, reading)))
         if len(inputs) == 1:
             yield inputs[0]
             return
         by_file = {file: each.scores for file, each in zip(files.values(), inputs, strict=True)}
         if len(by_file) < len(files):
             raise HieriskError("one file is given for two models")
-        joined = JoinedScores(by_file, work, terminal.note)
+        joined = JoinedScores(by_file, work)
         models = {
             name: Model(len(each.scores.nodes), each.as_posterior, is_dense)
             for name, each, is_dense in zip(files, inputs, joined.are_dense, strict=True)
@@ -99,11 +101,11 @@ def open_models(
 class Setting:
     """What a command decodes with: a stored decoder, or the options that make one."""
 
-    structure: HierarchyOptions
-    pricing: LossOptions
+    hierarchy_options: HierarchyOptions
+    loss_options: LossOptions
     rules: ConstraintOptions
     solver: SolverOptions
-    belief: PosteriorOptions
+    posterior_options: PosteriorOptions
     reading: ReadingOptions
     stored: "hr.Decoder | None" = None
     for_cafa: bool = False
@@ -111,37 +113,45 @@ class Setting:
     def with_file(self, path: str | None) -> "Setting":
         """With the decoder that --decoder names, and the way in which its scores were read."""
         if path is None:
-            return self
+            posterior_options, reading = as_the_model_says(self.posterior_options, self.reading)
+            return replace(self, posterior_options=posterior_options, reading=reading)
         from hierisk.decoding.decoder import waive_checks
 
-        fixed = given(self.pricing) | given(self.rules) | given(self.belief, "repair")
+        fixed = (
+            given(self.loss_options) | given(self.rules) | given(self.posterior_options, "repair")
+        )
         refuse(fixed, "does not go with --decoder, which has its own; give it to hierisk calibrate")
         decoder = hr.load_model(path)
         if not isinstance(decoder, hr.Decoder):
             raise HieriskError(f"{path} holds a classifier, not a decoder; use hierisk predict")
-        if (other := self.structure.read()) is not None:
-            _check_hierarchy(decoder, other, path, self.structure.hierarchy_file)
+        if (other := self.hierarchy_options.read()) is not None:
+            _check_hierarchy(decoder, other, path, self.hierarchy_options.hierarchy_file)
         how = _reading_of(decoder)
         if decoder.fitted and (kind := how.get("posterior", "marginals")) != (
-            asked := given(self.belief).get("posterior", kind)
+            asked := given(self.posterior_options).get("posterior", kind)
         ):
             raise HieriskError(f"{path} was fitted with --posterior {kind}, not {asked}")
-        belief, reading = _filled(self.belief, how), _filled(self.reading, how)
+        posterior_options, reading = (
+            _filled(self.posterior_options, how),
+            _filled(self.reading.with_classes(), how),
+        )
         stored = decoder.replace(**given(self.solver))
         waive_checks(stored, reordered=False)  # a file's columns are matched by name
-        return replace(self, stored=stored, belief=belief, reading=reading)
+        return replace(self, stored=stored, posterior_options=posterior_options, reading=reading)
 
     def hierarchy(self) -> "hr.Hierarchy | None":
         from hierisk.spaces.namespaces import within_namespaces
 
         if self.stored is not None:
             return _hierarchy_of(self.stored)
-        h = self.structure.read()
+        h = self.hierarchy_options.read()
         return within_namespaces(h, terminal.note) if h and self.for_cafa else h
 
     def decoder(self, h: "hr.Hierarchy") -> "hr.Decoder":
         if self.stored is None:
-            return build_decoder(h, self.pricing, self.rules, self.solver, self.belief.repair)
+            return build_decoder(
+                h, self.loss_options, self.rules, self.solver, self.posterior_options.repair
+            )
         return self.stored if self.stored.h is not None else self.stored.replace(h=h)
 
     def files(self, arguments: Sequence[str]) -> dict[Hashable, str]:
@@ -157,7 +167,9 @@ class Setting:
         return dict(zip(models, files, strict=True))
 
     def open(self, arguments: Sequence[str]) -> Any:
-        return open_models(self.files(arguments), self.hierarchy, self.belief, self.reading)
+        return open_models(
+            self.files(arguments), self.hierarchy, self.posterior_options, self.reading
+        )
 
 
 def _hierarchy_of(decoder: "hr.Decoder") -> "hr.Hierarchy | None":
@@ -207,7 +219,7 @@ def _filled(group: Group, stored: dict[str, Any]) -> Group:
 
 
 def _in_order(models: Sequence[Hashable], arguments: Sequence[str]) -> list[str]:
-    """Swapped files would give a plausible answer, so an order that names belie is refused."""
+    """Swapped files would give a plausible answer, so their order is checked where names can."""
     names, pairs = list(map(str, models)), [split_name(argument) for argument in arguments]
     if any(name for name, _ in pairs):
         if {name for name, _ in pairs} != set(names):
@@ -215,18 +227,21 @@ def _in_order(models: Sequence[Hashable], arguments: Sequence[str]) -> list[str]
         return [dict(pairs)[name] for name in names]
     if set(by_name := named_files(arguments)) == set(names):
         return [by_name[name] for name in names]
-
-    def likeness(model: int, file: int) -> float:
-        return SequenceMatcher(None, names[model], Path(arguments[file]).name).ratio()
-
-    for one in range(len(names)):
-        for other in range(one):
-            kept = likeness(one, one) + likeness(other, other)
-            if likeness(one, other) + likeness(other, one) > kept + 0.2:
-                raise HieriskError(
-                    f"{arguments[other]} and {arguments[one]} seem swapped: the decoder's models "
-                    f"are {listing(names)}. Give them in that order, or each as NAME=FILE"
-                )
+    for at, file in enumerate(arguments):
+        named = [name for name in names if _own_words(name, names) & _words(Path(file).name)]
+        if named and names[at] not in named:
+            raise HieriskError(
+                f"{file} is named like the model {named[0]!r}, but stands in the place of "
+                f"{names[at]!r}. Give the files in the order {listing(names)}, or each as NAME=FILE"
+            )
     taken = (f"{file} as {name!r}" for file, name in zip(arguments, names, strict=True))
     terminal.note(f"took {', '.join(taken)}")
     return list(arguments)
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", name.casefold()))
+
+
+def _own_words(name: str, names: Sequence[str]) -> set[str]:
+    return _words(name).difference(*(_words(other) for other in names if other != name))

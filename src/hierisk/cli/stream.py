@@ -12,16 +12,14 @@ import polars as pl
 
 import hierisk as hr
 from hierisk._core.arrays import Matrix
-from hierisk.cli import terminal
 from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.output import Form, Writer
 from hierisk.decoding import Decision, Provenance, Ranked
 from hierisk.decoding.crossing import counting_crossed, warn_of_crossed
 from hierisk.errors import counted
 from hierisk.io.decisions import Detail, decision_frame, ranking_frame, size_frame
-from hierisk.io.pins import PinnedBatch
-from hierisk.io.scores import ScoreBatch
 from hierisk.io.submission import submission_frame
+from hierisk.pipeline import Batch, RowOptions, Step, run_batches, with_row_options
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import bind
 
@@ -91,13 +89,22 @@ class Stream:
     detail: Detail = field(default_factory=Detail)
     max_terms: int | None = None
 
-    def run(self, batches: Iterable[ScoreBatch], cluster: ClusterOptions, write: Writer) -> Summary:
+    def run(
+        self,
+        batches: Iterable[Batch],
+        per_row: Iterable[RowOptions],
+        cluster: ClusterOptions,
+        write: Writer,
+    ) -> Summary:
+        batches = with_row_options(batches, per_row)
         summary = Summary(self.hierarchy, self.threshold)
         if self.form in ("ranked", "by_size") and not self.decoder.needs_all_rows:
             batches = _at_most(max(1, _DENSE_CELLS // len(self.hierarchy)), batches)
 
         def frames() -> Iterator[pl.DataFrame]:
-            for frame, method, totals in mapper(self._work_on, batches):
+            together = self.decoder.needs_all_rows
+            results = run_batches(self._work_on, batches, together=together, mapper=mapper)
+            for frame, method, totals in results:
                 summary.add(method, **totals)
                 yield frame
 
@@ -106,10 +113,10 @@ class Stream:
         warn_of_crossed(summary.totals["crossed"], summary.rows)
         return summary
 
-    def _work_on(self, batch: ScoreBatch) -> tuple[pl.DataFrame, Provenance, Counter[str]]:
+    def _work_on(self, batch: Batch) -> tuple[pl.DataFrame, Provenance, Counter[str]]:
         """It changes nothing, so a cluster may run it twice."""
         summary, values = Summary(self.hierarchy, self.threshold), batch.values
-        with terminal.naming_ids(batch.ids), counting_crossed(summary.totals):
+        with counting_crossed(summary.totals):
             if self.repair_first:
                 values = hr.make_coherent(values, self.hierarchy, self.repair_first)
             frame = self._frame(batch, self.as_posterior(values), summary)
@@ -118,7 +125,7 @@ class Stream:
         summary.add_scores(batch.values)
         return frame, summary.method, summary.totals
 
-    def _frame(self, batch: ScoreBatch, posterior: Any, summary: Summary) -> pl.DataFrame:
+    def _frame(self, batch: Batch, posterior: Any, summary: Summary) -> pl.DataFrame:
         ids, detail = batch.ids, self.detail
         if self.form == "ranked":
             summary.add_decision(ranked := self.decoder.rank(posterior))
@@ -131,8 +138,8 @@ class Stream:
                 summary.add_decision(decision := path.at(size))
                 frames[size] = decision_frame(ids, decision)
             return size_frame(frames)
-        pins = batch.pins if isinstance(batch, PinnedBatch) else {}
-        decision = self.decoder.decode(posterior, **pins, k=detail.k, review=detail.review)
+        step = Step(self.decoder, self.as_posterior, detail.k, detail.review)
+        decision = step.decide(posterior, batch)
         summary.add_decision(decision)
         if self.form == "decisions":
             return detail.frame(ids, decision)
@@ -142,13 +149,13 @@ class Stream:
             return submission_frame(
                 ids, decision, fitted.marginals(posterior, self.decoder.n_jobs), self.max_terms
             )
-        belief = bind(posterior, self.hierarchy, self.decoder.repair)
-        frame = submission_frame(ids, decision, belief.marginals, self.max_terms)
-        summary.add(Provenance(remarks=belief.trace.remarks))
+        posterior_options = bind(posterior, self.hierarchy, self.decoder.repair)
+        frame = submission_frame(ids, decision, posterior_options.marginals, self.max_terms)
+        summary.add(Provenance(remarks=posterior_options.trace.remarks))
         return frame
 
 
-def _at_most(rows: int, batches: Iterable[ScoreBatch]) -> Iterator[ScoreBatch]:
+def _at_most(rows: int, batches: Iterable[Batch]) -> Iterator[Batch]:
     for batch in batches:
         for start in range(0, len(batch.ids), rows):
-            yield ScoreBatch(batch.ids[start : start + rows], batch.values[start : start + rows])
+            yield batch[start : start + rows]

@@ -6,9 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
-from dataclasses import replace
+from contextlib import contextmanager
 from threading import Lock
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -18,11 +16,10 @@ from rich.text import Text
 
 from hierisk._core.display import printable
 from hierisk._core.progress import listening
-from hierisk.errors import HieriskError, HieriskWarning, Option, Part, Row, renaming_rows
+from hierisk.errors import HieriskError, HieriskWarning, Option, Part, Row
 from hierisk.io.output import open_output
 
 if TYPE_CHECKING:
-    import polars as pl
     from rich.progress import Progress
 
 _FLAGS = {
@@ -35,7 +32,6 @@ _FLAGS = {
 """The settings whose flag is not their keyword with dashes."""
 _SECONDS_BETWEEN_LINES = 20
 
-_row_names: ContextVar[Callable[[Row], Part]] = ContextVar("row_names", default=lambda row: row)
 _bar: Progress | None = None
 """The one on the screen. Messages are printed through it, so that they land above it."""
 
@@ -65,22 +61,6 @@ def _word(part: Part | Exception) -> str:
 
 
 @contextmanager
-def naming_rows(name: Callable[[Row], Part]) -> Iterator[None]:
-    """Around a call of the library: say which rows its errors and warnings mean."""
-    token = _row_names.set(name)
-    try:
-        with renaming_rows(name):
-            yield
-    finally:
-        _row_names.reset(token)
-
-
-def naming_ids(ids: pl.Series) -> AbstractContextManager[None]:
-    """The same, where the library was given the rows `ids`."""
-    return naming_rows(lambda row: replace(row, id=ids[row.index]))
-
-
-@contextmanager
 def warnings_as_notes(tell: Callable[[str], None] | None = None) -> Iterator[None]:
     """Print each `HieriskWarning` once, however many batches give it, or hand it to `tell`."""
     told: set[str] = set()
@@ -91,7 +71,7 @@ def warnings_as_notes(tell: Callable[[str], None] | None = None) -> Iterator[Non
             usual(warning, *where)
         elif (gist := worded(warning.replacing(Row, lambda _: ""))) not in told:
             told.add(gist)
-            (tell or note)(worded(warning.replacing(Row, _row_names.get())))
+            (tell or note)(worded(warning))
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", HieriskWarning)

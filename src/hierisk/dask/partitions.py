@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -17,6 +17,8 @@ from scipy import sparse
 from hierisk._core.arrays import highest_by_cell
 from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, Option, check_choice, listing, suggestion
+from hierisk.io.columns import Columns, TableOptions, find_columns
+from hierisk.io.tables import Table
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import plain
 
@@ -52,23 +54,49 @@ def scores_in(data: Any, h: Hierarchy | None, layout: Layout, id_column: str | N
         if data.ndim != 2 or layout == "long":
             raise HieriskError("the scores must be a table, or an array of shape (rows, nodes)")
         return _array(data)
-    others = [
-        name for name in data.columns if h is None or h.resolver.find(name, any_case=False) is None
+    names = [_index_name(data), *map(str, data.columns)]
+    nodes = [
+        at
+        for at, name in enumerate(data.columns, 1)
+        if h is not None and h.resolver.find(name, any_case=False) is not None
     ]
-    if layout == "long" or (layout == "auto" and {"label", "score"} <= set(others)):
-        return _long(data, h, id_column or "id")
+    columns = _find_columns(names, ("label", "score", "id", "subject"), id_column, nodes)
+    is_long = layout == "auto" and not nodes and None not in (columns["label"], columns["score"])
+    if layout == "long" or is_long:
+        if columns.is_open("id") and columns.all("subject"):
+            columns.found["id"] = columns.all("subject")
+        columns.by_position("id", "label", "score")
+        id, label, score = (columns[role] for role in ("id", "label", "score"))
+        if id is None or label is None or score is None:
+            raise columns.refusal("long scores need the three columns id, label and score")
+        return _long(data, h, [names[id], names[label], names[score]])
+    found = _find_columns(names, ["id"], id_column, [0, *nodes])
     text = data._meta.select_dtypes(exclude=["number", "bool"]).columns
-    candidates = (name for name in ("id", *text.intersection(data.columns[:1])) if name in others)
-    return _wide(data, id_column or next(candidates, None))
+    first = [1] if data.columns[0] in text and 1 not in nodes else []
+    at = next(iter(found.all("id") + first), 0)
+    return _wide(data, data.columns[at - 1] if at else None)
 
 
 def features_in(data: Any, features: Collection[Hashable], id_column: str | None) -> Partitions:
     data = _opened(data, id_column)
     if isinstance(data, da.Array):
         return _array(data)
-    if id_column is None and "id" in getattr(data, "columns", ()) and "id" not in features:
-        id_column = "id"
+    if id_column is None and data.ndim == 2:
+        names = list(map(str, data.columns))
+        used = [at for at, name in enumerate(data.columns) if name in list(features)]
+        at = _find_columns(names, ["id"], None, used)["id"]
+        id_column = None if at is None else data.columns[at]
     return _wide(data, id_column, keep=id_column in list(features))
+
+
+def _index_name(frame: Any) -> str:
+    return "" if frame.index.name in (None, *frame.columns) else str(frame.index.name)
+
+
+def _find_columns(
+    names: list[str], roles: Sequence[str], id_column: str | None, skip: Collection[int]
+) -> Columns:
+    return find_columns(Table("the table", [names]), roles, TableOptions(id_column=id_column), skip)
 
 
 def _opened(data: Any, id_column: str | None) -> Any:
@@ -151,13 +179,14 @@ def _split_ids(table: Any, *, id_column: Hashable | None, keep: bool, indexed: b
     return Rows(values if keep else values.drop(columns=id_column), pd.Index(table[id_column]))
 
 
-def _long(frame: Any, h: Hierarchy | None, id_column: str) -> Partitions:
+def _long(frame: Any, h: Hierarchy | None, names: list[str]) -> Partitions:
     if h is None:
         raise HieriskError(
             "long scores need a hierarchy; Hierarchy.from_edges([], nodes=labels) is a flat one"
         )
-    names = [id_column, "label", "score"]
     frame = _with_columns(frame, names, "of the three that long scores need")[names]
+    id_column = names[0]
+    frame = frame.rename(columns=dict(zip(names[1:], ("label", "score"), strict=True)))
     if not pd.api.types.is_numeric_dtype(frame["score"].dtype):
         raise HieriskError(f"the column 'score' must hold numbers, not {frame['score'].dtype}")
     # The default method is chosen now, and one of them works only on a single machine.

@@ -20,8 +20,6 @@ from hierisk.errors import HieriskError, Option, check_choice, listing, warn
 from hierisk.evaluation.namespaces import aspects_for
 from hierisk.evaluation.result import Evaluation, evaluate_batches
 from hierisk.evaluation.stream import Evaluator, Predictions
-from hierisk.io.matching import rows_of
-from hierisk.io.scores import ScoreBatch
 from hierisk.losses import Loss
 from hierisk.metrics.inputs import (
     Weights,
@@ -33,6 +31,7 @@ from hierisk.metrics.inputs import (
     read_labels,
 )
 from hierisk.metrics.tally import Plan
+from hierisk.pipeline import Batch, Ids, RowOptions, Truth
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import Posterior, bind, select_rows
 from hierisk.spaces.columns import as_matrix
@@ -124,10 +123,10 @@ def evaluate(
     h = _hierarchy(y_pred) if h is None else h
     truth = read_labels(y_true, within_namespaces(checked_hierarchy(h)), "y_true")[0]
     ids = _ids(true_ids, truth.shape[0], "true_ids")
-    pred_ids = None if pred_ids is None else list(pred_ids)
+    pred_ids = _listed(pred_ids)
     sides = {"y_pred": (y_pred, pred_ids, "pred_ids")}
     if against is not None:
-        other_ids = pred_ids if against_ids is None else list(against_ids)
+        other_ids = pred_ids if against_ids is None else _listed(against_ids)
         sides["against"] = (against, other_ids, "against_ids")
     given = []
     for name, (y, own_ids, option) in sides.items():
@@ -135,8 +134,12 @@ def evaluate(
         if not by_id:
             check_rows(truth, values, name)
             _check_order(y_true, y, name)
-        batch = ScoreBatch(_ids(own_ids, values.shape[0], option), values)
-        given.append(_with_promise(Predictions(name, partial(iter, [batch]), as_posterior), y))
+        own = _ids(own_ids, values.shape[0], option)
+        batch = Batch(own.values, values, is_numbered=own.is_numbered)
+        given.append(Predictions(name, partial(iter, [batch]), as_posterior))
+        if isinstance(y, Decision):
+            groups = None if y.groups is None else RowOptions("groups", own, y.groups)
+            given[-1] = replace(given[-1], guarantee=y.guarantee, groups=groups)
 
     decoder = Decoder(
         h, loss, constraints, method=method, time_limit=time_limit, gap=gap, n_jobs=n_jobs
@@ -153,7 +156,7 @@ def evaluate(
     if threshold is not None:
         _refuse(for_decoding, " applies to decoding, which a threshold replaces")
     if (rows := annotated_rows(truth, h)) is not None:
-        truth, ids = truth[rows], ids.gather(rows)
+        truth = truth[rows]
     warn_of_implied_truth(truth, h)
     plan = Plan.of(
         truth,
@@ -168,21 +171,13 @@ def evaluate(
         confidence=confidence,
         seed=seed,
     )
-    fills, loss_name = unpredicted == "empty", type(loss).__name__
-    return evaluate_batches(
-        Evaluator(
-            plan, ids, decoder, loss_name, threshold, repair, fills, aspects_for(plan, truth)
-        ),
-        given,
-    )
+    true, aspects = Truth(ids, truth, rows, unpredicted == "empty"), aspects_for(plan, truth)
+    evaluator = Evaluator(plan, true, decoder, type(loss).__name__, threshold, repair, aspects)
+    return evaluate_batches(evaluator, given)
 
 
-def _with_promise(given: Predictions, y: Any) -> Predictions:
-    if not isinstance(y, Decision):
-        return given
-    [batch], groups = given.batches(), y.groups
-    by_id = None if groups is None else lambda ids: groups[rows_of(ids, batch.ids)]
-    return replace(given, guarantee=y.guarantee, groups=by_id)
+def _listed(ids: Iterable[Hashable] | None) -> list[Hashable] | None:
+    return ids if ids is None or isinstance(ids, list) else list(ids)
 
 
 def _refuse(options: dict[str, Any], reason: str) -> None:
@@ -243,17 +238,18 @@ def _take(posterior: Posterior, numbers: Array) -> Posterior:
     return select_rows(posterior, numbers[:, 0])
 
 
-def _ids(given: Iterable[Hashable] | None, rows: int, name: str) -> pl.Series:
+def _ids(given: Iterable[Hashable] | None, rows: int, name: str) -> Ids:
     if not rows:
         raise HieriskError("there are no rows to measure")
     if given is None:
-        return pl.int_range(rows, eager=True)
-    ids = pl.Series(list(map(str, given)), dtype=pl.String)
+        return Ids(name, pl.int_range(rows, eager=True))
+    found = Ids.of("the truth" if name == "true_ids" else name, given)
+    ids = found.values
     if len(ids) != rows:
         raise HieriskError(f"{name} has {len(ids):,} ids for {rows:,} rows")
     if len(repeated := ids.filter(ids.is_duplicated()).unique(maintain_order=True)):
         raise HieriskError(f"{name} repeats {listing(repeated)}")
-    return ids
+    return found
 
 
 def _check_order(y_true: Any, y_pred: Any, name: str) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +14,13 @@ import polars as pl
 from hierisk._core.arrays import Array, Matrix, compressed, stack
 from hierisk.decoding import Decision, Decoder, Provenance
 from hierisk.decoding.crossing import counting_crossed, warn_of_crossed
-from hierisk.errors import HieriskError, Option, Part, Row, counted, listing, renaming_rows, warn
+from hierisk.errors import HieriskError, Option, renaming_rows
 from hierisk.evaluation.namespaces import Aspect
 from hierisk.evaluation.promise import Promise
 from hierisk.guarantees import Certificate
-from hierisk.io.matching import rows_of
-from hierisk.io.scores import ScoreBatch, as_one_batch
 from hierisk.metrics.inputs import probabilities
 from hierisk.metrics.tally import Plan, Tally
+from hierisk.pipeline import ABSENT, Batch, RowOptions, Step, Truth, TruthJoin, run_batches
 from hierisk.posterior.coherence import Repair, make_coherent
 from hierisk.posterior.kinds import Posterior
 
@@ -34,14 +34,13 @@ class Predictions:
     """Scores or labels that can be read in batches, more than once."""
 
     name: str
-    batches: Callable[[], Iterable[ScoreBatch]]
+    batches: Callable[[], Iterable[Batch]]
     as_posterior: Callable[[Matrix], Any] | None = None
     """None if the batches hold labels."""
     on_decision: Callable[[Decision], None] | None = None
     guarantee: Certificate | None = None
     """That of the decoder which chose them, if the batches hold labels."""
-    groups: Callable[[pl.Series], Array] | None = None
-    """The group of each of some ids, for a guarantee."""
+    groups: RowOptions | None = None
 
 
 class Decided(NamedTuple):
@@ -95,30 +94,31 @@ class Evaluator:
     """What is measured, and how scores become labels."""
 
     plan: Plan
-    ids: pl.Series
-    """One for each row of the truth. Ids are matched as text."""
+    truth: Truth
     decoder: Decoder
     loss_name: str
     threshold: float | None = None
     repair: Repair | None = None
-    fills: bool = False
-    """Whether a true id without a prediction counts as an empty one."""
     aspects: tuple[Aspect, ...] = ()
 
     def __post_init__(self) -> None:
         if self.threshold is not None and not 0 <= self.threshold <= 1:
             raise HieriskError(Option("threshold"), f" must be from 0 to 1, not {self.threshold:g}")
 
+    @cached_property
+    def ids(self) -> pl.Series:
+        return self.truth.kept_ids
+
     def measure(self, given: Sequence[Predictions]) -> list[Measured]:
         """One set of predictions, or two on the ids that both have."""
         wanted = np.ones(len(self.ids), bool)
-        if len(given) > 1 and not self.fills:
-            for each in given:
-                ids = pl.concat(batch.ids.cast(pl.String) for batch in each.batches())
-                wanted &= self.ids.cast(pl.String).is_in(ids.implode()).to_numpy()
-            if not wanted.any():
-                names = ", ".join(each.name for each in given)
-                raise HieriskError(f"{names} and the truth have no id in common")
+        for each in given if len(given) > 1 and not self.truth.fills else ():
+            join = TruthJoin(self.truth, each.name)
+            deque(join(each.batches()), maxlen=0)
+            wanted &= join.predicted
+        if not wanted.any():
+            names = ", ".join(each.name for each in given)
+            raise HieriskError(f"{names} and the truth have no id in common")
         return [self._stream(each, wanted) for each in given]
 
     def _stream(self, given: Predictions, wanted: Array) -> Measured:
@@ -129,33 +129,43 @@ class Evaluator:
         found.by_aspect = [(aspect, Tally(aspect.plan)) for aspect in self.aspects]
         totals: Counter[str] = Counter()
         lots = np.random.default_rng(self.plan.resampling.seed).random(count)
-        predicted, strangers, start = np.zeros(count, bool), pl.Series(dtype=pl.String), 0
-        batches = given.batches()
-        for batch in as_one_batch(batches) if self.decoder.needs_all_rows else batches:
-            rows = rows_of(batch.ids, self.ids)
-            predicted[rows[rows >= 0]] = True
-            strangers.append(batch.ids.cast(pl.String).filter(rows < 0))
-            if (kept := np.flatnonzero((rows >= 0) & wanted[rows])).size:
-                values = batch.values if len(kept) == len(rows) else batch.values[kept]
-                with renaming_rows(_named(batch.ids, kept, start)), counting_crossed(totals):
-                    groups = given.groups(batch.ids.gather(kept)) if given.groups else None
-                    decided = self._decide(given, values, groups)
-                    _add(found, rows[kept], decided, lots)
-                    if certificate := (decided.decision or given).guarantee:
-                        found.promise = found.promise or Promise(certificate, self.plan)
-                        found.promise.add(rows[kept], decided.labels, groups)
-            start += len(rows)
+        join = TruthJoin(self.truth, given.name)
+
+        def measure(batch: Batch) -> None:
+            rows = np.asarray(batch.truth_rows)
+            kept = np.flatnonzero((rows != ABSENT) & wanted[rows])
+            if not kept.size:
+                return
+            batch, rows = batch if len(kept) == len(rows) else batch[kept], rows[kept]
+            with (
+                renaming_rows(lambda row: replace(row, index=int(kept[row.index]))),
+                counting_crossed(totals),
+            ):
+                decided = self._decide(given, batch)
+            _add(found, rows, decided, lots)
+            if certificate := (decided.decision or given).guarantee:
+                found.promise = found.promise or Promise(certificate, self.plan)
+                found.promise.add(rows, decided.labels, batch.groups)
+
+        batches = join(given.batches())
+        batches = given.groups.attach(batches, given.name) if given.groups else batches
+        deque(run_batches(measure, batches, together=self.decoder.needs_all_rows), maxlen=0)
         warn_of_crossed(totals["crossed"], int(tally.seen.sum()))
-        self._tell_unmatched(given.name, strangers, self.ids.filter(~predicted))
-        found.without_truth, found.without_prediction = len(strangers), int((~predicted).sum())
-        if self.fills and not predicted.all():
+        join.report()
+        predicted = join.predicted
+        found.without_truth, found.without_prediction = (
+            len(join.without_truth),
+            int((~predicted).sum()),
+        )
+        if self.truth.fills and not predicted.all():
             tally.add_empty(np.flatnonzero(~predicted))
             for aspect, own in found.by_aspect:
                 if len(absent := np.flatnonzero(~predicted & aspect.annotated)):
                     own.add_empty(absent)
         return found
 
-    def _decide(self, given: Predictions, values: Matrix, groups: Array | None) -> Decided:
+    def _decide(self, given: Predictions, batch: Batch) -> Decided:
+        values = batch.values
         if given.as_posterior is None:
             return Decided(values)
         h = self.plan.hierarchy
@@ -169,27 +179,10 @@ class Evaluator:
             scores = probabilities(values, h)[0]
         if self.threshold is not None:
             return Decided(scores > self.threshold, scores, values)
-        decision = self.decoder.decode(posterior, groups=groups)
+        decision = Step(self.decoder, given.as_posterior).decide(posterior, batch)
         if given.on_decision is not None:
             given.on_decision(decision)
         return Decided(decision.labels, scores, values, decision)
-
-    def _tell_unmatched(self, name: str, strangers: pl.Series, absent: pl.Series) -> None:
-        if len(absent) == len(self.ids):
-            raise HieriskError(
-                f"{name} and the truth have no id in common: the one has {listing(strangers)}, "
-                f"and the other {listing(absent)}"
-            )
-        if len(strangers):
-            amount = counted(len(strangers), "id")
-            warn(f"{name}: left out {amount} with no truth: {listing(strangers)}")
-        if len(absent):
-            fate: list[Part] = ["left out; see ", Option("unpredicted")]
-            warn(
-                f"{name} has no prediction for {counted(len(absent), 'true id')} (",
-                *(["counted as empty"] if self.fills else fate),
-                f"): {listing(absent)}",
-            )
 
     def _decided_by(self, given: Predictions) -> str:
         if given.as_posterior is None:
@@ -197,11 +190,6 @@ class Evaluator:
         if self.threshold is not None:
             return f"scores above {self.threshold:g}"
         return f"scores decoded for {self.loss_name}"
-
-
-def _named(ids: pl.Series, kept: Array, start: int) -> Callable[[Row], Row]:
-    """The kept rows of a batch, by their place among all the predictions and their id."""
-    return lambda row: Row(start + int(kept[row.index]), ids[int(kept[row.index])])
 
 
 def _add(found: Measured, rows: Array, decided: Decided, lots: Array) -> None:

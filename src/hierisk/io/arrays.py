@@ -7,24 +7,27 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from tokenize import TokenError
-from typing import Any
+from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
 import polars as pl
 from safetensors import SafetensorError, safe_open
+from scipy.sparse import csr_array, load_npz
 
 from hierisk._core import limits
-from hierisk._core.arrays import Array
+from hierisk._core.arrays import Array, Matrix, is_sparse
 from hierisk._core.tensors import from_tensor
 from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, Option, Part, counted, listing, suggestion
-from hierisk.io.json_lines import json_values
-from hierisk.io.source import Notes, Source, open_source
-from hierisk.io.tables import Block, Table, Types
+from hierisk.io.decisions import under_ids
+from hierisk.io.documents import json_opening, json_values
+from hierisk.io.records import row_place
+from hierisk.io.source import Source, open_source
+from hierisk.io.tables import Block, Table, pair_table
+from hierisk.pipeline import row_numbers
 from hierisk.spaces.columns import Names, column_names
 
 _BLOCK_CELLS = 2**22
@@ -40,6 +43,9 @@ _DAMAGE = (
     TokenError,
     BadZipFile,
     zlib.error,
+    KeyError,
+    TypeError,
+    NotImplementedError,
 )
 
 
@@ -85,6 +91,9 @@ class ArrayFile:
             import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
 
             with safe_open(self._source.path, "numpy") as file:
+                if (kind := file.get_slice(name).get_dtype()).startswith(("F8", "F6", "F4")):
+                    cause = f"holds {kind}, which is not read; save it as float16 or float32"
+                    raise HieriskError(f"{self._source.name} {cause}")
                 return from_tensor(file.get_tensor(name))
 
     def numbers(self, name: str | None, dimensions: tuple[int, ...], *in_doubt: Part) -> Array:
@@ -106,6 +115,15 @@ class ArrayFile:
         if (array := self.read(name)).dtype.kind not in "biuf":
             raise HieriskError(f"{file} holds {array.dtype}, not real numbers")
         return array
+
+    def sparse(self) -> Matrix:
+        """What `scipy.sparse.save_npz` wrote."""
+        with self._reading():
+            matrix = load_npz(self._source.path)
+            limits.TABLE_CELLS.check(max(matrix.shape), self._source.name)
+            if hasattr(matrix, "check_format"):
+                matrix.check_format(full_check=True)
+            return csr_array(matrix, dtype=np.float64)
 
     def texts(self, names: tuple[str, ...]) -> list[str] | None:
         """The first of these arrays that the file has, as a list of names."""
@@ -140,20 +158,33 @@ def load_array(source: Source) -> Array:
     return np.array(array, dtype=np.float32 if array.dtype == np.float32 else np.float64)
 
 
-def read_classes(given: PathLike | Names, note: Notes) -> list[str]:
+class Classes(NamedTuple):
+    names: list[str]
+    are_exclusive: bool = False
+    """Whether a model's config.json says that a row has one class, so its logits are a softmax."""
+    are_shared: bool = False
+    """Whether they serve another file too, so that the scores need not be an array."""
+
+
+def read_classes(given: PathLike | Names | Classes) -> Classes:
     """From a file with one name a line, JSON such as a model's config.json, or a collection."""
+    if isinstance(given, Classes):
+        return given
     place: Part = _CLASSES
     if isinstance(given, str | os.PathLike):
-        with open_source(given, whole=True, note=note) as source:
+        with open_source(given, whole=True) as source:
             place, given = source.name, _names_in(source)
     names = list(map(str, column_names(given, place)))
     if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
         raise HieriskError(place, f" lists {listing(repeated)} more than once")
-    return names
+    kind = (given if isinstance(given, Mapping) else getattr(given, "__dict__", {})).get(
+        "problem_type"
+    )
+    return Classes(names, kind == "single_label_classification")
 
 
 def _names_in(source: Source) -> Any:
-    if not source.start().startswith(("{", '["', "[\n")) and source.start().strip() != "[":
+    if not json_opening(source):
         return [line.strip() for line in source.lines() if line.strip()]
     document, _ = next(json_values(source))
     if isinstance(document, Mapping) and not {"id2label", "label2id"} & set(document):
@@ -163,54 +194,54 @@ def _names_in(source: Source) -> Any:
     return document
 
 
-class ArrayTable(Table):
-    """A matrix of scores as a wide table. Ids, if the file has them, are its first column."""
+def array_table(
+    source: Source, array: str | None, classes: Classes | None, *, named: bool
+) -> Table:
+    """A dense matrix as a wide table, and SciPy's sparse one as a long table of its entries.
 
-    separator = None
-
-    def __init__(self, source: Source, array: str | None, classes: list[str] | None) -> None:
-        file, self.name = ArrayFile(source), source.name
-        self.values = file.numbers(array, (2,), "name that of the scores with ", Option("array"))
-        if self.values.ndim != 2 or not self.values.size:
+    With `named`, the columns must have names: `classes`, or an array of them in the file.
+    """
+    file, name = ArrayFile(source), source.name
+    if array is None and {"format", "shape", "data"} <= set(file.names):
+        values = file.sparse()
+    else:
+        values = file.numbers(array, (2,), "name that of the scores with ", Option("array"))
+    if values.ndim != 2 or 0 in values.shape:
+        cause = "but it must be (rows, classes), with at least one row"
+        raise HieriskError(f"{name} has shape {values.shape}, {cause}")
+    rows, columns = values.shape
+    ids, names = (
+        file.texts(_NAMES_OF_IDS),
+        classes.names if classes else file.texts(_NAMES_OF_CLASSES),
+    )
+    for listed, count, noun in ((ids, rows, "row"), (names, columns, "column")):
+        if listed is not None and len(listed) != count:
             raise HieriskError(
-                f"{self.name} has shape {self.values.shape}, but scores are (rows, classes), "
-                "with at least one row"
+                f"{name} has {counted(count, noun)}, but there are {len(listed):,} "
+                f"names for them: {listing(listed)}"
             )
-        rows, columns = self.values.shape
-        self.ids, names = file.texts(_NAMES_OF_IDS), classes or file.texts(_NAMES_OF_CLASSES)
-        for listed, count, noun in ((self.ids, rows, "row"), (names, columns, "column")):
-            if listed is not None and len(listed) != count:
-                raise HieriskError(
-                    f"{self.name} has {counted(count, noun)}, but there are {len(listed):,} "
-                    f"names for them: {listing(listed)}"
-                )
-        self.is_named = names is not None
-        self.head = [["id"] * (self.ids is not None) + (names or list(map(str, range(columns))))]
-        self.width = len(self.head[0])
+    if named and names is None:
+        raise HieriskError(
+            f"{name} does not name its columns; give a list of the classes, or the model's "
+            "config.json, as ",
+            _CLASSES,
+        )
+    names = names or list(map(str, range(columns)))
+    keys = row_numbers(rows) if ids is None else pl.Series("id", ids, pl.String)
+    if is_sparse(values):
+        return _entries(name, values, keys, names, numbered=ids is None)
 
-    def blocks(self, header: bool) -> Iterator[Block]:
-        step = max(1, _BLOCK_CELLS // self.width)
-        for start in range(0, len(self.values), step):
-            yield _ArrayBlock(self, slice(start, min(start + step, len(self.values))))
+    def load(_: object) -> Iterator[Block]:
+        for start in range(0, rows, step := max(1, _BLOCK_CELLS // columns)):
+            part = np.array(values[start : start + step], np.float64, order="F")
+            cells = pl.from_numpy(part, orient="row").insert_column(0, keys[start : start + step])
+            yield Block(cells, partial(row_place, name, start), (start + len(part)) / rows)
+
+    return Table(name, [["id", *names]], load=load, is_numbered=ids is None, layout="wide")
 
 
-@dataclass(frozen=True)
-class _ArrayBlock:
-    table: ArrayTable
-    rows: slice
-
-    @property
-    def share(self) -> float:
-        return self.rows.stop / len(self.table.values)
-
-    def text(self) -> pl.DataFrame:
-        return self.typed({}).cast(pl.String)
-
-    def typed(self, types: Types) -> pl.DataFrame:
-        values, ids = np.array(self.table.values[self.rows], np.float64, order="F"), self.table.ids
-        names = list(map(str, range(self.table.width)))
-        frame = pl.from_numpy(values, names[ids is not None :], orient="row")
-        return frame if ids is None else frame.insert_column(0, pl.Series("0", ids[self.rows]))
-
-    def place(self, row: int) -> Part:
-        return f"{self.table.name}, row {self.rows.start + row + 1}"
+def _entries(file: str, values: Matrix, ids: pl.Series, names: list[str], numbered: bool) -> Table:
+    labels = pl.Series(names, dtype=pl.String).gather(values.indices)
+    rows = np.repeat(np.arange(len(ids)), np.diff(values.indptr))
+    cells = under_ids(ids, rows, label=labels, score=values.data.astype(np.float64))
+    return pair_table(file, cells, partial(row_place, file, 0), numbered)

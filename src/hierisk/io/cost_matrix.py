@@ -6,24 +6,28 @@ import polars as pl
 
 from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, Part, counted, suggestion
+from hierisk.io.columns import TableOptions
 from hierisk.io.costs import numbers_in
 from hierisk.io.matching import FileLabels
-from hierisk.io.source import Notes, no_notes, open_source
+from hierisk.io.source import open_source
 from hierisk.io.tables import open_table
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import UNKNOWN
 
 
-def read_cost_matrix(path: PathLike, hierarchy: Hierarchy, note: Notes = no_notes) -> pl.DataFrame:
+def read_cost_matrix(path: PathLike, hierarchy: Hierarchy) -> pl.DataFrame:
     """A frame for `CostMatrix`: the classes in its first column, and numbers in the others."""
-    with open_source(path, whole=True, note=note) as source:
-        table = open_table(source, note=note)
+    with open_source(path, whole=True) as source:
+        matcher = FileLabels(hierarchy, source.name)
+        table = open_table(
+            source, TableOptions(header=True), lambda row: sum(map(matcher.is_node, row))
+        )
         if table.width < 3:
             raise HieriskError(
                 f"{table.name} has {counted(table.width, 'column')}; a cost matrix needs the true "
                 "classes in the first, and then one for each prediction"
             )
-        matcher, (corner, *header) = FileLabels(hierarchy, table.name, note), table.head[0]
+        block, (corner, *header) = table.read(), table.names
 
         def node_of(label: str, column: int, place: Part) -> str:
             if column == UNKNOWN:
@@ -31,9 +35,9 @@ def read_cost_matrix(path: PathLike, hierarchy: Hierarchy, note: Notes = no_note
                 raise HieriskError(place, f": {label!r} is not a node{hint}")
             return str(hierarchy.nodes[column])
 
-        labels, *cells = table.read(header=True)
+        labels, *cells = map(block.text, range(table.width))
         rows = enumerate(zip(labels, matcher.match(labels.to_list()), strict=True))
-        classes = [node_of(*found, table.place(row, True)) for row, found in rows]
+        classes = [node_of(*found, block.place(row)) for row, found in rows]
         names = [
             "abstain"
             if column == UNKNOWN and name.strip().casefold() == "abstain"
@@ -44,7 +48,7 @@ def read_cost_matrix(path: PathLike, hierarchy: Hierarchy, note: Notes = no_note
         for cell in costs.is_finite().fill_null(False).not_().arg_true().head(1):
             column, row = divmod(cell, len(labels))
             raise HieriskError(
-                table.place(row, True), f": the cost of {header[column]!r} is not a number"
+                block.place(row), f": the cost of {header[column]!r} is not a number"
             )
     if twice := [name for at, name in enumerate(names) if name in names[:at]]:
         raise HieriskError(f"{table.name} has several columns for {twice[0]!r}")

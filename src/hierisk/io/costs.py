@@ -10,12 +10,12 @@ import polars as pl
 
 from hierisk._core.arrays import Array
 from hierisk._core.types import PathLike
-from hierisk.errors import HieriskError, Option, Part, counted, listing, suggestion
+from hierisk.errors import HieriskError, Option, Part, counted, listing, note, suggestion
 from hierisk.io.decisions import guard_formula
 from hierisk.io.matching import FileLabels, Unknown
 from hierisk.io.output import open_output
-from hierisk.io.source import Notes, no_notes, open_source
-from hierisk.io.tables import Table, open_table
+from hierisk.io.source import open_source
+from hierisk.io.tables import Table, read_two_columns
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import UNKNOWN
 
@@ -23,59 +23,51 @@ from hierisk.spaces.labels import UNKNOWN
 def read_costs(
     path: PathLike,
     hierarchy: Hierarchy,
-    note: Notes = no_notes,
     *,
     unknown: Unknown = "error",
     default: float | None = None,
 ) -> dict[Hashable, float]:
     """One cost for every node of `hierarchy`; `default` for those that the file lacks."""
-    with open_source(path, whole=True, note=note) as source:
-        table = open_table(source, note=note)
-        if table.width != 2:
-            raise HieriskError(
-                f"{table.name} has {counted(table.width, 'column')}; costs need two: label and cost"
-            )
-        label, cost = table.head[0]
-        matcher = FileLabels(hierarchy, table.name, note)
-        header = not matcher.is_node(label) and numbers_in(pl.Series([cost]), table).has_nulls()
-        labels, cells = table.read(header)
-        costs = numbers_in(cells, table)
+    with open_source(path, whole=True) as source:
+        table, block, label, cost = read_two_columns(source, "label", "cost")
+        matcher, labels = FileLabels(hierarchy, table.name), block.names(label)
+        costs = numbers_in(block.text(cost), table)
         columns = matcher.match(labels.to_list())
 
         def refuse(bad: pl.Series, *complaint: Part) -> None:
             for row in bad.arg_true().head(1):
-                raise HieriskError(table.place(row, header), f": {labels[row]!r} ", *complaint)
+                raise HieriskError(block.place(row), f": {labels[row]!r} ", *complaint)
 
         refuse(~(costs.is_finite() & (costs >= 0)).fill_null(False), "needs a cost of 0 or more")
         refuse(~labels.is_first_distinct(), "has a cost already")
         known = pl.Series(columns != UNKNOWN)
-        strange = pl.Series(matcher.strangers(labels.to_list(), columns))
-        if strangers := labels.filter(strange).to_list():
-            lacking = f"{counted(len(strangers), 'label')} that the hierarchy lacks"
+        is_unknown = pl.Series(matcher.are_unknown(labels.to_list(), columns))
+        if lacked := labels.filter(is_unknown).to_list():
+            lacking = f"{counted(len(lacked), 'label')} that the hierarchy lacks"
             if unknown == "error":
                 refuse(
-                    strange,
-                    f"is not a node{suggestion(strangers[0], hierarchy)}. The file has {lacking}. "
+                    is_unknown,
+                    f"is not a node{suggestion(lacked[0], hierarchy)}. The file has {lacking}. "
                     "Use ",
                     Option("unknown_costs", "drop"),
                     " to leave them out",
                 )
-            note(f"{table.name}: dropped {lacking}: {listing(strangers)}")
+            note(f"{table.name}: dropped {lacking}: {listing(lacked)}")
     if not known.any():
         raise HieriskError(f"{table.name} has no cost for any node of the hierarchy")
     rows = pl.DataFrame({"label": labels, "column": columns, "cost": costs}).filter(known)
-    return _completed(_by_node(rows, hierarchy, table.name, note), hierarchy, default, table, note)
+    return _completed(_by_node(rows, hierarchy, table.name), hierarchy, default, table)
 
 
 def write_costs(costs: Array, hierarchy: Hierarchy, path: Path | None) -> None:
-    """Label and cost, parted by a tab and with no header, as CAFA's evaluators take them."""
+    """Label and cost, separated by a tab and with no header, as CAFA's evaluators take them."""
     frame = pl.DataFrame({"label": [str(node) for node in hierarchy], "cost": costs})
     frame = frame.with_columns(guard_formula(pl.col("label")))
     with open_output(path) as stream:
         stream.write(frame.write_csv(separator="\t", include_header=False).encode())
 
 
-def _by_node(rows: pl.DataFrame, hierarchy: Hierarchy, file: str, note: Notes) -> Array:
+def _by_node(rows: pl.DataFrame, hierarchy: Hierarchy, file: str) -> Array:
     """NaN where there is none. A node's own name comes before an alias, and then the first row."""
     names = pl.Series([str(node) for node in hierarchy]).gather(rows["column"])
     ranked = rows.sort(pl.col("label") != names, maintain_order=True)
@@ -88,7 +80,7 @@ def _by_node(rows: pl.DataFrame, hierarchy: Hierarchy, file: str, note: Notes) -
 
 
 def _completed(
-    costs: Array, hierarchy: Hierarchy, default: float | None, table: Table, note: Notes
+    costs: Array, hierarchy: Hierarchy, default: float | None, table: Table
 ) -> dict[Hashable, float]:
     if missing := hierarchy.resolver.named(np.flatnonzero(np.isnan(costs))):
         lack = f"{table.name} has no cost for {listing(missing)}"
@@ -103,6 +95,6 @@ def _completed(
 
 def numbers_in(cells: pl.Series, table: Table) -> pl.Series:
     # "1,000" alone could be a thousand, so another cell has to show that commas are decimal.
-    if table.separator == ";" or cells.str.contains(r"^0,|,(?:\d{1,2}|\d{4,})$").any():
+    if table.delimiter == ";" or cells.str.contains(r"^0,|,(?:\d{1,2}|\d{4,})$").any():
         cells = cells.str.replace(",", ".", literal=True)
     return cells.str.strip_chars().cast(pl.Float64, strict=False)

@@ -6,24 +6,25 @@ import re
 
 import polars as pl
 
-from hierisk._core import limits
 from hierisk.errors import HieriskError, Line
+from hierisk.io.documents import json_opening
 from hierisk.io.source import Source
 
-_LABEL = r"__label__\S+"
+_WORD = r"[^ \t\r\x0b\x0c]+"  # fastText splits at ASCII spaces only
+_LABEL = rf"__label__{_WORD}"
 _SCORED = rf"{_LABEL}[ \t]+[-+]?(?:[\d.]+(?:[eE][-+]?\d+)?|nan)"
 _ALL_SCORED = rf"^(?:{_SCORED}(?:[ \t]+|$))*$"
 
 
 def is_fasttext(source: Source) -> bool:
-    """A comma or tab between two labels makes the line the header of a wide table."""
-    if source.kind != "text" or not (start := source.start()).startswith("__label__"):
-        return False
-    return re.match(rf"{_LABEL}[,;\t]__label__", start) is None
+    """A delimiter between two labels makes the line the header of a wide table."""
+    line = source.first_line
+    is_labelled = re.search(rf"(?:^| )__label__|\t{_LABEL}$", line) and not json_opening(source)
+    return bool(is_labelled) and re.search(rf"{_LABEL}[,;\t]__label__", line) is None
 
 
 def has_probabilities(source: Source) -> bool:
-    return re.match(_ALL_SCORED, source.start().rstrip()) is not None
+    return re.match(_ALL_SCORED, next(filter(str.strip, source.lines())).strip()) is not None
 
 
 def scored_labels(source: Source) -> pl.DataFrame:
@@ -35,7 +36,7 @@ def scored_labels(source: Source) -> pl.DataFrame:
             ": each label of fastText needs its probability, as predict-prob writes them",
         )
     pairs = lines.select("line", pair=pl.col("text").str.extract_all(_SCORED))
-    parts = pl.col("pair").str.extract_groups(r"__label__(?<label>\S+)\s+(?<score>\S+)")
+    parts = pl.col("pair").str.extract_groups(rf"__label__(?<label>{_WORD})[ \t]+(?<score>\S+)")
     return pairs.explode("pair", empty_as_null=True).select("line", parts).unnest("pair")
 
 
@@ -44,7 +45,7 @@ def labelled_texts(source: Source) -> pl.DataFrame:
     if has_probabilities(source):
         raise HieriskError(f"{source.name} holds fastText's probabilities, which are scores")
     words, is_label = (
-        pl.col("text").str.extract_all(r"\S+"),
+        pl.col("text").str.extract_all(_WORD),
         pl.element().str.starts_with("__label__"),
     )
     return _lines(source).select(
@@ -55,6 +56,6 @@ def labelled_texts(source: Source) -> pl.DataFrame:
 
 def _lines(source: Source) -> pl.DataFrame:
     """Empty ones too: fastText writes a line for each input, even if no label is likely enough."""
-    limits.FILE_BYTES.check(source.path.stat().st_size, source.name)
-    text = pl.Series("text", source.text().removesuffix("\n").split("\n")).str.strip_chars()
+    source.check_size()
+    text = pl.Series("text", source.text().removesuffix("\n").split("\n")).str.strip_chars(" \t")
     return text.to_frame().with_row_index("line", 1)

@@ -11,11 +11,13 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from hierisk.errors import HieriskError, Line, Option, counted, listing
-from hierisk.io.columns import TableOptions
-from hierisk.io.matching import FileLabels, Numbering, Unknown
-from hierisk.io.source import Notes, Source, no_notes
-from hierisk.io.tables import BLOCK_BYTES
+from hierisk._core.numbering import Numbering
+from hierisk.errors import HieriskError, Line, Option, counted, listing, note
+from hierisk.io.columns import TableOptions, find_columns
+from hierisk.io.delimited import BLOCK_BYTES
+from hierisk.io.matching import FileLabels, Unknown
+from hierisk.io.source import Source
+from hierisk.io.tables import Table
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import UNKNOWN
 
@@ -38,17 +40,17 @@ _CODES = {f"ECO:{number:07}": code for code, number in _ECO_NUMBERS.items()}
 class _Format:
     name: str
     places: dict[str, int]
-    """The columns of `id`, `label` and `qualifier`, and of any `evidence` or `frequency`."""
+    """Those of `id`, `label` and `qualifier`, and of any `database`, `evidence` or `frequency`."""
     fewest: int
     most: int
-    """TableOptions. The last ones are optional, and editors trim their tabs."""
+    """How many columns a row has. The last ones are optional, and editors trim their tabs."""
     header: list[str] = field(default_factory=list)
     prefixed: bool = False
     """Whether an id begins with its database, which a GAF keeps apart."""
 
 
-_GAF = _Format("GAF", {"id": 1, "qualifier": 3, "label": 4, "evidence": 6}, 15, 17)
-_GPAD = _Format("GPAD", {"id": 1, "qualifier": 2, "label": 3, "evidence": 5}, 10, 12)
+_GAF = _Format("GAF", {"database": 0, "id": 1, "qualifier": 3, "label": 4, "evidence": 6}, 15, 17)
+_GPAD = _Format("GPAD", {"database": 0, "id": 1, "qualifier": 2, "label": 3, "evidence": 5}, 10, 12)
 _GPAD_2 = replace(_GPAD, places=_GPAD.places | {"id": 0, "qualifier": 1}, prefixed=True)
 _HEADED = {"gene2go": ("geneid", "goid"), "HPOA": ("databaseid", "hpoid")}
 
@@ -107,15 +109,14 @@ def parse_gaf(
     evidence: Collection[str] = (),
     unknown: Unknown = "drop",
     columns: TableOptions | None = None,
-    note: Notes = no_notes,
 ) -> Annotations:
     """The annotations of each id that keeps one, in order of first appearance.
 
     Rows qualified NOT are left out, and so are those with a code outside `evidence`, or with ND if
     none is given. Aliases are mapped. An obsolete term is one that the hierarchy lacks.
     """
-    pairs = gaf_pairs(source, evidence=evidence, columns=columns, note=note)
-    nodes = FileLabels(hierarchy, source.name, note, unknown).match_cells(
+    pairs = gaf_pairs(source, evidence=evidence, columns=columns)
+    nodes = FileLabels(hierarchy, source.name, unknown).match_cells(
         pairs["label"], "annotation", lambda at: Line(source.name, pairs["line"][at]), need_one=True
     )
     known = nodes != UNKNOWN
@@ -133,7 +134,6 @@ def gaf_pairs(
     *,
     evidence: Collection[str] = (),
     columns: TableOptions | None = None,
-    note: Notes = no_notes,
 ) -> pl.DataFrame:
     """The distinct pairs of `id` and `label` that a file asserts, each with its first `line`."""
     if (format := _format(source)) is None:
@@ -141,8 +141,10 @@ def gaf_pairs(
     columns = columns or TableOptions()
     columns.refuse(source.name, format.name, but=["id_column"])
     names = format.header or list(map(str, range(1, format.most + 1)))
-    if (at := columns.find("id", names, source.name)) is not None:
-        format = replace(format, places=format.places | {"id": at}, prefixed=False)
+    if columns.id_column is not None:
+        at = find_columns(Table(source.name, [names]), ["id"], columns)["id"]
+        format = format if at is None else replace(format, places=format.places | {"id": at})
+        format = replace(format, prefixed=format.prefixed and at is None)
     codes = [code.upper() for code in evidence]
     is_wanted = pl.any_horizontal(pl.col("evidence", "code").is_in(codes))
     parts, rows, negated, asserted, uncoded = [], 0, 0, 0, set[str]()
@@ -155,7 +157,7 @@ def gaf_pairs(
         rows += block.height
         negated += block.height - positive.height
         asserted += kept.height
-        parts.append(_distinct(kept.select("id", "label", "line")))
+        parts.append(_distinct(kept.select("database", "id", "label", "line")))
     if negated:
         note(f"{source.name}: left out {counted(negated, 'row')} qualified NOT")
     if (other := rows - negated - asserted) and codes:
@@ -169,14 +171,25 @@ def gaf_pairs(
     if not asserted:
         wanted = f" with the evidence {listing(codes)}" if codes else ""
         raise HieriskError(f"{source.name} has no annotations{wanted}")
-    pairs = _distinct(pl.concat(parts))
+    pairs = _kept_apart(_distinct(pl.concat(parts)), source.name)
     if repeats := asserted - pairs.height:
         note(f"{source.name}: merged {counted(repeats, 'repeated (id, term) pair')}")
     return pairs
 
 
 def _distinct(pairs: pl.DataFrame) -> pl.DataFrame:
-    return pairs.unique(["id", "label"], keep="first", maintain_order=True)
+    return pairs.unique(["database", "id", "label"], keep="first", maintain_order=True)
+
+
+def _kept_apart(pairs: pl.DataFrame, file: str) -> pl.DataFrame:
+    """An id is unique only within its database, so one that several use keeps its prefix."""
+    if pairs["database"].n_unique() > 1:
+        shared = pairs.select(pl.col("database").n_unique().over("id") > 1).to_series()
+        whole = pairs["database"] + ":" + pairs["id"]
+        if len(ids := whole.filter(shared).unique(maintain_order=True)):
+            note(f"{file}: kept the database in ids that several have: {listing(ids)}")
+        pairs = pairs.with_columns(id=whole.zip_with(shared, pairs["id"]))
+    return pairs.drop("database")
 
 
 def _blocks(source: Source, format: _Format) -> Iterator[pl.DataFrame]:
@@ -212,6 +225,7 @@ def _fields(format: _Format) -> dict[str, pl.Expr]:
         stated = cells.list.last().str.extract(r"go_evidence=(\w+)")
         code = pl.coalesce(stated, code.replace(_CODES))
     return {
+        "database": cell("id").str.extract("^([^:]*)") if format.prefixed else cell("database"),
         "id": cell("id").str.replace("^[^:]*:", "") if format.prefixed else cell("id"),
         "label": cell("label"),
         "negated": cell("qualifier").str.contains(NEGATED) | cell("frequency").str.contains(_NEVER),

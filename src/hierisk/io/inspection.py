@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
-import polars as pl
 from scipy import sparse
 
 from hierisk._core.arrays import is_sparse
-from hierisk.errors import HieriskError, Part
-from hierisk.io.hierarchy import headers, load_hierarchy
-from hierisk.io.hierarchy.formats import Format, sure_format
-from hierisk.io.hierarchy.lineages import open_lineages
-from hierisk.io.hierarchy.request import Request
-from hierisk.io.hierarchy.sheet import open_sheet
-from hierisk.io.numbers import parse_numbers
-from hierisk.io.scores import ScoreBatch, ScoreOptions, open_score_table, open_scores
-from hierisk.io.scores.documents import holds_json_scores
-from hierisk.io.scores.layout import DOUBTS
-from hierisk.io.scores.pairs import pair_format
-from hierisk.io.source import Source, no_notes, open_source
+from hierisk.errors import HieriskError, Part, collecting
+from hierisk.io.columns import Columns, is_number
+from hierisk.io.hierarchy import load_hierarchy
+from hierisk.io.scores import ScoreOptions, open_scores, score_format
+from hierisk.io.scores.layout import DOUBTS, open_score_table
+from hierisk.io.scores.pairs import json_pairs
+from hierisk.io.source import Source, open_source
+from hierisk.pipeline import Batch
 from hierisk.spaces.hierarchy import Hierarchy
 
 _SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", " ": "spaces"}
 _ENCODINGS = {"utf-8-sig": "utf-8 with a byte-order mark", "cp1252": "windows-1252"}
 _FATAL = "errors that stopped the reading"
 _IMPLAUSIBLE = "doubts about the hierarchy"
+_LINKS = re.compile(r'(?i)"(?:child\w*|parent\w*|sub\w*|edges|@\w+)"\s*:')
 _ROUNDING = 1e-9
 _BATCH_TESTS = 2**22
 
@@ -47,7 +46,6 @@ class Problem:
 @dataclass
 class Report:
     facts: dict[str, Any] = field(default_factory=dict)
-    notes: list[Message] = field(default_factory=list)
     problems: dict[str, Problem] = field(default_factory=dict)
 
     @property
@@ -55,11 +53,9 @@ class Report:
         """Whether an error kept the file from being read to its end."""
         return _FATAL in self.problems
 
-    def note(self, *parts: Part) -> None:
-        self.notes.append(parts)
-
-    def doubt(self, *parts: Part) -> None:
-        self.complain(_IMPLAUSIBLE, 1, *parts)
+    def doubt(self, doubts: Sequence[Message]) -> None:
+        for parts in doubts:
+            self.complain(_IMPLAUSIBLE, 1, *parts)
 
     def complain(self, kind: str, count: int, *parts: Part) -> None:
         self.problems.setdefault(kind, Problem(kind, 0, parts)).count += count
@@ -77,9 +73,9 @@ def inspect_file(
     `hierarchy_options` are keywords of `load_hierarchy`, for whichever file is the hierarchy.
     """
     report = Report()
-    with open_source(path, arrays=kind != "hierarchy", note=report.note) as source:
+    with open_source(path, arrays=kind != "hierarchy") as source:
         if kind == "auto":
-            kind = "scores" if source.holds_arrays or _holds_scores(source) else "hierarchy"
+            kind = "scores" if _holds_scores(source) else "hierarchy"
         report.facts.update(file=source.name, kind=kind, **_describe_source(source))
         try:
             if kind == "hierarchy":
@@ -87,9 +83,8 @@ def inspect_file(
             elif hierarchy_file is None:
                 _inspect_scores(source, None, score_options, report)
             else:
-                hierarchy = load_hierarchy(
-                    hierarchy_file, **hierarchy_options, note=report.note, doubts=report.doubt
-                )
+                hierarchy, *_, doubts = load_hierarchy(hierarchy_file, **hierarchy_options)
+                report.doubt(doubts)
                 _inspect_scores(source, hierarchy, score_options, report)
                 report.facts.update(hierarchy=hierarchy_file, **_describe_hierarchy(hierarchy))
         except HieriskError as error:
@@ -98,61 +93,45 @@ def inspect_file(
 
 
 def _inspect_hierarchy(source: Source, options: Mapping[str, Any], report: Report) -> None:
-    def describe(format: Format, request: Request) -> None:
-        separator = None
-        if format.is_table and not _is_document(source):
-            opener = open_lineages if format.name == "lineages" else open_sheet
-            separator = _separator_name(opener(request, quiet=True).separator, source)
-        report.facts.update(
-            format=format.name, guessed=request.is_guess, plausible=None, separator=separator
-        )
-
-    hierarchy = load_hierarchy(
-        source, **options, note=report.note, doubts=report.doubt, chose=describe
-    )
-    report.facts.update(
-        _describe_hierarchy(hierarchy), plausible=_IMPLAUSIBLE not in report.problems
-    )
-
-
-def _is_document(source: Source) -> bool:
-    return source.kind == "text" and source.start().startswith(("{", "["))
+    report.facts.update(format=None, guessed=None, plausible=None, separator=None)
+    hierarchy, format, columns, doubts = load_hierarchy(source, **options)
+    report.doubt(doubts)
+    is_named = options.get("format", "auto") != "auto"
+    is_told = is_named or options.get("parent_column") or options.get("level_columns")
+    report.facts.update(format=format, guessed=not is_told, plausible=not doubts)
+    report.facts.update(_describe_columns(columns), **_describe_hierarchy(hierarchy))
 
 
 def _holds_scores(source: Source) -> bool:
-    """Whether a file is a table with a column of fractions, which a hierarchy has no use for."""
-    if pair_format(source) is not None:
-        return not _is_document(source) or holds_json_scores(source)
-    if _is_document(source) or sure_format(Request(source, "and", None, no_notes)):
-        return False
-    try:
-        names, *rows = open_score_table(source, no_notes).head
-    except HieriskError:
-        return False
-    if len(names) < 2 or any("parent" in name.casefold() for name in names):
-        return False
-    if len(names) == 3 and headers.find(names[1:2], headers.LINEAGE) is not None:
-        return False  # QIIME's table of taxa, with a confidence for each
-    columns = zip(*(rows or [names]), strict=True)
-    # Outline numbers such as 1.2 are fractions too, but they stand in the first column as well.
-    first, *others = (parse_numbers(pl.Series(cells, dtype=pl.String)) for cells in columns)
-    outline = np.any((first > 1) & (first % 1 > 0)) and len(others) == 1
-    return not outline and any(
-        2 * np.isfinite(numbers).sum() >= len(numbers) and np.any(np.modf(numbers)[0] ** 2 > 0)
-        for numbers in others
-    )
+    """Whether a file reads as no hierarchy, and has fractions where scores would be."""
+    format, options = score_format(source), ScoreOptions(layout="long")
+    if format in ("array", "fasttext"):
+        return True
+    with collecting(lambda _: None), suppress(HieriskError):
+        with suppress(HieriskError):
+            if format == "table":
+                load_hierarchy(source, lookalikes=False)
+                return False
+        opened = json_pairs if format == "json" else partial(open_score_table, matcher=None)
+        table = opened(source, options=options)
+        is_ontology = format == "json" and _LINKS.search(source.start)
+        return not is_ontology and any(
+            is_number(c) and not c.isalnum() for c in table.sample(table.width - 1)
+        )
+    return False
 
 
 def _describe_source(source: Source) -> dict[str, Any]:
-    stored = [*source.packing, *([] if "xlsx" in source.packing else [source.kind])]
     encoding = source.encoding and _ENCODINGS.get(source.encoding, source.encoding)
-    return {"stored_as": ", ".join(stored), "encoding": encoding}
+    return {"stored_as": "gzip, " * source.is_gzip + source.kind, "encoding": encoding}
 
 
-def _separator_name(separator: str | None, source: Source) -> str | None:
-    if separator is None or "xlsx" in source.packing:
-        return None
-    return _SEPARATORS.get(separator, separator)
+def _describe_columns(columns: Columns | None) -> dict[str, Any]:
+    if columns is None or columns.table.layout is not None:
+        return {}
+    table = columns.table
+    separator = table.delimiter and _SEPARATORS.get(table.delimiter, table.delimiter)
+    return {"separator": separator, "header": table.has_header, **columns.chosen()}
 
 
 def _describe_hierarchy(hierarchy: Hierarchy) -> dict[str, Any]:
@@ -176,13 +155,11 @@ def _inspect_scores(
     facts = report.facts
     fields = "format", "separator", "header", "id_column", "label_column", "score_column"
     facts.update(dict.fromkeys(fields), guessed=_is_guess(source, options), plausible=None)
-
-    def chose(separator: str | None = None, **found: Any) -> None:
-        facts.update(found, separator=facts["separator"] or _separator_name(separator, source))
-
+    facts["format"] = score_format(source)
     coherence = None if hierarchy is None else _Coherence(hierarchy)
-    options = replace(options, complain=report.complain, chose=chose)
-    with open_scores(source, hierarchy, options=options, note=report.note) as scores:
+    options = replace(options, complain=report.complain)
+    with open_scores(source, hierarchy, options) as scores:
+        facts.update(_describe_columns(scores.columns))
         facts.update(layout=None, rows=0, labels=0, scores=0, lowest=None, highest=None)
         used = np.zeros(len(scores.nodes), dtype=bool)
         for batch in scores.batches():
@@ -197,12 +174,13 @@ def _inspect_scores(
 
 
 def _is_guess(source: Source, options: ScoreOptions) -> bool:
-    """Whether the content told which column holds what."""
-    others = options.layout == "wide" or None not in (options.label_column, options.score_column)
-    return not source.holds_arrays and not (others and options.id_column is not None)
+    """Whether the file, and not the caller, told which column holds what."""
+    given = options.table
+    others = options.layout == "wide" or None not in (given.label_column, given.score_column)
+    return not source.holds_arrays and not (others and given.id_column is not None)
 
 
-def _measure(batch: ScoreBatch, facts: dict[str, Any], used: Any) -> None:
+def _measure(batch: Batch, facts: dict[str, Any], used: Any) -> None:
     values: Any = batch.values
     long = is_sparse(values)
     used[values.indices if long else ~np.isnan(values).all(axis=0)] = True
@@ -233,7 +211,7 @@ class _Coherence:
         columns = np.concatenate([np.arange(tests), self._test_of_edge])
         self._tests = sparse.csr_array((signs, (nodes, columns)), shape=(graph.size, tests))
 
-    def check(self, batch: ScoreBatch, report: Report) -> None:
+    def check(self, batch: Batch, report: Report) -> None:
         step = max(1, _BATCH_TESTS // max(1, len(self._children)))
         for start in range(0, len(batch.ids), step):
             excess = batch.values[start : start + step] @ self._tests
@@ -242,7 +220,7 @@ class _Coherence:
                 first = self._explain(batch, start + int(rows[0]), tests[0])
                 report.complain("rows with incoherent scores", len(np.unique(rows)), first)
 
-    def _explain(self, batch: ScoreBatch, row: int, test: int) -> str:
+    def _explain(self, batch: Batch, row: int, test: int) -> str:
         def scored(node: int) -> str:
             return f"{self._nodes[node]!r} ({batch.values[row, node]:g})"
 

@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from hierisk.errors import HieriskError, Line, Part
-from hierisk.io.source import Notes, no_notes, open_source
+from hierisk.io.source import open_source
 from hierisk.spaces.constraints import Linear
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -70,9 +70,9 @@ def is_file_name(text: str) -> bool:
     return not set(text) & set("<=>")
 
 
-def read_rule_lines(path: str, note: Notes = no_notes) -> list[tuple[str, Part]]:
+def read_rule_lines(path: str) -> list[tuple[str, Part]]:
     """Each line with its place. Empty lines and those that start with # are skipped."""
-    with open_source(path, whole=True, note=note) as source:
+    with open_source(path, whole=True) as source:
         return [
             (line, Line(source.name, number))
             for number, line in enumerate(source.lines(), 1)
@@ -80,7 +80,7 @@ def read_rule_lines(path: str, note: Notes = no_notes) -> list[tuple[str, Part]]
         ]
 
 
-def read_linear(path: str, hierarchy: Hierarchy, note: Notes = no_notes) -> list[Linear]:
+def read_linear(path: str, hierarchy: Hierarchy) -> list[Linear]:
     """One rule a line."""
-    lines = read_rule_lines(path, note)
+    lines = read_rule_lines(path)
     return [parse_linear(line, hierarchy, place) for line, place in lines]

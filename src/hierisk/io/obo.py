@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NoReturn
 
@@ -32,7 +32,7 @@ _RELATION_NAMES = {
 # A leading newline, unlike ^, lets the regular expression skip from one line to the next.
 _LINE = re.compile(
     r"\n[ \t]*(\[|is_a:|id:|name:|namespace:|relationship:|alt_id:|is_obsolete:|replaced_by:"
-    r"|default-namespace:)[ \t]*(.*)"
+    r"|intersection_of:|default-namespace:)[ \t]*(.*)"
 )
 _AFTER_TEXT = re.compile(r"\s+(?:\{[\w:-]+=.*\}\s*)?(?:!.*)?$")
 _IDENTIFIER = re.compile(r"(?:[^\s!{\\]+|\\.)*+")
@@ -40,7 +40,9 @@ _IDENTIFIER = re.compile(r"(?:[^\s!{\\]+|\\.)*+")
 _CONDITIONAL = re.compile(
     r"""[^!{]*\{(?:(?:"[^"]*"|[^"}])*?[,\s])?"""
     r"""(?:gci_relation|gci_filler|all_only="?true|(?:min|max)?[cC]ardinality="?0\b)"""
+    r"""|[^!{]*\{(?![^}]*(?:\b|min)[cC]ardinality)[^}]*\bmaxCardinality"""
 )
+_LINKS = ("is_a:", "relationship:", "intersection_of:")
 _ESCAPED = {"W": " ", "t": "\t", "n": "\n"}
 _ESCAPE = re.compile(r"\\(.)")
 
@@ -57,6 +59,8 @@ class Term:
     alt_ids: tuple[str, ...] = ()
     replaced_by: tuple[str, ...] = ()
     conditional: int = 0
+    definition: tuple[tuple[str, str], ...] = ()
+    """The parts of the intersection that defines it. They are its links if it has no is_a."""
 
     def absorb(self, other: Term) -> None:
         self.name, self.namespace = self.name or other.name, self.namespace or other.namespace
@@ -64,6 +68,7 @@ class Term:
         self.links += other.links
         self.alt_ids += other.alt_ids
         self.replaced_by += other.replaced_by
+        self.definition += other.definition
         self.conditional += other.conditional
 
 
@@ -92,8 +97,14 @@ class Ontology:
     """How many links were left out since they do not always hold."""
 
 
-def parse_obo(source: Source, relations: Collection[str] = DEFAULT_RELATIONS) -> Ontology:
-    return assemble(_terms(source), relations, source.name)
+def parse_obo(
+    source: Source, relations: Collection[str] = DEFAULT_RELATIONS, *, definitions: bool = True
+) -> Ontology:
+    """CAFA's evaluators make no edge from `definitions` by intersection."""
+    terms = _terms(source)
+    if not definitions:
+        terms = (replace(term, definition=()) if term.definition else term for term in terms)
+    return assemble(terms, relations, source.name)
 
 
 def relation_name(relation: str) -> str:
@@ -111,6 +122,8 @@ def assemble(terms: Iterable[Term], relations: Collection[str], name: str) -> On
     edges: dict[tuple[int, int], None] = {}
     dangling = []
     for child, term in enumerate(live):
+        if term.definition and all(relation != "is_a" for relation, _ in term.links):
+            term.links += term.definition
         for relation, parent in term.links:
             if relation not in chosen:
                 continue
@@ -186,7 +199,7 @@ def _term(lines: list[tuple[str, str]], namespace: str) -> Term:
     """Two ids mean that a heading was lost, and leave the term with none."""
     term = Term(namespace=namespace)
     for tag, value in lines:
-        if "{" in value and tag in ("is_a:", "relationship:") and _CONDITIONAL.match(value):
+        if "{" in value and tag in _LINKS and _CONDITIONAL.match(value):
             term.conditional += 1
         elif tag == "is_a:":
             term.links.append(("is_a", _identifier(value)))
@@ -199,8 +212,11 @@ def _term(lines: list[tuple[str, str]], namespace: str) -> Term:
         elif tag == "namespace:":
             term.namespace = _text(value)
         elif tag == "relationship:":
-            relation, *rest = value.split(None, 1) or [""]
-            term.links.append((relation_name(_identifier(relation)), _identifier("".join(rest))))
+            name, *rest = value.split(None, 1) or [""]
+            term.links.append((relation_name(_identifier(name)), _identifier("".join(rest))))
+        elif tag == "intersection_of:":
+            *relation, filler = map(_identifier, re.split(r"\s[!{]", value)[0].split()[:2] or [""])
+            term.definition += ((relation_name(relation[0]) if relation else "is_a", filler),)
         elif tag == "alt_id:":
             term.alt_ids += (_identifier(value),)
         elif tag == "replaced_by:":

@@ -1,103 +1,62 @@
-"""Any input, however it was saved, as a local file of plain UTF-8 text or of Parquet."""
+"""Any input, however it was saved, as a local file of plain UTF-8 text or of a binary format."""
 
 from __future__ import annotations
 
 import codecs
 import gzip
 import os
-import re
 import sys
 import tempfile
-import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Self, get_args
 
 from hierisk._core import limits
-from hierisk.errors import HieriskError, Line, Option, Part, warn
+from hierisk.errors import HieriskError, Line, Option, warn
 
 LINE_BLOCK_BYTES = 8 * 2**20
 _CHUNK_BYTES = 2**20
-_CACHED_BYTES = 2**18
+_START_CHARACTERS = 2**16
 _WIDEST_CHARACTER_BYTES = 4
 _GZIP, _ZIP, _PARQUET, _NPY = b"\x1f\x8b", b"PK\x03\x04", b"PAR1", b"\x93NUMPY"
-_UNSUPPORTED = {
-    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook; save it as xlsx or CSV",
-    b"\xfd7zXZ": "compressed with xz; unpack it, or use gzip",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
-    b"BZh91AY": "compressed with bzip2; unpack it, or use gzip",
-    b"\x89HDF\r\n": "an HDF5 file; save the table as CSV or Parquet",
-    b"ARROW1\0": "an Arrow or Feather file; save it as Parquet",
-    b"SQLite format 3\0": "an SQLite database; export the table as CSV",
-    b"MATLAB 5.0 MAT": "a MATLAB file; save the table as CSV or Parquet",
-    b"X\n\0\0\0": "an RDS file of R; save the table with write.csv",
-    b"\x80\x04\x95": "a pickle, which is unsafe to load; save the table as CSV or Parquet",
-    b"\x80\x05\x95": "a pickle, which is unsafe to load; save the table as CSV or Parquet",
-}
 _BINARY_KINDS = {
     "parquet": "a Parquet file",
+    "xlsx": "a workbook or a zip archive",
     "npy": "a NumPy array",
     "npz": "an archive of NumPy arrays",
     "safetensors": "a safetensors file",
 }
 # Given every encoding to choose from, chardet misreads short files.
-_DETECTED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_SAMPLE_BYTES = 2**12
-# chardet expects prose. It knows unmarked UTF-16 by its share of letters, though a table is mostly
-# digits and commas, and it takes a header such as "BMI" for the signature of an image.
-_AS_LETTERS = bytes.maketrans(b"\t" + bytes(range(0x20, 0x7F)), b"a" * 96)
-_NOT_ASCII = re.compile(rb"[^\x01-\x7f]")
-_NARROW_LINE_END = re.compile(rb"(?<!\0)\n(?!\0)")
+_DETECTED = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
 
 ArrayKind = Literal["npy", "npz", "safetensors"]
+Kind = Literal["text", "parquet", "xlsx"] | ArrayKind
 
-_BINARY = ": this is binary data, not text"
 _ENCODING_OPTION = Option("encoding", python="encoding=")
-_named_encoding: ContextVar[str | None] = ContextVar("encoding", default=None)
+_BINARY = (
+    ": this is binary data. hierisk reads text, Parquet, xlsx, .npy, .npz and safetensors, plain "
+    "or in gzip; if this is text, name its encoding with ",
+    _ENCODING_OPTION,
+)
 
 
-class Notes(Protocol):
-    """Takes the parts of one message about what a reader dropped, merged, remapped or assumed.
+class InputFile(str):
+    """A path that carries the encoding which the caller named for it."""
 
-    `errors.warn` is the one for Python callers.
-    """
+    encoding: str | None
 
-    def __call__(self, *parts: Part) -> None: ...
-
-
-def no_notes(*parts: Part) -> None:
-    """The `Notes` of a caller that has nobody to tell."""
+    def __new__(cls, path: str | os.PathLike[str], encoding: str | None = None) -> Self:
+        file = super().__new__(cls, os.fspath(path))
+        file.encoding = None if encoding is None else _codec(encoding)
+        return file
 
 
-def as_sentences(note: Callable[[str], object] | None) -> Notes:
-    """The `Notes` for a public `note=` callback, which takes one string."""
-
-    def tell(*parts: Part) -> None:
-        if note is not None:
-            note("".join(map(str, parts)))
-
-    return no_notes if note is None else tell
-
-
-@contextmanager
-def text_encoding(name: str | None) -> Iterator[None]:
-    """Name the encoding of every text file that this thread opens within the block."""
-    token = _named_encoding.set(_codec(name))
-    try:
-        yield
-    finally:
-        _named_encoding.reset(token)
-
-
-def _codec(name: str | None) -> str | None:
-    if name is None:
-        return _named_encoding.get()
+def _codec(name: str) -> str:
     try:
         "a".encode(name)  # the codecs that are not for text, such as hex, fail here
     except (LookupError, TypeError, ValueError):
@@ -127,9 +86,8 @@ class Source:
 
     name: str
     path: Path
-    kind: Literal["text", "parquet"] | ArrayKind
-    packing: tuple[str, ...] = ()
-    """What was undone to reach the content, such as gzip or xlsx."""
+    kind: Kind
+    is_gzip: bool = False
     encoding: str | None = None
     """That of the original, if it was text."""
 
@@ -139,7 +97,11 @@ class Source:
 
     @property
     def holds_arrays(self) -> bool:
-        return self.kind not in ("text", "parquet")
+        return self.kind in get_args(ArrayKind)
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.name.lower().removesuffix(".gz")).suffix
 
     def text(self) -> str:
         """The whole text, with every line ending as a newline."""
@@ -153,17 +115,30 @@ class Source:
             for line in file:
                 yield line.removesuffix("\n")
 
-    def line_blocks(self, *, whole: bool = False) -> Iterator[Lines]:
-        """Runs of whole lines of bounded size, or a single run if `whole`."""
+    def line_blocks(self) -> Iterator[Lines]:
+        """Runs of whole lines of bounded size."""
+        self._require_text()
         size, first = self.path.stat().st_size, 1
         with self.path.open("rb") as file:
-            while data := file.read(size if whole else LINE_BLOCK_BYTES) + file.readline():
+            while data := file.read(LINE_BLOCK_BYTES) + file.readline():
                 yield Lines(data, first, file.tell() / size)
                 first += data.count(b"\n")
 
+    @cached_property
     def start(self) -> str:
-        """The first line that is not blank, without its indent."""
-        return next(filter(str.strip, self.lines()), "").lstrip()
+        """The beginning of the text, where a format has its signature. It is empty for others."""
+        if self.kind != "text":
+            return ""
+        with self.path.open(encoding="utf-8") as file:
+            return file.read(_START_CHARACTERS).lstrip()
+
+    @property
+    def first_line(self) -> str:
+        return self.start.partition("\n")[0].rstrip()
+
+    def check_size(self) -> None:
+        """For a reader that is about to hold the whole file in memory."""
+        limits.FILE_BYTES.check(self.path.stat().st_size, self.name)
 
     def _require_text(self) -> None:
         if self.kind != "text":
@@ -174,29 +149,24 @@ class Source:
 
 @contextmanager
 def open_source(
-    path: str | os.PathLike[str],
-    *,
-    whole: bool = False,
-    arrays: bool = False,
-    encoding: str | None = None,
-    note: Notes = no_notes,
+    path: str | os.PathLike[str], *, whole: bool = False, arrays: bool = False
 ) -> Iterator[Source]:
-    """Open a file, or standard input for "-". Its content tells the format, never its name.
+    """Open a file, or standard input for "-". An `InputFile` names the encoding of its text.
 
     A caller that will hold all of it in memory passes `whole`, which limits its unpacked size.
-    One that can read files of arrays passes `arrays`. Without `encoding` or an enclosing
-    `text_encoding`, chardet chooses among UTF-8, UTF-16, UTF-32 and Windows-1252.
+    One that can read files of arrays passes `arrays`.
     """
     if isinstance(path, Source):
         if whole:
-            limits.FILE_BYTES.check(path.path.stat().st_size, path.name)
+            path.check_size()
         yield path
         return
+    encoding = path.encoding if isinstance(path, InputFile) else None
     name = "standard input" if path == "-" else os.fspath(path)
     with writing_temporary():
         folder = tempfile.TemporaryDirectory(prefix="hierisk-")
     with folder as scratch:
-        opener = _Opener(name, Path(scratch), whole, arrays, _codec(encoding), note)
+        opener = _Opener(name, Path(scratch), whole, encoding)
         try:
             source = opener.open(None if path == "-" else Path(path))
         except FileNotFoundError:
@@ -205,6 +175,11 @@ def open_source(
             raise HieriskError(f"{name}: the gzip data is truncated or damaged") from None
         except OSError as error:
             raise HieriskError(f"{name} cannot be read: {error.strerror or error}") from None
+        if source.holds_arrays and not arrays:
+            raise HieriskError(
+                f"{name} is {_BINARY_KINDS[source.kind]}; save it as CSV or Parquet, "
+                "with column names"
+            )
         yield source
 
 
@@ -227,57 +202,23 @@ class _Opener:
     name: str
     scratch: Path
     whole: bool
-    arrays: bool
     encoding: str | None
-    note: Notes
-    packing: list[str] = field(default_factory=list)
 
     def open(self, path: Path | None) -> Source:
         path = self._seekable(path)
-        if _start(path).startswith(_GZIP):
+        if is_gzip := _start(path).startswith(_GZIP):
             with gzip.open(path) as file:
                 path = self._save(file.read, "unpacked")
-            self.packing.append("gzip")
         self._check_size(path.stat().st_size)
-        start = _start(path)
-        if start.startswith(_PARQUET) and b"\0" in start:
-            return Source(self.name, path, "parquet", tuple(self.packing))
-        if kind := self._kind_of_arrays(path, start):
-            return Source(self.name, path, kind, tuple(self.packing))
-        for magic, advice in _UNSUPPORTED.items():
-            if start.startswith(magic):
-                raise HieriskError(f"{self.name} is {advice}")
-        if start.startswith(_ZIP):
-            path, encoding = self._from_workbook(path), None
-            self.packing.append("xlsx")
-        elif self.encoding is None and _is_plain_ascii(path):
-            return Source(self.name, path, "text", tuple(self.packing), "utf-8")
-        else:
-            encoding = self._choose_encoding(_sample(path))
-            path = self._as_utf8(path, encoding)
+        if (kind := _kind(path)) != "text":
+            return Source(self.name, path, kind, is_gzip)
+        encoding = self.encoding or _detected_encoding(path)
+        path = self._as_utf8(path, encoding or "utf-8", is_ascii=encoding is None)
         self._check_lines(path)
-        return Source(self.name, path, "text", tuple(self.packing), encoding)
-
-    def _kind_of_arrays(self, path: Path, start: bytes) -> ArrayKind | None:
-        kind: ArrayKind | None = None
-        if start.startswith(_NPY):
-            kind = "npy"
-        elif start[4:9] == b"\0\0\0\0{":  # a header's length in 64 bits, and its JSON
-            kind = "safetensors"
-        elif start.startswith(_ZIP):
-            members = _members(path)
-            if any(member.endswith("/data.pkl") for member in members):
-                raise HieriskError(
-                    f"{self.name} is a pickle from torch.save, which is unsafe to load; "
-                    "save the tensor with safetensors or NumPy"
-                )
-            kind = "npz" if members and all(name.endswith(".npy") for name in members) else None
-        if kind and not self.arrays:
-            raise HieriskError(
-                f"{self.name} is {_BINARY_KINDS[kind]}; save it as CSV or Parquet, "
-                "with column names"
-            )
-        return kind
+        if encoding == "cp1252" and self.encoding is None:
+            assumed = f"{self.name}: assumed Windows-1252, as the text is not UTF-8; "
+            warn(assumed, "name any other encoding with ", _ENCODING_OPTION)
+        return Source(self.name, path, kind, is_gzip, encoding or "utf-8")
 
     def _seekable(self, path: Path | None) -> Path:
         if path is None:
@@ -311,40 +252,12 @@ class _Opener:
         if self.whole:
             limits.FILE_BYTES.check(size, self.name)
 
-    def _from_workbook(self, path: Path) -> Path:
-        from hierisk.io.workbook import write_first_sheet
-
-        copy = self.scratch / "sheet"
-        with writing_temporary():
-            write_first_sheet(path, copy, self.name, self.note)
-        return copy
-
-    def _choose_encoding(self, sample: bytes) -> str:
-        if not sample:
-            # ASCII is never UTF-16 or UTF-32, though a command's other files may be.
-            narrow = self.encoding and not self.encoding.startswith(("utf-16", "utf-32"))
-            return str(self.encoding) if narrow else "utf-8"
-        import chardet
-
-        found = chardet.detect(sample, include_encodings=_DETECTED, compat_names=False)
-        detected = found["encoding"] or "utf-8"
-        surely_utf8 = detected.startswith("utf-8") and found["confidence"] > 0.5
-        # A wrong encoding garbles labels, so even a caller who asked for no notes is told.
-        tell = warn if self.note is no_notes else self.note
-        if self.encoding is None and detected == "cp1252":
-            assumed = f"{self.name}: assumed Windows-1252, as the text is not UTF-8; "
-            tell(assumed, "name any other encoding with ", _ENCODING_OPTION)
-        elif surely_utf8 and self.encoding not in (None, "utf-8", "utf-8-sig"):
-            named = Option("encoding", self.encoding)
-            tell(f"{self.name} looks like UTF-8, but was read with ", named)
-        return self.encoding or detected
-
-    def _as_utf8(self, path: Path, encoding: str) -> Path:
+    def _as_utf8(self, path: Path, encoding: str, *, is_ascii: bool) -> Path:
         start = _start(path)
         old_mac = b"\r" in start and not any(b"\n" in chunk for chunk in _chunks(path))
         pieces = self._decoded(path, encoding)
         if encoding == "utf-8" and not old_mac and not start.startswith(codecs.BOM_UTF8):
-            for _ in pieces:  # decoded only to be checked
+            for _ in () if is_ascii else pieces:  # decoded only to be checked
                 pass
             return path
         texts: Iterator[str] = filter(None, chain([next(pieces).removeprefix("\ufeff")], pieces))
@@ -363,7 +276,7 @@ class _Opener:
             seen, start = getattr(error, "object", b""), getattr(error, "start", 0)
             place = self._place(path, end - len(seen) + start if seen else 0)
             if not encoding.startswith(("utf-16", "utf-32")) and b"\0" in seen:
-                raise HieriskError(place, _BINARY) from None
+                raise HieriskError(place, *_BINARY) from None
             raise HieriskError(
                 place,
                 f": the text is {encoding.upper()} up to here, then truncated or in another "
@@ -378,7 +291,7 @@ class _Opener:
         for chunk in _chunks(path, min(limit, _CHUNK_BYTES)):
             if b"\0" in chunk:
                 place = self._place(path, offset + chunk.index(b"\0"))
-                raise HieriskError(place, _BINARY)
+                raise HieriskError(place, *_BINARY)
             first_end = chunk.find(b"\n")
             if offset + (len(chunk) if first_end < 0 else first_end) - line_start > limit:
                 raise limits.LINE_BYTES.exceeded(str(self._place(path, line_start)))
@@ -409,13 +322,18 @@ def _chunks(path: Path, size: int = _CHUNK_BYTES) -> Iterator[bytes]:
         yield from iter(partial(file.read, size), b"")
 
 
-def _members(archive: Path) -> list[str]:
-    """None if it is damaged, which the reader of workbooks then reports."""
-    try:
-        with zipfile.ZipFile(archive) as file:
-            return file.namelist()
-    except (zipfile.BadZipFile, NotImplementedError, ValueError):
-        return []
+def _kind(path: Path) -> Kind:
+    start = _start(path)
+    if start.startswith(_PARQUET) and b"\0" in start:
+        return "parquet"
+    if start.startswith(_NPY):
+        return "npy"
+    if start[4:9] == b"\0\0\0\0{":  # a header's length in 64 bits, and its JSON
+        return "safetensors"
+    if not start.startswith(_ZIP):
+        return "text"
+    name_length = int.from_bytes(start[26:28], "little")  # of the archive's first member
+    return "npz" if start[30 : 30 + name_length].endswith(b".npy") else "xlsx"
 
 
 def _start(path: Path) -> bytes:
@@ -423,27 +341,17 @@ def _start(path: Path) -> bytes:
         return file.read(_CHUNK_BYTES)
 
 
-def _is_plain_ascii(path: Path) -> bool:
-    """Whether one pass shows a file to be ASCII in lines well under the limit, as most are."""
-    size, blank = min(_CACHED_BYTES, limits.LINE_BYTES.value // 2), True
-    for chunk in _chunks(path, size):
-        ends_a_line = b"\n" in chunk or (len(chunk) < size and not blank)
-        if not (ends_a_line and chunk.isascii()) or b"\0" in chunk:
-            return False
-        blank = blank and chunk.isspace()
-    return not blank
+def _detected_encoding(path: Path) -> str | None:
+    """By the first line that is not ASCII, however late it comes. None if there is none."""
+    with path.open("rb") as file:
+        while block := file.read(_CHUNK_BYTES):
+            if not block.isascii():
+                import chardet
 
-
-def _sample(path: Path) -> bytes:
-    """The first line that is not ASCII, however late, from where it stops being so.
-
-    With more lines, UTF-8 that is damaged further on would pass for Windows-1252.
-    """
-    for number, chunk in enumerate(_chunks(path)):
-        if (not chunk.isascii() or b"\0" in chunk) and (first := _NOT_ASCII.search(chunk)):
-            with path.open("rb") as file:
-                file.seek(number * _CHUNK_BYTES + first.start() // 4 * 4)  # whole code units
-                sample = file.read(_SAMPLE_BYTES).translate(_AS_LETTERS)
-            end = _NARROW_LINE_END.search(sample, first.start() % 4)
-            return sample[: end.end()] if end else sample
-    return b""
+                lines = (block + file.readline(_CHUNK_BYTES)).split(b"\n")
+                line = next(line for line in lines if not line.isascii()) + b"\n"
+                found = chardet.detect(
+                    line, max_bytes=len(line), include_encodings=_DETECTED, compat_names=False
+                )
+                return found["encoding"] or "utf-8"
+    return None

@@ -10,10 +10,9 @@ import numpy as np
 import polars as pl
 
 from hierisk._core.arrays import Array, Matrix
-from hierisk.errors import HieriskError, Option, counted
+from hierisk.errors import HieriskError, Option, counted, note
 from hierisk.io.decisions import label_names, under_ids
 from hierisk.io.output import open_output
-from hierisk.io.source import Notes
 
 if TYPE_CHECKING:
     from hierisk.decoding import Decision
@@ -22,6 +21,8 @@ if TYPE_CHECKING:
 _MOST_TERMS = 1500
 """For one target, in all namespaces together."""
 _LOWEST_SCORE = 0.001
+_LOWEST_SCORE_UNDER_HEADING = 0.01
+"""The checker of submissions with a heading wants two decimals, and a MODEL line."""
 _SIGNIFICANT_FIGURES = 3
 
 
@@ -60,33 +61,34 @@ def submission_heading(
         if author.split() != [author]:
             raise HieriskError(Option("author"), f" must be one word, not {author!r}")
         lines.append(f"AUTHOR {author}")
-    if model_number is not None:
-        lines.append(f"MODEL {model_number}")
+    if (author, model_number, keywords) != (None, None, None):
+        lines.append(f"MODEL {model_number or 1}")
     if keywords is not None:
         lines.append(f"KEYWORDS {' '.join(keywords.split()).removesuffix('.')}.")
     return lines
 
 
 def write_submission(
-    frames: Iterable[pl.DataFrame], path: Path | None, heading: Sequence[str], note: Notes
+    frames: Iterable[pl.DataFrame], path: Path | None, heading: Sequence[str]
 ) -> None:
     """CAFA's form of what `submission_frame` gives."""
+    lowest = _LOWEST_SCORE_UNDER_HEADING if heading else _LOWEST_SCORE
     bare = raised = cut = shortened = long = 0
     with open_output(path) as stream:
         stream.writelines(f"{line}\n".encode() for line in heading)
         for frame in frames:
             rows, lost = frame.filter("kept"), frame.filter(~pl.col("kept"))
             bare += frame["label"].null_count()
-            raised += int((rows["score"] < _LOWEST_SCORE).sum())
+            raised += int((rows["score"] < lowest).sum())
             cut, shortened = cut + lost.height, shortened + lost["row"].n_unique()
             long += int((rows["row"].unique_counts() > _MOST_TERMS).sum())
-            stream.write(_as_submission(rows).encode())
+            stream.write(_as_submission(rows, two_decimals=bool(heading)).encode())
         if heading:
             stream.write(b"END\n")
     if bare:
         note(f"the submission has no line for {counted(bare, 'id')} with no label")
     if raised:
-        note(f"raised {counted(raised, 'score')} to {_LOWEST_SCORE}, the lowest that is written")
+        note(f"raised {counted(raised, 'score')} to {lowest}, the lowest that is written")
     if cut:
         note(
             Option("max_terms"),
@@ -101,7 +103,7 @@ def write_submission(
         )
 
 
-def _as_submission(rows: pl.DataFrame) -> str:
+def _as_submission(rows: pl.DataFrame, *, two_decimals: bool) -> str:
     for name in ("id", "label"):
         cells = rows[name].cast(pl.String)
         for cell in cells.filter(cells.str.contains(r'\s|^"|^##')).head(1):
@@ -110,9 +112,13 @@ def _as_submission(rows: pl.DataFrame) -> str:
                 f"{name} {cell!r}; use ",
                 Option("format", "long"),
             )
-    scores = pl.Series(_rounded(rows["score"].to_numpy()))
-    return rows.select("id", "label", score=scores).write_csv(
-        separator="\t", include_header=False, quote_style="never"
+    scores = rows["score"].to_numpy()
+    scores = np.clip(scores, _LOWEST_SCORE_UNDER_HEADING, 1) if two_decimals else _rounded(scores)
+    return rows.select("id", "label", score=pl.Series(scores)).write_csv(
+        separator="\t",
+        include_header=False,
+        quote_style="never",
+        float_precision=2 if two_decimals else None,
     )
 
 

@@ -1,380 +1,393 @@
-"""Rows and columns from delimited text or Parquet, in blocks of bounded size.
+"""The one table: delimited text, xlsx, Parquet or JSON records, with its form absorbed.
 
-Columns are named by position: "0", "1" and so on. Whether the first row is a header is for the
-caller to say, since only the caller knows what the rows should hold.
+The form is the delimiter, titles, comments, empty rows, repeated headers and a saved index. What
+the columns mean is for `columns.find_columns` to say.
 """
 
 from __future__ import annotations
 
-import io
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import BinaryIO, Protocol
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from itertools import accumulate
+from typing import Literal
 
 import polars as pl
-from polars.exceptions import PanicException, PolarsError
+from scipy.sparse import csr_array, vstack
 
-from hierisk.errors import HieriskError, Line, Part, counted, listing
-from hierisk.io.dialect import COMMENT, Known, csv, sniff, split_row, swallows_rows
-from hierisk.io.source import Notes, Source, line_at, no_notes
+from hierisk._core import limits
+from hierisk._core.arrays import Array
+from hierisk.errors import HieriskError, Line, Part, counted, listing, note
+from hierisk.io.columns import TableOptions, find_columns, is_fraction, is_heading, is_number
+from hierisk.io.decisions import unguarded
+from hierisk.io.delimited import (
+    COMMENT,
+    HEAD_ROWS,
+    Dialect,
+    Record,
+    find_delimiter,
+    first_lines,
+)
+from hierisk.io.documents import json_opening
+from hierisk.io.records import Frames, json_frames, parquet_frames, row_place
+from hierisk.io.source import Source
 
-BLOCK_BYTES = 8 * 2**20
-_PARQUET_CELL_BYTES = 8
-_PARQUET_HEAD_ROWS = 20
-_LONGEST_QUOTED_CELL = 2**20
-_PLAIN_LINE = re.compile(rb'\w[\w\t,; ][^"\n]*\n')
-_ESCAPED_QUOTES = re.compile(rb'(?m)(?:^|\t)"(?:[^"\t\n]*"")+[^"\t\n]*"(?:\t|\r?$)')
+_TYPED_HEAD_CELLS = 2**14
+_MOST_TITLES = 20
+_MOST_FULL_TITLES = 3
+_SPREADSHEET_ERROR = r"^#(?:N/A|(?:REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!|NAME\?)$"
 
-Types = Mapping[int, pl.DataType]
-"""The type of each column that is not to be text, by position."""
+Cells = Sequence[str]
+Known = Callable[[Cells], int]
+"""How many names in a row show it to be the header."""
+Shape = Literal["rectangle", "ragged", "outline"]
+"""Ragged rows differ in length by design. An outline is ragged, and may begin with a lone cell."""
 
 
-class Block(Protocol):
-    """Consecutive rows of a table."""
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows. A column is text, with "" for an empty cell, unless it has a type."""
+
+    cells: pl.DataFrame
+    place: Callable[[int], Part]
+    """The file and line of one of these rows, for a message."""
+    share: float = 1
+    """How much of the file has been read once these rows have."""
+    sparse: csr_array | None = None
+    """The features of libsvm or sparse ARFF, which are not among the cells."""
+    lines: Callable[[], pl.Series] | None = None
+    """Gives the line of each row, in a text or a workbook."""
+
+    def __len__(self) -> int:
+        return self.cells.height if self.sparse is None else int(self.sparse.shape[0])
+
+    def only(self, rows: Array) -> Block:
+        return Block(self.cells[rows], lambda row: self.place(int(rows[row])), self.share)
+
+    def text(self, column: int) -> pl.Series:
+        cells = self.cells.to_series(column)
+        if cells.dtype.is_nested() or cells.dtype == pl.Binary:
+            raise HieriskError(
+                self.place(0), f": column {cells.name!r} holds {cells.dtype}, not single values"
+            )
+        return cells.cast(pl.String).fill_null("")
+
+    def names(self, column: int) -> pl.Series:
+        """Labels, without their outer spaces. A failed formula is no name."""
+        cells = self.text(column).str.strip_chars()
+        for row in cells.str.contains(_SPREADSHEET_ERROR).arg_true().head(1):
+            raise HieriskError(self.place(row), f": {cells[row]} is a spreadsheet's error")
+        return cells
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    head: list[list[str]]
+    """The first rows as text, the header among them."""
+    has_header: bool = True
+    load: Callable[[Collection[int]], Iterator[Block]] = lambda _: iter(())
+    is_typed: bool = True
+    """False for text and workbooks, where every cell comes as text."""
+    delimiter: str | None = None
+    is_numbered: bool = False
+    """Whether the first column only numbers the rows of a file that has no ids."""
+    layout: Literal["wide", "long"] | None = None
+    """Where the format says so: an id and then the labels, or an id, a label and a score."""
+
+    @classmethod
+    def of(cls, name: str, block: Block) -> Table:
+        return cls(name, typed_head(block.cells), load=lambda _: iter([block]))
 
     @property
-    def share(self) -> float:
-        """How much of the file has been read once these rows have."""
+    def width(self) -> int:
+        return len(self.head[0])
 
-    def text(self) -> pl.DataFrame:
-        """Every cell as it is spelt; an empty or absent cell is ""."""
+    @cached_property
+    def names(self) -> list[str]:
+        """Those of the header, or else the columns' numbers from 1."""
+        numbers = map(str, range(1, self.width + 1))
+        return list(map(str.strip, self.head[0]) if self.has_header else numbers)
 
-    def typed(self, types: Types) -> pl.DataFrame | None:
-        """The same rows parsed in one step, or None if anything in them needs a closer look."""
+    @cached_property
+    def indexes(self) -> list[int]:
+        """The columns in which pandas or R saved their row names."""
+        names = enumerate(self.names)
+        return [at for at, name in names if is_heading(name, "index") or not (name or at)]
 
-    def place(self, row: int) -> Part:
-        """The file and line of one of these rows, for a message."""
+    def sample(self, column: int) -> list[str]:
+        """A column's first filled cells, for checks."""
+        return [cell for row in self.head[self.has_header :] if (cell := row[column].strip())]
+
+    def blocks(self, numbers: Collection[int] = ()) -> Iterator[Block]:
+        """Those that have rows. Columns of text in `numbers` may come parsed, which is quicker."""
+        return filter(len, self.load(frozenset(numbers)))
+
+    def read(self, numbers: Collection[int] = (), noun: str = "rows") -> Block:
+        """All rows, of which there must be some."""
+        if not (blocks := list(self.blocks(numbers))):
+            raise HieriskError(f"{self.name} has a header but no {noun}")
+        if len(blocks) == 1:
+            return blocks[0]
+        starts = [0, *accumulate(map(len, blocks))]
+        places, lines = [b.place for b in blocks], [b.lines for b in blocks if b.lines]
+
+        def place(row: int) -> Part:
+            at = bisect_right(starts, row) - 1
+            return places[at](row - starts[at])
+
+        matrices = [block.sparse for block in blocks if block.sparse is not None]
+        return Block(
+            pl.concat([block.cells for block in blocks], how="vertical_relaxed"),
+            place,
+            sparse=vstack(matrices, format="csr") if matrices else None,
+            lines=(lambda: pl.concat(each() for each in lines)) if lines else None,
+        )
+
+    def ids(self, block: Block, column: int) -> pl.Series:
+        """Without outer spaces or the guard against formulas. Stored integers stay integers."""
+        cells = block.cells.to_series(column)
+        if not (self.is_typed and cells.dtype.is_integer() and not cells.has_nulls()):
+            cells = block.text(column).str.strip_chars()
+        return (cells if self.is_typed else unguarded(cells)).alias("id")
 
 
-class Table(ABC):
-    """`head` holds the first rows. Those of a Parquet file start with its column names."""
+def pair_table(
+    name: str, cells: pl.DataFrame, place: Callable[[int], Part], numbered: bool
+) -> Table:
+    """From `id`, `label`, `score`, and the `row` that `place` takes. An id may have no label."""
+    block = Block(cells.select("id", "label", "score"), lambda at: place(cells["row"][int(at)]))
+    return replace(Table.of(name, block), is_numbered=numbered, layout="long")
 
-    name: str
-    width: int
-    head: list[list[str]]
-    separator: str | None  # None for Parquet
-    titles: Sequence[str] = ()
 
-    @abstractmethod
-    def blocks(self, header: bool) -> Iterator[Block]:
-        """All rows, without the first if it is a `header`. Parquet's names are never a row."""
-
-    def batches(self, header: bool) -> Iterator[pl.DataFrame]:
-        """The text of each block that has rows."""
-        return (frame for block in self.blocks(header) if (frame := block.text()).height)
-
-    def read(self, header: bool) -> pl.DataFrame:
-        """The text of all rows."""
-        return pl.concat([pl.DataFrame(schema=_schema(self.width)), *self.batches(header)])
-
-    def place(self, row: int, header: bool) -> Part:
-        """The file and line of row `row` of `read(header)`, for a message."""
-        for block in self.blocks(header):
-            height = block.text().height
-            if row < height:
-                return block.place(row)
-            row -= height
-        return self.name
-
-    def restore(self, cells: pl.Series, column: int) -> pl.Series:
-        """Cells of a column as text, or as integers if that is how the file stores them."""
-        return cells.cast(pl.String)
+def typed_head(frame: pl.DataFrame) -> list[list[str]]:
+    first = frame.head(min(HEAD_ROWS, max(2, _TYPED_HEAD_CELLS // max(1, frame.width))))
+    first = first.with_columns(pl.col(pl.Boolean).cast(pl.Int8))
+    rows = (["" if cell is None else str(cell)[:200] for cell in row] for row in first.rows())
+    return [frame.columns, *rows]
 
 
 def open_table(
     source: Source,
+    options: TableOptions,
+    known: Known,
     *,
-    note: Notes = no_notes,
-    skip: str | None = None,
-    separator: str | None = None,
-    known: Known | None = None,
+    shape: Shape = "rectangle",
+    skipped: str = COMMENT,
 ) -> Table:
-    """Find the shape of a table. Lines that match the pattern `skip` are left out, and counted."""
+    """Lines of text that match the pattern `skipped` are left out, and counted."""
     if source.kind == "parquet":
-        return _ParquetTable(source)
-    return _TextTable(source, note, skip, known or Known(separator))
+        options.refuse_form(source.name, "Parquet")
+        return _typed(source.name, partial(parquet_frames, source), parquet_frames(source, 20))
+    if json_opening(source):
+        options.refuse_form(source.name, "JSON")
+        frames = json_frames(source)
+        return _typed(source.name, frames, frames())
+    if source.kind == "xlsx":
+        return _from_workbook(source, options, known, shape, skipped)
+    text = first_lines(source, skipped)
+    dialect = Dialect(source, options.delimiter or find_delimiter(text, skipped), skipped)
+    top = _find_top(source.name, dialect.records(text), options, known, shape)
+    if shape != "rectangle":
+        top = top.widened(dialect.most_cells())
+        limits.TABLE_CELLS.check(top.width * source.path.read_bytes().count(b"\n"), source.name)
+
+    def load(numbers: Collection[int]) -> Iterator[Block]:
+        for frame, lines, share in dialect.blocks(top.lines_above, top.width, top.fields, numbers):
+            yield top.block(frame, lines, share, partial(Line, source.name))
+
+    return Table(source.name, top.head, top.has_header, load, False, dialect.delimiter)
 
 
-def _schema(width: int, types: Types | None = None) -> dict[str, pl.DataType]:
-    return {str(at): (types or {}).get(at, pl.String()) for at in range(width)}
+def read_two_columns(source: Source, first: str, second: str) -> tuple[Table, Block, int, int]:
+    """All rows of a table for two roles, and their columns: by the header, or else in this order.
+
+    A cost under a header that is not known gives itself away by being no number.
+    """
+
+    def known(row: Cells) -> int:
+        is_worded = second == "cost" and len(row) == 2 and row[1][:1].isalpha()
+        if second == "cost" and any(map(is_number, row)):
+            return 0
+        return is_worded + sum(is_heading(cell, first, second) for cell in row)
+
+    table = open_table(source, TableOptions(), known)
+    columns = find_columns(table, (first, second), TableOptions())
+    if len(columns.spare) < columns.is_open(first) + columns.is_open(second):
+        columns.by_index(first)
+    if not columns.by_position(first, second):
+        amount = counted(table.width, "column")
+        raise columns.refusal(f"it has {amount}, but needs two: {first} and {second}")
+    columns.note_spare()
+    return table, table.read(), columns.all(first)[0], columns.all(second)[0]
 
 
-def _has_nulls(frame: pl.DataFrame) -> bool:
-    return any(frame.null_count().row(0))
+def _typed(name: str, frames: Callable[[], Frames], first: Frames) -> Table:
+    if not (frame := next(first)[0]).width:
+        raise HieriskError(f"{name} has no columns")
+    return Table(name, typed_head(frame), load=lambda _: (Block(*each) for each in frames()))
 
 
-class _TextTable(Table):
-    def __init__(self, source: Source, note: Notes, skip: str | None, known: Known) -> None:
-        self.source, self.name, self._note = source, source.name, note
-        ignored = COMMENT if skip is None else f"{COMMENT}|{skip}"
-        self.ignored = re.compile(rf"^(?:{ignored})\r?$", re.MULTILINE)
-        self.dialect = sniff(source, self.ignored, known)
-        self.width, self.head = self.dialect.width, self.dialect.head
-        self.separator, self.titles = self.dialect.separator, self.dialect.titles
-        self._reported = False
-        if titles := self.titles:
-            shown = listing([title[:60] for title in titles], 2)
-            note(f"{self.name}: skipped {counted(len(titles), 'title line')}: {shown}")
+def _from_workbook(
+    source: Source, options: TableOptions, known: Known, shape: Shape, skipped: str
+) -> Table:
+    from hierisk.io.workbook import first_sheet
 
-    def blocks(self, header: bool) -> Iterator[Block]:
-        with self.source.path.open("rb") as file:
-            skipped = len(self.ignored.findall(file.read(self.dialect.first_row).decode()))
-            strays: list[int] = []
-            file.seek(self.dialect.second_row if header else self.dialect.first_row)
-            while data := _whole_rows(file):
-                block = _TextBlock(self, data, file.tell() - len(data))
-                yield block
-                skipped += block.skipped
-                strays += block.strays
-        if skipped and not self._reported:
-            self._note(f"{self.name}: skipped {counted(skipped, 'line')} of comments or metadata")
-        if strays and not self._reported:
-            amount = counted(len(strays), "line")
-            self._note(Line(self.name, strays[0]), f": took stray quotes as text, in {amount}")
-        self._reported = True
-
-
-def _whole_rows(file: BinaryIO) -> bytes:
-    """About a block of bytes, ending at a line break outside quotes."""
-    start = file.tell()
-    file.seek(BLOCK_BYTES, io.SEEK_CUR)
-    file.readline()
-    size = file.tell() - start
-    file.seek(start)
-    parts = [data := file.read(size)]
-    quotes = _quotes(data)
-    give_up = file.tell() + _LONGEST_QUOTED_CELL
-    while quotes % 2 and file.tell() < give_up and (line := file.readline()):
-        parts.append(line)
-        quotes += _quotes(line)
-    return b"".join(parts)
-
-
-def _quotes(data: bytes) -> int:
-    return data.count(b'"') if b'"' in data else 0  # searching is far quicker than counting
-
-
-@dataclass
-class _TextBlock:
-    """Polars parses it if it can. The csv module takes irregular quoting, and finds lines."""
-
-    table: _TextTable
-    data: bytes
-    offset: int
-    skipped: int = 0
-    strays: list[int] = field(default_factory=list)
-    """The lines whose quotes do not pair."""
-
-    @property
-    def share(self) -> float:
-        return (self.offset + len(self.data)) / self.table.source.path.stat().st_size
-
-    def typed(self, types: Types) -> pl.DataFrame | None:
-        dialect = self.table.dialect
-        commented = b"#" in self.data and (self.data.startswith(b"#") or b"\n#" in self.data)
-        if commented or (dialect.padded and dialect.separator != " "):
-            return None
-        frame = self._parse(self.data, types)
-        return None if frame is None or _has_nulls(frame) else frame
-
-    def text(self) -> pl.DataFrame:
-        return self._text
-
-    def place(self, row: int) -> Part:
-        lines = [line for line, _ in self._records()]
-        return self._place_of_line(lines[row])
-
-    @cached_property
-    def _text(self) -> pl.DataFrame:
-        dialect = self.table.dialect
-        text, self.skipped = self.table.ignored.subn("", self.data.decode())
-        frame = None
-        if '"' not in text or not (self.skipped or dialect.padded):
-            if dialect.separator == " ":
-                text = _single_spaced(text)
-            frame = self._parse(text.encode())
-        if frame is None:
-            rows = [cells for _, cells in self._records()]
-            frame = pl.DataFrame(rows, schema=_schema(dialect.width), orient="row")
-        cells = pl.all().fill_null("")
-        frame = frame.select(cells.str.strip_chars() if dialect.padded else cells)
-        return frame.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
-
-    def _parse(self, data: bytes, types: Types | None = None) -> pl.DataFrame | None:
-        if _quotes(data) % 2:  # Polars can panic on a quote that is never closed
-            return None
-        dialect = self.table.dialect
-        schema = _schema(dialect.fields, types)
-        # Polars takes the number of columns from the first line, which may be a short one, and
-        # looks at the first bytes for a compression. Naming the columns costs a copy.
-        first = _PLAIN_LINE.match(data)
-        named = not first or first[0].count(dialect.separator.encode()) != dialect.fields - 1
-        try:
-            frame = pl.read_csv(
-                b"\n".join([dialect.separator.join(schema).encode(), data]) if named else data,
-                has_header=named,
-                schema=schema,
-                separator=dialect.separator,
-                decimal_comma=dialect.separator == ";",
-            )
-        except PolarsError:
-            return None
-        if b'"' in data and self._may_have_joined_rows(frame, data):
-            return None
-        extra = frame.columns[dialect.width :]
-        return None if any((frame[name] != "").any() for name in extra) else frame.drop(extra)
-
-    def _may_have_joined_rows(self, frame: pl.DataFrame, data: bytes) -> bool:
-        if frame.height == data.count(b"\n") + (not data.endswith(b"\n")):
-            return False
-        spans = pl.any_horizontal(pl.col(pl.String).str.contains("\n", literal=True), False)
-        rows = frame.filter(spans).cast(pl.String).fill_null("").iter_rows()
-        return any(map(self._swallows_rows, rows))
-
-    def _swallows_rows(self, cells: Sequence[str]) -> bool:
-        ours = "xlsx" in self.table.source.packing
-        return not ours and swallows_rows(cells, self.table.dialect.separator)
-
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row that is not empty, with its line, counted from 0 within the block."""
-        lines, width = list(io.StringIO(self.data.decode(), newline="\n")), self.table.width
-        line, strays, self.skipped = 0, [], 0
-        while line < len(lines):
-            if self.table.ignored.fullmatch(lines[line].removesuffix("\n")):
-                self.skipped, line = self.skipped + 1, line + 1
-                continue
-            cells, used = self._record(lines, line)
-            if not used:
-                strays.append(line)
-            self._check_width(cells, line)
-            if "".join(cells).strip():
-                yield line, (cells + [""] * width)[:width]
-            line += used or 1
-        first = self._place_of_line(0).number if strays else 0
-        self.strays = [first + line for line in strays]
-
-    def _record(self, lines: list[str], line: int) -> tuple[list[str], int]:
-        """The row that starts at a line, and how many lines it takes: 0 if its quotes are text."""
-        dialect = self.table.dialect
-        rest: Iterator[str] = map(lines.__getitem__, range(line, len(lines)))
-        if dialect.separator == " ":
-            rest = (text.replace("\t", " ").strip() for text in rest)
-        reader = csv.reader(
-            rest, delimiter=dialect.separator, skipinitialspace=dialect.padded, strict=True
-        )
-        try:
-            cells = next(reader)
-            if reader.line_num == 1 or not self._swallows_rows(cells):
-                return cells, reader.line_num
-            fault = (
-                f"a quote that opens here joins {reader.line_num} rows into one; "
-                'write a quote within a cell as "", and put that cell in quotes'
-            )
-        except csv.Error as error:
-            fault = f"the quoting is broken or the file is truncated ({error})"
-        cells = split_row(lines[line].rstrip("\r\n"), dialect.separator)
-        # A quote that is open at the very end is more likely one that was cut off.
-        is_whole = len(cells) == dialect.fields and lines[line].endswith("\n")
-        if dialect.separator == "\t" and is_whole and not self._escapes_quotes:
-            return cells, 0
-        raise HieriskError(self._place_of_line(line), f": {fault}")
-
-    @cached_property
-    def _escapes_quotes(self) -> bool:
-        """A writer that doubles the quotes within a cell leaves none astray."""
-        return _ESCAPED_QUOTES.search(self.data) is not None
-
-    def _check_width(self, cells: Sequence[str], line: int) -> None:
-        if "".join(cells[self.table.width :]).strip():
-            raise HieriskError(
-                self._place_of_line(line),
-                f" has {len(cells)} cells, but the table has "
-                f"{counted(self.table.width, 'column')}; a cell that holds the separator "
-                f"{self.table.separator!r} must be in double quotes",
-            )
-
-    def _place_of_line(self, line: int) -> Line:
-        return Line(self.table.name, line_at(self.table.source.path, self.offset) + line)
-
-
-def _single_spaced(text: str) -> str:
-    spaced = pl.Series([text]).str.replace_all(r"[ \t]{2,}|\t", " ")
-    return str(spaced.str.replace_all(r"(?mR)^ | $", "").item())
-
-
-class _ParquetTable(Table):
-    separator = None
-
-    def __init__(self, source: Source) -> None:
-        self.name = source.name
-        with reading_parquet(self.name):
-            self._scan = pl.scan_parquet(source.path.absolute(), glob=False)
-            first = self._scan.head(_PARQUET_HEAD_ROWS).collect()
-            self.height: int = self._scan.select(pl.len()).collect().item()
-        if nested := [column.name for column in first if column.dtype.is_nested()]:
-            raise HieriskError(
-                f"{self.name}: column {listing(nested)} holds lists or records; "
-                "save a table with one value in each cell"
-            )
-        self.width, self._stored = first.width, first.dtypes
-        self.head = [first.columns, *map(list, _ParquetBlock(self, first, 0).text().rows())]
-
-    def blocks(self, header: bool) -> Iterator[Block]:
-        rows = max(1, BLOCK_BYTES // (_PARQUET_CELL_BYTES * self.width))
-        offset = 0
-        with reading_parquet(self.name):
-            for frame in self._scan.collect_batches(chunk_size=rows):
-                yield _ParquetBlock(self, frame, offset)
-                offset += frame.height
-
-    def restore(self, cells: pl.Series, column: int) -> pl.Series:
-        text, stored = super().restore(cells, column), self._stored[column]
-        return text.cast(stored) if stored.is_integer() else text
-
-
-@contextmanager
-def reading_parquet(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (PolarsError, PanicException, OSError) as error:
-        raise HieriskError(f"{name}: the Parquet data is truncated or damaged ({error})") from None
+    cells, is_skipped = first_sheet(source), re.compile(skipped).fullmatch
+    texts = cells.select(pl.concat_str(pl.all(), separator="\t").str.strip_chars_end("\t"))
+    is_row = pl.Series([bool(text.strip() and not is_skipped(text)) for text in texts.to_series()])
+    first = is_row.arg_true().head(HEAD_ROWS)
+    records = [Record(list(cells.row(row)), row + 1, row + 1) for row in first]
+    top = _find_top(source.name, records, options, known, shape, width=cells.width)
+    rows = is_row.arg_true()
+    rows = rows.filter(rows >= top.lines_above)
+    block = top.block(cells[rows], lambda: rows + 1, 1, partial(row_place, source.name, -1))
+    return Table(source.name, top.head, top.has_header, lambda _: iter([block]), False)
 
 
 @dataclass(frozen=True)
-class _ParquetBlock:
-    table: _ParquetTable
-    frame: pl.DataFrame
-    offset: int
+class _Top:
+    """Where a table starts, below its titles."""
+
+    file: str
+    head: list[list[str]]
+    has_header: bool
+    lines_above: int
+    """The lines before the first row of data."""
+    fields: int
+    """The width, with any trailing empty columns."""
+    is_padded: bool
+    """Whether the spaces around cells are layout, and not content."""
 
     @property
-    def share(self) -> float:
-        return (self.offset + self.frame.height) / max(self.table.height, 1)
+    def width(self) -> int:
+        return len(self.head[0])
 
-    def text(self) -> pl.DataFrame:
-        return self._cast({}).fill_null("")
+    def widened(self, width: int) -> _Top:
+        head = [row + [""] * (width - len(row)) for row in self.head]
+        fields = max(width, self.fields)
+        return _Top(self.file, head, self.has_header, self.lines_above, fields, self.is_padded)
 
-    def typed(self, types: Types) -> pl.DataFrame | None:
-        frame = self._cast(types)
-        return None if _has_nulls(frame) else frame
+    def block(
+        self,
+        frame: pl.DataFrame,
+        all_lines: Callable[[], pl.Series],
+        share: float,
+        place: Callable[[int], Part],
+    ) -> Block:
+        """Without its empty rows, and those that repeat the header."""
+        if self.is_padded:
+            frame = frame.with_columns(pl.col(pl.String).str.strip_chars())
+        dropped = self._rows_like(frame, [""] * self.width)
+        if self.has_header and (again := self._rows_like(frame, self.head[0])).any():
+            note(f"{self.file}: skipped {counted(int(again.sum()), 'repeat')} of the header")
+            dropped |= again
+        lines = cache(lambda: all_lines().filter(~dropped))
+        frame = frame.filter(~dropped) if dropped.any() else frame
+        return Block(frame, lambda row: place(lines()[int(row)]), share, lines=lines)
 
-    def place(self, row: int) -> Part:
-        return f"{self.table.name}, row {self.offset + row + 1}"
+    def _rows_like(self, frame: pl.DataFrame, cells: Cells) -> pl.Series:
+        """From the last column, which is the quickest to compare if it holds numbers."""
+        like = pl.repeat(True, frame.height, eager=True)
+        for at, cell in reversed(list(enumerate(cells))):
+            if (column := frame.to_series(at)).dtype == pl.String:
+                like &= column.str.strip_chars().str.to_lowercase() == cell.strip().lower()
+            else:
+                like &= column == int(cell) if cell.isdecimal() and len(cell) < 9 else False
+            if not like.any():
+                break
+        return like
 
-    def _cast(self, types: Types) -> pl.DataFrame:
-        schema = _schema(self.frame.width, types)
-        return pl.DataFrame(
-            [
-                _convert(column, kind).alias(name)
-                for column, (name, kind) in zip(self.frame, schema.items(), strict=True)
-            ]
-        )
+
+def _find_top(
+    file: str,
+    records: list[Record],
+    options: TableOptions,
+    known: Known,
+    shape: Shape,
+    width: int | None = None,
+) -> _Top:
+    if not any("".join(record.cells).strip(",; ") for record in records):
+        raise HieriskError(f"{file} has no rows")
+    rows = [record.cells for record in records]
+    usual, header = _usual_width(rows), None
+    if options.header is not False:
+        header = _find_header(rows, usual, options.count_named if options.named else known, shape)
+    start = _count_titles(rows, usual, shape) if header is None else header
+    if titles := [" ".join(row).strip()[:60] for row in rows[:start]]:
+        note(f"{file}: skipped {counted(len(titles), 'title line')}: {listing(titles, 2)}")
+    has_header, rows = bool(header is not None or options.header or options.named), rows[start:]
+    if has_header and _lacks_corner(rows):
+        rows[0] = ["", *rows[0]]
+    fields = width or max(len(rows[0]), usual)
+    width = width or min(fields, max(2, *map(_filled_width, rows)))
+    is_padded = 2 * sum(row != list(map(str.strip, row)) for row in rows) > len(rows)
+    if shape != "rectangle":
+        width = max(width, *map(_filled_width, rows))
+    rows = [list(map(str.strip, row)) for row in rows] if is_padded else rows
+    head = [(row + [""] * width)[:width] for row in rows]
+    above = records[start].last_line if has_header else records[start].line - 1
+    return _Top(file, head, has_header, above, max(fields, width), is_padded)
 
 
-def _convert(column: pl.Series, kind: pl.DataType) -> pl.Series:
-    if not (kind.is_numeric() and (column.dtype.is_numeric() or column.dtype == pl.Boolean)):
-        column = column.cast(pl.String, strict=False)
-    return column.cast(kind, strict=False)
+def _usual_width(rows: Sequence[Cells]) -> int:
+    """That of the later rows, which titles do not reach."""
+    later, everywhere = Counter(map(len, rows[len(rows) // 2 :])), Counter(map(len, rows))
+    return max(later, key=lambda width: (width > 1, later[width], everywhere[width], -width))
+
+
+def _filled_width(row: Cells) -> int:
+    return next((at for at in range(len(row), 0, -1) if row[at - 1].strip()), 0)
+
+
+def _find_header(rows: Sequence[Cells], usual: int, known: Known, shape: Shape) -> int | None:
+    """The row with the most known names. Below a row as wide as the table, it needs two."""
+    best, most, full_rows = None, 0, 0
+    is_wide = any(_filled_width(row) > 1 for row in rows)
+    for at, row in enumerate(rows[:_MOST_TITLES]):
+        is_lone = is_wide and _filled_width(row) == 1
+        fits = len(row) >= usual or shape != "rectangle" or _lacks_corner(rows[at:])
+        if not is_lone and (names := known(row)) > max(most, bool(full_rows), not fits):
+            best, most = at, names
+        full_rows += fits and not is_lone
+        if full_rows > _MOST_FULL_TITLES or (fits and not is_lone and is_fraction(row[-1])):
+            break
+    return best
+
+
+def _count_titles(rows: Sequence[Cells], usual: int, shape: Shape) -> int:
+    """The lines above a table whose header has no known name, or that has none."""
+    filled = max(map(_filled_width, rows[len(rows) // 2 :]))
+    for at, row in enumerate(rows if filled > 1 and shape != "outline" else ()):
+        is_lone, is_prose = _filled_width(row) == 1, " " in "".join(row).strip()
+        if (
+            _has_gaps(row)
+            and " " in row[0].strip()
+            and not any(map(_has_gaps, rows[at + 1 :][-9:]))
+        ):
+            is_title = at + 1 < len(rows)  # its comma is that of a sentence
+        elif shape == "ragged":
+            is_title = is_lone and is_prose
+        elif is_lone:  # in two columns, a word beside an empty cell is a node or an id
+            is_title = is_prose or filled > 2 or len(row) == 1
+        else:
+            is_title = is_prose and len(row) < usual and not _lacks_corner(rows[at:])
+        if not is_title:
+            return at
+    return 0
+
+
+def _has_gaps(row: Cells) -> bool:
+    return any(cell.startswith(" ") for cell in row[1:])
+
+
+def _lacks_corner(rows: Sequence[Cells]) -> bool:
+    """Whether a header has no cell above the row names, as R and printed frames write it."""
+    header, *body = rows
+    if not body or _usual_width(rows) != len(header) + 1 or _has_gaps(header):
+        return False
+    counts = all(row[0] == str(number) for number, row in enumerate(body[:3], 1))
+    return bool(body[0][-1].strip()) and (counts or not is_heading(header[0], "id"))

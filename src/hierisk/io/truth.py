@@ -2,39 +2,51 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
 from hierisk._core.arrays import Array, Matrix
+from hierisk._core.numbering import Numbering
 from hierisk._core.types import PathLike
-from hierisk.errors import HieriskError, Line, Option, check_choice, counted, listing, suggestion
-from hierisk.io._label_records import Pairs, holds_records, is_decided, record_pairs
-from hierisk.io._label_table import open_label_table
-from hierisk.io.columns import TableOptions
-from hierisk.io.decisions import unguarded
-from hierisk.io.fasttext import has_probabilities
+from hierisk.errors import (
+    HieriskError,
+    Line,
+    Option,
+    check_choice,
+    collecting,
+    counted,
+    listing,
+    note,
+    suggestion,
+)
+from hierisk.io.arrays import Classes, array_table
+from hierisk.io.columns import TableOptions, find_columns, is_heading, is_number
+from hierisk.io.datasets.formats import open_declared
+from hierisk.io.datasets.labels import LabelReader
+from hierisk.io.documents import json_opening, json_values
+from hierisk.io.fasttext import has_probabilities, is_fasttext
 from hierisk.io.gaf import gaf_pairs, is_gaf
-from hierisk.io.matching import ID, FileLabels, Numbering, Unknown, is_heading
+from hierisk.io.labels import Pairs, is_decided, known_names, label_columns, label_pairs
+from hierisk.io.matching import FileLabels, Unknown
 from hierisk.io.numbers import parse_numbers
-from hierisk.io.scores import open_score_table
-from hierisk.io.scores.documents import has_scores
-from hierisk.io.scores.pairs import pair_format
-from hierisk.io.source import Notes, Source, no_notes, open_source
-from hierisk.io.tables import Table, open_table
-from hierisk.io.unread import refuse_by_name
+from hierisk.io.scores.layout import NOT_SCORES
+from hierisk.io.scores.pairs import has_scores
+from hierisk.io.source import Source, open_source
+from hierisk.io.tables import Block, Shape, Table, open_table, read_two_columns
+from hierisk.pipeline import Ids, RowOptions
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import UNKNOWN
 
 
 @dataclass(frozen=True)
 class LabelSets:
-    ids: pl.Series
+    ids: Ids
     """Text, each id once, in order of first appearance."""
     labels: csr_array
     """Bools, (ids, nodes): the labels as the file lists them, without added ancestors."""
@@ -52,39 +64,54 @@ def read_label_sets(
     size: int | None = None,
     evidence: Collection[str] = (),
     columns: TableOptions | None = None,
-    note: Notes = no_notes,
+    classes: Classes | None = None,
 ) -> LabelSets:
     """Long, listed, wide, annotations, a data set, or anything that decode writes.
 
-    `size` picks among predictions of several sizes, and `evidence` among annotations.
+    `size` picks among predictions of several sizes, and `evidence` among annotations. `classes`
+    names the columns of an array.
     """
     check_choice("unknown", unknown, Unknown)
-    with open_source(path, note=note) as source:
-        matcher = FileLabels(hierarchy, source.name, note, unknown)
-        pairs = _pairs(source, matcher, evidence, columns or TableOptions(), note)
-        frame = _of_best(_of_size(pairs.frame, size, source.name), source.name, note)
-        return _collect(Pairs(frame, pairs.place), source.name, matcher, note)
+    with open_source(path, arrays=True) as source:
+        matcher = FileLabels(hierarchy, source.name, unknown)
+        pairs = _pairs(source, matcher, evidence, columns or TableOptions(), classes)
+        frame = _of_best(_of_size(pairs.frame, size, source.name), source.name)
+        return _collect(replace(pairs, frame=frame), source.name, matcher)
 
 
-def holds_labels(source: Source, hierarchy: Hierarchy, columns: TableOptions | None = None) -> bool:
+def holds_labels(source: Source, hierarchy: Hierarchy, options: TableOptions) -> bool:
     """Whether a file of predictions is one for `read_label_sets`, rather than one of scores."""
-    if (format := pair_format(source)) is not None:
-        return not has_probabilities(source) if format == "fasttext" else _lists_labels(source)
-    if is_gaf(source) or holds_records(source):
-        return True
-    matcher = FileLabels(hierarchy, source.name, no_notes)
-    return open_label_table(source, matcher, columns or TableOptions(), no_notes).holds_labels()
-
-
-def _lists_labels(source: Source) -> bool:
-    try:
-        first = json.loads(source.start())
-    except (ValueError, RecursionError):
+    if json_opening(source):
+        first, _ = next(json_values(source, first_only=True))
+        first = first[0] if isinstance(first, list) and first else first
+        return isinstance(first, dict) and (is_decided(list(first)) or not _nests_scores(first))
+    if is_fasttext(source):
+        return not has_probabilities(source)
+    if source.holds_arrays or options.score_column is not None:
         return False
-    return isinstance(first, dict) and (is_decided(list(first)) or not has_scores(first))
+    with collecting(lambda _: None):
+        if is_gaf(source) or open_declared(source):
+            return True
+        matcher = FileLabels(hierarchy, source.name)
+        table = _open_table(source, matcher, options, "rectangle")
+    names = table.names if table.has_header else []
+    if is_decided(names):
+        return True
+    if any(is_heading(name, "score") or matcher.is_node(name) for name in names):
+        return False
+    if any(is_heading(name, "label") for name in names) and table.width != 3:
+        return True
+    third = table.sample(2) if table.width > 2 else []
+    return not third or not is_number(third[0]) or matcher.is_node(third[0]) > (table.width == 3)
 
 
-def _collect(pairs: Pairs, name: str, matcher: FileLabels, note: Notes) -> LabelSets:
+def _nests_scores(first: dict[str, object]) -> bool:
+    """Whether a row has scores, or an object holds rows that have."""
+    inner = (each[0] if isinstance(each, list) and each else each for each in first.values())
+    return has_scores(first) or any(map(has_scores, inner))
+
+
+def _collect(pairs: Pairs, name: str, matcher: FileLabels) -> LabelSets:
     frame = pairs.frame
     if frame.is_empty():
         raise HieriskError(f"{name} has a header but no rows of labels")
@@ -97,7 +124,7 @@ def _collect(pairs: Pairs, name: str, matcher: FileLabels, note: Notes) -> Label
         note(f"{name}: no id has a label")
     rows = frame["row"]
     columns = matcher.match_cells(
-        frame["label"], "(id, label) pair", lambda at: pairs.place(rows[at])
+        frame["label"], "(id, label) pair", lambda at: pairs.place(rows[at]), *pairs.advice
     )
     frame = frame.with_columns(column=columns).filter(columns != UNKNOWN)
     distinct = frame.unique(["number", "column"])
@@ -110,33 +137,67 @@ def _collect(pairs: Pairs, name: str, matcher: FileLabels, note: Notes) -> Label
 
     scores = matrix(parse_numbers(distinct["score"])) if "score" in frame.columns else None
     labels = matrix(np.ones(distinct.height, bool))
-    return LabelSets(ids.names().alias("id"), labels, scores, len(rows) - frame.height)
+    return LabelSets(
+        Ids(name, ids.names().alias("id"), pairs.is_numbered),
+        labels,
+        scores,
+        len(rows) - frame.height,
+    )
 
 
 def _pairs(
     source: Source,
     matcher: FileLabels,
     evidence: Collection[str],
-    columns: TableOptions,
-    note: Notes,
+    options: TableOptions,
+    classes: Classes | None,
 ) -> Pairs:
     if is_gaf(source):
-        frame = gaf_pairs(source, evidence=evidence, columns=columns, note=note).rename(
-            {"line": "row"}
-        )
-        return Pairs(frame, lambda line: Line(source.name, line))
+        frame = gaf_pairs(source, evidence=evidence, columns=options).rename({"line": "row"})
+        return Pairs(frame, partial(Line, source.name))
     if evidence:
         raise HieriskError(
             Option("evidence"),
             f" applies only to a GAF file, GPAD, gene2go or HPOA, and {source.name} is not one",
         )
-    if holds_records(source):
-        return record_pairs(source, matcher, columns, note)
-    refuse_by_name(source, "labels")
-    return open_label_table(source, matcher, columns, note).pairs()
+    if source.holds_arrays:
+        options.refuse(source.name, "an array")
+        columns = label_columns(array_table(source, None, classes, named=True), matcher, options)
+    elif (declared := open_declared(source)) is not None:
+        options.refuse_form(source.name, "no delimited text")
+        columns = declared.columns(replace(options, mark_column="none"), ("label", "id"))
+        if columns["label"] is None:
+            raise columns.refusal("no column is known to hold the labels", roles=("label",))
+    else:
+        table = _from_mapping(source) or _open_table(source, matcher, options, "ragged")
+        columns = label_columns(table, matcher, options)
+    reader = LabelReader(matcher.hierarchy)
+    pairs = label_pairs(columns, matcher, reader.is_node)
+    return replace(pairs, frame=pairs.frame.with_columns(reader.last_nodes(pairs.frame["label"])))
 
 
-def _of_best(frame: pl.DataFrame, name: str, note: Notes) -> pl.DataFrame:
+def _open_table(source: Source, matcher: FileLabels, options: TableOptions, shape: Shape) -> Table:
+    known = partial(known_names, matcher, options)
+    return open_table(source, options, known, shape=shape, skipped=NOT_SCORES)
+
+
+def _from_mapping(source: Source) -> Table | None:
+    """One JSON object that gives each id its labels."""
+    if json_opening(source) != "{":
+        return None
+    whole, place = next(json_values(source, verbatim=True, first_only=True))
+    if any(is_heading(key, "label") or key.casefold() == "id" for key in whole):
+        return None
+    ids, lists = list(whole), [v if isinstance(v, list) else [v] for v in whole.values()]
+    if source.start.count("\n{") or not ids:  # JSON Lines
+        return None
+    if not all(isinstance(label, str) for each in lists for label in each):
+        raise HieriskError(place, ": a JSON object must give each id a list of labels")
+    cells = pl.DataFrame({"id": ids, "labels": pl.Series(lists, dtype=pl.List(pl.String))})
+    return Table.of(source.name, Block(cells, lambda row: f"{source.name}, id {ids[row]!r}"))
+
+
+def _of_best(frame: pl.DataFrame, name: str) -> pl.DataFrame:
     if "rank" not in frame.columns:
         return frame
     note(f"{name} has several predictions for an id; took those of rank 1")
@@ -168,7 +229,7 @@ class Labelings:
     hierarchy: Hierarchy
     by_name: dict[Hashable, list[Hashable]]
 
-    def select(self, names: Sequence[Hashable], note: Notes = no_notes) -> Matrix:
+    def select(self, names: Sequence[Hashable]) -> Matrix:
         """The valid labelings of the outcomes that a score file names, (names, nodes)."""
         if unknown := [name for name in names if name not in self.by_name]:
             raise HieriskError(
@@ -192,18 +253,18 @@ class Labelings:
         return self.hierarchy.encode(label_sets, sparse=True)
 
 
-def read_labelings(path: str, hierarchy: Hierarchy | None, note: Notes = no_notes) -> Labelings:
+def read_labelings(path: str, hierarchy: Hierarchy | None) -> Labelings:
     """An empty label stands for none. Without a hierarchy, the file's labels are the nodes."""
-    with open_source(path, whole=True, note=note) as source:
-        table = open_table(source, note=note)
-        pairs = _outcome_pairs(table)
+    with open_source(path, whole=True) as source:
+        table, block, first, second = read_two_columns(source, "outcome", "label")
+        pairs = pl.DataFrame({"outcome": block.names(first), "label": block.names(second)})
         labels = [label for label in pairs["label"].unique(maintain_order=True) if label]
         if hierarchy is None:
             hierarchy = Hierarchy.from_edges([], nodes=labels)
-        columns = FileLabels(hierarchy, table.name, note).match(labels).tolist()
+        columns = FileLabels(hierarchy, table.name).match(labels).tolist()
         if UNKNOWN in columns:
             unknown = labels[columns.index(UNKNOWN)]
-            place = table.place(pairs["label"].index_of(unknown) or 0, _has_header(table))
+            place = block.place(pairs["label"].index_of(unknown) or 0)
             raise HieriskError(
                 place, f": unknown label {unknown!r}{suggestion(unknown, hierarchy)}"
             )
@@ -214,27 +275,29 @@ def read_labelings(path: str, hierarchy: Hierarchy | None, note: Notes = no_note
     return Labelings(table.name, hierarchy, by_name)
 
 
-def _outcome_pairs(table: Table) -> pl.DataFrame:
-    if table.width != 2:
-        raise HieriskError(
-            f"{table.name} has {counted(table.width, 'column')}; "
-            "labelings need two: outcome and label"
+def read_groups(path: PathLike) -> RowOptions:
+    """A table of id and group, for a guarantee that holds within groups."""
+    with open_source(path, whole=True) as source:
+        table, block, id, group = read_two_columns(source, "id", "group")
+        ids, groups = pairs = pl.DataFrame(
+            [table.ids(block, id), block.names(group).alias("group")]
         )
-    return table.read(_has_header(table)).rename({"0": "outcome", "1": "label"})
+        differs = pairs.select(pl.struct(pl.all()).is_first_distinct()).to_series()
+        for row in (differs & ~ids.is_first_distinct()).arg_true().head(1):
+            raise HieriskError(block.place(row), f": {ids[row]!r} has a group already")
+    return RowOptions(
+        "groups", Ids(table.name, ids.filter(differs)), groups.filter(differs).to_numpy()
+    )
 
 
-def _has_header(table: Table) -> bool:
-    return table.head[0][1].casefold() == "label"
-
-
-def read_targets(path: PathLike, note: Notes, *, whole_names: bool = False) -> pl.Series:
-    """The names in a FASTA file or the first column of a table, once each, in their order.
+def read_targets(path: PathLike, *, whole_names: bool = False) -> pl.Series:
+    """The names in a FASTA file or the ids of a table, once each, in their order.
 
     UniProt's sp|P12345|NAME gives its accession, as annotations have it, unless `whole_names`.
     """
-    with open_source(path, whole=True, note=note) as source:
-        is_fasta = source.kind == "text" and source.start().startswith(">")
-        ids = _fasta_names(source, whole_names, note) if is_fasta else _first_column(source, note)
+    with open_source(path, whole=True) as source:
+        is_fasta = source.start.startswith(">")
+        ids = _fasta_names(source, whole_names) if is_fasta else _first_column(source)
     if ids.is_empty():
         raise HieriskError(f"{source.name} has no ids")
     distinct = ids.unique(maintain_order=True).alias("id")
@@ -243,7 +306,7 @@ def read_targets(path: PathLike, note: Notes, *, whole_names: bool = False) -> p
     return distinct
 
 
-def _fasta_names(source: Source, whole: bool, note: Notes) -> pl.Series:
+def _fasta_names(source: Source, whole: bool) -> pl.Series:
     names = pl.Series(re.findall(r"(?m)^>[ \t]*(\S+)", source.text()), dtype=pl.String)
     ids = names if whole else names.str.replace(r"^(?:sp|tr)\|([^|]+)\|.*", "${1}")
     if len(cut := (ids != names).arg_true()):
@@ -256,14 +319,17 @@ def _fasta_names(source: Source, whole: bool, note: Notes) -> pl.Series:
     return ids
 
 
-def _first_column(source: Source, note: Notes) -> pl.Series:
-    refuse_by_name(source, "a list of ids")
-    table = open_score_table(source, note)
-    first = table.head[0][0]
-    header = is_heading(ID, first)
-    if header:
-        note(f"{table.name}: took {first!r} as the header of the ids")
-    ids = table.read(header).to_series()
+def _first_column(source: Source) -> pl.Series:
+    """Or the one that a header names."""
+    options = TableOptions()
+    table = open_table(
+        source,
+        options,
+        lambda row: sum(is_heading(cell, "id", "subject") for cell in row),
+        skipped=NOT_SCORES,
+    )
+    block, at = table.read(noun="ids"), find_columns(table, ["id"], options)["id"] or 0
+    ids = table.ids(block, at).cast(pl.String)
     for row in (ids == "").arg_true().head(1):
-        raise HieriskError(table.place(row, header), ": the id is empty")
-    return unguarded(ids)
+        raise HieriskError(block.place(row), ": the id is empty")
+    return ids

@@ -1,17 +1,18 @@
-"""An xlsx workbook as tab-separated text."""
+"""The cells of an xlsx workbook, as the text that a spreadsheet shows."""
 
 from __future__ import annotations
 
+import io
+import re
 import zipfile
 import zlib
-from collections.abc import Callable
-from pathlib import Path
 
 import fastexcel
 import polars as pl
 
 from hierisk._core import limits
-from hierisk.errors import HieriskError, listing
+from hierisk.errors import HieriskError, listing, note
+from hierisk.io.source import Source
 
 # RuntimeError stands for encryption or an unknown compression, and OSError for a wild offset.
 _DAMAGE = (
@@ -20,38 +21,64 @@ _DAMAGE = (
     EOFError,
     OSError,
     RuntimeError,
-    UnicodeError,
+    ValueError,
     fastexcel.FastExcelError,
 )
+_ERROR_CELL = re.compile(rb'(<c\b[^>]*\st=)"e"')
+_UNCOMPUTED_CELL = re.compile(
+    rb'<c\b(?![^>]*\st="str")(\s+r="\w+")?[^>]*>\s*'
+    rb"<f\b[^>]*(?:/>|>[^<]*</f>)\s*(?:<v\s*/>|<v></v>)?\s*</c>"
+)
+_UNCOMPUTED = "#NOT COMPUTED!"
 
 
-def write_first_sheet(workbook: Path, target: Path, name: str, note: Callable[[str], None]) -> None:
-    """Write the first sheet that holds anything, with a line for each of its rows."""
+def first_sheet(source: Source) -> pl.DataFrame:
+    """The first sheet that holds anything, with a row for each of its rows."""
+    name = source.name
     try:
-        with zipfile.ZipFile(workbook) as archive:
-            limits.FILE_BYTES.check(sum(part.file_size for part in archive.infolist()), name)
-            # fastexcel stops before a part's checksum, and so can read damaged cells as whole.
-            if archive.testzip() is not None:
-                raise zipfile.BadZipFile
-        reader = fastexcel.read_excel(workbook.read_bytes())
+        reader = fastexcel.read_excel(_with_errors_as_text(source))
         sheets = ((title, _cells(reader, title)) for title in reader.sheet_names)
         title, cells = next((sheet for sheet in sheets if not sheet[1].is_empty()), ("", None))
+    except HieriskError:
+        raise
     except _DAMAGE:
         raise HieriskError(
             f"{name} is a truncated xlsx workbook, a damaged one, "
-            "or a zip archive that must be unpacked first"
+            "or another zip archive, which is not read"
         ) from None
     if cells is None:
         raise HieriskError(f"{name} is empty")
+    for row in cells.select(pl.any_horizontal(pl.all() == _UNCOMPUTED)).to_series().arg_true():
+        raise HieriskError(
+            f"{name}, row {row + 1}: a formula has no value; open the workbook in a spreadsheet "
+            "program and save it again"
+        )
     if others := [other for other in reader.sheet_names if other != title]:
         note(f"{name}: read the sheet {title!r}, and not {listing(others)}")
-    cells.write_csv(target, separator="\t", include_header=False)
+    return cells
+
+
+def _with_errors_as_text(source: Source) -> bytes:
+    """fastexcel gives an empty cell for #N/A and for a formula that was never computed.
+
+    It lists the former only through PyArrow, and stops before a part's checksum.
+    """
+    copy, uncomputed = io.BytesIO(), rb'<c\1 t="str"><v>%b</v></c>' % _UNCOMPUTED.encode()
+    with zipfile.ZipFile(source.path) as archive, zipfile.ZipFile(copy, "w") as mended:
+        limits.FILE_BYTES.check(sum(part.file_size for part in archive.infolist()), source.name)
+        for name in dict.fromkeys(archive.namelist()):
+            part = archive.read(name)
+            if b't="e"' in part:
+                part = _ERROR_CELL.sub(rb'\1"str"', part)
+            mended.writestr(name, _UNCOMPUTED_CELL.sub(uncomputed, part) if b"<f" in part else part)
+    return copy.getvalue()
 
 
 def _cells(reader: fastexcel.ExcelReader, title: str) -> pl.DataFrame:
     text = reader.load_sheet(title, header_row=None, skip_rows=0, dtypes="string").to_polars()
     exact = reader.load_sheet(title, header_row=None, skip_rows=0, dtypes="float").to_polars()
-    return pl.DataFrame([_unrounded(*columns) for columns in zip(text, exact, strict=True)])
+    columns = enumerate(zip(text, exact, strict=True))
+    return pl.DataFrame({str(at): _unrounded(*both).fill_null("") for at, both in columns})
 
 
 def _unrounded(text: pl.Series, exact: pl.Series) -> pl.Series:

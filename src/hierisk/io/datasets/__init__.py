@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -13,23 +13,20 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from hierisk.errors import HieriskError, listing
-from hierisk.io.datasets.formats import read_sheet
-from hierisk.io.datasets.labels import LabelReader
-from hierisk.io.datasets.sheet import (
+from hierisk.errors import HieriskError, collecting, listing, note
+from hierisk.io.columns import Columns
+from hierisk.io.datasets.features import (
     FeatureReader,
-    Sheet,
-    Spelling,
+    Rows,
     check_columns,
-    column_of,
     empty_lists,
     find_features,
-    find_id_column,
-    find_label_column,
-    index_columns,
 )
+from hierisk.io.datasets.formats import open_data
+from hierisk.io.datasets.labels import LabelReader
+from hierisk.io.datasets.table import DataOptions
 from hierisk.io.hierarchy import load_hierarchy
-from hierisk.io.source import Notes, as_sentences, open_source, text_encoding
+from hierisk.io.source import InputFile, open_source
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
 from hierisk.spaces.namespaces import annotated_rows
 
@@ -55,12 +52,13 @@ def read_dataset(
     path: File | Sequence[File],
     *,
     hierarchy: Hierarchy | File | None = None,
-    label_column: str | None = None,
-    id_column: str | None = None,
+    label_column: str | int | None = None,
+    id_column: str | int | None = None,
     drop: Collection[str] = (),
     label_separator: str | None = None,
     path_separator: str | None = None,
     delimiter: str | None = None,
+    header: bool | None = None,
     decimal: Literal[".", ","] | None = None,
     first_index: Literal[0, 1] | None = None,
     encoding: str | None = None,
@@ -72,16 +70,19 @@ def read_dataset(
         path: A file, or several whose rows are stacked.
         hierarchy: A hierarchy or its file. By default, the one that the data declares, or else
             that of the labels' paths.
-        label_column: By default, the one named label, class or the like.
-        id_column: By default, the one named id. It is no feature.
+        label_column: The column of labels, by name or by number from 1. By default, the one that
+            is named label, class or the like.
+        id_column: The column of ids, which is no feature, or "none". By default, the one that is
+            named id, sample_id or the like.
         drop: Other columns that are no features.
-        label_separator: What parts the labels in one cell.
-        path_separator: What parts the levels of a label.
-        delimiter: What parts the cells of a table, such as "|".
+        label_separator: The separator between the labels in one cell.
+        path_separator: The separator between the levels of a label.
+        delimiter: The character between the cells of a table, such as "|".
+        header: Whether the first row names the columns. Without one, they have numbers.
         decimal: The decimal mark, where a number such as 1,250 leaves it in doubt.
-        first_index: That of the first feature in libsvm or sparse ARFF. libsvm's is by default 1,
-            unless a row has the index 0.
-        encoding: That of every text file, if it is not UTF-8, UTF-16, UTF-32 or Windows-1252.
+        first_index: The index of the first feature in libsvm or sparse ARFF. For libsvm it is by
+            default 1, unless a row has the index 0.
+        encoding: The encoding of every text file, if it is not UTF-8, UTF-16 or Windows-1252.
         note: Called with a sentence about anything skipped or assumed. Without it, only a doubt
             about the encoding is told, as a `HieriskWarning`.
 
@@ -98,30 +99,31 @@ def read_dataset(
         >>> h.nodes, X.shape, y.shape
         (('pet', 'pet/cat', 'pet/dog'), (2, 1), (2, 3))
     """
-    tell = as_sentences(note)
-    with text_encoding(encoding):
+    options = DataOptions(
+        label_column=label_column,
+        id_column=id_column,
+        label_separator=label_separator,
+        delimiter=delimiter,
+        header=header,
+        decimal=decimal,
+        first_index=first_index,
+    )
+    paths = [path] if isinstance(path, str | os.PathLike) else path
+    with collecting(note):
         if isinstance(hierarchy, str | os.PathLike):
-            hierarchy = load_hierarchy(hierarchy, note=tell)
-        known = None if hierarchy is None else checked_hierarchy(hierarchy)
+            hierarchy = load_hierarchy(InputFile(hierarchy, encoding)).hierarchy
         examples = read_examples(
-            [path] if isinstance(path, str | os.PathLike) else path,
-            LabelReader(known, label_separator, path_separator, tell),
-            Columns(label_column, id_column, [drop] if isinstance(drop, str) else drop),
-            Spelling(delimiter, decimal, first_index),
+            [InputFile(each, encoding) for each in paths],
+            LabelReader(
+                None if hierarchy is None else checked_hierarchy(hierarchy), path_separator
+            ),
+            options,
+            [drop] if isinstance(drop, str) else drop,
         )
     X = examples.features
     if isinstance(X, pl.DataFrame) and pl.String not in X.dtypes:
         X = X.to_numpy(order="c", writable=True)
     return Dataset(X, examples.labels.toarray(), examples.hierarchy)
-
-
-@dataclass(frozen=True)
-class Columns:
-    label: str | None = None
-    id: str | None = None
-    drop: Collection[str] = ()
-    words: Collection[str] = ()
-    """Features that stay text even if they look like numbers."""
 
 
 @dataclass(frozen=True)
@@ -138,53 +140,45 @@ class Examples:
 
 
 def read_examples(
-    paths: Sequence[File], labels: LabelReader, columns: Columns, spelling: Spelling | None = None
+    paths: Sequence[File],
+    labels: LabelReader,
+    options: DataOptions,
+    drop: Collection[str] = (),
+    words: Collection[str] = (),
 ) -> Examples:
-    with _open_sheets(paths, labels.note, spelling) as sheets:
-        if all(sheet.is_indexed for sheet in sheets):
-            spans = [sheet.indices for sheet in sheets]
+    """The features in `words` stay text, even if they look like numbers."""
+    if not paths:
+        raise HieriskError("a data set needs at least one file, and none was given")
+    # The files stay open, so that a message can name the line of a row.
+    with ExitStack() as work:
+        sources = [work.enter_context(open_source(path, whole=True)) for path in paths]
+        files = [open_data(source, options, [*drop, *words]) for source in sources]
+        if len(spans := [file.indices for file in files if file.indices]) == len(files):
             every = range(min(each.start for each in spans), max(each.stop for each in spans))
-            sheets[:] = [sheet.over(every) for sheet in sheets]
-        first = sheets[0]
-        label = find_label_column(first, columns.label)
-        for sheet in sheets:
-            check_columns(sheet, [label], "for the labels")
-        check_columns(first, columns.drop, "to drop")
-        check_columns(first, columns.words, "to read as text or categories")
-        ids = find_id_column(first, columns.id, [label, *columns.words])
-        if ids != columns.id:
-            labels.note(f"{first.name}: took column {ids!r} as ids, and not as a feature")
-        others = {label, ids, *columns.drop}
-        if indexes := index_columns(first, {*others, *columns.words}):
-            labels.note(f"{first.name}: left out the index column {listing(indexes)}")
-        if empty := empty_lists(sheets, {*others, *columns.words}):
-            labels.note(f"{first.name}: left out {listing(empty)}, which is empty in every row")
-        names = find_features(sheets, {*others, *indexes, *empty})
-        features = FeatureReader(names, labels.note, columns.words).read(sheets)
-        truth, h = labels.read(sheets, label)
+            files = [file.over(every) for file in files]
+        check_columns(files[0], drop, "to drop")
+        check_columns(files[0], words, "to read as text or categories")
+        columns = [file.columns(options, ("label", "id"), [*drop, *words]) for file in files]
+        others = set(drop).union(*map(_no_features, columns)).difference(words)
+        parts = [Rows(file, file.table.read()) for file in files]
+        if empty := empty_lists(parts, {*others, *words}):
+            note(f"{sources[0].name}: left out {listing(empty)}, which is empty in every row")
+        names = find_features(files, {*others, *empty})
+        features = FeatureReader(names, options.decimal, words).read(parts)
+        truth, h = labels.read(parts, columns)
     rows = annotated_rows(truth, h) if h.elsewhere else None
     return (
         Examples(features, truth, h) if rows is None else Examples(features[rows], truth[rows], h)
     )
 
 
-def row_ids(sheet: Sheet, column: str | None, before: int = 0) -> pl.Series:
-    """The ids as the file spells them, or else the rows' numbers, counted on from `before`."""
-    if column is None:
-        return pl.int_range(before + 1, before + len(sheet) + 1, eager=True)
-    ids = column_of(sheet, column)
-    if ids.dtype.is_nested():
-        raise HieriskError(f"{sheet.name}: column {column!r} holds {ids.dtype}, and not ids")
-    return ids if ids.dtype.is_integer() else ids.cast(pl.String)
-
-
-@contextmanager
-def _open_sheets(
-    paths: Sequence[File], note: Notes, spelling: Spelling | None
-) -> Iterator[list[Sheet]]:
-    """The files stay open, so that a message can name the line of a row."""
-    if not paths:
-        raise HieriskError("a data set needs at least one file, and none was given")
-    with ExitStack() as files:
-        sources = (files.enter_context(open_source(path, whole=True, note=note)) for path in paths)
-        yield [read_sheet(source, note, spelling) for source in sources]
+def _no_features(columns: Columns) -> set[str]:
+    """The labels, the ids and a saved index: a model must not learn from the order of rows."""
+    table = columns.table
+    if columns["label"] is None:
+        raise columns.refusal("no column is known to hold the labels", roles=("label",))
+    if (id := columns["id"]) is not None and columns.options.id_column is None:
+        note(f"{table.name}: took column {table.names[id]!r} as ids, and not as a feature")
+    if indexes := [table.names[at] for at in table.indexes if at != id]:
+        note(f"{table.name}: left out the index column {listing(indexes)}")
+    return {table.names[at] for at in (*columns.all("label"), *columns.all("id"), *table.indexes)}

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain, islice
 
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
 from hierisk._core.arrays import Array
-from hierisk.errors import HieriskError, Line, counted, listing
-from hierisk.io.datasets.sheet import Sheet, Sheets, column_of
+from hierisk.errors import HieriskError, Line, counted, listing, note
+from hierisk.io.datasets.table import DataFile
 from hierisk.io.hierarchy.arff import (
     CELL,
     PADDING,
@@ -25,52 +27,69 @@ from hierisk.io.hierarchy.arff import (
     without_comment,
 )
 from hierisk.io.hierarchy.request import Request
-from hierisk.io.source import Lines, Notes, Source
+from hierisk.io.source import Lines, Source
+from hierisk.io.tables import Block, Table, typed_head
 
 _SPARSE_ENTRY = rf"\s*\d+\s+(?:{QUOTED})\s*|[^,]+"
 _WEIGHT = r"\s*,\s*\{\s*[\d.eE+-]+\s*\}$"
 
 
-def arff_sheets(source: Source, note: Notes, first_index: int | None, whole: bool) -> Sheets:
+def read_arff_rows(source: Source, first_index: int | None) -> DataFile:
     header = read_header(source)
-    request = Request(source, "and", None, note)
-    attributes = _named_apart(header.attributes, request)
+    attributes = _named_apart(header.attributes, source.name)
     is_weighted = False
 
     def bodies() -> Iterator[_ArffRows]:
         nonlocal is_weighted
-        for block in source.line_blocks(whole=whole):
+        for block in source.line_blocks():
             numbers, lines = _data_lines(block, header.lines)
             if not is_weighted and (is_weighted := lines.str.contains(_WEIGHT).any()):
-                request.note("left out the weights of the rows, so each counts the same")
+                note(f"{source.name}: left out the weights of the rows, so each counts the same")
             if len(lines):
                 bare = lines.str.replace(_WEIGHT, "") if is_weighted else lines
                 yield _ArffRows(source.name, attributes, block.share, numbers, bare)
 
     if (first := next(bodies(), None)) is None:
         raise HieriskError(f"{source.name} has no rows after @data")
-    each_body = partial(iter, [first]) if whole else bodies
+    each_body = partial(iter, [first]) if first.share == 1 else bodies
     is_sparse = first.lines[0].startswith("{")
     base = first_index
     if base is None:
         base = _first_index(each_body(), len(attributes)) if is_sparse else 0
     targets = [each for each in attributes if each.kind == "hierarchical"]
     name, entries = (targets[0].name, targets[0].values) if len(targets) == 1 else (None, ())
-    hierarchy = declared_hierarchy(entries, request) if entries else None
-    padded = is_padded(entries)
+    hierarchy = declared_hierarchy(entries, Request(source)) if entries else None
     labels = [] if targets else _meka_labels(attributes, header.labels, source.name)
+    sparse_names = [each.name for each in attributes if is_sparse and _is_numeric(each)]
+    if labels:
+        name = "labels"
+        while any(each.name == name for each in attributes):
+            name += "'"
 
-    def sheets() -> Iterator[Sheet]:
-        for body in each_body():
-            sheet = body.sparse(base) if is_sparse else body.dense()
-            sheet = replace(sheet, label_column=name, hierarchy=hierarchy, share=body.share)
-            if padded and name is not None:
-                paths = pl.nth(sheet.columns.columns.index(name))
-                ends = paths.list.eval(pl.element().str.strip_chars().str.replace(PADDING, ""))
-                sheet = replace(sheet, columns=sheet.columns.with_columns(ends))
-            yield _with_label_lists(sheet, labels) if labels else sheet
+    def block_of(body: _ArffRows) -> Block:
+        block = body.sparse(base) if is_sparse else body.dense()
+        if name is not None and is_padded(entries):
+            paths = pl.nth(block.cells.columns.index(name))
+            ends = paths.list.eval(pl.element().str.strip_chars().str.replace(PADDING, ""))
+            block = replace(block, cells=block.cells.with_columns(ends))
+        return _with_label_lists(block, labels, str(name), sparse_names) if labels else block
 
-    return sheets
+    start = block_of(first)
+    table = Table(
+        source.name,
+        typed_head(start.cells),
+        load=lambda _: chain([start], map(block_of, islice(each_body(), 1, None))),
+    )
+    numeric = {at for at, kind in enumerate(start.cells.dtypes) if kind.is_float()}
+    features = (
+        [each for each in sparse_names if each not in set(labels)] if labels else sparse_names
+    )
+    return DataFile(table, name, hierarchy, labels, numeric, features)
+
+
+def _is_numeric(attribute: Attribute) -> bool:
+    """Sparse files often declare the presence of a word as {0,1}."""
+    return attribute.kind == "number" or attribute.values == ("0", "1")
 
 
 def _data_lines(block: Lines, header_lines: int) -> pl.DataFrame:
@@ -78,9 +97,18 @@ def _data_lines(block: Lines, header_lines: int) -> pl.DataFrame:
     text = pl.Series("text", block.split()).str.strip_chars()
     lines = text.to_frame().with_row_index("number", offset=block.first)
     numbers, text = lines.filter(pl.col("number") > header_lines, ~text.str.contains("^(%|$)"))
-    if len(remarked := text.str.contains(r"[\s}]%").arg_true()):
+    if len(remarked := text.str.contains("%", literal=True).arg_true()):
         text = text.scatter(remarked, list(map(without_comment, text.gather(remarked))))
+    is_spaced = text.str.contains(r"^[^{,][^,]*$|^[^{].*\t") & text.str.contains(r"[ \t]")
+    if len(spaced := is_spaced.arg_true()):
+        text = text.scatter(spaced, list(map(_with_commas, text.gather(spaced))))
     return pl.DataFrame([numbers, text])
+
+
+def _with_commas(line: str) -> str:
+    """Weka takes tabs and spaces for commas. Spaces stay in a value where those separate."""
+    gap = r"\s*[,\t]\s*" if re.search(r"[,\t]", re.sub(QUOTED, "", line)) else " +"
+    return re.sub(rf"({QUOTED})|{gap}", lambda found: found[1] or ",", line)
 
 
 def _meka_labels(attributes: Sequence[Attribute], count: int, file: str) -> list[str]:
@@ -96,31 +124,29 @@ def _meka_labels(attributes: Sequence[Attribute], count: int, file: str) -> list
     return [each.name for each in labels]
 
 
-def _with_label_lists(sheet: Sheet, labels: list[str]) -> Sheet:
+def _with_label_lists(block: Block, labels: list[str], name: str, sparse: list[str]) -> Block:
     """One column of lists in place of a column of 0 and 1 for each label. A missing one is "?"."""
     rows, names = [], []
     for label in labels:
-        marks = column_of(sheet, label).cast(pl.Float64).fill_nan(None)
+        if label in sparse:
+            marks = pl.Series(csr_array(block.sparse)[:, [sparse.index(label)]].toarray().ravel())
+        else:
+            marks = block.cells[label].cast(pl.Float64)
+        marks = marks.fill_nan(None)
         for row in (~marks.is_in([0.0, 1.0])).arg_true().head(1):
-            raise HieriskError(sheet.place(row), f": the label {label!r} must be 0 or 1")
+            raise HieriskError(block.place(row), f": the label {label!r} must be 0 or 1")
         on = marks.ne_missing(0).arg_true()
         rows += on.to_list()
         names += ["?" if mark is None else label for mark in marks.gather(on)]
-    lists: list[list[str]] = [[] for _ in range(len(sheet))]
+    lists: list[list[str]] = [[] for _ in range(len(block))]
     for row, label in zip(rows, names, strict=True):
         lists[row].append(label)
-    taken, name = set(labels), "labels"
-    while name in sheet.columns or name in sheet.sparse_names:
-        name += "'"
-    kept = [at for at, feature in enumerate(sheet.sparse_names) if feature not in taken]
-    others = [cells for cells in sheet.columns if cells.name not in taken]
+    taken = set(labels)
+    kept = [at for at, feature in enumerate(sparse) if feature not in taken]
+    others = [cells for cells in block.cells if cells.name not in taken]
+    cells = pl.DataFrame([*others, pl.Series(name, lists, pl.List(pl.String))])
     return replace(
-        sheet,
-        columns=pl.DataFrame([*others, pl.Series(name, lists, pl.List(pl.String))]),
-        sparse=None if sheet.sparse is None else sheet.sparse[:, kept],
-        sparse_names=[sheet.sparse_names[at] for at in kept],
-        label_column=name,
-        labels=labels,
+        block, cells=cells, sparse=None if block.sparse is None else block.sparse[:, kept]
     )
 
 
@@ -134,7 +160,7 @@ def _first_index(bodies: Iterable[_ArffRows], width: int) -> int:
     return int(reaches_width)
 
 
-def _named_apart(attributes: Sequence[Attribute], request: Request) -> list[Attribute]:
+def _named_apart(attributes: Sequence[Attribute], file: str) -> list[Attribute]:
     seen: Counter[str] = Counter()
     named = []
     for each in attributes:
@@ -142,7 +168,7 @@ def _named_apart(attributes: Sequence[Attribute], request: Request) -> list[Attr
         count = seen[each.name]
         named.append(each if count == 1 else replace(each, name=f"{each.name} ({count})"))
     if repeated := [name for name, count in seen.items() if count > 1]:
-        request.note(f"numbered the attributes that share a name: {listing(repeated)}")
+        note(f"{file}: numbered the attributes that share a name: {listing(repeated)}")
     return named
 
 
@@ -157,7 +183,7 @@ class _ArffRows:
     def place(self, row: int) -> Line:
         return Line(self.name, self.line_numbers[int(row)])
 
-    def dense(self) -> Sheet:
+    def dense(self) -> Block:
         rows, width = _split(self.lines, CELL), len(self.attributes)
         for row in (rows.list.len() != width).arg_true().head(1):
             raise HieriskError(
@@ -170,12 +196,11 @@ class _ArffRows:
             self._column(cells.gather_every(width, at), each)
             for at, each in enumerate(self.attributes)
         )
-        return Sheet(self.name, pl.DataFrame(list(columns)), self.place)
+        return Block(pl.DataFrame(list(columns)), self.place, self.share)
 
-    def sparse(self, first_index: int) -> Sheet:
+    def sparse(self, first_index: int) -> Block:
         rows, columns, cells = self._cells(first_index)
-        # Sparse files often declare the presence of a word as {0,1}.
-        numeric = np.array([a.kind == "number" or a.values == ("0", "1") for a in self.attributes])
+        numeric = np.array(list(map(_is_numeric, self.attributes)))
         chosen = numeric[columns]
         numbers = self._numbers(
             cells.filter(chosen),
@@ -183,14 +208,11 @@ class _ArffRows:
         )
         shape = len(self.lines), len(numeric)
         matrix = csr_array((numbers, (rows[chosen], columns[chosen])), shape)[:, numeric]
-        names = [self.attributes[at].name for at in np.flatnonzero(numeric)]
         others = (
             self._filled(cells.filter(columns == at), rows[columns == at], self.attributes[at])
             for at in np.flatnonzero(~numeric)
         )
-        return Sheet(
-            self.name, pl.DataFrame(list(others)), self.place, sparse=matrix, sparse_names=names
-        )
+        return Block(pl.DataFrame(list(others)), self.place, self.share, matrix)
 
     @cached_property
     def entries(self) -> pl.DataFrame:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,108 +13,59 @@ import polars as pl
 from scipy import sparse
 
 from hierisk._core.arrays import Array
-from hierisk.errors import HieriskError, Option, counted, suggestion
-from hierisk.io.datasets.sheet import Sheet, column_of
-from hierisk.io.decisions import split_labels
-from hierisk.io.hierarchy.paths import find_separator
-from hierisk.io.source import Notes
+from hierisk.errors import HieriskError, Option, counted, note, suggestion
+from hierisk.io.columns import Columns
+from hierisk.io.datasets.features import Rows
+from hierisk.io.datasets.table import DataFile
+from hierisk.io.hierarchy.paths import check_depth, find_separator
+from hierisk.io.labels import label_lists
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import UNKNOWN, Resolver
 
-# A comma is so common inside names that only a hierarchy can show it to be a separator.
-_SEPARATORS = ("|", ";", "@")
 _LEAST_SHARE_OF_PATHS = 0.25
 
 
 @dataclass(frozen=True)
 class LabelReader:
     hierarchy: Hierarchy | None
-    label_separator: str | None
-    path_separator: str | None
-    note: Notes
+    path_separator: str | None = None
 
     def __post_init__(self) -> None:
-        if "" in (self.label_separator, self.path_separator):
+        if self.path_separator == "":
             raise HieriskError("a separator cannot be empty")
 
     @cached_property
     def _elsewhere(self) -> Resolver:
         return Resolver(self.hierarchy.elsewhere if self.hierarchy else (), {})
 
-    def read(self, sheets: Sequence[Sheet], column: str) -> tuple[sparse.csr_array, Hierarchy]:
+    def read(
+        self, parts: Sequence[Rows], columns: Sequence[Columns]
+    ) -> tuple[sparse.csr_array, Hierarchy]:
         """Each row's labels with all their ancestors."""
-        lists = [self._lists(sheet, column) for sheet in sheets]
-        hierarchy = self.hierarchy or _declared(sheets) or self._inferred(lists, sheets)
-        parts = [self._encode(*pair, hierarchy) for pair in zip(sheets, lists, strict=True)]
-        return sparse.vstack(parts, format="csr"), hierarchy
+        files, lists = [rows.file for rows in parts], list(map(self._lists, parts, columns))
+        hierarchy = self.hierarchy or _declared(files) or self._inferred(lists, files)
+        matrices = [self._encode(*pair, hierarchy) for pair in zip(parts, lists, strict=True)]
+        return sparse.vstack(matrices, format="csr"), hierarchy
 
-    def last_nodes(self, sheet: Sheet, column: str) -> pl.Series:
-        """Each row's labels as text, with a path through plain names as the node at its end."""
+    def is_node(self, label: str) -> bool:
+        return self.hierarchy is not None and self._nodes(label, self.hierarchy) is not None
+
+    def last_nodes(self, labels: pl.Series) -> pl.Series:
+        """A path through plain names becomes the node at its end."""
         assert self.hierarchy is not None
-        lists = self._lists(sheet, column).cast(pl.List(pl.String))
-        found = ((label, self._nodes(label, self.hierarchy)) for label in _distinct(lists))
+        paths = labels.filter(labels.str.contains(r"[/>|\\]|::")).unique()
+        found = ((text, self._nodes(text, self.hierarchy)) for text in paths)
         ends = {label: str(nodes[-1]) for label, nodes in found if nodes and len(nodes) > 1}
-        return lists.list.eval(pl.element().replace(ends)) if ends else lists
+        return labels.replace(ends) if ends else labels
 
-    def _lists(self, sheet: Sheet, column: str) -> pl.Series:
-        cells = column_of(sheet, column)
-        if isinstance(cells.dtype, pl.Categorical | pl.Enum):
-            cells = cells.cast(pl.String)
-        if cells.dtype == pl.String:
-            cells = self._split(cells.str.strip_chars().fill_null(""), sheet)
-        elif not isinstance(cells.dtype, pl.List | pl.Array):
-            cells = pl.select(pl.concat_list(cells)).to_series()
-        if cells.dtype == pl.List(pl.List(pl.String)):
-            cells = cells.list.eval(pl.element().list.join(self.path_separator or "/"))
-        labels = cells.explode(empty_as_null=False)
-        if labels.dtype.is_nested():
-            raise HieriskError(f"{sheet.name}: column {column!r} must hold labels or lists of them")
-        cells = cells.cast(pl.List(labels.dtype)).fill_null([]).list.drop_nulls()
-        if labels.dtype != pl.String:
-            return cells
-        label = pl.element().str.strip_chars()
-        return cells.list.eval(label.filter(label != ""))
+    def _lists(self, rows: Rows, columns: Columns) -> pl.Series:
+        is_node = None if self.hierarchy is None else self.is_node
+        how = columns.table, columns.options, is_node, self.path_separator
+        first, *others = (label_lists(rows.block, at, *how) for at in columns.all("label"))
+        return first.list.concat(others) if others else first
 
-    def _split(self, cells: pl.Series, sheet: Sheet) -> pl.Series:
-        distinct = cells.unique(maintain_order=True)
-        if self.label_separator is None and distinct.str.contains(r"^(\[.*\])?$").all():
-            lists = [_written_list(cell) for cell in distinct]
-            if None not in lists:
-                return pl.Series(lists, dtype=pl.List(pl.String)).gather(
-                    _positions(cells, distinct)
-                )
-        separator = self.label_separator or self._find_separator(distinct)
-        if separator is None:
-            return cells.reshape((-1, 1))
-        if self.label_separator is None:
-            self.note(
-                f"{sheet.name}: took {separator!r} to part the labels of a row; ",
-                Option("label_separator"),
-                " names another",
-            )
-        return _parted(cells, separator)
-
-    def _find_separator(self, cells: pl.Series) -> str | None:
-        candidates = _SEPARATORS if self.hierarchy is None else (*_SEPARATORS, ",", " ")
-        present = [
-            separator
-            for separator in candidates
-            if separator != self.path_separator and cells.str.contains_any([separator]).any()
-        ]
-        if (hierarchy := self.hierarchy) is None:
-            return next(iter(present), None)
-
-        def unexplained(separator: str | None) -> int:
-            pieces = cells.reshape((-1, 1)) if separator is None else _parted(cells, separator)
-            return sum(
-                any(self._nodes(label.strip(), hierarchy) is None for label in row if label)
-                for row in pieces.to_list()
-            )
-
-        return min([None, *present], key=unexplained)
-
-    def _inferred(self, lists: Sequence[pl.Series], sheets: Sequence[Sheet]) -> Hierarchy:
-        declared, name = [label for sheet in sheets for label in sheet.labels], sheets[0].name
+    def _inferred(self, lists: Sequence[pl.Series], files: Sequence[DataFile]) -> Hierarchy:
+        declared, name = [label for file in files for label in file.labels], files[0].table.name
         labels = list(dict.fromkeys(declared or (x for each in lists for x in _distinct(each))))
         if not labels:
             raise HieriskError(f"{name}: no row has a label")
@@ -123,12 +73,13 @@ class LabelReader:
             return Hierarchy.from_edges([], nodes=sorted(labels, key=_numbers_first))
         sep = self.path_separator or _evident_separator(labels)
         if sep is None:
-            self.note(
+            note(
                 f"{name}: the labels are not paths, so without ",
                 Option("hierarchy", python="a hierarchy"),
                 " they are flat",
             )
             return Hierarchy.from_edges([], nodes=sorted(labels))
+        check_depth(labels, sep, name)
         try:
             return Hierarchy.from_paths(sorted(labels, key=lambda path: path.split(sep)), sep)
         except HieriskError as error:
@@ -136,12 +87,12 @@ class LabelReader:
                 f"{name}: ", *error.parts, "; see ", Option("path_separator")
             ) from None
 
-    def _encode(self, sheet: Sheet, lists: pl.Series, hierarchy: Hierarchy) -> sparse.csr_array:
+    def _encode(self, rows: Rows, lists: pl.Series, hierarchy: Hierarchy) -> sparse.csr_array:
         distinct = _distinct(lists)
         meanings = []
         for label in distinct:
             if (nodes := self._nodes(label, hierarchy)) is None:
-                place = sheet.place(lists.list.contains(label).arg_true()[0])
+                place = rows.block.place(lists.list.contains(label).arg_true()[0])
                 if label == "?":
                     raise HieriskError(place, ": the labels are missing; remove the row")
                 raise HieriskError(
@@ -149,10 +100,10 @@ class LabelReader:
                 )
             meanings.append(nodes)
         if others := meanings.count([]):
-            self.note(f"{sheet.name}: left out {counted(others, 'term')} of other namespaces")
+            note(f"{rows.file.table.name}: left out {counted(others, 'term')} of other namespaces")
         sizes = lists.list.len().to_numpy().astype(np.int64)
         if empty := int((sizes == 0).sum()):
-            self.note(f"{sheet.name}: took {counted(empty, 'row')} to have no true label")
+            note(f"{rows.file.table.name}: took {counted(empty, 'row')} to have no true label")
         if distinct.is_empty():
             return sparse.csr_array((len(lists), len(hierarchy)), dtype=bool)
         codes = _positions(lists.explode(empty_as_null=False), distinct)
@@ -178,12 +129,12 @@ class LabelReader:
         return steps if all(a in hierarchy.parents(b) for a, b in pairwise(steps)) else None
 
 
-def _declared(sheets: Sequence[Sheet]) -> Hierarchy | None:
-    declaring = [sheet for sheet in sheets if sheet.hierarchy is not None]
-    for sheet in declaring[1:]:
-        if sheet.hierarchy != declaring[0].hierarchy:
+def _declared(files: Sequence[DataFile]) -> Hierarchy | None:
+    declaring = [file for file in files if file.hierarchy is not None]
+    for file in declaring[1:]:
+        if file.hierarchy != declaring[0].hierarchy:
             raise HieriskError(
-                f"{declaring[0].name} and {sheet.name} declare different hierarchies; "
+                f"{declaring[0].table.name} and {file.table.name} declare different hierarchies; "
                 "choose one with ",
                 Option("hierarchy", python="hierarchy="),
             )
@@ -200,20 +151,6 @@ def _positions(values: pl.Series, distinct: pl.Series) -> Array:
 
 def _numbers_first(label: Any) -> tuple[bool, Any]:
     return isinstance(label, str), label
-
-
-def _parted(cells: pl.Series, separator: str) -> pl.Series:
-    if separator == "|":
-        return pl.select(split_labels(pl.lit(cells))).to_series()
-    return cells.str.split(separator)
-
-
-def _written_list(cell: str) -> list[str] | None:
-    """The labels of a cell such as ['a', 'b'], which is how pandas saves a list."""
-    try:
-        return [str(label) for label in ast.literal_eval(cell or "[]")]
-    except (ValueError, SyntaxError, TypeError, RecursionError):
-        return None
 
 
 def _evident_separator(labels: Sequence[str]) -> str | None:

@@ -14,8 +14,9 @@ from scipy.sparse import csr_array
 
 from hierisk._core import limits
 from hierisk.errors import HieriskError, Line, Option
-from hierisk.io.datasets.sheet import Sheet
+from hierisk.io.datasets.table import DataFile
 from hierisk.io.source import Source
+from hierisk.io.tables import Block, Table
 
 _ROW = re.compile(r"(?:[-+\d.,]+\s+)?(?:qid:\d+\s+)?(?:\d+:[-+.\deE]+(?:\s+|$))++")
 # The Extreme Classification Repository begins with its numbers of rows, features and labels.
@@ -32,9 +33,9 @@ def is_libsvm(source: Source) -> bool:
     return _ROW.fullmatch(first) is not None
 
 
-def libsvm_sheet(source: Source, first_index: int | None) -> Sheet:
+def read_libsvm(source: Source, first_index: int | None) -> DataFile:
     """A feature is named by its index, and is 0 in a file that never has it."""
-    limits.FILE_BYTES.check(source.path.stat().st_size, source.name)
+    source.check_size()
     numbered = enumerate(source.lines(), 1)
     rows = [(number, line) for number, line in numbered if line.partition("#")[0].strip()]
     sizes = _SIZES.fullmatch(rows[0][1].strip())
@@ -62,15 +63,9 @@ def libsvm_sheet(source: Source, first_index: int | None) -> Sheet:
     limits.FEATURES.check(end - first, source.name)
     parts = values.data, (values.indices - first).astype(np.int32), values.indptr.astype(np.int32)
     lists = pl.Series("labels", [list(map(int, own)) for own in labels], pl.List(pl.Int64))
-    return Sheet(
-        source.name,
-        lists.to_frame(),
-        place,
-        sparse=csr_array(parts, shape=(len(lines), end - first)),
-        sparse_names=list(map(str, range(first, end))),
-        label_column="labels",
-        is_indexed=True,
-    )
+    block = Block(lists.to_frame(), place, sparse=csr_array(parts, shape=(len(lines), end - first)))
+    indices, table = range(first, end), Table.of(source.name, block)
+    return DataFile(table, "labels", sparse_names=list(map(str, indices)), indices=indices)
 
 
 def _load(lines: tuple[str, ...]) -> Any:

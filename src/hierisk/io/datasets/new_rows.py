@@ -3,25 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import replace
 from typing import NamedTuple
 
-from hierisk.errors import HieriskError, Option, counted
-from hierisk.io.datasets import row_ids
-from hierisk.io.datasets.formats import find_sheets, first_sheet
-from hierisk.io.datasets.sheet import (
-    FeatureReader,
-    Sheet,
-    Sheets,
-    Spelling,
-    check_columns,
-    find_features,
-    find_id_column,
-    label_candidates,
-)
-from hierisk.io.scores import ScoreBatch
-from hierisk.io.source import Notes, Source
+from hierisk.errors import HieriskError, Option, counted, note
+from hierisk.io.columns import is_heading
+from hierisk.io.datasets.features import FeatureReader, Rows, check_columns, find_features
+from hierisk.io.datasets.formats import open_data
+from hierisk.io.datasets.table import DataFile, DataOptions
+from hierisk.io.source import Source
+from hierisk.pipeline import Batch, row_numbers
 
 
 class FittedColumns(NamedTuple):
@@ -31,64 +22,60 @@ class FittedColumns(NamedTuple):
     numeric: Collection[int]
 
 
-@dataclass
 class NewRows:
-    sheets: Sheets
-    id_column: str | None
-    features: FeatureReader
+    """Checks the columns. The rows are read later, so `source` must stay open."""
 
-    @classmethod
-    def read(
-        cls,
-        source: Source,
-        fitted: FittedColumns,
-        id_column: str | None,
-        drop: Collection[str],
-        note: Notes,
-        spelling: Spelling | None = None,
-    ) -> NewRows:
-        """Check the columns. The rows are read later, so `source` must stay open."""
-        spelling = spelling or Spelling()
-        sheets = find_sheets(source, note, spelling)
-        sheet = first_sheet(sheets, source.name)
-        if sheet.is_indexed and fitted.names is None:
-            sheet = _at_width(sheet, fitted.width + len(drop), spelling, note)
-            sheets = partial(iter, [sheet])
-        check_columns(sheet, drop, "to drop")
-        id_column = find_id_column(sheet, id_column, fitted.names or ())
-        names = fitted.names or _by_position(sheet, fitted.width, {id_column, *drop})
-        check_columns(sheet, names, "that the model was fitted on")
+    def __init__(
+        self, source: Source, fitted: FittedColumns, options: DataOptions, drop: Collection[str]
+    ) -> None:
+        if fitted.names is None and options.header is None:
+            options = replace(options, header=True)
+        file = open_data(source, options, fitted.names or ())
+        if file.indices is not None and fitted.names is None:
+            file = _at_width(file, fitted.width + len(drop), options)
+        check_columns(file, drop, "to drop")
+        columns = file.columns(options, ["id"], [*(fitted.names or ()), *drop])
+        self._file, self._id = file, columns["id"]
+        others = {file.table.names[at] for at in (*columns.all("id"), *file.table.indexes)}
+        names = fitted.names or _by_position(file, fitted.width, {*others, *drop})
+        check_columns(file, names, "that the model was fitted on")
         numbers = {names[column] for column in fitted.numeric}
-        return cls(sheets, id_column, FeatureReader(names, note, set(names) - numbers, numbers))
+        self._features = FeatureReader(names, options.decimal, set(names) - numbers, numbers)
 
-    def batches(self, size: int, progress: Callable[[float], None]) -> Iterator[ScoreBatch]:
+    def batches(self, size: int, progress: Callable[[float], None]) -> Iterator[Batch]:
         """The features of at most `size` rows at a time. `progress` gets the share done."""
-        done, before = 0, 0.0
-        for sheet in filter(len, self.sheets()):
-            ids, features = row_ids(sheet, self.id_column, done), self.features.read([sheet])
+        table, id, done, before = self._file.table, self._id, 0, 0.0
+        for block in table.blocks():
+            ids = row_numbers(len(block), done) if id is None else table.ids(block, id)
+            batch = Batch(
+                ids, self._features.read([Rows(self._file, block)]), is_numbered=id is None
+            )
             for start in range(0, len(ids), size):
-                progress(before + (sheet.share - before) * start / len(ids))
-                yield ScoreBatch(ids[start : start + size], features[start : start + size])
-            done, before = done + len(ids), sheet.share
+                progress(before + (block.share - before) * start / len(ids))
+                yield batch[start : start + size]
+            done, before = done + len(ids), block.share
+        if not done:
+            raise HieriskError(f"{table.name} has no rows")
 
 
-def _at_width(sheet: Sheet, width: int, spelling: Spelling, note: Notes) -> Sheet:
+def _at_width(file: DataFile, width: int, options: DataOptions) -> DataFile:
     """A file of libsvm ends at the last feature that one of its rows has."""
-    own = sheet.indices
-    if own.start and len(own) != width and spelling.first_index is None:
+    own, name = file.indices or range(0), file.table.name
+    if own.start and len(own) != width and options.first_index is None:
         advice = Option("first_index", 0), " if the model's data had the index 0"
-        note(f"{sheet.name}: counted the features from 1; give ", *advice)
+        note(f"{name}: counted the features from 1; give ", *advice)
     if len(own) > width:
-        note(f"{sheet.name}: left out {counted(len(own) - width, 'feature')} past the model's last")
-    return sheet.over(range(own.start, own.start + width))
+        note(f"{name}: left out {counted(len(own) - width, 'feature')} past the model's last")
+    return file.over(range(own.start, own.start + width))
 
 
-def _by_position(sheet: Sheet, width: int, others: set[str | None]) -> Sequence[str]:
-    names = find_features([sheet], {*others, *label_candidates(sheet)[:1]})
+def _by_position(file: DataFile, width: int, others: set[str]) -> Sequence[str]:
+    labels = [file.label] if file.label else [n for n in file.table.names if is_heading(n, "label")]
+    names = find_features([file], {*others, *labels[:1]})
     if len(names) != width:
         raise HieriskError(
-            f"{sheet.name} has {counted(len(names), 'feature column')}, but the model was fitted "
-            f"on {width:,}, which it knows by position; ",
+            f"{file.table.name} has {counted(len(names), 'feature column')}, but the model was "
+            f"fitted on {width:,}, which it knows by position; ",
             Option("drop"),
             " leaves a column out",
         )

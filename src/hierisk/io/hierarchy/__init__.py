@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
-from hierisk.errors import HieriskError, Option, check_choice, counted, listing
-from hierisk.io.columns import checked_delimiter
-from hierisk.io.hierarchy.formats import Format, choose_format
+from hierisk.errors import HieriskError, Option, Part, check_choice, collecting, counted, listing
+from hierisk.io.columns import Columns, TableOptions
+from hierisk.io.hierarchy.formats import FORMATS, choose_format
 from hierisk.io.hierarchy.ontology import namespaces_apart, one_namespace
-from hierisk.io.hierarchy.request import DELIMITER, Layout, Request, column_option
+from hierisk.io.hierarchy.request import PREFIX, Request, column_option
 from hierisk.io.obo import DEFAULT_RELATIONS
-from hierisk.io.source import Notes, as_sentences, no_notes, open_source, text_encoding
+from hierisk.io.source import InputFile, open_source
 from hierisk.spaces.hierarchy import Hierarchy, Rule
 
 __all__ = ["FormatName", "load_hierarchy", "read_hierarchy"]
@@ -39,6 +39,7 @@ def read_hierarchy(
     level_columns: str | Sequence[str | int] | None = None,
     children_key: str | None = None,
     delimiter: str | None = None,
+    header: bool | None = None,
     encoding: str | None = None,
     note: Callable[[str], object] | None = None,
 ) -> Hierarchy:
@@ -47,21 +48,22 @@ def read_hierarchy(
     Args:
         path: The file, or "-" for standard input. It may be compressed with gzip.
         rule: "or" if one parent is enough for a node to be valid.
-        format: The content tells the format. A guess that gives an implausible hierarchy is
-            refused; a format that is named is read as it stands.
-        sep: What parts the levels of a path, a lineage or a code.
-        relations: Those that make an edge in an ontology.
+        format: By default, the file's signature, suffix, header or shape tells the format. Code
+            tables and outlines need their name.
+        sep: The separator between the levels of a path, a lineage or a code.
+        relations: The relations that make an edge in an ontology.
         namespace: The one part of an ontology to keep. Readers of scores and labels then leave
             out the terms of the others, and count them.
         within_namespaces: Drop the edges between namespaces, as CAFA does.
         id_column: The column of a table that holds each node, by name or by number from 1. In
             JSON and YAML, a key.
-        parent_column: The same for its parent.
-        name_column: The same for its display name.
+        parent_column: The column of each node's parent.
+        name_column: The column of each node's display name.
         level_columns: The columns of the levels from the top down, or the one of paths or lineages.
         children_key: The key that lists a node's children in JSON and YAML.
-        delimiter: The character that parts the cells of a table.
-        encoding: That of the text, if it is not UTF-8, UTF-16, UTF-32 or Windows-1252.
+        delimiter: The character between the cells of a table.
+        header: Whether the first row of a table names its columns.
+        encoding: The encoding of the text, if it is not UTF-8, UTF-16 or Windows-1252.
         note: Called with a sentence about anything skipped, merged or assumed. Without it, only
             what is probably a mistake is told, as a `HieriskWarning`.
 
@@ -78,9 +80,9 @@ def read_hierarchy(
         >>> h.nodes
         ('animal', 'cat', 'dog')
     """
-    with text_encoding(encoding):
+    with collecting(note):
         return load_hierarchy(
-            path,
+            InputFile(path, encoding),
             rule=rule,
             format=format,
             sep=sep,
@@ -93,8 +95,16 @@ def read_hierarchy(
             level_columns=level_columns,
             children_key=children_key,
             delimiter=delimiter,
-            note=as_sentences(note),
-        )
+            header=header,
+            lookalikes=note is not None,
+        ).hierarchy
+
+
+class Loaded(NamedTuple):
+    hierarchy: Hierarchy
+    format: str
+    columns: Columns | None
+    doubts: list[tuple[Part, ...]]
 
 
 def load_hierarchy(
@@ -106,56 +116,29 @@ def load_hierarchy(
     relations: str | Iterable[str] = DEFAULT_RELATIONS,
     namespace: str | None = None,
     within_namespaces: bool = False,
-    id_column: str | int | None = None,
-    parent_column: str | int | None = None,
-    name_column: str | int | None = None,
-    level_columns: str | Sequence[str | int] | None = None,
-    children_key: str | None = None,
-    delimiter: str | None = None,
-    note: Notes = no_notes,
-    doubts: Notes | None = None,
-    chose: Callable[[Format, Request], object] = lambda *_: None,
-) -> Hierarchy:
-    """`read_hierarchy` for a front end that words the fields of a note for itself.
-
-    `doubts` takes what the checks of plausibility find, even in a format that was named, and
-    `chose` is told the format before the file is read.
-    """
+    lookalikes: bool = True,
+    **columns: Any,
+) -> Loaded:
+    """`read_hierarchy`, with what it chose. `lookalikes` asks for a note that takes some time."""
     check_choice("format", format, FormatName)
     if sep == "" and format != "codes":
         raise HieriskError("the path separator cannot be empty")
+    options = TableOptions(**columns, prefix=PREFIX)
+    if options.parent_column is not None and options.level_columns is not None:
+        both = column_option("parent"), " or ", column_option("level")
+        raise HieriskError("give ", *both, ", not both")
     names = _relations(relations)
-    columns = _columns(id_column, parent_column, name_column, level_columns)
-    layout = Layout(columns, children_key, checked_delimiter(delimiter, DELIMITER))
-    with open_source(path, whole=True, note=note) as source:
-        request = Request(source, rule, sep, note, names, format, layout, doubts)
+    with open_source(path, whole=True) as source:
+        request = Request(source, rule, sep, names, format, options)
         chosen = choose_format(request)
-        chose(chosen, request)
-        if "relations" not in chosen.takes:
-            request.refuse_relations()
-        hierarchy = chosen.read(request)
+        hierarchy = FORMATS[chosen].read(request)
     if namespace is not None:
         hierarchy = one_namespace(namespace, hierarchy, request)
     elif within_namespaces:
         hierarchy = namespaces_apart(hierarchy, request)
-    if note is not no_notes:
+    if lookalikes:
         _report_lookalikes(hierarchy, request)
-    return hierarchy
-
-
-def _columns(
-    own: object, parent: object, name: object, levels: object
-) -> tuple[tuple[str, str], ...]:
-    if isinstance(levels, str):
-        levels = levels.split(",")
-    listed = levels if isinstance(levels, Iterable) else [levels]
-    roles = [("id", own), ("parent", parent), ("name", name), *(("level", each) for each in listed)]
-    columns = tuple((role, str(column).strip()) for role, column in roles if column is not None)
-    if parent is not None and levels is not None:
-        raise HieriskError(
-            "give ", column_option("parent"), " or ", column_option("level"), ", not both"
-        )
-    return columns
+    return Loaded(hierarchy, chosen, request.columns, request.doubts)
 
 
 def _relations(given: str | Iterable[str]) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from hierisk.errors import HieriskError, Line
+from hierisk.errors import HieriskError, Line, blaming
 from hierisk.io.hierarchy.request import Request
 from hierisk.io.source import Source
 from hierisk.spaces.hierarchy import Hierarchy
@@ -32,7 +32,7 @@ _KINDS: dict[str, Kind] = {
 
 _ROOT = "root"
 _LONGEST_RELATION = 1000
-_BEFORE_COMMENT = re.compile(rf"""(?:{QUOTED}|[^%]|(?<![\s}}])%)*+""")
+_BEFORE_COMMENT = re.compile(rf"(?:{QUOTED}|[^%])*+")
 _MEKA = re.compile(
     r"(?:(?!weka\.filters).)*:(?:(?!weka\.filters).)*?(?<![^\s:])-C\s+(-?\d{1,9})(?![\d.])"
 )
@@ -76,7 +76,7 @@ def read_header(source: Source) -> Header:
 
 
 def without_comment(line: str) -> str:
-    """A percent sign that touches a word, as in 5%, is a part of it."""
+    """As in Weka, a percent sign outside quotes begins a comment."""
     return found[0].rstrip() if "%" in line and (found := _BEFORE_COMMENT.match(line)) else line
 
 
@@ -129,6 +129,6 @@ def declared_hierarchy(entries: Sequence[str], request: Request) -> Hierarchy:
     if is_padded(entries):
         request.note("took a 0 to end a path, as Clus does")
         entries = list(dict.fromkeys(re.sub(PADDING, "", entry) for entry in entries))
-    with request.naming_the_file():
+    with blaming(request.source.name):
         tree = Hierarchy.from_paths(entries)
     return request.build(tree.edges, tree.nodes)

@@ -9,23 +9,19 @@ from collections.abc import Collection, Mapping, Sequence
 
 from hierisk._core import limits
 from hierisk.errors import HieriskError, Line, counted, listing
+from hierisk.io.columns import Columns, folded
 from hierisk.io.hierarchy import headers
-from hierisk.io.hierarchy.paths import content_lines
+from hierisk.io.hierarchy.levels import named_columns
 from hierisk.io.hierarchy.request import SEP, Request, column_option
-from hierisk.io.hierarchy.sheet import chosen_columns, data_rows, open_sheet, report_unused
 from hierisk.spaces.hierarchy import Hierarchy
 
 _LONGEST_CODE = 200
-_MOST_COLUMNS = 100
 _MOST_RANGES = 2_000  # ICD has a few hundred; with more, the dash is part of the codes
-_CODE = re.compile(r"\w[\w.:/-]*(?: [\d.]+)*")
 _WORD = re.compile(r"[^\W\d_]{4}|[a-z]{2}")
-_DIGIT = re.compile(r"\d")
 _MARKS = re.compile(r"[\W_]")
 _LAST_NUMBER = re.compile(r"(.*?)(\d+)")
 _OUTLINED = re.compile(r"\D*\d[\W_]\w|\D+[\W_]\d$")
 _RANGE = re.compile(r"([A-Z]?\d\w*)[-\N{EN DASH}]([A-Z]?\d\w*)")
-_TITLE = re.compile(r"(?i)title|name|label|desc|heading")
 # A code, spaces and a title, in which a comma parts nothing.
 _SPACED = re.compile(
     r"([^\s,;\"|]*\d[^\s,;\"|:]*|[A-Z]{1,5})(?::| +[-:=\N{EN DASH}])? +"
@@ -35,73 +31,54 @@ _SPACED_CODE = re.compile(r"\S+(?: [\d.]+)+(?:[,;|]|$)")
 # The order files of ICD-10-CM and ICD-10-PCS: a row number, the code, a flag and two titles.
 _ORDERED = re.compile(r"\d{5} (\w+) +[01] (?:.{60} (?=\S))?(.+)")
 
-Row = Sequence[str]
-
-
-def is_code_table(lines: Sequence[str], request: Request) -> bool:
-    """Whether distinct codes with titles follow their parents, as in a printed classification."""
-    rows: Sequence[Row]
-    if pattern := _line_pattern(lines, request):
-        rows = [found.groups() for line in lines if (found := pattern.fullmatch(line.strip()))]
-    else:
-        rows = open_sheet(request, quiet=True).head
-    columns = list(zip(*rows, strict=True))
-    at = _code_column(rows) if len(columns) <= _MOST_COLUMNS else None
-    if at is None or (title := _title_column(rows, at)) is None:
-        return False
-    codes = [code.strip() for code in columns[at][_header_rows(rows, at) :] if code.strip()]
-    parents = parents_by_prefix(codes, request.sep)
-    place = {code: number for number, code in enumerate(codes)}
-    following = sum(place[parent] < place[code] for code, parent in parents.items())
-    titles = {cell.strip() for cell in columns[title] if re.search(r"[^\W\d_]{2}", cell)}
-    return (
-        len(place) >= 0.8 * len(codes)
-        and 2 * sum(bool(_DIGIT.search(code)) for code in codes) > len(codes)
-        and following >= max(2, 0.9 * len(parents), len(codes) / 3)
-        and 2 * len(titles) > len(codes)
-        and not any(_refers_to(column, place) for column in columns[:at] + columns[at + 1 :])
-    )
-
-
-def _refers_to(column: Row, place: Mapping[str, int]) -> bool:
-    """Whether a column names codes of other rows, as one of parents or children does."""
-    cells = [cell.strip() for cell in column[-len(place) :]]
-    named = [cell for number, cell in enumerate(cells) if place.get(cell, number) != number]
-    # A depth such as 2 may happen to be a code too.
-    return 3 * len(named) > len(cells) and not all(len(cell) == 1 for cell in cells)
-
 
 def read_codes(request: Request) -> Hierarchy:
-    if request.source.kind == "text":
-        numbered = [(number, line.strip()) for number, line in content_lines(request.source)]
-        if pattern := _line_pattern([line for _, line in numbered], request):
-            return _from_rows(_split_lines(numbered, pattern, request), request)
-        del numbered
-    table = open_sheet(request)
-    chosen = chosen_columns(table, request)
-    top = table.head[max(0, (chosen.header_rows or 0) - 1) :]
-    at = _code_column(top) if chosen.id is None else chosen.id
-    if at is None:
-        raise request.error(
-            f" has no column of codes; it starts with {listing(top[0])}. Name it with ",
-            column_option("id"),
-        )
-    header_rows = chosen.header_rows or _header_rows(top, at)
-    top = table.head[max(0, header_rows - 1) :]
-    title = _title_column(top, at) if chosen.name is None else chosen.name
-    if header_rows:
-        request.note(f"took the codes from the column {top[0][at]!r}")
-        report_unused(top[0], (at, title), request)
-    elif table.width > 2:
-        request.note(f"took the codes from column {at + 1}")
-    rows = data_rows(table, header_rows, request)
-    titles = [""] * rows.height if title is None else rows[str(title)].to_list()
-    return _from_rows(list(zip(rows[str(at)], titles, strict=True)), request)
+    if request.source.kind == "text" and (pattern := _line_pattern(request.first_lines, request)):
+        numbered = [(number, line.strip()) for number, line in request.lines()]
+        return _from_rows(_split_lines(numbered, pattern, request), request)
+    columns = _find_columns(request)
+    block, title = request.rows(columns), columns["name"]
+    titles = [""] * len(block) if title is None else block.names(title)
+    return _from_rows(list(zip(block.names(columns.all("node")[0]), titles, strict=True)), request)
+
+
+def _find_columns(request: Request) -> Columns:
+    """Without a name for them, the codes come first and their titles next."""
+    table = request.open_table()
+    columns, names = named_columns(table, request), list(map(headers.unqualified, table.names))
+    if columns.is_open("node"):
+        coded = [at for at in columns.spare if "code" in folded(names[at])]
+        keyed = [at for at in columns.spare if headers.is_identifier(names[at])]
+        columns.found["node"] = (coded or keyed or columns.spare)[:1]
+    headers.fill(columns, "name", "name", "description", "node")
+    columns.found.setdefault("name", columns.spare[:1])
+    if (at := columns["node"]) is None:
+        raise columns.refusal("no column is left for the codes", roles=("node",))
+    numbered = [each for each in range(table.width) if _has_digits(table.sample(each))]
+    if (
+        numbered
+        and at not in numbered
+        and request.options.id_column is None
+        and not table.has_header
+    ):
+        cause = f"column {at + 1} looks like titles. If the codes are in another, pass "
+        raise columns.refusal(cause, column_option("node", numbered[0] + 1))
+    first, *others = table.sample(at) or [""]
+    is_worded = _WORD.search(first) and 2 * sum(bool(_WORD.search(c)) for c in others) < len(others)
+    if is_worded and not table.has_header and request.options.header is None:
+        header, no_header = (request.options.option("header", value) for value in (True, False))
+        cause = f"{first!r} is unlike the codes below it. If the first row is a header, pass "
+        raise columns.refusal(cause, header, ", and otherwise ", no_header, roles=("node", "name"))
+    return columns
+
+
+def _has_digits(cells: Sequence[str]) -> bool:
+    return 2 * sum(any(map(str.isdigit, cell)) for cell in cells) > len(cells)
 
 
 def _line_pattern(lines: Sequence[str], request: Request) -> re.Pattern[str] | None:
     """The form of lines that are no table, since only spaces part the code from its title."""
-    if request.layout.delimiter or request.layout.columns:
+    if request.options.given():
         return None
     sample = [line.strip() for line in lines[1:200]]
     if 10 * sum(_SPACED_CODE.match(line) is not None for line in sample) > len(sample):
@@ -140,6 +117,10 @@ def _from_rows(rows: Sequence[tuple[str, str]], request: Request) -> Hierarchy:
 
 def from_codes(codes: Collection[str], names: Mapping[str, str], request: Request) -> Hierarchy:
     limits.NODES.check(len(codes), request.source.name)
+    if request.sep:
+        listed, codes = codes, _with_ancestors(codes, request.sep)
+        if added := [code for code in codes if code not in listed]:
+            request.note(f"added {counted(len(added), 'parent')} with no row: {listing(added)}")
     parents = parents_by_prefix(codes, request.sep)
     if parents:
         child, parent = next(reversed(parents.items()))
@@ -147,11 +128,11 @@ def from_codes(codes: Collection[str], names: Mapping[str, str], request: Reques
             f"put each code under the longest that it begins with, as {child!r} under {parent!r}"
         )
     elif codes:
-        request.doubt(
-            f"no code begins with another, so each of {listing(codes, 3)} is a root. "
+        raise request.error(
+            f": no code begins with another, so each of {listing(codes, 3)} would be a root. "
             "Name another column with ",
-            column_option("id"),
-            ", or what parts the levels with ",
+            column_option("node"),
+            ", or the separator between the levels with ",
             SEP,
         )
     pairs = ((parent, child) for child, parent in parents.items())
@@ -160,44 +141,20 @@ def from_codes(codes: Collection[str], names: Mapping[str, str], request: Reques
     return request.build(pairs, codes, names=names, aliases=aliases)
 
 
-def _code_column(rows: Sequence[Row]) -> int | None:
-    """Of the columns that hold codes, the one that makes the most edges."""
-    merit = {}
-    for at, column in enumerate(zip(*rows, strict=True)):
-        cells = [cell.strip() for cell in column[int(len(column) > 1) :] if cell.strip()]
-        if cells and sum(_CODE.fullmatch(cell) is not None for cell in cells) >= 0.8 * len(cells):
-            numbered = 2 * sum(bool(_DIGIT.search(cell)) for cell in cells) > len(cells)
-            edges = len(parents_by_prefix({column[0].strip(), *cells}, None))
-            merit[at] = (edges > 0, numbered, edges, "code" in column[0].casefold(), len({*cells}))
-    return max(merit, key=merit.__getitem__, default=None)
+def _with_ancestors(codes: Collection[str], sep: str) -> list[str]:
+    """Each code after what stands before its separators, as 001 before 001.0.
 
-
-def _title_column(rows: Sequence[Row], codes: int) -> int | None:
-    """The first column of text that its header calls a title, or that is as varied as any."""
-    variety = {
-        at: len({cell for cell in column if _WORD.search(cell) or not cell.isascii()})
-        for at, column in enumerate(zip(*rows, strict=True))
-        if at != codes
-    }
-    most = max(variety.values(), default=0)
-    varied = [at for at, count in variety.items() if count and count >= 0.8 * most]
-    named = [at for at in varied if _TITLE.search(rows[0][at]) and _is_header(rows, codes)]
-    return next(iter(named + varied), None)
-
-
-def _header_rows(rows: Sequence[Row], at: int) -> int:
-    """A row that groups the columns may stand above their names."""
-    first = _is_header(rows, at)
-    return 2 if first and len(rows) > 2 and rows[1][at] and _is_header(rows[1:], at) else int(first)
-
-
-def _is_header(rows: Sequence[Row], at: int) -> bool:
-    first, *others = (row[at].strip() for row in rows)
-    if headers.is_identifier(first) and not first[-1].isdigit():
-        return True
-    worded = sum(bool(_WORD.search(cell)) for cell in others)
-    is_word = _WORD.search(first) or not _CODE.fullmatch(first) or not first.isascii()
-    return bool(is_word) and 2 * worded < len(others)
+    In an outline, 1. stands for the parent of 1.1. Elsewhere it is a code under 1.
+    """
+    parents = {code.rpartition(sep)[0] for code in codes if not code.endswith(sep)}
+    is_outline = any(code.endswith(sep) and code.removesuffix(sep) in parents for code in codes)
+    listed = {code.removesuffix(sep) if is_outline else code for code in codes}
+    every: dict[str, None] = {}
+    for code in codes:
+        steps = code.split(sep) if len(code) <= _LONGEST_CODE else []
+        above = (sep.join(steps[:end]) for end in range(1, len(steps)))
+        every |= dict.fromkeys([*(each for each in above if each and each not in listed), code])
+    return list(every)
 
 
 def parents_by_prefix(codes: Collection[str], sep: str | None) -> dict[str, str]:
@@ -206,7 +163,8 @@ def parents_by_prefix(codes: Collection[str], sep: str | None) -> dict[str, str]
     ranges = {} if sep else _ranges(codes)
     plain = [code for code in codes if code not in ranges]
     if sep:
-        parents = _longest_prefixes({code: code + sep for code in plain})
+        listed = set(plain)
+        parents = _longest_prefixes({code: _ended(code, sep, listed) for code in plain})
     else:
         parents = _longest_prefixes(_without_marks(plain))
         if sep is None and _numbers_are_whole(plain, parents):
@@ -215,6 +173,10 @@ def parents_by_prefix(codes: Collection[str], sep: str | None) -> dict[str, str]
         if code not in parents and (found := _narrowest_range(code, ranges)):
             parents[code] = found
     return {code: parents[code] for code in codes if code in parents}
+
+
+def _ended(code: str, sep: str, listed: Collection[str]) -> str:
+    return code if code.endswith(sep) and code.removesuffix(sep) not in listed else code + sep
 
 
 def _longest_prefixes(keys: Mapping[str, str]) -> dict[str, str]:

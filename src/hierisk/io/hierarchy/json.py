@@ -6,19 +6,22 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
+
+import polars as pl
 
 from hierisk._core import limits
 from hierisk.errors import Part, counted, listing
+from hierisk.io.columns import folded, is_heading
+from hierisk.io.documents import json_values
 from hierisk.io.hierarchy import headers
 from hierisk.io.hierarchy.codes import from_codes
-from hierisk.io.hierarchy.keys import cross_references, rename_keys
-from hierisk.io.hierarchy.levels import from_level_rows
+from hierisk.io.hierarchy.keys import cross_references, objects, rename_keys
+from hierisk.io.hierarchy.levels import from_level_table
 from hierisk.io.hierarchy.ontology import from_obographs, is_obographs
 from hierisk.io.hierarchy.paths import from_path_list
 from hierisk.io.hierarchy.request import (
-    CHILDREN_KEY,
     NO_PARENT,
     Lineage,
     Request,
@@ -26,7 +29,8 @@ from hierisk.io.hierarchy.request import (
     format_option,
     from_lineages,
 )
-from hierisk.io.json_lines import json_values
+from hierisk.io.records import row_place
+from hierisk.io.tables import Block, Table
 from hierisk.spaces.hierarchy import Hierarchy
 
 _WRAPPER = re.compile(
@@ -51,6 +55,9 @@ def from_documents(documents: list[Any], request: Request) -> Hierarchy:
     if is_obographs(document):
         return from_obographs(document, request)
     request.refuse_relations()
+    if request.options.level_columns is not None:
+        wanted, every = set(request.options.named), [record for _, record in objects(document)]
+        return _from_level_records([each for each in every if wanted & {*each}] or every, request)
     rename_keys(document, request)
     while (key := _wrapped(document)) is not None:
         skipped = [other for other in document if other != key]
@@ -78,13 +85,13 @@ def _wrapped(document: Any) -> str | None:
     """The key that holds the hierarchy, if the rest of the object only describes it."""
     if not isinstance(document, dict) or _links_key(document):
         return None
-    described = [key for key in document if _METADATA.fullmatch(headers.folded(key))]
+    described = [key for key in document if _METADATA.fullmatch(folded(key))]
     holders = [k for k, v in document.items() if isinstance(v, dict | list) and k not in described]
     if len(holders) != 1:
         return None
     key, held = holders[0], document[holders[0]]
     first = held[0] if isinstance(held, list) and held else held
-    named = _WRAPPER.fullmatch(headers.folded(key)) is not None
+    named = _WRAPPER.fullmatch(folded(key)) is not None
     if not _is_record(document):
         return key if named or (_is_record(first) and (first is not held or described)) else None
     # The object has a name, so it is a node, unless what it holds is of another make.
@@ -114,7 +121,7 @@ def _from_list(items: list[Any], request: Request) -> Hierarchy:
     if (
         keys
         and not (keys.parents or keys.children or request.format == "codes")
-        and headers.names_lineages(list(first))
+        and headers.format_by_header(list(first)) == "levels"
     ):
         return _from_level_records(items, request)
     records = _as_records(items)
@@ -130,9 +137,11 @@ def _from_level_records(items: list[Any], request: Request) -> Hierarchy:
     if not all(isinstance(item, dict) for item in items):
         raise request.error(": the list mixes objects with other values")
     header = list(dict.fromkeys(key for item in items for key in item))
-    cells = ([item.get(key) for key in header] for item in items)
-    rows = [[cell.strip() if isinstance(cell, str) else "" for cell in row] for row in cells]
-    return from_level_rows(header, rows, request)
+    values = ([item.get(key) for key in header] for item in items)
+    rows = [[cell.strip() if isinstance(cell, str) else "" for cell in row] for row in values]
+    cells = pl.DataFrame(rows, dict.fromkeys(header, pl.String), orient="row")
+    block = Block(cells, partial(row_place, request.source.name, 0))
+    return from_level_table(Table.of(request.source.name, block), request)
 
 
 def _ends(link: Any) -> tuple[str, str] | None:
@@ -140,16 +149,17 @@ def _ends(link: Any) -> tuple[str, str] | None:
     if not isinstance(link, dict):
         return None
     keys = list(link)
-    parent, child = (headers.find(keys, end) for end in (headers.PARENT, headers.CHILD))
+    parent, child = headers.first(keys, "parent"), headers.first(keys, "child")
     if parent is not None and child is not None and isinstance(link[keys[child]], str):
         return keys[parent], keys[child]
-    return next(((a, b) for a, b in headers.ARROWS if a in link and b in link), None)
+    arrow = headers.arrow_roles(keys)
+    return (keys[arrow["parent"]], keys[arrow["child"]]) if arrow else None
 
 
 def _from_nodes_and_links(nodes: list[Any], links: list[Any], request: Request) -> Hierarchy:
     outline = _Outline(request)
     ends = _ends(links[0]) if links else None
-    if links and (ends is None or ends in headers.ARROWS):
+    if links and (ends is None or headers.arrow_roles(ends)):
         request.note("took the first end of each edge as the parent, and the second as the child")
     for number, link in enumerate(links, start=1):
         pair = [link.get(end) for end in ends] if ends and isinstance(link, dict) else link
@@ -237,17 +247,16 @@ def _keys(every: tuple[str, ...], texts: tuple[str, ...]) -> _Keys:
     def key(among: tuple[str, ...], at: int | None) -> str | None:
         return None if at is None else among[at]
 
-    columns = headers.named_columns(every)
-    parents = headers.find(every, headers.PARENT)
-    children = tuple(each for each in every if headers.find([each], headers.CHILD) is not None)
+    roles, parents = headers.edge_roles(every), headers.first(every, "parent")
+    children = tuple(each for each in every if is_heading(each, "child"))
     free = tuple(each for each in texts if each != key(every, parents) and each not in children)
-    own = key(free, headers.find(free, headers.NODE))
-    if columns is not None and columns.one_row_a_node:
-        parents, own = columns.parent, every[columns.child]
-    own = own or key(free, headers.find(free, headers.NAME))
+    own = key(free, headers.first(free, "node"))
+    if "node" in roles:
+        parents, own = roles["parent"], every[roles["node"]]
+    own = own or key(free, headers.first(free, "name"))
     own = own or next(filter(headers.is_identifier, free), None)
     rest = tuple(each for each in free if each != own)
-    name, namespace = (key(rest, headers.find(rest, p)) for p in (headers.NAME, headers.NAMESPACE))
+    name, namespace = (key(rest, headers.first(rest, role)) for role in ("name", "namespace"))
     return _Keys(own, name, namespace, key(every, parents), children)
 
 
@@ -292,14 +301,14 @@ def _from_records(records: list[Any], request: Request, links: list[tuple[str, s
         request.note(
             f"made no edge from {counted(walk.ignored.total(), 'node')} "
             f"listed under {listing(walk.ignored)}; name a key that holds children with ",
-            CHILDREN_KEY,
+            column_option("children"),
         )
     if not outline.edges and not walk.has_links:
         unlinked = (
             f"lists nodes with the keys {listing(records[0])}, and none links them; name one with ",
             column_option("parent"),
             " or ",
-            CHILDREN_KEY,
+            column_option("children"),
             ", or pass ",
             format_option("codes"),
             " if each id begins with that of its parent",
@@ -406,7 +415,15 @@ class _Outline:
 
     def label(self, value: Any, place: str) -> str:
         if not isinstance(value, str) or not value.strip():
-            raise self.request.error(f": {place} has {_shown(value)} where a label is needed")
+            raise self.request.error(
+                f": {place} has {_shown(value)} where a label is needed. If the file holds "
+                "records, name their keys with ",
+                column_option("node"),
+                " and ",
+                column_option("parent"),
+                ", or a key of paths with ",
+                column_option("level"),
+            )
         return value.strip()
 
     def add(self, node: str, above: Lineage = ()) -> Lineage:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
 
 from hierisk._core import limits
-from hierisk.errors import HieriskError, Line, counted, listing
+from hierisk.errors import HieriskError, Line, blaming, counted, listing
 from hierisk.io.hierarchy.request import Request
 from hierisk.io.source import Source, open_source
 from hierisk.spaces.hierarchy import Hierarchy
@@ -17,12 +15,6 @@ from hierisk.spaces.hierarchy import Hierarchy
 _NODE = r"^(?P<id>\d+)\s*\|\s*(?P<parent>\d+)\s*\|\s*\S.*\|"
 _NAME = r"^(?P<id>\d+)\s*\|\s*(?P<name>.*?)\s*\|[^|]*\|\s*(?P<kind>[^|]*?)\s*\|\s*$"
 _MERGED = r"^(?P<old>\d+)\s*\|\s*(?P<id>\d+)\s*\|\s*$"
-
-
-def is_dump(lines: Sequence[str]) -> bool:
-    return 2 * sum(re.match(r"\d+\s+\|\s+\d+\s+\|\s+\S.*\|", x) is not None for x in lines) > len(
-        lines
-    )
 
 
 def read_dump(request: Request) -> Hierarchy:
@@ -41,7 +33,7 @@ def read_dump(request: Request) -> Hierarchy:
         )
     pairs = edges.select("above", "child").drop_nulls().cast(pl.Int64).to_numpy()
     aliases, names = _merged_ids(ids, request), _names(ids, request)
-    with request.naming_the_file():
+    with blaming(request.source.name):
         return Hierarchy(ids.to_list(), pairs, request.rule, aliases, names)
 
 
@@ -69,7 +61,7 @@ def _beside(stem: str, pattern: str, expected: str, request: Request) -> pl.Data
         request.note(f"read neither {found[0].name} nor {found[1].name}, as both lie beside it")
     if len(found) != 1 or not found[0].stat().st_size:
         return None
-    with open_source(found[0], whole=True, note=request.notes) as source:
+    with open_source(found[0], whole=True) as source:
         return _fields(source, pattern, expected)
 
 

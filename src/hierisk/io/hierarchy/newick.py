@@ -8,6 +8,7 @@ from typing import Any
 
 from hierisk._core import limits
 from hierisk.errors import counted
+from hierisk.io.documents import check_nesting
 from hierisk.io.hierarchy.request import Lineage, Request, from_lineages
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -53,7 +54,7 @@ def _parse(request: Request) -> list[Any]:
 
     text = request.source.text().strip()
     bare = _QUOTED_OR_COMMENT.sub("", text)
-    request.check_nesting(bare, "(", ")")
+    check_nesting(bare, "(", ")", request.source.name)
     limits.NODES.check(bare.count(",") + bare.count("("), request.source.name)
     if bare.count("(") != bare.count(")") or _MISPLACED_BRACKET.search(bare):
         raise request.error(": its brackets do not make a Newick tree; it is damaged or truncated")
@@ -96,7 +97,7 @@ def _labels(nodes: Sequence[Any], above: Sequence[int], request: Request) -> lis
         request.note(
             "took the numbers on inner nodes as support values; quote them if they are ids"
         )
-        labels = ["" if n.descendants else label for n, label in zip(nodes, labels, strict=True)]
+        labels = ["" if _is_support(n) else label for n, label in zip(nodes, labels, strict=True)]
     first, last, made = list(labels), [""] * len(nodes), []
     for at in reversed(range(len(nodes))):
         last[at] = last[at] or first[at]
@@ -113,14 +114,19 @@ def _labels(nodes: Sequence[Any], above: Sequence[int], request: Request) -> lis
     return labels
 
 
+def _is_support(node: Any) -> bool:
+    return bool(node.descendants and _SUPPORT.fullmatch(node.name or ""))
+
+
 def _has_supports(nodes: Sequence[Any]) -> bool:
     """Programs that infer a tree write a percentage or a probability where a label would be."""
-    inner = [node.name for node in nodes if node.descendants and node.name]
+    root, *others = nodes
+    inner = [node for node in others if node.descendants and node.name]
     leaves = [node.name for node in nodes if not node.descendants]
-    inferred = any(node.length for node in nodes) and not nodes[0].name
+    inferred = any(node.length for node in nodes) and not _is_support(root)
     return (
         bool(inner)
-        and all(map(_SUPPORT.fullmatch, inner))
+        and all(map(_is_support, inner))
         and not all(map(_SUPPORT.fullmatch, leaves))
-        and (inferred or len(set(inner)) < len(inner))
+        and (inferred or len({node.name for node in inner}) < len(inner))
     )

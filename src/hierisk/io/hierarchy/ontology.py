@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from hierisk._core.arrays import Array
-from hierisk.errors import Option, counted, listing, suggestion
+from hierisk.errors import Option, blaming, counted, listing, suggestion
 from hierisk.io.hierarchy.request import Request
 from hierisk.io.obo import DEFAULT_RELATIONS, Ontology, Term, assemble, parse_obo, relation_name
 from hierisk.spaces.hierarchy import Hierarchy, induced
@@ -40,7 +40,7 @@ def as_hierarchy(
         request.note(f"merged {counted(ontology.merged, 'repeated term')}")
     names = {node: name for node, name in zip(ids, ontology.names, strict=True) if name}
     spaces = {node: space for node, space in zip(ids, ontology.namespaces, strict=True) if space}
-    with request.naming_the_file():
+    with blaming(request.source.name):
         return Hierarchy(ids, edges, request.rule, {**(spellings or {}), **aliases}, names, spaces)
 
 
@@ -141,18 +141,36 @@ def from_obographs(document: dict[str, Any], request: Request) -> Hierarchy:
     nodes = [node for graph in graphs for node in _objects(graph, "nodes", request)]
     edges = [edge for graph in graphs for edge in _objects(graph, "edges", request)]
     classes = _classes(nodes, edges)
-    terms = [_term(node, request) for node in classes]
+    ids = short_ids(_iri(node, "id", request) for node in classes)
+
+    def id_of(iri: str) -> str:
+        return ids.get(iri) or short_id(iri)
+
+    terms = [_term(node, id_of, request) for node in classes]
     by_id = {term.id: term for term in terms}
     shorthands = dict(_shorthands(nodes, request))
+
+    def link(relation: str, parent: str) -> tuple[str, str]:
+        known = relation_name(relation := short_id(relation))
+        name = shorthands.get(relation, relation.rpartition("#")[2])
+        return name if known == relation else known, id_of(parent)
+
     strays = 0
     for edge in edges:
-        child, relation, parent = (_id(edge, key, request) for key in ("sub", "pred", "obj"))
-        if child in by_id:
-            known = relation_name(relation)
-            name = shorthands.get(relation, relation.rpartition("#")[2])
-            by_id[child].links.append((name if known == relation else known, parent))
+        child, relation, parent = (_iri(edge, key, request) for key in ("sub", "pred", "obj"))
+        if id_of(child) in by_id:
+            by_id[id_of(child)].links.append(link(relation, parent))
         else:
             strays += 1
+    for axiom in (
+        a for graph in graphs for a in _objects(graph, "logicalDefinitionAxioms", request)
+    ):
+        if (term := by_id.get(id_of(_iri(axiom, "definedClassId", request)))) is not None:
+            genera = axiom.get("genusIds") if isinstance(axiom.get("genusIds"), list) else []
+            parts = [("is_a", str(genus)) for genus in genera or ()]
+            for each in filter(None, axiom.get("restrictions") or ()):
+                parts.append((_iri(each, "propertyId", request), _iri(each, "fillerId", request)))
+            term.definition += tuple(link(*part) for part in parts)
     if others := len(nodes) - len(classes):
         request.note(f"left out {counted(others, 'node')} not typed as a class")
     if strays:
@@ -172,15 +190,15 @@ def _classes(nodes: list[dict[str, Any]], edges: list[dict[str, Any]]) -> list[d
     ]
 
 
-def _term(node: dict[str, Any], request: Request) -> Term:
+def _term(node: dict[str, Any], id_of: Callable[[str], str], request: Request) -> Term:
     values = list(_properties(node, request))
     return Term(
-        id=_id(node, "id", request),
+        id=id_of(_iri(node, "id", request)),
         name=str(node.get("lbl") or ""),
         namespace=next((value for key, value in values if key.endswith("hasOBONamespace")), ""),
         obsolete=_meta(node).get("deprecated") is True,
-        alt_ids=tuple(short_id(value) for key, value in values if key.endswith("hasAlternativeId")),
-        replaced_by=tuple(short_id(value) for key, value in values if key == _REPLACED_BY),
+        alt_ids=tuple(id_of(value) for key, value in values if key.endswith("hasAlternativeId")),
+        replaced_by=tuple(id_of(value) for key, value in values if key == _REPLACED_BY),
     )
 
 
@@ -188,7 +206,7 @@ def _shorthands(nodes: list[dict[str, Any]], request: Request) -> Iterator[tuple
     """Each relation's name, as an OBO file spells it."""
     for node in nodes:
         if node.get("type") == "PROPERTY" and isinstance(label := node.get("lbl"), str):
-            yield _id(node, "id", request), label.replace(" ", "_")
+            yield short_id(_iri(node, "id", request)), label.replace(" ", "_")
 
 
 def _meta(node: dict[str, Any]) -> dict[str, Any]:
@@ -207,10 +225,18 @@ def _objects(holder: dict[str, Any], key: str, request: Request) -> list[dict[st
     return found
 
 
-def _id(holder: dict[str, Any], key: str, request: Request) -> str:
-    if not isinstance(value := holder.get(key), str) or not value:
+def _iri(holder: dict[str, Any], key: str, request: Request) -> str:
+    value = holder.get(key) if isinstance(holder, dict) else None
+    if not isinstance(value, str) or not value:
         raise request.error(f": {str(holder)[:80]} has no {key!r}")
-    return short_id(value)
+    return value
+
+
+def short_ids(iris: Iterable[str]) -> dict[str, str]:
+    """IRIs that would have the same short id stay whole."""
+    ids = {iri: short_id(iri) for iri in iris}
+    uses = Counter(ids.values())
+    return {iri: id if uses[id] == 1 else iri for iri, id in ids.items()}
 
 
 def short_id(iri: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hierisk.errors import counted, require_extra
-from hierisk.io.hierarchy.ontology import as_hierarchy, short_id
+from hierisk.io.hierarchy.ontology import as_hierarchy, short_id, short_ids
 from hierisk.io.hierarchy.request import Request
 from hierisk.io.hierarchy.triples import BASE, Triples, read_triples
 from hierisk.io.obo import Term, assemble, relation_name
@@ -41,7 +41,8 @@ def read_rdf(request: Request) -> Hierarchy:
         request.note(f"left out {counted(left, 'OWL class name' if is_skos else 'SKOS concept')}")
     if len(links) > 1 and not any(links.values()):
         request.doubt("no skos:broader, skos:narrower or rdfs:subClassOf links its nodes")
-    terms = {node: _term(node, links[node], triples) for node in triples.ordered(links)}
+    ids = short_ids(str(node).removeprefix(BASE) or str(node) for node in links)
+    terms = {node: _term(node, links[node], triples, ids) for node in triples.ordered(links)}
     ontology = assemble(terms.values(), request.relations, request.source.name)
     return as_hierarchy(ontology, request, _spellings(terms, triples))
 
@@ -90,13 +91,21 @@ def _implied(expressions: list[Any], triples: Triples) -> Iterator[tuple[str, An
             yield "is_a", each
             continue
         for relation in triples.objects(each, _OWL + "onProperty"):
-            for filler in triples.objects(each, _OWL + "someValuesFrom"):
+            for filler in _fillers(each, triples):
                 if triples.is_named(relation):
                     yield _relation(relation, triples), filler
         for step in (_OWL + "intersectionOf", _RDF + "first", _RDF + "rest"):
             new = [part for part in triples.objects(each, step) if part not in seen]
             seen.update(new)
             pending += new
+
+
+def _fillers(restriction: Any, triples: Triples) -> list[Any]:
+    """The classes of which a restriction asks for at least one member."""
+    bounds = ("qualifiedCardinality", "minQualifiedCardinality")
+    counts = (str(count) for name in bounds for count in triples.objects(restriction, _OWL + name))
+    is_needed = any(count.isdecimal() and int(count) > 0 for count in counts)
+    return triples.objects(restriction, _OWL + ("onClass" if is_needed else "someValuesFrom"))
 
 
 def _typed(triples: Triples, *kinds: str) -> list[Any]:
@@ -111,16 +120,21 @@ def _relation(node: Any, triples: Triples) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])| ", "_", _label(node, triples) or _local(node)).lower()
 
 
-def _term(node: Any, links: list[tuple[str, Any]], triples: Triples) -> Term:
+def _term(
+    node: Any, links: list[tuple[str, Any]], triples: Triples, ids: Mapping[str, str]
+) -> Term:
+    def id_of(node: Any) -> str:
+        return ids.get(str(node).removeprefix(BASE)) or _id(node)
+
     def texts(predicate: str) -> tuple[str, ...]:
-        return tuple(map(_id, triples.objects(node, predicate)))
+        return tuple(map(id_of, triples.objects(node, predicate)))
 
     return Term(
-        id=_id(node),
+        id=id_of(node),
         name=_label(node, triples) or _local(node),
         namespace=next(iter(texts(_OBO + "hasOBONamespace")), ""),
         obsolete=bool({"true", "1"}.intersection(texts(_OWL + "deprecated"))),
-        links=[(relation, _id(parent)) for relation, parent in dict.fromkeys(links)],
+        links=[(relation, id_of(parent)) for relation, parent in dict.fromkeys(links)],
         alt_ids=texts(_OBO + "hasAlternativeId"),
         replaced_by=texts(_REPLACED_BY),
     )

@@ -2,29 +2,44 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice, pairwise
 from typing import Any
 
-import numpy as np
-
 from hierisk._core import limits
-from hierisk.errors import HieriskError, Option, Part, counted, listing, warn
+from hierisk.errors import (
+    HieriskError,
+    Option,
+    Part,
+    blaming,
+    collecting,
+    counted,
+    listing,
+    note,
+    warn,
+)
+from hierisk.io.columns import Columns, TableOptions, folded
+from hierisk.io.delimited import COMMENT
+from hierisk.io.hierarchy import headers
 from hierisk.io.obo import DEFAULT_RELATIONS
-from hierisk.io.source import Notes, Source, no_notes
+from hierisk.io.source import Source
+from hierisk.io.tables import Block, Shape, Table, open_table
 from hierisk.spaces.hierarchy import Hierarchy, Rule
 
+PREFIX = "hierarchy_"
 SEP = Option("path_separator", python="sep=")
-DELIMITER = Option("hierarchy_delimiter", python="delimiter=")
-CHILDREN_KEY = Option("hierarchy_children_key", python="children_key=")
+SAMPLE_LINES = 5_000
 
 NO_PARENT = frozenset({"0", "-1", "-", "null", "none", "nil", "nan", "na", "n/a", "\\n"})
 """What databases write for the parent of a root. A node of that name takes precedence."""
 
 Lineage = tuple[str, ...]
 
+_LONGEST_SAMPLED_LINE = 10_000
 _JOINERS = ("/", " > ", " | ", " :: ")
 
 
@@ -33,66 +48,93 @@ def format_option(name: str | None = None) -> Option:
 
 
 def column_option(role: str, column: int | None = None) -> Option:
-    keyword = "level_columns" if role == "level" else f"{role}_column"
-    return Option(f"hierarchy_{keyword}", column, python=f"{keyword}={column or ''}")
+    return TableOptions(prefix=PREFIX).option_for(role, column)
 
 
-@dataclass(frozen=True)
-class Layout:
-    """What the caller says of a table's columns, or of the keys of records."""
-
-    columns: tuple[tuple[str, str], ...] = ()
-    """Each role (id, parent, name or level) with a column's name, or its number from 1."""
-    children_key: str | None = None
-    delimiter: str | None = None
-
-    @property
-    def roles(self) -> set[str]:
-        return {role for role, _ in self.columns}
-
-
-@dataclass(frozen=True)
+@dataclass
 class Request:
+    """A file with the caller's options, and what its reader has found out so far."""
+
     source: Source
-    rule: Rule
-    sep: str | None
-    notes: Notes
+    rule: Rule = "and"
+    sep: str | None = None
     relations: tuple[str, ...] = DEFAULT_RELATIONS
     format: str = "auto"
-    layout: Layout = Layout()
-    doubts: Notes | None = None
-    """Takes every doubt, even about a format that was named."""
+    options: TableOptions = field(default_factory=lambda: TableOptions(prefix=PREFIX))
+    columns: Columns | None = None
+    """Those that were read, if the file is a table."""
+    doubts: list[tuple[Part, ...]] = field(default_factory=list)
+    """Every check that failed, even in a format that was named."""
 
     @property
-    def is_guess(self) -> bool:
-        return self.format == "auto" and self.layout.roles.isdisjoint({"parent", "level"})
+    def is_told(self) -> bool:
+        """Whether the caller named the format, or the columns that make the edges."""
+        named = self.options.parent_column, self.options.level_columns
+        return self.format != "auto" or named != (None, None)
+
+    @cached_property
+    def table(self) -> Table:
+        """For the evidence alone: the file may be no table, so nothing is noted yet."""
+        with collecting(lambda _: None):
+            return self.open_table()
+
+    def open_table(self, options: TableOptions | None = None) -> Table:
+        shape: Shape = "rectangle"
+        if self.format in ("levels", "outline") or self.options.level_columns is not None:
+            shape = "outline" if self.format == "outline" else "ragged"
+        return open_table(self.source, options or self.options, headers.known_names, shape=shape)
+
+    def rows(self, columns: Columns) -> Block:
+        """All rows of a table, once its columns are chosen."""
+        self.columns = columns
+        if columns.table.has_header:
+            columns.note_spare()
+        block = columns.table.read(noun="nodes")
+        limits.EDGES.check(len(block), self.source.name)
+        return block
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each line that is neither empty nor a comment, with its number."""
+        if self.source.kind != "text":
+            table = self.open_table(TableOptions(header=self.source.kind == "parquet"))
+            block = table.read(noun="nodes")
+            rows = zip(*map(block.text, range(table.width)), strict=True)
+            yield from enumerate(("\t".join(row).rstrip() for row in rows), 1)
+            return
+        is_comment = re.compile(COMMENT).fullmatch
+        for number, line in enumerate(self.source.lines(), start=1):
+            if line.strip().strip(',;"\t ') and not is_comment(line):
+                yield number, line
+
+    @cached_property
+    def first_lines(self) -> list[str]:
+        first = islice(self.lines(), SAMPLE_LINES)
+        if lines := [line[:_LONGEST_SAMPLED_LINE] for _, line in first]:
+            return lines
+        raise self.error(" has no nodes, only comments or empty rows")
+
+    def advice_on_codes(self) -> tuple[Part, ...]:
+        """For a refused table in which a column is headed as codes, or has nested ones."""
+        table = self.table
+        cells = sorted(set(table.sample(0))) if table.width <= 2 or table.delimiter == " " else []
+        nests = any(b.startswith(a) and re.search(r"\d", b) for a, b in pairwise(cells))
+        if nests or any(folded(name).endswith("code") for name in table.names):
+            return ". If each code begins with its parent's, pass ", format_option("codes")
+        return ()
 
     def note(self, *parts: Part) -> None:
-        self.notes(f"{self.source.name}: ", *parts)
+        note(f"{self.source.name}: ", *parts)
 
     def doubt(self, *parts: Part) -> None:
         """What is probably a mistake, so that even a caller who asked for no notes is told."""
-        tell = self.doubts or (warn if self.notes is no_notes else self.notes)
-        tell(f"{self.source.name}: ", *parts)
-
-    def suspect(self, *parts: Part) -> None:
-        """A doubt that naming the format settles."""
-        if self.format == "auto" or self.doubts:
-            self.doubt(*parts)
+        self.doubts.append((f"{self.source.name}: ", *parts))
+        warn(*self.doubts[-1])
 
     def implausible(self, *parts: Part) -> None:
-        """Refuse the result of a guess. What the caller asked for by name stands."""
-        if self.is_guess:
-            raise self.error(": ", *parts)
-        self.suspect(*parts)
-
-    def check_nesting(self, text: str, opening: str, closing: str) -> None:
-        """Limit the depth of brackets, in a text from which strings and comments are cut."""
-        steps = np.zeros(256, dtype=np.int8)
-        steps[list(opening.encode())], steps[list(closing.encode())] = 1, -1
-        moves = steps[np.frombuffer(text.encode(), dtype=np.uint8)]
-        depth = np.cumsum(moves[moves != 0], dtype=np.int32).max(initial=0)
-        limits.NESTING.check(int(depth), self.source.name)
+        """Refuse a reading, unless the caller asked for it by name."""
+        if not self.is_told:
+            raise self.columns.refusal(*parts) if self.columns else self.error(": ", *parts)
+        self.doubts.append((f"{self.source.name}: ", *parts))
 
     def error(self, *parts: Part) -> HieriskError:
         """An error whose message follows the name of the file."""
@@ -105,7 +147,7 @@ class Request:
         **details: Mapping[Any, Any],
     ) -> Hierarchy:
         """`details` are the aliases, names and namespaces."""
-        with self.naming_the_file():
+        with blaming(self.source.name):
             bare = Hierarchy.from_edges(pairs, nodes=nodes, rule=self.rule)
         if not any(details.values()):
             return bare
@@ -129,13 +171,6 @@ class Request:
                 Option("relations"),
                 f" applies only to OBO, OBO Graphs and RDF, and {self.source.name} is none of them",
             )
-
-    @contextmanager
-    def naming_the_file(self) -> Iterator[None]:
-        try:
-            yield
-        except HieriskError as error:
-            raise self.error(": ", *error.parts) from None
 
 
 def from_lineages(
@@ -180,6 +215,7 @@ def _with_ancestors(lineages: Iterable[Lineage], request: Request) -> list[Linea
     every: dict[Lineage, None] = {}
     most = limits.NODES.value
     for lineage in lineages:
+        limits.NESTING.check(len(lineage), f"a path in {request.source.name}")
         missing = []
         while lineage and lineage not in every:
             missing.append(lineage)

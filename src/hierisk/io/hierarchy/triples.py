@@ -7,15 +7,16 @@ import logging
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 from xml.parsers import expat
 
 from hierisk._core import limits
 from hierisk.errors import HieriskError, Line
+from hierisk.io.documents import check_nesting, json_values
 from hierisk.io.hierarchy.request import Request, format_option
-from hierisk.io.json_lines import json_values
+from hierisk.io.source import Source
 
 BASE = "http://relative.invalid/"
 """For relative IRIs, which would otherwise take the name of the working directory."""
@@ -37,15 +38,12 @@ _XML_DECLARATION = re.compile(r"\A\s*<\?xml[^>]*\?>")
 _NEVER_FETCHED = "and hierisk fetches nothing"
 
 
-def is_xml(start: str) -> bool:
-    return _XML.match(start) is not None
-
-
-def is_rdf(lines: Sequence[str]) -> bool:
-    start = "\n".join(line for line in lines if not line.lstrip().startswith("#"))
+def is_rdf(source: Source) -> bool:
+    """RDF is the only XML that is read."""
+    start = re.sub(r"(?m)^[ \t]*#.*\n", "", source.start)
     if start.lstrip().startswith(("{", "[")):
         return bool(_LINKED_KEY.search(start) and _LINKED_DATA.search(start))
-    return bool(_TURTLE.match(start) or (is_xml(start) and _RDF_ROOT.search(start)))
+    return bool(_TURTLE.match(start) or (_XML.match(start) and re.search(r"<\?xml|</\w|/>", start)))
 
 
 class Triples:
@@ -83,11 +81,13 @@ def read_triples(request: Request, vocabularies: tuple[str, ...]) -> Triples:
     text, name = request.source.text(), request.source.name
     if re.match(r'\s*(\{|\[\s*[{\]]\s*["}]?)', text):
         syntax, parser, text = "JSON-LD", "json-ld", _checked_json(request)
-    elif is_xml(text) and not _TURTLE.match(text):
+    elif _XML.match(text) and not _TURTLE.match(text):
+        if not _RDF_ROOT.search(text):
+            raise request.error(" is XML, and of that only RDF/XML is read; convert it to Turtle")
         syntax, parser, text = "RDF/XML", "xml", _checked_xml(text, name)
     else:
         syntax, parser = "Turtle", "turtle"
-        request.check_nesting(_TURTLE_TEXT.sub("", text), "[(", "])")
+        check_nesting(_TURTLE_TEXT.sub("", text), "[(", "])", name)
     triples = Triples(vocabularies)
     try:
         with _quietly():

@@ -3,159 +3,117 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from hierisk._core import limits
-from hierisk.errors import HieriskError, Line, Part
-from hierisk.io.hierarchy import headers
+from hierisk.errors import HieriskError, Line
+from hierisk.io.columns import is_heading
 from hierisk.io.hierarchy.json import from_documents
+from hierisk.io.hierarchy.paths import split_ids
 from hierisk.io.hierarchy.request import Request, format_option
 from hierisk.spaces.hierarchy import Hierarchy
 
 _MARKER = re.compile(r"%YAML |---(?:\s+[#!{\[].*|\s*)$")
-_ENTRY = re.compile(r"-(?: .*)?|[^\s].*?:(?: .*)?")
-_NESTS = re.compile(r" +\S|- |.*: *(?:[\[{&*#].*)?$")
-_BLOCK = re.compile(r"^\S.*:\n(?: *- | +\S.*:(?: |$))", re.MULTILINE)
-_PLAIN_PAIR = re.compile(r"[^\t,;>/|]+: [^\t,;>/|]+")
+_ENTRY = re.compile(r"-(?: .*)?|[^\s][^\t]*?:(?: .*)?|[\]}.].*|---")
+_NULL = ("null", "Null", "NULL")
 _SHORTEST_WRAPPED_LINE = 40
-_LIBYAML_DEPTH = 1000
-_NO_KEY = object()
 
 
-def is_yaml(lines: Sequence[str]) -> bool:
-    lines = [line.rstrip() for line in lines if not line.lstrip().startswith("#")]
-    if not lines or _MARKER.match(lines[0]):
-        return bool(lines)
-    if _BLOCK.search("\n".join(lines[:20])):
+def is_yaml(request: Request) -> bool:
+    """A marker, or a key or a dash on every line that is not indented."""
+    lines = [line.rstrip() for line in request.first_lines if not line.lstrip().startswith("#")]
+    outer = [line for line in lines if line[0] != " "] or [line.strip() for line in lines]
+    if outer and _MARKER.match(outer[0]):
         return True
-    outer = [line for line in lines if line[0] not in " ]}" and line not in ("---", "...")]
-    return (
-        _ENTRY.fullmatch(lines[0].lstrip()) is not None
-        and all(_ENTRY.fullmatch(line) and "\t" not in line for line in outer)
-        and (any(map(_NESTS.match, lines)) or all(map(_PLAIN_PAIR.fullmatch, lines)))
-    )
+    is_listed = bool(outer) and all(map(_ENTRY.fullmatch, outer))
+    return is_listed and ":" not in (request.sep or "") and not split_ids(lines)
 
 
 def read_yaml(request: Request) -> Hierarchy:
-    import yaml
+    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml.constructor import BaseConstructor
 
-    # Only events are asked for, so no tag constructs anything, and no scalar becomes a number.
-    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+    name = request.source.name
+
+    class Constructor(BaseConstructor):
+        def construct_scalar(self, node: Any) -> Any:
+            _refuse_joined_lines(node, name)
+            return None if node.value in ("", "~") and not node.style else node.value
+
+        def construct_object(self, node: Any, deep: bool = False) -> Any:
+            if node in self.recursive_objects:
+                raise request.error(": an alias stands within its own anchor, which is a cycle")
+            return super().construct_object(node, deep)
+
+    loader = YAML(typ="base", pure=True)
+    loader.Constructor = Constructor
     try:
-        documents = _Builder(request.source.name).run(yaml.parse(request.source.text(), loader))
-    except yaml.YAMLError as error:
-        if "nesting depth" in str(error):  # libyaml looks ahead, and so meets its own limit first
-            limits.NESTING.check(_LIBYAML_DEPTH, request.source.name)
-        mark, name = getattr(error, "problem_mark", None), request.source.name
-        raise HieriskError(
-            Line(name, mark.line + 1) if mark else name,
-            f": not valid YAML, so damaged or truncated ({getattr(error, 'problem', error)})",
-        ) from None
+        documents = list(loader.load_all(request.source.text()))
+    except YAMLError as error:
+        mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+        place = Line(name, mark.line + 1) if mark else name
+        raise HieriskError(place, f": not valid YAML ({str(cause or error)[:200]})") from None
+    except RecursionError:
+        raise request.error(": the YAML nests deeper than Python can read") from None
+    except (AssertionError, TypeError, ValueError) as error:
+        if isinstance(error, HieriskError):
+            raise
+        raise request.error(f": not valid YAML ({error})") from None
+    _settle(documents, name)
     return from_documents([each for each in documents if each is not None], request)
 
 
-@dataclass(slots=True)
-class _Value:
-    """`size` and `depth` are those that it has once every alias in it is written out."""
-
-    value: Any
-    anchor: str | None = None
-    size: int = 1
-    depth: int = 0
-    key: Any = _NO_KEY
-    """In a mapping that is still open, the key that waits for its value."""
-    merged: frozenset[str] = frozenset()
-    """The keys that "<<" brought in, which the mapping's own may replace."""
-
-
-@dataclass
-class _Builder:
-    """Builds without recursion, and counts what aliases stand for before anything walks them."""
-
-    file: str
-    open: list[_Value] = field(default_factory=lambda: [_Value([])])
-    anchors: dict[str, _Value] = field(default_factory=dict)
-    repeated: int = 0
-    line: int = 1
-
-    def run(self, events: Iterable[Any]) -> list[Any]:
-        for event in events:
-            self.line = event.start_mark.line + 1
-            match type(event).__name__:
-                case "ScalarEvent":
-                    self._add(_Value(self._scalar(event), event.anchor))
-                case "AliasEvent":
-                    self._add(self._aliased(event.anchor))
-                case "MappingStartEvent" | "SequenceStartEvent" as kind:
-                    limits.NESTING.check(len(self.open), self.file)
-                    empty: Any = {} if kind == "MappingStartEvent" else []
-                    self.open.append(_Value(empty, event.anchor, depth=1))
-                case "MappingEndEvent" | "SequenceEndEvent":
-                    self._add(self.open.pop())
-        return list(self.open[0].value)
-
-    def _scalar(self, event: Any) -> str | None:
-        text, holder = str(event.value), self.open[-1]
-        if event.style:
-            return text
-        if breaks := event.end_mark.line - event.start_mark.line:
-            is_list = isinstance(holder.value, list) and " - " in text
-            if is_list or len(text) < _SHORTEST_WRAPPED_LINE * breaks:
-                raise self._error(
-                    f"YAML joins these lines into the one label {text[:60]!r}; "
-                    "end each parent with ':' and begin each child with '- ', or pass ",
-                    format_option("outline"),
-                    " to go by the indents",
-                )
-        # null is a label wherever one is due: as a key, in a list, or as the id of a record.
-        absent = text in ("null", "Null", "NULL") and not _wants_label(holder)
-        return None if absent or text in ("", "~") else text
-
-    def _aliased(self, anchor: str) -> _Value:
-        if (found := self.anchors.get(anchor)) is None:
-            raise self._error(f"the alias *{anchor} has no anchor that ends before it")
-        self.repeated += found.size
-        limits.NODES.check(self.repeated, f"{self.file}, with its aliases written out,")
-        limits.NESTING.check(len(self.open) - 1 + found.depth, self.file)
-        return found
-
-    def _add(self, item: _Value) -> None:
-        if item.anchor:
-            self.anchors[item.anchor], item.anchor = item, None
-        holder = self.open[-1]
-        holder.size += item.size
-        holder.depth = max(holder.depth, item.depth + 1)
-        if isinstance(holder.value, list):
-            holder.value.append(item.value)
-        elif holder.key is _NO_KEY:
-            if not isinstance(item.value, str):
-                raise self._error("a key must be a label")
-            holder.key = item.value
-        else:
-            self._set(holder, item.value)
-
-    def _set(self, holder: _Value, value: Any) -> None:
-        key, holder.key = holder.key, _NO_KEY
-        if key != "<<":
-            if key in holder.value and key not in holder.merged:
-                raise self._error(f"a mapping has the key {key!r} twice; merge the two")
-            holder.value[key] = value
-            return
-        for other in value if isinstance(value, list) else [value]:
-            if not isinstance(other, dict):
-                raise self._error("'<<' must be followed by a mapping")
-            new = {name: each for name, each in other.items() if name not in holder.value}
-            holder.value.update(new)
-            holder.merged = holder.merged.union(new)
-
-    def _error(self, *cause: Part) -> HieriskError:
-        return HieriskError(Line(self.file, self.line), ": ", *cause)
+def _refuse_joined_lines(scalar: Any, file: str) -> None:
+    text, breaks = scalar.value, scalar.end_mark.line - scalar.start_mark.line
+    if (
+        breaks
+        and text
+        and not scalar.style
+        and (" - " in text or len(text) < _SHORTEST_WRAPPED_LINE * breaks)
+    ):
+        raise HieriskError(
+            Line(file, scalar.start_mark.line + 1),
+            f": YAML joins these lines into the one label {text[:60]!r}; end each parent with ':' "
+            "and begin each child with '- ', or pass ",
+            format_option("outline"),
+            " to go by the indents",
+        )
 
 
-def _wants_label(holder: _Value) -> bool:
-    if holder.key is _NO_KEY:
-        return True
-    is_id = headers.find([holder.key], headers.NODE) is not None
-    return is_id and headers.find(list(holder.value), headers.NODE) is None
+def _settle(documents: list[Any], file: str) -> None:
+    """Merge keys and nulls, which the base loader leaves as text; and the limits on aliases.
+
+    An alias is one shared object, so each is measured once, before anything walks it in full.
+    """
+    measured: dict[int, tuple[int, int]] = {}
+
+    def measure(value: Any) -> tuple[int, int]:
+        if not isinstance(value, dict | list):
+            return 1, 0
+        if id(value) not in measured:
+            inner = [measure(v) for v in (value.values() if isinstance(value, dict) else value)]
+            size, depth = sum(s for s, _ in inner), max((d for _, d in inner), default=0)
+            limits.NODES.check(size, f"{file}, with its aliases written out,")
+            limits.NESTING.check(depth, file)
+            measured[id(value)] = max(size, 1), depth + 1
+            if isinstance(value, dict):
+                _settle_mapping(value, file)
+        return measured[id(value)]
+
+    try:
+        measure(documents)
+    except RecursionError:
+        raise HieriskError(f"{file}: the YAML nests deeper than Python can read") from None
+
+
+def _settle_mapping(mapping: dict[Any, Any], file: str) -> None:
+    merged = mapping.pop("<<", [])
+    for other in merged if isinstance(merged, list) else [merged]:
+        if not isinstance(other, dict):
+            raise HieriskError(f"{file}: '<<' must be followed by a mapping")
+        mapping.update({key: value for key, value in other.items() if key not in mapping})
+    if not all(isinstance(key, str) for key in mapping):
+        raise HieriskError(f"{file}: a key must be a label")
+    # null is a label wherever one is due: as a key, in a list, or as the id of a record.
+    own = next((key for key in mapping if is_heading(key, "node")), None)
+    mapping.update({key: None for key, value in mapping.items() if value in _NULL and key != own})

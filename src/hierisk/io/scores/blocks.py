@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
-from hierisk._core.arrays import stack
-from hierisk._core.types import PathLike
 from hierisk.errors import Option, Part, check_choice
-from hierisk.io.columns import TableOptions
+from hierisk.io.arrays import Classes
+from hierisk.io.columns import Columns, TableOptions
 from hierisk.io.matching import Complain, Unknown, stop_at_fault
 from hierisk.io.numbers import parse_numbers
-from hierisk.io.tables import Block
+from hierisk.io.tables import Block, Table
+from hierisk.pipeline import Batch
 from hierisk.posterior.validation import ROUNDING
-from hierisk.spaces.columns import Names
 
 Layout = Literal["auto", "wide", "long"]
 Missing = Literal["error", "zero", "descendants"]
@@ -39,17 +37,13 @@ class ScoreOptions:
     unknown: Unknown = "error"
     missing: Missing = "error"
     scale: Scale = "probability"
-    id_column: str | int | None = None
-    label_column: str | int | None = None
-    score_column: str | int | None = None
-    delimiter: str | None = None
-    header: bool | None = None
+    table: TableOptions = field(default_factory=TableOptions)
     are_classes: bool = False
     """Whether a score is of ending at its node, so that an inner node needs no column."""
     among_siblings: bool = False
     """Whether the scores are a softmax among each node's children; `stop` as in `LocalSoftmax`."""
     stop: bool = False
-    classes: PathLike | Names | None = None
+    classes: Classes | None = None
     """What names the columns of a file of arrays, and `array` which of them is meant."""
     array: str | None = None
     absent: float = 0
@@ -57,8 +51,6 @@ class ScoreOptions:
     complain: Complain = stop_at_fault
     """If it returns, reading goes on, with NaN for each score that is wrong or missing."""
     progress: Progress = no_progress
-    chose: Callable[..., object] = dict
-    """Is told, as keywords, what the file is read as."""
 
     def __post_init__(self) -> None:
         check_choice("layout", self.layout, Layout)
@@ -66,44 +58,25 @@ class ScoreOptions:
         check_choice("missing", self.missing, Missing)
         check_choice("scale", self.scale, Scale)
 
-    @property
-    def columns(self) -> TableOptions:
-        return TableOptions(
-            id_column=self.id_column,
-            label_column=self.label_column,
-            score_column=self.score_column,
-            delimiter=self.delimiter,
-            header=self.header,
-        )
-
-
-@dataclass(frozen=True)
-class ScoreBatch:
-    """One row of `values` for each id: dense from a wide file, sparse from a long one."""
-
-    ids: pl.Series
-    values: NDArray[np.float64] | csr_array
-
-
-def as_one_batch(batches: Iterable[ScoreBatch]) -> Iterator[ScoreBatch]:
-    """All the rows at once, for a decoder that cannot take them apart."""
-    if every := list(batches):
-        ids, values = zip(*((batch.ids, batch.values) for batch in every), strict=True)
-        yield ScoreBatch(pl.concat(ids), stack(values))
-
 
 class Scores(Protocol):
     nodes: tuple[Hashable, ...]
 
-    def batches(self) -> Iterator[ScoreBatch]:
-        """Every id once, in order of first appearance, with columns in the order of `nodes`."""
+    @property
+    def columns(self) -> Columns | None:
+        """What was chosen in the file, if the scores are those of one file."""
+
+    def batches(self) -> Iterator[Batch]:
+        """Every id once, in order of first appearance, with columns in the order of `nodes`.
+
+        The values are dense from a wide file, and sparse from a long one.
+        """
 
 
 @dataclass(frozen=True)
 class BlockReader:
-    keys: Sequence[int]  # the columns of ids and labels
-    scores: Sequence[int]  # ascending
-    names: Sequence[str]  # how messages call each column
+    table: Table
+    scores: Sequence[int]
     scale: Scale
     complain: Complain = stop_at_fault
 
@@ -115,29 +88,27 @@ class BlockReader:
     def _most(self) -> float:
         return np.inf if self.scale == "raw" else 1
 
-    def read(self, block: Block) -> tuple[list[pl.Series], NDArray[np.float64]]:
-        """The key columns, and the scores as (rows, score columns)."""
-        frame = block.typed(dict.fromkeys(self.scores, pl.Float64()))
-        if frame is not None:
-            others = set(range(frame.width)).difference(self.scores)
-            values = self._rescale(frame.drop(map(str, others)).to_numpy())
+    def read(self, block: Block) -> NDArray[np.float64]:
+        """The scores as (rows, score columns)."""
+        frame = block.cells[:, self.scores]
+        if all(kind.is_numeric() for kind in frame.dtypes):
+            values = self._rescale(frame.to_numpy().astype(np.float64, copy=False))
             low, high = values.min(initial=self._most), values.max(initial=self._least)
             if low >= self._least - ROUNDING and high <= self._most + ROUNDING:
-                if low < self._least or high > self._most:
-                    values = values.clip(self._least, self._most)
-                return [frame.to_series(at) for at in self.keys], values
-        return [self._key(block, at) for at in self.keys], self._from_text(block)
+                is_within = low >= self._least and high <= self._most
+                return values if is_within else values.clip(self._least, self._most)
+        return self._from_text(block)
 
-    def _key(self, block: Block, column: int) -> pl.Series:
-        cells = block.text().to_series(column)
-        if (empty := (cells == "").arg_true()).len():
+    def key(self, cells: pl.Series, block: Block, column: int) -> pl.Series:
+        """The ids or labels of a column, none of which may be empty."""
+        if cells.dtype == pl.String and (empty := (cells == "").arg_true()).len():
             place = self._place(block, empty[0], column)
             self.complain("empty ids or labels", empty.len(), *place, "the cell is empty")
         return cells
 
     def _from_text(self, block: Block) -> NDArray[np.float64]:
-        frame = block.text()
-        cells = pl.concat([frame.to_series(at) for at in self.scores], rechunk=True)
+        frame = block.cells
+        cells = pl.concat([_spelt(block, at) for at in self.scores], rechunk=True)
         numbers = parse_numbers(cells)
         values = self._rescale(numbers)
         percentages = cells.str.contains("%", literal=True).to_numpy()
@@ -177,7 +148,16 @@ class BlockReader:
         return [f"the score {cell} is outside [0, 1]", *logits, *percent]
 
     def _place(self, block: Block, row: int, column: int) -> list[Part]:
-        return [block.place(row), f", column {self.names[column]}: "]
+        name = repr(self.table.names[column]) if self.table.has_header else column + 1
+        return [block.place(row), f", column {name}: "]
+
+
+def _spelt(block: Block, column: int) -> pl.Series:
+    if (cells := block.cells.to_series(column)).dtype == pl.Boolean:
+        return cells.cast(pl.Int8).cast(pl.String).fill_null("")
+    return (
+        block.text(column).str.strip_suffix(".0") if cells.dtype.is_float() else block.text(column)
+    )
 
 
 def _first(flags: NDArray[np.bool_]) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -13,10 +13,11 @@ import polars as pl
 from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse
-from hierisk.errors import HieriskError, counted, listing
-from hierisk.io.matching import Numbering
-from hierisk.io.scores.blocks import ScoreBatch, Scores
-from hierisk.io.source import Notes, writing_temporary
+from hierisk.errors import counted, listing, note
+from hierisk.io.columns import Columns
+from hierisk.io.scores.blocks import Scores
+from hierisk.io.source import writing_temporary
+from hierisk.pipeline import ABSENT, Batch, Ids, join_by_id
 
 _ENTRY = np.dtype([("column", np.int32), ("score", np.float64)])
 _BATCH_CELLS = 2**21
@@ -45,60 +46,55 @@ class SideBySide:
 class JoinedScores:
     """Every id of any file, in order of first appearance. Memory holds the ids and one batch."""
 
-    def __init__(self, files: Mapping[str, Scores], work: ExitStack, note: Notes) -> None:
+    columns: Columns | None = None
+
+    def __init__(self, files: Mapping[str, Scores], work: ExitStack) -> None:
         self.nodes = tuple(node for scores in files.values() for node in scores.nodes)
-        numbering = Numbering()
         with writing_temporary():
             self._files = [
-                _OnDisk(scores, numbering, work.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
-                for scores in files.values()
+                _OnDisk(name, scores, work.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
+                for name, scores in files.items()
             ]
-        self._ids, self.are_dense = numbering.names(), [file.is_dense for file in self._files]
-        self._rows = [file.rows_by_id(len(self._ids)) for file in self._files]
-        present = np.array(self._rows) >= 0
-        for name, has in zip(files, present, strict=True):
-            if not (has & (present.sum(axis=0) > 1)).any():
-                own, others = (listing(self._ids.filter(mask)) for mask in (has, ~has))
-                raise HieriskError(
-                    f"{name} has no id in common with the other scores: it has {own}, "
-                    f"and they have {others}"
-                )
-            if len(absent := self._ids.filter(~has)):
+        self.are_dense, self._ids = [file.is_dense for file in self._files], self._files[0].ids
+        for other in (file.ids for file in self._files[1:]):
+            new = other.values.filter(join_by_id(self._ids, other)[0] == ABSENT)
+            if self._ids.is_numbered:
+                self._ids = other
+            self._ids = replace(self._ids, values=pl.concat([self._ids.values, new]))
+        self._rows = [join_by_id(file.ids, self._ids)[0] for file in self._files]
+        for name, rows in zip(files, self._rows, strict=True):
+            if len(absent := self._ids.values.filter(rows == ABSENT)):
                 note(f"{name} has no scores for {counted(len(absent), 'id')}: {listing(absent)}")
 
-    def batches(self) -> Iterator[ScoreBatch]:
+    def batches(self) -> Iterator[Batch]:
         cells = sum(file.cells_per_row for file in self._files)
         step = max(1, int(_BATCH_CELLS / max(cells, 32)))
-        for start in range(0, len(self._ids), step):
+        for start in range(0, len(self._ids.values), step):
             pairs = zip(self._files, self._rows, strict=True)
             parts = [file.take(rows[start : start + step]) for file, rows in pairs]
-            yield ScoreBatch(self._ids[start : start + step], sparse.hstack(parts, format="csr"))
+            ids, values = self._ids.values[start : start + step], sparse.hstack(parts, format="csr")
+            yield Batch(ids, values, is_numbered=self._ids.is_numbered)
 
 
 class _OnDisk:
     """One file's rows, to be taken in any order."""
 
-    def __init__(self, scores: Scores, numbering: Numbering, scratch: IO[bytes]) -> None:
+    def __init__(self, name: str, scores: Scores, scratch: IO[bytes]) -> None:
         self._width, self._scratch = len(scores.nodes), scratch
-        numbers, lengths = [], []
+        ids, lengths = pl.Series(dtype=pl.String), []
         for batch in scores.batches():
             values, self.is_dense = compressed(batch.values), not is_sparse(batch.values)
-            numbers.append(numbering.number(batch.ids.cast(pl.String)))
+            ids.append(batch.ids.cast(pl.String))
             lengths.append(np.diff(values.indptr))
             scratch.write(np.rec.fromarrays([values.indices, values.data], _ENTRY).tobytes())
         # One more entry, since an empty file cannot be mapped.
         scratch.write(bytes(_ENTRY.itemsize))
         scratch.flush()
-        self._numbers = np.concatenate(numbers)
+        self.ids = Ids(name, ids, batch.is_numbered)
         # The last row, at -1, is the empty one of an id that the file lacks.
         self._lengths = np.concatenate([*lengths, [0]], dtype=np.int64)
         self._starts = np.cumsum(self._lengths) - self._lengths
         self.cells_per_row = self._width if self.is_dense else self._lengths.mean()
-
-    def rows_by_id(self, count: int) -> Array:
-        rows = np.full(count, -1)
-        rows[self._numbers] = np.arange(len(self._numbers))
-        return rows
 
     def take(self, rows: Array) -> Matrix:
         lengths = self._lengths[rows]

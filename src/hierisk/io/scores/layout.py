@@ -1,22 +1,26 @@
-"""Which column of a score table holds what, judged from its first rows."""
+"""Whether a table of scores is wide or long, and which column holds what."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import partial
 
-from hierisk.errors import HieriskError, Option, Part, counted, listing
-from hierisk.io.matching import FILE_NAME, ID, INDEX, LABEL, RANK, SCORE, FileLabels, is_heading
+from hierisk.errors import HieriskError, Option, Part, listing
+from hierisk.io.columns import Columns, find_columns, is_fraction, is_heading, is_number
+from hierisk.io.delimited import COMMENT
+from hierisk.io.matching import FileLabels
 from hierisk.io.scores.blocks import ScoreOptions
-from hierisk.io.source import Notes
-from hierisk.io.tables import Table
+from hierisk.io.source import Source
+from hierisk.io.tables import Cells, Table, open_table
 
-_NUMBER = re.compile(r"[-+\u2212]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?\s*%?|nan|-?inf", re.I)
-_FRACTION = re.compile(r"-?0?[.,]\d+|[\d.,]+(?:e-\d+|\s*%)", re.I)
-_TRIED = 20
-_NO_SCORE = ("na", "n/a", "null", "none", "?", "-")
-
+# The lines of a CAFA submission that are not scores. A row for the id AUTHOR ends in a score.
+NOT_SCORES = (
+    rf"{COMMENT}|(?:AUTHOR|KEYWORDS)[ \t](?!.*[ \t,;]\d*[.,]\d+\r?$).*"
+    r"|ACCURACY[ \t]+\d+[ \t]+PR=.*"
+    r"|(?:MODEL[ \t]+\d+|END)[ \t]*"
+    r"|\S+[ \t]+Text[ \t]+[A-Za-z]+:\d+[ \t]+[\d.]+[ \t]*"
+    r"|\S+[ \t]+Text[ \t]+[\d.]+[ \t]+(?![-+.,\d%eE \t]*\r?$)\S.*"
+)
 DOUBTS = "doubts about the columns"
 IF_LONG: tuple[Part, ...] = (
     ". If a row is an id, a label and a score, name their columns with ",
@@ -27,300 +31,139 @@ IF_LONG: tuple[Part, ...] = (
     Option("score_column"),
 )
 
-
-@dataclass(frozen=True)
-class WideLayout:
-    id: int | None
-    scores: list[int]
+_LONG = ("label", "score", "id")
+_COLUMNS_CHECKED = 20
+_WIDE = Option("layout", "wide")
 
 
-@dataclass(frozen=True)
-class LongLayout:
-    id: int
-    label: int
-    score: int
-    header: bool
+def is_long(columns: Columns) -> bool:
+    return columns["score"] is not None
 
 
-def find_layout(
-    table: Table, matcher: FileLabels | None, options: ScoreOptions, note: Notes
-) -> WideLayout | LongLayout:
-    head = _Head(table, matcher, options)
-    layout: WideLayout | LongLayout | None = None
-    if head.is_told:
-        layout = head.long_as_told(note)
-    elif options.layout != "wide":
-        layout = head.long_by_name() or head.long_by_position(note)
-    if layout is None and (options.layout == "long" or options.header is False):
-        asked = Option("layout", "long")
-        if options.header is False:
-            asked = options.columns.header_option(False)
-        raise HieriskError(
-            f"{table.name} has {counted(table.width, 'column')}, but ",
-            asked,
-            " needs three, or a header that names them id, label and score",
-            *(options.columns.delimiter_hint(table.width) or IF_LONG),
+def open_score_table(source: Source, matcher: FileLabels | None, options: ScoreOptions) -> Table:
+    known = partial(_known_names, matcher, options)
+    return open_table(source, options.table, known, skipped=NOT_SCORES)
+
+
+def _known_names(matcher: FileLabels | None, options: ScoreOptions, row: Cells) -> int:
+    """Any row of names is a header. In three columns, one that ends in a number is a long row."""
+    cells = [cell.strip() for cell in row]
+    while len(cells) > 1 and not cells[-1]:
+        cells.pop()
+    is_headed = not cells[0] or is_heading(cells[0], "id", "subject", "index")
+    if len(cells) == 2 < len(row) and not is_headed:  # a long row with no score
+        return 0
+    nodes = [matcher is not None and matcher.is_node(cell) for cell in cells]
+    names = sum(nodes) + sum(is_heading(cell, *_LONG, "subject", "index") for cell in cells)
+    if options.layout == "wide" or not is_number(cells[-1]):
+        is_data = any(
+            is_fraction(c) and not is_node for c, is_node in zip(cells, nodes, strict=True)
         )
-    layout = layout or head.wide()
-    used = layout.scores if isinstance(layout, WideLayout) else [layout.label, layout.score]
-    unused = sorted(set(range(table.width)) - {layout.id, *used})
-    has_header = isinstance(layout, WideLayout) or layout.header
-    names = head.names if has_header else list(map(str, range(1, table.width + 1)))
-    roles = {role: getattr(layout, role, None) for role in ("id", "label", "score")}
-    options.chose(
-        header=has_header,
-        **{f"{role}_column": None if at is None else names[at] for role, at in roles.items()},
-    )
-    if isinstance(layout, LongLayout):
-        head.check(layout, unused)
-    if unused:
-        left = listing([names[at] or "(unnamed)" for at in unused])
-        note(f"{table.name}: left out {counted(len(unused), 'column')}: {left}")
-    return layout
+        return 0 if is_data else 1 + names
+    if cells == ["0", "1", "2"]:  # a frame that was saved without names
+        return 1 + names
+    if options.layout == "long" or options.table.score_column is not None:
+        return 0
+    if len(cells) == 3:
+        is_wide = all(nodes[1:]) if matcher else is_headed and is_number(cells[1])
+        return 1 + names if is_wide and cells[1] != cells[2] else 0
+    return 1 + names if nodes[-1] or not is_fraction(cells[-1]) else 0
 
 
-def _is(pattern: re.Pattern[str], cell: str) -> bool:
-    return pattern.fullmatch(cell.strip()) is not None
+def find_layout(table: Table, matcher: FileLabels | None, options: ScoreOptions) -> Columns:
+    """A long table has columns for the roles id, label and score; a wide one at most for id."""
+    given = options.table
+    if table.layout is not None:
+        roles = {"id": [0]} | ({"label": [1], "score": [2]} if table.layout == "long" else {})
+        return Columns(table, given, roles)
+    is_told = given.label_column is not None or given.score_column is not None
+    if is_told and options.layout == "wide":
+        told = "label_column" if given.label_column is not None else "score_column"
+        raise HieriskError(Option(told), " is for long scores, not for ", Option("layout", "wide"))
+    names = enumerate(table.names if matcher and table.has_header else ())
+    nodes = {at for at, name in names if matcher and matcher.is_node(name)}
+    if is_told or options.layout == "long" or not table.has_header:
+        return _long(table, matcher, options)
+    if options.layout == "auto" and not nodes:
+        named = all(any(is_heading(name, role) for name in table.names) for role in _LONG[:2])
+        others = table.names[1:]
+        in_other_case = matcher and any(matcher.is_node(name, any_case=True) for name in others)
+        has_three = table.width - len(table.indexes) == 3
+        if named or (matcher and has_three and not in_other_case):
+            return _long(table, matcher, options)
+    return _wide(table, matcher, options, nodes)
 
 
-class _Head:
-    def __init__(self, table: Table, matcher: FileLabels | None, options: ScoreOptions) -> None:
-        self.table, self.matcher, self.options = table, matcher, options
-        self.columns = options.columns
-        self.names, *self.rows = table.head
-        self.other_than_nodes = [
-            at for at, name in enumerate(self.names) if not self._is_node(name)
-        ]
-        self.indexes = self._named(INDEX)
-
-    @property
-    def is_told(self) -> bool:
-        return self.options.label_column is not None or self.options.score_column is not None
-
-    def long_as_told(self, note: Notes) -> LongLayout:
-        """The columns that the caller left open must be the only ones that fit."""
-        name, columns = self.table.name, self.columns
-        if self.options.layout == "wide":
-            told = "label_column" if self.options.label_column is not None else "score_column"
-            raise HieriskError(
-                Option(told), " is for long scores, not for ", Option("layout", "wide")
-            )
-        ids, label, score = (
-            columns.find(role, self.names, name) for role in ("id", "label", "score")
+def _long(table: Table, matcher: FileLabels | None, options: ScoreOptions) -> Columns:
+    given = options.table
+    columns = find_columns(table, (*_LONG, "subject"), given)
+    subject = columns.found.pop("subject", None)
+    if subject and columns.is_open("id"):
+        columns.found["id"] = subject
+    if len(columns.spare) < sum(map(columns.is_open, _LONG)):
+        columns.by_index()
+    is_complete = columns.by_position("id", "label", "score") and columns["id"] is not None
+    if not is_complete or (options.layout == "wide" and not table.has_header):
+        raise columns.refusal(
+            "a wide table of scores needs a header of labels, and a long one the three columns "
+            "id, label and score, or a header that names them",
+            roles=("id", "label", "score"),
         )
-        columns.check_distinct(name, id=ids, label=label, score=score)
-        free = [at for at in range(self.table.width) if at not in (ids, label, score)]
-        free = [at for at in free if at not in self.indexes] or free
-        if score is None:
-            fractions = [at for at in free if self._holds_fractions(at)]
-            named = [at for at in self._named(SCORE) if not self._holds_text(at)]
-            score = self._only("score", free, named, fractions)
-        free = [at for at in free if at != score]
-        if label is None:
-            nodes = [at for at in free if self._holds_nodes(at)]
-            label = self._only("label", free, self._named(LABEL), nodes)
-        free = [at for at in free if at != label] or self.indexes
-        if ids is None:
-            ids = self._only("id", free, self._named("id"), self._named(ID), self._named(FILE_NAME))
-        return LongLayout(ids, label, score, self._has_header(ids, label, score, note))
-
-    def long_by_name(self) -> LongLayout | None:
-        labels, scores = self._named(LABEL), self._named(SCORE)
-        if not labels or not scores or self.options.header is False:
-            return None
-        others = [at for at in range(self.table.width) if at not in (labels[0], scores[0])]
-        if self.options.layout == "auto" and self._may_be_wide(labels[0], others):
-            return None
-        nodes = [at for at in labels if self._holds_nodes(at)]
-        labels = nodes or [at for at in labels if at not in self._chosen_id()] or labels
-        label = self._only("label", labels, [at for at in labels if at not in self._named(RANK)])
-        others = [at for at in range(self.table.width) if at not in (label, scores[0])]
-        named = [at for at in others if at not in self.indexes]
-        ids = [
-            at for at in (*self._chosen_id(), *self._named("id"), *self._named(ID)) if at in others
-        ]
-        ids = [at for at in ids if at not in labels] or ids
-        ids = ids or ([self._only("id", named, self._named(FILE_NAME))] if named else others)
-        return LongLayout(ids[0], label, self._only("score", scores), header=True) if ids else None
-
-    def check(self, layout: LongLayout, unused: list[int]) -> None:
-        """Complain of a guess that the first rows belie."""
-        rows = self.rows if layout.header else self.table.head
-        names = self.names if layout.header else range(1, self.table.width + 1)
-
-        def distinct(*columns: int) -> int:
-            return len({tuple(row[at] for at in columns) for row in rows})
-
-        def doubt(role: str, chosen: int, rivals: list[int]) -> None:
-            if rivals and getattr(self.options, f"{role}_column") is None:
-                self.options.complain(
-                    DOUBTS,
-                    1,
-                    f"{self.table.name}: {listing([names[at] for at in rivals])} could hold the "
-                    f"{role}s as well as {names[chosen]!r}; name their column with ",
-                    Option(f"{role}_column"),
-                )
-
-        if self.columns.lacks("id", self.names):
-            unnumbered = self.columns.none_option("id")
-            raise HieriskError(f"{self.table.name} is long, and so needs ids, not ", unnumbered)
-        if layout.id not in self._named("id"):
-            ids = [at for at in self._named(ID) if at in unused and at not in self._named(LABEL)]
-            doubt("id", layout.id, [at for at in ids if distinct(at) > distinct(layout.id)])
-        pairs, ranks = distinct(layout.id, layout.label), self._named(RANK)
-        texts = [at for at in unused if self._holds_text(at)]
-        finer = [at for at in texts if distinct(layout.id, layout.label, at) > pairs]
-        if layout.label in ranks:
-            finer = [at for at in texts if at in finer or at in ranks or self._holds_nodes(at)]
-        swapped = self._holds_nodes(layout.id) and not any(
-            self._is_node(row[layout.label], any_case=True) for row in rows
-        )
-        doubt("label", layout.label, [layout.id] if swapped else finer)
-
-    def _only(self, role: str, free: list[int], *preferred: list[int]) -> int:
-        """The one free column, or the one in the first of the `preferred` that has any."""
-        fitting = ([at for at in group if at in free] for group in preferred)
-        found = next(filter(None, fitting), free)
-        if len(found) == 1:
-            return found[0]
-        option = Option(f"{role}_column")
-        if not found:
-            raise HieriskError(
-                f"{self.table.name} has no column left for the {role}s; see ", option
-            )
-        choice = f"any of {listing([self.names[at] for at in found])} could hold the {role}s"
-        raise HieriskError(f"{self.table.name}: {choice}; name one with ", option)
-
-    def long_by_position(self, note: Notes) -> LongLayout | None:
-        start = int(self.table.width == 4 and 0 in self.indexes)
-        if self.table.width - start != 3:
-            return None
-        ids, label, score = range(start, start + 3)
-        if self._chosen_id() == [label]:
-            ids, label = label, ids
-        in_doubt = self.options.layout == "auto" and self.options.header is not False
-        if in_doubt and not self._looks_long(ids, label, score):
-            return None
-        return LongLayout(ids, label, score, self._has_header(ids, label, score, note))
-
-    def _has_header(self, ids: int, label: int, score: int, note: Notes) -> bool:
-        if (told := self.columns.has_header) is not None:
-            return told
-        first_is_data = (
-            _is(_NUMBER, self.names[score])
-            or self._is_node(self.names[label], any_case=not self.names[score][:1].isalpha())
-            or self.names[label] in self._cells(label)
-            or self.names[ids] in self._cells(ids)
-            or self.names[score].strip().casefold() in _NO_SCORE
-            or self.names[score].strip()[:1].isdigit()
-        )
-        # A frame saved without column names has their positions in that place.
-        header = not first_is_data or self._is_numbered(min(ids, label))
-        if header:
-            names = listing([self.names[at] for at in (ids, label, score)])
-            note(f"{self.table.name}: took {names} as the header of the ids, labels and scores")
-        return header
-
-    def wide(self) -> WideLayout:
-        unmatched = [self.names[at] for at in self.other_than_nodes]
-        if 2 * sum(_is(_FRACTION, name) for name in unmatched) >= self.table.width:
-            raise HieriskError(
-                f"{self.table.name}: the first row holds scores, but a wide table needs a header "
-                "of labels, and a long one has three columns: id, label and score",
-                *IF_LONG,
-            )
-        ids = self._wide_id()
-        scores = [at for at in range(self.table.width) if at != ids]
-        if scores and scores[0] in self.indexes and not self._holds_fractions(scores[0]):
-            del scores[0]
-        hint = self.columns.delimiter_hint(self.table.width)
-        if not scores:
-            first = f"its first row is {listing(self.names)}"
-            raise HieriskError(f"{self.table.name} has no column of scores; {first}", *hint)
-        # With a hierarchy, such a column is an unknown label.
-        for at in filter(self._holds_text, scores[:_TRIED] if self.matcher is None else ()):
-            row, cell = next(
-                pair for pair in enumerate(self._cells(at)) if not _is(_NUMBER, pair[1])
-            )
-            fault = f", column {self.names[at]!r}: the score {cell[:60]!r} is not a number"
-            raise HieriskError(self.table.place(row, header=True), fault, *(hint or IF_LONG))
-        return WideLayout(ids, scores)
-
-    def _may_be_wide(self, label: int, others: list[int]) -> bool:
-        """Wide tables often carry each row's true label and top score as extra columns."""
-        if self.matcher is not None:
-            return any(self._is_node(self.names[at]) for at in others)
-        return self._holds_fractions(label) or sum(map(self._holds_fractions, others)) > 1
-
-    def _looks_long(self, ids: int, label: int, score: int) -> bool:
-        if self._holds_text(score) and not _is(_NUMBER, self.names[score]):
-            return False
-        if self._is_node(self.names[ids]) and self._holds_fractions(ids):
-            return False
-        if self._holds_text(label) or (not self.rows and _is(_NUMBER, self.names[score])):
-            return ids not in self.indexes or label not in self._named(ID)
-        if _is(_FRACTION, self.names[score]) and not self._is_node(self.names[score]):
-            return not _is(_FRACTION, self.names[label])
-        if self._holds_fractions(label):
-            return False
-        # The middle column holds whole numbers, which may be labels or scores.
-        if self.matcher is None:
-            repeats = len({self.names[ids], *self._cells(ids)}) <= len(self.rows)
-            return repeats and not set(self._cells(label)) <= {"0", "1"}
-        if self._is_node(self.names[label]) and self._is_node(self.names[score]):
-            return self.names[ids] in self._cells(ids) and not self._is_node(self.names[ids])
-        return any(map(self._is_node, self._cells(label)))
-
-    def _wide_id(self) -> int | None:
-        if self.columns.lacks("id", self.names):
-            return None
-        for candidates in (self._chosen_id(), self._named("id"), self._named(ID)):
-            for at in candidates:
-                if self.options.id_column is not None or not self._holds_fractions(at):
-                    return at
-        first_row = self.rows[0] if self.rows else self.names
-        suspects = (at for at in self.other_than_nodes if not _is(_NUMBER, first_row[at]))
-        text = next((at for at in suspects if self._holds_text(at)), None)
-        if text is not None:
-            return text
-        first = next((at for at in self.other_than_nodes if at in self.indexes), 0)
-        if first not in self.other_than_nodes or self._holds_fractions(first):
-            return None
-        if first in self.indexes or self.matcher is not None:
-            return first
-        cells = self._cells(first)
-        if self.options.scale == "probability" and not set(cells) <= {"0", "1", "0.0", "1.0"}:
-            return first if all(cell.isdecimal() for cell in cells) else None
-        return None
-
-    def _chosen_id(self) -> list[int]:
-        at = self.columns.find("id", self.names, self.table.name)
-        return [] if at is None else [at]
-
-    def _named(self, pattern: str) -> list[int]:
-        return [at for at in self.other_than_nodes if is_heading(pattern, self.names[at])]
-
-    def _is_numbered(self, start: int) -> bool:
-        return self.names[start:] == ["0", "1", "2"] and self.options.scale == "probability"
-
-    def _is_node(self, name: str, *, any_case: bool = False) -> bool:
-        return self.matcher is not None and self.matcher.is_node(name, any_case=any_case)
-
-    def _holds_nodes(self, column: int) -> bool:
-        return _mostly(self._is_node(cell, any_case=True) for cell in self._cells(column) if cell)
-
-    def _cells(self, column: int) -> list[str]:
-        return [row[column] for row in self.rows]
-
-    def _holds_text(self, column: int) -> bool:
-        return _mostly(not _is(_NUMBER, cell) for cell in self._cells(column) if cell)
-
-    def _holds_fractions(self, column: int) -> bool:
-        cells = self._cells(column)
-        return not self._holds_text(column) and any(
-            _is(_FRACTION, cell) and not self._is_node(cell) for cell in cells
-        )
+    if len(columns.all("label")) != len(columns.all("score")):
+        both = Option("label_column"), " and ", Option("score_column")
+        raise columns.refusal(*both, " must name equally many columns")
+    [id], label = columns.all("id"), columns.all("label")[0]
+    labels, is_node = table.sample(label), matcher.is_node if matcher else lambda _: False
+    if given.label_column is None and _mostly([is_fraction(c) and not is_node(c) for c in labels]):
+        cause = f"column {table.names[label]!r} holds scores, where a long table has its labels"
+        raise columns.refusal(cause, ". A wide table needs a header of labels, or ", _WIDE)
+    rows = table.head[table.has_header :]
+    pairs = {(row[id], row[label]) for row in rows}
+    finer = [
+        at for at in columns.spare if len({(r[id], r[label], r[at]) for r in rows}) > len(pairs)
+    ]
+    texts = [table.names[at] for at in finer if not all(map(is_number, table.sample(at)))]
+    if texts and None in (given.id_column, given.label_column):
+        cause = f"rows with the same id and label differ in {listing(texts)}"
+        options.complain(DOUBTS, 1, *columns.refusal(cause, roles=("id", "label")).parts)
+    return columns
 
 
-def _mostly(answers: Iterable[bool]) -> bool:
-    return sum(1 if answer else -1 for answer in answers) > 0
+def _wide(
+    table: Table, matcher: FileLabels | None, options: ScoreOptions, nodes: set[int]
+) -> Columns:
+    columns = find_columns(table, ["id"], options.table, nodes)
+    first = next(iter(columns.spare), None)
+    if columns.is_open("id") and first is not None and first not in nodes:
+        name = table.names[first]
+        is_no_node = matcher is not None and not matcher.is_node(name, any_case=True)
+        if is_heading(name, "subject", "text") or (is_no_node and not table.indexes):
+            columns.found["id"] = [first]
+    columns.by_index()
+    id, to_name = columns["id"], (Option("id_column"), ", or number the rows with ")
+    no_ids = Option("id_column", "none")
+    is_found = id is not None and options.table.id_column is None
+    if id is not None and is_found and _mostly(list(map(is_fraction, table.sample(id)))):
+        cause = f"column {table.names[id]!r} holds scores, and not ids. Name the ids with "
+        raise columns.refusal(cause, *to_name, no_ids)
+    if not columns.spare:
+        raise columns.refusal("there is no column of scores")
+    # With a hierarchy, such a column is an unknown label.
+    for at in columns.spare[:_COLUMNS_CHECKED] if matcher is None else ():
+        cells = table.sample(at)
+        is_first = id is None and at == first and options.table.id_column is None
+        counts = is_first and _are_keys(cells, table.sample(table.width - 1))
+        if counts or _mostly([not is_number(cell) for cell in cells]):
+            cause = f"column {table.names[at]!r} holds no scores. If it holds ids, name it with "
+            raise columns.refusal(cause, *to_name, no_ids, *IF_LONG)
+    return columns
+
+
+def _are_keys(cells: Sequence[str], scores: Sequence[str]) -> bool:
+    """Whether a column of whole numbers, which could pass for logits, stands beside fractions."""
+    is_whole = all(map(str.isdecimal, cells)) and not set(cells) <= {"0", "1"}
+    return is_whole and (len(set(cells)) == len(cells) > 2 or not all(map(str.isdecimal, scores)))
+
+
+def _mostly(answers: Sequence[bool]) -> bool:
+    return 2 * sum(answers) > len(answers)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from hierisk._core.arrays import Array, Matrix, is_sparse
-from hierisk.errors import HieriskError, Option, counted, listing
-from hierisk.io.scores.blocks import ScoreBatch, ScoreOptions, Scores
-from hierisk.io.source import Notes
+from hierisk.errors import HieriskError, Option, counted, listing, note
+from hierisk.io.scores.blocks import ScoreOptions, Scores
+from hierisk.pipeline import Batch
 from hierisk.spaces.columns import Origin
 
 if TYPE_CHECKING:
@@ -19,19 +20,17 @@ if TYPE_CHECKING:
 
 
 class NormalisedScores:
-    def __init__(
-        self, logits: Scores, h: Hierarchy | None, options: ScoreOptions, note: Notes
-    ) -> None:
-        self.nodes, self._logits, self._h = logits.nodes, logits, h
-        self._options, self._note = options, note
+    def __init__(self, logits: Scores, h: Hierarchy | None, options: ScoreOptions) -> None:
+        self.nodes, self.columns = logits.nodes, logits.columns
+        self._logits, self._h, self._options = logits, h, options
         self._listed: Array | None = None
         """The columns that a long file has."""
 
-    def batches(self) -> Iterator[ScoreBatch]:
+    def batches(self) -> Iterator[Batch]:
         for batch in self._logits.batches():
             origin, values = Origin(ids=batch.ids), batch.values
             normalise = self._from_long if is_sparse(values) else self._normalised
-            yield ScoreBatch(batch.ids, normalise(values, origin))
+            yield replace(batch, values=normalise(values, origin))
 
     def _normalised(self, logits: Array, origin: Origin) -> Array:
         from hierisk.posterior import softmax  # loads numba
@@ -72,4 +71,4 @@ class NormalisedScores:
         needed = self._h.graph.is_leaf | (not self._options.are_classes)
         if names := self._h.resolver.named(np.setdiff1d(np.flatnonzero(needed), listed)):
             lacking = counted(len(names), "node")
-            self._note(f"the softmax gives 0 to {lacking} with no logit: {listing(names)}")
+            note(f"the softmax gives 0 to {lacking} with no logit: {listing(names)}")

@@ -21,15 +21,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hierisk._core.arrays import highest_by_cell
+from hierisk._core.numbering import Numbering
 from hierisk._core.threads import one_ahead
-from hierisk.errors import HieriskError, Part, counted, listing
-from hierisk.io.decisions import unguarded
-from hierisk.io.matching import FileLabels, Numbering
-from hierisk.io.scores.blocks import BlockReader, ScoreBatch, ScoreOptions
-from hierisk.io.scores.layout import LongLayout
-from hierisk.io.scores.pairs import PairTable
-from hierisk.io.source import Notes, writing_temporary
-from hierisk.io.tables import Table
+from hierisk.errors import HieriskError, Part, counted, listing, note
+from hierisk.io.columns import Columns
+from hierisk.io.matching import FileLabels
+from hierisk.io.scores.blocks import BlockReader, ScoreOptions
+from hierisk.io.scores.layout import IF_LONG
+from hierisk.io.source import writing_temporary
+from hierisk.io.tables import Block
+from hierisk.pipeline import Batch
 from hierisk.spaces.labels import UNKNOWN
 
 BATCH_ENTRIES = 2**19
@@ -42,15 +43,9 @@ _STRIDE = 2**12
 
 class LongScores:
     def __init__(
-        self,
-        table: Table,
-        layout: LongLayout,
-        matcher: FileLabels | None,
-        options: ScoreOptions,
-        note: Notes,
-        parsed: Parsed,
+        self, columns: Columns, matcher: FileLabels | None, options: ScoreOptions, parsed: Parsed
     ) -> None:
-        self._table, self._layout, self._options, self._note = table, layout, options, note
+        self.columns, self._table, self._options = columns, columns.table, options
         self._ids, labels, self._runs = parsed
         self.nodes: tuple[Hashable, ...] = (
             tuple(labels) if matcher is None else matcher.hierarchy.nodes
@@ -64,9 +59,9 @@ class LongScores:
         if matcher is None:
             self._report_lookalikes(pl.Series(labels), "label")
         if options.missing == "descendants":
-            note(f"{table.name} is long, so an absent score is 0, whatever its descendants score")
+            note(f"{self._table.name} is long, so an absent score is 0, whatever lies below it")
 
-    def batches(self) -> Iterator[ScoreBatch]:
+    def batches(self) -> Iterator[Batch]:
         repeats = done = 0
         self._options.progress("Decoding", 0)
         with closing(one_ahead(starmap(self._batch, self._runs.grouped()))) as batches:
@@ -76,29 +71,31 @@ class LongScores:
                 self._options.progress("Decoding", done / len(self._ids))
         if repeats:
             pairs = counted(repeats, "repeated (id, label) pair")
-            self._note(f"{self._table.name}: merged {pairs}, keeping the highest score")
+            note(f"{self._table.name}: merged {pairs}, keeping the highest score")
 
-    def _batch(self, start: int, stop: int, entries: Entries) -> tuple[ScoreBatch, int]:
+    def _batch(self, start: int, stop: int, entries: Entries) -> tuple[Batch, int]:
         """With it, how many repeated pairs were merged."""
         rows, scores = entries.rows - start, entries.scores
         columns = self._column_of_label.take(entries.labels)
         if not (known := columns != UNKNOWN).all():
             rows, columns, scores = rows[known], columns[known], scores[known]
         values = highest_by_cell(rows, columns, scores, (stop - start, len(self.nodes)))
-        return ScoreBatch(self._ids[start:stop], values), len(scores) - values.nnz
+        return Batch(self._ids[start:stop], values, is_numbered=self._table.is_numbered), len(
+            scores
+        ) - values.nnz
 
     def _report_lookalikes(self, names: pl.Series, noun: str) -> None:
         looks = names.str.normalize("NFKC").str.strip_chars()
         if looks.n_unique() < len(names):
             alike = names.filter(looks.is_duplicated()).to_list()
-            self._note(
+            note(
                 f"{self._table.name}: kept apart {counted(len(alike), noun)} that differ only in "
                 f"spaces or in how a character is coded: {listing(alike)}"
             )
 
     def _match(self, labels: list[str], matcher: FileLabels) -> NDArray[np.int32]:
         columns = matcher.match(labels)
-        unknown = np.flatnonzero(matcher.strangers(labels, columns))
+        unknown = np.flatnonzero(matcher.are_unknown(labels, columns))
         if len(unknown) == len(labels) and self._options.unknown == "drop":
             raise matcher.none_known("label", labels)
         if unknown.size:
@@ -106,15 +103,15 @@ class LongScores:
                 [labels[at] for at in unknown],
                 counted(int(self._runs.label_uses[unknown].sum()), "row"),
                 lambda: self._first_use(labels[unknown[0]]),
+                *(IF_LONG if len(unknown) == len(labels) and not self._table.layout else ()),
             )
         return columns
 
     def _first_use(self, label: str) -> Part:
-        for block in self._table.blocks(self._layout.header):
-            frame = block.typed({self._layout.score: pl.Float64()})
-            cells = (block.text() if frame is None else frame).to_series(self._layout.label)
-            if (row := cells.index_of(label)) is not None:
-                return block.place(row)
+        for block in self._table.blocks(self.columns.all("score")):
+            for at in self.columns.all("label"):
+                if (row := block.text(at).index_of(label)) is not None:
+                    return block.place(row)
         return self._table.name
 
 
@@ -124,28 +121,48 @@ class Parsed(NamedTuple):
     runs: Runs
 
 
-def _parse(table: Table, layout: LongLayout, options: ScoreOptions, scratch: IO[bytes]) -> Parsed:
+def _parse(columns: Columns, options: ScoreOptions, scratch: IO[bytes]) -> Parsed:
+    table, id = columns.table, columns.all("id")[0]
     ids, labels, runs = Numbering(), Numbering(), Runs(scratch)
-    names = [repr(name) if layout.header else f"{at}" for at, name in enumerate(table.head[0], 1)]
-    keys = [layout.id, layout.label]
-    if isinstance(table, PairTable):
-        runs.reserve(len(ids.number(table.ids.cast(pl.String))))
-    reader = BlockReader(keys, [layout.score], names, options.scale, options.complain)
-    parsed = ((*reader.read(block), block.share) for block in table.blocks(layout.header))
-    with closing(one_ahead(parsed)) as blocks:
-        for (block_ids, block_labels), scores, share in blocks:
-            runs.add(Entries(ids.number_runs(block_ids), labels.number(block_labels), scores[:, 0]))
+    pairs = [
+        (label, BlockReader(table, [score], options.scale, options.complain))
+        for label, score in zip(columns.all("label"), columns.all("score"), strict=True)
+    ]
+
+    def read(block: Block) -> tuple[pl.Series, list[_Scored], float]:
+        own = pairs[0][1].key(table.ids(block, id), block, id)
+        may_lack = table.is_typed or len(pairs) > 1
+        return own, [_scored(block, *pair, may_lack) for pair in pairs], block.share
+
+    with closing(one_ahead(map(read, table.blocks(columns.all("score"))))) as blocks:
+        for block_ids, parts, share in blocks:
+            rows, id_type = ids.number_runs(block_ids.cast(pl.String)), block_ids.dtype
+            for kept, names, scores in parts:
+                runs.add(Entries(rows[kept], labels.number(names), scores))
             options.progress("Reading", share)
-    if not ids.count:
-        raise HieriskError(f"{table.name} has a header but no rows of scores")
-    found = table.restore(ids.names(), layout.id).alias("id")
-    return Parsed(unguarded(found) if table.separator else found, labels.names().to_list(), runs)
+    if not labels.count:
+        raise HieriskError(f"{table.name} has no rows of scores")
+    runs.extend_to(ids.count)
+    return Parsed(ids.names().cast(id_type).alias("id"), labels.names().to_list(), runs)
+
+
+class _Scored(NamedTuple):
+    rows: slice | NDArray[np.int64]
+    labels: pl.Series
+    scores: NDArray[np.float64]
+
+
+def _scored(block: Block, label: int, reader: BlockReader, may_lack: bool) -> _Scored:
+    """With `may_lack`, a row with neither a label nor a score is an id that has no scores."""
+    kept: slice | NDArray[np.int64] = slice(None)
+    if may_lack and (bare := block.text(label) == "").any():
+        kept = np.flatnonzero(~bare | (block.text(reader.scores[0]) != ""))
+        block = block.only(kept)
+    return _Scored(kept, reader.key(block.text(label), block, label), reader.read(block)[:, 0])
 
 
 @contextmanager
-def parsing(
-    table: Table, layout: LongLayout, options: ScoreOptions
-) -> Iterator[Callable[[], Parsed]]:
+def parsing(columns: Columns, options: ScoreOptions) -> Iterator[Callable[[], Parsed]]:
     """Parse on a thread, and give a function that waits for it. Leaving the block stops it.
 
     This needs no hierarchy, and so can run while one is read.
@@ -160,7 +177,7 @@ def parsing(
     with _scratch_file() as scratch, ThreadPoolExecutor(1) as thread:
         try:
             yield thread.submit(
-                _parse, table, layout, replace(options, progress=progress), scratch
+                _parse, columns, replace(options, progress=progress), scratch
             ).result
         finally:
             unwanted.set()
@@ -202,9 +219,9 @@ class Runs:
         self._row_uses = np.zeros(0, dtype=np.int64)
         self.label_uses = np.zeros(0, dtype=np.int64)
 
-    def reserve(self, rows: int) -> None:
-        """Before any entry: there are this many rows, even if the last have none."""
-        self._row_uses = np.zeros(rows, dtype=np.int64)
+    def extend_to(self, rows: int) -> None:
+        """There are this many rows, even if the last have no entry."""
+        self._row_uses = np.pad(self._row_uses, (0, rows - len(self._row_uses)))
 
     def add(self, entries: Entries) -> None:
         rows = entries.rows

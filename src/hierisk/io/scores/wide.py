@@ -9,70 +9,63 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hierisk.errors import HieriskError, Option, counted, listing
-from hierisk.io.decisions import unguarded
-from hierisk.io.matching import FileLabels, Numbering
-from hierisk.io.scores.blocks import BlockReader, ScoreBatch, ScoreOptions
-from hierisk.io.scores.layout import IF_LONG, WideLayout
-from hierisk.io.source import Notes
-from hierisk.io.tables import Block, Table
+from hierisk._core.numbering import Numbering
+from hierisk.errors import HieriskError, Option, Part, counted, listing, note
+from hierisk.io.columns import Columns
+from hierisk.io.matching import FileLabels
+from hierisk.io.scores.blocks import BlockReader, ScoreOptions
+from hierisk.io.scores.layout import IF_LONG
+from hierisk.io.tables import Block
+from hierisk.pipeline import Batch, row_numbers
 from hierisk.spaces.labels import UNKNOWN
 
 BATCH_CELLS = 2**22
 
 
 class WideScores:
-    def __init__(
-        self,
-        table: Table,
-        layout: WideLayout,
-        matcher: FileLabels | None,
-        options: ScoreOptions,
-        note: Notes,
-    ) -> None:
-        self._table, self._id, self._options, self._note = table, layout.id, options, note
+    def __init__(self, columns: Columns, matcher: FileLabels | None, options: ScoreOptions) -> None:
+        self.columns, table, positions = columns, columns.table, columns.spare
+        self._table, self._id, self._options = table, columns["id"], options
         self._hierarchy = None if matcher is None else matcher.hierarchy
-        labels = self._labels(layout.scores)
+        labels = self._labels(positions)
         self.nodes: tuple[Hashable, ...] = (
             tuple(labels) if matcher is None else matcher.hierarchy.nodes
         )
-        columns = np.arange(len(labels)) if matcher is None else self._match(labels, matcher)
-        self._scores = np.array(layout.scores)[columns != UNKNOWN].tolist()
-        self._columns = columns[columns != UNKNOWN]
+        nodes = np.arange(len(labels)) if matcher is None else self._match(labels, matcher)
+        self._scores = np.array(positions)[nodes != UNKNOWN].tolist()
+        self._columns = nodes[nodes != UNKNOWN]
         self._missing = np.setdiff1d(np.arange(len(self.nodes)), self._columns)
         self._merged = len(self._columns) + len(self._missing) - len(self.nodes)
         self._settle_missing()
         if self._merged:
             merged = counted(self._merged, "column")
             note(f"{table.name}: merged {merged} into another for the same node, by the maximum")
-        if layout.id is None:
+        self._is_numbered = self._id is None or table.is_numbered
+        if self._is_numbered:
             note(f"{table.name} has no id column, so rows are numbered from 1")
 
-    def batches(self) -> Iterator[ScoreBatch]:
-        seen = Numbering()
-        keys = [] if self._id is None else [self._id]
-        names = [repr(name) for name in self._table.head[0]]
-        reader = BlockReader(keys, self._scores, names, self._options.scale, self._options.complain)
+    def batches(self) -> Iterator[Batch]:
+        seen, options = Numbering(), self._options
+        reader = BlockReader(self._table, self._scores, options.scale, options.complain)
         step, done = max(1, BATCH_CELLS // len(self.nodes)), 0
-        self._options.progress("Decoding", 0)
-        for block in self._table.blocks(header=True):
-            found, values = reader.read(block)
+        options.progress("Decoding", 0)
+        for block in self._table.blocks(self._scores):
             if self._id is None:
-                ids = pl.int_range(done + 1, done + len(values) + 1, eager=True)
+                ids = row_numbers(len(block), done)
             else:
-                self._check_unique(found[0], seen, block)
-                ids = self._table.restore(found[0], self._id)
-                ids = unguarded(ids) if self._table.separator else ids
+                ids = reader.key(self._table.ids(block, self._id), block, self._id)
+                self._check_unique(ids.cast(pl.String), seen, block)
+            values = reader.read(block)
             for start in range(0, len(values), step):
-                rows = slice(start, start + step)
-                yield ScoreBatch(ids[rows].alias("id"), self._in_node_order(values[rows]))
+                ordered = self._in_node_order(values[start : start + step])
+                yield Batch(ids[start : start + step], ordered, is_numbered=self._is_numbered)
             done += len(values)
             self._options.progress("Decoding", block.share)
         if not done:
             raise HieriskError(f"{self._table.name} has a header but no rows of scores")
 
     def _labels(self, positions: list[int]) -> list[str]:
-        labels = [self._table.head[0][at] for at in positions]
+        labels = [self._table.names[at] for at in positions]
         if "" in labels:
             number = positions[labels.index("")] + 1
             raise HieriskError(f"{self._table.name}: column {number} has no label in the header")
@@ -82,10 +75,10 @@ class WideScores:
 
     def _match(self, labels: list[str], matcher: FileLabels) -> NDArray[np.int32]:
         columns = matcher.match(labels)
-        unknown = [labels[at] for at in np.flatnonzero(matcher.strangers(labels, columns))]
+        unknown = [labels[at] for at in np.flatnonzero(matcher.are_unknown(labels, columns))]
         if len(unknown) == len(labels):
-            hint = self._options.columns.delimiter_hint(self._table.width) or IF_LONG
-            raise matcher.none_known("column", labels, *hint)
+            cause = f"no column is a node of the hierarchy, which has {listing(self.nodes)}"
+            raise self.columns.refusal(cause, *IF_LONG)
         if unknown:
             amount = counted(len(unknown), "column")
             matcher.settle_unknown(unknown, amount, lambda: f"{self._table.name}, header")
@@ -110,7 +103,7 @@ class WideScores:
             )
             return
         fill = "0" if self._options.missing == "zero" else "the highest score among descendants"
-        self._note(f"{lack}, filled with {fill}: {names}")
+        note(f"{lack}, filled with {fill}: {names}")
 
     def _check_unique(self, ids: pl.Series, seen: Numbering, block: Block) -> None:
         before = seen.count
@@ -118,7 +111,7 @@ class WideScores:
         numbers = seen.number(ids)
         if (repeats := np.flatnonzero(numbers != expected)).size:
             row = int(repeats[0])
-            first = self._table.place(int(numbers[row]), header=True)
+            first = self._place(int(numbers[row]))
             self._options.complain(
                 "repeated ids",
                 before + len(ids) - seen.count,
@@ -130,6 +123,13 @@ class WideScores:
                 " and ",
                 Option("layout"),
             )
+
+    def _place(self, row: int) -> Part:
+        for block in self._table.blocks(self._scores):
+            if row < len(block):
+                break
+            row -= len(block)
+        return block.place(row)
 
     def _in_node_order(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         if np.array_equal(self._columns, np.arange(len(self.nodes))):

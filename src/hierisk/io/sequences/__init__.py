@@ -1,5 +1,5 @@
 """The files of `hierisk sequence`: scores and rules in, decisions out."""
 
-from hierisk.io.sequences.scores import Request, Sequences, read_sequences
+from hierisk.io.sequences.scores import SequenceOptions, Sequences, read_sequences
 
-__all__ = ["Request", "Sequences", "read_sequences"]
+__all__ = ["SequenceOptions", "Sequences", "read_sequences"]

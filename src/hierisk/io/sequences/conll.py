@@ -11,17 +11,18 @@ import polars as pl
 from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError, Line, Option, Part, counted
 from hierisk.inputs.tags import Tagged
-from hierisk.io.json_lines import json_values
-from hierisk.io.source import Notes, Source
+from hierisk.io.columns import TableOptions
+from hierisk.io.documents import json_opening, json_values
+from hierisk.io.source import Source
 from hierisk.io.tables import open_table
 from hierisk.spaces.sequence.tags import is_padding, is_tag
 
-DOCUMENT_START = r"^-DOCSTART-(?:\s|,|$)"
+BOUNDARY = r"^-(?:DOCSTART|X)-(?:\s|,|$)"
 _OWN_HEADER = re.compile(r"id([\t,]).*\1label\1risk\1optimal")
 
 
 @dataclass(frozen=True)
-class Columns:
+class TagFile:
     """Sentence s has the rows `starts[s]:starts[s + 1]` of `cells`."""
 
     name: str
@@ -62,18 +63,18 @@ class Columns:
         return Tagged(labels, self.starts, tuple(tags))
 
 
-def read_columns(source: Source, note: Notes) -> Columns:
+def read_columns(source: Source) -> TagFile:
     """A CoNLL file, or the best labels in a table or JSON Lines that `hierisk sequence` wrote."""
-    if source.kind != "text" or _OWN_HEADER.fullmatch(source.start()):
-        return _from_table(source, note)
-    if re.match(r'\{\s*"', source.start()):
+    if source.kind != "text" or _OWN_HEADER.fullmatch(source.first_line):
+        return _from_table(source)
+    if json_opening(source) == "{":
         return _from_json(source)
     return _from_lines(source)
 
 
-def _from_lines(source: Source) -> Columns:
+def _from_lines(source: Source) -> TagFile:
     lines = pl.Series(source.text().split("\n")).str.strip_chars_end(" \t")
-    parting = (lines == "") | lines.str.contains(DOCUMENT_START)
+    parting = (lines == "") | lines.str.contains(BOUNDARY)
     marked = lines.str.starts_with("#")
     plain = lines.filter(~parting & ~marked)
     if plain.is_empty():
@@ -99,7 +100,7 @@ def _from_lines(source: Source) -> Columns:
     columns = (
         cells.gather(rows).list.get(at).str.strip_chars().alias(str(at)) for at in range(width)
     )
-    return Columns(
+    return TagFile(
         source.name, pl.DataFrame(list(columns)), _starts(parting.cum_sum().gather(rows)), rows + 1
     )
 
@@ -108,17 +109,18 @@ def _starts(sentences: pl.Series) -> Array:
     return np.cumsum([0, *sentences.rle().struct.field("len")])
 
 
-def _from_table(source: Source, note: Notes) -> Columns:
-    table = open_table(source, note=note)
-    frame = table.read(header=True).rename(lambda at: table.head[0][int(at)])
+def _from_table(source: Source) -> TagFile:
+    table = open_table(source, TableOptions(header=True), lambda _: 0)
+    block = table.read()
+    frame = pl.DataFrame({name: block.text(at) for at, name in enumerate(table.names)})
     if not {"id", "label"} <= set(frame.columns):
         raise HieriskError(f"{source.name} needs the columns id and label")
     if "rank" in frame.columns:
         frame = frame.filter(pl.col("rank") == "1")
-    return Columns(source.name, frame.select("label"), _starts(frame["id"]))
+    return TagFile(source.name, frame.select("label"), _starts(frame["id"]))
 
 
-def _from_json(source: Source) -> Columns:
+def _from_json(source: Source) -> TagFile:
     rows = []
     for fields, line in json_values(source):
         if not isinstance(fields, dict) or not isinstance(fields.get("labels"), list):
@@ -126,10 +128,10 @@ def _from_json(source: Source) -> Columns:
         if fields.get("rank", 1) == 1 and fields["labels"]:
             rows.append(fields["labels"])
     labels = pl.Series("label", [str(label) for row in rows for label in row], pl.String)
-    return Columns(source.name, labels.to_frame(), np.cumsum([0, *map(len, rows)]))
+    return TagFile(source.name, labels.to_frame(), np.cumsum([0, *map(len, rows)]))
 
 
-def check_aligned(truth: Columns, predicted: Columns) -> None:
+def check_aligned(truth: TagFile, predicted: TagFile) -> None:
     """Both files must have the same sentences, in the same order."""
     true_lengths, lengths = np.diff(truth.starts), np.diff(predicted.starts)
     shared = min(len(true_lengths), len(lengths))

@@ -10,11 +10,10 @@ import numpy as np
 import polars as pl
 
 from hierisk._core.arrays import Array
-from hierisk.errors import HieriskError, Option, counted
+from hierisk.errors import HieriskError, Option, counted, note
 from hierisk.io.decisions import guard_formula
 from hierisk.io.output import is_gzip_name, open_output
 from hierisk.io.sequences.scores import Sequences
-from hierisk.io.source import Notes
 
 if TYPE_CHECKING:
     from hierisk.decoding import SequenceDecision
@@ -42,7 +41,6 @@ def write_sequences(
     decision: SequenceDecision,
     path: Path | None,
     format: str,
-    note: Notes,
 ) -> None:
     """Write the best outputs of each sequence."""
     data, ranked = (

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from hierisk._core.arrays import Array
-from hierisk.errors import HieriskError, Line, Option, Part, Row
+from hierisk.errors import HieriskError, Line, Option, Part, Row, blaming
 from hierisk.io.arrays import load_array
-from hierisk.io.json_lines import json_values
+from hierisk.io.columns import TableOptions
+from hierisk.io.documents import json_values
 from hierisk.io.linear import is_file_name, parse_inequality, read_rule_lines
 from hierisk.io.numbers import parse_numbers
 from hierisk.io.sequences.scores import Sequences
-from hierisk.io.source import Notes, open_source
+from hierisk.io.source import open_source
 from hierisk.io.tables import Table, open_table
 from hierisk.spaces.sequence.automaton import Automaton
 from hierisk.spaces.sequence.explicit import Linear, OneOf
@@ -30,22 +30,13 @@ _TRUTHS = {"true": "1", "false": "0"}
 _AT_POSITION = re.compile(r"(?:x|(?P<symbol>.+)@)(?P<position>[0-9]{1,18})")
 
 
-@contextmanager
-def blaming(*place: Part) -> Iterator[None]:
-    """Put the file or option before an error's message."""
-    try:
-        yield
-    except HieriskError as error:
-        raise HieriskError(*place, ": ", *error.parts) from None
-
-
-def read_text(path: str, note: Notes) -> str:
-    with open_source(path, whole=True, note=note) as source:
+def read_text(path: str) -> str:
+    with open_source(path, whole=True) as source:
         return source.text()
 
 
-def read_transitions(path: str, symbols: Sequence[str], note: Notes) -> Rule:
-    allowed, start, end = read_links(path, symbols, note, absent=0, free=1)
+def read_transitions(path: str, symbols: Sequence[str]) -> Rule:
+    allowed, start, end = read_links(path, symbols, absent=0, free=1)
     if not np.isin(np.vstack([allowed, start, end]), (0, 1)).all():
         raise HieriskError(
             f"{path} must hold only 0 and 1; for scores, use ", Option("transition_scores")
@@ -53,8 +44,8 @@ def read_transitions(path: str, symbols: Sequence[str], note: Notes) -> Rule:
     return transitions(allowed, start=start, end=end)
 
 
-def read_automaton(path: str, note: Notes) -> Rule:
-    with open_source(path, whole=True, note=note) as source:
+def read_automaton(path: str) -> Rule:
+    with open_source(path, whole=True) as source:
         documents = [document for document, _ in json_values(source)]
     fields: Any = documents[0] if len(documents) == 1 else None
     keys = set(fields) if isinstance(fields, dict) else set()
@@ -67,17 +58,17 @@ def read_automaton(path: str, note: Notes) -> Rule:
     raise HieriskError(f'{path} must be a JSON object with "transitions", "start" and "accept"')
 
 
-def read_grammar(path: str, note: Notes) -> Rule:
-    text = read_text(path, note)
+def read_grammar(path: str) -> Rule:
+    text = read_text(path)
     with blaming(path):
         return Grammar(text)
 
 
-def read_one_of(path: str, symbols: Sequence[str], note: Notes) -> Rule:
+def read_one_of(path: str, symbols: Sequence[str]) -> Rule:
     """One output a line. Symbols need no spaces between them if each is one character."""
     find, outputs = Alphabet(tuple(symbols)), []
     characters = all(len(symbol) == 1 for symbol in symbols)
-    for number, line in enumerate(read_text(path, note).split("\n"), 1):
+    for number, line in enumerate(read_text(path).split("\n"), 1):
         joined = line if " " in symbols else "".join(line.split())
         if output := list(joined) if characters else line.split():
             outputs.append([symbols[find.index(each, Line(path, number))] for each in output])
@@ -96,7 +87,7 @@ def parse_count(text: str) -> Rule:
         return count([name for name, _ in terms], *(b if b is None else int(b) for b in bounds))
 
 
-def read_linear(text: str, sequences: Sequences, note: Notes) -> list[Rule]:
+def read_linear(text: str, sequences: Sequences) -> list[Rule]:
     """One inequality, or a file with one a line."""
     lengths, option = sequences.lengths, Option("linear")
     for row in np.flatnonzero(lengths != lengths[0])[:1].tolist():
@@ -106,7 +97,7 @@ def read_linear(text: str, sequences: Sequences, note: Notes) -> list[Rule]:
             Row(row),
             f" has {lengths[row]}",
         )
-    lines = read_rule_lines(text, note) if is_file_name(text) else [(text, option)]
+    lines = read_rule_lines(text) if is_file_name(text) else [(text, option)]
     return [_parse_linear(line, place, sequences.symbols, lengths[0]) for line, place in lines]
 
 
@@ -129,13 +120,13 @@ def _parse_linear(text: str, place: Part, symbols: Sequence[str], length: int) -
 
 
 def read_links(
-    path: str, symbols: Sequence[str], note: Notes, *, absent: float, free: float
+    path: str, symbols: Sequence[str], *, absent: float, free: float
 ) -> tuple[Array, Array, Array]:
     """Transitions, starts and ends.
 
     What the file omits is `absent`. If it never mentions the start, or the end, that is `free`.
     """
-    pairs = _read_pairs(path, symbols, [*symbols, _START], [*symbols, _END], note)
+    pairs = _read_pairs(path, symbols, [*symbols, _START], [*symbols, _END])
     start, end = (
         np.where(np.isnan(edge), free if np.isnan(edge).all() else absent, edge)
         for edge in (pairs[-1, :-1], pairs[:-1, -1])
@@ -143,18 +134,18 @@ def read_links(
     return np.where(np.isnan(pairs), absent, pairs)[:-1, :-1], start, end
 
 
-def read_symbol_costs(path: str, symbols: Sequence[str], note: Notes) -> Array:
+def read_symbol_costs(path: str, symbols: Sequence[str]) -> Array:
     """By true and predicted symbol. What the file omits costs 1 if it is a mistake."""
-    pairs = _read_pairs(path, symbols, symbols, symbols, note)
+    pairs = _read_pairs(path, symbols, symbols, symbols)
     return np.where(np.isnan(pairs), 1 - np.eye(len(symbols)), pairs)
 
 
 def _read_pairs(
-    path: str, symbols: Sequence[str], rows: Sequence[str], columns: Sequence[str], note: Notes
+    path: str, symbols: Sequence[str], rows: Sequence[str], columns: Sequence[str]
 ) -> Array:
     """NaN marks a pair that the file omits."""
     pairs, size = np.full((len(rows), len(columns)), np.nan), len(symbols)
-    with open_source(path, whole=True, arrays=True, note=note) as source:
+    with open_source(path, whole=True, arrays=True) as source:
         if source.holds_arrays:
             array = load_array(source)
             if array.shape != (size, size) or np.isnan(array).any():
@@ -162,7 +153,13 @@ def _read_pairs(
             pairs[:size, :size] = array
             return pairs
         find_row, find_column = Alphabet(tuple(rows)), Alphabet(tuple(columns))
-        for first, second, value, place in _entries(open_table(source, note=note), rows, columns):
+
+        def known(row: Sequence[str]) -> int:
+            return 2 * (row[0] not in rows and len(row) > 2 and set(row[-2:]) <= set(columns))
+
+        for first, second, value, place in _entries(
+            open_table(source, TableOptions(), known), rows, columns
+        ):
             at = find_row.find(first), find_column.find(second)
             if None in at:
                 at = find_row.index(first, place()), find_column.index(second, place())
@@ -177,23 +174,25 @@ def _entries(
     table: Table, rows: Sequence[str], columns: Sequence[str]
 ) -> Iterator[tuple[str, str, float, Callable[[], Part]]]:
     """From a matrix with names on both sides, or from lines of two symbols and perhaps a number."""
-    corner, *names = table.head[0]
-    header = corner not in rows
+    corner, *names = map(str.strip, table.head[0])
+    header = table.has_header or corner not in rows
     is_matrix = header and bool(names) and names[0] in columns and names[-1] in columns
     if not is_matrix and table.width not in (2, 3):
         raise HieriskError(
             f"{table.name} must be a matrix with the symbols as its header and first column, or "
             "have two symbols and perhaps a number on each line"
         )
-    if header and not is_matrix and names[0] in columns:
+    if not (table.has_header or is_matrix) and names[0] in columns:
         header = False  # its first symbol is misspelt, and will be reported
-    frame = table.read(header)
+    block = table.read()
+    frame = pl.DataFrame([block.text(at).str.strip_chars() for at in range(table.width)])
+    frame = frame.slice(skipped := int(header and not table.has_header))
     cells = frame[:, 1 if is_matrix else 2 :].get_columns() or [pl.Series(["1"] * len(frame))]
     values = np.column_stack([parse_numbers(c.str.to_lowercase().replace(_TRUTHS)) for c in cells])
     for row, (first, second, *_) in enumerate(frame.rows()):
 
         def place(row: int = row) -> Part:
-            return table.place(row, header)
+            return block.place(row + skipped)
 
         for name, value in zip(names if is_matrix else [second], values[row], strict=True):
             yield first, name, value, place

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,25 +17,20 @@ from hierisk._core.arrays import Array
 from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, Option, Part, Row, counted, listing
 from hierisk.io.arrays import load_array
-from hierisk.io.json_lines import json_values
-from hierisk.io.numbers import parse_numbers
-from hierisk.io.sequences.tokens import ID, TOKEN, as_plain_table, is_header
-from hierisk.io.source import Notes, Source, no_notes, open_source
-from hierisk.io.tables import Block, Table, open_table
+from hierisk.io.documents import json_opening, json_values
+from hierisk.io.sequences.tokens import read_tokens
+from hierisk.io.source import Source, open_source
 
 _SYMBOLS = Option("symbols")
 _SCORE_KEYS = ("probabilities", "probs", "marginals", "scores", "logits", "emissions")
-_OPENING = re.compile(r'\s*(?:\[\s*$|\[?\s*\{\s*(?:["\'}]|$))')
-_INDEX = re.compile(r"|unnamed: 0|__index_level_0__", re.I)
 
 
 @dataclass(frozen=True)
-class Request:
+class SequenceOptions:
     """How to read a file of scores."""
 
     symbols: Sequence[str] | None = None
     scale: Literal["probability", "logit", "percent"] = "probability"
-    note: Notes = no_notes
 
     def settle(
         self, values: Array, names: Sequence[str] | None, file: str
@@ -93,19 +87,18 @@ def _starts_of(lengths: Array | list[int]) -> Array:
 
 
 @contextmanager
-def read_sequences(path: PathLike, request: Request) -> Iterator[Sequences]:
+def read_sequences(path: PathLike, options: SequenceOptions) -> Iterator[Sequences]:
     """Read a whole file. It stays open, so that a later error can name its line."""
-    with open_source(path, whole=True, arrays=True, note=request.note) as source:
+    with open_source(path, whole=True, arrays=True) as source:
         if source.holds_arrays:
-            yield _read_array(source, request)
-        elif _is_json(source):
-            yield _read_json(source, request)
+            yield _read_array(source, options)
+        elif json_opening(source):
+            yield _read_json(source, options)
         else:
-            with as_plain_table(source) as plain:
-                yield _read_table(open_table(plain, note=request.note), request)
+            yield _read_table(source, options)
 
 
-def _read_array(source: Source, request: Request) -> Sequences:
+def _read_array(source: Source, options: SequenceOptions) -> Sequences:
     array = load_array(source)
     if array.ndim not in (2, 3) or 0 in (array.shape[0], *array.shape[2:]):
         raise HieriskError(
@@ -114,7 +107,7 @@ def _read_array(source: Source, request: Request) -> Sequences:
         )
     rows, length, width = (*array.shape, 1)[:3]
     limits.TABLE_CELLS.check(max(rows, width), source.name)
-    values, symbols = request.settle(array.reshape(rows * length, width), None, source.name)
+    values, symbols = options.settle(array.reshape(rows * length, width), None, source.name)
     ids = pl.int_range(1, rows + 1, eager=True)
     starts = length * np.arange(rows + 1)
     return Sequences(ids, starts, None, values, symbols, lambda *_: source.name)
@@ -132,20 +125,14 @@ class _Record:
         return HieriskError(self.place, f": sequence {self.id!r} ", *complaint)
 
 
-def _is_json(source: Source) -> bool:
-    lines = map(str.lstrip, source.lines() if source.kind == "text" else ())
-    content = (line for line in lines if line and not line.startswith(("#", "//", "```")))
-    return bool(_OPENING.match(next(content, "")))
-
-
-def _read_json(source: Source, request: Request) -> Sequences:
+def _read_json(source: Source, options: SequenceOptions) -> Sequences:
     records = [
-        _record(fields, place, number, request)
+        _record(fields, place, number, options)
         for number, (fields, place) in enumerate(_objects(source), 1)
     ]
     if not records:
         raise HieriskError(f"{source.name} has no sequences")
-    values, symbols = request.settle(*_columns(records, request), source.name)
+    values, symbols = options.settle(*_columns(records, options), source.name)
     starts = _starts_of([len(record.values) for record in records])
     try:
         ids, tokens = _ids(records), _tokens(records)
@@ -163,7 +150,7 @@ def _objects(source: Source) -> Iterator[tuple[Any, Part]]:
             yield value, line
 
 
-def _record(fields: Any, place: Part, number: int, request: Request) -> _Record:
+def _record(fields: Any, place: Part, number: int, options: SequenceOptions) -> _Record:
     keys = [key for key in _SCORE_KEYS if isinstance(fields, dict) and key in fields]
     if not keys:
         raise HieriskError(place, ': expected an object with "probabilities"')
@@ -171,7 +158,7 @@ def _record(fields: Any, place: Part, number: int, request: Request) -> _Record:
     if not isinstance(name, str | int | float):
         raise HieriskError(place, f": the id must be text or a number, not {json.dumps(name)[:60]}")
     try:
-        names, values = _matrix(fields[keys[0]], request)
+        names, values = _matrix(fields[keys[0]], options)
     except (TypeError, ValueError, AttributeError, OverflowError):
         raise HieriskError(
             place,
@@ -186,17 +173,17 @@ def _record(fields: Any, place: Part, number: int, request: Request) -> _Record:
     return record
 
 
-def _absent(request: Request) -> float:
-    return -np.inf if request.scale == "logit" else 0.0
+def _absent(options: SequenceOptions) -> float:
+    return -np.inf if options.scale == "logit" else 0.0
 
 
-def _matrix(scores: Any, request: Request) -> tuple[list[str] | None, Array]:
+def _matrix(scores: Any, options: SequenceOptions) -> tuple[list[str] | None, Array]:
     if not isinstance(scores, list):
         raise TypeError
     names = None
     if scores and isinstance(scores[0], dict):
         names = list({name: None for token in scores for name in token})
-        absent = _absent(request)
+        absent = _absent(options)
         scores = [[token.get(name, absent) for name in names] for token in scores]
     values = np.array(scores, dtype=np.float64)
     if values.ndim > 2 or (scores and not values.size):
@@ -204,28 +191,28 @@ def _matrix(scores: Any, request: Request) -> tuple[list[str] | None, Array]:
     return names, values[:, None] if values.ndim == 1 else values
 
 
-def _columns(records: list[_Record], request: Request) -> tuple[Array, list[str] | None]:
+def _columns(records: list[_Record], options: SequenceOptions) -> tuple[Array, list[str] | None]:
     """All scores in one matrix, with the symbols if mappings name them."""
     filled = [record for record in records if len(record.values)]
     seen = dict.fromkeys(name for record in filled for name in record.names or ())
-    names = list(request.symbols or seen) if seen else None
+    names = list(options.symbols or seen) if seen else None
     width = len(names) if names else filled[0].values.shape[1] if filled else 0
     for record in filled:
         if record.names is None and record.values.shape[1] != width:
             raise record.refuse(f"has {record.values.shape[1]} scores a token, not {width}")
-        if record.names is None and seen and not request.symbols:
+        if record.names is None and seen and not options.symbols:
             raise record.refuse("has no symbol names, as others do; order them with ", _SYMBOLS)
     if not filled:
-        return np.empty((0, len(request.symbols or "01"))), None
-    return np.concatenate([_in_order(record, names, request) for record in filled]), names
+        return np.empty((0, len(options.symbols or "01"))), None
+    return np.concatenate([_in_order(record, names, options) for record in filled]), names
 
 
-def _in_order(record: _Record, names: list[str] | None, request: Request) -> Array:
+def _in_order(record: _Record, names: list[str] | None, options: SequenceOptions) -> Array:
     if record.names is None or names is None or record.names == names:
         return record.values
     if unknown := [name for name in record.names if name not in names]:
         raise record.refuse(f"has scores for {listing(unknown)}, which ", _SYMBOLS, " lacks")
-    values = np.full((len(record.values), len(names)), _absent(request))
+    values = np.full((len(record.values), len(names)), _absent(options))
     values[:, [names.index(name) for name in record.names]] = record.values
     return values
 
@@ -245,114 +232,21 @@ def _tokens(records: list[_Record]) -> pl.Series | None:
     return pl.Series([token for tokens in lists for token in tokens], dtype=pl.String)
 
 
-@dataclass(frozen=True)
-class _Layout:
-    header: bool
-    id: int
-    token: int | None
-    scores: list[int]
-
-
-def _read_table(table: Table, request: Request) -> Sequences:
-    layout = _find_layout(table, request)
-    parts = [_read_block(block, table, layout, request) for block in table.blocks(layout.header)]
-    if not any(len(values) for _, values in parts):
-        raise HieriskError(f"{table.name} has a header but no tokens")
-    keys = pl.concat(frame for frame, _ in parts)
-    names = [table.head[0][at].strip() for at in layout.scores] if layout.header else None
-    values, symbols = request.settle(np.concatenate([v for _, v in parts]), names, table.name)
-    ids, lengths = (runs := keys["id"].rle().struct.unnest())["value"], runs["len"].to_numpy()
+def _read_table(source: Source, options: SequenceOptions) -> Sequences:
+    tokens = read_tokens(source, options.symbols or (), options.scale)
+    table, place = tokens.table, tokens.block.place
+    names = [table.names[at] for at in tokens.scores] if table.has_header else None
+    values, symbols = options.settle(tokens.values, names, table.name)
+    ids, lengths = (runs := tokens.ids.rle().struct.unnest())["value"], runs["len"].to_numpy()
     starts = _starts_of(lengths)
-
-    def place(row: int, position: int = 0) -> Part:
-        return table.place(int(starts[row]) + position, layout.header)
-
-    for row in (ids == "").arg_true().head(1):
-        raise HieriskError(place(row), ": the sequence id is empty")
+    for row in (ids.cast(pl.String) == "").arg_true().head(1):
+        raise HieriskError(place(starts[row]), ": the sequence id is empty")
     for row in (~ids.is_first_distinct()).arg_true().head(1):
         raise HieriskError(
-            place(row),
+            place(starts[row]),
             f": sequence {ids[row]!r} starts a second time; the first column must be "
             "the sequence id, and a sequence's tokens must follow one another",
         )
-    tokens = keys.get_column("token", default=None)
-    return Sequences(table.restore(ids, layout.id), starts, tokens, values, symbols, place)
-
-
-def _find_layout(table: Table, request: Request) -> _Layout:
-    names = [cell.strip() for cell in table.head[0]]
-    if len(names) < 2:
-        raise HieriskError(f"{table.name} needs columns: sequence id, token, one for each symbol")
-    header = table.separator is None or is_header(names)
-    has_index = header and len(names) > 3 and _INDEX.fullmatch(names[0]) and ID.fullmatch(names[1])
-    columns = list(range(bool(has_index), len(names)))
-    id_at = next((at for at in columns if header and ID.fullmatch(names[at])), columns[0])
-    if TOKEN.match(names[id_at]) and id_at != columns[0]:
-        id_at = columns[0]
-    columns.remove(id_at)
-    token = next((at for at in columns if header and TOKEN.fullmatch(names[at])), None)
-    if token is None and _holds_tokens(table, columns, request):
-        token = columns[0]
-    scores = [at for at in columns if at != token]
-    if not scores:
-        raise HieriskError(f"{table.name} has no column of scores")
-    if header:
-        scores = _named_columns(table.name, names, scores, request)
-    elif not request.symbols:
-        request.note(f"{table.name} has no header, so symbols are numbered from 0; see ", _SYMBOLS)
-    return _Layout(header, id_at, token, scores)
-
-
-def _holds_tokens(table: Table, columns: list[int], request: Request) -> bool:
-    if len(columns) == 1 or table.head[0][columns[0]] in (request.symbols or ()):
-        return False
-    cells = pl.Series([row[columns[0]] for row in table.head[1:] or table.head])
-    return bool(np.isnan(parse_numbers(cells)).any() or not cells.str.contains("[.,]").any())
-
-
-def _named_columns(file: str, names: list[str], scores: list[int], request: Request) -> list[int]:
-    """The request's symbols pick columns by name if they can, or else rename them in order."""
-    header = [names[at] for at in scores]
-    wanted = request.symbols or ()
-    if wanted and all(header.count(symbol) == 1 for symbol in wanted):
-        if others := [name for name in header if name not in wanted]:
-            request.note(f"{file}: left out {listing(others)}, which ", _SYMBOLS, " does not name")
-        return [scores[header.index(symbol)] for symbol in wanted]
-    if any(name in wanted and name not in wanted[at : at + 1] for at, name in enumerate(header)):
-        raise HieriskError(
-            f"{file}: ", _SYMBOLS, f" does not match the columns {listing(header, 10)}"
-        )
-    if not wanted and "" in header:
-        raise HieriskError(f"{file}: column {scores[header.index('')] + 1} has no name")
-    return scores
-
-
-def _read_block(
-    block: Block, table: Table, layout: _Layout, request: Request
-) -> tuple[pl.DataFrame, Array]:
-    keys = {"id": layout.id} | ({} if layout.token is None else {"token": layout.token})
-    frame = block.typed(dict.fromkeys(layout.scores, pl.Float64()))
-    if frame is not None:
-        values = frame.select(map(str, layout.scores)).to_numpy()
-    else:
-        frame = block.text()
-        values = np.column_stack([_scores(frame.to_series(at), request) for at in layout.scores])
-    for row, at in np.argwhere(np.isnan(values))[:1].tolist():
-        column = layout.scores[at]
-        name = repr(table.head[0][column]) if layout.header else column + 1
-        cell = frame[row, column]
-        raise HieriskError(
-            block.place(row),
-            f", column {name}: sequence {frame[row, layout.id]!r} has "
-            + ("no score" if cell == "" else f"{cell!r}, which is not a number")
-            + "; if the column is not a symbol, name those that are with ",
-            _SYMBOLS,
-        )
-    return frame.select(**{name: str(at) for name, at in keys.items()}), values
-
-
-def _scores(cells: pl.Series, request: Request) -> Array:
-    numbers = parse_numbers(cells)
-    if request.scale == "percent":
-        return numbers
-    return np.where(cells.str.contains("%", literal=True).to_numpy(), numbers / 100, numbers)
+    return Sequences(
+        ids, starts, tokens.words, values, symbols, lambda row, at: place(int(starts[row]) + at)
+    )

@@ -1,138 +1,143 @@
-"""Token tables as taggers write them, rewritten line for line as the table reader takes them."""
+"""Tables with a row for each token: a sequence id or blank lines, the token, and its scores."""
 
 from __future__ import annotations
 
-import re
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from hierisk.io.dialect import COMMENT, find_delimiter, split_row
+from hierisk._core.arrays import Array
+from hierisk.errors import HieriskError, Option, listing, note
+from hierisk.io.columns import Columns, TableOptions, find_columns, is_heading, is_number
+from hierisk.io.delimited import COMMENT
 from hierisk.io.numbers import parse_numbers
-from hierisk.io.sequences.conll import DOCUMENT_START
-from hierisk.io.source import Source, writing_temporary
+from hierisk.io.sequences.conll import BOUNDARY
+from hierisk.io.source import Source
+from hierisk.io.tables import Block, Cells, Table, open_table
 
-ID = re.compile(r"#?(?:.*[ _])?id|(?:seq|sequence|sent|sentence|doc|document)(?:id)?", re.I)
-TOKEN = re.compile(r"tokens?|words?|form|text|char|character|position", re.I)
-
-_SAMPLE_LINES = 200
-_BLANK_LINE = re.compile(r"\n[ \t,;]*\n")
-_TOKEN_FIRST = re.compile(r"tokens?[\t,; ]", re.I)
-
-
-@contextmanager
-def as_plain_table(source: Source) -> Iterator[Source]:
-    """The source, or a copy with sentence ids in it and its bare quotation marks quoted."""
-    given = source.text() if source.kind == "text" else ""
-    text = _quoted(_numbered(given))
-    if text is given:
-        yield source
-        return
-    with writing_temporary():
-        folder = tempfile.TemporaryDirectory(prefix="hierisk-")
-    with folder as scratch:
-        copy = Path(scratch, "table")
-        with writing_temporary():
-            copy.write_bytes(text.encode())
-        yield replace(source, path=copy)
+_SYMBOLS = Option("symbols")
+# "#" and "##ing" are tokens too, where scores follow them.
+_NOT_TOKENS = (
+    rf"(?!#[^\s,;]*(?:[ \t,;]+[-+]?\d+[.,]\d+(?:e[-+]?\d+)?)+ *\r?$)(?:{COMMENT})"
+    r"|-(?:DOCSTART|X)-(?:[ \t,].*)?"
+)
 
 
-def is_header(cells: list[str]) -> bool:
-    """Symbols may be digits, so numbers alone do not make a row of scores."""
-    scores = cells[2:] or cells[1:]
-    if np.isnan(parse_numbers(pl.Series(scores, dtype=pl.String))).all():
-        return True
-    if any(re.search(r"\d[.,]\d", cell) for cell in scores):
-        return False
-    named = ID.fullmatch(cells[0]) or TOKEN.fullmatch(cells[1])
-    return bool(named) or len(set(scores)) == len(scores) > 2
+class Tokens(NamedTuple):
+    table: Table
+    block: Block
+    ids: pl.Series
+    """That of each token's sequence."""
+    words: pl.Series | None
+    scores: list[int]
+    values: Array
 
 
-def _numbered(text: str) -> str:
-    """With a first column of ids, if blank lines alone part the sentences, as in CoNLL."""
-    is_parted = _BLANK_LINE.search(text.strip())
-    if not (is_parted or _TOKEN_FIRST.match(text)) or (gap := _delimiter(text)) is None:
-        return text
-    lines = pl.Series(text.split("\n"))
-    parting = lines.str.contains(rf"^[ \t{gap}]*$|{DOCUMENT_START}")
-    # "#" is a token too, where numbers follow it.
-    comment = lines.str.contains(f"^(?:{COMMENT})$") & ~lines.str.contains(
-        r"^#\S*(?: +\S*\d\.\d\S*)+ *$"
-    )
-    rows = (~parting & ~comment & lines.str.contains(gap, literal=True)).arg_true()
-    if rows.is_empty():
-        return text
-    names = [cell.strip() for cell in split_row(lines[rows[0]].replace('"', ""), gap)]
-    header, rows = (rows[0], rows[1:]) if len(names) > 1 and is_header(names) else (None, rows)
-    sentence = parting.cum_sum().gather(rows).rle_id() + 1
-    first = lines.gather(rows).str.extract(f"^ *([^{gap}]*)")
-    counts_tokens = _counts_tokens(first, sentence)
-    if not (counts_tokens or _are_tokens(first, sentence, names if header is not None else [])):
-        return text
-    if counts_tokens and len(names) > 2 and not _is_number(lines[rows[0]], gap):
-        lines = lines.str.replace(
-            f"^ *[^{gap}]*{gap}+" if gap == " " else f"^[^{gap}]*{gap}", ""
-        ).zip_with(~comment, lines)
-    elif counts_tokens and header is not None:
-        lines[header] = gap.join(["position", *names[1:]])
-    if header is not None:
-        lines[header] = f"id{gap}{lines[header]}"
-    lines = lines.scatter(rows, sentence.cast(pl.String) + gap + lines.gather(rows))
-    return str(lines.set(parting, "").str.join("\n").item())
+def read_tokens(source: Source, symbols: Sequence[str], scale: str) -> Tokens:
+    table = open_table(source, TableOptions(), _known_names, skipped=_NOT_TOKENS)
+    columns = _find_columns(table, symbols)
+    scores = _score_columns(columns, symbols)
+    block, id, token = table.read(scores, noun="tokens"), columns["id"], columns["token"]
+    sentences = _sentences(source, block)
+    ids = sentences.cast(pl.String) if id is None else table.ids(block, id)
+    # As in CoNLL, the first column may hold the tokens or their numbers: it then changes within
+    # the runs of lines that blank ones separate, which a sequence's id does not.
+    within = sentences == sentences.shift()
+    if (
+        id is not None
+        and sentences[-1] > 1
+        and 2 * ((ids != ids.shift()) & within).sum() > within.sum()
+    ):
+        counts = block.text(id).str.contains(r"^\d+$").all()
+        ids, token = sentences.cast(pl.String), id if token is None and not counts else token
+    values = np.column_stack([_numbers(block, at, scale) for at in scores])
+    for row, at in np.argwhere(np.isnan(values))[:1].tolist():
+        cell, name = block.text(scores[at])[row], table.names[scores[at]]
+        raise HieriskError(
+            block.place(row),
+            f", column {repr(name) if table.has_header else name}: sequence {ids[row]!r} has "
+            + ("no score" if cell == "" else f"{cell!r}, which is not a number")
+            + "; if the column is not a symbol, name those that are with ",
+            _SYMBOLS,
+        )
+    return Tokens(table, block, ids, None if token is None else block.text(token), scores, values)
 
 
-def _counts_tokens(first: pl.Series, sentence: pl.Series) -> bool:
-    """Whether the first column counts up within each sentence, from 0 or 1."""
-    frame = pl.DataFrame({"n": first.cast(pl.Int64, strict=False), "sentence": sentence})
-    offsets = frame.select(pl.col("n") - pl.int_range(pl.len()).over("sentence")).to_series()
-    several = 1 < sentence.n_unique() < len(sentence)
-    return several and offsets.unique().to_list() in ([0], [1])
+def _is_score(cell: str) -> bool:
+    return is_number(cell) and not cell.strip().isalnum()
 
 
-def _are_tokens(first: pl.Series, sentence: pl.Series, names: list[str]) -> bool:
-    """Whether the first column holds tokens. An id would stay the same within a sentence."""
-    if any(ID.fullmatch(name) for name in names):
-        return False
-    if names and _TOKEN_FIRST.match(f"{names[0]} "):
-        return True
-    within = (sentence == sentence.shift()).fill_null(False)
-    changes = (first != first.shift()) & within
-    return sentence.n_unique() > 1 and 2 * changes.sum() > within.sum()
+def _known_names(row: Cells) -> int:
+    """Symbols may be digits, so whole numbers alone do not make a row of scores."""
+    if any(map(_is_score, row)):
+        return 0
+    names = sum(is_heading(cell, "id", "subject", "token") for cell in row)
+    counts = len(row) > 4 and [cell.strip() for cell in row[-3:]] == ["0", "1", "2"]
+    return names + (not is_number(row[-1]) or counts)
 
 
-def _is_number(line: str, gap: str) -> bool:
-    """Whether a row's second cell is a score."""
-    return bool(
-        re.fullmatch(r"\s*[-+]?\d*[.,]\d+\S*\s*", split_row(line.replace('"', "'"), gap)[1])
-    )
+def _find_columns(table: Table, symbols: Sequence[str]) -> Columns:
+    """Without a name for it, the id comes first, and then any token."""
+    skip = {at for at, name in enumerate(table.names) if name in symbols and table.has_header}
+    columns = find_columns(table, ("token", "id"), TableOptions(), skip)
+    token, spare = columns["token"], columns.spare
+    if (
+        columns.is_open("id")
+        and spare
+        and spare[0] not in skip
+        and (token is None or token > spare[0])
+    ):
+        columns.found["id"] = [spare.pop(0)]
+    if token is None and len(spare) > 1 and spare[0] not in skip:
+        first = table.sample(spare[0])[:1]
+        if len(spare) == len(symbols) + 1 or not (symbols or all(map(_is_score, first))):
+            columns.found["token"] = spare[:1]
+    if not columns.spare:
+        raise columns.refusal("it needs columns: sequence id, token, one for each symbol")
+    return columns
 
 
-def _quoted(text: str) -> str:
-    gap = _delimiter(text) if '"' in text else None
-    # Writers of CSV always quote.
-    if gap not in ("\t", " ") or not _has_bare_quotes(text, gap):
-        return text
-    lines = pl.Series(text.split("\n"))
-    doubled = lines.str.replace_all('"', '""', literal=True)
-    cells = doubled.str.replace_all(f'[^{gap}]*"[^{gap}]*', '"${0}"')
-    return str(lines.zip_with(lines.str.contains(f"^(?:{COMMENT})$"), cells).str.join("\n").item())
+def _score_columns(columns: Columns, symbols: Sequence[str]) -> list[int]:
+    """The symbols pick columns by name if they can, or else rename them in order."""
+    table = columns.table
+    scores = [
+        at
+        for at in columns.spare
+        if not is_heading(table.names[at], "token") or table.names[at] in symbols
+    ]
+    header = [table.names[at] for at in scores]
+    if not table.has_header:
+        if not symbols:
+            note(f"{table.name} has no header, so symbols are numbered from 0; see ", _SYMBOLS)
+        return scores
+    if symbols and all(header.count(symbol) == 1 for symbol in symbols):
+        if others := [name for name in header if name not in symbols]:
+            note(f"{table.name}: left out {listing(others)}, which ", _SYMBOLS, " does not name")
+        return [scores[header.index(symbol)] for symbol in symbols]
+    if any(name in symbols and name not in symbols[at : at + 1] for at, name in enumerate(header)):
+        raise columns.refusal(_SYMBOLS, f" does not match the columns {listing(header, 10)}")
+    if not symbols and "" in header:
+        raise columns.refusal(f"column {scores[header.index('')] + 1} has no name")
+    return scores
 
 
-def _delimiter(text: str) -> str | None:
-    """That of the last rows, with their quotation marks, which may be unpaired, out of the way."""
-    last = text.rstrip().rsplit("\n", _SAMPLE_LINES)[-_SAMPLE_LINES:]
-    rows = [line for line in last if line.strip() and not re.fullmatch(COMMENT, line)]
-    return find_delimiter([row.replace('"', "'") for row in rows]) if rows else None
+def _sentences(source: Source, block: Block) -> pl.Series:
+    """For each row, the number from 1 of its run of lines between blank ones."""
+    if block.lines is None:
+        return pl.repeat(1, len(block), dtype=pl.Int64, eager=True)
+    lines = block.lines()
+    runs = lines - pl.int_range(len(lines), eager=True)
+    if source.kind == "text":  # where a comment does not end a sentence
+        is_blank = pl.Series(source.text().split("\n")).str.contains(rf"^[\s,;]*$|{BOUNDARY}")
+        runs = is_blank.cum_sum().gather(lines - 1)
+    return runs.rle_id().cast(pl.Int64) + 1
 
 
-def _has_bare_quotes(text: str, gap: str) -> bool:
-    well_quoted = rf'(?m){gap}"(?:[^"\n]|"")*"(?:{gap}|$)'
-    rest = pl.Series([text])
-    for _ in range(2):  # neighbouring cells share a gap, so one pass takes every other one
-        rest = rest.str.replace_all(well_quoted, gap * 2)
-    return bool(rest.str.contains(rf'{gap}"[^{gap}\n]*{gap}').item())
+def _numbers(block: Block, column: int, scale: str) -> Array:
+    if (cells := block.cells.to_series(column)).dtype.is_numeric():
+        return cells.cast(pl.Float64).to_numpy()
+    numbers = parse_numbers(cells := block.text(column))
+    is_percentage = cells.str.contains("%", literal=True).to_numpy() & (scale != "percent")
+    return np.where(is_percentage, numbers / 100, numbers)

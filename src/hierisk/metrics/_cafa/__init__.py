@@ -24,7 +24,7 @@ from hierisk._core.threads import thread_count, thread_map
 from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, Option, check_choice, counted, warn
 from hierisk.io.output import open_output
-from hierisk.io.source import text_encoding
+from hierisk.io.source import InputFile
 from hierisk.metrics._cafa.counting import Counter, blocks
 from hierisk.metrics._cafa.files import Cells, Reader, read_graph
 from hierisk.metrics._curves import MEASURES, STEP, Floats, Norm, Sums, cafaeval_grid
@@ -188,30 +188,33 @@ def cafa(
         raise HieriskError(Option("max_terms"), f" must be a whole number, not {max_terms!r}")
     grid, threads = cafaeval_grid(th_step), min(thread_count(n_jobs), thread_count(None))
     files = _prediction_files(_path(predictions))
-    with text_encoding(encoding):
-        graph = read_graph(_path(ontology))
-        codes = evidence.replace(",", " ").split() if isinstance(evidence, str) else evidence
-        reader = Reader(graph, _path(truth), threads, codes)
-        left_out = reader.truth.take(slice(0)) if known is None else reader.known(_path(known))
-        weightings = [np.where(graph.parents.counts > 0, 1.0, float(not no_orphans))]
-        if ia is not None:
-            # As in cafaeval, no_orphans does not reach the weighted measures.
-            weightings.append(reader.information(_path(ia)))
-        of_interest = None if toi is None else reader.of_interest(_path(toi))
-        counter = Counter(graph, weightings, len(grid), prop == "fill", max_terms, of_interest)
-        curves = [
-            CafaCurve(name, namespace, _columns(sums, grid, norm))
-            for name, path in files.items()
-            for namespace, sums in _count(path, reader, left_out, counter, grid).items()
-        ]
+
+    def file(path: PathLike) -> InputFile:
+        return InputFile(_path(path), encoding)
+
+    graph = read_graph(file(ontology))
+    codes = evidence.replace(",", " ").split() if isinstance(evidence, str) else evidence
+    reader = Reader(graph, file(truth), threads, codes)
+    left_out = reader.truth.take(slice(0)) if known is None else reader.known(file(known))
+    weightings = [np.where(graph.parents.counts > 0, 1.0, float(not no_orphans))]
+    if ia is not None:
+        # As in cafaeval, no_orphans does not reach the weighted measures.
+        weightings.append(reader.information(file(ia)))
+    of_interest = None if toi is None else reader.of_interest(file(toi))
+    counter = Counter(graph, weightings, len(grid), prop == "fill", max_terms, of_interest)
+    curves = [
+        CafaCurve(name, namespace, _columns(sums, grid, norm))
+        for name, path in files.items()
+        for namespace, sums in _count(file(path), reader, left_out, counter, grid).items()
+    ]
     return CafaResult(tuple(curves), ia is not None, th_step)
 
 
 def _count(
-    path: Path, reader: Reader, known: Cells, counter: Counter, grid: Floats
+    path: str, reader: Reader, known: Cells, counter: Counter, grid: Floats
 ) -> dict[str, Sums]:
     found = {}
-    if not path.is_file() or path.stat().st_size:
+    if not Path(path).is_file() or Path(path).stat().st_size:
         cells = [reader.truth, known, reader.predictions(path, grid)]
         found = dict(_by_namespace(counter, cells, reader.threads, path))
     if not found:
@@ -220,7 +223,7 @@ def _count(
 
 
 def _by_namespace(
-    counter: Counter, kinds: list[Cells], threads: int, path: Path
+    counter: Counter, kinds: list[Cells], threads: int, path: str
 ) -> Iterator[tuple[str, Sums]]:
     for code, namespace in enumerate(counter.graph.namespaces):
         inside = counter.graph.namespace_of == code

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -59,9 +58,9 @@ class Graph:
     """For each term, the lowest number of a term at its depth."""
 
 
-def read_graph(path: Path) -> Graph:
-    with open_source(path, whole=True, note=warn) as source:
-        ontology = parse_obo(source, ("is_a", "part_of"))
+def read_graph(path: str) -> Graph:
+    with open_source(path, whole=True) as source:
+        ontology = parse_obo(source, ("is_a", "part_of"), definitions=False)
     ids = ontology.ids
     namespaces = {name: code for code, name in enumerate(dict.fromkeys(ontology.namespaces))}
     namespace_of = np.fromiter(map(namespaces.get, ontology.namespaces), np.int32, len(ids))
@@ -127,7 +126,7 @@ class _Log:
             self.counts[fate] += len(lines)
             self.firsts.setdefault(fate, lines[0])
 
-    def tell(self, path: Path) -> None:
+    def tell(self, path: str) -> None:
         for fate, count in self.counts.items():
             warn(f"{path}: {fate.format(counted(count, 'line'))} (first: line {self.firsts[fate]})")
 
@@ -136,7 +135,7 @@ class Reader:
     """Reads the truth, then other files about its targets."""
 
     def __init__(
-        self, graph: Graph, truth_file: Path, threads: int, evidence: Collection[str] = ()
+        self, graph: Graph, truth_file: str, threads: int, evidence: Collection[str] = ()
     ) -> None:
         self.graph, self.threads, self._evidence = graph, threads, evidence
         # An alt_id is numbered past the terms, so that one look-up also tells that it is one.
@@ -150,14 +149,14 @@ class Reader:
         self._has_truth = np.zeros((len(self._targets), len(graph.namespaces)), dtype=bool)
         self._has_truth[self.truth.targets, graph.namespace_of[self.truth.terms]] = True
 
-    def known(self, path: Path) -> Cells:
+    def known(self, path: str) -> Cells:
         return _joined(self._read_about_targets(path, None))
 
-    def predictions(self, path: Path, thresholds: NDArray[np.float64]) -> Cells:
+    def predictions(self, path: str, thresholds: NDArray[np.float64]) -> Cells:
         """The positive scores, in the order of the file."""
         return _joined(self._read_about_targets(path, thresholds))
 
-    def of_interest(self, path: Path) -> NDArray[np.bool_]:
+    def of_interest(self, path: str) -> NDArray[np.bool_]:
         listed, log = np.zeros(len(self.graph.numbers), bool), _Log()
         for rows in read_rows(path, 1, self.threads):
             terms = rows.columns[0].look_up(self.graph.aliases | self.graph.numbers)
@@ -168,7 +167,7 @@ class Reader:
         log.tell(path)
         return listed
 
-    def information(self, path: Path) -> NDArray[np.float64]:
+    def information(self, path: str) -> NDArray[np.float64]:
         weights = np.full(len(self.graph.numbers), np.nan)
         log = _Log()
         for rows in read_rows(path, 2, self.threads):
@@ -187,7 +186,7 @@ class Reader:
             warn(f"{path}: gave weight 0 to {counted(int(missing.sum()), 'unlisted term')}")
         return np.nan_to_num(weights)
 
-    def _read_truth(self, path: Path) -> Iterator[Cells]:
+    def _read_truth(self, path: str) -> Iterator[Cells]:
         log = _Log()
         for rows in read_annotations(path, self.threads, self._evidence, insist=True):
             for target in rows.columns[0].words:
@@ -197,7 +196,7 @@ class Reader:
         log.tell(path)
 
     def _read_about_targets(
-        self, path: Path, thresholds: NDArray[np.float64] | None
+        self, path: str, thresholds: NDArray[np.float64] | None
     ) -> Iterator[Cells]:
         log = _Log()
         for rows in (

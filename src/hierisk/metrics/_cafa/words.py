@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hierisk._core.threads import thread_map
-from hierisk.errors import HieriskError, Line, Option, warn
+from hierisk.errors import HieriskError, Line, Option
 from hierisk.io.source import Source, open_source
 from hierisk.metrics._curves import Ints
 
@@ -59,17 +59,17 @@ class Rows:
             )
 
 
-def read_rows(path: Path, width: int, threads: int) -> Iterator[Rows]:
+def read_rows(path: str, width: int, threads: int) -> Iterator[Rows]:
     """The first `width` words of every line that has any."""
-    with open_source(path, note=warn) as source:
+    with open_source(path) as source:
         yield from _rows(source, width, threads)
 
 
 def read_annotations(
-    path: Path, threads: int, evidence: Collection[str], *, insist: bool = False
+    path: str, threads: int, evidence: Collection[str], *, insist: bool = False
 ) -> Iterator[Rows]:
     """Targets and terms, from two words a line or from GAF, which `insist` asks of `evidence`."""
-    with open_source(path, note=warn) as source:
+    with open_source(path) as source:
         if (rows := _from_gaf(source, evidence)) is not None:
             yield rows
         elif evidence and insist:
@@ -88,7 +88,7 @@ def _from_gaf(source: Source, evidence: Collection[str]) -> Rows | None:
 
     if not is_gaf(source):
         return None
-    pairs, columns = gaf_pairs(source, evidence=evidence, note=warn), []
+    pairs, columns = gaf_pairs(source, evidence=evidence), []
     for cells in (pairs["id"], pairs["label"]):
         words = list(map(str.encode, cells.unique().sort()))
         columns.append(Column(words, cells.rank("dense").to_numpy().astype(np.intp) - 1))
@@ -97,7 +97,7 @@ def _from_gaf(source: Source, evidence: Collection[str]) -> Rows | None:
 
 def _rows(source: Source, width: int, threads: int) -> Iterator[Rows]:
     if source.kind != "text":
-        raise HieriskError(f"{source.name} is a Parquet file, where text was expected")
+        raise HieriskError(f"{source.name} is not text")
     first_line = 1
     for counts, columns in thread_map(partial(_split, width=width), _chunks(source.path), threads):
         yield Rows(source.name, first_line + np.flatnonzero(counts), columns)
