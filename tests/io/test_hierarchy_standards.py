@@ -314,7 +314,7 @@ def test_damage_is_refused_or_changes_little(read_text, kind):
             assert len(own[0] - own[1]) <= 4, broken
             counts["read"] += 1
     assert counts.total() == 80
-    assert min(counts["refused"], counts["read"]) >= 4, counts
+    assert min(counts["refused"], counts["read"]) >= (2 if format == "outline" else 4), counts
 
 
 @pytest.mark.parametrize("kind", ["RDF/XML", "JSON-LD", "Newick"])

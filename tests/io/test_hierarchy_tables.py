@@ -218,7 +218,8 @@ def test_a_key_that_does_not_mean_children_makes_no_edge(read_text):
         return json.dumps({"items": [{"code": 1, key: [{"code": 2}]}, {"code": 2}, {"code": 3}]})
 
     for key in ("crossrefs", "pointers"):
-        assert read_text(listed(key)).roots == ("1", "2", "3")
+        with pytest.raises(HieriskError, match="children_key="):
+            read_text(listed(key))
         assert read_text(listed(key), children_key=key).edges == (("1", "2"),)
     leaf = {"id": "b", "pointers": [{"id": "c"}]}
     tree = {"id": "a", "children": [leaf, {"id": "c"}]}

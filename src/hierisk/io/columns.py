@@ -81,6 +81,10 @@ HEADINGS: Mapping[str, tuple[str, ...]] = {
         r"label",
         rf"(?=.){_KIND}",
     ),
+    "members": (
+        r"contains|items|members|nodes|descendants|branches|categories|classes|concepts?|topics"
+        r"|terms|groups",
+    ),
     "key": (r"\w+(?:id|code)",),
     "name": (
         r"name",

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from hierisk._core.arrays import is_sparse
 from hierisk.errors import HieriskError, Part, collecting
-from hierisk.io.columns import Columns, is_number
+from hierisk.io.columns import Columns, is_heading, is_number
 from hierisk.io.hierarchy import load_hierarchy
 from hierisk.io.scores import ScoreOptions, open_scores, score_format
 from hierisk.io.scores.layout import DOUBTS, open_score_table
@@ -110,8 +110,9 @@ def _holds_scores(source: Source) -> bool:
     with collecting(lambda _: None), suppress(HieriskError):
         with suppress(HieriskError):
             if format == "table":
-                load_hierarchy(source, lookalikes=False)
-                return False
+                _, found, columns, _ = load_hierarchy(source, lookalikes=False)
+                names = columns.table.names if columns and found == "levels" else []
+                return any(is_heading(name, "score") for name in names)
         opened = json_pairs if format == "json" else partial(open_score_table, matcher=None)
         table = opened(source, options=options)
         is_ontology = format == "json" and _LINKS.search(source.start)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from hierisk.errors import HieriskError, Part, counted, listing, note
+from hierisk.errors import HieriskError, Part, counted, listing, note, warn
 from hierisk.io.columns import (
     Columns,
     TableOptions,
@@ -238,13 +238,13 @@ def _complete(columns: Columns, matcher: FileLabels) -> None:
         none = options.option_for("id", "none")
         raise columns.refusal(cause, options.option_for("id"), ", or number the rows with ", none)
     for at in further[not table.has_header :] if options.label_column is None else ():
-        cells = table.sample(at)
+        if not (cells := table.sample(at)):
+            continue
         is_full = len(cells) == len(table.head) - table.has_header
-        are_numbers = all(is_number(cell) and not matcher.is_node(cell) for cell in cells[-3:])
-        if cells and (are_numbers or (is_full and _are_marks(cells[1:] or cells, wholly=True))):
+        is_other = not any(map(matcher.is_node, cells)) and (is_full or is_number(cells[-1]))
+        if is_other or (is_full and _are_marks(cells[1:] or cells, wholly=True)):
             raise columns.refusal(
-                f"column {at + 1} holds marks or scores, and not labels. If the first row names "
-                "the labels above them, pass ",
+                f"column {at + 1} holds no labels. If the first row is a header, pass ",
                 options.option("header", True),
                 roles=("label", "mark"),
             )
@@ -306,9 +306,11 @@ def _rows_that_hold(block: Block, columns: Columns) -> pl.Series | None:
     """
     table, options = columns.table, columns.options
     if (mark := columns["mark"]) is not None:
-        if table.layout:  # a sparse matrix, in which an id with no label has no mark
-            cells = block.cells.with_columns(pl.nth(mark).fill_null(0))
-            return _marked(replace(block, cells=cells), mark)
+        if table.layout:  # a sparse matrix, whose entries may say how relevant a label is
+            entries = block.cells.to_series(mark).fill_null(0)
+            if not entries.is_in([0.0, 1.0]).all():
+                warn(f"{table.name} holds other numbers than 0 and 1; took those above 0 as true")
+            return entries > 0
         return _marked(block, mark, "; see ", options.option_for("mark"))
     if options.mark_column is not None:
         return None

@@ -33,13 +33,13 @@ def read_edges(request: Request) -> Hierarchy:
     if alone := nodes.filter(~nodes.is_in(ends.implode())).to_list():
         request.note(f"found {counted(len(alone), 'node')} with no edge: {listing(alone)}")
     names, namespaces = _details(described, "name"), _details(described, "namespace")
-    if not columns.table.has_header and request.options.header is None:
-        _check_first_row(rows, columns, request)
     hierarchy = request.build(
         edges.iter_rows(), nodes.to_list(), names=names, namespaces=namespaces
     )
     if not is_named:
         _check_edges(hierarchy, request)
+    if not columns.table.has_header:
+        request.check_first_row(rows.rows())
     return hierarchy
 
 
@@ -114,21 +114,6 @@ def _nodes(rows: pl.DataFrame, columns: Columns) -> pl.Series:
     return names.filter(names != "").unique(maintain_order=True)
 
 
-def _check_first_row(rows: pl.DataFrame, columns: Columns, request: Request) -> None:
-    """A header with unknown names is linked to no other row, while those are linked."""
-    first, ends = rows.row(0), pl.concat(rows[1:].get_columns())
-    is_linked = ends.is_duplicated() & (ends != "")
-    others = is_linked[: len(rows) - 1] | is_linked[len(rows) - 1 :]
-    if all(first) and not ends.is_in(first).any() and 2 * others.sum() > len(others):
-        raise columns.refusal(
-            f"nothing is linked to the first row, {listing(first)}. If it is a header, pass ",
-            request.options.option("header", True),
-            "; if it is an edge, ",
-            request.options.option("header", False),
-            roles=("parent", "node"),
-        )
-
-
 def _check_edges(hierarchy: Hierarchy, request: Request) -> None:
     """For two columns that nothing calls parent and child."""
     graph, edges = hierarchy.graph, hierarchy.edges[: 10**4]
@@ -137,27 +122,31 @@ def _check_edges(hierarchy: Hierarchy, request: Request) -> None:
     unconnected = int(((links[above] == 1) & (links[below] == 1)).sum())
     tops, bottoms = (int((end & (links > 0)).sum()) for end in (graph.is_root, graph.is_leaf))
     counts = {is_number(str(child)) - is_number(str(parent)) for parent, child in edges}
-    if counts in ({1}, {-1}) and graph.child_count.max() == 1:
-        cause = "one column holds numbers and the other names, which make no edges"
+    is_fan = graph.child_count.max() == 1
+    paths = ". Name a column of paths with ", column_option("level")
+    if counts == {-1} or (counts == {1} and is_fan):
+        request.implausible(
+            "one column holds numbers and the other names, which make no edges",
+            *request.advice_on_codes(),
+            *paths,
+            ", or those of edges with ",
+            column_option("parent"),
+            " and ",
+            column_option("node"),
+        )
     elif unconnected >= max(2, 0.75 * len(above)):
         cause = f"hardly any value repeats, so rows such as {edges[0]} are names and not edges"
-    elif (tops > max(2, bottoms) and graph.child_count.max() == 1) or tops >= max(
-        _FEWEST_TO_JUDGE, 2 * bottoms
-    ):
-        # A hierarchy fans out downward, so it has more leaves than roots.
+        request.implausible(cause, *request.advice_on_codes(), *paths, *_AS_IT_STANDS)
+    # A hierarchy fans out downward, so it has more leaves than roots.
+    elif (tops > max(2, bottoms) and is_fan) or tops >= max(_FEWEST_TO_JUDGE, 2 * bottoms):
         request.implausible(
-            f"its edges give {tops:,} roots above {bottoms:,} of the leaves, so it looks upside "
-            "down. If the child comes first, pass ",
+            f"its edges give {tops:,} roots and only {bottoms:,} leaves, so it looks upside down. "
+            "If the child comes first, pass ",
             column_option("node", 1),
             " and ",
             column_option("parent", 2),
             *_AS_IT_STANDS,
         )
-        return
-    else:
-        return
-    paths = ". Name a column of paths with ", column_option("level")
-    request.implausible(cause, *request.advice_on_codes(), *paths, *_AS_IT_STANDS)
 
 
 def _resolve_parents(rows: pl.DataFrame, request: Request) -> pl.DataFrame:

@@ -17,7 +17,7 @@ from hierisk.io.columns import folded, is_heading
 from hierisk.io.documents import json_values
 from hierisk.io.hierarchy import headers
 from hierisk.io.hierarchy.codes import from_codes
-from hierisk.io.hierarchy.keys import cross_references, objects, rename_keys
+from hierisk.io.hierarchy.keys import objects, rename_keys
 from hierisk.io.hierarchy.levels import from_level_table
 from hierisk.io.hierarchy.ontology import from_obographs, is_obographs
 from hierisk.io.hierarchy.paths import from_path_list
@@ -55,15 +55,17 @@ def from_documents(documents: list[Any], request: Request) -> Hierarchy:
     if is_obographs(document):
         return from_obographs(document, request)
     request.refuse_relations()
+    if not _listed(document) or isinstance(document, str | bool):
+        raise request.error(" has no nodes")
     if request.options.level_columns is not None:
-        wanted, every = set(request.options.named), [record for _, record in objects(document)]
+        wanted, every = set(request.options.named), list(objects(document))
         return _from_level_records([each for each in every if wanted & {*each}] or every, request)
     rename_keys(document, request)
     while (key := _wrapped(document)) is not None:
         skipped = [other for other in document if other != key]
         request.note(f"read {key!r}" + (f" and skipped {listing(skipped)}" if skipped else ""))
         document = document[key]
-    if not document or not isinstance(document, dict | list):
+    if not document:
         raise request.error(" has no nodes")
     if isinstance(document, list):
         return _from_list(document, request)
@@ -291,7 +293,7 @@ def _describes_a_node(value: Any) -> bool:
 
 def _from_records(records: list[Any], request: Request, links: list[tuple[str, str]]) -> Hierarchy:
     """`links` are the edges that the document lists apart from its nodes."""
-    walk = _Walk(outline := _Outline(request), cross_references(records))
+    walk = _Walk(outline := _Outline(request))
     walk.run(records)
     if request.format == "codes":
         return from_codes(outline.nodes, outline.names, request)
@@ -304,8 +306,9 @@ def _from_records(records: list[Any], request: Request, links: list[tuple[str, s
             column_option("children"),
         )
     if not outline.edges and not walk.has_links:
-        unlinked = (
-            f"lists nodes with the keys {listing(records[0])}, and none links them; name one with ",
+        raise request.error(
+            f" lists nodes with the keys {listing(records[0])}, and none links them; ",
+            "name one with ",
             column_option("parent"),
             " or ",
             column_option("children"),
@@ -313,16 +316,12 @@ def _from_records(records: list[Any], request: Request, links: list[tuple[str, s
             format_option("codes"),
             " if each id begins with that of its parent",
         )
-        if not walk.ignored:
-            raise request.error(" ", *unlinked)
-        request.doubt("it ", *unlinked)
     return outline.as_graph() if links or walk.by_id else outline.as_tree()
 
 
 @dataclass
 class _Walk:
     outline: _Outline
-    references: set[str]
     by_id: bool = False
     has_links: bool = False
     parents: list[tuple[str, str]] = field(default_factory=list)
@@ -362,13 +361,13 @@ class _Walk:
         return outline.add(node, above)
 
     def _children(self, record: Record) -> Iterator[Any]:
-        """Those under a key that says so, or else under any key that nests the same kind of id."""
+        """Those under a key that says so, or else under one such as items."""
         keys = _keys_of(record)
         for key, value in record.items():
             if key in keys.children:
                 yield from (isinstance(value, dict) and _as_records(value)) or _listed(value)
             elif key != keys.parents and _nests(value, keys.id):
-                if keys.children or key in self.references:
+                if keys.children or not is_heading(key, "members"):
                     self.ignored[key] += len(value)
                 else:
                     yield from value

@@ -109,6 +109,7 @@ def _build(
     ]
     rows = _spelt(rows, levels, request)
     lineages = list(_lineages([[row[at] for at in levels] for row in rows], request))
+    request.check_first_row([lineage[:1] for lineage in lineages])
     if repeats := len(lineages) - len(set(lineages)):
         request.note(f"merged {counted(repeats, 'repeated row')}")
     ids = ids_of(rows, own, lineages, request)

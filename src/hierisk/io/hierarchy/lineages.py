@@ -61,6 +61,7 @@ def read_lineages(request: Request) -> Hierarchy:
     if len(rows) < len(every):
         request.note(f"skipped {counted(len(every) - len(rows), 'row')} with no lineage")
     lineages = [steps[row[at]] for row in rows]
+    request.check_first_row([lineage[:1] for lineage in lineages])
     aliases = _spellings({row[at]: steps[row[at]] for row in rows}, sep)
     aliases |= ids_of(rows, columns["node"], lineages, request)
     request.note("read a lineage from each row, and passed over its empty ranks")

@@ -117,6 +117,8 @@ def from_path_list(
     paths = [path.removeprefix(lead) for path in by_place.values()]
     for place, path in zip(by_place, paths, strict=True):
         _check_steps(path, sep, place)
+    if request.columns is not None:
+        request.check_first_row([path.split(sep)[:1] for path in paths])
     check_depth(paths, sep, request.source.name)
     if repeats := len(paths) - len(set(paths)):
         request.note(f"merged {counted(repeats, 'repeated path')}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice, pairwise
@@ -121,6 +121,24 @@ class Request:
         if nests or any(folded(name).endswith("code") for name in table.names):
             return ". If each code begins with its parent's, pass ", format_option("codes")
         return ()
+
+    def check_first_row(self, ends: Sequence[Collection[str]]) -> None:
+        """A header with unknown names shares none with the other rows, while those share theirs.
+
+        `ends` has, for each row, the nodes by which it could be linked to another.
+        """
+        columns = self.columns
+        if columns is None or columns.table.has_header or self.options.header is not None:
+            return
+        uses = Counter(end for row in ends for end in row if end)
+        first, *others = (any(uses[end] > 1 for end in row) for row in ends)
+        if all(ends[0]) and not first and 2 * sum(others) > len(others):
+            raise columns.refusal(
+                "nothing is linked to the first row. If it is a header, pass ",
+                self.options.option("header", True),
+                ", and otherwise ",
+                self.options.option("header", False),
+            )
 
     def note(self, *parts: Part) -> None:
         note(f"{self.source.name}: ", *parts)
