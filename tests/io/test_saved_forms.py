@@ -71,6 +71,11 @@ FORMS = {
 WITH_A_HEADER = {
     "unnamed index": lambda rows: text(indexed(rows)),
     "upper-case header": lambda rows: text([[name.upper() for name in rows[0]], *rows[1:]]),
+    "title with a delimiter": lambda rows: "Our results, run 3\n" + text(rows),
+    "header twice": lambda rows: text([*rows[:3], [name.upper() for name in rows[0]], *rows[3:]]),
+    "row names of R": lambda rows: text(
+        [rows[0], *([at, *r] for at, r in enumerate(rows[1:], 1))], " "
+    ),
     "reversed columns": lambda rows: text([row[::-1] for row in rows]),
 }
 OF_SCORES = {"percentages": lambda rows: text(with_fractions(rows, lambda x: f"{float(x):.1%}"))}

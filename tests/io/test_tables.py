@@ -1,6 +1,7 @@
 import csv
 import io
 import random
+from collections import Counter
 
 import polars as pl
 import pytest
@@ -128,3 +129,29 @@ def test_bad_parquet_is_refused(table_of):
         table_of(parquet(a=[1, 2])[:-20])
     with pytest.raises(HieriskError, match="'a' holds List"):
         table_of(parquet(a=[[1], [2]])).read().text(0)
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+def test_damaged_text_is_refused_or_read_as_the_csv_module_reads_it(table_of, delimiter):
+    draw, outcomes = random.Random(delimiter), Counter()
+    cells = ["a", "01", "é", "two words", f"x{delimiter}y", "two\nlines"]
+    for _ in range(150):
+        rows = [ROWS[0], *((f"r{at}", *draw.choices(cells, k=2)) for at in range(12))]
+        csv.writer(buffer := io.StringIO(), delimiter=delimiter, lineterminator="\n").writerows(
+            rows
+        )
+        text, noise = buffer.getvalue(), draw.choice(['"', delimiter, "\n", ""])
+        at = draw.randrange(text.index("r2"), len(text))
+        text = text[:at] + noise + text[at + draw.randrange(3) :]
+        try:
+            found = table_of(text).read().cells.rows()
+        except HieriskError as error:
+            assert error.place is not None, text  # noqa: PT017
+            outcomes["refused"] += 1
+            continue
+        quoting = [csv.QUOTE_MINIMAL] + [csv.QUOTE_NONE] * (delimiter == "\t")
+        readers = (csv.reader(io.StringIO(text), delimiter=delimiter, quoting=q) for q in quoting)
+        whole = ([(*r, "", "")[:3] for r in reader if "".join(r).strip()][1:] for reader in readers)
+        assert found in whole, text
+        outcomes["read"] += 1
+    assert min(outcomes["refused"], outcomes["read"]) >= 15, outcomes

@@ -11,6 +11,7 @@ import polars as pl
 from hierisk._core.arrays import Array
 from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, Option, Part, counted, listing, note, suggestion
+from hierisk.io.columns import is_number
 from hierisk.io.decisions import guard_formula
 from hierisk.io.matching import FileLabels, Unknown
 from hierisk.io.output import open_output
@@ -29,9 +30,14 @@ def read_costs(
 ) -> dict[Hashable, float]:
     """One cost for every node of `hierarchy`; `default` for those that the file lacks."""
     with open_source(path, whole=True) as source:
-        table, block, label, cost = read_two_columns(source, "label", "cost")
-        matcher, labels = FileLabels(hierarchy, table.name), block.names(label)
-        costs = numbers_in(block.text(cost), table)
+        matcher = FileLabels(hierarchy, source.name)
+        table, block, label, cost = read_two_columns(
+            source,
+            "label",
+            "cost",
+            lambda row: not any(is_number(cell) or matcher.is_node(cell) for cell in row),
+        )
+        labels, costs = block.names(label), numbers_in(block.text(cost), table)
         columns = matcher.match(labels.to_list())
 
         def refuse(bad: pl.Series, *complaint: Part) -> None:

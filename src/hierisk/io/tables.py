@@ -21,7 +21,7 @@ from scipy.sparse import csr_array, vstack
 from hierisk._core import limits
 from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError, Line, Part, counted, listing, note
-from hierisk.io.columns import TableOptions, find_columns, is_fraction, is_heading, is_number
+from hierisk.io.columns import TableOptions, find_columns, is_fraction, is_heading
 from hierisk.io.decisions import unguarded
 from hierisk.io.delimited import (
     COMMENT,
@@ -202,17 +202,17 @@ def open_table(
     return Table(source.name, top.head, top.has_header, load, False, dialect.delimiter)
 
 
-def read_two_columns(source: Source, first: str, second: str) -> tuple[Table, Block, int, int]:
+def read_two_columns(
+    source: Source, first: str, second: str, is_header: Callable[[Cells], bool] | None = None
+) -> tuple[Table, Block, int, int]:
     """All rows of a table for two roles, and their columns: by the header, or else in this order.
 
-    A cost under a header that is not known gives itself away by being no number.
+    `is_header` tells a header whose names need not be known.
     """
 
     def known(row: Cells) -> int:
-        is_worded = second == "cost" and len(row) == 2 and row[1][:1].isalpha()
-        if second == "cost" and any(map(is_number, row)):
-            return 0
-        return is_worded + sum(is_heading(cell, first, second) for cell in row)
+        names = sum(is_heading(cell, first, second) for cell in row)
+        return names if is_header is None else (1 + names) * is_header(row)
 
     table = open_table(source, TableOptions(), known)
     columns = find_columns(table, (first, second), TableOptions())

@@ -45,13 +45,12 @@ def read_tokens(source: Source, symbols: Sequence[str], scale: str) -> Tokens:
     # As in CoNLL, the first column may hold the tokens or their numbers: it then changes within
     # the runs of lines that blank ones separate, which a sequence's id does not.
     within = sentences == sentences.shift()
-    if (
-        id is not None
-        and sentences[-1] > 1
-        and 2 * ((ids != ids.shift()) & within).sum() > within.sum()
-    ):
-        counts = block.text(id).str.contains(r"^\d+$").all()
-        ids, token = sentences.cast(pl.String), id if token is None and not counts else token
+    changes = 2 * ((ids != ids.shift()) & within).sum() > within.sum()
+    if id is not None and sentences[-1] > 1 and changes:
+        if block.text(id).str.contains(r"^\d+$").all():
+            ids = sentences.cast(pl.String)
+        elif token is None and not is_heading(table.names[id], "id"):
+            ids, token = sentences.cast(pl.String), id
     values = np.column_stack([_numbers(block, at, scale) for at in scores])
     for row, at in np.argwhere(np.isnan(values))[:1].tolist():
         cell, name = block.text(scores[at])[row], table.names[scores[at]]
