@@ -1,4 +1,4 @@
-"""The time a row of every loss under each kind of constraint, on one thread, beside the release."""
+"""The time a row of every loss under each kind of constraint, on one thread."""
 
 import multiprocessing
 import re
@@ -8,9 +8,9 @@ from itertools import product
 
 import numpy as np
 from common import (
-    beside_release,
     data_folder,
     hardware,
+    in_fresh_processes,
     load_scores,
     options,
     publish,
@@ -88,20 +88,19 @@ def synthetic_softmax(h, rows):
 
 
 def decode_more_and_more(posterior, h, cell, sizes, settings, seconds, pipe):
-    """Send the seconds and risks of each number of rows, or the reason for a refusal."""
+    """Send the seconds and the number of rows of each call, or the reason for a refusal."""
     deadline = time.perf_counter() + seconds
 
     def timed(rows):
         given, start = posterior(rows), time.process_time()
-        decision = hr.decode(given, h, LOSSES[cell[0]], RULES[cell[1]], n_jobs=1, **settings)
-        return time.process_time() - start, decision.risk.tolist()
+        hr.decode(given, h, LOSSES[cell[0]], RULES[cell[1]], n_jobs=1, **settings)
+        return time.process_time() - start
 
     try:
         for rows in sizes:
-            took, risks = timed(rows)
-            pipe.send((took, risks))
+            pipe.send((took := timed(rows), rows))
             if time.perf_counter() + took < deadline and took < 2:
-                pipe.send((took := min(took, timed(rows)[0]), risks))
+                pipe.send((took := min(took, timed(rows)), rows))
             if (rows > 1 and time.perf_counter() + 4 * took > deadline) or took > TIME_LIMIT * rows:
                 break
     except hr.HieriskError as error:
@@ -109,7 +108,7 @@ def decode_more_and_more(posterior, h, cell, sizes, settings, seconds, pipe):
 
 
 def run_cell(posterior, h, cell, sizes, settings, seconds):
-    """In a process of its own, so that it can be stopped: for each size, its seconds and risks."""
+    """In a process of its own, so that it can be stopped: the seconds and rows of each call."""
     fork = multiprocessing.get_context("fork")
     results, pipe = fork.Pipe(duplex=False)
     arguments = posterior, h, cell, sizes, settings, seconds, pipe
@@ -140,23 +139,18 @@ def warm_up(cells, name):
             hr.decode(scores, h, LOSSES[loss], RULES[rule], n_jobs=1, time_limit=0.1)
 
 
-def measure(name, cells, headlines):
+def measure(case):
+    name, cells, headlines = case
     posterior, h = load(name)
     warm_up(cells + headlines, name)
-    ways = [{"time_limit": TIME_LIMIT}]
-    if hasattr(hr, "Decoder"):  # the release has no gap
-        ways.append({"time_limit": TIME_LIMIT, "gap": GAP})
+    ways = [{"time_limit": TIME_LIMIT}, {"time_limit": TIME_LIMIT, "gap": GAP}]
     return [
         [[run_cell(posterior, h, cell, ROWS, way, CELL_SECONDS) for way in ways] for cell in cells],
         [
-            run_cell(posterior, h, cell, (1, HEADLINES[tuple(cell)]), {}, HEADLINE_SECONDS)
+            run_cell(posterior, h, cell, (1, HEADLINES[cell]), {}, HEADLINE_SECONDS)
             for cell in headlines
         ],
     ]
-
-
-def by_rows(found):
-    return {len(each[1]): each for each in found if not isinstance(each, str)}
 
 
 def shown(found):
@@ -164,27 +158,23 @@ def shown(found):
     refusal = next((each for each in found if isinstance(each, str)), None)
     if refusal and "time limit" not in refusal:
         return "refused"
-    if refusal or not found or found[-1][0] > 0.9 * TIME_LIMIT * len(found[-1][1]):
+    if refusal or not found or found[-1][0] > 0.9 * TIME_LIMIT * found[-1][1]:
         return "slow"
-    took, risks = found[-1]
-    return milliseconds(took / len(risks))
+    took, rows = found[-1]
+    return milliseconds(took / rows)
 
 
 def milliseconds(seconds):
     return f"{1e3 * seconds:,.{2 if seconds < 1e-3 else 1 if seconds < 0.1 else 0}f}"
 
 
-def headline(cell, ours, theirs):
-    rows = max(by_rows(ours).keys() & by_rows(theirs).keys())
-    (now, risks), (then, old_risks) = by_rows(ours)[rows], by_rows(theirs)[rows]
+def headline(cell, found):
+    took, rows = [each for each in found if not isinstance(each, str)][-1]
     return {
         "Loss": cell[0],
         "Constraint": cell[1],
         "Rows": rows,
-        "ms a row": milliseconds(now / rows),
-        "Release": milliseconds(then / rows),
-        "Times faster": f"{then / now:,.0f}",
-        "Largest change in a risk": f"{np.abs(np.subtract(risks, old_risks)).max():.0e}",
+        "ms a row": milliseconds(took / rows),
     }
 
 
@@ -208,14 +198,12 @@ def main():
         headlines = list(HEADLINES) if name == SETS[0] and wanted.search("headline") else []
         if not cells + headlines:
             continue
-        (ours,), (theirs,) = beside_release(measure, name, cells, headlines, rounds=1)
+        [(of_cells, of_headlines)] = in_fresh_processes(measure, [(name, cells, headlines)])
         if headlines:
-            publish(
-                "cliffs", "headlines", table(list(map(headline, headlines, ours[1], theirs[1])))
-            )
+            publish("cliffs", "headlines", table(list(map(headline, headlines, of_headlines))))
         lines = {loss: {"Loss": loss} | dict.fromkeys(RULES, "") for loss, _ in cells}
-        for (loss, rule), now, then in zip(cells, ours[0], theirs[0], strict=True):
-            lines[loss][rule] = " / ".join(map(shown, now + then))
+        for (loss, rule), found in zip(cells, of_cells, strict=True):
+            lines[loss][rule] = " / ".join(map(shown, found))
         if cells:
             publish("cliffs", name, table(list(lines.values())))
 

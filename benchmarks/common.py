@@ -1,15 +1,11 @@
 """What the benchmark scripts share: data, timing, and tables for the docs."""
 
 import argparse
-import inspect
-import json
 import multiprocessing
 import os
 import platform
-import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
@@ -22,7 +18,6 @@ from scipy import optimize, sparse
 import hierisk as hr
 
 REPOSITORY = Path(__file__).resolve().parent.parent
-RELEASE = "d6d2041"
 SCORE_SETS = ("eisen_FUN", "eisen_GO")
 # A child's peak memory starts at its parent's, so a small process starts each command.
 LAUNCHER = """
@@ -31,12 +26,6 @@ start = time.perf_counter()
 _, status, usage = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)
 print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 sys.exit(status != 0)
-"""
-CALLER = """
-import importlib, json, pathlib, sys, hierisk
-source, script, function, arguments = sys.argv[1:]
-assert pathlib.Path(hierisk.__file__).is_relative_to(source), f"imported {hierisk.__file__}"
-print(json.dumps(getattr(importlib.import_module(script), function)(*json.loads(arguments))))
 """
 
 
@@ -121,39 +110,6 @@ def run_measured(command, folder=None):
         sys.exit(f"{command[0]} failed:\n{done.stderr}")
     *output, seconds, cpu, peak = done.stdout.split()
     return float(seconds), float(cpu), int(peak) * (1 if sys.platform == "darwin" else 1024), output
-
-
-def release_source():
-    """The release's src/, unpacked once under build/, where numba's cache for it also stays."""
-    folder = REPOSITORY / "build" / f"release-{RELEASE}"
-    if not folder.exists():
-        folder.parent.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            archive, unpacked = Path(scratch, "src.zip"), Path(scratch, "unpacked")
-            command = ["git", "archive", "--output", archive, RELEASE, "src"]
-            if subprocess.run(command, cwd=REPOSITORY, check=False).returncode:
-                sys.exit(f"This benchmark needs a clone whose history holds {RELEASE}.")
-            shutil.unpack_archive(archive, unpacked)
-            unpacked.rename(folder)
-    return folder / "src"
-
-
-def beside_release(measure, *arguments, rounds):
-    """The results of `measure(*arguments)` on the checkout, and on the release: two lists.
-
-    The two take turns, each call in a new process whose children import the same hierisk.
-    `measure` is a top-level function of a script here, and takes and returns what JSON can hold.
-    """
-    script = Path(inspect.getfile(measure))
-    results = {REPOSITORY / "src": [], release_source(): []}
-    for _ in range(rounds):
-        for source, its_results in results.items():
-            call = [source, script.stem, measure.__name__, json.dumps(arguments)]
-            path = {"PYTHONPATH": f"{source}{os.pathsep}{script.parent}"}
-            command = [sys.executable, "-c", CALLER, *call]
-            output = subprocess.check_output(command, env=os.environ | path, text=True)
-            its_results.append(json.loads(output.splitlines()[-1]))
-    return tuple(results.values())
 
 
 def table(rows):

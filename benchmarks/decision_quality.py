@@ -235,37 +235,22 @@ def macro_f1(splits):
     return np.mean(found, axis=0)
 
 
-def target(what, wanted, found, met):
-    return {"Measure": what, "Target": wanted, "Found": found, "Met": "yes" if met else "**no**"}
-
-
 def quality(quick):
     slowest_first = SETS[:1] if quick else SETS[::-1]
     by_set = in_fresh_processes(partial(lines_of, quick=quick), slowest_first, workers=None)
     lines = [line for own in reversed(by_set) for line in own]
     changes = np.array([change(line) for line in lines])
-    honest = sum(abs(line["risk"] / line["ours"] - 1) <= 0.1 for line in lines)
+    close = sum(abs(line["risk"] / line["ours"] - 1) <= 0.1 for line in lines)
     rule, ours = macro_f1(1 if quick else SPLITS)
-    mean, worst = changes.mean(), changes.max()
-    targets = [
-        target(
-            "loss against the best simple rule, mean", "-2% or less", f"{mean:+.1%}", mean <= -0.02
-        ),
-        target("the same, worst line", "+2% or less", f"{worst:+.1%}", worst <= 0.02),
-        target(
-            "lines whose mean risk is within 10% of the loss",
-            "four in five",
-            f"{honest} of {len(lines)}",
-            honest >= 0.8 * len(lines),
-        ),
-        target(
-            "macro F1 on eisen_FUN against the best threshold",
-            "+15% or more",
-            f"{ours / rule - 1:+.0%} ({ours:.3f} against {rule:.3f})",
-            ours >= 1.15 * rule,
-        ),
-    ]
-    publish(PAGE, "targets", table(targets))
+    summary = {
+        "Change in loss against the best simple rule, mean": f"{changes.mean():+.1%}",
+        "Change in loss, median": f"{np.median(changes):+.1%}",
+        "Change in loss, worst case": f"{changes.max():+.1%}",
+        "Cases whose mean risk is within 10% of the realised loss": f"{close} of {len(lines)}",
+        "Macro F1 on eisen_FUN, decoder": f"{ours:.3f}",
+        "Macro F1 on eisen_FUN, best single threshold": f"{rule:.3f}",
+    }
+    publish(PAGE, "summary", table([{"Measure": k, "Value": v} for k, v in summary.items()]))
 
     def loss_cell(line):
         mark = "" if set(line["chosen"]) == {"calibrated"} else " †"

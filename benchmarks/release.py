@@ -1,5 +1,9 @@
 """The checkout's time against the release's: Hamming decoding, `decode` on files, and `cafa`."""
 
+import json
+import os
+import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -7,7 +11,48 @@ from pathlib import Path
 import cafa
 import hamming
 import scale_files
-from common import RELEASE, beside_release, best_times, options, table
+from common import REPOSITORY, best_times, options, table
+
+RELEASE = "1f56420"
+CALLER = """
+import importlib, json, pathlib, sys, hierisk
+source, script, function, arguments = sys.argv[1:]
+assert pathlib.Path(hierisk.__file__).is_relative_to(source), f"imported {hierisk.__file__}"
+print(json.dumps(getattr(importlib.import_module(script), function)(*json.loads(arguments))))
+"""
+
+
+def release_source():
+    """The release's src/, unpacked once under build/, where numba's cache for it also stays."""
+    folder = REPOSITORY / "build" / f"release-{RELEASE}"
+    if not folder.exists():
+        folder.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            archive, unpacked = Path(scratch, "src.zip"), Path(scratch, "unpacked")
+            command = ["git", "archive", "--output", archive, RELEASE, "src"]
+            if subprocess.run(command, cwd=REPOSITORY, check=False).returncode:
+                sys.exit(f"This benchmark needs a clone whose history holds {RELEASE}.")
+            shutil.unpack_archive(archive, unpacked)
+            unpacked.rename(folder)
+    return folder / "src"
+
+
+def beside_release(measure, *arguments, rounds):
+    """The results of `measure(*arguments)` on the checkout, and on the release: two lists.
+
+    The two take turns, each call in a new process whose children import the same hierisk.
+    `measure` is a top-level function of this script, and takes and returns what JSON can hold.
+    """
+    script = Path(__file__).resolve()
+    results = {REPOSITORY / "src": [], release_source(): []}
+    for _ in range(rounds):
+        for source, its_results in results.items():
+            call = [source, script.stem, measure.__name__, json.dumps(arguments)]
+            path = {"PYTHONPATH": f"{source}{os.pathsep}{script.parent}"}
+            command = [sys.executable, "-c", CALLER, *call]
+            output = subprocess.check_output(command, env=os.environ | path, text=True)
+            its_results.append(json.loads(output.splitlines()[-1]))
+    return tuple(results.values())
 
 
 def hamming_seconds(quick):

@@ -3,13 +3,12 @@
 from functools import partial
 
 import numpy as np
-from common import beside_release, best_times, data_folder, hardware, options, publish, table
+from common import best_times, data_folder, hardware, options, publish, table
 
 import hierisk as hr
 from hierisk import losses, metrics, sequences
 
 MARKED = ["PER", "ORG", "LOC"]
-LONGEST_FOR_RELEASE = 3000
 
 
 def decoders(z):
@@ -62,24 +61,17 @@ def against_seqeval(z, copies, repeats):
         yield {"Mode": mode, "Words": f"{sum(map(len, true)):,}", **shown, "Ratio": ratio}
 
 
-def explanation_times(lengths):
-    """Seconds for one row of each length; None where the release would take minutes."""
+def growth(lengths):
+    """The time to explain one row of each length."""
     rule = sequences.bio(["O", *(f"{role}-{kind}" for kind in "WXYZ" for role in "BI")])
     row = np.random.default_rng(0).dirichlet(np.ones(9), max(lengths))
     hr.explain_sequence([row[:2]], rule)
-    longest = max(lengths) if hasattr(sequences, "scheme") else LONGEST_FOR_RELEASE
-    calls = {n: partial(hr.explain_sequence, [row[:n]], rule) for n in lengths if n <= longest}
-    return list(map(best_times(calls, 2).get, lengths))
-
-
-def growth(lengths):
-    (now,), (then,) = beside_release(explanation_times, lengths, rounds=1)
-    for length, ours, released in zip(lengths, now, then, strict=True):
+    calls = {length: partial(hr.explain_sequence, [row[:length]], rule) for length in lengths}
+    for length, seconds in best_times(calls, 2).items():
         yield {
             "Positions": f"{length:,}",
-            "Time": f"{1e3 * ours:.1f} ms",
-            "A position": f"{1e6 * ours / length:.1f} µs",
-            "Release d6d2041": f"{1e3 * released:,.0f} ms" if released else "not run",
+            "Time": f"{1e3 * seconds:.1f} ms",
+            "A position": f"{1e6 * seconds / length:.1f} µs",
         }
 
 
