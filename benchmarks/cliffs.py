@@ -1,10 +1,11 @@
-"""The time a row of every loss under each kind of constraint, on one thread."""
+"""Time per row for every loss and constraint, and our branch and bound against HiGHS."""
 
 import multiprocessing
 import re
 import time
 from contextlib import suppress
 from itertools import product
+from unittest import mock
 
 import numpy as np
 from common import (
@@ -17,10 +18,11 @@ from common import (
     some_rows,
     table,
 )
-from scipy import sparse
+from scipy import optimize, sparse
 
 import hierisk as hr
 from hierisk import constraints, losses
+from hierisk.solvers import branching, milp
 
 SETS = ("eisen_GO", "eisen_GO, OR", "go-basic", "iNat21")
 LOSSES = {
@@ -47,7 +49,8 @@ HEADLINES = {
     ("Matching", "none"): 12,
     ("F1", "EndAtLeaves"): 8,
 }
-ROWS = (1, 4, 16)
+AGAINST_HIGHS = (("Hamming", "EndAtLeaves"), ("0/1", "none"), ("H-loss", "none"))
+ROWS, HIGHS_ROWS = (1, 4, 16), 100
 GAP, TIME_LIMIT, CELL_SECONDS, HEADLINE_SECONDS = 0.01, 1.0, 2.5, 60
 
 
@@ -178,15 +181,87 @@ def headline(cell, found):
     }
 
 
-def main():
-    parser = options(__doc__)
-    parser.add_argument(
-        "--only", default="", help="a pattern for 'SET/LOSS/CONSTRAINT', or 'headline'"
+def searches(scores, h, cell):
+    """Decode, and give the reduced program, the least cost and the CPU seconds of each search.
+
+    No public call exposes these programs, so two of the library's internals are wrapped.
+    """
+    found, programs, minimise, reduce = [], [], milp.minimise, branching.Reduced
+
+    def recorded(*arguments):
+        programs.append(reduce(*arguments))
+        return programs[-1]
+
+    def timed(*arguments):
+        start = time.process_time()
+        minimum = minimise(*arguments)
+        seconds = time.process_time() - start
+        assert minimum.proven
+        if len(programs[-1].free):
+            found.append((programs[-1], minimum.bound, seconds))
+        return minimum
+
+    with (
+        mock.patch.object(milp, "minimise", timed),
+        mock.patch.object(branching, "Reduced", recorded),
+    ):
+        decision = hr.decode(scores, h, LOSSES[cell[0]], RULES[cell[1]], n_jobs=1)
+    assert "HiGHS" not in decision.method, "our search handed a row over to HiGHS"
+    return found
+
+
+def solve_with_highs(program, tuned):
+    """The least cost, and the CPU seconds of the solver's calls alone.
+
+    When `tuned`, it skips its own presolve, and stops at the linear relaxation if that is integral.
+    """
+    rows, costs = program.rows, program.costs
+    matrix = sparse.csr_array(
+        (rows.value, rows.variable, rows.start), (len(rows.least), len(costs))
     )
-    arguments = parser.parse_args()
-    if arguments.only and arguments.write:
-        parser.error("--write needs every cell")
-    wanted = re.compile("eisen_GO/Hamming/" if arguments.quick else arguments.only)
+    is_binary = np.arange(len(costs)) < len(program.free)
+    # HiGHS stops at an absolute gap of 1e-6, which would be coarse beside H-loss's small costs.
+    scaled = 1e4 * costs / np.abs(costs).max()
+    model = {
+        "bounds": (0, 1),
+        "constraints": optimize.LinearConstraint(matrix.tocsc(), lb=rows.least),
+        "options": {"mip_rel_gap": 0, "presolve": not tuned},
+    }
+    start = time.process_time()
+    point = optimize.milp(scaled, **model).x if tuned else None
+    if point is None or np.abs(point - point.round())[is_binary].max() > 1e-9:
+        point = optimize.milp(scaled, integrality=is_binary, **model).x
+    seconds = time.process_time() - start
+    return program.base + program.regret(point), seconds
+
+
+def against_highs(rows, repeats):
+    """The solvers take turns on the same programs, and each program's best time counts."""
+    scores, h = load_scores("eisen_GO")
+    scores = some_rows(scores, rows)
+    for cell in AGAINST_HIGHS:
+        searches(scores, h, cell)  # Compiles, or loads the cache.
+        turns = []
+        for _ in range(repeats):
+            programs, optima, seconds = zip(*searches(scores, h, cell), strict=True)
+            turns.append([seconds])
+            for tuned in (False, True):
+                costs, seconds = np.transpose([solve_with_highs(each, tuned) for each in programs])
+                np.testing.assert_allclose(costs, optima, rtol=1e-7)
+                turns[-1].append(seconds)
+        ours, default, tuned = np.min(turns, axis=0).mean(axis=1)
+        yield {
+            "Loss": cell[0],
+            "Constraint": cell[1],
+            "Programs": len(programs),
+            "Variables, median": f"{np.median([len(each.costs) for each in programs]):,.0f}",
+            "hierisk, ms": milliseconds(ours),
+            "HiGHS, ms": f"{milliseconds(default)} ({default / ours:.1f}x)",
+            "HiGHS tuned, ms": f"{milliseconds(tuned)} ({tuned / ours:.1f}x)",
+        }
+
+
+def publish_times(wanted):
     publish("cliffs", "hardware", hardware("scipy"))
     for name in SETS:
         cells = [
@@ -206,6 +281,22 @@ def main():
             lines[loss][rule] = " / ".join(map(shown, found))
         if cells:
             publish("cliffs", name, table(list(lines.values())))
+
+
+def main():
+    parser = options(__doc__)
+    parser.add_argument(
+        "--only", default="", help="a pattern for 'SET/LOSS/CONSTRAINT', or 'headline', or 'highs'"
+    )
+    arguments = parser.parse_args()
+    only, quick = arguments.only, arguments.quick
+    if arguments.write and only not in ("", "highs"):
+        parser.error("--write needs every cell, or --only highs")
+    if only != "highs":
+        publish_times(re.compile("eisen_GO/Hamming/" if quick else only))
+    if only in ("", "highs"):
+        rows = list(against_highs(8, 1) if quick else against_highs(HIGHS_ROWS, 3))
+        publish("cliffs", "highs", f"{table(rows)}\n\n{hardware('scipy')}.")
 
 
 if __name__ == "__main__":
