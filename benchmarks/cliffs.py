@@ -157,7 +157,7 @@ def measure(case):
 
 
 def shown(found):
-    """Milliseconds a row at the most rows that were reached."""
+    """Milliseconds per row at the most rows that were reached."""
     refusal = next((each for each in found if isinstance(each, str)), None)
     if refusal and "time limit" not in refusal:
         return "refused"
@@ -177,7 +177,7 @@ def headline(cell, found):
         "Loss": cell[0],
         "Constraint": cell[1],
         "Rows": rows,
-        "ms a row": milliseconds(took / rows),
+        "ms per row": milliseconds(took / rows),
     }
 
 

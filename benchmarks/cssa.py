@@ -10,7 +10,7 @@ from hierisk import constraints, losses
 SIZES = (5, 10, 20, 50)
 COSTS = ("uniform", "split")
 DAG_ROWS = 100
-# The exact reference takes from half a second to several seconds a row in these cases.
+# The exact reference takes from half a second to several seconds per row in these cases.
 FEWER_DAG_ROWS = {("split", 20): 16, ("split", 50): 0}
 ROUNDING = 1e-9
 

@@ -22,8 +22,8 @@ SETS = ("eisen_FUN", "eisen_GO", "20 Newsgroups", "CIFAR-100", "GORetriever MF")
 SETS += tuple(f"human {short}" for short in NAMESPACES)
 LOSSES = {
     "Hamming": losses.Hamming(),
-    "miss 4": losses.Hamming(miss=4),
-    "false alarm 4": losses.Hamming(false_alarm=4),
+    "`miss=4`": losses.Hamming(miss=4),
+    "`false_alarm=4`": losses.Hamming(false_alarm=4),
     "H-loss": losses.HLoss(),
     "matching": losses.Matching(),
     "F1": losses.FBeta(),
@@ -291,8 +291,8 @@ def cost(case):
         "Set": f"{name}: {len(task):,} rows, {len(h):,} nodes",
         "Fit, F1": f"{fitting:.1f} s",
         "Peak memory": f"{peak / 1e6:,.0f} MB",
-        "A row, Hamming": beside(for_hamming.decode, repaired),
-        "A row, F1": beside(for_f.decode, plain.decode),
+        "Per row, Hamming": beside(for_hamming.decode, repaired),
+        "Per row, F1": beside(for_f.decode, plain.decode),
     }
 
 

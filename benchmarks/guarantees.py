@@ -224,7 +224,7 @@ def beside_mapie(name, splits):
                 "By": by,
                 "Recall": f"{achieved(Recall, truth, labels):.3f}",
                 "Precision": f"{achieved(Precision, truth, labels):.3f}",
-                "Labels a row": f"{labels.sum(axis=1).mean():.1f}",
+                "Labels per row": f"{labels.sum(axis=1).mean():.1f}",
                 "Empty rows": f"{(labels.sum(axis=1) == 0).mean():.1%}",
                 "Invalid rows": f"{1 - task.h.is_valid(labels).mean():.1%}",
             }

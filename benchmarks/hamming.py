@@ -93,8 +93,8 @@ def against_threshold(scores, h, miss, repeats):
         "1 thread, ms": f"{seconds[1] * 1e3:.1f}",
         "Times the threshold": f"{seconds[1] / seconds['threshold']:.1f}",
         "2 threads, ms": f"{seconds[2] * 1e3:.1f}",
-        "Gain from 2": f"{seconds[1] / seconds[2]:.2f}",
-        "The threshold's gain": f"{seconds['threshold'] / seconds['split threshold']:.2f}",
+        "Speed-up": f"{seconds[1] / seconds[2]:.2f}",
+        "Speed-up of the threshold": f"{seconds['threshold'] / seconds['split threshold']:.2f}",
     }
 
 
@@ -107,10 +107,10 @@ def against_peers(scores, sample, h, miss, repeats):
         np.testing.assert_allclose(call(), our_risks, rtol=1e-7, err_msg=f"{name} disagrees")
     seconds = best_times({"hierisk": decoder(scores, h, miss), **peers}, repeats)
     ours = seconds["hierisk"] / len(scores)
-    row = {"miss": miss, "hierisk, µs a row": f"{ours * 1e6:.2f}"}
+    row = {"miss": miss, "hierisk, µs per row": f"{ours * 1e6:.2f}"}
     for name in peers:
         theirs = seconds[name] / len(sample)
-        row[f"{name}, µs a row"] = f"{theirs * 1e6:,.0f}"
+        row[f"{name}, µs per row"] = f"{theirs * 1e6:,.0f}"
         row[f"{name} / hierisk"] = f"{theirs / ours:,.0f}"
     return row
 
@@ -137,11 +137,12 @@ def against_no_pins(name, scores, copies, h, repeats):
         yield {
             "Set": name,
             "Scores": kind,
-            "No pins, µs a row": f"{seconds['none'] / len(tiled) * 1e6:.2f}",
+            "No pins, µs per row": f"{seconds['none'] / len(tiled) * 1e6:.2f}",
             **{
-                f"Times that, as {form}": f"{seconds[form] / seconds['none']:.1f}" for form in forms
+                f"Ratio with pins as {form}": f"{seconds[form] / seconds['none']:.1f}"
+                for form in forms
             },
-            "`k=5`, ms a row": f"{seconds['k'] / K_BEST_ROWS * 1e3:.2f}",
+            "`k=5`, ms per row": f"{seconds['k'] / K_BEST_ROWS * 1e3:.2f}",
         }
 
 

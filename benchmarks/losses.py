@@ -1,4 +1,4 @@
-"""The time a row of each loss on one thread, with Hamming and HiGHS for scale."""
+"""The time per row of each loss on one thread, with Hamming and HiGHS for scale."""
 
 from functools import partial
 
@@ -46,7 +46,7 @@ def decoder(scores, h, loss, **settings):
 
 
 def timed(calls, repeats):
-    """For each named decoder, its least seconds a row and its decision."""
+    """For each named decoder, its least seconds per row and its decision."""
     decisions = {}
 
     def keep(name):
@@ -70,7 +70,7 @@ def each_loss(scores, h, repeats):
         yield {
             "Loss": name,
             "Rows": len(decision.risk),
-            "µs a row": f"{seconds * 1e6:,.1f}",
+            "µs per row": f"{seconds * 1e6:,.1f}",
             "Times Hamming": f"{seconds / results['Hamming'][0]:,.1f}",
             "Proven optimal": f"{decision.optimal.mean():.0%}",
             "`method`": decision.method,
@@ -88,7 +88,7 @@ def size_limit(scores, h, miss, repeats):
         "miss": miss,
         "Rows": len(scores),
         "Limit binds": f"{binds.mean():.0%}",
-        **{f"{name}, µs a row": f"{s / len(scores) * 1e6:,.1f}" for name, s in seconds.items()},
+        **{f"{name}, µs per row": f"{s / len(scores) * 1e6:,.1f}" for name, s in seconds.items()},
         "HiGHS / hierisk": f"{seconds['HiGHS'] / seconds['hierisk']:,.0f}",
     }
 
@@ -99,7 +99,7 @@ def approximate_f1(scores, h, repeats):
     results = timed({name: decoder(form, h, loss) for name, form in forms.items()}, repeats)
     np.testing.assert_allclose(results["sparse"][1].risk, results["dense"][1].risk)
     for name, (seconds, _) in results.items():
-        yield {"Input": name, "Rows": len(scores), "ms a row": f"{seconds * 1e3:.3f}"}
+        yield {"Input": name, "Rows": len(scores), "ms per row": f"{seconds * 1e3:.3f}"}
 
 
 def main():

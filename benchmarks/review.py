@@ -11,7 +11,7 @@ from hierisk import losses
 
 SETS = ("eisen_FUN", "eisen_GO", "GORetriever MF", "20 Newsgroups", "CIFAR-100")
 OVERCONFIDENT = ("GORetriever MF",)
-LOSSES = {"Hamming": losses.Hamming(), "miss 4": losses.Hamming(miss=4)}
+LOSSES = {"Hamming": losses.Hamming(), "`miss=4`": losses.Hamming(miss=4)}
 
 
 def area(is_wrong, order):
@@ -33,10 +33,10 @@ def measure(task, loss, fitted=False):
         "Risk": area(wrong, d.risk),
         "Most labels": area(wrong, sizes),
         "Fewest labels": area(wrong, -sizes),
-        "Size against doubt, risk": ", ".join(
+        "Correlation with size: doubt, risk": ", ".join(
             f"{spearmanr(sizes, order).statistic:+.2f}" for order in (d.doubt, d.risk)
         ),
-        "Any false label: doubt, risk": f"{area(has_false, d.doubt)}, {area(has_false, d.risk)}",
+        "Any false positive: doubt, risk": f"{area(has_false, d.doubt)}, {area(has_false, d.risk)}",
     }
 
 

@@ -86,8 +86,8 @@ def worst_case(quick):
             yield {
                 "Hierarchy": name,
                 "miss": miss,
-                "hierisk, ms a row": f"{seconds['ours'] / len(scores) * 1e3:.1f}",
-                "OR-Tools, ms a row": f"{seconds['theirs'] / len(scores) * 1e3:.1f}",
+                "hierisk, ms per row": f"{seconds['ours'] / len(scores) * 1e3:.1f}",
+                "OR-Tools, ms per row": f"{seconds['theirs'] / len(scores) * 1e3:.1f}",
                 "OR-Tools / hierisk": f"{seconds['theirs'] / seconds['ours']:.1f}",
             }
 

@@ -107,7 +107,7 @@ def measure(quick):
             "Polars, process": f"{process:.2f} s ({seconds / process:.1f}x)",
             "Polars, call": f"{bare:.2f} s ({seconds / bare:.1f}x)",
             "peak memory": f"{peak:.0f} MB",
-            "against a tenth": f"{peak / results[full // 10, order][0][1]:.2f}x",
+            "memory against a tenth of the rows": f"{peak / results[full // 10, order][0][1]:.2f}x",
         }
         for (targets, order), ((seconds, peak), (process, bare)) in results.items()
     ]

@@ -35,7 +35,7 @@ def quality(z, repeats):
             "Precision": f"{scores.precision:.3f}",
             "Recall": f"{scores.recall:.3f}",
             "F1": f"{scores.f_score:.3f}",
-            "Time a word": f"{1e6 * seconds / tokens:.1f} µs",
+            "Time per word": f"{1e6 * seconds / tokens:.1f} µs",
         }
 
 
@@ -71,7 +71,7 @@ def growth(lengths):
         yield {
             "Positions": f"{length:,}",
             "Time": f"{1e3 * seconds:.1f} ms",
-            "A position": f"{1e6 * seconds / length:.1f} µs",
+            "Per position": f"{1e6 * seconds / length:.1f} µs",
         }
 
 
