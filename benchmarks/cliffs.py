@@ -1,26 +1,28 @@
-"""The time a row of every loss under each kind of constraint, on one thread, beside the release."""
+"""Time per row for every loss and constraint, and our branch and bound against HiGHS."""
 
 import multiprocessing
 import re
 import time
 from contextlib import suppress
 from itertools import product
+from unittest import mock
 
 import numpy as np
 from common import (
-    beside_release,
     data_folder,
     hardware,
+    in_fresh_processes,
     load_scores,
     options,
     publish,
     some_rows,
     table,
 )
-from scipy import sparse
+from scipy import optimize, sparse
 
 import hierisk as hr
 from hierisk import constraints, losses
+from hierisk.solvers import branching, milp
 
 SETS = ("eisen_GO", "eisen_GO, OR", "go-basic", "iNat21")
 LOSSES = {
@@ -47,7 +49,8 @@ HEADLINES = {
     ("Matching", "none"): 12,
     ("F1", "EndAtLeaves"): 8,
 }
-ROWS = (1, 4, 16)
+AGAINST_HIGHS = (("Hamming", "EndAtLeaves"), ("0/1", "none"), ("H-loss", "none"))
+ROWS, HIGHS_ROWS = (1, 4, 16), 100
 GAP, TIME_LIMIT, CELL_SECONDS, HEADLINE_SECONDS = 0.01, 1.0, 2.5, 60
 
 
@@ -88,20 +91,19 @@ def synthetic_softmax(h, rows):
 
 
 def decode_more_and_more(posterior, h, cell, sizes, settings, seconds, pipe):
-    """Send the seconds and risks of each number of rows, or the reason for a refusal."""
+    """Send the seconds and the number of rows of each call, or the reason for a refusal."""
     deadline = time.perf_counter() + seconds
 
     def timed(rows):
         given, start = posterior(rows), time.process_time()
-        decision = hr.decode(given, h, LOSSES[cell[0]], RULES[cell[1]], n_jobs=1, **settings)
-        return time.process_time() - start, decision.risk.tolist()
+        hr.decode(given, h, LOSSES[cell[0]], RULES[cell[1]], n_jobs=1, **settings)
+        return time.process_time() - start
 
     try:
         for rows in sizes:
-            took, risks = timed(rows)
-            pipe.send((took, risks))
+            pipe.send((took := timed(rows), rows))
             if time.perf_counter() + took < deadline and took < 2:
-                pipe.send((took := min(took, timed(rows)[0]), risks))
+                pipe.send((took := min(took, timed(rows)), rows))
             if (rows > 1 and time.perf_counter() + 4 * took > deadline) or took > TIME_LIMIT * rows:
                 break
     except hr.HieriskError as error:
@@ -109,7 +111,7 @@ def decode_more_and_more(posterior, h, cell, sizes, settings, seconds, pipe):
 
 
 def run_cell(posterior, h, cell, sizes, settings, seconds):
-    """In a process of its own, so that it can be stopped: for each size, its seconds and risks."""
+    """In a process of its own, so that it can be stopped: the seconds and rows of each call."""
     fork = multiprocessing.get_context("fork")
     results, pipe = fork.Pipe(duplex=False)
     arguments = posterior, h, cell, sizes, settings, seconds, pipe
@@ -140,63 +142,126 @@ def warm_up(cells, name):
             hr.decode(scores, h, LOSSES[loss], RULES[rule], n_jobs=1, time_limit=0.1)
 
 
-def measure(name, cells, headlines):
+def measure(case):
+    name, cells, headlines = case
     posterior, h = load(name)
     warm_up(cells + headlines, name)
-    ways = [{"time_limit": TIME_LIMIT}]
-    if hasattr(hr, "Decoder"):  # the release has no gap
-        ways.append({"time_limit": TIME_LIMIT, "gap": GAP})
+    ways = [{"time_limit": TIME_LIMIT}, {"time_limit": TIME_LIMIT, "gap": GAP}]
     return [
         [[run_cell(posterior, h, cell, ROWS, way, CELL_SECONDS) for way in ways] for cell in cells],
         [
-            run_cell(posterior, h, cell, (1, HEADLINES[tuple(cell)]), {}, HEADLINE_SECONDS)
+            run_cell(posterior, h, cell, (1, HEADLINES[cell]), {}, HEADLINE_SECONDS)
             for cell in headlines
         ],
     ]
 
 
-def by_rows(found):
-    return {len(each[1]): each for each in found if not isinstance(each, str)}
-
-
 def shown(found):
-    """Milliseconds a row at the most rows that were reached."""
+    """Milliseconds per row at the most rows that were reached."""
     refusal = next((each for each in found if isinstance(each, str)), None)
     if refusal and "time limit" not in refusal:
         return "refused"
-    if refusal or not found or found[-1][0] > 0.9 * TIME_LIMIT * len(found[-1][1]):
+    if refusal or not found or found[-1][0] > 0.9 * TIME_LIMIT * found[-1][1]:
         return "slow"
-    took, risks = found[-1]
-    return milliseconds(took / len(risks))
+    took, rows = found[-1]
+    return milliseconds(took / rows)
 
 
 def milliseconds(seconds):
     return f"{1e3 * seconds:,.{2 if seconds < 1e-3 else 1 if seconds < 0.1 else 0}f}"
 
 
-def headline(cell, ours, theirs):
-    rows = max(by_rows(ours).keys() & by_rows(theirs).keys())
-    (now, risks), (then, old_risks) = by_rows(ours)[rows], by_rows(theirs)[rows]
+def headline(cell, found):
+    took, rows = [each for each in found if not isinstance(each, str)][-1]
     return {
         "Loss": cell[0],
         "Constraint": cell[1],
         "Rows": rows,
-        "ms a row": milliseconds(now / rows),
-        "Release": milliseconds(then / rows),
-        "Times faster": f"{then / now:,.0f}",
-        "Largest change in a risk": f"{np.abs(np.subtract(risks, old_risks)).max():.0e}",
+        "ms per row": milliseconds(took / rows),
     }
 
 
-def main():
-    parser = options(__doc__)
-    parser.add_argument(
-        "--only", default="", help="a pattern for 'SET/LOSS/CONSTRAINT', or 'headline'"
+def searches(scores, h, cell):
+    """Decode, and give the reduced program, the least cost and the CPU seconds of each search.
+
+    No public call exposes these programs, so two of the library's internals are wrapped.
+    """
+    found, programs, minimise, reduce = [], [], milp.minimise, branching.Reduced
+
+    def recorded(*arguments):
+        programs.append(reduce(*arguments))
+        return programs[-1]
+
+    def timed(*arguments):
+        start = time.process_time()
+        minimum = minimise(*arguments)
+        seconds = time.process_time() - start
+        assert minimum.proven
+        if len(programs[-1].free):
+            found.append((programs[-1], minimum.bound, seconds))
+        return minimum
+
+    with (
+        mock.patch.object(milp, "minimise", timed),
+        mock.patch.object(branching, "Reduced", recorded),
+    ):
+        decision = hr.decode(scores, h, LOSSES[cell[0]], RULES[cell[1]], n_jobs=1)
+    assert "HiGHS" not in decision.method, "our search handed a row over to HiGHS"
+    return found
+
+
+def solve_with_highs(program, tuned):
+    """The least cost, and the CPU seconds of the solver's calls alone.
+
+    When `tuned`, it skips its own presolve, and stops at the linear relaxation if that is integral.
+    """
+    rows, costs = program.rows, program.costs
+    matrix = sparse.csr_array(
+        (rows.value, rows.variable, rows.start), (len(rows.least), len(costs))
     )
-    arguments = parser.parse_args()
-    if arguments.only and arguments.write:
-        parser.error("--write needs every cell")
-    wanted = re.compile("eisen_GO/Hamming/" if arguments.quick else arguments.only)
+    is_binary = np.arange(len(costs)) < len(program.free)
+    # HiGHS stops at an absolute gap of 1e-6, which would be coarse beside H-loss's small costs.
+    scaled = 1e4 * costs / np.abs(costs).max()
+    model = {
+        "bounds": (0, 1),
+        "constraints": optimize.LinearConstraint(matrix.tocsc(), lb=rows.least),
+        "options": {"mip_rel_gap": 0, "presolve": not tuned},
+    }
+    start = time.process_time()
+    point = optimize.milp(scaled, **model).x if tuned else None
+    if point is None or np.abs(point - point.round())[is_binary].max() > 1e-9:
+        point = optimize.milp(scaled, integrality=is_binary, **model).x
+    seconds = time.process_time() - start
+    return program.base + program.regret(point), seconds
+
+
+def against_highs(rows, repeats):
+    """The solvers take turns on the same programs, and each program's best time counts."""
+    scores, h = load_scores("eisen_GO")
+    scores = some_rows(scores, rows)
+    for cell in AGAINST_HIGHS:
+        searches(scores, h, cell)  # Compiles, or loads the cache.
+        turns = []
+        for _ in range(repeats):
+            programs, optima, seconds = zip(*searches(scores, h, cell), strict=True)
+            turns.append([seconds])
+            for tuned in (False, True):
+                costs, seconds = np.transpose([solve_with_highs(each, tuned) for each in programs])
+                np.testing.assert_allclose(costs, optima, rtol=1e-7)
+                turns[-1].append(seconds)
+        ours, default, tuned = np.min(turns, axis=0).mean(axis=1)
+        yield {
+            "Loss": cell[0],
+            "Constraint": cell[1],
+            "Programs": len(programs),
+            "Variables, median": f"{np.median([len(each.costs) for each in programs]):,.0f}",
+            "hierisk, ms": milliseconds(ours),
+            "HiGHS, ms": f"{milliseconds(default)} ({default / ours:.1f}x)",
+            "HiGHS tuned, ms": f"{milliseconds(tuned)} ({tuned / ours:.1f}x)",
+        }
+
+
+def publish_times(wanted):
     publish("cliffs", "hardware", hardware("scipy"))
     for name in SETS:
         cells = [
@@ -208,16 +273,30 @@ def main():
         headlines = list(HEADLINES) if name == SETS[0] and wanted.search("headline") else []
         if not cells + headlines:
             continue
-        (ours,), (theirs,) = beside_release(measure, name, cells, headlines, rounds=1)
+        [(of_cells, of_headlines)] = in_fresh_processes(measure, [(name, cells, headlines)])
         if headlines:
-            publish(
-                "cliffs", "headlines", table(list(map(headline, headlines, ours[1], theirs[1])))
-            )
+            publish("cliffs", "headlines", table(list(map(headline, headlines, of_headlines))))
         lines = {loss: {"Loss": loss} | dict.fromkeys(RULES, "") for loss, _ in cells}
-        for (loss, rule), now, then in zip(cells, ours[0], theirs[0], strict=True):
-            lines[loss][rule] = " / ".join(map(shown, now + then))
+        for (loss, rule), found in zip(cells, of_cells, strict=True):
+            lines[loss][rule] = " / ".join(map(shown, found))
         if cells:
             publish("cliffs", name, table(list(lines.values())))
+
+
+def main():
+    parser = options(__doc__)
+    parser.add_argument(
+        "--only", default="", help="a pattern for 'SET/LOSS/CONSTRAINT', or 'headline', or 'highs'"
+    )
+    arguments = parser.parse_args()
+    only, quick = arguments.only, arguments.quick
+    if arguments.write and only not in ("", "highs"):
+        parser.error("--write needs every cell, or --only highs")
+    if only != "highs":
+        publish_times(re.compile("eisen_GO/Hamming/" if quick else only))
+    if only in ("", "highs"):
+        rows = list(against_highs(8, 1) if quick else against_highs(HIGHS_ROWS, 3))
+        publish("cliffs", "highs", f"{table(rows)}\n\n{hardware('scipy')}.")
 
 
 if __name__ == "__main__":
