@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 import hierisk as hr
-from hierisk.cli import document, figures, terminal
+from hierisk.cli import document, figures, options, terminal
 from hierisk.cli.evaluate_tags import TagOptions
 from hierisk.cli.guarantee import GroupFile
 from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
@@ -51,10 +51,6 @@ def _input(help: str, **settings: Any) -> Any:
     return Option(help=help, rich_help_panel="Truth and predictions", **settings)
 
 
-def _column(help: str, *flags: str, metavar: str | None = "NAME") -> Any:
-    return Option(*flags, help=help, metavar=metavar, rich_help_panel="Columns of the truth file")
-
-
 def _measure(help: str, **settings: Any) -> Any:
     return Option(help=help, rich_help_panel="Measures", **settings)
 
@@ -71,27 +67,12 @@ class TruthOptions:
     unpredicted: Annotated[
         Literal["skip", "empty"], _input("What to do with a true id that has no prediction.")
     ] = "skip"
-    truth_id_column: Annotated[
-        str | None, _column("That of the ids: a name, a number, or none.")
-    ] = None
-    truth_label_column: Annotated[str | None, _column("That of the labels, or several: A,B.")] = (
-        None
-    )
-    truth_mark_column: Annotated[
-        str | None, _column("That of the 0 or 1 which says if a label is true, or none.")
-    ] = None
-    truth_label_separator: Annotated[
-        str | None, _column("What parts the labels in one cell.", metavar="TEXT")
-    ] = None
-    truth_delimiter: Annotated[str | None, _column("What parts the cells.", metavar="CHAR")] = None
-    truth_header: Annotated[
-        bool | None,
-        _column(
-            "Whether the first row names the columns.",
-            "--truth-header/--no-truth-header",
-            metavar=None,
-        ),
-    ] = None
+    truth_id_column: options.IdColumn = None
+    truth_label_column: options.LabelColumn = None
+    truth_mark_column: options.MarkColumn = None
+    truth_label_separator: options.LabelSeparator = None
+    truth_delimiter: Annotated[str | None, options.delimiter(options.label_panel)] = None
+    truth_header: Annotated[bool | None, options.header(options.label_panel, "truth-header")] = None
 
     @property
     def _columns(self) -> TableOptions:

@@ -28,10 +28,10 @@ class TagOptions:
     ] = None
     types: Annotated[str | None, _tags("A,B,...", "Count only spans of these types.")] = None
     tag_column: Annotated[
-        int | None, _tags("N", "That of the predictions. Default: the last with tags.", min=1)
+        int | None, _tags("N", "The column of predicted tags. Default: the last with tags.", min=1)
     ] = None
     truth_column: Annotated[
-        int | None, _tags("N", "That of the truth. Default: the last other with tags.", min=1)
+        int | None, _tags("N", "The column of true tags. Default: the last other with tags.", min=1)
     ] = None
 
     def report(self, name: str, truth_name: str | None, zero_division: int) -> "SpanReport":

@@ -57,9 +57,9 @@ class DatasetOptions:
             "NAME", "The column of true labels. Default: the one named label, class or the like."
         ),
     ] = None
-    label_separator: Annotated[str | None, _data("TEXT", "What parts the labels in one cell.")] = (
-        None
-    )
+    label_separator: Annotated[
+        str | None, _data("TEXT", "The separator between labels in a cell.")
+    ] = None
     id_column: IdColumn = None
     text: Annotated[list[str] | None, _data("NAME", "A column of free text. Repeatable.")] = None
     categorical: Annotated[

@@ -38,13 +38,14 @@ class GuaranteeOptions:
     ] = None
     confidence: Annotated[
         float | None,
-        _option("C", "The chance that it holds. Default: 0.9 for precision, else in expectation."),
+        _option("C", "The probability that it holds. Default: 0.9 for precision, else on average."),
     ] = None
     depth: Annotated[
         int | None, _option("D", "Predict and count only down to this level.", min=1)
     ] = None
     as_given: Annotated[
-        bool, _option(None, "Fit no map to the scores, so that every row certifies.", "--as-given")
+        bool,
+        _option(None, "Do not calibrate the scores, so that every row certifies.", "--as-given"),
     ] = False
     groups: GroupFile = None
     plot: Annotated[

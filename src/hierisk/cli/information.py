@@ -43,31 +43,18 @@ ScoreFile = Annotated[
     Path | None, options.output_option("A .tsv, .csv or .parquet file.", panel=None)
 ]
 
-_column = options.panel("Columns of the annotations")
-
 
 @dataclass(frozen=True)
 class AnnotationOptions:
     file: AnnotationFile
     evidence: Evidence = None
     unknown: options.Unknown = "error"
-    id_column: Annotated[
-        str | None, _column("NAME", "That of the ids: a name, a number, or none.")
-    ] = None
-    label_column: Annotated[str | None, _column("NAME", "That of the labels, or several: A,B.")] = (
-        None
-    )
-    mark_column: Annotated[
-        str | None, _column("NAME", "That of the 0 or 1 which says if a label is true, or none.")
-    ] = None
-    label_separator: Annotated[
-        str | None, _column("TEXT", "What parts the labels in one cell.")
-    ] = None
-    delimiter: Annotated[str | None, _column("CHAR", "What parts the cells.")] = None
-    header: Annotated[
-        bool | None,
-        _column(None, "Whether the first row names the columns.", "--header/--no-header"),
-    ] = None
+    id_column: options.IdColumn = None
+    label_column: options.LabelColumn = None
+    mark_column: options.MarkColumn = None
+    label_separator: options.LabelSeparator = None
+    delimiter: Annotated[str | None, options.delimiter(options.label_panel)] = None
+    header: Annotated[bool | None, options.header(options.label_panel)] = None
 
     def read(self, hierarchy_options: HierarchyOptions) -> tuple["Matrix", "Hierarchy"]:
         from hierisk.io.gaf import is_gaf, parse_gaf

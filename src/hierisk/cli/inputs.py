@@ -56,10 +56,13 @@ class HierarchyOptions:
     ] = None
     hierarchy_format: Annotated[
         _Format,
-        _hierarchy("NAME", f"Where its content leaves doubt: {', '.join(get_args(_Format)[1:])}."),
+        _hierarchy(
+            "NAME", f"The format, if the file does not show it: {', '.join(get_args(_Format)[1:])}."
+        ),
     ] = "auto"
     path_separator: Annotated[
-        str | None, _hierarchy("TEXT", "What parts the levels of a path, a lineage or a code.")
+        str | None,
+        _hierarchy("TEXT", "The separator between the levels of a path, a lineage or a code."),
     ] = None
     rule: Annotated[
         Literal["and", "or"], _hierarchy(None, "Whether a node needs all its parents, or one.")
@@ -76,27 +79,22 @@ class HierarchyOptions:
         _hierarchy(None, "Drop the edges between namespaces, as CAFA does.", "--within-namespaces"),
     ] = False
     hierarchy_id_column: Annotated[
-        str | None, _table("NAME", "That of the nodes: a name, a number from 1, or a JSON key.")
+        str | None, _table("NAME", "The column of nodes: a name, a number from 1, or a JSON key.")
     ] = None
-    hierarchy_parent_column: Annotated[str | None, _table("NAME", "That of their parents.")] = None
-    hierarchy_name_column: Annotated[str | None, _table("NAME", "That of display names.")] = None
+    hierarchy_parent_column: Annotated[
+        str | None, _table("NAME", "The column of each node's parent.")
+    ] = None
+    hierarchy_name_column: Annotated[str | None, _table("NAME", "The column of display names.")] = (
+        None
+    )
     hierarchy_level_columns: Annotated[
         str | None, _table("A,B", "The levels from the top down, or one column of paths.")
     ] = None
     hierarchy_children_key: Annotated[
-        str | None, _table("KEY", "What lists a node's children in JSON or YAML.")
+        str | None, _table("KEY", "The key that lists a node's children in JSON or YAML.")
     ] = None
-    hierarchy_delimiter: Annotated[
-        str | None, _table("CHAR", "What parts the cells, such as '|' or tab.")
-    ] = None
-    hierarchy_header: Annotated[
-        bool | None,
-        _table(
-            None,
-            "Whether the first row names the columns.",
-            "--hierarchy-header/--no-hierarchy-header",
-        ),
-    ] = None
+    hierarchy_delimiter: Annotated[str | None, options.delimiter(_table)] = None
+    hierarchy_header: Annotated[bool | None, options.header(_table, "hierarchy-header")] = None
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -146,17 +144,14 @@ class ReadingOptions:
     id_column: Annotated[
         str | None, _scores("NAME", "The column of ids: a name, a number from 1, or a JSON key.")
     ] = None
-    label_column: Annotated[str | None, _scores("NAME", "That of the labels of long scores.")] = (
-        None
-    )
-    score_column: Annotated[str | None, _scores("NAME", "That of their scores.")] = None
-    delimiter: Annotated[
-        str | None, _scores("CHAR", "What parts the cells, such as '|' or tab.")
+    label_column: Annotated[
+        str | None, _scores("NAME", "The column of labels in a long table, or several: A,B.")
     ] = None
-    header: Annotated[
-        bool | None,
-        _scores(None, "Whether the first row names the columns.", "--header/--no-header"),
+    score_column: Annotated[
+        str | None, _scores("NAME", "The column of scores in a long table, or several.")
     ] = None
+    delimiter: Annotated[str | None, options.delimiter(_scores)] = None
+    header: Annotated[bool | None, options.header(_scores)] = None
     classes: Annotated[
         str | None,
         _scores("FILE", "Names an array's columns: one class a line, or a model's config.json."),
@@ -187,18 +182,14 @@ class ReadingOptions:
 
 @dataclass(frozen=True)
 class DataFileOptions:
-    header: Annotated[
-        bool | None, _data(None, "Whether the first row names the columns.", "--header/--no-header")
-    ] = None
-    delimiter: Annotated[str | None, _data("CHAR", "What parts the cells, such as '|' or tab.")] = (
-        None
-    )
+    header: Annotated[bool | None, options.header(_data)] = None
+    delimiter: Annotated[str | None, options.delimiter(_data)] = None
     decimal: Annotated[
         Literal[".", ","] | None, _data(None, "The decimal mark, where 1,250 leaves it in doubt.")
     ] = None
     first_index: Annotated[
         int | None,
-        _data("0|1", "That of the first feature in libsvm or sparse ARFF.", min=0, max=1),
+        _data("0|1", "The index of the first feature in libsvm or sparse ARFF.", min=0, max=1),
     ] = None
 
     def build(self, **columns: Any) -> "DataOptions":
@@ -248,7 +239,7 @@ class PosteriorOptions:
         Literal["isotonic", "max", "min"] | None,
         _posterior(
             None,
-            "marginals: how to mend a child that scores above its parent. "
+            "marginals: how to repair a child that scores above its parent. "
             "Default: isotonic, for the losses that need it.",
         ),
     ] = None

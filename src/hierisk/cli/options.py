@@ -62,6 +62,27 @@ Scale = Annotated[
 ]
 
 
+label_panel = panel("Columns of the labels")
+IdColumn = Annotated[
+    str | None, label_panel("NAME", "The column of ids: a name, a number, or none.")
+]
+LabelColumn = Annotated[str | None, label_panel("NAME", "The column of labels, or several: A,B.")]
+MarkColumn = Annotated[
+    str | None, label_panel("NAME", "The column of 0 and 1 that says if a label is true, or none.")
+]
+LabelSeparator = Annotated[
+    str | None, label_panel("TEXT", "The separator between labels in a cell.")
+]
+
+
+def delimiter(option: Callable[..., Any]) -> Any:
+    return option("CHAR", "The delimiter between cells, such as '|' or tab.")
+
+
+def header(option: Callable[..., Any], name: str = "header") -> Any:
+    return option(None, "Whether the first row names the columns.", f"--{name}/--no-{name}")
+
+
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Replace each dataclass parameter by its fields, and build it again for the call.
 

@@ -224,7 +224,7 @@ def _narrowed(frame: "pl.DataFrame") -> "pl.DataFrame":
 
     if "paths" in frame.columns:
         pairs = (zip(*row, strict=True) for row in frame["paths", "probabilities"].iter_rows())
-        labels = [[f"{path} ({chance:.2f})" for path, chance in row] for row in pairs]
+        labels = [[f"{path} ({probability:.2f})" for path, probability in row] for row in pairs]
         frame = frame.with_columns(labels=pl.Series(labels, dtype=pl.List(pl.String)))
     return frame.drop("lower_bound", "names", "probabilities", "paths", strict=False)
 

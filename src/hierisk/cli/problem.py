@@ -65,12 +65,10 @@ LossName = Annotated[
 @dataclass(frozen=True)
 class LossOptions:
     loss: LossName = "hamming"
-    miss: Annotated[float | None, _loss("A", "Weight of leaving out a true label. Default: 1.")] = (
+    miss: Annotated[float | None, _loss("A", "Weight of a false negative. Default: 1.")] = None
+    false_alarm: Annotated[float | None, _loss("B", "Weight of a false positive. Default: 1.")] = (
         None
     )
-    false_alarm: Annotated[
-        float | None, _loss("B", "Weight of predicting a false label. Default: 1.")
-    ] = None
     costs: Annotated[
         str | None,
         _loss(

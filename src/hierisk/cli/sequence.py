@@ -312,7 +312,7 @@ def _file_in(text: str | None) -> str | None:
 
 
 def _items(text: str) -> list[str]:
-    """A list parted by commas or spaces, or a file with one item a line."""
+    """A list separated by commas or spaces, or a file with one item a line."""
     from hierisk.io.sequences.rules import read_text
 
     if _file_in(text):

@@ -68,7 +68,7 @@ def decode(
             options. One that combines several models takes a dict with a Dask array for each.
         require: With an array, each row's required labels: a Dask array of bools, or any form that
             `hierisk.decode` takes.
-        forbid: Alike, its forbidden labels.
+        forbid: Each row's forbidden labels, in the same forms.
 
     Returns:
         The decisions, with labels of shape (rows, nodes). Columns and options are checked now;
@@ -130,7 +130,7 @@ def predict(
         id_column: The column of a table that names its rows.
         require: With an array, each row's required labels: a Dask array of bools, or any form that
             `hierisk.decode` takes.
-        forbid: Alike, its forbidden labels.
+        forbid: Each row's forbidden labels, in the same forms.
 
     Returns:
         The decisions, with labels of shape (rows, nodes), none of them computed yet.

@@ -39,7 +39,7 @@ class Predictions:
     """None if the batches hold labels."""
     on_decision: Callable[[Decision], None] | None = None
     guarantee: Certificate | None = None
-    """That of the decoder which chose them, if the batches hold labels."""
+    """The guarantee of the decoder that chose them, if the batches hold labels."""
     groups: RowOptions | None = None
 
 

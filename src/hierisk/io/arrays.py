@@ -205,7 +205,7 @@ def array_table(
     if array is None and {"format", "shape", "data"} <= set(file.names):
         values = file.sparse()
     else:
-        values = file.numbers(array, (2,), "name that of the scores with ", Option("array"))
+        values = file.numbers(array, (2,), "name the array of scores with ", Option("array"))
     if values.ndim != 2 or 0 in values.shape:
         cause = "but it must be (rows, classes), with at least one row"
         raise HieriskError(f"{name} has shape {values.shape}, {cause}")

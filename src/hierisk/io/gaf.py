@@ -243,7 +243,7 @@ def _check(rows: pl.DataFrame, format: _Format, name: str) -> None:
         raise HieriskError(
             Line(name, line),
             f" has {counted(width, 'column')}, but a {format.name} row has "
-            f"{expected}, parted by tabs; is the file truncated?",
+            f"{expected}, separated by tabs; is the file truncated?",
         )
     for column in ("id", "label"):
         for line in rows.filter(pl.col(column) == "")["line"].head(1):

@@ -89,7 +89,7 @@ class Source:
     kind: Kind
     is_gzip: bool = False
     encoding: str | None = None
-    """That of the original, if it was text."""
+    """The encoding of the original, if it was text."""
 
     def __fspath__(self) -> str:
         """An open input can stand for its file, so standard input too can be read twice."""

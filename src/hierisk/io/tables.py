@@ -334,7 +334,7 @@ def _find_top(
 
 
 def _usual_width(rows: Sequence[Cells]) -> int:
-    """That of the later rows, which titles do not reach."""
+    """The width of the later rows, which titles do not reach."""
     later, everywhere = Counter(map(len, rows[len(rows) // 2 :])), Counter(map(len, rows))
     return max(later, key=lambda width: (width > 1, later[width], everywhere[width], -width))
 

@@ -77,7 +77,7 @@ def _has_digits(cells: Sequence[str]) -> bool:
 
 
 def _line_pattern(lines: Sequence[str], request: Request) -> re.Pattern[str] | None:
-    """The form of lines that are no table, since only spaces part the code from its title."""
+    """The form of lines that are no table, since only spaces follow the code."""
     if request.options.given():
         return None
     sample = [line.strip() for line in lines[1:200]]

@@ -29,7 +29,7 @@ class Tokens(NamedTuple):
     table: Table
     block: Block
     ids: pl.Series
-    """That of each token's sequence."""
+    """The id of each token's sequence."""
     words: pl.Series | None
     scores: list[int]
     values: Array

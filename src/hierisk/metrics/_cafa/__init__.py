@@ -167,7 +167,7 @@ def cafa(
         th_step: The thresholds are `numpy.arange(th_step, 1, th_step)`.
         max_terms: Read the first `max_terms` + 1 terms of a target in each namespace.
         n_jobs: The most threads; by default one for each core.
-        encoding: That of all the files.
+        encoding: The text encoding of all the files.
 
     Returns:
         A curve for each prediction file and namespace.

@@ -1,4 +1,4 @@
-"""Files of words parted by white space, read a chunk of lines at a time.
+"""Files of words separated by white space, read a chunk of lines at a time.
 
 Words repeat, so NumPy groups them and Python meets only one of each group.
 """
