@@ -148,7 +148,6 @@ def guarantee(run: Run) -> Section | None:
 
 def levels(run: Run) -> Section:
     columns = level_columns(run.found.prediction, run.hierarchy)
-    columns.pop("calibration_error_scored", None)  # in JSON; the printed columns are released
     rows = [list(map(number, row)) for row in zip(*columns.values(), strict=True)]
     table = Listing(list(columns), rows, numeric=list(columns)[1:])
     return Section("Levels", "Roots are at level 1.", table)
@@ -160,8 +159,8 @@ def worst_nodes(run: Run) -> Section:
     columns = {
         "level": h.graph.depths,
         "true": counts.true,
-        "missed": missed,
-        "false alarms": false,
+        "false negatives": missed,
+        "false positives": false,
         "precision": counts.precision(np.nan),
         "recall": counts.recall(np.nan),
     }
