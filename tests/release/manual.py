@@ -94,6 +94,8 @@ def plain(value):
     match value:
         case float():
             return float(f"{value:.10g}")
+        case str() if value.startswith("<!DOCTYPE html>"):
+            return "a web page"
         case None | bool() | int() | str():
             return value
         case np.ndarray() | np.generic():

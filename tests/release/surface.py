@@ -24,6 +24,7 @@ from hierisk.cli import app
 
 SPECIAL = {"__and__", "__or__", "__invert__", "__call__", "__contains__", "__getitem__"}
 SPECIAL |= {"__iter__", "__len__"}
+ENTRY = re.compile(r"^::: hierisk\.(\S+)\n((?: .*\n)*)", re.MULTILINE)
 # Its constructor takes a private type, so no program can call it.
 ONLY_RETURNED = {"dask.LazyDecision"}
 
@@ -122,12 +123,22 @@ def member(owner, name):
     if name in fields(owner):
         return None
     value = getattr(owner, name)
-    if name in SPECIAL - {"__call__"} or not inspect.isroutine(value):
+    if name in SPECIAL - {"__call__"} or not (inspect.isroutine(value) and callable(value)):
         return None
     return parameters(value)
 
 
-def members(owner, manual):
+def is_shown(name, options):
+    """Whether an API page lists the member, given the text of its mkdocstrings options."""
+    if listed := re.search(r"members: \[(.*)\]", options):
+        return name in listed[1].split(", ")
+    given = re.search(r"filters: (.*)", options)
+    filters = json.loads(given[1]) if given else ["!^_"]
+    verdicts = [rule[0] != "!" for rule in filters if re.search(rule.lstrip("!"), name)]
+    return verdicts[-1] if verdicts else any(rule[0] == "!" for rule in filters)
+
+
+def members(owner, manual, options):
     kind = owner if inspect.isclass(owner) else type(owner)
     ours = [base for base in kind.__mro__ if base.__module__.startswith("hierisk")]
     prose = manual + "".join(base.__doc__ or "" for base in ours)
@@ -139,22 +150,26 @@ def members(owner, manual):
     return {
         name: member(owner, name)
         for name in sorted(names)
-        if name in SPECIAL or not name.startswith("_")
+        if name in SPECIAL
+        or (name[0] != "_" and (name in fields(owner) or is_shown(name, options)))
     }
 
 
 def public_names(checkout):
+    """Each name of the API pages, with the options that say which of its members are listed."""
     pages = "".join(page.read_text("utf-8") for page in (checkout / "docs/api").glob("*.md"))
-    for name in sorted(re.findall(r"^::: hierisk\.(\S+)", pages, re.MULTILINE)):
+    names = {}
+    for name, options in sorted(ENTRY.findall(pages)):
         if inspect.ismodule(named(name)):
-            yield from (f"{name}.{inner}" for inner in named(name).__all__)
+            names |= {f"{name}.{inner}": options for inner in named(name).__all__}
         else:
-            yield name
+            names[name] = options
+    return names
 
 
 def python_surface(checkout):
     manual = "".join(page.read_text("utf-8") for page in (checkout / "docs").rglob("*.md"))
-    names = list(public_names(checkout))
+    names = public_names(checkout)
     classes = [name for name in names if inspect.isclass(named(name))]
     return {
         "signatures": {
@@ -162,7 +177,10 @@ def python_surface(checkout):
             for name in names
             if name not in ONLY_RETURNED
         },
-        "members": {name: members(holder(name), manual) for name in sorted({*classes, *INSTANCES})},
+        "members": {
+            name: members(holder(name), manual, names.get(name, ""))
+            for name in sorted({*classes, *INSTANCES})
+        },
     }
 
 

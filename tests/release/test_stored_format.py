@@ -17,7 +17,7 @@ from hierisk.store.archive import read_archive, write_archive
 from hierisk.store.model_file import Reader, Writer
 from tests.release.stored import cases
 
-FILES = sorted(Path(cases.__file__).parent.glob("*.hierisk"))
+FILES = sorted(Path(cases.__file__).parent.rglob("*.hierisk"))
 PLAIN_VALUES = {"array", "bytes", "csr", "date", "float", "hierarchy", "labels", "list", "mapping"}
 
 
@@ -42,7 +42,7 @@ def run(program):
 def test_every_tag_and_field_of_the_release_is_still_in_the_table():
     released = fields_by_tag([read_archive(path)[0] for path in FILES])
     assert released.keys() >= PLAIN_VALUES
-    assert len(released) == len(PLAIN_VALUES) + 31
+    assert len(released) == len(PLAIN_VALUES) + 58
     for tag in released.keys() - PLAIN_VALUES:
         assert released[tag] <= kinds.KINDS[tag].attributes().keys(), tag
 
