@@ -242,12 +242,12 @@ def fatal_loss(marker):
     tests, fatal_row = os.getpid(), SCORES[70]
 
     class Fatal(losses.Hamming):
-        def objective(self, belief):
-            fatal = (belief.values == fatal_row).all(axis=1).any()
+        def objective(self, posterior):
+            fatal = (posterior.values == fatal_row).all(axis=1).any()
             if fatal and os.getpid() != tests and not marker.exists():
                 marker.write_text(str(os.getpid()))
                 os.kill(os.getpid(), signal.SIGKILL)
-            return super().objective(belief)
+            return super().objective(posterior)
 
     return Fatal()
 

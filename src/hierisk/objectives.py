@@ -24,7 +24,7 @@ from hierisk._core.arrays import (
     weighted_sums,
 )
 from hierisk.posterior.sequence.kinds import Chained, Tabulated
-from hierisk.posterior.sequence.spans import SpanChances
+from hierisk.posterior.sequence.spans import SpanProbabilities
 from hierisk.spaces.inequalities import Inequalities
 from hierisk.spaces.sequence.tags import Tagging
 
@@ -53,7 +53,7 @@ class Objective(ABC):
 
 
 @dataclass(frozen=True)
-class Linear(Objective):
+class LinearObjective(Objective):
     """risk = link(offset - weights . prediction)"""
 
     weights: Array
@@ -69,11 +69,11 @@ class Linear(Objective):
     def to_risk(self, value: Array) -> Array:
         return self.link(self.offset - value)
 
-    def take(self, rows: Array) -> Linear:
+    def take(self, rows: Array) -> LinearObjective:
         return self.written_out(rows)
 
-    def written_out(self, rows: Array | slice = slice(None)) -> Linear:
-        return Linear(self.weights[rows], self.offset[rows], self.link)
+    def written_out(self, rows: Array | slice = slice(None)) -> LinearObjective:
+        return LinearObjective(self.weights[rows], self.offset[rows], self.link)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,9 +130,11 @@ class Scaled(Objective):
         self.offset  # noqa: B018 (the scores are checked once, where their rows are known)
         return Scaled(self.scores[rows], self.scale)
 
-    def written_out(self, rows: Array | slice = slice(None)) -> Linear:
+    def written_out(self, rows: Array | slice = slice(None)) -> LinearObjective:
         offset = self.offset[rows]
-        return Linear(self.scale.slope * (dense(self.scores[rows]) - self.scale.threshold), offset)
+        return LinearObjective(
+            self.scale.slope * (dense(self.scores[rows]) - self.scale.threshold), offset
+        )
 
 
 class Program(NamedTuple):
@@ -191,19 +193,19 @@ class Listed(Objective):
     """Each of K distinct predictions has a chance of being exactly right; the risk is the rest."""
 
     labelings: Matrix
-    chances: Matrix
+    probabilities: Matrix
     """(rows, K)"""
 
     def __len__(self) -> int:
-        return int(self.chances.shape[0])
+        return int(self.probabilities.shape[0])
 
     def take(self, rows: Array) -> Listed:
-        return replace(self, chances=self.chances[rows])
+        return replace(self, probabilities=self.probabilities[rows])
 
     def risk(self, labels: Array) -> Array:
         shared = labels.astype(np.float64) @ self.labelings.T
         same = (shared == labels.sum(axis=1)[:, None]) & (shared == np.diff(self.labelings.indptr))
-        return 1 - row_dot(self.chances, same)
+        return 1 - row_dot(self.probabilities, same)
 
 
 @dataclass(frozen=True, eq=False)
@@ -417,22 +419,25 @@ class Additive(OverStrings):
 
 @dataclass(frozen=True)
 class Spanned(OverStrings):
-    """risk = offset - the sum over a tagging's spans of `prices[type] * chance - charges[type]`.
+    """A risk that adds up over the spans of a tagging.
 
-    The weights are 0, or -inf to forbid.
+    It is the offset, less the sum over those spans of `rewards[type] * probability -
+    charges[type]`. The weights are 0, or -inf to forbid.
     """
 
     tagging: Tagging
-    spans: SpanChances
-    prices: Array
+    spans: SpanProbabilities
+    rewards: Array
     charges: Array
     offset: Array
 
     def value(self, labels: Array, starts: Array, first: int = 0) -> Array:
         """Of the rows that begin at token `first`."""
         own = self.tagging.spans(labels, starts)
-        chances = self.spans.of(own._replace(start=own.start + first, end=own.end + first))
-        return own.sum_by_row(self.prices[own.type] * chances - self.charges[own.type], starts)
+        probabilities = self.spans.of(own._replace(start=own.start + first, end=own.end + first))
+        return own.sum_by_row(
+            self.rewards[own.type] * probabilities - self.charges[own.type], starts
+        )
 
     def to_risk(self, value: Array) -> Array:
         return self.offset - value
@@ -450,4 +455,4 @@ class ListedStrings(OverStrings):
     def risk(self, labels: Array) -> Array:
         outcomes = self.joint.outcomes
         strings = labels.reshape(len(self), 1, outcomes.shape[1])
-        return 1 - (self.joint.chances * (strings == outcomes).all(axis=2)).sum(axis=1)
+        return 1 - (self.joint.probabilities * (strings == outcomes).all(axis=2)).sum(axis=1)

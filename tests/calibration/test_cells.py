@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from hierisk.calibration.cells import Cells
+from hierisk.calibration.cells import RowCells
 from tests import cases, oracle
 
 
@@ -18,7 +18,7 @@ def test_cells_are_closed_upward_and_carry_values_along_the_edges(seed):
     columns = [h.index(node) for node in range(40)]
     scores = np.zeros((8, 40))
     scores[:, columns] = by_node = rng.random((8, 40)) * (rng.random((8, 40)) < 0.05 * seed)
-    cells = Cells.around(sparse.csr_array(scores), np.array([columns[30]]), h.graph)
+    cells = RowCells.around(sparse.csr_array(scores), np.array([columns[30]]), h.graph)
     own = cells.pick(sparse.csr_array(scores))
     assert np.array_equal(own, cells.pick(scores))
     held, lifted, capped = (

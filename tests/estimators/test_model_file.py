@@ -10,7 +10,7 @@ import pytest
 
 import hierisk as hr
 from hierisk.store import archive
-from hierisk.store.model_file import Reader, Writer
+from hierisk.store.model_file import DocumentReader, DocumentWriter
 
 FORMAT_1 = Path(__file__).parent / "model_files" / "format-1.hierisk"
 EXPECTED = json.loads(FORMAT_1.with_suffix(".json").read_text())
@@ -61,9 +61,9 @@ def test_a_loaded_model_is_the_saved_one(y, tmp_path):
     ],
 )
 def test_values_keep_their_type(value):
-    writer = Writer()
+    writer = DocumentWriter()
     document = json.loads(json.dumps(writer.write(value), allow_nan=False))
-    back = Reader(writer.arrays).read(document)
+    back = DocumentReader(writer.arrays).read(document)
     assert (back, repr(back)) == (value, repr(value))
 
 

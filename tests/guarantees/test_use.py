@@ -200,8 +200,8 @@ def test_a_row_that_runs_out_of_time_is_not_covered(monkeypatch):
     decoder = fitted(Recall(0.6), hr.losses.Hamming(), hr.constraints.Size(max=4))
     solve = hr.solvers.table.solve
 
-    def unproven(objective, job):
-        solution = solve(objective, job)
+    def unproven(objective, context):
+        solution = solve(objective, context)
         solution.bound[2] += 1
         return solution
 

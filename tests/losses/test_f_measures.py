@@ -45,7 +45,7 @@ def problems(rng, kind, costs):
 @pytest.mark.parametrize("kind", ["forest", "and-dag", "or-dag"])
 def test_exact_f_has_its_literal_risk_and_claims_only_what_is_so(kind, costs, listed, monkeypatch):
     if not listed:
-        monkeypatch.setattr(ratio, "_listed", lambda region: None)
+        monkeypatch.setattr(ratio, "_listed", lambda feasible: None)
     rng, regrets = cases.seeded(kind, costs), []
     for parents, rule, rules, allowed, settings in problems(rng, kind, costs):
         name = rng.choice(["conditionals", "softmax", "outcomes"])

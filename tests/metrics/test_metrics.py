@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 import hierisk as hr
 from hierisk import losses, metrics
-from hierisk.metrics._cells import Cells, ScoreHistogram
+from hierisk.metrics._cells import ScoredCells, ScoreHistogram
 
 H = hr.Hierarchy.from_paths(["a/x", "a/y", "b/x/z", "c"])
 RANDOM = np.random.default_rng(0)
@@ -140,7 +140,9 @@ def test_a_full_histogram_is_binned_the_same_way_in_any_batches():
     for step in (7, 60):
         histogram = ScoreHistogram(200)
         for rows in np.split(np.arange(60), range(step, 60, step)):
-            histogram.add(Cells(sparse.csr_array(TRUTH[rows]), sparse.csr_array(scores[rows]), H))
+            histogram.add(
+                ScoredCells(sparse.csr_array(TRUTH[rows]), sparse.csr_array(scores[rows]), H)
+            )
         assert histogram.is_binned
         areas.append(histogram.area())
     assert areas[0] == areas[1] == pytest.approx(metrics.auprc(TRUTH, scores), abs=0.01)

@@ -256,7 +256,7 @@ def test_a_deep_dag_needs_few_more_ancestors_than_nodes(parents_of):
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 def test_a_softmax_on_a_deep_chain_writes_no_lineage_out(container, monkeypatch):
-    monkeypatch.delattr("hierisk.posterior.belief.lineages")
+    monkeypatch.delattr("hierisk.posterior.bound.lineages")
     h = cases.hierarchy([[], *([node] for node in range(9_998))])
     posterior = hr.Softmax(container(np.full((2, 9_999), 1 / 9_999)), h.nodes)
     for loss in (losses.Hamming(), losses.TreeDistance(), losses.Matching()):

@@ -14,7 +14,7 @@ import pytest
 import hierisk as hr
 from hierisk.store import kinds, moved
 from hierisk.store.archive import read_archive, write_archive
-from hierisk.store.model_file import Reader, Writer
+from hierisk.store.model_file import DocumentReader, DocumentWriter
 from tests.release.stored import cases
 
 FILES = sorted(Path(cases.__file__).parent.rglob("*.hierisk"))
@@ -70,16 +70,16 @@ def test_renaming_a_class_and_its_field_leaves_the_file_alone(monkeypatch):
     class Best:
         count: int
 
-    document = Writer().write(hr.losses.TopK(3))
+    document = DocumentWriter().write(hr.losses.TopK(3))
     monkeypatch.setattr(hr.losses, "Best", Best, raising=False)
     entry = kinds.Kind("losses:Best", "k", renamed={"k": "count"})
     monkeypatch.setitem(kinds.KINDS, "loss.top_k", entry)
-    assert Writer().write(Best(3)) == document == {"type": "loss.top_k", "parts": {"k": 3}}
-    assert Reader([]).read(document) == Best(3)
+    assert DocumentWriter().write(Best(3)) == document == {"type": "loss.top_k", "parts": {"k": 3}}
+    assert DocumentReader([]).read(document) == Best(3)
 
 
 def test_a_file_must_hold_a_model(tmp_path):
-    write_archive(tmp_path / "m", Writer().write(hr.losses.TopK(3)), [])
+    write_archive(tmp_path / "m", DocumentWriter().write(hr.losses.TopK(3)), [])
     with pytest.raises(hr.HieriskError, match="holds no model"):
         hr.load_model(tmp_path / "m")
 
@@ -88,10 +88,10 @@ def test_the_store_loads_only_what_a_file_holds():
     program = """
 import sys, hierisk as hr
 print("hierisk.store" in sys.modules)
-from hierisk.store.model_file import Reader, Writer
-writer = Writer()
+from hierisk.store.model_file import DocumentReader, DocumentWriter
+writer = DocumentWriter()
 value = hr.Hierarchy.from_paths(["a/b"]), hr.losses.Hamming(miss=2), hr.constraints.Size(1)
-print(Reader(writer.arrays).read(writer.write(value)) == value, "sklearn" in sys.modules)
+print(DocumentReader(writer.arrays).read(writer.write(value)) == value, "sklearn" in sys.modules)
 """
     assert run(program) == ["False", "True", "False"]
 

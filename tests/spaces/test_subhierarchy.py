@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hierisk import Hierarchy, HieriskError
-from hierisk.store.model_file import Reader, Writer
+from hierisk.store.model_file import DocumentReader, DocumentWriter
 
 DESCRIBED = Hierarchy(
     "abcd", np.array([[0, 1], [1, 2], [0, 2], [0, 3]]), "or", {"old": "c"}, {"a": "A"}, {"c": "s"}
@@ -17,8 +17,8 @@ def described(h):
 
 
 def through_a_model_file(h):
-    document = (writer := Writer()).write(h)
-    return Reader(writer.arrays).read(document)
+    document = (writer := DocumentWriter()).write(h)
+    return DocumentReader(writer.arrays).read(document)
 
 
 @pytest.mark.parametrize(

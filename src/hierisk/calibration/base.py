@@ -12,7 +12,7 @@ import numpy as np
 from hierisk._core.arrays import Array, Matrix, frozen
 from hierisk._core.jit import step
 from hierisk.calibration.sources import Scores
-from hierisk.posterior.belief import Belief, Marginals
+from hierisk.posterior.bound import BoundPosterior, Marginals
 from hierisk.posterior.coherence import Repair
 
 SUREST = 1e-7
@@ -30,7 +30,7 @@ class Map(ABC):
         """The numbers of the calibrated belief, each row's from that row alone."""
 
     @abstractmethod
-    def belief(self, values: Matrix, like: Belief) -> Belief: ...
+    def posterior(self, values: Matrix, like: BoundPosterior) -> BoundPosterior: ...
 
     @abstractmethod
     def cells_per_row(self, scores: Scores) -> int: ...
@@ -50,7 +50,7 @@ class Unchanged(Map):
     def values(self, scores: Scores) -> Matrix:
         return scores[0].values
 
-    def belief(self, values: Matrix, like: Belief) -> Belief:
+    def posterior(self, values: Matrix, like: BoundPosterior) -> BoundPosterior:
         return replace(like, repair=self.repair) if isinstance(like, Marginals) else like
 
     def cells_per_row(self, scores: Scores) -> int:
@@ -69,14 +69,16 @@ def certainty(rows: int | Array) -> float | Array:
     return 1 - 1 / (rows + 2) ** 2
 
 
-def logit(chances: Array, out: Array | None = None) -> Array:
+def logit(probabilities: Array, out: Array | None = None) -> Array:
     """In single precision, once the subtraction that needs more is done."""
-    odds = np.empty(len(chances), np.float32) if out is None else out
-    _odds(frozen(chances, np.float64), odds)
+    odds = np.empty(len(probabilities), np.float32) if out is None else out
+    _odds(frozen(probabilities, np.float64), odds)
     return np.log(odds, out=odds)
 
 
 @step
-def _odds(chances: Array, odds: Array) -> None:
+def _odds(probabilities: Array, odds: Array) -> None:
     for cell in range(len(odds)):
-        odds[cell] = np.float32(chances[cell] + SUREST) / np.float32((1 + SUREST) - chances[cell])
+        odds[cell] = np.float32(probabilities[cell] + SUREST) / np.float32(
+            (1 + SUREST) - probabilities[cell]
+        )

@@ -27,21 +27,21 @@ class Edges(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class RowCells:
     pointers: Array
     nodes: Array
     edges: Edges
     graph: Graph
 
     @classmethod
-    def every(cls, rows: int, graph: Graph) -> Cells:
+    def every(cls, rows: int, graph: Graph) -> RowCells:
         nodes = np.tile(np.arange(graph.size, dtype=np.int32), rows)
         spans = np.tile([0, len(graph.edges)], (rows, 1))
         edges = Edges(graph.edges_upward, spans)
         return cls(np.arange(rows + 1) * graph.size, nodes, edges, graph)
 
     @classmethod
-    def around(cls, listed: Matrix, always: Array, graph: Graph) -> Cells:
+    def around(cls, listed: Matrix, always: Array, graph: Graph) -> RowCells:
         """The entries of a sparse matrix, the nodes `always`, and all their ancestors."""
         pointers, columns = frozen(listed.indptr, np.int64), frozen(listed.indices, np.int32)
         climb = graph.remember("climb", lambda: _Climb.of(graph))

@@ -11,10 +11,10 @@ import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, dense
 from hierisk.calibration.base import Learner, Map, certainty, logit
-from hierisk.calibration.logistic import Features, Logistic, Trainer
+from hierisk.calibration.logistic import Features, Logistic, LogisticTrainer
 from hierisk.calibration.sources import Evidence, Scores
 from hierisk.posterior import chain_rule
-from hierisk.posterior.belief import Belief, ChainRule
+from hierisk.posterior.bound import BoundPosterior, ChainRulePosterior
 from hierisk.spaces.graph import Graph
 
 _KNOTS = (-4, -2, 0, 2)
@@ -29,14 +29,14 @@ class ConditionalMap(Map):
     """Near 1 for the nodes that were always true."""
 
     def values(self, scores: Scores) -> Array:
-        given = [dense(belief.values) for belief in scores]
+        given = [dense(posterior.values) for posterior in scores]
         rows, size = given[0].shape
         features = _Logits.of(given, np.tile(np.arange(size), rows), scores[0].graph)
-        learnt = self.model.chances(features, np.zeros(size)).reshape(rows, size)
+        learnt = self.model.probabilities(features, np.zeros(size)).reshape(rows, size)
         mixed = self.trust * learnt + (1 - self.trust) * reduce(add, given) / len(given)
         return mixed.clip(self.least, 1)
 
-    def belief(self, values: Matrix, like: Belief) -> Belief:
+    def posterior(self, values: Matrix, like: BoundPosterior) -> BoundPosterior:
         return replace(like.chunk(0, 0), values=values)
 
     def cells_per_row(self, scores: Scores) -> int:
@@ -49,14 +49,16 @@ class ConditionalMap(Map):
 
 def learner(evidence: Evidence) -> Learner | None:
     """None unless every model gives conditionals."""
-    if not all(isinstance(belief, ChainRule) for belief in evidence.scores):
+    if not all(isinstance(posterior, ChainRulePosterior) for posterior in evidence.scores):
         return None
     graph, truth, count = evidence.hierarchy.graph, evidence.truth, len(evidence)
     rows, nodes = np.nonzero(dense(chain_rule.parents_allow(truth, graph), bool) | graph.is_root)
-    given = [dense(belief.values)[rows, nodes] for belief in evidence.scores]
+    given = [dense(posterior.values)[rows, nodes] for posterior in evidence.scores]
     always = np.bincount(truth.indices, minlength=graph.size) == count
     true = dense(truth, bool)[rows, nodes]
-    trainer = Trainer(_Logits.of(given, nodes, graph), true, ~always[nodes], graph.size, 2.0)
+    trainer = LogisticTrainer(
+        _Logits.of(given, nodes, graph), true, ~always[nodes], graph.size, 2.0
+    )
     least = always * certainty(count)
     return lambda chosen: ConditionalMap(trainer.fit(chosen[rows]), least)
 

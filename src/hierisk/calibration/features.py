@@ -11,7 +11,7 @@ import scipy
 from hierisk._core.arrays import Array, frozen
 from hierisk._core.jit import inlined_step, kernel, step, summing_step
 from hierisk.calibration.base import SUREST, logit
-from hierisk.calibration.cells import Cells, Edges
+from hierisk.calibration.cells import Edges, RowCells
 from hierisk.calibration.logistic import Features
 from hierisk.spaces.graph import Graph
 
@@ -35,7 +35,7 @@ class Scales:
     """The logit of each node's mean score."""
 
     @classmethod
-    def of(cls, logits: Array, true: Array, cells: Cells) -> Scales:
+    def of(cls, logits: Array, true: Array, cells: RowCells) -> Scales:
         lowest, knots, usual, shares = [], [], [], (np.arange(KNOTS) + 0.5) / KNOTS
         for z in logits[:, _LIFTED]:
             listed = z > _NO_SCORE
@@ -54,7 +54,7 @@ def feature_count(models: int) -> int:
     return _SHARED + models * _BY_MODEL
 
 
-def logits_around(cells: Cells, scores: list[Array]) -> Array:
+def logits_around(cells: RowCells, scores: list[Array]) -> Array:
     """For each model, what each cell sees above, below and in its row: (models, 8, cells)."""
     logits, graph = np.empty((len(scores), 8, len(cells)), np.float32), cells.graph
     shares = graph.remember("shares", lambda: 1 / np.maximum(graph.parent_count, 1, dtype="f4"))

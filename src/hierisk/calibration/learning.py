@@ -14,7 +14,7 @@ from hierisk.calibration import conditional, marginal, softmax
 from hierisk.calibration.base import Learner, Map
 from hierisk.calibration.sources import Evidence, Posteriors, Scores, Source, read_scores
 from hierisk.errors import HieriskError, counted, warn
-from hierisk.posterior.belief import Belief, Marginals, Table
+from hierisk.posterior.bound import BoundPosterior, Marginals, OutcomeTable
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.namespaces import annotated_rows
 
@@ -38,10 +38,10 @@ class Calibration:
     def read(self, posterior: Posteriors) -> Scores:
         return read_scores(posterior, self.sources, self.hierarchy)
 
-    def apply(self, scores: Scores, n_jobs: int | None = None) -> Belief:
-        return self.map.belief(_values(self.map, scores, n_jobs), scores[0])
+    def apply(self, scores: Scores, n_jobs: int | None = None) -> BoundPosterior:
+        return self.map.posterior(_values(self.map, scores, n_jobs), scores[0])
 
-    def bind(self, posterior: Posteriors, n_jobs: int | None = None) -> Belief:
+    def bind(self, posterior: Posteriors, n_jobs: int | None = None) -> BoundPosterior:
         return self.apply(self.read(posterior), n_jobs)
 
 
@@ -49,15 +49,15 @@ class Learnt(NamedTuple):
     calibration: Calibration
     evidence: Evidence
     """The rows that were used, shuffled."""
-    held_out: Belief
+    held_out: BoundPosterior
     """For each of those rows, what a map that was learnt without it believes."""
     notes: tuple[str, ...]
 
 
-class _Trial(NamedTuple):
+class _MapTrial(NamedTuple):
     learner: Learner
     trust: float
-    held_out: Belief
+    held_out: BoundPosterior
     errors: Array
 
 
@@ -74,7 +74,7 @@ def learn(given: Evidence, n_jobs: int | None = None) -> Learnt:
     learnt = replace(best.learner(np.ones(len(evidence), bool)), trust=best.trust)
     if isinstance(learnt, marginal.MarginalMap):
         learnt = marginal.with_emptiness(learnt, best.held_out, evidence.truth)
-    held_out = learnt.belief(best.held_out.values, evidence.scores[0])
+    held_out = learnt.posterior(best.held_out.values, evidence.scores[0])
     notes = _notes(learnt, evidence, len(given))
     return Learnt(Calibration(given.hierarchy, evidence.sources, learnt), evidence, held_out, notes)
 
@@ -87,17 +87,17 @@ def standard_error(values: Array) -> float:
     return float(values.std(ddof=1) / np.sqrt(len(values)))
 
 
-def marginals_of(belief: Belief) -> Matrix:
+def marginals_of(posterior: BoundPosterior) -> Matrix:
     """Sparse if the belief is, and then without the floor of the labels that a row leaves out."""
-    if isinstance(belief, Marginals):
-        return belief.values
+    if isinstance(posterior, Marginals):
+        return posterior.values
     parts = map_chunks(
-        lambda start, stop: belief.chunk(start, stop).marginals,
-        len(belief),
-        DENSE_CELLS // belief.cells_per_row(as_table=False),
+        lambda start, stop: posterior.chunk(start, stop).marginals,
+        len(posterior),
+        DENSE_CELLS // posterior.cells_per_row(as_table=False),
         1,
     )
-    return stack([compressed(part) for part in parts] if belief.is_sparse else parts)
+    return stack([compressed(part) for part in parts] if posterior.is_sparse else parts)
 
 
 def _check(evidence: Evidence) -> None:
@@ -116,7 +116,7 @@ def _check(evidence: Evidence) -> None:
 def _learners(evidence: Evidence) -> list[Learner]:
     """The preferred one first."""
     one_class = softmax.learner(evidence)
-    if one_class and all(isinstance(belief, Table) for belief in evidence.scores):
+    if one_class and all(isinstance(posterior, OutcomeTable) for posterior in evidence.scores):
         return [one_class]
     joint = None if evidence.studied else one_class or conditional.learner(evidence)
     return [*([joint] if joint else []), marginal.learner(evidence)]
@@ -124,39 +124,39 @@ def _learners(evidence: Evidence) -> list[Learner]:
 
 def _values(learnt: Map, scores: Scores, n_jobs: int | None) -> Matrix:
     def work(start: int, stop: int) -> Matrix:
-        return learnt.values(tuple(belief.chunk(start, stop) for belief in scores))
+        return learnt.values(tuple(posterior.chunk(start, stop) for posterior in scores))
 
     rows = DENSE_CELLS // learnt.cells_per_row(scores)
     return stack(map_chunks(work, len(scores[0]), rows, n_jobs))
 
 
-def _try(learner: Learner, evidence: Evidence, n_jobs: int | None) -> _Trial:
+def _try(learner: Learner, evidence: Evidence, n_jobs: int | None) -> _MapTrial:
     parts, maps = folds(len(evidence)), []
     for part in parts:
         others = np.ones(len(evidence), bool)
         others[part] = False
         maps.append(learner(others))
 
-    def held_out(trust: float) -> Belief:
+    def held_out(trust: float) -> BoundPosterior:
         values = [
             _values(
                 replace(learnt, trust=trust),
-                tuple(belief.chunk(part.start, part.stop) for belief in evidence.scores),
+                tuple(posterior.chunk(part.start, part.stop) for posterior in evidence.scores),
                 n_jobs,
             )
             for learnt, part in zip(maps, parts, strict=True)
         ]
-        return replace(maps[0], trust=trust).belief(
+        return replace(maps[0], trust=trust).posterior(
             evidence.where_known(stack(values)), evidence.scores[0]
         )
 
-    belief, trust = held_out(1), 1.0
+    posterior, trust = held_out(1), 1.0
     if not any(source.squash for source in evidence.sources):
-        trust = _trust(marginals_of(belief), marginals_of(held_out(0)), evidence.truth)
-    belief = belief if trust == 1 else held_out(trust)
-    found = marginals_of(belief)
+        trust = _trust(marginals_of(posterior), marginals_of(held_out(0)), evidence.truth)
+    posterior = posterior if trust == 1 else held_out(trust)
+    found = marginals_of(posterior)
     errors = row_dot(found, found) - 2 * row_dot(found, evidence.truth)
-    return _Trial(learner, trust, belief, errors)
+    return _MapTrial(learner, trust, posterior, errors)
 
 
 def _trust(learnt: Matrix, given: Matrix, truth: Matrix) -> float:
@@ -196,8 +196,8 @@ def _notes(learnt: Map, evidence: Evidence, offered: int) -> tuple[str, ...]:
             f"the map gains little on the scores as given, which keep {1 - learnt.trust:.0%} of "
             "the weight"
         )
-    for source, belief in zip(evidence.sources, evidence.scores, strict=True):
-        if rows >= FEW_ROWS and _is_unrelated(marginals_of(belief), evidence.truth):
+    for source, posterior in zip(evidence.sources, evidence.scores, strict=True):
+        if rows >= FEW_ROWS and _is_unrelated(marginals_of(posterior), evidence.truth):
             notes.append(f"{source.title} fit their rows' truth no better than other rows'")
             warn(notes[-1], "; either they are weak, or the rows are in another order")
     if rows < offered:

@@ -75,12 +75,12 @@ class Logistic:
     by_node: Array
     """(3, nodes): an intercept, and further weights of the logit and of the score."""
 
-    def chances(self, features: Features, least: Array) -> Array:
+    def probabilities(self, features: Features, least: Array) -> Array:
         """Each is at least its node's `least`."""
         logit, totals = features.weighed(self.weights)
         nodes, by_node = frozen(features.nodes, np.int32), frozen(self.by_node, np.float32)
         _add_own(totals, logit, np.exp(logit), nodes, by_node)
-        return _chances(np.exp(totals, out=totals), nodes, frozen(least, np.float64))
+        return _probabilities(np.exp(totals, out=totals), nodes, frozen(least, np.float64))
 
 
 @step
@@ -96,16 +96,16 @@ def _add_own(totals: Array, logit: Array, odds: Array, nodes: Array, by_node: Ar
 
 
 @kernel
-def _chances(odds: Array, nodes: Array, least: Array) -> Array:
-    chances = np.empty(len(odds))
+def _probabilities(odds: Array, nodes: Array, least: Array) -> Array:
+    probabilities = np.empty(len(odds))
     for cell in range(len(odds)):
-        chances[cell] = odds[cell] / (1.0 + odds[cell])
+        probabilities[cell] = odds[cell] / (1.0 + odds[cell])
     for cell in range(len(odds)):
-        chances[cell] = max(chances[cell], least[np.uint32(nodes[cell])])
-    return chances
+        probabilities[cell] = max(probabilities[cell], least[np.uint32(nodes[cell])])
+    return probabilities
 
 
-class Trainer:
+class LogisticTrainer:
     """Fits a `Logistic` to any part of some cells. What all the fits share is worked out once."""
 
     def __init__(
@@ -118,12 +118,12 @@ class Trainer:
         sample, weights = _draw(truth, usable, np.ones(len(truth), np.float32), rng)
         first = _solve(_design([features.take(sample).table()]), truth[sample], weights, ridge)
         logit, totals = features.weighed(first[:-1])
-        self._chance = _squashed((totals + np.float32(first[-1])).clip(-_FARTHEST, _FARTHEST))
-        certainty = self._chance * (1 - self._chance) * usable
+        self._probability = _squashed((totals + np.float32(first[-1])).clip(-_FARTHEST, _FARTHEST))
+        certainty = self._probability * (1 - self._probability) * usable
         self._centre = self._sum(certainty * logit) / (self._sum(certainty) + 1e-12)
         self._offset = (logit - self._centre[nodes]).astype(np.float32)
         # The cells that the first model finds hard say the most, and are the likeliest to be kept.
-        surprise = np.abs(truth - self._chance)
+        surprise = np.abs(truth - self._probability)
         self._sample, self._weights = _draw(truth, usable, surprise, rng)
         self._shared = features.take(self._sample).table()
         self._start = np.concatenate([first[:-1], np.zeros(NODE_FEATURES), first[-1:]])
@@ -153,10 +153,14 @@ class Trainer:
         return Logistic(found[: shared.shape[1]].astype(np.float32), by_node.astype(np.float32))
 
     def _terms(self, cells: Array | slice) -> Iterator[Array]:
-        truth, chance, offset = self._truth[cells], self._chance[cells], self._offset[cells]
-        yield from (np.ones(len(truth), np.float32), truth, chance)
-        yield (truth - chance) * offset
-        yield chance * (1 - chance) * offset**2
+        truth, probability, offset = (
+            self._truth[cells],
+            self._probability[cells],
+            self._offset[cells],
+        )
+        yield from (np.ones(len(truth), np.float32), truth, probability)
+        yield (truth - probability) * offset
+        yield probability * (1 - probability) * offset**2
 
     def _sum(self, values: Array) -> Array:
         return np.bincount(self._nodes, values, self._size)
@@ -210,9 +214,9 @@ def _solve(
         start[-1] = np.log((weights @ truth + 0.5) / (weights @ ~truth + 0.5))
     at, (value, logits) = start, cost(start)
     for _ in range(50):
-        chance = scipy.special.expit(logits)
-        slope = (weights * (chance - truth)) @ design + penalty * (at - prior)
-        scaled = design * np.sqrt(weights * chance * (1 - chance))[:, None]
+        probability = scipy.special.expit(logits)
+        slope = (weights * (probability - truth)) @ design + penalty * (at - prior)
+        scaled = design * np.sqrt(weights * probability * (1 - probability))[:, None]
         curvature = scaled.T @ scaled + np.diag(penalty)
         move = _newton_step(curvature, slope, at <= lowest)
         if move @ slope < 0.05:

@@ -26,11 +26,11 @@ from hierisk._core.arrays import (
 )
 from hierisk._core.jit import kernel
 from hierisk.calibration.base import Learner, Map, certainty, logit
-from hierisk.calibration.cells import Cells
+from hierisk.calibration.cells import RowCells
 from hierisk.calibration.features import Scales, Surroundings, feature_count, logits_around
-from hierisk.calibration.logistic import Logistic, Trainer
+from hierisk.calibration.logistic import Logistic, LogisticTrainer
 from hierisk.calibration.sources import Evidence, Scores
-from hierisk.posterior.belief import Belief, Marginals
+from hierisk.posterior.bound import BoundPosterior, Marginals
 from hierisk.posterior.coherence import repair
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.propagate import close_upward, lift
@@ -76,13 +76,13 @@ class Calibrated(Marginals):
         above = _sums_above(*csr_parts(self.values), frozen(self.floor), frozen(weights, float))
         return above + (self.floor * weights).sum()
 
-    def chance_of_empty(self) -> Array:
+    def probability_of_empty(self) -> Array:
         if not self.emptiness:
             return np.zeros(len(self))
-        alone = super().chance_of_empty()
+        alone = super().probability_of_empty()
         likeliest = dense(self.values[:, self.graph.is_root]).max(axis=1)
-        chance = self.emptiness * alone / (1 - alone + self.emptiness * alone)
-        return np.minimum(chance, 1 - likeliest)
+        probability = self.emptiness * alone / (1 - alone + self.emptiness * alone)
+        return np.minimum(probability, 1 - likeliest)
 
 
 @kernel
@@ -106,14 +106,14 @@ class Layout:
     cutoffs: Array
     """For each model, what a score must be above to be listed."""
 
-    def cells(self, scores: Scores) -> tuple[Cells, list[Array]]:
+    def cells(self, scores: Scores) -> tuple[RowCells, list[Array]]:
         """With each model's score in them."""
-        matrices, graph = [belief.scores() for belief in scores], scores[0].graph
+        matrices, graph = [posterior.scores() for posterior in scores], scores[0].graph
         if self.common is None:
-            cells = Cells.every(len(scores[0]), graph.mandatory)
+            cells = RowCells.every(len(scores[0]), graph.mandatory)
         else:
             matrices = list(map(_above, matrices, self.cutoffs))
-            cells = Cells.around(reduce(add, matrices), self.common, graph)
+            cells = RowCells.around(reduce(add, matrices), self.common, graph)
         return cells, [cells.pick(matrix) for matrix in matrices]
 
 
@@ -131,27 +131,33 @@ class MarginalMap(Map):
 
     def values(self, scores: Scores) -> Matrix:
         cells, owns = self.layout.cells(scores)
-        chances, graph = np.zeros(1), scores[0].graph
+        probabilities, graph = np.zeros(1), scores[0].graph
         if self.trust:
             seen = Surroundings(logits_around(cells, owns), cells.nodes, cells.graph, self.scales)
             # The model has not seen the nodes that are always true, and they must cap no child.
             # Halfway costs far less than the nearest coherent point.
-            chances = _coherent(self.model.chances(seen, self._least), cells, graph, 0.5)
+            probabilities = _coherent(
+                self.model.probabilities(seen, self._least), cells, graph, 0.5
+            )
         if self.trust < 1:
             given = reduce(add, (_coherent(own, cells, graph, 1) for own in owns)) / len(owns)
-            chances = self.trust * chances + (1 - self.trust) * given
+            probabilities = self.trust * probabilities + (1 - self.trust) * given
         if self.trust < 1 or graph.any_parent:
-            np.clip(chances, self._least.take(cells.nodes), 1, out=chances)
-        return chances.reshape(cells.shape) if self.floor is None else cells.matrix(chances)
+            np.clip(probabilities, self._least.take(cells.nodes), 1, out=probabilities)
+        return (
+            probabilities.reshape(cells.shape)
+            if self.floor is None
+            else cells.matrix(probabilities)
+        )
 
-    def belief(self, values: Matrix, like: Belief) -> Calibrated:
+    def posterior(self, values: Matrix, like: BoundPosterior) -> Calibrated:
         floor = None if self.floor is None else self._floor
         return Calibrated(values, like.hierarchy, like.origin, "isotonic", floor, self.emptiness)
 
     def cells_per_row(self, scores: Scores) -> int:
         if self.layout.common is None or not all(isinstance(b, Marginals) for b in scores):
-            return max(belief.cells_per_row(as_table=False) for belief in scores)
-        listed = sum(belief.values.size for belief in scores) // max(1, len(scores[0]))
+            return max(posterior.cells_per_row(as_table=False) for posterior in scores)
+        listed = sum(posterior.values.size for posterior in scores) // max(1, len(scores[0]))
         return 1 + len(self.layout.common) + listed
 
     def fits(self, size: int, models: int) -> bool:
@@ -191,7 +197,7 @@ def learner(evidence: Evidence) -> Learner:
     known = _known(evidence, cells)
     # A row's true nodes come in paths, and so say less than as many separate ones would.
     ridge = max(2.0, truth.nnz / rows / 2)
-    trainer = Trainer(features, true, known & ~always[cells.nodes], graph.size, ridge)
+    trainer = LogisticTrainer(features, true, known & ~always[cells.nodes], graph.size, ridge)
     least = always * certainty(seen)
     floor = None if layout.common is None else _floor(cells, true, known, counts, seen)
 
@@ -209,7 +215,7 @@ def _rows_seen(evidence: Evidence) -> Array:
     return np.asarray(annotated.sum(axis=0)[aspects.codes])
 
 
-def _known(evidence: Evidence, cells: Cells) -> Array:
+def _known(evidence: Evidence, cells: RowCells) -> Array:
     if evidence.studied is None:
         return np.ones(len(cells), bool)
     aspects, annotated = evidence.studied
@@ -218,12 +224,12 @@ def _known(evidence: Evidence, cells: Cells) -> Array:
     )
 
 
-def with_emptiness(learnt: MarginalMap, held_out: Belief, truth: Matrix) -> MarginalMap:
+def with_emptiness(learnt: MarginalMap, held_out: BoundPosterior, truth: Matrix) -> MarginalMap:
     """The odds of an empty truth are scaled until as many are expected as were seen."""
     empty = int((np.diff(truth.indptr) == 0).sum())
     if not empty:
         return replace(learnt, emptiness=0.0)
-    logits = logit(held_out.chance_of_empty())
+    logits = logit(held_out.probability_of_empty())
     shifts = np.linspace(-20, 20, 401)
     expected = np.array([scipy.special.expit(logits + shift).sum() for shift in shifts])
     return replace(learnt, emptiness=float(np.exp(shifts[np.abs(expected - empty).argmin()])))
@@ -231,14 +237,14 @@ def with_emptiness(learnt: MarginalMap, held_out: Belief, truth: Matrix) -> Marg
 
 def listed_per_row(scores: Scores) -> int:
     """About how many cells a row will have."""
-    sample = [belief.chunk(0, 64).scores() for belief in scores]
+    sample = [posterior.chunk(0, 64).scores() for posterior in scores]
     listed = sum(compressed(matrix).nnz for matrix in sample) / sample[0].shape[0]
     return int(min(scores[0].graph.size, _MOST_COMMON + 2 * min(listed, _MOST_LISTED)))
 
 
 def _layout(evidence: Evidence, counts: Array, always: Array) -> Layout:
     graph, rows = evidence.hierarchy.graph, len(evidence)
-    samples = [compressed(belief.chunk(0, 200).scores()) for belief in evidence.scores]
+    samples = [compressed(posterior.chunk(0, 200).scores()) for posterior in evidence.scores]
     most = max(_MOST_LISTED, 10 * evidence.truth.nnz // rows) * samples[0].shape[0]
     cutoffs = np.array([np.sort(s.data)[-most] if s.nnz > most else 0.0 for s in samples])
     listed = lift(reduce(add, map(_above, samples, cutoffs)), graph)
@@ -250,7 +256,7 @@ def _layout(evidence: Evidence, counts: Array, always: Array) -> Layout:
     return Layout(common, cutoffs)
 
 
-def _floor(cells: Cells, true: Array, known: Array, counts: Array, seen: Array) -> Array:
+def _floor(cells: RowCells, true: Array, known: Array, counts: Array, seen: Array) -> Array:
     """How often each node was true where it had no cell, with as much in all as was missed."""
     graph, rows = cells.graph, cells.shape[0]
     absent = seen - np.bincount(cells.nodes, known, graph.size)
@@ -269,9 +275,11 @@ def _above(matrix: Matrix, cutoff: float) -> Matrix:
     return matrix
 
 
-def _coherent(chances: Array, cells: Cells, graph: Graph, lift: float) -> Array:
+def _coherent(probabilities: Array, cells: RowCells, graph: Graph, lift: float) -> Array:
     """A mix of raising the parents, which has the share `lift`, and lowering the children."""
     if not graph.any_parent:
-        return cells.coherent(chances, lift)
-    raised, lowered = (repair(chances.reshape(cells.shape), graph, way) for way in ("max", "min"))
+        return cells.coherent(probabilities, lift)
+    raised, lowered = (
+        repair(probabilities.reshape(cells.shape), graph, way) for way in ("max", "min")
+    )
     return np.ravel(lift * raised + (1 - lift) * lowered)

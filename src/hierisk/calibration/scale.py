@@ -40,15 +40,18 @@ class Squash:
         return cls._fitted_to(matrix)
 
     @classmethod
-    def of_band(cls, chances: Matrix, truth: Matrix) -> Squash | None:
+    def of_band(cls, probabilities: Matrix, truth: Matrix) -> Squash | None:
         """For scores such as cosines, which keep to a narrow band far above the rate of truth."""
-        if not len(values := _sample(chances)):
+        if not len(values := _sample(probabilities)):
             return None
         low, high = np.quantile(values, [0.5, 0.999])
         is_narrow = low < high and high * (1 - low) < _BAND * low * (1 - high)
-        if not is_narrow or row_dot(truth, listed := chances > 0).sum() > low / 2 * listed.sum():
+        if (
+            not is_narrow
+            or row_dot(truth, listed := probabilities > 0).sum() > low / 2 * listed.sum()
+        ):
             return None
-        return replace(cls._fitted_to(chances), has_gaps=True)
+        return replace(cls._fitted_to(probabilities), has_gaps=True)
 
     @classmethod
     def _fitted_to(cls, matrix: Matrix) -> Squash:
@@ -105,29 +108,35 @@ class Profile:
     rows: int
 
     @classmethod
-    def of(cls, chances: Matrix) -> Profile:
-        figures = _figures(chances, _ROWS_KEPT)
+    def of(cls, probabilities: Matrix) -> Profile:
+        figures = _figures(probabilities, _ROWS_KEPT)
         low, high = np.quantile(figures, [_TAIL, 1 - _TAIL], axis=1)
         return cls(low, high, figures.shape[1])
 
-    def difference(self, chances: Matrix) -> str | None:
+    def difference(self, probabilities: Matrix) -> str | None:
         """In words, if most rows lie outside the range, and too many or too far for chance."""
-        figures, chance = _figures(chances, _ROWS_CHECKED), 2 * _TAIL + 2 / (self.rows + 1)
+        figures, probability = (
+            _figures(probabilities, _ROWS_CHECKED),
+            2 * _TAIL + 2 / (self.rows + 1),
+        )
         wordings = "a row has {} of them", "within [0, 1], a row's add up to {}"
         for found, low, high, wording in zip(figures, self.low, self.high, wordings, strict=True):
             outside = np.count_nonzero((found < low / _SLACK) | (found > high * _SLACK))
             if 2 * outside <= len(found):
                 continue
             is_far = high < _SLACK * low and not ((low / 2 <= found) & (found <= 2 * high)).any()
-            if is_far or scipy.special.bdtrc(outside - 1, len(found), min(chance, 1)) < _UNLIKELY:
+            if (
+                is_far
+                or scipy.special.bdtrc(outside - 1, len(found), min(probability, 1)) < _UNLIKELY
+            ):
                 usual = " to ".join(dict.fromkeys(map(_rounded, (low, high))))
                 return wording.format(f"about {_rounded(np.median(found))}") + f", not {usual}"
         return None
 
 
-def _figures(chances: Matrix, most: int) -> Array:
-    step = -(-chances.shape[0] // most)
-    some = chances if step <= 1 else chances[np.arange(0, chances.shape[0], step)]
+def _figures(probabilities: Matrix, most: int) -> Array:
+    step = -(-probabilities.shape[0] // most)
+    some = probabilities if step <= 1 else probabilities[np.arange(0, probabilities.shape[0], step)]
     if not is_sparse(some):
         return np.array([(some > 0).sum(axis=1), row_sums(some)])
     listed = np.append(0, np.cumsum(some.data > 0))

@@ -29,7 +29,13 @@ from hierisk.calibration.base import SUREST, Learner, Map
 from hierisk.calibration.sources import Evidence, Scores
 from hierisk.errors import HieriskError, listing
 from hierisk.inputs.paths import sole_ends
-from hierisk.posterior.belief import Belief, Marginals, OneClass, Partial, Table
+from hierisk.posterior.bound import (
+    BoundPosterior,
+    Marginals,
+    OneClass,
+    OutcomeTable,
+    PartialSoftmax,
+)
 from hierisk.spaces.propagate import lineages
 
 _MOST_CELLS = 2**19
@@ -63,7 +69,7 @@ class SoftmaxMap(Map):
     """For each model, whether its scores were no probabilities, and so count by their logits."""
 
     def values(self, scores: Scores) -> Array:
-        given = reduce(add, map(self._chances, scores))
+        given = reduce(add, map(self._probabilities, scores))
         logits = np.where(self.possible | (given > 0), self.bias, -np.inf)
         for weight, feature in zip(self.weights, self.features(scores), strict=True):
             logits += weight * feature
@@ -75,13 +81,13 @@ class SoftmaxMap(Map):
         given = np.where(totals > 0, quotient(given, totals, 0), even)
         return self.trust * learnt + (1 - self.trust) * given
 
-    def belief(self, values: Matrix, like: Belief) -> Table:
+    def posterior(self, values: Matrix, like: BoundPosterior) -> OutcomeTable:
         if self.classes is not None:
             return OneClass(values, like.hierarchy, like.origin, self.classes)
-        return Table(values, like.hierarchy, like.origin, self.labelings)
+        return OutcomeTable(values, like.hierarchy, like.origin, self.labelings)
 
     def cells_per_row(self, scores: Scores) -> int:
-        return max(belief.cells_per_row(as_table=False) for belief in scores)
+        return max(posterior.cells_per_row(as_table=False) for posterior in scores)
 
     def fits(self, size: int, models: int) -> bool:
         outcomes = len(self.bias)
@@ -98,49 +104,52 @@ class SoftmaxMap(Map):
         return fits and bool(((ends >= 0) & (ends < size)).all())
 
     def features(self, scores: Scores) -> Iterator[Array]:
-        for belief, lowest, squashed in zip(scores, self.lowest, self.squashed, strict=True):
-            chances = self._chances(belief)
-            logs, top = np.log(np.maximum(chances, lowest)), chances.max(axis=1, keepdims=True)
-            sureness = -np.log((1 + SUREST) - chances)
+        for posterior, lowest, squashed in zip(scores, self.lowest, self.squashed, strict=True):
+            probabilities = self._probabilities(posterior)
+            logs, top = (
+                np.log(np.maximum(probabilities, lowest)),
+                probabilities.max(axis=1, keepdims=True),
+            )
+            sureness = -np.log((1 + SUREST) - probabilities)
             yield logs + sureness if squashed else logs
             yield from (np.maximum(logs, knot) for knot in _KNOTS)
-            yield from (chances == top, np.maximum(logs, _KNOTS[0]) * (1 - top))
+            yield from (probabilities == top, np.maximum(logs, _KNOTS[0]) * (1 - top))
             yield sureness
-            yield self._of_parents(belief, chances)
-            yield chances == 0
+            yield self._of_parents(posterior, probabilities)
+            yield probabilities == 0
 
-    def _chances(self, belief: Belief) -> Array:
-        if not isinstance(belief, Table):
-            return dense(belief.scores()[:, self.classes])
-        mine, theirs = self.labelings, belief.labelings
+    def _probabilities(self, posterior: BoundPosterior) -> Array:
+        if not isinstance(posterior, OutcomeTable):
+            return dense(posterior.scores()[:, self.classes])
+        mine, theirs = self.labelings, posterior.labelings
         if np.array_equal(mine.indptr, theirs.indptr) and (mine.indices == theirs.indices).all():
-            return dense(belief.values)
+            return dense(posterior.values)
         places = places_among(theirs, mine)
         known = places >= 0
         # A file of scores makes every node a class, most of them with no chance.
-        if (strange := ~known & (np.diff(theirs.indptr) > 0) & (belief.values.sum(0) > 0)).any():
-            labels = belief.hierarchy.resolver.named(theirs[[int(strange.argmax())]].indices)
+        if (unknown := ~known & (np.diff(theirs.indptr) > 0) & (posterior.values.sum(0) > 0)).any():
+            labels = posterior.hierarchy.resolver.named(theirs[[int(unknown.argmax())]].indices)
             raise HieriskError(
                 f"the scores have the outcome {{{listing(labels)}}}, which they did not have when "
                 "the decoder was fitted; pass the same classes, or fit it again"
             )
         moved = indicator(np.append(0, np.cumsum(known)), places[known], mine.shape[0])
-        chances = np.minimum(dense(belief.expect(moved)), 1)
+        probabilities = np.minimum(dense(posterior.expect(moved)), 1)
         # What a list of the top classes leaves over goes evenly to the others.
-        absent = (chances == 0) & self.possible
-        rest = dense(belief.values[:, ~known]).sum(axis=1, keepdims=True)
-        return chances + absent * quotient(rest, absent.sum(axis=1, keepdims=True), 0)
+        absent = (probabilities == 0) & self.possible
+        rest = dense(posterior.values[:, ~known]).sum(axis=1, keepdims=True)
+        return probabilities + absent * quotient(rest, absent.sum(axis=1, keepdims=True), 0)
 
-    def _of_parents(self, belief: Belief, chances: Array) -> Array:
+    def _of_parents(self, posterior: BoundPosterior, probabilities: Array) -> Array:
         """The log of each class's parent's score; failing that, of its children's sum."""
         if self.classes is None:
-            return np.zeros(chances.shape)
-        parents = belief.graph.first_parent[self.classes]
+            return np.zeros(probabilities.shape)
+        parents = posterior.graph.first_parent[self.classes]
         group = np.where(parents < 0, -1 - np.arange(len(parents)), parents)
         groups, which = np.unique(group, return_inverse=True)
-        sums = dense(chances @ indicator(np.arange(len(which) + 1), which, len(groups)))
-        if not isinstance(belief, Table):
-            own = dense(belief.scores()[:, np.maximum(groups, 0)]) * (groups >= 0)
+        sums = dense(probabilities @ indicator(np.arange(len(which) + 1), which, len(groups)))
+        if not isinstance(posterior, OutcomeTable):
+            own = dense(posterior.scores()[:, np.maximum(groups, 0)]) * (groups >= 0)
             sums = np.where(own > 0, own, sums)
         return np.log(sums + SUREST)[:, which]
 
@@ -163,7 +172,7 @@ def learner(evidence: Evidence) -> Learner | None:
     step = -(-len(true) // max(_LEAST_ROWS, _MOST_CELLS // int(blank.possible.sum())))
     used = np.flatnonzero(true >= 0)[::step]
     scores, true = evidence.take(used).scores, true[used]
-    lowest = [(c := blank._chances(belief))[c > 0].min(initial=1) for belief in scores]
+    lowest = [(c := blank._probabilities(posterior))[c > 0].min(initial=1) for posterior in scores]
     blank = replace(blank, lowest=np.maximum(lowest, 1e-30))
     kept = blank.possible
     features = np.array([feature[:, kept] for feature in blank.features(scores)], np.float64)
@@ -186,7 +195,7 @@ def learner(evidence: Evidence) -> Learner | None:
 def _blank(evidence: Evidence) -> SoftmaxMap | None:
     """The outcomes, under the map that changes nothing."""
     graph, models = evidence.hierarchy.graph, len(evidence.scores)
-    tables = [belief for belief in evidence.scores if isinstance(belief, Table)]
+    tables = [posterior for posterior in evidence.scores if isinstance(posterior, OutcomeTable)]
     if tables:
         listed = sparse.csr_array(stack([table.labelings for table in tables]), dtype=bool)
         labelings = distinct_sparse_rows(listed.sorted_indices())[0]
@@ -210,18 +219,20 @@ def _blank(evidence: Evidence) -> SoftmaxMap | None:
 
 def _with_possible(blank: SoftmaxMap, scores: Scores, true: Array) -> SoftmaxMap:
     possible = np.isin(np.arange(len(blank.bias)), true)
-    for belief in scores:
-        for start in range(0, len(belief), _LEAST_ROWS):
-            possible |= blank._chances(belief.chunk(start, start + _LEAST_ROWS)).any(axis=0)
-        if blank.classes is not None and isinstance(belief, Partial | Marginals):
-            possible |= belief.graph.is_leaf[blank.classes]
+    for posterior in scores:
+        for start in range(0, len(posterior), _LEAST_ROWS):
+            possible |= blank._probabilities(posterior.chunk(start, start + _LEAST_ROWS)).any(
+                axis=0
+            )
+        if blank.classes is not None and isinstance(posterior, PartialSoftmax | Marginals):
+            possible |= posterior.graph.is_leaf[blank.classes]
     return replace(blank, possible=possible)
 
 
-def _bias_ridge(chances: Array, true: Array) -> float:
+def _bias_ridge(probabilities: Array, true: Array) -> float:
     """One over the variance of the classes' biases, from how far their counts are off."""
-    surplus = np.bincount(true, minlength=chances.shape[1]) - chances.sum(axis=0)
-    noise = (chances * (1 - chances)).sum(axis=0) + 1
+    surplus = np.bincount(true, minlength=probabilities.shape[1]) - probabilities.sum(axis=0)
+    noise = (probabilities * (1 - probabilities)).sum(axis=0) + 1
     excess = (surplus**2 / noise).sum() - len(noise)
     return float(noise.sum() / excess) if excess > np.sqrt(2 * len(noise)) else np.inf
 
@@ -248,15 +259,15 @@ def _maximise(start: SoftmaxMap, features: Array, true: Array, ridge: float) -> 
     def cost(moved: Array) -> tuple[float, Array]:
         at = parameters(moved)
         spread, pull = scipy.special.expit(at[-1]), at[:-1] - centre
-        chances = scipy.special.softmax(
+        probabilities = scipy.special.softmax(
             (at[:count] @ flat).reshape(rows, -1) + at[count:-1], axis=1
         )
-        sharp = (1 - spread) * chances[own]
+        sharp = (1 - spread) * probabilities[own]
         likelihood = sharp + spread / outcomes
         share = sharp / likelihood
-        chances *= share[:, None]
-        chances[own] -= share
-        slope = np.append(flat @ chances.ravel(), chances.sum(axis=0)) + penalty * pull
+        probabilities *= share[:, None]
+        probabilities[own] -= share
+        slope = np.append(flat @ probabilities.ravel(), probabilities.sum(axis=0)) + penalty * pull
         # As if half a row more had come from the floor, which keeps it above 0.
         value = -np.log(likelihood).sum() - np.log(spread) / 2 + penalty @ pull**2 / 2
         to_spread = (spread - (1 - share)).sum() - (1 - spread) / 2
@@ -271,8 +282,8 @@ def _maximise(start: SoftmaxMap, features: Array, true: Array, ridge: float) -> 
 def _whitening(features: Array, start: SoftmaxMap, penalty: Array) -> Array:
     """The inverse square root of the likelihood's curvature in the weights, at the start."""
     some = features[:, :: 1 + features[0].size // 2**15]
-    chances = scipy.special.softmax(np.tensordot(start.weights, some, 1) + start.bias, axis=1)
-    centred = (some - (some * chances).sum(axis=2, keepdims=True)) * np.sqrt(chances)
+    probabilities = scipy.special.softmax(np.tensordot(start.weights, some, 1) + start.bias, axis=1)
+    centred = (some - (some * probabilities).sum(axis=2, keepdims=True)) * np.sqrt(probabilities)
     flat = centred.reshape(len(some), -1)
     curvature = flat @ flat.T * (features.shape[1] / some.shape[1]) + np.diag(penalty)
     return np.linalg.inv(np.linalg.cholesky(curvature)).T

@@ -13,7 +13,7 @@ from scipy import sparse
 from hierisk._core.arrays import Array, Matrix, is_sparse
 from hierisk.calibration.scale import Profile, Squash
 from hierisk.errors import HieriskError, counted, listing, warn
-from hierisk.posterior.belief import Belief, Marginals, Table
+from hierisk.posterior.bound import BoundPosterior, Marginals, OutcomeTable
 from hierisk.posterior.kinds import Posterior, PosteriorLike, Softmax, bind
 from hierisk.posterior.validation import check_probabilities
 from hierisk.spaces.columns import Origin, align, as_labels, as_matrix, first_other_id, first_place
@@ -27,7 +27,7 @@ from hierisk.spaces.namespaces import (
 
 Posteriors: TypeAlias = PosteriorLike | Mapping[Any, PosteriorLike]
 """One model's posterior, or a dict with one for each of several models."""
-Scores: TypeAlias = tuple[Belief, ...]
+Scores: TypeAlias = tuple[BoundPosterior, ...]
 """A belief for each model, over the same rows."""
 
 PARTIAL = "a partial Softmax"
@@ -64,7 +64,7 @@ class Source:
             return replace(source, nodes=leaves, squash=Squash.of(matrix[:, leaves]))
         return replace(source, squash=squash)
 
-    def profiled(self, read: Belief) -> Source:
+    def profiled(self, read: BoundPosterior) -> Source:
         is_plain = self.kind == _PLAIN and len(read)
         return replace(self, profile=Profile.of(read.values)) if is_plain else self
 
@@ -72,7 +72,7 @@ class Source:
     def title(self) -> str:
         return "the scores" if self.name is None else f"the scores of {self.name!r}"
 
-    def read(self, given: Any, h: Hierarchy) -> Belief:
+    def read(self, given: Any, h: Hierarchy) -> BoundPosterior:
         if _kind(given) != self.kind:
             raise HieriskError(
                 f"{self.title} were given as {self.kind} when the decoder was fitted, but now as "
@@ -163,7 +163,7 @@ class Evidence:
         """The namespaces, and which each row has truth in; None if nothing is unknown."""
         aspects = None if self.is_complete else aspects_of(self.hierarchy)
         # Under a table of outcomes, a label in one namespace speaks of the others too.
-        if aspects is None or all(isinstance(belief, Table) for belief in self.scores):
+        if aspects is None or all(isinstance(posterior, OutcomeTable) for posterior in self.scores):
             return None
         return None if (annotated := aspects.annotated(self.truth)).all() else (aspects, annotated)
 
@@ -177,23 +177,25 @@ class Evidence:
     def with_bands_spread(self) -> Evidence:
         """Only the truth can show that scores within [0, 1] are no probabilities."""
         pairs = []
-        for source, belief in zip(self.sources, self.scores, strict=True):
+        for source, posterior in zip(self.sources, self.scores, strict=True):
             is_open = source.kind == _PLAIN and source.squash is None
-            if is_open and (squash := Squash.of_band(belief.values, self.truth)):
-                belief = Marginals(squash(belief.values), belief.hierarchy, belief.origin)
-                source = replace(source, squash=squash).profiled(belief)
-            pairs.append((source, belief))
+            if is_open and (squash := Squash.of_band(posterior.values, self.truth)):
+                posterior = Marginals(
+                    squash(posterior.values), posterior.hierarchy, posterior.origin
+                )
+                source = replace(source, squash=squash).profiled(posterior)
+            pairs.append((source, posterior))
         sources, scores = zip(*pairs, strict=True)
         return replace(self, sources=sources, scores=scores)
 
     def take(self, rows: Array) -> Evidence:
-        scores = tuple(rows_of(belief, rows) for belief in self.scores)
+        scores = tuple(rows_of(posterior, rows) for posterior in self.scores)
         return replace(self, scores=scores, truth=self.truth[rows])
 
 
-def rows_of(belief: Belief, rows: Array) -> Belief:
-    origin = replace(belief.origin, ids=None)
-    return replace(belief.chunk(0, 0), values=belief.values[rows], origin=origin)
+def rows_of(posterior: BoundPosterior, rows: Array) -> BoundPosterior:
+    origin = replace(posterior.origin, ids=None)
+    return replace(posterior.chunk(0, 0), values=posterior.values[rows], origin=origin)
 
 
 def read_evidence(posterior: Posteriors, y: Any, h: Hierarchy | None) -> Evidence:
@@ -213,35 +215,35 @@ def read_scores(posterior: Posteriors, sources: tuple[Source, ...], h: Hierarchy
     if set(models) != set(names):
         raise HieriskError(f"the decoder was fitted on {_told(names)}, but has {_told([*models])}")
     scores = tuple(source.read(models[source.name], h) for source in sources)
-    for source, belief in zip(sources[1:], scores[1:], strict=True):
-        if len(belief) != len(scores[0]):
+    for source, bound in zip(sources[1:], scores[1:], strict=True):
+        if len(bound) != len(scores[0]):
             raise HieriskError(
                 f"{sources[0].title} have {counted(len(scores[0]), 'row')}, but {source.title} "
-                f"have {len(belief):,}; give every model the same rows, in the same order"
+                f"have {len(bound):,}; give every model the same rows, in the same order"
             )
-        _check_ids(scores[0].origin.ids, belief.origin.ids, sources[0].title, source.title)
+        _check_ids(scores[0].origin.ids, bound.origin.ids, sources[0].title, source.title)
     return scores
 
 
-def _read_truth(y: Any, belief: Belief) -> Matrix:
+def _read_truth(y: Any, posterior: BoundPosterior) -> Matrix:
     # It loads narwhals, which a decoder that only serves can do without.
     from hierisk.inputs.targets import completed, read_targets
 
-    h, names = within_namespaces(belief.hierarchy), list(getattr(y, "columns", ()))
+    h, names = within_namespaces(posterior.hierarchy), list(getattr(y, "columns", ()))
     if len(names) == len(h) + 1 and (h.resolver.columns(names[1:]) >= 0).all():
         truth, ids = completed(as_labels(y, h), h), as_matrix(y, "y")[1].ids
     else:
         truth, index = read_targets(y, h)[0], getattr(y, "index", None)
         ids = None if callable(index) else index
-    if truth.shape[0] != len(belief):
+    if truth.shape[0] != len(posterior):
         raise HieriskError(
-            f"there are {counted(len(belief), 'row')} of scores but {truth.shape[0]:,} of truth; "
-            "give the same rows, in the same order"
+            f"there are {counted(len(posterior), 'row')} of scores but {truth.shape[0]:,} of "
+            "truth; give the same rows, in the same order"
         )
-    _check_ids(belief.origin.ids, ids, "the scores", "the true labels")
-    if h is not belief.hierarchy:
-        warn_of_implied_truth(truth, belief.hierarchy)
-        truth = completed(truth, belief.hierarchy)
+    _check_ids(posterior.origin.ids, ids, "the scores", "the true labels")
+    if h is not posterior.hierarchy:
+        warn_of_implied_truth(truth, posterior.hierarchy)
+        truth = completed(truth, posterior.hierarchy)
     return sparse.csr_array(truth, dtype=bool)
 
 

@@ -27,8 +27,8 @@ from hierisk.posterior.kinds import (
     with_numbers,
 )
 from hierisk.spaces.constraints import Constraint
+from hierisk.spaces.feasible import as_constraints
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
-from hierisk.spaces.region import as_constraints
 
 
 class Classifier(Protocol):

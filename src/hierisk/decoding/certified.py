@@ -20,16 +20,16 @@ from hierisk.decoding.problem import Problem
 from hierisk.errors import HieriskError, Option, Part, counted, renaming_rows, warn
 from hierisk.guarantees import Certificate, Guarantee
 from hierisk.guarantees.bounds import Bound
-from hierisk.guarantees.certificate import Trial
+from hierisk.guarantees.certificate import GroupTest
 from hierisk.guarantees.curves import Steps, Trials
 from hierisk.guarantees.family import AtThreshold, Family, above
 from hierisk.guarantees.groups import Groups
 from hierisk.losses import Hamming, Loss
-from hierisk.posterior.belief import Belief, Marginals
+from hierisk.posterior.bound import BoundPosterior, Marginals
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import PosteriorLike, select_rows
 from hierisk.posterior.validation import warn_if_only_leaves
-from hierisk.solvers.base import ROUNDING, Job
+from hierisk.solvers.base import ROUNDING, SolverContext
 
 _LEAST_TO_CALIBRATE = 100
 _SEED = 0
@@ -57,7 +57,7 @@ def not_covered(*what: Part) -> HieriskError:
 def check_settings(loss: Loss, gap: float) -> None:
     if gap:
         raise not_covered("an answer that stops at a ", Option("gap"))
-    if not loss.prices_any:
+    if not loss.is_defined_everywhere:
         raise not_covered(f"{type(loss).__name__}, which has no cost for some valid answers")
 
 
@@ -70,7 +70,7 @@ def fit(
     repair: Repair,
 ) -> tuple[Fitted, Certificate]:
     """Some rows fit the map, and the others certify. `whole` is posed on the raw scores of all."""
-    origin, n_jobs = whole.belief.origin, whole.n_jobs
+    origin, n_jobs = whole.posterior.origin, whole.n_jobs
     if not (evidence.truth @ guarantee.weights(evidence.hierarchy)).any():
         raise HieriskError("the truth has no label that the guarantee counts, in any row")
     groups = Groups.read(given.groups, len(evidence), origin)
@@ -79,7 +79,7 @@ def fit(
     rows = np.flatnonzero(~for_map)
     problem = replace(
         whole,
-        belief=rows_of(calibration.bind(posterior, n_jobs), rows),
+        posterior=rows_of(calibration.bind(posterior, n_jobs), rows),
         pins=None if whole.pins is None else whole.pins.take(rows),
     )
     with renaming_rows(lambda row: origin.row(int(rows[row.index]))):
@@ -105,8 +105,8 @@ def _calibration(
     posterior: Posteriors, evidence: Evidence, rows: Array, repair: Repair, n_jobs: int | None
 ) -> tuple[Calibration, tuple[str, ...]]:
     if not len(rows):
-        if isinstance(belief := evidence.scores[0], Marginals) and repair != "max":
-            warn_if_only_leaves(belief.values, belief.graph)
+        if isinstance(bound := evidence.scores[0], Marginals) and repair != "max":
+            warn_if_only_leaves(bound.values, bound.graph)
         return Calibration(evidence.hierarchy, evidence.sources, Unchanged(repair)), ()
     part = evidence.take(rows)
     if any(source.squash for source in evidence.sources):  # their scale is learnt too
@@ -133,7 +133,7 @@ def _calibrating_rows(guarantee: Guarantee, groups: Groups, must: bool) -> Array
     if not (must or (guarantee.calibrate and enough and thirds.sum() >= _LEAST_TO_CALIBRATE)):
         thirds[:] = 0
     for name, rows in zip(groups.names, (sizes - thirds).tolist(), strict=True):
-        Trial(guarantee, bound, name, rows).check_rows(kept_for_calibration=must)
+        GroupTest(guarantee, bound, name, rows).check_rows(kept_for_calibration=must)
     lots = np.random.default_rng(_SEED).random(len(groups.codes))
     places = np.lexsort((lots, groups.codes)).argsort() - (sizes.cumsum() - sizes)[groups.codes]
     return places < thirds[groups.codes]
@@ -143,16 +143,16 @@ def try_thresholds(problem: Problem, family: Family, truth: Matrix) -> Steps | T
     """What every threshold does in each row."""
     telling = (family.guarantee.weights(family.hierarchy) > 0) & ~_in_every_row(family, truth)
 
-    def work(chunk: Belief, rows: slice) -> Any:
-        job, true = problem.job_for(rows), row_range(truth, rows.start, rows.stop)
-        levels = family.levels(chunk, job.pins)
+    def work(chunk: BoundPosterior, rows: slice) -> Any:
+        context, true = problem.context_for(rows), row_range(truth, rows.start, rows.stop)
+        levels = family.levels(chunk, context.pins)
         if family.is_nested:
             return Steps.of(family, levels, true, telling)
-        trials = Trials.of(family, levels, true, telling, job)
-        _check_finished(trials.proven, chunk, job)
+        trials = Trials.of(family, levels, true, telling, context)
+        _check_finished(trials.proven, chunk, context)
         return trials
 
-    parts = _for_levels(problem).map(work, _cells(family, problem.belief))[0]
+    parts = _for_levels(problem).map(work, _cells(family, problem.posterior))[0]
     return (Steps if family.is_nested else Trials).joined(parts)
 
 
@@ -160,17 +160,17 @@ def certify(
     problem: Problem, guarantee: Guarantee, truth: Matrix, groups: Groups, pins: tuple[str, ...]
 ) -> Certificate:
     """The rows of `problem` must have played no part in the map that made its belief."""
-    family = Family(guarantee, problem.belief.hierarchy, problem.job.space, pins)
+    family = Family(guarantee, problem.posterior.hierarchy, problem.context.space, pins)
     if pins:
         _for_levels(problem).decide()  # names a row that its pins make impossible
     tried, bound = try_thresholds(problem, family, truth), Bound.of(guarantee, len(groups.names))
-    region = family.region
-    possible = (guarantee.reach(family.hierarchy) & ~region.forbidden) | region.required
+    feasible = family.feasible
+    possible = (guarantee.reach(family.hierarchy) & ~feasible.forbidden) | feasible.required
     extremes = int((possible & _in_every_row(family, truth)).sum()), int(possible.sum())
     points = []
     for code, name in enumerate(groups.names):
         rows = groups.codes == code
-        trial = Trial(guarantee, bound, name, int(rows.sum()))
+        trial = GroupTest(guarantee, bound, name, int(rows.sum()))
         points.append(trial.point(tried.curve(rows), extremes))
     return Certificate(guarantee, tuple(points), pins)
 
@@ -178,22 +178,22 @@ def certify(
 def decide(problem: Problem, certificate: Certificate, given: Rows) -> Decision:
     """The certified labels. Their risk, and its bound, are those of the problem's own loss."""
     family = _family(problem, certificate, given.pins)
-    thresholds, groups = _thresholds(certificate, given.groups, problem.belief)
+    thresholds, groups = _thresholds(certificate, given.groups, problem.posterior)
     best = problem.decide()
 
-    def work(chunk: Belief, rows: slice) -> Matrix:
-        job = problem.job_for(rows)
-        levels = family.levels(chunk, job.pins)
+    def work(chunk: BoundPosterior, rows: slice) -> Matrix:
+        context = problem.context_for(rows)
+        levels = family.levels(chunk, context.pins)
         if family.is_nested:
             labels = above(levels, thresholds[rows])
         else:
-            solution = job.maximise(family.weights(levels, thresholds[rows]))
-            _check_finished(solution.bound <= solution.value, chunk, job)
+            solution = context.maximise(family.weights(levels, thresholds[rows]))
+            _check_finished(solution.bound <= solution.value, chunk, context)
             chunk.trace.solvers |= solution.solvers
             labels = solution.labels
         return compressed(labels) if is_sparse(best.labels) else dense(labels, bool)
 
-    parts, method = _for_levels(problem).map(work, _cells(family, problem.belief))
+    parts, method = _for_levels(problem).map(work, _cells(family, problem.posterior))
     risk = problem.risk(labels := stack(parts))
     # Under a partial softmax a risk is only an upper bound, even that of an optimal row.
     is_exact = best.lower_bound >= best.risk
@@ -216,8 +216,11 @@ def explain(
     problem: Problem, certificate: Certificate, given: Rows, row: int, nodes: Any
 ) -> Explanation:
     """Of the certified labels, by the loss that they are best for."""
-    row, family = checked_row(row, len(problem.belief)), _family(problem, certificate, given.pins)
-    threshold = float(_thresholds(certificate, given.groups, problem.belief)[0][row])
+    row, family = (
+        checked_row(row, len(problem.posterior)),
+        _family(problem, certificate, given.pins),
+    )
+    threshold = float(_thresholds(certificate, given.groups, problem.posterior)[0][row])
     pins = None if problem.pins is None else problem.pins.take(np.array([row]))
     steered = replace(_for_levels(problem), loss=AtThreshold(family, threshold, pins))
     found = explain_row(steered, row, nodes)
@@ -231,21 +234,23 @@ def explain(
 def _for_levels(problem: Problem) -> Problem:
     """Without the decoder's loss, which must have no say in how the belief is read."""
     plain = problem.plain if isinstance(problem, FittedProblem) else problem
-    return replace(plain, belief=suited(plain.belief, Hamming()), loss=Hamming())
+    return replace(plain, posterior=suited(plain.posterior, Hamming()), loss=Hamming())
 
 
-def _cells(family: Family, belief: Belief) -> int:
-    stays_sparse = belief.is_sparse and family.stays_sparse and not family.follows_one_class(belief)
-    return 0 if stays_sparse else belief.graph.size
+def _cells(family: Family, posterior: BoundPosterior) -> int:
+    stays_sparse = (
+        posterior.is_sparse and family.stays_sparse and not family.follows_one_class(posterior)
+    )
+    return 0 if stays_sparse else posterior.graph.size
 
 
 def _in_every_row(family: Family, truth: Matrix) -> Array:
-    return family.region.required | (truth.sum(axis=0) == truth.shape[0])
+    return family.feasible.required | (truth.sum(axis=0) == truth.shape[0])
 
 
-def _check_finished(proven: Array, chunk: Belief, job: Job) -> None:
+def _check_finished(proven: Array, chunk: BoundPosterior, context: SolverContext) -> None:
     # CSSA proves little, but gives the same answer every time.
-    if job.method == "auto" and not proven.all():
+    if context.method == "auto" and not proven.all():
         raise HieriskError(
             chunk.origin.row(int(proven.argmin())),
             " ran out of time, and a guarantee cannot cover an answer that depends on the clock; "
@@ -255,16 +260,18 @@ def _check_finished(proven: Array, chunk: Belief, job: Job) -> None:
 
 
 def _thresholds(
-    certificate: Certificate, given: Iterable[Hashable] | None, belief: Belief
+    certificate: Certificate, given: Iterable[Hashable] | None, posterior: BoundPosterior
 ) -> tuple[Array, Groups | None]:
     if given is None:
-        return np.full(len(belief), _ungrouped(certificate)), None
+        return np.full(len(posterior), _ungrouped(certificate)), None
     if not (by_group := certificate.thresholds):
         raise HieriskError(
             "this guarantee holds over all rows together; to hold it in each group, fit with ",
             Option("groups"),
         )
-    groups = Groups.read(given, len(belief), belief.origin).among(tuple(by_group), belief.origin)
+    groups = Groups.read(given, len(posterior), posterior.origin).among(
+        tuple(by_group), posterior.origin
+    )
     return np.array(list(by_group.values()))[groups.codes], groups
 
 
@@ -283,7 +290,7 @@ def _ungrouped(certificate: Certificate) -> float:
 def _family(problem: Problem, certificate: Certificate, pins: tuple[str, ...]) -> Family:
     """Pins may differ from those at fitting only where no row's loss can rise by it."""
     guarantee, now, then = certificate.guarantee, set(pins), set(certificate.pins)
-    family = Family(guarantee, problem.belief.hierarchy, problem.job.space, pins)
+    family = Family(guarantee, problem.posterior.hierarchy, problem.context.space, pins)
     is_monotone = guarantee.wants_more or guarantee.all_or_nothing
     helps, hurts = ("require", "forbid") if guarantee.wants_more else ("forbid", "require")
     if is_monotone and family.is_nested and replace(family, pins=certificate.pins).is_nested:

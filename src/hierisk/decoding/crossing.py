@@ -14,7 +14,7 @@ from hierisk._core.arrays import Array, compressed, weighted_sums
 from hierisk.decoding.decision import Decision
 from hierisk.decoding.problem import Problem
 from hierisk.errors import HieriskError, warn
-from hierisk.posterior.belief import Belief, Marginals
+from hierisk.posterior.bound import BoundPosterior, Marginals
 from hierisk.spaces.namespaces import Namespaces, crossing_note, namespaces_of
 from hierisk.spaces.propagate import cap
 
@@ -36,34 +36,38 @@ def warn_of_crossed(changed: int, rows: int) -> None:
         warn(*crossing_note("the prediction in", changed, rows))
 
 
-def report_crossed(problem: Problem, decision: Decision, pose: Callable[[Belief], Problem]) -> None:
+def report_crossed(
+    problem: Problem, decision: Decision, pose: Callable[[BoundPosterior], Problem]
+) -> None:
     """Only for marginals as given: every other posterior has the edges built in."""
-    belief = problem.belief
-    spaces = namespaces_of(belief.hierarchy)
-    if spaces is None or spaces.apart is belief.hierarchy or type(belief) is not Marginals:
+    posterior = problem.posterior
+    spaces = namespaces_of(posterior.hierarchy)
+    if spaces is None or spaces.apart is posterior.hierarchy or type(posterior) is not Marginals:
         return
     rows = _exposed(problem, spaces)
     # A search that stopped at a bound may differ by chance.
     rows = rows[(decision.optimal | (decision.lower_bound <= problem.loss.least))[rows]]
     changed = _changed(problem, decision, rows, spaces, pose) if len(rows) else 0
     if (totals := _totals.get()) is None:
-        warn_of_crossed(changed, len(belief))
+        warn_of_crossed(changed, len(posterior))
     else:
         totals["crossed"] += changed
 
 
 def _exposed(problem: Problem, spaces: Namespaces) -> Array:
     """The rows that might have a label at or below such an edge."""
-    belief = problem.belief
-    if problem.pins is not None or not problem.job.space.is_closure:
-        return np.arange(len(belief))
+    posterior = problem.posterior
+    if problem.pins is not None or not problem.context.space.is_closure:
+        return np.arange(len(posterior))
 
     def below() -> Array:
-        free = np.ones((1, belief.graph.size))
-        free[0, belief.graph.edges[spaces.crossing, 1]] = 0
-        return 1 - cap(free, belief.graph)[0]
+        free = np.ones((1, posterior.graph.size))
+        free[0, posterior.graph.edges[spaces.crossing, 1]] = 0
+        return 1 - cap(free, posterior.graph)[0]
 
-    return np.flatnonzero(weighted_sums(belief.values, belief.graph.remember("crossed", below)))
+    return np.flatnonzero(
+        weighted_sums(posterior.values, posterior.graph.remember("crossed", below))
+    )
 
 
 def _changed(
@@ -71,14 +75,18 @@ def _changed(
     decision: Decision,
     rows: Array,
     spaces: Namespaces,
-    pose: Callable[[Belief], Problem],
+    pose: Callable[[BoundPosterior], Problem],
 ) -> int:
-    belief, labels, pins = problem.belief.chunk(0, len(decision)), decision.labels, problem.pins
-    if len(rows) < len(belief):
-        belief, labels = replace(belief, values=belief.values[rows]), labels[rows]
+    posterior, labels, pins = (
+        problem.posterior.chunk(0, len(decision)),
+        decision.labels,
+        problem.pins,
+    )
+    if len(rows) < len(posterior):
+        posterior, labels = replace(posterior, values=posterior.values[rows]), labels[rows]
         pins = None if pins is None else pins.take(rows)
     try:
-        apart = pose(replace(belief, hierarchy=spaces.apart))
+        apart = pose(replace(posterior, hierarchy=spaces.apart))
         other = replace(apart, loss=problem.loss, pins=pins).decide()
     except HieriskError:  # the constraints cannot be met without the edges
         return len(rows)

@@ -26,16 +26,16 @@ from hierisk.guarantees import Certificate, Guarantee
 from hierisk.guarantees.kinds import checked_guarantee
 from hierisk.losses import Hamming, Loss, Ranking
 from hierisk.losses.base import checked_loss
-from hierisk.posterior.belief import Belief, Marginals
+from hierisk.posterior.bound import BoundPosterior, Marginals
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import PosteriorLike, bind
 from hierisk.posterior.validation import warn_if_only_leaves
 from hierisk.solvers import table
-from hierisk.solvers.base import Job, Method, checked_gap, checked_seconds
+from hierisk.solvers.base import Method, SolverContext, checked_gap, checked_seconds
 from hierisk.solvers.k_best import checked_k
 from hierisk.spaces.constraints import Constraint, Size
+from hierisk.spaces.feasible import as_constraints, feasible_set
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
-from hierisk.spaces.region import as_constraints, region_of
 
 Constraints: TypeAlias = Constraint | Iterable[Constraint]
 Nodes: TypeAlias = Iterable[Hashable] | Literal["all"]
@@ -100,7 +100,7 @@ class Decoder:
         self.loss, self.constraints = checked_loss(loss), as_constraints(constraints)
         self.method, self.repair, self.time_limit, self.n_jobs = method, repair, time_limit, n_jobs
         if h is not None:
-            region_of(h, self.constraints + loss.implied_constraints(h))
+            feasible_set(h, self.constraints + loss.implied_constraints(h))
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in _CERTIFIED_WITH:
@@ -268,7 +268,7 @@ class Decoder:
     def risk(self, labels: LabelsLike, posterior: Posteriors) -> Array:
         """The expected loss of each row of `labels`, (rows,). See `hierisk.risk`."""
         problem = self._pose(posterior)
-        prediction = self.loss.as_prediction(labels, problem.belief.hierarchy)
+        prediction = self.loss.as_prediction(labels, problem.posterior.hierarchy)
         return with_prices_of(problem, prediction).risk(prediction)
 
     def decode_by_size(self, posterior: Posteriors, max_size: int | None = None) -> SizePath:
@@ -311,7 +311,7 @@ class Decoder:
         return explain_row(problem, row, nodes)
 
     def hierarchy_of(self, posterior: Posteriors) -> Hierarchy:
-        return self._pose(posterior).belief.hierarchy
+        return self._pose(posterior).posterior.hierarchy
 
     def _certificate(self, groups: object) -> Certificate | None:
         if self.guarantee is not None:
@@ -327,20 +327,23 @@ class Decoder:
     def _pose(self, posterior: Posteriors, *more: Constraint) -> Problem:
         if (fitted := self.fitted) is not None:
             scores = fitted.calibration.read(posterior)
-            belief = fitted.calibration.apply(scores, self.n_jobs)
-            return FittedProblem.of(self._problem(belief, *more), fitted, scores)
+            bound = fitted.calibration.apply(scores, self.n_jobs)
+            return FittedProblem.of(self._problem(bound, *more), fitted, scores)
         if is_by_model(posterior):
             raise NotFitted("a dict of models needs a fitted decoder; call fit(posterior, y) first")
-        belief = bind(cast(PosteriorLike, posterior), self.h, self.repair)
-        if isinstance(belief, Marginals) and (self.loss.takes_raw_scores or self.repair != "max"):
-            warn_if_only_leaves(belief.values, belief.graph)
-        return self._problem(belief, *more)
+        bound = bind(cast(PosteriorLike, posterior), self.h, self.repair)
+        if isinstance(bound, Marginals) and (self.loss.takes_raw_scores or self.repair != "max"):
+            warn_if_only_leaves(bound.values, bound.graph)
+        return self._problem(bound, *more)
 
-    def _problem(self, belief: Belief, *more: Constraint) -> Problem:
-        rules = self.constraints + more + self.loss.implied_constraints(belief.hierarchy)
-        region, seconds = region_of(belief.hierarchy, rules), checked_seconds(self.time_limit)
-        job = Job(region, seconds, table.solve, self.method, gap=self.gap)
-        return Problem(belief, self.loss, rules, job, self.n_jobs)
+    def _problem(self, posterior: BoundPosterior, *more: Constraint) -> Problem:
+        rules = self.constraints + more + self.loss.implied_constraints(posterior.hierarchy)
+        feasible, seconds = (
+            feasible_set(posterior.hierarchy, rules),
+            checked_seconds(self.time_limit),
+        )
+        context = SolverContext(feasible, seconds, table.solve, self.method, gap=self.gap)
+        return Problem(posterior, self.loss, rules, context, self.n_jobs)
 
 
 def waive_checks(decoder: Decoder, **fields: Any) -> None:

@@ -15,14 +15,14 @@ from hierisk._core.display import Displayed, Listing, tree_lines
 from hierisk.decoding.decision import Provenance
 from hierisk.decoding.problem import Problem, assess
 from hierisk.errors import HieriskError, Option
-from hierisk.objectives import Linear, Objective, Scaled
-from hierisk.posterior.belief import Belief
+from hierisk.objectives import LinearObjective, Objective, Scaled
+from hierisk.posterior.bound import BoundPosterior
 from hierisk.solvers.base import ROUNDING, Solution
 from hierisk.solvers.regret import value_lost
+from hierisk.spaces.feasible import FeasibleSet, feasible_set
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import close_upward
-from hierisk.spaces.region import Region, region_of
 
 _NEAR_MISSES = 5
 
@@ -155,20 +155,20 @@ def checked_row(row: Any, rows: int) -> int:
 def explain_row(
     whole: Problem, row: int, nodes: Iterable[Hashable] | Literal["all"]
 ) -> Explanation:
-    row = checked_row(row, len(whole.belief))
+    row = checked_row(row, len(whole.posterior))
     problem = whole.of_row(row)
-    hierarchy, loss, job = problem.belief.hierarchy, problem.loss, problem.job
+    hierarchy, loss, context = problem.posterior.hierarchy, problem.loss, problem.context
     asked = np.full(len(hierarchy), isinstance(nodes, str) and nodes == "all")
     if not asked.any():
         listed = [nodes] if isinstance(nodes, str) else nodes
         asked[[hierarchy.index(node) for node in listed]] = True
 
-    def work(belief: Belief, _: slice) -> tuple[float, bool, list[NodeReason]]:
-        objective = loss.objective(belief)
-        best = job.solve(objective)
-        loss.check_objective(best.labels, hierarchy, job.space)
-        (risk,), (optimal,), __ = assess(best, objective, loss, belief.trace)
-        reasons, proven = _reasons(objective, best, belief, problem, asked)
+    def work(posterior: BoundPosterior, _: slice) -> tuple[float, bool, list[NodeReason]]:
+        objective = loss.objective(posterior)
+        best = context.solve(objective)
+        loss.check_objective(best.labels, hierarchy, context.space)
+        (risk,), (optimal,), __ = assess(best, objective, loss, posterior.trace)
+        reasons, proven = _reasons(objective, best, posterior, problem, asked)
         return float(risk), bool(optimal) and proven, reasons
 
     [(risk, optimal, reasons)], method = problem.map(work)
@@ -176,15 +176,17 @@ def explain_row(
 
 
 def _reasons(
-    objective: Objective, best: Solution, belief: Belief, problem: Problem, asked: Array
+    objective: Objective, best: Solution, posterior: BoundPosterior, problem: Problem, asked: Array
 ) -> tuple[list[NodeReason], bool]:
-    hierarchy, job, on = belief.hierarchy, problem.job, dense(best.labels, bool)[0]
-    scores = dense(belief.scores() if problem.loss.takes_raw_scores else belief.marginals)[0]
+    hierarchy, context, on = posterior.hierarchy, problem.context, dense(best.labels, bool)[0]
+    scores = dense(posterior.scores() if problem.loss.takes_raw_scores else posterior.marginals)[0]
     # A loss's own constraints count as constraints: top k cuts a node just as Size does.
-    unconstrained = dense(job.within(region_of(hierarchy, ())).solve(objective).labels, bool)[0]
+    unconstrained = dense(
+        context.within(feasible_set(hierarchy, ())).solve(objective).labels, bool
+    )[0]
     shown = asked | on | _near_misses(objective, scores, on, unconstrained)
-    nodes = np.flatnonzero(close_upward(shown[None], belief.graph)[0])
-    lost, proven = value_lost(objective, best, nodes, job)
+    nodes = np.flatnonzero(close_upward(shown[None], posterior.graph)[0])
+    lost, proven = value_lost(objective, best, nodes, context)
     possible = np.isfinite(lost)
     rise = objective.to_risk(best.value - np.where(possible, lost, 0)) - objective.to_risk(
         best.value
@@ -195,7 +197,7 @@ def _reasons(
             hierarchy.nodes[node],
             float(scores[node]),
             bool(on[node]),
-            _reason(node, on, unconstrained, gains, job.space),
+            _reason(node, on, unconstrained, gains, context.space),
             regret,
         )
         for node, gains, regret in zip(
@@ -217,7 +219,7 @@ def _near_misses(objective: Objective, scores: Array, on: Array, unconstrained: 
 
 def _lower_risk(objective: Objective, on: Array, nodes: Array) -> Iterable[bool]:
     """Whether each node lowers the risk by itself, with the hierarchy and all else left aside."""
-    if isinstance(objective, Linear | Scaled):
+    if isinstance(objective, LinearObjective | Scaled):
         weights = objective.written_out().weights[0]
         changes = np.where(on, -weights, weights)[nodes]
         reversed_risks = objective.to_risk(weights @ on + changes)
@@ -233,13 +235,15 @@ def _lower_risk(objective: Objective, on: Array, nodes: Array) -> Iterable[bool]
     return (with_it < without - ROUNDING * np.abs(without)).tolist()
 
 
-def _reason(node: int, on: Array, unconstrained: Array, gains: bool, region: Region) -> Reason:
-    graph = region.graph
+def _reason(
+    node: int, on: Array, unconstrained: Array, gains: bool, feasible: FeasibleSet
+) -> Reason:
+    graph = feasible.graph
     if on[node]:
         if gains:
             return "on its own merit"
         needed = on[graph.children_of(node)].any() and (
-            unconstrained[node] or not region.required[node]
+            unconstrained[node] or not feasible.required[node]
         )
         return "pulled in by a descendant" if needed else "added by a constraint"
     if unconstrained[node]:

@@ -21,7 +21,7 @@ from hierisk.decoding.problem import Problem
 from hierisk.decoding.rules import Rule
 from hierisk.errors import HieriskError, warn
 from hierisk.losses import Loss
-from hierisk.posterior.belief import Belief, ChainRule, Marginals
+from hierisk.posterior.bound import BoundPosterior, ChainRulePosterior, Marginals
 from hierisk.posterior.kinds import Conditionals, Outcomes, Softmax
 from hierisk.spaces.columns import like_input
 
@@ -62,31 +62,37 @@ class Fitted:
         scores, learnt = self.calibration.read(given), self.calibration.map
         if isinstance(learnt, Unchanged):
             return given
-        belief, nodes = self.calibration.apply(scores, n_jobs), self.calibration.hierarchy.nodes
+        posterior, nodes = self.calibration.apply(scores, n_jobs), self.calibration.hierarchy.nodes
 
         def named(values: Array, columns: Any) -> Any:
-            return like_input(values, columns, belief.origin) if belief.origin.columns else values
+            return (
+                like_input(values, columns, posterior.origin)
+                if posterior.origin.columns
+                else values
+            )
 
-        if isinstance(belief, ChainRule):
-            values = named(belief.values, nodes)
-            return Conditionals(values, samples=belief.samples, seed=belief.seed)
+        if isinstance(posterior, ChainRulePosterior):
+            values = named(posterior.values, nodes)
+            return Conditionals(values, samples=posterior.samples, seed=posterior.seed)
         if isinstance(learnt, SoftmaxMap) and not all(isinstance(b, Marginals) for b in scores):
             if learnt.classes is None:
-                return Outcomes(learnt.labelings, belief.values)
-            classes = belief.hierarchy.resolver.named(learnt.classes)
-            return Softmax(named(belief.values, classes), classes)
+                return Outcomes(learnt.labelings, posterior.values)
+            classes = posterior.hierarchy.resolver.named(learnt.classes)
+            return Softmax(named(posterior.values, classes), classes)
         if scores[0].is_sparse:
-            return compressed(marginals_of(belief))
-        whole = belief.marginals if isinstance(belief, Calibrated) else marginals_of(belief)
+            return compressed(marginals_of(posterior))
+        whole = (
+            posterior.marginals if isinstance(posterior, Calibrated) else marginals_of(posterior)
+        )
         return named(whole, nodes)
 
 
-def suited(belief: Belief, loss: Loss) -> Belief:
+def suited(posterior: BoundPosterior, loss: Loss) -> BoundPosterior:
     """The floor is written out only for a loss that makes a few passes over every node anyway."""
-    if not isinstance(belief, Calibrated):
-        return belief
-    passes = loss.scores_per_chunk(belief) is None and not loss.is_costly(belief.hierarchy)
-    return replace(belief, written_out=passes)
+    if not isinstance(posterior, Calibrated):
+        return posterior
+    passes = loss.scores_per_chunk(posterior) is None and not loss.is_costly(posterior.hierarchy)
+    return replace(posterior, written_out=passes)
 
 
 def _fields(problem: Problem) -> dict[str, Any]:
@@ -103,7 +109,7 @@ class FittedProblem(Problem):
     @classmethod
     def of(cls, problem: Problem, fitted: Fitted, scores: Scores) -> FittedProblem:
         loss = fitted.loss or problem.loss
-        problem = replace(problem, belief=suited(problem.belief, loss), loss=loss)
+        problem = replace(problem, posterior=suited(problem.posterior, loss), loss=loss)
         return cls(**_fields(problem), fitted=fitted, scores=scores)
 
     @property
@@ -136,7 +142,9 @@ class FittedProblem(Problem):
         risk, rows = decision.risk.copy(), np.flatnonzero(np.isfinite(decision.risk))
         if len(rows) == len(risk):
             return self.risk(decision.labels)
-        risk[rows] = replace(self, belief=rows_of(self.belief, rows)).risk(decision.labels[rows])
+        risk[rows] = replace(self, posterior=rows_of(self.posterior, rows)).risk(
+            decision.labels[rows]
+        )
         return risk
 
     def risk(self, prediction: Matrix) -> Array:
@@ -153,7 +161,7 @@ class FittedProblem(Problem):
         return replace(sizes, risk=self._rescaled(sizes.risk), method=self._said(sizes.method))
 
     def explain(self, row: int, nodes: Any) -> Explanation:
-        row = checked_row(row, len(self.belief))
+        row = checked_row(row, len(self.posterior))
         found = explain_row(self._steered(), row, nodes)
         method = self._said(found.method, by_rule=True)
         if self.fitted.rule.is_bayes:
@@ -161,14 +169,14 @@ class FittedProblem(Problem):
             reasons = tuple(r._replace(regret=r.regret * factor) for r in found.reasons)
             risk = self._rescaled(np.array([found.risk]))[0]
             return replace(found, reasons=reasons, risk=float(risk), method=method)
-        labels = self.belief.hierarchy.resolver.indicate([[r.node for r in found if r.on]])
-        risk = replace(self, belief=self.belief.chunk(row, row + 1)).risk(labels)[0]
+        labels = self.posterior.hierarchy.resolver.indicate([[r.node for r in found if r.on]])
+        risk = replace(self, posterior=self.posterior.chunk(row, row + 1)).risk(labels)[0]
         method |= Provenance((), ["scores and regrets are those that the rule goes by"])
         return replace(found, risk=float(risk), optimal=False, method=method)
 
     def _steered(self) -> Problem:
         rule = self.fitted.rule
-        return rule.steer(self.plain, rule.view(self.belief, self.scores))
+        return rule.steer(self.plain, rule.view(self.posterior, self.scores))
 
     def _rescaled(self, risk: Array) -> Array:
         factor = self.fitted.risk_factor

@@ -24,9 +24,9 @@ from hierisk.decoding.rules import Rule, frequencies, simple_rules
 from hierisk.losses import Hamming, Loss
 from hierisk.losses.pooled_f import PooledF
 from hierisk.objectives import Interacting
-from hierisk.posterior.belief import Belief, Marginals
+from hierisk.posterior.bound import BoundPosterior, Marginals
 
-Pose = Callable[[Belief], Problem]
+Pose = Callable[[BoundPosterior], Problem]
 
 _NAMES = {
     "bayes": "calibrated",
@@ -46,7 +46,7 @@ _STRIDE = 4
 _Z95 = 1.96
 
 
-class Trial(NamedTuple):
+class RuleTrial(NamedTuple):
     """A rule with its best setting, and each row's result under a setting chosen without it."""
 
     rule: Rule
@@ -63,7 +63,7 @@ def fit_decoder(evidence: Evidence, pose: Pose, n_jobs: int | None) -> Fitted:
     contest = _Contest.of(learnt, whole, loss)
     trials = list(contest.trials(learnt.calibration, learns=loss is not whole.loss))
     # A small sample misses the rare, costly mistakes that the least risk guards against.
-    is_sample = len(contest.problem.belief) < min(len(learnt.evidence), _ENOUGH_TO_JUDGE)
+    is_sample = len(contest.problem.posterior) < min(len(learnt.evidence), _ENOUGH_TO_JUDGE)
     best = trials[0] if is_sample else _choose(trials[0], trials[1:])
     loss, risk = whole.loss if best.rule.kind == "given" else loss, best.risk
     if risk is None or not best.rule.is_bayes:
@@ -88,8 +88,8 @@ def fit_decoder(evidence: Evidence, pose: Pose, n_jobs: int | None) -> Fitted:
 
 def _row_loss(problem: Problem, truth: Matrix) -> Loss:
     if not problem.loss.spans_rows:
-        return problem.loss.taught(problem.belief, truth)
-    return learn_prices(replace(problem, belief=suited(problem.belief, Hamming())))
+        return problem.loss.fitted_to(problem.posterior, truth)
+    return learn_prices(replace(problem, posterior=suited(problem.posterior, Hamming())))
 
 
 @dataclass(frozen=True)
@@ -105,14 +105,22 @@ class _Contest:
 
     @classmethod
     def of(cls, learnt: Learnt, problem: Problem, loss: Loss) -> _Contest:
-        belief, region, rows = suited(problem.belief, loss), problem.job.space, len(problem.belief)
-        by_chunks = isinstance(belief, Marginals) and loss.scores_per_chunk(belief)
-        if not (by_chunks and region.is_closure):
-            cells = _COSTLY_CELLS if loss.is_costly(belief.hierarchy) else _CELLS
+        posterior, feasible, rows = (
+            suited(problem.posterior, loss),
+            problem.context.space,
+            len(problem.posterior),
+        )
+        by_chunks = isinstance(posterior, Marginals) and loss.scores_per_chunk(posterior)
+        if not (by_chunks and feasible.is_closure):
+            cells = _COSTLY_CELLS if loss.is_costly(posterior.hierarchy) else _CELLS
             least = _LEAST_COMPARED if loss is problem.loss else _ENOUGH_TO_JUDGE
-            rows = min(rows, max(least, cells // loss.cells_per_row(belief)))
-        by_programs = isinstance(loss.objective(belief.chunk(0, 1)), Interacting)
-        if by_programs or region.has_rows or not (region.is_closure or region.graph.is_forest):
+            rows = min(rows, max(least, cells // loss.cells_per_row(posterior)))
+        by_programs = isinstance(loss.objective(posterior.chunk(0, 1)), Interacting)
+        if (
+            by_programs
+            or feasible.has_rows
+            or not (feasible.is_closure or feasible.graph.is_forest)
+        ):
             rows, by_programs = min(rows, _MOST_BY_PROGRAMS), True
         known = learnt.evidence.where_known
         scores = tuple(given.chunk(0, rows) for given in learnt.evidence.scores)
@@ -121,7 +129,7 @@ class _Contest:
         )
         truth = row_range(learnt.evidence.truth, 0, rows)
         return cls(
-            replace(problem, belief=belief.chunk(0, rows)),
+            replace(problem, posterior=posterior.chunk(0, rows)),
             scores,
             truth,
             by_programs,
@@ -130,16 +138,18 @@ class _Contest:
 
     @property
     def skips_given(self) -> bool:
-        belief = self.problem.belief
-        is_large = len(belief) * belief.graph.size > _CELLS_AS_GIVEN
+        posterior = self.problem.posterior
+        is_large = len(posterior) * posterior.graph.size > _CELLS_AS_GIVEN
         is_searched = any(isinstance(given, Marginals) for given in self.scores)
-        return is_large and is_searched and self.problem.loss.is_costly(belief.hierarchy)
+        return is_large and is_searched and self.problem.loss.is_costly(posterior.hierarchy)
 
-    def trials(self, calibration: Calibration, learns: bool) -> Iterator[Trial]:
+    def trials(self, calibration: Calibration, learns: bool) -> Iterator[RuleTrial]:
         """The least risk comes first."""
-        belief = self.problem.belief
+        posterior = self.problem.posterior
         yield (bayes := self.priced() if learns else self.tune(Rule()))
-        if isinstance(belief, Calibrated) and not (learns or bayes.is_proven or self.by_programs):
+        if isinstance(posterior, Calibrated) and not (
+            learns or bayes.is_proven or self.by_programs
+        ):
             yield self.tune(Rule("tilted"))
         yield self.tune(Rule("threshold"))
         for rule in simple_rules(calibration):
@@ -151,20 +161,22 @@ class _Contest:
 
     def _can_decode(self, read: Scores) -> bool:
         """Whether the loss takes the scores as given: it may need the joint that fit supplies."""
-        loss, belief = self.problem.loss, self.problem.belief
+        loss, posterior = self.problem.loss, self.problem.posterior
         if loss.spans_rows or self.skips_given:
             return False
         lacks_joint = len(read) > 1 or isinstance(read[0], Marginals)
-        needed = not isinstance(belief, Marginals) and loss.needs_joint(belief.hierarchy)
-        return not (needed and lacks_joint and (loss.risk_holds_within() or not loss.prices_any))
+        needed = not isinstance(posterior, Marginals) and loss.needs_joint(posterior.hierarchy)
+        return not (
+            needed and lacks_joint and (loss.risk_holds_within() or not loss.is_defined_everywhere)
+        )
 
-    def tune(self, rule: Rule, view: Belief | None = None) -> Trial:
+    def tune(self, rule: Rule, view: BoundPosterior | None = None) -> RuleTrial:
         """A coarse pass over the settings, and then a descent from the best."""
-        view = rule.view(self.problem.belief, self.scores) if view is None else view
+        view = rule.view(self.problem.posterior, self.scores) if view is None else view
         settings = rule.settings(view, self.truth.nnz)
         if self.problem.loss.fixes_size:
             settings = settings[len(settings) // 2 :][:1]
-        tried: dict[int, Trial] = {}
+        tried: dict[int, RuleTrial] = {}
 
         def mean(place: int) -> float:
             if place not in tried:
@@ -179,67 +191,67 @@ class _Contest:
             best = min(near, key=mean)
         return tried[best] if len(tried) == 1 else self._nested(tried[best], [*tried.values()])
 
-    def priced(self) -> Trial:
+    def priced(self) -> RuleTrial:
         """The least risk of a loss that learns, each fold with what the others taught it."""
-        parts, belief = [], self.problem.belief
-        for fold in folds(len(belief)):
-            others = np.delete(np.arange(len(belief)), fold)
-            rest = replace(self.problem, belief=rows_of(belief, others))
+        parts, posterior = [], self.problem.posterior
+        for fold in folds(len(posterior)):
+            others = np.delete(np.arange(len(posterior)), fold)
+            rest = replace(self.problem, posterior=rows_of(posterior, others))
             loss = _row_loss(rest, self.truth[others])
-            own = replace(self.problem, belief=belief.chunk(fold.start, fold.stop), loss=loss)
+            own = replace(self.problem, posterior=posterior.chunk(fold.start, fold.stop), loss=loss)
             parts.append(own.decide())
         labels = stack([compressed(part.labels) for part in parts])
-        return Trial(Rule(), labels, self._losses(labels), stack([part.risk for part in parts]))
+        return RuleTrial(Rule(), labels, self._losses(labels), stack([part.risk for part in parts]))
 
-    def constant(self) -> Trial:
-        belief, rows = self.problem.belief, np.arange(len(self.problem.belief))
+    def constant(self) -> RuleTrial:
+        posterior, rows = self.problem.posterior, np.arange(len(self.problem.posterior))
         values = [
-            frequencies(self.truth[np.delete(rows, fold)], len(rows[fold]), belief)
+            frequencies(self.truth[np.delete(rows, fold)], len(rows[fold]), posterior)
             for fold in folds(len(rows))
         ]
-        view = Calibrated(stack(values), belief.hierarchy, belief.origin)
+        view = Calibrated(stack(values), posterior.hierarchy, posterior.origin)
         return self.tune(Rule("threshold"), view)
 
     def risk(self, labels: Matrix, loss: Loss) -> Array:
         """A row expects no rare labels in the namespaces in which its truth is unknown."""
-        problem, belief = replace(self.problem, loss=loss), self.problem.belief
-        floor = belief.floor if isinstance(belief, Calibrated) else None
+        problem, posterior = replace(self.problem, loss=loss), self.problem.posterior
+        floor = posterior.floor if isinstance(posterior, Calibrated) else None
         if self.evidence.studied is None or floor is None:
             return problem.risk(labels)
-        assert isinstance(belief, Calibrated)
-        (aspects, annotated), risk = self.evidence.studied, np.empty(len(belief))
-        for pattern in np.unique(annotated[: len(belief)], axis=0):
-            rows = np.flatnonzero((annotated[: len(belief)] == pattern).all(axis=1))
-            own = replace(belief, floor=floor * pattern[aspects.codes])
-            risk[rows] = replace(problem, belief=rows_of(own, rows)).risk(labels[rows])
+        assert isinstance(posterior, Calibrated)
+        (aspects, annotated), risk = self.evidence.studied, np.empty(len(posterior))
+        for pattern in np.unique(annotated[: len(posterior)], axis=0):
+            rows = np.flatnonzero((annotated[: len(posterior)] == pattern).all(axis=1))
+            own = replace(posterior, floor=floor * pattern[aspects.codes])
+            risk[rows] = replace(problem, posterior=rows_of(own, rows)).risk(labels[rows])
         return risk
 
-    def _run(self, rule: Rule, view: Belief) -> Trial:
+    def _run(self, rule: Rule, view: BoundPosterior) -> RuleTrial:
         decision = rule.steer(self.problem, view).decide()
         labels = self.evidence.where_known(compressed(decision.labels))
         risk = decision.risk if rule.kind in ("bayes", "given") else None
         if rule.is_bayes and self.evidence.studied:
             risk = self.risk(labels, self.problem.loss)
-        return Trial(rule, labels, self._losses(labels), risk, bool(decision.optimal.any()))
+        return RuleTrial(rule, labels, self._losses(labels), risk, bool(decision.optimal.any()))
 
-    def _nested(self, best: Trial, tried: list[Trial]) -> Trial:
+    def _nested(self, best: RuleTrial, tried: list[RuleTrial]) -> RuleTrial:
         parts = folds(len(best.losses))
         picks = [min(tried, key=lambda t: t.losses.sum() - t.losses[fold].sum()) for fold in parts]
         if all(pick is best for pick in picks):
             return best
         labels = stack([pick.labels[fold] for pick, fold in zip(picks, parts, strict=True)])
-        return Trial(best.rule, labels, self._losses(labels))
+        return RuleTrial(best.rule, labels, self._losses(labels))
 
     def _losses(self, labels: Matrix) -> Array:
         if isinstance(self.problem.loss, PooledF):
             return self.problem.loss.influence(self.truth, labels)
-        return self.problem.loss(self.truth, labels, self.problem.belief.hierarchy)
+        return self.problem.loss(self.truth, labels, self.problem.posterior.hierarchy)
 
 
-def _choose(first: Trial, others: list[Trial]) -> Trial:
+def _choose(first: RuleTrial, others: list[RuleTrial]) -> RuleTrial:
     """A rule must be better by more where it costs a proof or the calibration, or rows are few."""
 
-    def worst_case(trial: Trial) -> float:
+    def worst_case(trial: RuleTrial) -> float:
         excess = trial.losses - first.losses
         if len(excess) < FEW_ROWS:
             return excess.mean() + 3 * standard_error(excess)
@@ -264,11 +276,11 @@ def _risk_factor(losses: Array, risk: Array) -> float:
 
 
 def _lines(
-    best: Trial, trials: list[Trial], constant: Trial, learnt: Learnt
+    best: RuleTrial, trials: list[RuleTrial], constant: RuleTrial, learnt: Learnt
 ) -> tuple[FitLine, ...]:
     """The decoder, and the best of each other kind."""
 
-    def line(name: str, rule: str, trial: Trial) -> FitLine:
+    def line(name: str, rule: str, trial: RuleTrial) -> FitLine:
         losses, excess = trial.losses, trial.losses - best.losses
         figures = (
             float(figure)

@@ -23,7 +23,7 @@ from hierisk._core.arrays import (
 )
 from hierisk.losses import Loss
 from hierisk.objectives import Listed, Scaled
-from hierisk.posterior.belief import Belief, OneClass, Partial
+from hierisk.posterior.bound import BoundPosterior, OneClass, PartialSoftmax
 from hierisk.spaces.propagate import ancestor_sums
 
 if TYPE_CHECKING:
@@ -31,16 +31,16 @@ if TYPE_CHECKING:
     from hierisk.decoding.problem import Problem
 
 
-def as_decided(chunk: Belief, loss: Loss) -> Belief:
+def as_decided(chunk: BoundPosterior, loss: Loss) -> BoundPosterior:
     """Under a capped loss a stranger costs every prediction the same, and so has no say."""
-    return chunk.listed() if isinstance(chunk, Partial) and loss.most < np.inf else chunk
+    return chunk.listed() if isinstance(chunk, PartialSoftmax) and loss.most < np.inf else chunk
 
 
-def bracketed(problem: Problem, belief: Partial, decision: Decision) -> Decision:
+def bracketed(problem: Problem, posterior: PartialSoftmax, decision: Decision) -> Decision:
     """The decision, with a risk, a lower bound and a proof that hold wherever the mass lies."""
-    missing, loss = belief.missing, problem.loss
-    listed = replace(problem, belief=belief.listed()).decide()
-    risk = worst_risk(problem, belief, decision.labels)
+    missing, loss = posterior.missing, problem.loss
+    listed = replace(problem, posterior=posterior.listed()).decide()
+    risk = worst_risk(problem, posterior, decision.labels)
     at_best = np.where(missing > 0, loss.least, 0) * missing
     lower_bound = (1 - missing) * listed.lower_bound + at_best
     whole = listed.optimal & (missing == 0) & np.isclose(risk, listed.risk, rtol=1e-9, atol=1e-12)
@@ -51,7 +51,7 @@ def bracketed(problem: Problem, belief: Partial, decision: Decision) -> Decision
     runners_up = tuple(
         replace(
             each,
-            risk=np.where(np.isinf(each.risk), np.inf, worst_risk(problem, belief, each.labels)),
+            risk=np.where(np.isinf(each.risk), np.inf, worst_risk(problem, posterior, each.labels)),
             optimal=np.zeros_like(optimal),
             lower_bound=lower_bound,
         )
@@ -62,15 +62,15 @@ def bracketed(problem: Problem, belief: Partial, decision: Decision) -> Decision
     )
 
 
-def worst_risk(problem: Problem, belief: Partial, prediction: Matrix) -> Array:
-    missing, loss = belief.missing, problem.loss
-    listed = replace(problem, belief=belief.listed()).risk(prediction)
+def worst_risk(problem: Problem, posterior: PartialSoftmax, prediction: Matrix) -> Array:
+    missing, loss = posterior.missing, problem.loss
+    listed = replace(problem, posterior=posterior.listed()).risk(prediction)
     if loss.most < np.inf:
         return (1 - missing) * listed + missing * loss.most
-    nodes = np.arange(-1, belief.graph.size)
-    anything = OneClass(np.empty((0, len(nodes))), belief.hierarchy, belief.origin, nodes)
+    nodes = np.arange(-1, posterior.graph.size)
+    anything = OneClass(np.empty((0, len(nodes))), posterior.hierarchy, posterior.origin, nodes)
 
-    def work(_: Belief, rows: slice) -> Array:
+    def work(_: BoundPosterior, rows: slice) -> Array:
         return _worst_losses(row_range(prediction, rows.start, rows.stop), anything, loss)
 
     return (1 - missing) * listed + missing * stack(problem.map(work)[0])
@@ -96,16 +96,16 @@ def _worst_losses(prediction: Matrix, anything: OneClass, loss: Loss) -> Array:
 def _stay_best(problem: Problem, labels: Matrix, missing: Array) -> Array:
     """The rows whose labels are shown to be best wherever the missing mass lies."""
 
-    def work(chunk: Belief, rows: slice) -> Array:
+    def work(chunk: BoundPosterior, rows: slice) -> Array:
         objective = problem.loss.objective(chunk)
         chosen, mass = dense(row_range(labels, rows.start, rows.stop), bool), missing[rows]
         if isinstance(objective, Scaled):
             # No placing favours a rival more than giving the mass to every node that was left off.
             raised = np.minimum(dense(objective.scores) + mass[:, None] * ~chosen, 1)
-            best = problem.job_for(rows).solve(Scaled(raised, objective.scale))
+            best = problem.context_for(rows).solve(Scaled(raised, objective.scale))
             return (dense(best.labels, bool) == chosen).all(axis=1) & (best.bound <= best.value)
         if isinstance(objective, Listed):
-            runner_up = np.partition(dense(objective.chances), -2, axis=1)[:, -2]
+            runner_up = np.partition(dense(objective.probabilities), -2, axis=1)[:, -2]
             return (1 - mass) * (1 - objective.risk(chosen) - runner_up) > mass
         return np.zeros(len(chunk), bool)
 

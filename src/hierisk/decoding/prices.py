@@ -11,7 +11,7 @@ from hierisk.decoding.problem import Problem
 from hierisk.errors import HieriskError, counted, warn
 from hierisk.losses import Hamming, Loss
 from hierisk.losses.pooled_f import NodeCounts, PooledF
-from hierisk.posterior.belief import Belief
+from hierisk.posterior.bound import BoundPosterior
 
 _MOST_ROUNDS, _PATIENCE, _LEAST_GAIN = 40, 2, 1e-6
 _FEW_ROWS = 5
@@ -23,7 +23,7 @@ def learn_prices(problem: Problem) -> Loss:
     Each round is Dinkelbach's step for every F at once. That settles micro F; the nodes of macro F
     pull at each other through the hierarchy, so the best round is kept.
     """
-    goal, rows = _goal(problem), len(problem.belief)
+    goal, rows = _goal(problem), len(problem.posterior)
     near = _expected_counts(problem, None)
     best, idle = None, 0
     for _ in range(_MOST_ROUNDS):
@@ -43,7 +43,7 @@ def with_prices(problem: Problem) -> Problem:
     """The problem, with a loss that takes one row at a time."""
     if not problem.loss.spans_rows:
         return problem
-    if 0 < (rows := len(problem.belief)) < _FEW_ROWS:
+    if 0 < (rows := len(problem.posterior)) < _FEW_ROWS:
         warn(
             f"{problem.loss!r} takes the rows of one call for the whole data set, and this one has "
             f"{counted(rows, 'row')}; pass them all at once, or fit a decoder on held-out rows"
@@ -55,9 +55,9 @@ def with_prices_of(problem: Problem, labels: Matrix) -> Problem:
     """The same, for the risk of these labels."""
     if not problem.loss.spans_rows:
         return problem
-    if (rows := labels.shape[0]) != len(problem.belief):
+    if (rows := labels.shape[0]) != len(problem.posterior):
         raise HieriskError(
-            f"there are {rows:,} rows of labels but {len(problem.belief):,} rows of scores"
+            f"there are {rows:,} rows of labels but {len(problem.posterior):,} rows of scores"
         )
     counts = _expected_counts(problem, labels)
     return replace(problem, loss=_goal(problem).priced(counts, rows, counts))
@@ -71,7 +71,7 @@ def _goal(problem: Problem) -> PooledF:
 def _expected_counts(problem: Problem, labels: Matrix | None) -> NodeCounts:
     """Without labels, those of a prediction drawn from the scores."""
 
-    def work(chunk: Belief, rows: slice) -> NodeCounts:
+    def work(chunk: BoundPosterior, rows: slice) -> NodeCounts:
         chunk.check()
         scores, floor = chunk.scores_above_floor()
         chosen = scores if labels is None else row_range(labels, rows.start, rows.stop)

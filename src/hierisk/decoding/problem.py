@@ -18,14 +18,14 @@ from hierisk.decoding.review import Support, support
 from hierisk.errors import HieriskError, Option, Part, Row
 from hierisk.inputs.pins import impossible, read_pins
 from hierisk.losses import Loss
-from hierisk.objectives import Linear, Objective, Scaled
-from hierisk.posterior.belief import Belief, Marginals, Partial, Table, Trace
+from hierisk.objectives import LinearObjective, Objective, Scaled
+from hierisk.posterior.bound import BoundPosterior, Marginals, OutcomeTable, PartialSoftmax, Trace
 from hierisk.solvers import table
-from hierisk.solvers.base import Job, OutOfTime, Solution
+from hierisk.solvers.base import OutOfTime, Solution, SolverContext
 from hierisk.solvers.k_best import k_best
 from hierisk.spaces.constraints import Constraint, Size
+from hierisk.spaces.feasible import FeasibleSet, Infeasible, feasible_set
 from hierisk.spaces.pins import Pins
-from hierisk.spaces.region import Infeasible, Region, region_of
 
 Result = TypeVar("Result")
 
@@ -64,21 +64,21 @@ def timed_out(row: Row, seconds: float) -> HieriskError:
 
 @dataclass(frozen=True)
 class Problem:
-    belief: Belief
+    posterior: BoundPosterior
     loss: Loss
     constraints: tuple[Constraint, ...]
-    job: Job[Region]
+    context: SolverContext[FeasibleSet]
     n_jobs: int | None
     pins: Pins | None = None
 
     def map(
-        self, work: Callable[[Belief, slice], Result], cells: int = 0
+        self, work: Callable[[BoundPosterior, slice], Result], cells: int = 0
     ) -> tuple[list[Result], Provenance]:
         """`work(chunk, its rows)` for each chunk. `cells` is a row's least share of memory."""
-        traces, count = [], progress.counting(len(self.belief))
+        traces, count = [], progress.counting(len(self.posterior))
 
         def run(start: int, stop: int) -> Result:
-            chunk = as_decided(self.belief.chunk(start, stop), self.loss)
+            chunk = as_decided(self.posterior.chunk(start, stop), self.loss)
             traces.append(chunk.trace)
             try:
                 result = work(chunk, slice(start, stop))
@@ -92,53 +92,59 @@ class Problem:
                     *rules[1:],
                 ) from None
             except OutOfTime as error:
-                raise timed_out(chunk.origin.row(error.row), self.job.seconds) from None
+                raise timed_out(chunk.origin.row(error.row), self.context.seconds) from None
             count(stop - start)
             return result
 
-        results = map_chunks(run, len(self.belief), self._chunk_rows(cells), self.n_jobs)
+        results = map_chunks(run, len(self.posterior), self._chunk_rows(cells), self.n_jobs)
         return results, provenance(traces)
 
     def pinned(self, require: LabelsLike | None, forbid: LabelsLike | None) -> Problem:
-        belief = self.belief
-        pins = read_pins(require, forbid, belief.hierarchy, len(belief), belief.origin)
+        posterior = self.posterior
+        pins = read_pins(require, forbid, posterior.hierarchy, len(posterior), posterior.origin)
         return self if pins is None else replace(self, pins=pins)
 
-    def job_for(self, rows: slice) -> Job[Region]:
+    def context_for(self, rows: slice) -> SolverContext[FeasibleSet]:
         """The job for a chunk, with the pins of its rows."""
-        return self.job if self.pins is None else replace(self.job, pins=self.pins.chunk(rows))
+        return (
+            self.context if self.pins is None else replace(self.context, pins=self.pins.chunk(rows))
+        )
 
     def of_row(self, row: int) -> Problem:
         """One row alone, with its own pins in the region."""
-        alone = replace(self, belief=self.belief.chunk(row, row + 1), pins=None)
+        alone = replace(self, posterior=self.posterior.chunk(row, row + 1), pins=None)
         if self.pins is None:
             return alone
         replace(alone, pins=self.pins.chunk(slice(row, row + 1))).decide()  # it may be impossible
-        return replace(alone, job=self.job.within(self.pins.region_of(row, self.job.space)))
+        return replace(
+            alone, context=self.context.within(self.pins.feasible_set(row, self.context.space))
+        )
 
-    def solve(self, objective: Objective, job: Job[Region], chunk: Belief) -> Solution:
+    def solve(
+        self, objective: Objective, context: SolverContext[FeasibleSet], chunk: BoundPosterior
+    ) -> Solution:
         """A chunk's solution, or an error that names a row which its pins make impossible."""
-        solution = job.solve(objective)
-        if job.pins is not None:
+        solution = context.solve(objective)
+        if context.pins is not None:
             for row in np.flatnonzero(solution.value == -np.inf)[:1].tolist():
-                place, own = chunk.origin.row(row), job.pins.chunk(slice(row, row + 1))
-                raise impossible(place, own, chunk.hierarchy, job.space, self.constraints)
+                place, own = chunk.origin.row(row), context.pins.chunk(slice(row, row + 1))
+                raise impossible(place, own, chunk.hierarchy, context.space, self.constraints)
         return solution
 
     def decide(self, k: int = 1) -> Decision:
-        belief, size = self.belief, self.belief.graph.size
-        out = None if belief.is_sparse else np.empty((len(belief), size), dtype=bool)
+        posterior, size = self.posterior, self.posterior.graph.size
+        out = None if posterior.is_sparse else np.empty((len(posterior), size), dtype=bool)
 
-        def work(chunk: Belief, rows: slice) -> Decision:
-            job = replace(self.job_for(rows), out=None if out is None else out[rows])
+        def work(chunk: BoundPosterior, rows: slice) -> Decision:
+            context = replace(self.context_for(rows), out=None if out is None else out[rows])
             objective = self.loss.objective(chunk)
-            found = [self.solve(objective, job, chunk)]
+            found = [self.solve(objective, context, chunk)]
             if k > 1:
-                found = k_best(objective, found[0], job, k)
-            if job.out is not None:
-                if found[0].labels is not job.out:
-                    job.out[:] = found[0].labels
-                found[0].labels = job.out[:, :0]  # so that they are not copied again
+                found = k_best(objective, found[0], context, k)
+            if context.out is not None:
+                if found[0].labels is not context.out:
+                    context.out[:] = found[0].labels
+                found[0].labels = context.out[:, :0]  # so that they are not copied again
             first, *others = self._decisions(found, objective, chunk)
             return replace(first, runners_up=tuple(others)) if others else first
 
@@ -146,14 +152,18 @@ class Problem:
         parts, method = self.map(work, 0 if k == 1 else size * max(1, k // 8))
         whole = parts[0] if len(parts) == 1 else concatenate(parts)
         chosen = whole.labels if out is None else out
-        self.loss.check_objective(chosen, belief.hierarchy, self.job.space)
-        shared: dict[str, Any] = {"method": method, "_origin": belief.origin}
+        self.loss.check_objective(chosen, posterior.hierarchy, self.context.space)
+        shared: dict[str, Any] = {"method": method, "_origin": posterior.origin}
         runners_up = tuple(replace(each, **shared) for each in whole.runners_up)
         decision = replace(whole, labels=chosen, runners_up=runners_up, **shared)
-        return bracketed(self, belief, decision) if isinstance(belief, Partial) else decision
+        return (
+            bracketed(self, posterior, decision)
+            if isinstance(posterior, PartialSoftmax)
+            else decision
+        )
 
     def _decisions(
-        self, solutions: list[Solution], objective: Objective, chunk: Belief
+        self, solutions: list[Solution], objective: Objective, chunk: BoundPosterior
     ) -> list[Decision]:
         decisions, h = list[Decision](), chunk.hierarchy
         for solution in solutions:
@@ -172,10 +182,10 @@ class Problem:
         ranked, raw = (decision, *decision.runners_up), self.loss.takes_raw_scores
 
         def work(start: int, stop: int) -> list[Support]:
-            chunk = self.belief.chunk(start, stop)
+            chunk = self.posterior.chunk(start, stop)
             return [support(row_range(each.labels, start, stop), chunk, raw) for each in ranked]
 
-        parts = map_chunks(work, len(self.belief), self._chunk_rows(0), self.n_jobs)
+        parts = map_chunks(work, len(self.posterior), self._chunk_rows(0), self.n_jobs)
         first, *others = (
             replace(each, **Support(*map(stack, zip(*found, strict=True)))._asdict())
             for each, *found in zip(ranked, *parts, strict=True)
@@ -183,24 +193,24 @@ class Problem:
         return replace(first, runners_up=tuple(others))
 
     def risk(self, prediction: Matrix) -> Array:
-        belief, rows = self.belief, prediction.shape[0]
-        if len(belief) == 1:
-            belief = replace(belief, values=belief.values[np.zeros(rows, dtype=int)])
-        elif rows != len(belief):
+        posterior, rows = self.posterior, prediction.shape[0]
+        if len(posterior) == 1:
+            posterior = replace(posterior, values=posterior.values[np.zeros(rows, dtype=int)])
+        elif rows != len(posterior):
             raise HieriskError(
-                f"there are {rows:,} rows of labels but {len(belief):,} rows of scores"
+                f"there are {rows:,} rows of labels but {len(posterior):,} rows of scores"
             )
-        if isinstance(belief, Partial):
-            return worst_risk(replace(self, belief=belief), belief, prediction)
-        self.loss.check_objective(prediction, belief.hierarchy, self.job.space)
+        if isinstance(posterior, PartialSoftmax):
+            return worst_risk(replace(self, posterior=posterior), posterior, prediction)
+        self.loss.check_objective(prediction, posterior.hierarchy, self.context.space)
 
-        def work(chunk: Belief, rows: slice) -> Array:
+        def work(chunk: BoundPosterior, rows: slice) -> Array:
             return _risk_of(row_range(prediction, rows.start, rows.stop), chunk, self.loss)
 
-        return np.maximum(stack(replace(self, belief=belief).map(work)[0]), self.loss.least)
+        return np.maximum(stack(replace(self, posterior=posterior).map(work)[0]), self.loss.least)
 
     def rank(self) -> Ranked:
-        def work(chunk: Belief, _: slice) -> tuple[Matrix, Array]:
+        def work(chunk: BoundPosterior, _: slice) -> tuple[Matrix, Array]:
             chunk.trace.solvers.add("sort by marginal")
             scores = compressed(chunk.marginals) if chunk.is_sparse else chunk.marginals
             return scores, np.maximum(self.loss.risk(scores, chunk), self.loss.least)
@@ -208,81 +218,85 @@ class Problem:
         parts, method = self.map(work)
         scores, risks = map(stack, zip(*parts, strict=True))
         return Ranked(
-            scores, risks, method, self.belief.hierarchy.nodes, self.belief.graph.links.order
+            scores, risks, method, self.posterior.hierarchy.nodes, self.posterior.graph.links.order
         )
 
     def size_path(self) -> SizePath:
-        belief, sizes = self.belief, np.arange(self.job.space.max_size + 1)
-        if len(belief) * len(sizes) > limits.TABLE_CELLS.value:
+        posterior, sizes = self.posterior, np.arange(self.context.space.max_size + 1)
+        if len(posterior) * len(sizes) > limits.TABLE_CELLS.value:
             error = limits.TABLE_CELLS.exceeded("")
             raise HieriskError("the path without a ", Option("max_size"), *error.parts)
-        nothing = np.empty((0, belief.graph.size), dtype=bool)
-        self.loss.check_objective(nothing, belief.hierarchy, region_of(belief.hierarchy, ()))
+        nothing = np.empty((0, posterior.graph.size), dtype=bool)
+        self.loss.check_objective(
+            nothing, posterior.hierarchy, feasible_set(posterior.hierarchy, ())
+        )
 
-        def work(chunk: Belief, _: slice) -> tuple[Array, Array]:
+        def work(chunk: BoundPosterior, _: slice) -> tuple[Array, Array]:
             chunk.check()
             risks, optimal = self._by_size(self.loss.objective(chunk), chunk.trace)
             if len(chunk) and np.isinf(risks).all():
                 raise Infeasible
             return risks, optimal & np.isfinite(risks) & chunk.trace.exact
 
-        parts, method = self.map(work, belief.graph.size)
+        parts, method = self.map(work, posterior.graph.size)
         risks, optimal = map(stack, zip(*parts, strict=True))
         return SizePath(sizes, risks, optimal, method, self.at_size)
 
     def at_size(self, size: int) -> Decision:
-        job = self.job.within(self.job.space.with_size(size))
-        return replace(self, job=job, constraints=(*self.constraints, Size(size, size))).decide()
+        context = self.context.within(self.context.space.with_size(size))
+        return replace(
+            self, context=context, constraints=(*self.constraints, Size(size, size))
+        ).decide()
 
     def _by_size(self, objective: Objective, trace: Trace) -> tuple[Array, Array]:
-        job, region = self.job, self.job.space
-        risks = np.full((len(objective), region.max_size + 1), np.inf)
+        context, feasible = self.context, self.context.space
+        risks = np.full((len(objective), feasible.max_size + 1), np.inf)
         optimal = np.ones(risks.shape, dtype=bool)
-        if isinstance(objective, Linear | Scaled):
+        if isinstance(objective, LinearObjective | Scaled):
             objective = objective.written_out()
-            if found := table.best_of_every_size(objective, job):
+            if found := table.best_of_every_size(objective, context):
                 values, sizes = found.value, slice(found.value.shape[1])
                 linked = np.maximum(objective.to_risk(values.T).T, self.loss.least)
                 risks[:, sizes] = np.where(np.isfinite(values), linked, np.inf)
                 optimal[:, sizes] = found.bound <= values
                 trace.solvers |= found.solvers
                 return risks, optimal
-        for size in range(region.min_size, region.max_size + 1):
+        for size in range(feasible.min_size, feasible.max_size + 1):
             try:
-                solution = job.within(region.with_size(size)).solve(objective)
+                solution = context.within(feasible.with_size(size)).solve(objective)
             except Infeasible:
                 continue
             risks[:, size], optimal[:, size], _ = assess(solution, objective, self.loss, trace)
         return risks, optimal
 
     def _chunk_rows(self, cells: int) -> int:
-        belief, job = self.belief, self.job
-        by_closures = not cells and job.method == "auto" and job.space.is_closure
+        posterior, context = self.posterior, self.context
+        by_closures = not cells and context.method == "auto" and context.space.is_closure
         if (
             by_closures
-            and isinstance(belief, Marginals)
-            and (scores := self.loss.scores_per_chunk(belief))
+            and isinstance(posterior, Marginals)
+            and (scores := self.loss.scores_per_chunk(posterior))
         ):
-            if scores >= ONE_PASS_CELLS and not belief.is_sparse:
+            if scores >= ONE_PASS_CELLS and not posterior.is_sparse:
                 # A pass empties the caches, so the Python between two passes is slow: make few.
-                share = belief.values.size // (2 * thread_count(self.n_jobs))
+                share = posterior.values.size // (2 * thread_count(self.n_jobs))
                 scores = max(scores, min(share, 8 * ONE_PASS_CELLS))
-            return scores * len(belief) // max(1, belief.values.size)
-        return DENSE_CELLS // max(cells, self.loss.cells_per_row(belief))
+            return scores * len(posterior) // max(1, posterior.values.size)
+        return DENSE_CELLS // max(cells, self.loss.cells_per_row(posterior))
 
 
-def _risk_of(prediction: Matrix, belief: Belief, loss: Loss) -> Array:
-    needed, hierarchy = loss.risk_holds_within(), belief.hierarchy
+def _risk_of(prediction: Matrix, posterior: BoundPosterior, loss: Loss) -> Array:
+    needed, hierarchy = loss.risk_holds_within(), posterior.hierarchy
     if needed is None:
-        return loss.risk(prediction, belief)
+        return loss.risk(prediction, posterior)
     labels = dense(prediction, bool)
-    fits = region_of(hierarchy, needed).contains(labels)
+    fits = feasible_set(hierarchy, needed).contains(labels)
     if fits.all():
-        return loss.risk(labels, belief)
-    if isinstance(belief, Table):
-        return belief.expect_pairs(labels, lambda truth, on: loss.realised(truth, on, hierarchy))
+        return loss.risk(labels, posterior)
+    if isinstance(posterior, OutcomeTable):
+        return posterior.expect_pairs(labels, lambda truth, on: loss.realised(truth, on, hierarchy))
     raise HieriskError(
-        belief.origin.row(int(fits.argmin())),
+        posterior.origin.row(int(fits.argmin())),
         " of the labels is not a valid "
         f"{'path' if needed else 'set'}, so this posterior does not give its risk under "
         f"{type(loss).__name__}; make it valid, or pass Softmax or Outcomes",

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, row_sums
 from hierisk.inputs.paths import end_nodes
-from hierisk.posterior.belief import Belief
+from hierisk.posterior.bound import BoundPosterior
 from hierisk.spaces.columns import Origin
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
@@ -30,11 +30,11 @@ class Support(NamedTuple):
     doubt: Array
 
 
-def support(labels: Matrix, belief: Belief, raw: bool) -> Support:
+def support(labels: Matrix, posterior: BoundPosterior, raw: bool) -> Support:
     """By the probabilities on which the risk rests, which are `raw` if the loss repairs none."""
-    scores, floor = belief.scores_above_floor()
+    scores, floor = posterior.scores_above_floor()
     if floor is None and not raw:
-        scores = belief.marginals
+        scores = posterior.marginals
     marks, expected = as_marks(labels), row_sums(scores)
     sizes = np.diff(marks.indptr)
     rows = np.repeat(np.arange(len(sizes)), sizes)

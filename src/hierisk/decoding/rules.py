@@ -16,12 +16,12 @@ from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse
 from hierisk.calibration import Calibration, Scores
-from hierisk.calibration.cells import Cells
+from hierisk.calibration.cells import RowCells
 from hierisk.calibration.learning import marginals_of
 from hierisk.calibration.marginal import Calibrated
 from hierisk.decoding.problem import Problem
 from hierisk.losses import Hamming
-from hierisk.posterior.belief import Belief, Marginals, Table
+from hierisk.posterior.bound import BoundPosterior, Marginals, OutcomeTable
 from hierisk.posterior.coherence import repair
 from hierisk.spaces.propagate import close_upward, lineages
 
@@ -68,7 +68,7 @@ class Rule:
             "argmax": f"argmax of {scores}",
         }[self.kind]
 
-    def view(self, calibrated: Belief, scores: Scores) -> Belief:
+    def view(self, calibrated: BoundPosterior, scores: Scores) -> BoundPosterior:
         """What the rule looks at, whatever its setting."""
         if self.is_calibrated:
             return calibrated
@@ -78,18 +78,20 @@ class Rule:
         values = _argmax(given) if self.kind == "argmax" else _coherent(given, self.kind)
         return Calibrated(values, given.hierarchy, given.origin)
 
-    def steer(self, problem: Problem, view: Belief) -> Problem:
+    def steer(self, problem: Problem, view: BoundPosterior) -> Problem:
         """The problem whose solution is the rule's prediction."""
         if self.kind in ("bayes", "given"):
-            return replace(problem, belief=view)
+            return replace(problem, posterior=view)
         if self.kind == "tilted":
             assert isinstance(view, Calibrated)
-            return replace(problem, belief=_tilted(view, self.setting))
+            return replace(problem, posterior=_tilted(view, self.setting))
         return replace(
-            problem, belief=view, loss=problem.loss.among_priced(threshold_loss(self.setting))
+            problem,
+            posterior=view,
+            loss=problem.loss.restrict_to_domain(threshold_loss(self.setting)),
         )
 
-    def settings(self, view: Belief, true_count: int) -> Array:
+    def settings(self, view: BoundPosterior, true_count: int) -> Array:
         """Those worth trying, in order."""
         if self.kind == "tilted":
             return _ODDS
@@ -122,49 +124,51 @@ def thresholds(scores: Matrix, true_count: int) -> Array:
     return (distinct[below] + distinct[below + 1]) / 2
 
 
-def _mean(scores: Scores) -> Belief:
+def _mean(scores: Scores) -> BoundPosterior:
     if len(scores) == 1:
         return scores[0]
-    parts = [marginals_of(belief) for belief in scores]
+    parts = [marginals_of(posterior) for posterior in scores]
     mean = reduce(add, map(compressed if any(map(is_sparse, parts)) else dense, parts)) / len(parts)
     return Marginals(mean, scores[0].hierarchy, scores[0].origin)
 
 
-def _coherent(belief: Belief, kind: Kind) -> Matrix:
-    scores = marginals_of(belief)
-    if not isinstance(belief, Marginals):
+def _coherent(posterior: BoundPosterior, kind: Kind) -> Matrix:
+    scores = marginals_of(posterior)
+    if not isinstance(posterior, Marginals):
         return scores
-    if belief.graph.any_parent:
-        return repair(scores, belief.graph, "max" if kind == "lifted" else "min")
+    if posterior.graph.any_parent:
+        return repair(scores, posterior.graph, "max" if kind == "lifted" else "min")
     scores = compressed(scores)
-    cells = Cells.around(scores, np.empty(0), belief.graph)
+    cells = RowCells.around(scores, np.empty(0), posterior.graph)
     return cells.matrix(cells.coherent(cells.pick(scores), lift=kind == "lifted"))
 
 
-def _argmax(belief: Belief) -> Matrix:
+def _argmax(posterior: BoundPosterior) -> Matrix:
     """The likeliest outcome, or else the leaf with the highest score and its ancestors."""
-    if isinstance(belief, Table):
-        whole = np.flatnonzero(np.diff(belief.labelings.indptr))
-        return belief.labelings[whole[belief.values[:, whole].argmax(axis=1)]].astype(np.float64)
-    leaves = np.flatnonzero(belief.graph.is_leaf)
-    scores = marginals_of(belief)[:, leaves]
+    if isinstance(posterior, OutcomeTable):
+        whole = np.flatnonzero(np.diff(posterior.labelings.indptr))
+        return posterior.labelings[whole[posterior.values[:, whole].argmax(axis=1)]].astype(
+            np.float64
+        )
+    leaves = np.flatnonzero(posterior.graph.is_leaf)
+    scores = marginals_of(posterior)[:, leaves]
     best = np.where((scores > 0).sum(axis=1) > 0, leaves[scores.argmax(axis=1)], -1)
-    return lineages(best, belief.graph).astype(np.float64)
+    return lineages(best, posterior.graph).astype(np.float64)
 
 
-def _tilted(belief: Calibrated, factor: float) -> Calibrated:
-    def tilt(chances: Array) -> Array:
-        return factor * chances / (1 - chances + factor * chances)
+def _tilted(posterior: Calibrated, factor: float) -> Calibrated:
+    def tilt(probabilities: Array) -> Array:
+        return factor * probabilities / (1 - probabilities + factor * probabilities)
 
-    values, floor = belief.values, belief.floor
+    values, floor = posterior.values, posterior.floor
     if floor is None:
-        return replace(belief, values=tilt(values))
+        return replace(posterior, values=tilt(values))
     values = sparse.csr_array((tilt(values.data), values.indices, values.indptr), values.shape)
-    return replace(belief, values=values, floor=tilt(floor))
+    return replace(posterior, values=values, floor=tilt(floor))
 
 
-def frequencies(truth: Matrix, rows: int, belief: Belief) -> Matrix:
+def frequencies(truth: Matrix, rows: int, posterior: BoundPosterior) -> Matrix:
     """How common each node is in `truth`, in that many rows: a constant prediction's scores."""
     shares = np.bincount(truth.indices, minlength=truth.shape[1]) / truth.shape[0]
-    kept = close_upward((shares >= min(0.02, shares.max()))[None], belief.graph)
+    kept = close_upward((shares >= min(0.02, shares.max()))[None], posterior.graph)
     return compressed(shares * kept)[np.zeros(rows, dtype=int)]

@@ -15,7 +15,7 @@ from hierisk._core.threads import map_chunks
 from hierisk.decoding.decision import Candidate, Decision
 from hierisk.errors import HieriskError, Option
 from hierisk.posterior.sequence.kinds import PerPosition
-from hierisk.posterior.sequence.spans import rows_per_chunk, span_chances
+from hierisk.posterior.sequence.spans import rows_per_chunk, span_probabilities
 from hierisk.spaces.sequence.tags import tagging_of
 
 _WITNESSES = 256
@@ -33,26 +33,26 @@ class Entity(NamedTuple):
 class Retained:
     """The posterior of a decision. It is not copied, so a sample shows if its array was reused."""
 
-    def __init__(self, belief: PerPosition) -> None:
-        self._belief = belief.chunk(0, len(belief.rows))
+    def __init__(self, posterior: PerPosition) -> None:
+        self._posterior = posterior.chunk(0, len(posterior.rows))
         self._witness = self._sample()
 
     def _sample(self) -> bytes:
-        values = self._belief.rows.values
+        values = self._posterior.rows.values
         return values[:: 1 + len(values) // _WITNESSES].tobytes()
 
     @property
     def scheme(self) -> str | None:
-        return self._belief.scheme
+        return self._posterior.scheme
 
     @property
-    def belief(self) -> PerPosition:
+    def posterior(self) -> PerPosition:
         if self._sample() != self._witness:
             raise HieriskError(
                 "the scores have been overwritten since they were decoded; call to_spans() before "
                 "that, or decode a copy"
             )
-        return self._belief
+        return self._posterior
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -92,17 +92,17 @@ class SequenceDecision(Decision):
                 "spans need tags; name the columns with ",
                 Option("symbols", python="sequences.scheme(tags, name)"),
             )
-        belief, starts = self.retained.belief, self.starts
-        tagging = tagging_of(belief.rows.symbols, belief.scheme)
-        labels = belief.rows.from_own_indices(self.ranked_labels[0])
+        posterior, starts = self.retained.posterior, self.starts
+        tagging = tagging_of(posterior.rows.symbols, posterior.scheme)
+        labels = posterior.rows.from_own_indices(self.ranked_labels[0])
 
         def work(first: int, stop: int) -> Array:
-            chunk = belief.chunk(first, stop)
+            chunk = posterior.chunk(first, stop)
             own = tagging.spans(labels[starts[first] : starts[stop]], chunk.rows.starts)
-            return span_chances(chunk, tagging).of(own)
+            return span_probabilities(chunk, tagging).of(own)
 
-        size = rows_per_chunk(belief.rows)
-        chances, spans = (
+        size = rows_per_chunk(posterior.rows)
+        probabilities, spans = (
             stack(map_chunks(work, len(self), size, None)),
             tagging.spans(labels, starts),
         )
@@ -111,7 +111,7 @@ class SequenceDecision(Decision):
             spans.start - shift,
             spans.end - shift,
             np.array(tagging.types, object)[spans.type],
-            chances,
+            probabilities,
         )
         found = list(map(Entity, *(column.tolist() for column in columns)))
         return [found[a:b] for a, b in pairwise(np.searchsorted(spans.start, starts).tolist())]

@@ -21,7 +21,7 @@ from hierisk.errors import HieriskError, Option, Row
 from hierisk.losses import Loss
 from hierisk.losses.base import not_on_sequences
 from hierisk.objectives import OverStrings
-from hierisk.posterior.belief import Trace
+from hierisk.posterior.bound import Trace
 from hierisk.posterior.sequence.kinds import (
     PerPosition,
     SequencePosterior,
@@ -29,11 +29,18 @@ from hierisk.posterior.sequence.kinds import (
     bind,
     with_own_rule,
 )
-from hierisk.posterior.sequence.rows import Rows, SequencesLike, SymbolsLike
+from hierisk.posterior.sequence.rows import SequenceBatch, SequencesLike, SymbolsLike
 from hierisk.posterior.sequence.selection import PositionsLike, Selection
 from hierisk.posterior.sequence.spans import check_scheme, rows_per_chunk
 from hierisk.solvers import table
-from hierisk.solvers.base import ROUNDING, Job, Language, Solution, checked_seconds, first_best
+from hierisk.solvers.base import (
+    ROUNDING,
+    Language,
+    Solution,
+    SolverContext,
+    checked_seconds,
+    first_best,
+)
 from hierisk.solvers.sequence.search import allows
 from hierisk.solvers.sequence.trellis import plain_trellis
 from hierisk.solvers.sequence.viterbi import max_marginals
@@ -93,13 +100,13 @@ def decode_sequences(
     if not isinstance(k, Integral) or k < 1:
         raise HieriskError(Option("k"), f" must be a whole number from 1 up, not {k!r}")
     rule = with_own_rule(marginals, as_rule(constraint))
-    belief = _bound(marginals, rule, symbols, Selection(mask, word_ids), logits)
-    problem = _Problem.of(belief, rule, loss, time_limit, k)
-    rows = problem.belief.rows
+    posterior = _bound(marginals, rule, symbols, Selection(mask, word_ids), logits)
+    problem = _SequenceProblem.of(posterior, rule, loss, time_limit, k)
+    rows = problem.posterior.rows
     limits.TABLE_CELLS.check((k - 1) * len(rows.values), f"the {k:,} best of every row")
 
     def work(start: int, stop: int) -> tuple[Any, ...]:
-        chunk, trace = problem.belief.chunk(start, stop), Trace()
+        chunk, trace = problem.posterior.chunk(start, stop), Trace()
         objective = problem.objective(chunk, trace)
         best = problem.solve(objective, chunk.rows)
         ranked = [best, *best.runners_up]
@@ -120,7 +127,7 @@ def decode_sequences(
         starts=rows.starts,
         ranked_labels=labels,
         ranked_risks=risks,
-        retained=Retained(belief) if all(isinstance(s, str) for s in rows.symbols) else None,
+        retained=Retained(posterior) if all(isinstance(s, str) for s in rows.symbols) else None,
     )
 
 
@@ -150,14 +157,14 @@ def sequence_risk(
         array([1.28, 1.  ])
     """
     rule = with_own_rule(marginals, as_rule(constraint))
-    belief = _bound(marginals, rule, symbols, Selection(mask, word_ids), logits)
-    if len(belief.rows) == 1:
-        belief = _repeated(belief, len(candidates))
-    problem = _Problem.of(belief, None, loss, None, 1)
-    rows, labels = belief.rows, _as_candidates(from_tensor(candidates), belief.rows)
+    posterior = _bound(marginals, rule, symbols, Selection(mask, word_ids), logits)
+    if len(posterior.rows) == 1:
+        posterior = _repeated(posterior, len(candidates))
+    problem = _SequenceProblem.of(posterior, None, loss, None, 1)
+    rows, labels = posterior.rows, _as_candidates(from_tensor(candidates), posterior.rows)
 
     def work(start: int, stop: int) -> Array:
-        objective = problem.objective(belief.chunk(start, stop), Trace())
+        objective = problem.objective(posterior.chunk(start, stop), Trace())
         return objective.risk(labels[rows.starts[start] : rows.starts[stop]])
 
     risks = stack(map_chunks(work, len(rows), problem.chunk_rows(), None))
@@ -190,22 +197,22 @@ def explain_sequence(
         'changed by the rule'
     """
     rule, trace = with_own_rule(marginals, as_rule(constraint)), Trace()
-    belief = _bound(marginals, rule, symbols, Selection(mask, word_ids), logits)
-    problem = _Problem.of(belief, rule, loss, time_limit, 1)
-    row, job = checked_row(row, len(problem.belief.rows)), problem.job
-    belief = problem.belief.chunk(row, row + 1)
-    objective, names = problem.objective(belief, trace), belief.rows.symbols
-    best = problem.solve(objective, belief.rows)
+    posterior = _bound(marginals, rule, symbols, Selection(mask, word_ids), logits)
+    problem = _SequenceProblem.of(posterior, rule, loss, time_limit, 1)
+    row, context = checked_row(row, len(problem.posterior.rows)), problem.context
+    posterior = problem.posterior.chunk(row, row + 1)
+    objective, names = problem.objective(posterior, trace), posterior.rows.symbols
+    best = problem.solve(objective, posterior.rows)
     (risk,), (proven,), _ = assess(best, objective, problem.loss, trace)
-    without_rule = job.within(Language(None, names)).solve(objective).labels
-    values, others, all_proven = _runners_up(objective, best.labels, job)
+    without_rule = context.within(Language(None, names)).solve(objective).labels
+    values, others, all_proven = _runners_up(objective, best.labels, context)
     regrets = problem.risks(Solution.proven(others, values), objective) - risk
     regrets[values >= best.value - ROUNDING * np.abs(best.value)] = 0
     reasons = tuple(
         PositionReason(
             position,
             names[symbol],
-            float(belief.marginals[position, symbol]),
+            float(posterior.marginals[position, symbol]),
             "on its own merit" if symbol == without_rule[position] else "changed by the rule",
             float(max(regret, 0)),
             names[others[position]] if regret < np.inf else None,
@@ -218,18 +225,18 @@ def explain_sequence(
 
 
 def _runners_up(
-    objective: OverStrings, labels: Array, job: Job[Language]
+    objective: OverStrings, labels: Array, context: SolverContext[Language]
 ) -> tuple[Array, Array, bool]:
     """With each position's symbol barred in turn: the best value, its symbol there, and a proof."""
     positions = np.arange(len(labels))
-    if len(labels) and (through := max_marginals(objective, job.space)) is not None:
+    if len(labels) and (through := max_marginals(objective, context.space)) is not None:
         through[positions, labels] = -np.inf
         others = first_best(through, np.arange(through.shape[1]))
         return through[positions, others], others, True
     values, others, proven = np.empty(len(labels)), labels.copy(), True
     for position, symbol in enumerate(labels.tolist()):
         check_stop()
-        other = job.solve(objective.barring(position, symbol))
+        other = context.solve(objective.barring(position, symbol))
         values[position], others[position] = other.value[0], other.labels[position]
         proven &= other.bound[0] <= other.value[0]
     return values, others, proven
@@ -240,37 +247,41 @@ def invalid_argmax(scores: Array, starts: Array, rule: Rule, decision: SequenceD
     best, lengths = scores.argmax(axis=1), np.diff(starts)
     owners = np.repeat(np.arange(len(lengths)), lengths)
     doubtful = np.bincount(owners, best != decision.ranked_labels[0], len(lengths)) > 0
-    job = Job(Language(rule, tuple(decision.nodes)), checked_seconds(None), table.solve)
-    allowed = allows(best[doubtful[owners]], np.cumsum([0, *lengths[doubtful]]), job)
+    context = SolverContext(
+        Language(rule, tuple(decision.nodes)), checked_seconds(None), table.solve
+    )
+    allowed = allows(best[doubtful[owners]], np.cumsum([0, *lengths[doubtful]]), context)
     return int((~allowed).sum())
 
 
 def _bound(
     marginals: Any, rule: Rule | None, symbols: Any, selection: Selection, logits: bool
 ) -> PerPosition:
-    belief = bind(marginals, symbols, None if rule is None else rule.own_symbols, selection, logits)
+    posterior = bind(
+        marginals, symbols, None if rule is None else rule.own_symbols, selection, logits
+    )
     if rule is None or rule.scheme is None:
-        return belief
-    check_scheme(belief, tagging_of(belief.rows.symbols, rule.scheme))
-    return replace(belief, scheme=rule.scheme)
+        return posterior
+    check_scheme(posterior, tagging_of(posterior.rows.symbols, rule.scheme))
+    return replace(posterior, scheme=rule.scheme)
 
 
 @dataclass(frozen=True)
-class _Problem:
-    belief: PerPosition
+class _SequenceProblem:
+    posterior: PerPosition
     loss: Loss
-    job: Job[Language]
+    context: SolverContext[Language]
 
     @classmethod
     def of(
         cls,
-        belief: PerPosition,
+        posterior: PerPosition,
         rule: Rule | None,
         loss: Loss | None,
         time_limit: float | None,
         k: int,
-    ) -> _Problem:
-        rows, loss = belief.rows, HAMMING if loss is None else loss
+    ) -> _SequenceProblem:
+        rows, loss = posterior.rows, HAMMING if loss is None else loss
         if not isinstance(loss, Loss):
             raise not_on_sequences(loss)
         loss.check_rows(rows)
@@ -278,8 +289,10 @@ class _Problem:
             raise HieriskError(
                 Row(int(rows.lengths.argmax())), *limits.GRAMMAR_LENGTH.exceeded("").parts
             )
-        job = Job(Language(rule, rows.symbols), checked_seconds(time_limit), table.solve, k=k)
-        return cls(belief, loss, job)
+        context = SolverContext(
+            Language(rule, rows.symbols), checked_seconds(time_limit), table.solve, k=k
+        )
+        return cls(posterior, loss, context)
 
     def objective(self, chunk: PerPosition, trace: Trace) -> OverStrings:
         objective, rows = self.loss.sequence_objective(chunk, trace), chunk.rows
@@ -288,15 +301,15 @@ class _Problem:
         absent = rows.own_index[rows.positions] < 0
         return replace(objective, weights=np.where(absent, -np.inf, objective.weights))
 
-    def solve(self, objective: OverStrings, rows: Rows) -> Solution:
-        solution = self.job.solve(objective)
+    def solve(self, objective: OverStrings, rows: SequenceBatch) -> Solution:
+        solution = self.context.solve(objective)
         if np.isneginf(solution.value).any():
             row = int(solution.value.argmin())
             if solution.bound[row] > -np.inf:
-                raise timed_out(Row(rows.first_row + row), self.job.seconds)
+                raise timed_out(Row(rows.first_row + row), self.context.seconds)
             raise HieriskError(
                 Row(rows.first_row + row),
-                f" has no valid output: {self.job.space.rule!r} allows nothing of length "
+                f" has no valid output: {self.context.space.rule!r} allows nothing of length "
                 f"{rows.lengths[row]}",
             )
         return solution
@@ -309,12 +322,12 @@ class _Problem:
 
     def chunk_rows(self) -> int:
         """More work for each weight makes smaller chunks, which threads can share."""
-        rule, symbols = self.job.space
+        rule, symbols = self.context.space
         if isinstance(rule, Regular):
             effort = len(plain_trellis(rule.dfa(symbols)).symbol) // max(1, len(symbols))
         else:
             effort = 1 if rule is None or isinstance(rule, OneOf) else _HEAVY
-        given = self.belief.rows
+        given = self.posterior.rows
         if self.loss.lists_spans:
             return rows_per_chunk(given)
         rows = _CHUNK_CELLS * len(given) / max(1, max(1, effort) * given.values.size)
@@ -322,20 +335,22 @@ class _Problem:
         return int(max(rows, min(32 * rows, _LEAST_CHUNK_ROWS)))
 
 
-def _repeated(belief: PerPosition, times: int) -> PerPosition:
+def _repeated(posterior: PerPosition, times: int) -> PerPosition:
     """A posterior of one row, as that many."""
-    rows, values = belief.rows, belief.rows.values
+    rows, values = posterior.rows, posterior.rows.values
     starts = len(values) * np.arange(times + 1)
     rows = replace(rows, values=frozen(np.tile(values, (times, 1))), starts=starts)
     if rows.given_positions is not None and rows.given_lengths is not None:
         positions, lengths = np.tile(rows.given_positions, times), rows.given_lengths.repeat(times)
         rows = replace(rows, given_positions=positions, given_lengths=lengths)
-    if isinstance(belief, Tabulated):
-        return replace(belief, rows=rows, chances=np.tile(belief.chances, (times, 1)))
-    return replace(belief, rows=rows)
+    if isinstance(posterior, Tabulated):
+        return replace(
+            posterior, rows=rows, probabilities=np.tile(posterior.probabilities, (times, 1))
+        )
+    return replace(posterior, rows=rows)
 
 
-def _as_candidates(candidates: Any, rows: Rows) -> Array:
+def _as_candidates(candidates: Any, rows: SequenceBatch) -> Array:
     """One index among all the symbols for each token."""
     try:
         lengths = np.array([len(candidate) for candidate in candidates], dtype=np.int64)
@@ -363,7 +378,7 @@ def _as_candidates(candidates: Any, rows: Rows) -> Array:
     return labels
 
 
-def _from_objects(given: Array, rows: Rows) -> Array:
+def _from_objects(given: Array, rows: SequenceBatch) -> Array:
     if all(isinstance(symbol, Integral) for symbol in given):
         return rows.from_own_indices(given.astype(np.int64))
     found = map(Alphabet(rows.symbols).find, given)

@@ -42,10 +42,10 @@ from hierisk.losses.base import checked_loss
 from hierisk.posterior.kinds import Posterior, numbers_of, select_rows, with_numbers
 from hierisk.spaces.columns import Origin
 from hierisk.spaces.constraints import Constraint
+from hierisk.spaces.feasible import as_constraints, feasible_set
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.pins import Pins
 from hierisk.spaces.propagate import close_upward
-from hierisk.spaces.region import as_constraints, region_of
 
 Constraints = Constraint | Iterable[Constraint]
 Seed = int | np.random.RandomState | None
@@ -186,7 +186,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
             self.classes_ = typed(self.hierarchy_.nodes)
         # A mistake in these should not wait until the model is trained.
         self._loss()
-        region_of(self.hierarchy_, self._constraints())
+        feasible_set(self.hierarchy_, self._constraints())
         return X, labels, read_weights(sample_weight, labels.shape[0])
 
     def _fit_decoder_out_of_fold(

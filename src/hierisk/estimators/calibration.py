@@ -26,7 +26,7 @@ from hierisk._core.arrays import (
 from hierisk._core.threads import ONE_PASS_CELLS, map_chunks
 from hierisk._core.types import LabelsLike, MatrixLike
 from hierisk.errors import HieriskError, Option, check_choice
-from hierisk.estimators.curves import EMPTY_TALLY, Curve, Method, Tally, fit_curve
+from hierisk.estimators.curves import EMPTY_TALLY, Curve, LogitHistogram, Method, fit_curve
 from hierisk.estimators.folds import Folds, folds_of
 from hierisk.inputs.targets import read_targets, read_weights
 from hierisk.posterior.coherence import Repair, make_coherent
@@ -161,7 +161,7 @@ class Calibrator(TransformerMixin, BaseEstimator):
         mapped = self._map_sparse(scores) if is_sparse(scores) else self._map_dense(scores)
         return make_coherent(mapped, self.hierarchy_, self.repair)
 
-    def _fit_shared(self, rare: Tally, every: Tally) -> Curve:
+    def _fit_shared(self, rare: LogitHistogram, every: LogitHistogram) -> Curve:
         return fit_curve(rare if rare.rarer_class >= self.min_examples else every, self.method)
 
     def _own_curves(self) -> Iterator[tuple[int, Curve]]:
@@ -234,7 +234,7 @@ def _surprise(scores: Matrix, labels: Matrix, weights: Array, shared: Curve) -> 
     return np.where(np.abs(found - expected) > 1, chernoff, 0)
 
 
-def _tallies(scores: Matrix, labels: Matrix, weights: Array) -> Iterator[Tally]:
+def _tallies(scores: Matrix, labels: Matrix, weights: Array) -> Iterator[LogitHistogram]:
     """One for each node. Absent entries are not mapped, and so not learnt from either."""
     true = sparse.csc_array(labels)
     stored = _stored_by_node(scores) if is_sparse(scores) else None
@@ -242,8 +242,8 @@ def _tallies(scores: Matrix, labels: Matrix, weights: Array) -> Iterator[Tally]:
         truth = np.zeros(len(weights), dtype=bool)
         truth[true.indices[start:stop]] = True
         if stored is None:
-            yield Tally.of(dense(scores[:, node]), truth, weights)
+            yield LogitHistogram.of(dense(scores[:, node]), truth, weights)
         else:
             entries = slice(*stored.indptr[node : node + 2])
             rows = stored.indices[entries]
-            yield Tally.of(stored.data[entries], truth[rows], weights[rows])
+            yield LogitHistogram.of(stored.data[entries], truth[rows], weights[rows])

@@ -20,7 +20,7 @@ _BINS = 4096
 _PULL_TO_IDENTITY = 0.1
 
 
-class Tally(NamedTuple):
+class LogitHistogram(NamedTuple):
     """Weights summed over narrow bins of the logit, so that a pool of any size is cheap to fit."""
 
     positive: Array
@@ -33,12 +33,12 @@ class Tally(NamedTuple):
         bins = np.rint(place * (_BINS - 1)).astype(np.intp)
         return cls(*(np.bincount(bins, weights * each, _BINS) for each in (truth, 1, scores)))
 
-    def plus(self, other: Tally) -> Tally:
-        return Tally(*map(np.add, self, other))
+    def plus(self, other: LogitHistogram) -> LogitHistogram:
+        return LogitHistogram(*map(np.add, self, other))
 
-    def minus(self, other: Tally) -> Tally:
+    def minus(self, other: LogitHistogram) -> LogitHistogram:
         left = self.total - other.total > 1e-9 * self.total  # rounding must not keep a bin in use
-        return Tally(*(np.maximum(np.subtract(self, other), 0) * left))
+        return LogitHistogram(*(np.maximum(np.subtract(self, other), 0) * left))
 
     @property
     def rarer_class(self) -> float:
@@ -46,7 +46,7 @@ class Tally(NamedTuple):
         return float(min(self.positive.sum(), self.total.sum() - self.positive.sum()))
 
 
-EMPTY_TALLY = Tally(*np.zeros((3, _BINS)))
+EMPTY_TALLY = LogitHistogram(*np.zeros((3, _BINS)))
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class IsotonicCurve:
 Curve = BetaCurve | IsotonicCurve
 
 
-def fit_curve(tally: Tally, method: Method) -> Curve:
+def fit_curve(tally: LogitHistogram, method: Method) -> Curve:
     """The best map of its kind; the identity if there is nothing to learn from."""
     used = tally.total > 0
     if not used.any():

@@ -30,7 +30,7 @@ from hierisk.estimators.features import FeatureEncoder
 from hierisk.estimators.folds import Folds, folds_of
 from hierisk.inputs.forms import Form, typed
 from hierisk.inputs.paths import end_probabilities, path_marginals, sole_ends
-from hierisk.inputs.table import Table, take_rows
+from hierisk.inputs.table import FeatureTable, take_rows
 from hierisk.inputs.targets import read_targets
 from hierisk.losses import Loss
 from hierisk.posterior.coherence import make_coherent
@@ -186,8 +186,8 @@ class DecodedClassifier(DecisionClassifier):
     def _marginals(self, X: Any) -> Array:
         if (ends := self._ends()) is None:
             return self._coherent(self.wrapped_, X)
-        chances = self._end_probabilities(self.wrapped_, X, ends)
-        return path_marginals(chances, ends, self.hierarchy_.graph)
+        probabilities = self._end_probabilities(self.wrapped_, X, ends)
+        return path_marginals(probabilities, ends, self.hierarchy_.graph)
 
     def _posterior(self, X: Any, loss: Loss) -> Any:
         return self._posterior_by(self.wrapped_, X)
@@ -214,9 +214,9 @@ class DecodedClassifier(DecisionClassifier):
         if wrapped is self.wrapped_:
             return wrapped.class_probabilities(X)
         # The training rows of a fold may lack some of the classes.
-        chances = np.zeros((X.shape[0], len(self.hierarchy_)))
-        chances[:, wrapped.nodes] = wrapped.class_probabilities(X)
-        return chances[:, ends]
+        probabilities = np.zeros((X.shape[0], len(self.hierarchy_)))
+        probabilities[:, wrapped.nodes] = wrapped.class_probabilities(X)
+        return probabilities[:, ends]
 
     def _coherent(self, wrapped: Wrapped, X: Any) -> Array:
         scores = wrapped.marginals(X, self.hierarchy_)
@@ -374,7 +374,7 @@ def _label_probabilities(estimator: Any, X: Any) -> Array:
 
 
 def _imputer(X: Any) -> FeatureEncoder | None:
-    if len(X.shape) != 2 or Table.of(X).not_numeric():
+    if len(X.shape) != 2 or FeatureTable.of(X).not_numeric():
         return None
     encoder = FeatureEncoder.fit(X)
     return encoder if encoder.only_imputes else None

@@ -18,7 +18,7 @@ from sklearn.utils import get_tags
 
 from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse, quotient
 from hierisk.errors import HieriskError, Option, Row, listing
-from hierisk.inputs.table import Table
+from hierisk.inputs.table import FeatureTable
 from hierisk.spaces.columns import first_place
 
 Selection = Hashable | Iterable[Hashable] | None
@@ -40,7 +40,7 @@ class Numbers:
     flagged: Array
 
     @classmethod
-    def fit(cls, table: Table, columns: Array) -> Numbers:
+    def fit(cls, table: FeatureTable, columns: Array) -> Numbers:
         values = table.numbers(columns)
         if is_sparse(values):
             gaps = np.bincount(values.indices[np.isnan(values.data)], minlength=len(columns))
@@ -49,7 +49,7 @@ class Numbers:
             gaps, sums = np.isnan(values).sum(axis=0), np.nansum(values, axis=0, dtype=np.float64)
         return cls(columns, quotient(sums, values.shape[0] - gaps, 0), np.flatnonzero(gaps))
 
-    def transform(self, table: Table) -> Matrix:
+    def transform(self, table: FeatureTable) -> Matrix:
         values = table.numbers(self.columns)
         held = values.data if is_sparse(values) else values
         if (place := first_place(values, np.isinf(held))) is not None:
@@ -77,12 +77,12 @@ class Categories:
     values: tuple[str, ...]
 
     @classmethod
-    def fit(cls, table: Table, column: int) -> Categories:
+    def fit(cls, table: FeatureTable, column: int) -> Categories:
         values, counts = np.unique(table.strings(column), return_counts=True)
         commonest = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
         return cls(column, tuple(values[np.sort(commonest)].tolist()))
 
-    def transform(self, table: Table) -> Matrix:
+    def transform(self, table: FeatureTable) -> Matrix:
         cells, known = table.strings(self.column), np.array(self.values, dtype=object)
         nearest = np.minimum(np.searchsorted(known, cells), len(known) - 1)
         rows = np.flatnonzero(known[nearest] == cells)
@@ -99,7 +99,7 @@ class Words:
     idf: Array
 
     @classmethod
-    def fit(cls, table: Table, column: int) -> Words:
+    def fit(cls, table: FeatureTable, column: int) -> Words:
         texts = table.strings(column)
         least = 2 if len(texts) >= _LEAST_ROWS_TO_DROP_LONE_TERMS else 1
         try:
@@ -120,7 +120,7 @@ class Words:
         """Indexing the terms takes far longer than counting them in a few rows."""
         return CountVectorizer(vocabulary=self.terms, dtype=np.float32, **_TERMS).fit([""])
 
-    def transform(self, table: Table) -> Matrix:
+    def transform(self, table: FeatureTable) -> Matrix:
         counts = sparse.csr_array(self._counter.transform(table.strings(self.column)))
         counts.data = (1 + np.log(counts.data)) * self.idf[counts.indices]
         return sparse.csr_array(normalize(counts))
@@ -140,7 +140,7 @@ class FeatureEncoder:
         cls, X: Any, *, text: Selection = None, categorical: Selection = None
     ) -> FeatureEncoder:
         """Columns that are not numbers are categories; or, if `text` is None, text if prose."""
-        table = Table.of(X)
+        table = FeatureTable.of(X)
         listed = table.locate(categorical, "categorical_features")
         texts = table.locate(text, "text_features")
         if both := [table.name(column) for column in listed & texts]:
@@ -170,7 +170,7 @@ class FeatureEncoder:
 
     def transform(self, X: Any) -> Matrix:
         """A finite float array; a `csr_array` if X is sparse or has text."""
-        table = Table.of(X, self.names)
+        table = FeatureTable.of(X, self.names)
         if table.width != self.width:
             raise HieriskError(f"X has {table.width:,} columns, but it had {self.width:,} in fit")
         parts: list[Numbers | Categories | Words] = [self.numbers, *self.categories, *self.words]

@@ -21,8 +21,8 @@ from hierisk.estimators.builtin.training import Views
 from hierisk.estimators.features import FeatureEncoder
 from hierisk.estimators.hierarchical import HierarchicalClassifier
 from hierisk.inputs.forms import Form
+from hierisk.spaces.feasible import as_constraints
 from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.region import as_constraints
 from hierisk.store.archive import check_indices, require
 
 _CONTAINERS = r"numpy|list|pandas|polars|pyarrow|(bsr|coo|csc|csr|dia|dok|lil)_(array|matrix)"

@@ -23,32 +23,32 @@ _PARTS_OF_A_ROW = 2**20
 
 class Bound(NamedTuple):
     all_or_nothing: bool
-    chance: float | None
-    """That of failing; None in expectation."""
+    delta: float | None
+    """The probability that the guarantee may fail; None if it holds in expectation."""
 
     @classmethod
     def of(cls, guarantee: Guarantee, groups: int = 1) -> Bound:
         """The groups share the chance of failing, so that the confidence is in all at once."""
         confidence = guarantee.confidence
-        chance = None if confidence is None else (1 - confidence) / groups
-        return cls(guarantee.all_or_nothing, chance)
+        delta = None if confidence is None else (1 - confidence) / groups
+        return cls(guarantee.all_or_nothing, delta)
 
     def allowance(self, level: float, rows: int) -> float:
         """The greatest sum of losses over `rows` that certifies `level`; negative if none does."""
-        rate, chance = 1 - level, self.chance
-        if chance is None:
+        rate, delta = 1 - level, self.delta
+        if delta is None:
             return round(rate * (rows + 1) - 1, DECIMALS)
         factor = 1 if self.all_or_nothing else math.e
 
         def bentkus_fails(errors: int) -> bool:
-            return bool(factor * scipy.special.betainc(rows - errors, errors + 1, level) > chance)
+            return bool(factor * scipy.special.betainc(rows - errors, errors + 1, level) > delta)
 
         def hoeffding_fails(parts: int) -> bool:
             mean = parts / _PARTS_OF_A_ROW / rows
             divergence = scipy.special.rel_entr(mean, rate) + scipy.special.rel_entr(
                 1 - mean, level
             )
-            return bool(rows * divergence < -math.log(chance))
+            return bool(rows * divergence < -math.log(delta))
 
         errors = bisect_left(range(rows), True, key=bentkus_fails) - 1
         if self.all_or_nothing:

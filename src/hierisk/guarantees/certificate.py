@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 LEVELS = np.concatenate([np.arange(5, 100) / 100, [0.995, 0.999]])
 """Those whose price a certificate keeps."""
-PRICES = ("level", "threshold", "observed", "labels", "answered")
+TRADEOFF_COLUMNS = ("level", "threshold", "observed", "labels", "answered")
 
 _MOSTLY_EMPTY, _NEARLY_FULL = 0.5, 0.8
 
@@ -31,8 +31,8 @@ class Point(NamedTuple):
     group: Hashable
     rows: int
     threshold: float
-    prices: Array
-    """A column for each of `PRICES`, and a row for each level that could be certified."""
+    tradeoff: Array
+    """A column for each of `TRADEOFF_COLUMNS`, and a row for each level that could be certified."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,16 +77,20 @@ class Certificate(Displayed):
         """
         import polars as pl
 
-        frame = pl.DataFrame(np.vstack([p.prices for p in self.points]), PRICES, orient="row")
+        frame = pl.DataFrame(
+            np.vstack([p.tradeoff for p in self.points]), TRADEOFF_COLUMNS, orient="row"
+        )
         if self.thresholds:
-            groups = [point.group for point in self.points for _ in point.prices]
+            groups = [point.group for point in self.points for _ in point.tradeoff]
             frame.insert_column(0, pl.Series("group", groups, strict=False))
         return frame
 
     def __str__(self) -> str:
         guarantee = self.guarantee
-        chance = guarantee.confidence
-        lead = "In expectation" if chance is None else f"With {percent(chance)} confidence"
+        probability = guarantee.confidence
+        lead = (
+            "In expectation" if probability is None else f"With {percent(probability)} confidence"
+        )
         scope = "" if guarantee.depth is None else f", down to level {guarantee.depth}"
         if guarantee.costs != "uniform":
             counts = "counting only labels with a cost" if guarantee.all_or_nothing else None
@@ -104,8 +108,8 @@ class Certificate(Displayed):
     def _listing(self) -> Listing:
         """The operating point of each group, with the sentence as its caption."""
         rows = []
-        for group, count, threshold, prices in self.points:
-            [(*_, observed, labels, answered)] = prices[prices[:, 0] == self.guarantee.level]
+        for group, count, threshold, tradeoff in self.points:
+            [(*_, observed, labels, answered)] = tradeoff[tradeoff[:, 0] == self.guarantee.level]
             figures = f"{threshold:.4g}", f"{observed:.4f}", f"{labels:,.2f}", f"{answered:.1%}"
             rows.append(("all" if group is None else str(group), f"{count:,}", *figures))
         columns = "group", "rows", "threshold", self.guarantee.measure, "labels a row", "answered"
@@ -113,7 +117,7 @@ class Certificate(Displayed):
 
 
 @dataclass(frozen=True)
-class Trial:
+class GroupTest:
     """One group's rows, or all rows, put to the test."""
 
     guarantee: Guarantee
@@ -144,7 +148,7 @@ class Trial:
             self._check_not_full(curve, at, *open_labels)
         else:
             self._check_not_empty(curve, at)
-        return Point(self.group, self.rows, float(curve.thresholds[at]), self._prices(curve))
+        return Point(self.group, self.rows, float(curve.thresholds[at]), self._tradeoff(curve))
 
     @property
     def _name(self) -> Option:
@@ -156,7 +160,7 @@ class Trial:
     def _within(self) -> str:
         return "" if self.group is None else f" in the group {self.group!r}"
 
-    def _prices(self, curve: Curve) -> Array:
+    def _tradeoff(self, curve: Curve) -> Array:
         levels = np.union1d(LEVELS, self.guarantee.level)
         at = np.array([curve.boldest(self.bound.allowance(x, self.rows)) for x in levels])
         observed = 1 - curve.total[at] / self.rows

@@ -12,7 +12,7 @@ from hierisk._core.arrays import Array, Matrix, compressed, dense, stack, weight
 from hierisk._core.threads import check_stop
 from hierisk.guarantees.bounds import DECIMALS
 from hierisk.guarantees.family import Family
-from hierisk.solvers.base import Job
+from hierisk.solvers.base import SolverContext
 
 # Fixed before any row is seen. It is finest where calibrated scores put the threshold.
 _LOGITS = np.concatenate([np.arange(-14, -5), np.arange(-50, 51) / 10, np.arange(6, 15)])
@@ -136,14 +136,16 @@ class Trials:
     """For each row, whether no solver ran out of time."""
 
     @classmethod
-    def of(cls, family: Family, levels: Matrix, truth: Matrix, telling: Array, job: Job) -> Self:
+    def of(
+        cls, family: Family, levels: Matrix, truth: Matrix, telling: Array, context: SolverContext
+    ) -> Self:
         guarantee, levels, truth = family.guarantee, dense(levels), dense(truth, bool)
         weights, count = guarantee.weights(family.hierarchy), len(levels)
         true = weighted_sums(truth, weights)
         results, proven = np.empty((count, len(GRID), 3)), np.ones(count, dtype=bool)
         for place, threshold in enumerate(GRID):
             check_stop()
-            solution = job.maximise(family.weights(levels, np.full(count, threshold)))
+            solution = context.maximise(family.weights(levels, np.full(count, threshold)))
             labels = dense(solution.labels, bool)
             hits, predicted = (weighted_sums(on, weights) for on in (labels & truth, labels))
             loss = guarantee.loss(hits, predicted, true)

@@ -30,13 +30,13 @@ from hierisk._core.arrays import (
 from hierisk.guarantees.kinds import Guarantee
 from hierisk.losses import Loss
 from hierisk.losses.costs import per_node
-from hierisk.objectives import Linear
-from hierisk.posterior.belief import Belief, OneClass
+from hierisk.objectives import LinearObjective
+from hierisk.posterior.bound import BoundPosterior, OneClass
+from hierisk.spaces.feasible import FeasibleSet
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.pins import Pins, masks
 from hierisk.spaces.propagate import ancestor_sums, descendant_sums, lift, lineages, widest_paths
-from hierisk.spaces.region import Region
 
 REQUIRED = 2.0
 """The level of a required node, which no threshold reaches."""
@@ -49,25 +49,29 @@ _GAIN_OF_A_STEP = 0.01
 class Family:
     guarantee: Guarantee
     hierarchy: Hierarchy
-    region: Region
+    feasible: FeasibleSet
     pins: tuple[str, ...] = ()
     """Which of "require" and "forbid" the rows bring."""
 
     @cached_property
     def is_nested(self) -> bool:
         # On an OR-DAG a required node leaves open which of its parents comes with it.
-        requires = "require" in self.pins or self.region.required.any()
-        return self.region.only_pins and not (self.region.graph.any_parent and requires)
+        requires = "require" in self.pins or self.feasible.required.any()
+        return self.feasible.only_pins and not (self.feasible.graph.any_parent and requires)
 
     @cached_property
     def stays_sparse(self) -> bool:
         """Whether a sparse row is never written out."""
-        region = self.region
-        return region.is_closure and not (self.pins or (region.required | region.forbidden).any())
+        feasible = self.feasible
+        return feasible.is_closure and not (
+            self.pins or (feasible.required | feasible.forbidden).any()
+        )
 
-    def levels(self, belief: Belief, pins: Pins | None = None) -> Matrix:
+    def levels(self, posterior: BoundPosterior, pins: Pins | None = None) -> Matrix:
         """(rows, nodes), sparse if the belief is. Where `is_nested`, pins are part of them."""
-        levels = self._pinned(self._worth(belief), pins) if self.is_nested else belief.marginals
+        levels = (
+            self._pinned(self._worth(posterior), pins) if self.is_nested else posterior.marginals
+        )
         # In single precision, tied scores stay tied whatever type or rounding they come with.
         return levels.astype(np.float32)
 
@@ -85,59 +89,64 @@ class Family:
         guarantee, hierarchy = self.guarantee, self.hierarchy
         return per_node(guarantee.costs, "costs", hierarchy) * guarantee.reach(hierarchy)
 
-    def _worth(self, belief: Belief) -> Matrix:
+    def _worth(self, posterior: BoundPosterior) -> Matrix:
         guarantee = self.guarantee
-        if self.follows_one_class(belief):
-            assert isinstance(belief, OneClass)
-            return _by_specificity(belief, guarantee.reach(self.hierarchy))
+        if self.follows_one_class(posterior):
+            assert isinstance(posterior, OneClass)
+            return _by_specificity(posterior, guarantee.reach(self.hierarchy))
         if guarantee.all_or_nothing or not guarantee.wants_more:
-            return belief.marginals
+            return posterior.marginals
         # A true label adds more to the recall of a row that has few.
-        weights, marginals = guarantee.weights(self.hierarchy), belief.marginals.astype(np.float32)
+        weights, marginals = (
+            guarantee.weights(self.hierarchy),
+            posterior.marginals.astype(np.float32),
+        )
         size = weighted_sums(marginals, weights / weights[weights > 0].mean())
         return scale_rows(marginals, 1 / (1 + size))
 
-    def follows_one_class(self, belief: Belief) -> bool:
+    def follows_one_class(self, posterior: BoundPosterior) -> bool:
         """Two rival classes cannot both be correct."""
         guarantee = self.guarantee
         return (
-            guarantee.all_or_nothing and not guarantee.wants_more and isinstance(belief, OneClass)
+            guarantee.all_or_nothing
+            and not guarantee.wants_more
+            and isinstance(posterior, OneClass)
         )
 
     def _pinned(self, levels: Matrix, pins: Pins | None) -> Matrix:
-        region, reach = self.region, self.guarantee.reach(self.hierarchy)
+        feasible, reach = self.feasible, self.guarantee.reach(self.hierarchy)
         if self.stays_sparse and is_sparse(levels):
-            return lift(sparse.csr_array(levels.multiply(reach)), region.graph)
-        required, forbidden = masks(region, pins)
+            return lift(sparse.csr_array(levels.multiply(reach)), feasible.graph)
+        required, forbidden = masks(feasible, pins)
         held = dense(levels) * (reach & ~forbidden)
         # On a tree or AND-DAG this only mends rounding, which can leave a node above its parent.
-        held = (widest_paths if region.graph.any_parent else lift)(held, region.graph)
+        held = (widest_paths if feasible.graph.any_parent else lift)(held, feasible.graph)
         np.copyto(held, REQUIRED, where=required)
         return compressed(held) if is_sparse(levels) else held
 
 
-def _by_specificity(belief: OneClass, reach: Array) -> Matrix:
+def _by_specificity(posterior: OneClass, reach: Array) -> Matrix:
     """Down to one class, each step at 1 / (1 + the risk that it adds for its specificity)."""
-    graph, marginals = belief.graph, dense(belief.marginals)
+    graph, marginals = posterior.graph, dense(posterior.marginals)
     # The likeliest class, of those under the nodes that are more likely than not.
-    agreement = np.c_[ancestor_sums(marginals > 0.5, graph), np.zeros(len(belief))]
-    best = (agreement[:, belief.outcomes] + dense(belief.values) / 2).argmax(axis=1)
-    rows, nodes = lineages(belief.outcomes[best], graph).nonzero()
-    chances = marginals[rows, nodes] * reach[nodes]
-    order = np.lexsort((graph.depths[nodes], -chances, rows))
-    order = order[chances[order] > 0]
+    agreement = np.c_[ancestor_sums(marginals > 0.5, graph), np.zeros(len(posterior))]
+    best = (agreement[:, posterior.outcomes] + dense(posterior.values) / 2).argmax(axis=1)
+    rows, nodes = lineages(posterior.outcomes[best], graph).nonzero()
+    probabilities = marginals[rows, nodes] * reach[nodes]
+    order = np.lexsort((graph.depths[nodes], -probabilities, rows))
+    order = order[probabilities[order] > 0]
     rows, nodes = rows[order], nodes[order]
     steps = 1 + np.arange(len(rows)) - np.searchsorted(rows, rows)
 
     width = steps.max(initial=0) + 1
-    risk = np.full((len(belief), width), np.inf)
+    risk = np.full((len(posterior), width), np.inf)
     gain = np.zeros(risk.shape)
-    risk[:, 0], risk[rows, steps] = 0, 1 - chances[order].astype(np.float32)
+    risk[:, 0], risk[rows, steps] = 0, 1 - probabilities[order].astype(np.float32)
     gain[rows, steps] = graph.remember("specificity", lambda: _specificity(graph))[nodes]
     gain = np.maximum.accumulate(gain, axis=1) + _GAIN_OF_A_STEP * np.arange(width)
     levels = np.zeros(marginals.shape)
     levels[rows, nodes] = 1 / (1 + _hull_slopes(gain, risk)[rows, steps])
-    return compressed(levels) if belief.is_sparse else levels
+    return compressed(levels) if posterior.is_sparse else levels
 
 
 def _specificity(graph: Graph) -> Array:
@@ -182,8 +191,10 @@ class AtThreshold(Loss):
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> NoReturn:
         raise NotImplementedError("this loss only explains a prediction")
 
-    def objective(self, belief: Belief) -> Linear:
-        levels = self.family.levels(belief, self.pins)
-        weights = self.family.weights(levels, np.full(len(belief), self.threshold))
-        missed = self.family.weights(levels, np.zeros(len(belief))).clip(0) * (1 - self.threshold)
-        return Linear(weights, missed.sum(axis=1))
+    def objective(self, posterior: BoundPosterior) -> LinearObjective:
+        levels = self.family.levels(posterior, self.pins)
+        weights = self.family.weights(levels, np.full(len(posterior), self.threshold))
+        missed = self.family.weights(levels, np.zeros(len(posterior))).clip(0) * (
+            1 - self.threshold
+        )
+        return LinearObjective(weights, missed.sum(axis=1))

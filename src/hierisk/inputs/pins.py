@@ -15,11 +15,11 @@ from hierisk._core.types import LabelsLike
 from hierisk.errors import HieriskError, Option, Part, Row, counted, listing, warn
 from hierisk.spaces.columns import Origin, as_labels, as_matrix
 from hierisk.spaces.constraints import Constraint
+from hierisk.spaces.feasible import FeasibleSet
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import UNKNOWN, plain
 from hierisk.spaces.pins import Pins, as_marks, masks
 from hierisk.spaces.propagate import is_valid
-from hierisk.spaces.region import Region
 
 _SETS = {set, frozenset}
 _COLLECTIONS = (set, frozenset, list, tuple, np.ndarray)
@@ -41,7 +41,7 @@ def read_marks(
     name: str, given: LabelsLike | None, h: Hierarchy, rows: int, origin: Origin
 ) -> Matrix:
     """What was given as "require" or as "forbid": sparse bools, (rows, nodes)."""
-    return _Reader(name, h, rows, origin).read(given)
+    return _PinReader(name, h, rows, origin).read(given)
 
 
 def warn_of_ancestors(forbidden: Matrix, h: Hierarchy, name: Part) -> None:
@@ -58,10 +58,10 @@ def warn_of_ancestors(forbidden: Matrix, h: Hierarchy, name: Part) -> None:
 
 
 def impossible(
-    row: Row, own: Pins, h: Hierarchy, region: Region, constraints: tuple[Constraint, ...]
+    row: Row, own: Pins, h: Hierarchy, feasible: FeasibleSet, constraints: tuple[Constraint, ...]
 ) -> HieriskError:
     """Why a row, whose pins are `own`, has no valid prediction."""
-    pinned = masks(region, own)
+    pinned = masks(feasible, own)
     given = {"requires": own.required.indices, "forbids": own.forbidden.indices}
     said = " and ".join(
         f"{verb} {listing(h.resolver.named(nodes))}" for verb, nodes in given.items() if len(nodes)
@@ -75,7 +75,7 @@ def impossible(
     return HieriskError(*parts, f"nothing {'then ' if said else ''}meets ", *rules[1:])
 
 
-class _Reader:
+class _PinReader:
     def __init__(self, name: str, h: Hierarchy, rows: int, origin: Origin) -> None:
         self.name, self.option = name, Option(name, python=f"{name}=")
         self.h, self.rows, self.origin = h, rows, origin

@@ -59,12 +59,12 @@ def by_name(X: Any, names: Sequence[str] | None) -> Any:
 
 
 @dataclass(frozen=True)
-class Table:
+class FeatureTable:
     values: Any
     """A narwhals frame, a two-dimensional array or a `csr_array`."""
 
     @classmethod
-    def of(cls, X: Any, names: Sequence[str] | None = None) -> Table:
+    def of(cls, X: Any, names: Sequence[str] | None = None) -> FeatureTable:
         X = by_name(as_rows(X), names)
         if is_into_series(X):
             X = nw.from_native(X, series_only=True).to_frame().to_native()

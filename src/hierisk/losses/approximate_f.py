@@ -27,7 +27,7 @@ from hierisk._core.arrays import (
 from hierisk._core.jit import kernel
 from hierisk.losses.expected_f import Measure
 from hierisk.objectives import Ratio
-from hierisk.posterior.belief import Belief, Marginals, Table
+from hierisk.posterior.bound import BoundPosterior, Marginals, OutcomeTable
 from hierisk.posterior.coherence import repair
 from hierisk.spaces.graph import Graph, Links
 from hierisk.spaces.propagate import reachable
@@ -39,47 +39,54 @@ _NEGLIGIBLE = 1e-11
 _MOST_ROOTS = 32
 
 
-def ratio_of_expectations(belief: Belief, measure: Measure) -> Ratio:
+def ratio_of_expectations(posterior: BoundPosterior, measure: Measure) -> Ratio:
     """The truth's size is replaced by its mean, given that it is not 0."""
-    belief.trace.assume("approximated the expected F by a ratio of expectations")
-    graph, later = belief.graph, None
-    if _can_wait(belief, measure):
-        assert isinstance(belief, Marginals)
-        scores = belief.check().astype(np.float64, copy=False)
+    posterior.trace.assume("approximated the expected F by a ratio of expectations")
+    graph, later = posterior.graph, None
+    if _can_wait(posterior, measure):
+        assert isinstance(posterior, Marginals)
+        scores = posterior.check().astype(np.float64, copy=False)
         if _is_coherent(scores, graph):
             roots = scores[:, graph.is_root]
         else:
-            belief.trace.remarks.add("incoherent scores repaired (isotonic)")
+            posterior.trace.remarks.add("incoherent scores repaired (isotonic)")
             roots = _repaired_roots(scores, graph)
             later = partial(repair, graph=graph, method="isotonic")
         total, empty = row_sums(scores), _none_of(roots)
     else:
-        scores = belief.marginals
-        total, empty = belief.expected_total(measure.costs), _chance_of_size_0(belief, measure)
-    if not isinstance(belief, Table) and graph.is_root.sum() > 1 and (empty > _NEGLIGIBLE).any():
-        belief.trace.assume("assumed independent roots")
+        scores = posterior.marginals
+        total, empty = (
+            posterior.expected_total(measure.costs),
+            _probability_of_size_0(posterior, measure),
+        )
+    if (
+        not isinstance(posterior, OutcomeTable)
+        and graph.is_root.sum() > 1
+        and (empty > _NEGLIGIBLE).any()
+    ):
+        posterior.trace.assume("assumed independent roots")
     load = measure.beta**2 * np.maximum(quotient(total, 1 - empty, 1), 1)
     return Ratio(scores, measure.costs, 1 + measure.beta**2, load, measure.empty * empty, later)
 
 
-def _can_wait(belief: Belief, measure: Measure) -> bool:
-    graph = belief.graph
+def _can_wait(posterior: BoundPosterior, measure: Measure) -> bool:
+    graph = posterior.graph
     return (
-        type(belief) is Marginals
-        and belief.repair == "isotonic"
+        type(posterior) is Marginals
+        and posterior.repair == "isotonic"
         and measure.is_uniform
         and not graph.any_parent
-        and (belief.is_sparse or not graph.is_forest)  # a dense tree is repaired in one sweep
+        and (posterior.is_sparse or not graph.is_forest)  # a dense tree is repaired in one sweep
         and graph.is_root.sum() <= _MOST_ROOTS
     )
 
 
-def _chance_of_size_0(belief: Belief, measure: Measure) -> Array:
-    if isinstance(belief, Table):
-        weightless = belief.totals(measure.costs) == 0
-        return np.minimum(weighted_sums(belief.values, weightless), 1)
-    graph, marginals = belief.graph, belief.marginals
-    empty = belief.chance_of_empty()
+def _probability_of_size_0(posterior: BoundPosterior, measure: Measure) -> Array:
+    if isinstance(posterior, OutcomeTable):
+        weightless = posterior.totals(measure.costs) == 0
+        return np.minimum(weighted_sums(posterior.values, weightless), 1)
+    graph, marginals = posterior.graph, posterior.marginals
+    empty = posterior.probability_of_empty()
     if measure.costs.all():
         return empty
     # Any truth with a size holds one of the first nodes that cost something.
@@ -89,9 +96,9 @@ def _chance_of_size_0(belief: Belief, measure: Measure) -> Array:
     return np.maximum(empty, _none_of(marginals[:, ~free & (free_parents >= needed)]))
 
 
-def _none_of(chances: Matrix) -> Array:
+def _none_of(probabilities: Matrix) -> Array:
     with np.errstate(divide="ignore"):
-        return np.exp(row_sums((-compressed(chances)).log1p()))
+        return np.exp(row_sums((-compressed(probabilities)).log1p()))
 
 
 def _repaired_roots(scores: Matrix, graph: Graph) -> Array:

@@ -25,15 +25,15 @@ from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk._core.types import LabelsLike
 from hierisk.errors import HieriskError, Option, listing
 from hierisk.losses.costs import checked, per_node
-from hierisk.objectives import Linear, Objective, OverStrings
-from hierisk.posterior.belief import Belief, Marginals, Trace
+from hierisk.objectives import LinearObjective, Objective, OverStrings
+from hierisk.posterior.bound import BoundPosterior, Marginals, Trace
 from hierisk.posterior.sequence.kinds import PerPosition
-from hierisk.posterior.sequence.rows import Rows
+from hierisk.posterior.sequence.rows import SequenceBatch
 from hierisk.spaces.columns import as_labels, holds_sets
 from hierisk.spaces.constraints import Constraint
+from hierisk.spaces.feasible import FeasibleSet
 from hierisk.spaces.hierarchy import Hierarchy, bind_columns, checked_hierarchy
 from hierisk.spaces.propagate import lineages
-from hierisk.spaces.region import Region
 
 _WEIGHT_FIELDS = ("miss", "false_alarm", "costs")
 
@@ -54,7 +54,7 @@ class Loss(ABC):
     most: ClassVar[float] = np.inf  # or higher; if finite, what a wholly wrong prediction costs
     counts_sparse: ClassVar[bool] = False  # `value` takes two sparse matrices too
     spans_rows: ClassVar[bool] = False  # a measure of all rows together, and no mean over them
-    prices_any: ClassVar[bool] = True  # every prediction has a value
+    is_defined_everywhere: ClassVar[bool] = True  # every prediction has a value
     lists_spans: ClassVar[bool] = False  # its objective on sequences holds every possible span
     fixes_size: ClassVar[bool] = False
     ranks: ClassVar[bool] = False  # predictions may be real-valued, for `rank`
@@ -85,22 +85,22 @@ class Loss(ABC):
         """The loss of each row, from checked bool matrices."""
 
     @abstractmethod
-    def objective(self, belief: Belief) -> Objective:
+    def objective(self, posterior: BoundPosterior) -> Objective:
         """The risk of a chunk of rows on a hierarchy, as a function of their predictions."""
 
-    def sequence_objective(self, belief: PerPosition, trace: Trace) -> OverStrings:
+    def sequence_objective(self, posterior: PerPosition, trace: Trace) -> OverStrings:
         """The same for a chunk of sequences."""
         raise not_on_sequences(self)
 
-    def risk(self, prediction: Matrix, belief: Belief) -> Array:
-        return self.objective(belief).risk(dense(prediction, bool))
+    def risk(self, prediction: Matrix, posterior: BoundPosterior) -> Array:
+        return self.objective(posterior).risk(dense(prediction, bool))
 
-    def among_priced(self, other: Loss) -> Loss:
+    def restrict_to_domain(self, other: Loss) -> Loss:
         """A linear loss, held to the predictions that this one has a value for."""
         return other
 
     @property
-    def prices_empty(self) -> bool:
+    def is_defined_for_empty(self) -> bool:
         """Whether the empty prediction has a value."""
         return True
 
@@ -122,7 +122,7 @@ class Loss(ABC):
         """Whether each label that may be true calls for a search of the graph."""
         return False
 
-    def taught(self, belief: Belief, truth: Matrix) -> Loss:
+    def fitted_to(self, posterior: BoundPosterior, truth: Matrix) -> Loss:
         """The same loss, with what its risk would assume learnt from rows that have truth."""
         return self
 
@@ -131,17 +131,17 @@ class Loss(ABC):
         """Whether marginals are used as they come, with no repair."""
         return False
 
-    def cells_per_row(self, belief: Belief) -> int:
-        return belief.cells_per_row(as_table=False)
+    def cells_per_row(self, posterior: BoundPosterior) -> int:
+        return posterior.cells_per_row(as_table=False)
 
-    def scores_per_chunk(self, belief: Marginals) -> int | None:
+    def scores_per_chunk(self, posterior: Marginals) -> int | None:
         """A chunk's size in scores present, if closures decode it with no row written out."""
         return None
 
-    def check_rows(self, rows: Rows) -> None:  # noqa: B027
+    def check_rows(self, rows: SequenceBatch) -> None:  # noqa: B027
         """Refuse sequences that the settings do not fit."""
 
-    def check_objective(self, labels: Matrix, hierarchy: Hierarchy, region: Region) -> None:  # noqa: B027
+    def check_objective(self, labels: Matrix, hierarchy: Hierarchy, feasible: FeasibleSet) -> None:  # noqa: B027
         """Refuse to go on if the objective is not the expected loss of these predictions."""
 
 
@@ -200,14 +200,14 @@ class LinearLoss(Loss):
         given = self.value(dense(truth), dense(prediction), hierarchy)
         return self._checked(given, "value must return losses", (len(truth),))
 
-    def objective(self, belief: Belief) -> Linear:
-        return self._linear(dense(belief.marginals), belief.hierarchy)
+    def objective(self, posterior: BoundPosterior) -> LinearObjective:
+        return self._linear(dense(posterior.marginals), posterior.hierarchy)
 
-    def check_objective(self, labels: Matrix, hierarchy: Hierarchy, region: Region) -> None:
+    def check_objective(self, labels: Matrix, hierarchy: Hierarchy, feasible: FeasibleSet) -> None:
         """Under even odds between two truths, the risk is the mean of their two losses."""
         ends = np.linspace(0, len(hierarchy) - 1, 4).astype(int)
         paths = dense(lineages(ends, hierarchy.graph), bool)
-        candidates = np.vstack([dense(labels[:2], bool), paths[region.contains(paths)]])
+        candidates = np.vstack([dense(labels[:2], bool), paths[feasible.contains(paths)]])
         if not len(candidates):
             return
         first, second, chosen = np.array(
@@ -230,12 +230,12 @@ class LinearLoss(Loss):
                 f"{risk[case]:.6g}, but the mean value is {np.asarray(expected)[case]:.6g}"
             )
 
-    def _linear(self, marginals: Array, hierarchy: Hierarchy) -> Linear:
+    def _linear(self, marginals: Array, hierarchy: Hierarchy) -> LinearObjective:
         given = self.linearize(frozen(marginals), hierarchy)
         if not isinstance(given, tuple) or len(given) != 2:
             raise HieriskError(f"{type(self).__name__}.linearize must return (weights, offset)")
         offset = np.full(len(marginals), given[1]) if np.ndim(given[1]) == 0 else given[1]
-        return Linear(
+        return LinearObjective(
             self._checked(given[0], "linearize must return weights", marginals.shape),
             self._checked(offset, "linearize must return an offset", (len(marginals),)),
         )
@@ -251,7 +251,7 @@ class LinearLoss(Loss):
         return array
 
 
-class Prices(NamedTuple):
+class ErrorCosts(NamedTuple):
     """Per node, the cost of a miss and of a false alarm."""
 
     miss: Array
@@ -278,9 +278,9 @@ class BuiltInLoss(Loss):
             (self, name), lambda: per_node(getattr(self, name), name, hierarchy)
         )
 
-    def _prices(self, hierarchy: Hierarchy) -> Prices:
+    def _error_costs(self, hierarchy: Hierarchy) -> ErrorCosts:
         miss, false_alarm, costs = (self._per_node(name, hierarchy) for name in _WEIGHT_FIELDS)
-        return Prices(frozen(costs * miss), frozen(costs * false_alarm))
+        return ErrorCosts(frozen(costs * miss), frozen(costs * false_alarm))
 
     @cached_property
     def _settings(self) -> tuple[Any, ...]:

@@ -15,8 +15,8 @@ from hierisk._core.tensors import from_tensor
 from hierisk._core.types import MatrixLike
 from hierisk.errors import HieriskError, Option, Row, listing, warn
 from hierisk.losses.base import Loss
-from hierisk.objectives import Linear, Menu, Offers, Scaled
-from hierisk.posterior.belief import Belief, ChainRule, Partial, Table
+from hierisk.objectives import LinearObjective, Menu, Offers, Scaled
+from hierisk.posterior.bound import BoundPosterior, ChainRulePosterior, OutcomeTable, PartialSoftmax
 from hierisk.posterior.validation import SUM_TOLERANCE
 from hierisk.spaces.columns import as_matrix, column_names
 from hierisk.spaces.hierarchy import Hierarchy
@@ -26,7 +26,7 @@ ABSTAIN = "abstain"
 _LAYOUT = "a cost matrix has a row for each true class and a column for each prediction"
 
 
-class _Bound(NamedTuple):
+class _BoundCosts(NamedTuple):
     """A cost matrix on one hierarchy. A class or a prediction is a node with its ancestors."""
 
     costs: Array
@@ -61,7 +61,7 @@ class CostMatrix(Loss):
 
     least = -np.inf
     counts_sparse = True
-    prices_any = False
+    is_defined_everywhere = False
 
     def __init__(
         self,
@@ -105,10 +105,10 @@ class CostMatrix(Loss):
         return hash(self.costs.shape)
 
     @property
-    def prices_empty(self) -> bool:
+    def is_defined_for_empty(self) -> bool:
         return self.abstain is not None
 
-    def among_priced(self, other: Loss) -> Loss:
+    def restrict_to_domain(self, other: Loss) -> Loss:
         return _Among(self, other)
 
     def needs_joint(self, hierarchy: Hierarchy) -> bool:
@@ -118,8 +118,8 @@ class CostMatrix(Loss):
         self._on(hierarchy)  # a decoder checks the names as it is made
         return ()
 
-    def cells_per_row(self, belief: Belief) -> int:
-        return belief.cells_per_row(as_table=isinstance(belief, ChainRule))
+    def cells_per_row(self, posterior: BoundPosterior) -> int:
+        return posterior.cells_per_row(as_table=isinstance(posterior, ChainRulePosterior))
 
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
         bound = self._on(hierarchy)
@@ -130,16 +130,18 @@ class CostMatrix(Loss):
             raise HieriskError("in ", Row(row), f", {what}, with its ancestors")
         return bound.costs[true, self._columns(prediction, hierarchy, Row)]
 
-    def risk(self, prediction: Matrix, belief: Belief) -> Array:
-        columns = self._columns(prediction, belief.hierarchy, belief.origin.row)
-        return self.objective(belief).risks[np.arange(len(columns)), columns]
+    def risk(self, prediction: Matrix, posterior: BoundPosterior) -> Array:
+        columns = self._columns(prediction, posterior.hierarchy, posterior.origin.row)
+        return self.objective(posterior).risks[np.arange(len(columns)), columns]
 
-    def objective(self, belief: Belief) -> Menu:
-        if isinstance(belief, Partial):
+    def objective(self, posterior: BoundPosterior) -> Menu:
+        if isinstance(posterior, PartialSoftmax):
             raise HieriskError("a cost matrix needs a whole softmax, not a partial one")
-        bound = self._on(belief.hierarchy)
-        is_joint = isinstance(belief, Table | ChainRule)
-        mass = _of_table(belief.as_table(), bound) if is_joint else _of_marginals(belief, bound)
+        bound = self._on(posterior.hierarchy)
+        is_joint = isinstance(posterior, OutcomeTable | ChainRulePosterior)
+        mass = (
+            _of_table(posterior.as_table(), bound) if is_joint else _of_marginals(posterior, bound)
+        )
         # A sparse product, unlike BLAS, rounds a row alike in any chunk.
         return Menu(bound.predictions, compressed(mass) @ bound.costs)
 
@@ -175,10 +177,10 @@ class CostMatrix(Loss):
         if predictions and set(predictions) < set(classes):
             warn(f"the costs have more true classes than predictions; {_LAYOUT}")
 
-    def _on(self, hierarchy: Hierarchy) -> _Bound:
+    def _on(self, hierarchy: Hierarchy) -> _BoundCosts:
         return hierarchy.graph.remember((self, "bound"), lambda: self._bind(hierarchy))
 
-    def _bind(self, hierarchy: Hierarchy) -> _Bound:
+    def _bind(self, hierarchy: Hierarchy) -> _BoundCosts:
         classes = _located(self.classes or (), "class", hierarchy)
         predicted, costs = self._predicted(classes, hierarchy), self.costs
         right = classes[:, None] == predicted
@@ -190,7 +192,7 @@ class CostMatrix(Loss):
             predicted, costs = np.append(predicted, -1), np.column_stack([costs, self.abstain])
         graph = hierarchy.graph
         offers = (Offers(lineages(nodes, graph), graph.rank) for nodes in (classes, predicted))
-        return _Bound(costs, classes, *offers)
+        return _BoundCosts(costs, classes, *offers)
 
     def _predicted(self, classes: Array, hierarchy: Hierarchy) -> Array:
         if self.predictions is not None:
@@ -218,10 +220,10 @@ class _Among(Loss):
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
         return self.linear.realised(truth, prediction, hierarchy)
 
-    def objective(self, belief: Belief) -> Menu:
-        objective = self.linear.objective(belief)
-        assert isinstance(objective, Linear | Scaled)
-        offers, linear = self.matrix._on(belief.hierarchy).predictions, objective.written_out()
+    def objective(self, posterior: BoundPosterior) -> Menu:
+        objective = self.linear.objective(posterior)
+        assert isinstance(objective, LinearObjective | Scaled)
+        offers, linear = self.matrix._on(posterior.hierarchy).predictions, objective.written_out()
         return Menu(offers, linear.offset[:, None] - linear.weights @ offers.labelings.T)
 
 
@@ -276,13 +278,13 @@ def _spelt(labels: Matrix, row: int, hierarchy: Hierarchy) -> str:
     return f"{{{listing(hierarchy.resolver.named(labels[[row]].nonzero()[1]))}}}"
 
 
-def _of_table(table: Table, bound: _Bound) -> Matrix:
+def _of_table(table: OutcomeTable, bound: _BoundCosts) -> Matrix:
     """The probability of each class, (rows, classes)."""
     kinds = bound.classes.find(table.labelings)
-    known, strangers = np.flatnonzero(kinds >= 0), np.flatnonzero(kinds < 0)
-    rows, columns = table.values[:, strangers].nonzero()
+    known, unknown = np.flatnonzero(kinds >= 0), np.flatnonzero(kinds < 0)
+    rows, columns = table.values[:, unknown].nonzero()
     if len(rows):
-        spelt = _spelt(table.labelings, strangers[columns[0]], table.hierarchy)
+        spelt = _spelt(table.labelings, unknown[columns[0]], table.hierarchy)
         raise HieriskError(
             "in ",
             table.origin.row(int(rows[0])),
@@ -293,10 +295,10 @@ def _of_table(table: Table, bound: _Bound) -> Matrix:
     return table.expect(sparse.csr_array((np.ones(len(known)), (known, kinds[known])), shape))
 
 
-def _of_marginals(belief: Belief, bound: _Bound) -> Array:
+def _of_marginals(posterior: BoundPosterior, bound: _BoundCosts) -> Array:
     """A class has its node's probability, less that of the classes below it."""
-    marginals, labelings = dense(belief.marginals), bound.classes.labelings
-    mass, order = marginals[:, bound.nodes], np.argsort(belief.graph.rank[bound.nodes])
+    marginals, labelings = dense(posterior.marginals), bound.classes.labelings
+    mass, order = marginals[:, bound.nodes], np.argsort(posterior.graph.rank[bound.nodes])
     below = sparse.csr_array(labelings[order][:, bound.nodes[order]].T, dtype=np.float64)
     if below.nnz > len(order) and len(mass):
         mass[:, order] = sparse.linalg.spsolve_triangular(below, mass[:, order].T, lower=False).T
@@ -305,7 +307,7 @@ def _of_marginals(belief: Belief, bound: _Bound) -> Array:
     if (wrong := np.maximum(np.abs(totals - 1), gaps) > SUM_TOLERANCE).any():
         raise HieriskError(
             "a cost matrix needs one true class, but the scores of ",
-            belief.origin.row(int(wrong.argmax())),
+            posterior.origin.row(int(wrong.argmax())),
             " are not the marginals of a distribution over its classes; use ",
             Option("posterior", "softmax", python="Softmax(probabilities, classes)"),
         )

@@ -19,7 +19,7 @@ _LANES = 16
 _MOST_TERMS = 64
 
 
-class _Groups(NamedTuple):
+class _ClientGroups(NamedTuple):
     """Group i has the clients from `start[i]` to `start[i + 1]`, each with a weight."""
 
     start: Array
@@ -84,7 +84,9 @@ class Coverage(Interacting):
         _, first, group = np.unique(group[order], return_index=True, return_inverse=True)
         clients, demand = clients[order], demand[order]
         charges = np.bincount(group, demand * to_root[clients]).astype(np.float64)
-        groups = _Groups(np.append(first, len(clients)), clients, demand / charges[group], to_root)
+        groups = _ClientGroups(
+            np.append(first, len(clients)), clients, demand / charges[group], to_root
+        )
         written, mask = np.zeros(0, np.int64), frozen(maybe_on)
 
         def more_pieces(point: Array, terms: Array) -> Inequalities:
@@ -204,7 +206,12 @@ def _reach(client: int, servers: Servers, to_root: Array, point: Array) -> tuple
 
 @kernel
 def _pieces(
-    groups: _Groups, servers: Servers, maybe_on: Array, point: Array, terms: Array, written: Array
+    groups: _ClientGroups,
+    servers: Servers,
+    maybe_on: Array,
+    point: Array,
+    terms: Array,
+    written: Array,
 ) -> tuple[Array, Array, Array, Array, Array, Array]:
     """A row for each term that is too low at this point, and a key by which to know it again."""
     count, saving = len(terms), np.zeros(len(maybe_on))

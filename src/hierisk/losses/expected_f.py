@@ -11,7 +11,7 @@ from hierisk._core import limits
 from hierisk._core.arrays import Array, Matrix, compressed, csr_parts, frozen, weighted_sums
 from hierisk._core.jit import kernel
 from hierisk.objectives import BySize, ByWeight, Ratio
-from hierisk.posterior.belief import Belief, ChainRule, Table
+from hierisk.posterior.bound import BoundPosterior, ChainRulePosterior, OutcomeTable
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.propagate import reachable
 
@@ -31,7 +31,7 @@ class Measure(NamedTuple):
         return bool((self.costs == 1).all())
 
 
-def of_table(table: Table, measure: Measure) -> BySize:
+def of_table(table: OutcomeTable, measure: Measure) -> BySize:
     """A node's shares are its probability together with each size of the truth."""
     graph, weights = table.graph, compressed(table.values)
     true_sizes = table.totals(measure.costs)
@@ -55,7 +55,7 @@ def of_table(table: Table, measure: Measure) -> BySize:
     return BySize(pointers, nodes, shares, basis, empty)
 
 
-def of_chain_rule(chain: ChainRule, measure: Measure) -> BySize:
+def of_chain_rule(chain: ChainRulePosterior, measure: Measure) -> BySize:
     """1/u is a sum of exponentials in u, and E[y_i z^|y|] takes one pass up a tree and one down."""
     graph, conditionals = chain.graph, frozen(chain.conditionals)
     rates = _rates(measure.costs.sum(), measure.beta)
@@ -64,17 +64,22 @@ def of_chain_rule(chain: ChainRule, measure: Measure) -> BySize:
     decays = np.exp(-rates * measure.beta**2 * costs[:, None])
     pointers, nodes = _entries(chain.marginals, graph)
     shares = _tilt(pointers, nodes, conditionals, graph.first_parent, decays, cost_of)
-    empty = measure.empty * _chance_of_size_0(conditionals, measure.costs, graph)
+    empty = measure.empty * _probability_of_size_0(conditionals, measure.costs, graph)
     if not measure.is_uniform:
         return _by_weight(pointers, nodes, shares, empty, chain, measure)
     return BySize(pointers, nodes, shares, _exponential_basis(graph.size, measure.beta), empty)
 
 
 def _by_weight(
-    pointers: Array, nodes: Array, shares: Array, empty: Array, belief: Belief, measure: Measure
+    pointers: Array,
+    nodes: Array,
+    shares: Array,
+    empty: Array,
+    posterior: BoundPosterior,
+    measure: Measure,
 ) -> ByWeight:
     beta, costs, _ = measure
-    rates, marginals = _rates(costs.sum(), beta), belief.marginals
+    rates, marginals = _rates(costs.sum(), beta), posterior.marginals
     load = beta**2 * np.maximum(weighted_sums(marginals, costs), 1)
     start = Ratio(marginals, costs, 1 + beta**2, load, np.zeros(len(load)))
     shares *= costs[nodes, None]
@@ -82,7 +87,7 @@ def _by_weight(
     return ByWeight(pointers, nodes, shares, basis, empty, rates, costs, start)
 
 
-def _chance_of_size_0(conditionals: Array, costs: Array, graph: Graph) -> Array:
+def _probability_of_size_0(conditionals: Array, costs: Array, graph: Graph) -> Array:
     """On a forest: a node adds nothing if it is off, or is free and has children that add none."""
     free = np.flatnonzero(reachable((costs == 0)[None], graph)[0])
     nothing = 1 - conditionals
@@ -164,11 +169,11 @@ def _tilt(
         for entry in range(last - 1, first - 1, -1):
             node, own = nodes[entry], shares[entry]
             above = at_root if parent[node] < 0 else shares[entry_of[parent[node]]]
-            chance = conditionals[row, node]
+            probability = conditionals[row, node]
             for point in range(points):
-                either = (1 - chance) + chance * own[point]
+                either = (1 - probability) + probability * own[point]
                 above[point] *= either
-                own[point] = chance * own[point] / max(either, 1e-300)
+                own[point] = probability * own[point] / max(either, 1e-300)
         for entry in range(first, last):
             node, own = nodes[entry], shares[entry]
             above = at_root if parent[node] < 0 else shares[entry_of[parent[node]]]

@@ -17,7 +17,13 @@ from hierisk.losses.base import BuiltInLoss
 from hierisk.losses.costs import Costs
 from hierisk.objectives import Objective
 from hierisk.posterior import chain_rule
-from hierisk.posterior.belief import JOINT_POSTERIORS, Belief, ChainRule, Marginals, Table
+from hierisk.posterior.bound import (
+    JOINT_POSTERIORS,
+    BoundPosterior,
+    ChainRulePosterior,
+    Marginals,
+    OutcomeTable,
+)
 from hierisk.spaces.hierarchy import Hierarchy
 
 Method = Literal["auto", "exact", "approximate"]
@@ -73,47 +79,49 @@ class FBeta(BuiltInLoss):
         found = quotient((1 + self.beta**2) * hits, self.beta**2 * true + predicted, self.empty)
         return 1 - np.minimum(found, 1)
 
-    def risk(self, prediction: Matrix, belief: Belief) -> Array:
-        if belief.is_sparse and not self._uses_joint(belief):
-            return self.objective(belief).risk(compressed(prediction))
-        return super().risk(prediction, belief)
+    def risk(self, prediction: Matrix, posterior: BoundPosterior) -> Array:
+        if posterior.is_sparse and not self._uses_joint(posterior):
+            return self.objective(posterior).risk(compressed(prediction))
+        return super().risk(prediction, posterior)
 
     def needs_joint(self, hierarchy: Hierarchy) -> bool:
         return self.method != "approximate"
 
-    def scores_per_chunk(self, belief: Marginals) -> int | None:
-        return 8 * DENSE_CELLS if self.method != "exact" and belief.repair != "min" else None
+    def scores_per_chunk(self, posterior: Marginals) -> int | None:
+        return 8 * DENSE_CELLS if self.method != "exact" and posterior.repair != "min" else None
 
-    def cells_per_row(self, belief: Belief) -> int:
-        if not self._uses_joint(belief):
-            return belief.cells_per_row(as_table=False)
-        return max(belief.cells_per_row(not belief.graph.is_forest), 16 * belief.graph.size)
+    def cells_per_row(self, posterior: BoundPosterior) -> int:
+        if not self._uses_joint(posterior):
+            return posterior.cells_per_row(as_table=False)
+        return max(
+            posterior.cells_per_row(not posterior.graph.is_forest), 16 * posterior.graph.size
+        )
 
-    def objective(self, belief: Belief) -> Objective:
-        measure = expected_f.Measure(self.beta, self._sizes(belief.hierarchy), self.empty)
-        if not self._uses_joint(belief):
-            return approximate_f.ratio_of_expectations(belief, measure)
-        if isinstance(belief, Marginals):
-            if not belief.graph.is_forest:
+    def objective(self, posterior: BoundPosterior) -> Objective:
+        measure = expected_f.Measure(self.beta, self._sizes(posterior.hierarchy), self.empty)
+        if not self._uses_joint(posterior):
+            return approximate_f.ratio_of_expectations(posterior, measure)
+        if isinstance(posterior, Marginals):
+            if not posterior.graph.is_forest:
                 raise HieriskError(
                     "marginals on a DAG do not determine the expected F; use ",
                     Option("f_method", "approximate", python="FBeta(method='approximate')"),
                     ", or ",
                     JOINT_POSTERIORS,
                 )
-            belief = belief.as_chain_rule()
-        if isinstance(belief, ChainRule) and belief.graph.is_forest:
-            return expected_f.of_chain_rule(belief, measure)
-        return expected_f.of_table(belief.as_table(), measure)
+            posterior = posterior.as_chain_rule()
+        if isinstance(posterior, ChainRulePosterior) and posterior.graph.is_forest:
+            return expected_f.of_chain_rule(posterior, measure)
+        return expected_f.of_table(posterior.as_table(), measure)
 
-    def _uses_joint(self, belief: Belief) -> bool:
+    def _uses_joint(self, posterior: BoundPosterior) -> bool:
         if self.method != "auto":
             return self.method == "exact"
-        if not isinstance(belief, ChainRule):
-            return isinstance(belief, Table)
-        if belief.graph.is_forest:
-            return belief.graph.size <= _MOST_NODES_EXACT_BY_DEFAULT
-        return chain_rule.all_labelings(belief.graph) is not None
+        if not isinstance(posterior, ChainRulePosterior):
+            return isinstance(posterior, OutcomeTable)
+        if posterior.graph.is_forest:
+            return posterior.graph.size <= _MOST_NODES_EXACT_BY_DEFAULT
+        return chain_rule.all_labelings(posterior.graph) is not None
 
     def _sizes(self, hierarchy: Hierarchy) -> Array:
         """F does not depend on the unit of the costs, so the least above 0 is made 1."""

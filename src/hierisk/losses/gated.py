@@ -9,7 +9,7 @@ from scipy import sparse
 
 from hierisk._core.arrays import Array, frozen, row_dot, stack
 from hierisk._core.jit import kernel
-from hierisk.objectives import Interacting, Linear, Link, Program, identity
+from hierisk.objectives import Interacting, LinearObjective, Link, Program, identity
 from hierisk.spaces.graph import Graph, Links
 from hierisk.spaces.inequalities import Inequalities
 from hierisk.spaces.propagate import ancestor_sums, lineages
@@ -19,22 +19,24 @@ _BLOCK = 4096
 
 def gated(
     weights: Array, charges: Array, graph: Graph, link: Link = identity
-) -> Linear | Interacting:
+) -> LinearObjective | Interacting:
     """cost = sum of charges[i] * [the parents of i allow it] - weights . prediction
 
     `weights` is used up. Only a node with several parents makes the cost more than linear.
     """
     offset = _charge_sole_parents(weights, frozen(charges), graph.first_parent, graph.parent_count)
     if graph.is_forest:
-        return Linear(weights, offset, link)
+        return LinearObjective(weights, offset, link)
     joins = np.flatnonzero(graph.parent_count > 1)
     parents = graph.remember("parents of joins", lambda: graph.parent_matrix[joins])
-    return _Gated(Linear(weights, offset), charges.take(joins, axis=1), joins, graph, parents, link)
+    return _Gated(
+        LinearObjective(weights, offset), charges.take(joins, axis=1), joins, graph, parents, link
+    )
 
 
 @dataclass(frozen=True)
 class _Gated(Interacting):
-    linear: Linear
+    linear: LinearObjective
     charges: Array
     """(rows, joins), where a join is a node with several parents."""
     joins: Array

@@ -13,12 +13,12 @@ from hierisk._core.arrays import Array, Matrix, quotient, weighted_sums
 from hierisk._core.tensors import from_tensor
 from hierisk._core.threads import ONE_PASS_CELLS
 from hierisk.errors import HieriskError, Option, Row
-from hierisk.losses.base import BuiltInLoss, Loss, Prices
+from hierisk.losses.base import BuiltInLoss, ErrorCosts, Loss
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.objectives import Additive, OverStrings, Scale, Scaled
-from hierisk.posterior.belief import Belief, Marginals, Trace
+from hierisk.posterior.bound import BoundPosterior, Marginals, Trace
 from hierisk.posterior.sequence.kinds import PerPosition
-from hierisk.posterior.sequence.rows import Rows
+from hierisk.posterior.sequence.rows import SequenceBatch
 from hierisk.spaces.hierarchy import Hierarchy
 
 _SEQUENCES_ONLY = "SymbolHamming is a loss for decode_sequences; on a hierarchy use losses.Hamming"
@@ -48,43 +48,45 @@ class Hamming(BuiltInLoss):
     def takes_raw_scores(self) -> bool:
         return True
 
-    def scores_per_chunk(self, belief: Marginals) -> int:
+    def scores_per_chunk(self, posterior: Marginals) -> int:
         # A chunk's workspace is as wide as the hierarchy, and should serve more than a row or two.
-        return max(ONE_PASS_CELLS, 16 * belief.values.size // max(1, len(belief)))
+        return max(ONE_PASS_CELLS, 16 * posterior.values.size // max(1, len(posterior)))
 
-    def sequence_objective(self, belief: PerPosition, trace: Trace) -> OverStrings:
+    def sequence_objective(self, posterior: PerPosition, trace: Trace) -> OverStrings:
         if self != Hamming(normalize=self.normalize):
-            return super().sequence_objective(belief, trace)
-        return SymbolHamming(normalize=self.normalize).sequence_objective(belief, trace)
+            return super().sequence_objective(posterior, trace)
+        return SymbolHamming(normalize=self.normalize).sequence_objective(posterior, trace)
 
-    def _prices(self, hierarchy: Hierarchy) -> Prices:
-        miss, false_alarm = super()._prices(hierarchy)
+    def _error_costs(self, hierarchy: Hierarchy) -> ErrorCosts:
+        miss, false_alarm = super()._error_costs(hierarchy)
         total = self._per_node("costs", hierarchy).sum() if self.normalize else 0
-        return Prices(miss / (total or 1), false_alarm / (total or 1))
+        return ErrorCosts(miss / (total or 1), false_alarm / (total or 1))
 
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
-        prices = self._prices(hierarchy)
+        error_costs = self._error_costs(hierarchy)
         missed, false_alarms = truth > prediction, prediction > truth
-        return weighted_sums(missed, prices.miss) + weighted_sums(false_alarms, prices.false_alarm)
+        return weighted_sums(missed, error_costs.miss) + weighted_sums(
+            false_alarms, error_costs.false_alarm
+        )
 
-    def objective(self, belief: Belief) -> Scaled:
-        hierarchy = belief.hierarchy
+    def objective(self, posterior: BoundPosterior) -> Scaled:
+        hierarchy = posterior.hierarchy
         scale = hierarchy.graph.remember((self, "scale"), lambda: self._scale(hierarchy))
-        scores, floor = belief.scores_above_floor()
+        scores, floor = posterior.scores_above_floor()
         if floor is None:
-            return Scaled(scores, scale, belief.check)
+            return Scaled(scores, scale, posterior.check)
         key = self, "scale", floor.tobytes()
         return Scaled(scores, hierarchy.graph.remember(key, lambda: scale.above(floor)))
 
-    def risk(self, prediction: Matrix, belief: Belief) -> Array:
-        return self.objective(belief).risk(prediction)
+    def risk(self, prediction: Matrix, posterior: BoundPosterior) -> Array:
+        return self.objective(posterior).risk(prediction)
 
     def _scale(self, hierarchy: Hierarchy) -> Scale:
-        prices = self._prices(hierarchy)
+        error_costs = self._error_costs(hierarchy)
         # Without the costs, so that a score of exactly b / (a + b) is a tie at every node.
         false_alarm = self._per_node("false_alarm", hierarchy)
         threshold = quotient(false_alarm, self._per_node("miss", hierarchy) + false_alarm, 1)
-        return Scale(prices.miss + prices.false_alarm, threshold, prices.miss)
+        return Scale(error_costs.miss + error_costs.false_alarm, threshold, error_costs.miss)
 
 
 class SymbolHamming(Loss):
@@ -129,7 +131,7 @@ class SymbolHamming(Loss):
         ]
         return f"SymbolHamming({', '.join([*given, f'normalize={self.normalize}'])})"
 
-    def check_rows(self, rows: Rows) -> None:
+    def check_rows(self, rows: SequenceBatch) -> None:
         width, weights = len(rows.symbols), self.position_weights
         if self.symbol_costs is not None and self.symbol_costs.shape != (width, width):
             raise HieriskError(
@@ -152,11 +154,11 @@ class SymbolHamming(Loss):
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> NoReturn:
         raise HieriskError(_SEQUENCES_ONLY)
 
-    def objective(self, belief: Belief) -> NoReturn:
+    def objective(self, posterior: BoundPosterior) -> NoReturn:
         raise HieriskError(_SEQUENCES_ONLY)
 
-    def sequence_objective(self, belief: PerPosition, trace: Trace) -> Additive:
-        rows, marginals = belief.rows, belief.marginals
+    def sequence_objective(self, posterior: PerPosition, trace: Trace) -> Additive:
+        rows, marginals = posterior.rows, posterior.marginals
         weights, total = marginals, rows.lengths.astype(np.float64)
         if self.symbol_costs is not None:
             weights = -np.einsum("tc,ch->th", marginals, self.symbol_costs)
@@ -166,7 +168,7 @@ class SymbolHamming(Loss):
         factor = quotient(1, total, 0) if self.normalize else 1.0
         return Additive(weights, rows.starts, lambda value: factor * (offset - value))
 
-    def _by_token(self, rows: Rows) -> Array | None:
+    def _by_token(self, rows: SequenceBatch) -> Array | None:
         weights = self.position_weights
         if isinstance(weights, list):
             return np.concatenate([[], *weights[rows.first_row : rows.first_row + len(rows)]])

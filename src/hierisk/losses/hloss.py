@@ -17,12 +17,12 @@ from hierisk._core.arrays import (
     weighted_sums,
 )
 from hierisk._core.threads import DENSE_CELLS, map_chunks
-from hierisk.losses.base import BuiltInLoss, Prices
+from hierisk.losses.base import BuiltInLoss, ErrorCosts
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.gated import gated
 from hierisk.losses.hloss_outcomes import OverOutcomes
 from hierisk.objectives import Objective
-from hierisk.posterior.belief import Belief
+from hierisk.posterior.bound import BoundPosterior
 from hierisk.posterior.chain_rule import parents_allow
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.graph import Graph
@@ -49,7 +49,7 @@ class HLoss(BuiltInLoss):
 
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
         count = _sparse_first_mistakes if is_sparse(truth) else _first_mistakes
-        return count(truth, prediction, self._prices(hierarchy), hierarchy.graph)
+        return count(truth, prediction, self._error_costs(hierarchy), hierarchy.graph)
 
     def needs_joint(self, hierarchy: Hierarchy) -> bool:
         return not hierarchy.is_tree
@@ -57,38 +57,44 @@ class HLoss(BuiltInLoss):
     def risk_holds_within(self) -> tuple[Constraint, ...]:
         return ()
 
-    def cells_per_row(self, belief: Belief) -> int:
-        return belief.cells_per_row(as_table=belief.graph.any_parent)
+    def cells_per_row(self, posterior: BoundPosterior) -> int:
+        return posterior.cells_per_row(as_table=posterior.graph.any_parent)
 
-    def objective(self, belief: Belief) -> Objective:
-        prices = self._prices(belief.hierarchy)
-        if belief.graph.any_parent:
-            return OverOutcomes(belief.as_table(), prices)
-        marginals = dense(belief.marginals)
-        expected_miss = marginals * prices.miss
-        weights = belief.parents_allow()
+    def objective(self, posterior: BoundPosterior) -> Objective:
+        error_costs = self._error_costs(posterior.hierarchy)
+        if posterior.graph.any_parent:
+            return OverOutcomes(posterior.as_table(), error_costs)
+        marginals = dense(posterior.marginals)
+        expected_miss = marginals * error_costs.miss
+        weights = posterior.parents_allow()
         np.subtract(marginals, weights, out=weights)
-        weights *= prices.false_alarm
+        weights *= error_costs.false_alarm
         weights += expected_miss
-        return gated(weights, expected_miss, belief.graph)
+        return gated(weights, expected_miss, posterior.graph)
 
 
-def _first_mistakes(truth: Array, prediction: Array, prices: Prices, graph: Graph) -> Array:
+def _first_mistakes(
+    truth: Array, prediction: Array, error_costs: ErrorCosts, graph: Graph
+) -> Array:
     right = truth == prediction
     charged = ~right & (over_parents(cap(right, graph), graph, np.minimum, 1) > 0)
-    missed = weighted_sums(charged & truth, prices.miss)
-    return missed + weighted_sums(charged & ~truth, prices.false_alarm)
+    missed = weighted_sums(charged & truth, error_costs.miss)
+    return missed + weighted_sums(charged & ~truth, error_costs.false_alarm)
 
 
-def _sparse_first_mistakes(truth: Matrix, chosen: Matrix, prices: Prices, graph: Graph) -> Array:
+def _sparse_first_mistakes(
+    truth: Matrix, chosen: Matrix, error_costs: ErrorCosts, graph: Graph
+) -> Array:
     """Between valid sets, a wrong node's ancestors are right just if both have all its parents."""
     if graph.any_parent or not (is_valid(truth, graph) & is_valid(chosen, graph)).all():
 
         def written_out(start: int, stop: int) -> Array:
             one, other = (dense(row_range(part, start, stop), bool) for part in (truth, chosen))
-            return _first_mistakes(one, other, prices, graph)
+            return _first_mistakes(one, other, error_costs, graph)
 
         return stack(map_chunks(written_out, truth.shape[0], DENSE_CELLS // graph.size, None))
     reached = parents_allow(truth.multiply(chosen), graph)
-    costs = (truth > chosen).multiply(prices.miss) + (chosen > truth).multiply(prices.false_alarm)
+    costs = (truth > chosen).multiply(error_costs.miss) + (chosen > truth).multiply(
+        error_costs.false_alarm
+    )
     return row_dot(costs, reached) + weighted_sums(costs, graph.is_root)

@@ -15,9 +15,9 @@ from hierisk._core.arrays import (
     frozen,
 )
 from hierisk._core.jit import kernel
-from hierisk.losses.base import Prices
+from hierisk.losses.base import ErrorCosts
 from hierisk.objectives import Interacting, Program
-from hierisk.posterior.belief import Table
+from hierisk.posterior.bound import OutcomeTable
 from hierisk.spaces.graph import Links
 from hierisk.spaces.inequalities import Inequalities
 from hierisk.spaces.propagate import close_upward, lineages
@@ -27,8 +27,8 @@ from hierisk.spaces.propagate import close_upward, lineages
 class OverOutcomes(Interacting):
     """On an OR-DAG, ancestors can also be right by being off: each of their patterns is a term."""
 
-    table: Table
-    prices: Prices
+    table: OutcomeTable
+    error_costs: ErrorCosts
 
     def __len__(self) -> int:
         return len(self.table)
@@ -38,7 +38,7 @@ class OverOutcomes(Interacting):
 
     def cost(self, labels: Array) -> Array:
         weights, truths = csr_parts(compressed(self.table.values)), csr_parts(self.table.labelings)
-        return _risks(frozen(labels), *weights, *truths[:2], *self._lineages, self.prices)
+        return _risks(frozen(labels), *weights, *truths[:2], *self._lineages, self.error_costs)
 
     @property
     def _lineages(self) -> tuple[Array, Array]:
@@ -50,7 +50,7 @@ class OverOutcomes(Interacting):
     def most_gain(self, surely_on: Array) -> Array:
         # Only a node with a possibly true descendant can avoid a charge, or hide one.
         possible = close_upward(dense(self.table.marginals) > 0, self.table.graph)
-        return possible * (self.prices.miss + self.prices.false_alarm).sum()
+        return possible * (self.error_costs.miss + self.error_costs.false_alarm).sum()
 
     def program(self, row: int, maybe_on: Array) -> Program:
         table, graph = self.table.chunk(row, row + 1).in_use(), self.table.graph
@@ -61,7 +61,7 @@ class OverOutcomes(Interacting):
             *csr_parts(truths)[:2],
             frozen(dense(table.values)[0]),
             graph.links,
-            self.prices,
+            self.error_costs,
         )
         terms = np.arange(len(charges), dtype=np.int32)
         return Program(np.zeros(graph.size), 0, charges, Inequalities(*pieces, terms))  # type: ignore[call-arg]
@@ -77,7 +77,7 @@ def _risks(
     truths: Array,
     lineage_start: Array,
     lineage: Array,
-    prices: Prices,
+    error_costs: ErrorCosts,
 ) -> Array:
     risks = np.zeros(len(labels))
     for row, on in enumerate(labels):
@@ -92,8 +92,8 @@ def _risks(
                 for entry in range(lineage_start[node], lineage_start[node + 1]):
                     mistakes += is_wrong[lineage[entry]]
                 if is_wrong[node] and mistakes == 1:
-                    price = prices.false_alarm if on[node] else prices.miss
-                    risks[row] += weights[pair] * price[node]
+                    cost = error_costs.false_alarm if on[node] else error_costs.miss
+                    risks[row] += weights[pair] * cost[node]
             for node in true:
                 is_wrong[node] = on[node]
     return risks
@@ -108,7 +108,7 @@ def _patterns(
     truths: Array,
     masses: Array,
     links: Links,
-    prices: Prices,
+    error_costs: ErrorCosts,
 ) -> tuple[Array, Array, Array, Array, Array]:
     """A charge and a row for each state that outcomes give to the lineage of a node."""
     is_true = np.zeros((len(links.order), len(masses)), np.bool_)
@@ -127,8 +127,8 @@ def _patterns(
             np.flatnonzero(is_open),
         )
         for outcome, mass in zip(*_alike(outcomes, own, is_true, masses)):  # noqa: B905
-            price = prices.miss if is_true[node, outcome] else prices.false_alarm
-            charges.append(mass * price[node])
+            cost = error_costs.miss if is_true[node, outcome] else error_costs.false_alarm
+            charges.append(mass * cost[node])
             least.append(1.0)
             for other in own:
                 must_be_on = is_true[other, outcome] != (other == node)

@@ -14,8 +14,8 @@ from hierisk.losses.base import BuiltInLoss, Loss
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.coverage import Coverage
 from hierisk.losses.distances import Metric
-from hierisk.objectives import Linear, Objective
-from hierisk.posterior.belief import Belief, Marginals
+from hierisk.objectives import LinearObjective, Objective
+from hierisk.posterior.bound import BoundPosterior, Marginals
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.graph import Tree
 from hierisk.spaces.hierarchy import Hierarchy
@@ -55,36 +55,40 @@ class Matching(BuiltInLoss):
     def is_costly(self, hierarchy: Hierarchy) -> bool:
         return not hierarchy.graph.is_forest
 
-    def taught(self, belief: Belief, truth: Matrix) -> Loss:
-        if belief.graph.is_forest or not isinstance(belief, Marginals):
+    def fitted_to(self, posterior: BoundPosterior, truth: Matrix) -> Loss:
+        if posterior.graph.is_forest or not isinstance(posterior, Marginals):
             return self
-        detours = _detours(belief.values, truth, self._metric(belief.hierarchy))
+        detours = _detours(posterior.values, truth, self._metric(posterior.hierarchy))
         return LearntMatching(self.miss, self.false_alarm, self.costs, detours=detours)
 
     def risk_holds_within(self) -> tuple[Constraint, ...]:
         return ()
 
-    def cells_per_row(self, belief: Belief) -> int:
-        return belief.cells_per_row(not (belief.graph.is_forest or isinstance(belief, Marginals)))
+    def cells_per_row(self, posterior: BoundPosterior) -> int:
+        return posterior.cells_per_row(
+            not (posterior.graph.is_forest or isinstance(posterior, Marginals))
+        )
 
-    def objective(self, belief: Belief) -> Objective:
-        graph, marginals = belief.graph, frozen(dense(belief.marginals))
-        miss, false_alarm, costs = self._weights(belief.hierarchy)
+    def objective(self, posterior: BoundPosterior) -> Objective:
+        graph, marginals = posterior.graph, frozen(dense(posterior.marginals))
+        miss, false_alarm, costs = self._weights(posterior.hierarchy)
         if graph.is_forest:
-            return Linear(*_forest_weights(marginals, graph.tree, miss, false_alarm, costs))
-        metric = self._metric(belief.hierarchy)
-        if isinstance(belief, Marginals):
-            to_truth = self._to_truth(belief, marginals)
+            return LinearObjective(
+                *_forest_weights(marginals, graph.tree, miss, false_alarm, costs)
+            )
+        metric = self._metric(posterior.hierarchy)
+        if isinstance(posterior, Marginals):
+            to_truth = self._to_truth(posterior, marginals)
         else:
-            table = belief.as_table().in_use()
+            table = posterior.as_table().in_use()
             limits.TABLE_CELLS.check(table.labelings.shape[0] * graph.size, "the distance table")
             to_truth = table.expect(metric.to_sets(table.labelings))
         return Coverage(marginals * miss, to_truth * false_alarm, metric)
 
-    def _to_truth(self, belief: Marginals, marginals: Array) -> Array:
+    def _to_truth(self, posterior: Marginals, marginals: Array) -> Array:
         """Each node's expected distance to the truth, which marginals leave open on a DAG."""
-        belief.trace.assume("assumed that a node is on whenever a less likely one is")
-        return self._metric(belief.hierarchy).to_level_sets(marginals)
+        posterior.trace.assume("assumed that a node is on whenever a less likely one is")
+        return self._metric(posterior.hierarchy).to_level_sets(marginals)
 
     def _metric(self, hierarchy: Hierarchy) -> Metric:
         graph, costs = hierarchy.graph, self._per_node("costs", hierarchy)
@@ -101,20 +105,20 @@ class LearntMatching(Matching):
     detours: PerNode = 0
     """How far from the truth each node was, on average, where it was a false alarm."""
 
-    def objective(self, belief: Belief) -> Objective:
+    def objective(self, posterior: BoundPosterior) -> Objective:
         """A search among all nodes of a wide DAG takes many times as long, for hardly any gain."""
-        whole = super().objective(belief)
-        if belief.graph.size <= _MOST_CANDIDATES or not isinstance(whole, Coverage):
+        whole = super().objective(posterior)
+        if posterior.graph.size <= _MOST_CANDIDATES or not isinstance(whole, Coverage):
             return whole
-        belief.trace.assume(f"chose among a row's {_MOST_CANDIDATES} likeliest labels")
-        chances, shortlist = dense(belief.marginals), np.zeros(whole.demand.shape, bool)
-        likeliest = np.argsort(-chances, axis=1, kind="stable")[:, :_MOST_CANDIDATES]
+        posterior.trace.assume(f"chose among a row's {_MOST_CANDIDATES} likeliest labels")
+        probabilities, shortlist = dense(posterior.marginals), np.zeros(whole.demand.shape, bool)
+        likeliest = np.argsort(-probabilities, axis=1, kind="stable")[:, :_MOST_CANDIDATES]
         np.put_along_axis(shortlist, likeliest, True, axis=1)
-        return replace(whole, shortlist=shortlist & (chances > 0))
+        return replace(whole, shortlist=shortlist & (probabilities > 0))
 
-    def _to_truth(self, belief: Marginals, marginals: Array) -> Array:
-        belief.trace.assume("assumed that a false alarm is as far off as in the held-out rows")
-        return (1 - marginals) * self._per_node("detours", belief.hierarchy)
+    def _to_truth(self, posterior: Marginals, marginals: Array) -> Array:
+        posterior.trace.assume("assumed that a false alarm is as far off as in the held-out rows")
+        return (1 - marginals) * self._per_node("detours", posterior.hierarchy)
 
 
 def _detours(marginals: Matrix, truth: Matrix, metric: Metric) -> tuple[float, ...]:

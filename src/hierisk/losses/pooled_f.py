@@ -18,7 +18,7 @@ from hierisk.losses.base import BuiltInLoss
 from hierisk.losses.fbeta import check_beta
 from hierisk.losses.hamming import Hamming
 from hierisk.objectives import Scaled
-from hierisk.posterior.belief import Belief, Partial
+from hierisk.posterior.bound import BoundPosterior, PartialSoftmax
 from hierisk.spaces.hierarchy import Hierarchy
 
 
@@ -41,11 +41,11 @@ class PricedF(Hamming):
 
     remark: str = ""
 
-    def objective(self, belief: Belief) -> Scaled:
-        if isinstance(belief, Partial):
+    def objective(self, posterior: BoundPosterior) -> Scaled:
+        if isinstance(posterior, PartialSoftmax):
             raise HieriskError("macro and micro F need a whole softmax, not a partial one")
-        belief.trace.assume(self.remark)
-        return super().objective(belief)
+        posterior.trace.assume(self.remark)
+        return super().objective(posterior)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ class PooledF(BuiltInLoss):
     def priced(self, near: NodeCounts, rows: int, reached: NodeCounts | None = None) -> PricedF:
         """The prices at the counts `near`, scaled so that their mean is 1 - F at `reached`."""
         f, sizes = self._by_node(near)
-        false_alarm = np.clip(f, self._least_price(rows), 1)
+        false_alarm = np.clip(f, self._least_cost(rows), 1)
         miss, costs = 1 + self.beta**2 - false_alarm, 1 / np.maximum(sizes, 1)
         if reached is not None:
             hits, predicted, true = reached
@@ -97,7 +97,7 @@ class PooledF(BuiltInLoss):
         true, predicted = (weighted_sums(part, f * slope) for part in (truth, prediction))
         return self.of_counts(counts) + self.beta**2 * true + predicted - hits
 
-    def objective(self, belief: Belief) -> NoReturn:
+    def objective(self, posterior: BoundPosterior) -> NoReturn:
         raise HieriskError(f"{self._name} is a measure of a whole data set, and has no risk by row")
 
     def _by_node(self, counts: NodeCounts) -> tuple[Array, Array]:
@@ -113,7 +113,7 @@ class PooledF(BuiltInLoss):
         """How many F values the mean is of."""
         return 1
 
-    def _least_price(self, rows: int) -> float:
+    def _least_cost(self, rows: int) -> float:
         return 0
 
 
@@ -139,7 +139,7 @@ class MacroF(PooledF):
     def _terms(self, nodes: int) -> int:
         return nodes
 
-    def _least_price(self, rows: int) -> float:
+    def _least_cost(self, rows: int) -> float:
         # A hopeless node would otherwise be predicted in every row, to gain an F below this.
         return 1 / max(rows, 1)
 

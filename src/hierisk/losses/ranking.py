@@ -22,8 +22,14 @@ from hierisk._core.jit import kernel, summing_step
 from hierisk.errors import HieriskError, Option
 from hierisk.losses.base import BuiltInLoss
 from hierisk.losses.costs import Costs
-from hierisk.objectives import Linear
-from hierisk.posterior.belief import Belief, ChainRule, Marginals, Table, Trace
+from hierisk.objectives import LinearObjective
+from hierisk.posterior.bound import (
+    BoundPosterior,
+    ChainRulePosterior,
+    Marginals,
+    OutcomeTable,
+    Trace,
+)
 from hierisk.spaces.columns import first_place, holds_sets
 from hierisk.spaces.constraints import Constraint, Size
 from hierisk.spaces.graph import Tree
@@ -61,11 +67,11 @@ class TopK(BuiltInLoss):
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
         return 1 - row_dot(truth, prediction) / np.maximum(self.k, row_sums(prediction))
 
-    def risk(self, prediction: Matrix, belief: Belief) -> Array:
-        return self.realised(belief.marginals, prediction, belief.hierarchy)
+    def risk(self, prediction: Matrix, posterior: BoundPosterior) -> Array:
+        return self.realised(posterior.marginals, prediction, posterior.hierarchy)
 
-    def objective(self, belief: Belief) -> Linear:
-        return Linear(dense(belief.marginals) / self.k, np.ones(len(belief)))
+    def objective(self, posterior: BoundPosterior) -> LinearObjective:
+        return LinearObjective(dense(posterior.marginals) / self.k, np.ones(len(posterior)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,46 +104,55 @@ class Ranking(BuiltInLoss):
         costs = self._per_node("costs", hierarchy)
         return _misordered(frozen(dense(prediction)), frozen(dense(truth)), costs)
 
-    def risk(self, prediction: Matrix, belief: Belief) -> Array:
+    def risk(self, prediction: Matrix, posterior: BoundPosterior) -> Array:
         order = frozen(dense(prediction))
-        return self._risk_of_a_tie(belief) - _gain_of_order(
-            order, frozen(dense(belief.marginals)), self._costs(belief)
+        return self._risk_of_a_tie(posterior) - _gain_of_order(
+            order, frozen(dense(posterior.marginals)), self._costs(posterior)
         )
 
-    def cells_per_row(self, belief: Belief) -> int:
-        return belief.cells_per_row(isinstance(belief, ChainRule) and not belief.graph.is_forest)
+    def cells_per_row(self, posterior: BoundPosterior) -> int:
+        return posterior.cells_per_row(
+            isinstance(posterior, ChainRulePosterior) and not posterior.graph.is_forest
+        )
 
-    def objective(self, belief: Belief) -> Linear:
-        weights = _weights(frozen(dense(belief.marginals)), self._costs(belief))
-        return Linear(weights, self._risk_of_a_tie(belief))
+    def objective(self, posterior: BoundPosterior) -> LinearObjective:
+        weights = _weights(frozen(dense(posterior.marginals)), self._costs(posterior))
+        return LinearObjective(weights, self._risk_of_a_tie(posterior))
 
-    def _costs(self, belief: Belief) -> Array:
-        return self._per_node("costs", belief.hierarchy)
+    def _costs(self, posterior: BoundPosterior) -> Array:
+        return self._per_node("costs", posterior.hierarchy)
 
-    def _risk_of_a_tie(self, belief: Belief) -> Array:
+    def _risk_of_a_tie(self, posterior: BoundPosterior) -> Array:
         """Half the true nodes' cost times the false nodes'. It never moves the best prediction."""
-        graph, costs = belief.graph, self._costs(belief)
-        if isinstance(belief, Marginals) or (isinstance(belief, ChainRule) and graph.is_forest):
+        graph, costs = posterior.graph, self._costs(posterior)
+        if isinstance(posterior, Marginals) or (
+            isinstance(posterior, ChainRulePosterior) and graph.is_forest
+        ):
             tree = graph.tree
             if graph.any_parent:
                 tree = Tree(tree.nodes, frozen(np.full_like(tree.parents, graph.size)))
-            if isinstance(belief, Marginals):
+            if isinstance(posterior, Marginals):
                 given = "" if (tree.parents == graph.size).all() else " given their first parents"
-                belief.trace.remarks.add(f"the risk's constant assumes independent labels{given}")
-            return _pairs_on_forest(frozen(dense(belief.marginals)), tree, costs) / 2
+                posterior.trace.remarks.add(
+                    f"the risk's constant assumes independent labels{given}"
+                )
+            return _pairs_on_forest(frozen(dense(posterior.marginals)), tree, costs) / 2
         aside = Trace()
-        table = replace(belief, trace=aside).as_table()
-        belief.trace.remarks |= {f"{remark} for the risk's constant" for remark in aside.remarks}
+        table = replace(posterior, trace=aside).as_table()
+        posterior.trace.remarks |= {f"{remark} for the risk's constant" for remark in aside.remarks}
         true = table.totals(costs)
         pairs = weighted_sums(table.values, true * _cost_of_the_rest(table, costs))
         if aside.remarks:
             # Only the variance need come from a sample: the mean is known better.
-            mean, drawn = weighted_sums(belief.marginals, costs), weighted_sums(table.values, true)
+            mean, drawn = (
+                weighted_sums(posterior.marginals, costs),
+                weighted_sums(table.values, true),
+            )
             pairs += (mean - drawn) * (costs.sum() - mean - drawn)
         return pairs / 2
 
 
-def _cost_of_the_rest(table: Table, costs: Array) -> Array:
+def _cost_of_the_rest(table: OutcomeTable, costs: Array) -> Array:
     """Of the nodes that are off. The costs' leading bits add up exactly, so nothing cancels."""
     unit = np.spacing(2 * costs.sum())
     leading = np.round(costs / unit) * unit
@@ -152,21 +167,21 @@ def _weights(marginals: Array, costs: Array) -> Array:
     Marginals count from that of the costliest node, whose square would swamp the other products.
     """
     weights, total, costliest = np.empty(marginals.shape), costs.sum(), costs.argmax()
-    for row, chances in enumerate(marginals):
-        zero = chances[costliest]
-        mean, spread = _moments(chances, zero, costs)
+    for row, probabilities in enumerate(marginals):
+        zero = probabilities[costliest]
+        mean, spread = _moments(probabilities, zero, costs)
         for node in range(len(costs)):
-            excess = (chances[node] - zero) * total - mean
+            excess = (probabilities[node] - zero) * total - mean
             # Nodes that equal the mean, to rounding, are tied and stay off.
             weights[row, node] = (abs(excess) > 2e-15 * spread) * excess * costs[node] / 2
     return weights
 
 
 @summing_step
-def _moments(chances: Array, zero: float, costs: Array) -> tuple[float, float]:
+def _moments(probabilities: Array, zero: float, costs: Array) -> tuple[float, float]:
     mean = spread = 0.0
     for node in range(len(costs)):
-        term = costs[node] * (chances[node] - zero)
+        term = costs[node] * (probabilities[node] - zero)
         mean, spread = mean + term, spread + abs(term)
     return mean, spread
 
@@ -182,9 +197,9 @@ def _gain_of_order(scores: Array, marginals: Array, costs: Array) -> Array:
             if scores[row, node] != level:
                 cost_below, mass_below = cost_below + cost_here, mass_below + mass_here
                 level, cost_here, mass_here = scores[row, node], 0.0, 0.0
-            chance = marginals[row, node] - marginals[row, costliest]
-            gains[row] += costs[node] * (chance * cost_below - mass_below) / 2
-            cost_here, mass_here = cost_here + costs[node], mass_here + costs[node] * chance
+            probability = marginals[row, node] - marginals[row, costliest]
+            gains[row] += costs[node] * (probability * cost_below - mass_below) / 2
+            cost_here, mass_here = cost_here + costs[node], mass_here + costs[node] * probability
     return gains
 
 
@@ -213,19 +228,22 @@ def _pairs_on_forest(marginals: Array, tree: Tree, costs: Array) -> Array:
     A pair is counted at its lowest common ancestor, below which its two sides are independent.
     """
     rows, size = marginals.shape
-    pairs, chance, whole = np.empty(rows), np.ones(size + 1), np.append(costs, 0.0)
+    pairs, probability, whole = np.empty(rows), np.ones(size + 1), np.append(costs, 0.0)
     true, false = np.zeros(size + 1), np.zeros(size + 1)  # `false` is given that the node is true
     for place in range(size - 1, -1, -1):
         whole[tree.parents[place]] += whole[tree.nodes[place]]
     for row in range(rows):
         for node in range(size):
-            chance[node], false[node] = marginals[row, node], 0.0
+            probability[node], false[node] = marginals[row, node], 0.0
             true[node] = costs[node] * marginals[row, node]
         total = true[size] = false[size] = 0.0
         for place in range(size - 1, -1, -1):
             node, parent = tree.nodes[np.uint32(place)], tree.parents[np.uint32(place)]
-            lost = whole[node] * (chance[parent] - chance[node]) + false[node] * chance[node]
-            lost /= max(chance[parent], 1e-300)
+            lost = (
+                whole[node] * (probability[parent] - probability[node])
+                + false[node] * probability[node]
+            )
+            lost /= max(probability[parent], 1e-300)
             total += true[parent] * lost + true[node] * false[parent]
             true[parent] += true[node]
             false[parent] += lost

@@ -13,9 +13,9 @@ from hierisk.errors import HieriskError, Option, listing
 from hierisk.inputs.tags import TagsLike, read_tag_pair
 from hierisk.losses.base import BuiltInLoss
 from hierisk.objectives import Spanned
-from hierisk.posterior.belief import Belief, Trace
+from hierisk.posterior.bound import BoundPosterior, Trace
 from hierisk.posterior.sequence.kinds import Chained, PerPosition, Tabulated
-from hierisk.posterior.sequence.spans import span_chances
+from hierisk.posterior.sequence.spans import span_probabilities
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.sequence.tags import tagging_of
 
@@ -65,21 +65,21 @@ class Span(BuiltInLoss):
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> NoReturn:
         raise HieriskError(_SEQUENCES_ONLY)
 
-    def objective(self, belief: Belief) -> NoReturn:
+    def objective(self, posterior: BoundPosterior) -> NoReturn:
         raise HieriskError(_SEQUENCES_ONLY)
 
-    def sequence_objective(self, belief: PerPosition, trace: Trace) -> Spanned:
-        if belief.scheme is None:
+    def sequence_objective(self, posterior: PerPosition, trace: Trace) -> Spanned:
+        if posterior.scheme is None:
             raise HieriskError(
                 "the span loss needs to know the tag scheme; name it with ",
                 Option("scheme", python="constraint=sequences.scheme(tags, name)"),
             )
-        if not isinstance(belief, Chained | Tabulated):
+        if not isinstance(posterior, Chained | Tabulated):
             trace.assume("assumed independent positions")
         trace.remarks.add("given well-formed tags")
-        rows, tagging = belief.rows, tagging_of(belief.rows.symbols, belief.scheme)
+        rows, tagging = posterior.rows, tagging_of(posterior.rows.symbols, posterior.scheme)
         miss, false_alarm = (self._by_type(name, tagging.types) for name in ("miss", "false_alarm"))
-        spans, weights = span_chances(belief, tagging), np.zeros(rows.values.shape)
+        spans, weights = span_probabilities(posterior, tagging), np.zeros(rows.values.shape)
         return Spanned(
             weights,
             rows.starts,
@@ -91,9 +91,9 @@ class Span(BuiltInLoss):
         )
 
     def _by_type(self, name: str, types: tuple[str, ...]) -> Array:
-        price = getattr(self, name)
-        if not isinstance(price, dict):
-            return np.full(len(types), float(price))
-        if lacking := [kind for kind in types if kind not in price]:
+        cost = getattr(self, name)
+        if not isinstance(cost, dict):
+            return np.full(len(types), float(cost))
+        if lacking := [kind for kind in types if kind not in cost]:
             raise HieriskError(Option(name), f" has no value for the type {listing(lacking)}")
-        return np.array([price[kind] for kind in types], float)
+        return np.array([cost[kind] for kind in types], float)

@@ -15,7 +15,13 @@ from hierisk.losses.base import BuiltInLoss
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.hamming import Hamming
 from hierisk.objectives import ByEndNode, Objective
-from hierisk.posterior.belief import JOINT_POSTERIORS, Belief, ChainRule, Marginals, Table
+from hierisk.posterior.bound import (
+    JOINT_POSTERIORS,
+    BoundPosterior,
+    ChainRulePosterior,
+    Marginals,
+    OutcomeTable,
+)
 from hierisk.spaces.constraints import Constraint, SinglePath
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import ancestor_sums, lineages
@@ -70,21 +76,23 @@ class TreeDistance(BuiltInLoss):
         distance = self._hamming.realised(truth, prediction, hierarchy)
         return np.sqrt(distance) if self.sqrt else distance
 
-    def risk(self, prediction: Matrix, belief: Belief) -> Array:
-        _check_tree(belief.hierarchy)
+    def risk(self, prediction: Matrix, posterior: BoundPosterior) -> Array:
+        _check_tree(posterior.hierarchy)
         if self.sqrt:
-            return super().risk(prediction, belief)
-        return self._hamming.risk(prediction, belief)
+            return super().risk(prediction, posterior)
+        return self._hamming.risk(prediction, posterior)
 
-    def cells_per_row(self, belief: Belief) -> int:
-        return belief.cells_per_row(as_table=self.sqrt and isinstance(belief, ChainRule))
+    def cells_per_row(self, posterior: BoundPosterior) -> int:
+        return posterior.cells_per_row(
+            as_table=self.sqrt and isinstance(posterior, ChainRulePosterior)
+        )
 
-    def objective(self, belief: Belief) -> Objective:
+    def objective(self, posterior: BoundPosterior) -> Objective:
         if not self.sqrt:
-            return self._hamming.objective(belief)
-        hierarchy, graph = belief.hierarchy, belief.graph
-        unit_costs = all((price == 1).all() for price in self._prices(hierarchy))
-        table = _as_ends(belief) if isinstance(belief, Marginals) else belief.as_table()
+            return self._hamming.objective(posterior)
+        hierarchy, graph = posterior.hierarchy, posterior.graph
+        unit_costs = all((cost == 1).all() for cost in self._error_costs(hierarchy))
+        table = _as_ends(posterior) if isinstance(posterior, Marginals) else posterior.as_table()
         ends = _ends_of_paths(table)
         if unit_costs and ends is not None:
             height = int(graph.depths.max())
@@ -99,12 +107,12 @@ class TreeDistance(BuiltInLoss):
     def _distances(self, outcomes: Matrix, hierarchy: Hierarchy) -> Array:
         """From each outcome to the empty path and to the path that ends at each node."""
         limits.TABLE_CELLS.check(outcomes.shape[0] * len(hierarchy), "the table of distances")
-        truth, prices, graph = dense(outcomes), self._prices(hierarchy), hierarchy.graph
-        true_cost = weighted_sums(outcomes, prices.miss)[:, None]
-        missed = true_cost - ancestor_sums(truth * prices.miss, graph)
+        truth, error_costs, graph = dense(outcomes), self._error_costs(hierarchy), hierarchy.graph
+        true_cost = weighted_sums(outcomes, error_costs.miss)[:, None]
+        missed = true_cost - ancestor_sums(truth * error_costs.miss, graph)
         # The square root would magnify what rounding leaves of a zero.
         missed[ancestor_sums(truth, graph) == row_sums(outcomes)[:, None]] = 0
-        spurious = ancestor_sums((1 - truth) * prices.false_alarm, graph)
+        spurious = ancestor_sums((1 - truth) * error_costs.false_alarm, graph)
         return np.hstack([true_cost, np.maximum(missed, 0) + spurious])
 
 
@@ -121,33 +129,35 @@ def _check_tree(hierarchy: Hierarchy) -> None:
         )
 
 
-def _as_ends(belief: Marginals) -> Table:
+def _as_ends(posterior: Marginals) -> OutcomeTable:
     """Marginals as the mass that ends at the implicit root and at each node."""
-    graph, marginals = belief.graph, dense(belief.marginals)
+    graph, marginals = posterior.graph, dense(posterior.marginals)
     at_root = 1 - weighted_sums(marginals, graph.is_root)
     mass = np.column_stack([at_root, marginals - marginals @ graph.parent_matrix])
     if len(mass) and mass.min() < -_MASS_TOLERANCE:
         row, end = np.argwhere(mass < -_MASS_TOLERANCE)[0]
-        siblings = f"children of {belief.hierarchy.nodes[end - 1]!r}" if end else "roots"
+        siblings = f"children of {posterior.hierarchy.nodes[end - 1]!r}" if end else "roots"
         raise HieriskError(
             "the square root of ",
             _NAME,
             " needs one true path, but in ",
-            belief.origin.row(int(row)),
+            posterior.origin.row(int(row)),
             f" the {siblings} sum to more than their parent; ",
             JOINT_POSTERIORS,
             ", or use ",
             Option("sqrt", False),
         )
     mass = np.maximum(mass, 0)
-    paths = belief.hierarchy.graph.remember(
+    paths = posterior.hierarchy.graph.remember(
         "paths", lambda: lineages(np.arange(-1, graph.size), graph)
     )
     weights = mass / mass.sum(axis=1, keepdims=True)
-    return Table(weights, belief.hierarchy, belief.origin, paths, trace=belief.trace)
+    return OutcomeTable(
+        weights, posterior.hierarchy, posterior.origin, paths, trace=posterior.trace
+    )
 
 
-def _ends_of_paths(table: Table) -> Matrix | None:
+def _ends_of_paths(table: OutcomeTable) -> Matrix | None:
     """(K, 1 + nodes), marking where each outcome ends, if every one is a single path."""
     depths = table.labelings.multiply(table.graph.depths).tocsr()
     sizes = np.diff(table.labelings.indptr)

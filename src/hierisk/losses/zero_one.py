@@ -10,7 +10,13 @@ from hierisk._core.arrays import Array, Matrix, distinct_sparse_rows, indicator,
 from hierisk.losses.base import BuiltInLoss
 from hierisk.losses.gated import gated
 from hierisk.objectives import Additive, Listed, ListedStrings, Objective, OverStrings
-from hierisk.posterior.belief import Belief, ChainRule, Marginals, Table, Trace
+from hierisk.posterior.bound import (
+    BoundPosterior,
+    ChainRulePosterior,
+    Marginals,
+    OutcomeTable,
+    Trace,
+)
 from hierisk.posterior.sequence.kinds import Chained, PerPosition, Tabulated
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import is_valid
@@ -35,28 +41,30 @@ class ZeroOne(BuiltInLoss):
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
         return np.minimum(row_sums(truth != prediction), 1)
 
-    def risk(self, prediction: Matrix, belief: Belief) -> Array:
-        return np.where(is_valid(prediction, belief.graph), super().risk(prediction, belief), 1)
+    def risk(self, prediction: Matrix, posterior: BoundPosterior) -> Array:
+        return np.where(
+            is_valid(prediction, posterior.graph), super().risk(prediction, posterior), 1
+        )
 
-    def objective(self, belief: Belief) -> Objective:
-        if isinstance(belief, Table):
-            return _listed(belief)
-        chain = belief.as_chain_rule() if isinstance(belief, Marginals) else belief
-        assert isinstance(chain, ChainRule)
+    def objective(self, posterior: BoundPosterior) -> Objective:
+        if isinstance(posterior, OutcomeTable):
+            return _listed(posterior)
+        chain = posterior.as_chain_rule() if isinstance(posterior, Marginals) else posterior
+        assert isinstance(chain, ChainRulePosterior)
         with np.errstate(divide="ignore"):
             log_off = np.maximum(np.log1p(-chain.conditionals), _LOG_ZERO)
-        return gated(_log(chain.conditionals) - log_off, -log_off, belief.graph, _from_surprisal)
+        return gated(_log(chain.conditionals) - log_off, -log_off, posterior.graph, _from_surprisal)
 
-    def sequence_objective(self, belief: PerPosition, trace: Trace) -> OverStrings:
-        rows = belief.rows
-        if isinstance(belief, Tabulated):
-            return ListedStrings(np.zeros(rows.values.shape), rows.starts, belief)
-        if isinstance(belief, Chained):
-            total, chain = belief.log_partition, belief.floored()
+    def sequence_objective(self, posterior: PerPosition, trace: Trace) -> OverStrings:
+        rows = posterior.rows
+        if isinstance(posterior, Tabulated):
+            return ListedStrings(np.zeros(rows.values.shape), rows.starts, posterior)
+        if isinstance(posterior, Chained):
+            total, chain = posterior.log_partition, posterior.floored()
             scores = chain.rows.values
             return Additive(scores, rows.starts, lambda v: _from_surprisal(total - v), chain)
         trace.assume("assumed independent positions")
-        return Additive(_log(belief.marginals), rows.starts, lambda v: _from_surprisal(-v))
+        return Additive(_log(posterior.marginals), rows.starts, lambda v: _from_surprisal(-v))
 
     def needs_joint(self, hierarchy: Hierarchy) -> bool:
         return True
@@ -71,7 +79,7 @@ def _from_surprisal(surprisal: Array) -> Array:
     return -np.expm1(-np.maximum(surprisal, 0))
 
 
-def _listed(table: Table) -> Listed:
+def _listed(table: OutcomeTable) -> Listed:
     """Equal outcomes pool their weight."""
     labelings, kind = distinct_sparse_rows(table.labelings)
     pooling = indicator(np.arange(len(kind) + 1), kind, labelings.shape[0])

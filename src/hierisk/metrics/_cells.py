@@ -24,7 +24,7 @@ _empty = partial(np.zeros, 0)
 
 
 @dataclass(frozen=True)
-class Cells:
+class ScoredCells:
     truth: Matrix
     scores: Matrix
     hierarchy: Hierarchy
@@ -32,7 +32,7 @@ class Cells:
     @classmethod
     def chunks(
         cls, truth: Matrix, scores: Matrix, h: Hierarchy, least_width: int = 1
-    ) -> Iterator[Cells]:
+    ) -> Iterator[ScoredCells]:
         """Few enough rows at a time to hold the fullest row, or `least_width` numbers, for each."""
         width = np.diff(scores.indptr).max(initial=0) if is_sparse(scores) else len(h)
         step = int(np.clip(ONE_PASS_CELLS // max(width, least_width), 1, _MOST_ROWS))
@@ -61,10 +61,10 @@ class Cells:
         return np.diff(self.truth.indptr)
 
     @cached_property
-    def lifted(self) -> Cells:
+    def lifted(self) -> ScoredCells:
         """With each node scored at least as high as its descendants."""
         scores = lift(self.scores, self.hierarchy.graph).astype(self.scores.dtype)
-        return Cells(self.truth, scores, self.hierarchy)
+        return ScoredCells(self.truth, scores, self.hierarchy)
 
     def outscoring_rows(self) -> int:
         """How many rows score some node above one of its parents."""
@@ -122,7 +122,7 @@ class ScoreHistogram:
     def is_binned(self) -> bool:
         return self.dropped_bits > 0
 
-    def add(self, part: Cells) -> None:
+    def add(self, part: ScoredCells) -> None:
         scores = part.scores.data.astype(np.float64)
         scored, cells = np.unique(self._rounded(scores), return_counts=True)
         hit, hits = np.unique(self._rounded(scores[part.is_true]), return_counts=True)
@@ -194,7 +194,7 @@ class Reliability:
         return quotient(gaps, self.count.sum(axis=-1), np.nan)
 
 
-def bins_by_level(part: Cells, bins: int, least: float = 0) -> Array:
+def bins_by_level(part: ScoredCells, bins: int, least: float = 0) -> Array:
     """(3, levels, bins): the fields of a `Reliability`."""
     levels = part.hierarchy.graph.depths - 1
     cells = np.bincount(levels) * len(part)
@@ -202,14 +202,14 @@ def bins_by_level(part: Cells, bins: int, least: float = 0) -> Array:
     return _binned(part, levels[part.scores.indices], cells, true, bins, least)
 
 
-def bins_by_row(part: Cells, bins: int, least: float = 0) -> Array:
+def bins_by_row(part: ScoredCells, bins: int, least: float = 0) -> Array:
     """(3, rows, bins): the fields of a `Reliability`."""
     cells = np.full(len(part), len(part.hierarchy))
     return _binned(part, part.rows, cells, part.true_sizes, bins, least)
 
 
 def _binned(
-    part: Cells, groups: Array, cells: Array, true: Array, bins: int, least: float
+    part: ScoredCells, groups: Array, cells: Array, true: Array, bins: int, least: float
 ) -> Array:
     kept = reached(part.scores.data, np.array([least])) > 0 if least else slice(None)
     scores, groups = part.scores.data[kept], groups[kept]

@@ -12,7 +12,7 @@ import numpy as np
 from hierisk._core.arrays import Array
 from hierisk._core.types import LabelsLike, MatrixLike
 from hierisk.errors import HieriskError, Option, check_choice
-from hierisk.metrics._cells import BINS, Cells, Reliability, ScoreHistogram, bins_by_level
+from hierisk.metrics._cells import BINS, Reliability, ScoredCells, ScoreHistogram, bins_by_level
 from hierisk.metrics._curves import STEP, Sums, decimal_grid
 from hierisk.metrics.inputs import Weights, check_count, node_weights, score_pair
 from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
@@ -34,7 +34,7 @@ def precision_at_k(
     truth, values, h = score_pair(y_true, scores, h)
     if check_count("k", k) > len(h):
         raise HieriskError(Option("k"), f" is {k:,}, but there are only {len(h):,} nodes")
-    parts = Cells.chunks(truth, values, h, k)
+    parts = ScoredCells.chunks(truth, values, h, k)
     return float(np.concatenate([part.precision_at(k) for part in parts]).mean())
 
 
@@ -60,7 +60,7 @@ def auprc(
         kept = np.setdiff1d(np.arange(len(h)), left_out)
         truth, values, h = truth[:, kept], values[:, kept], flat_hierarchy(len(kept))
     histogram = ScoreHistogram()
-    for part in Cells.chunks(truth, values, h):
+    for part in ScoredCells.chunks(truth, values, h):
         histogram.add(part)
     return histogram.area()
 
@@ -125,7 +125,7 @@ def brier_score(y_true: LabelsLike, scores: MatrixLike, h: Hierarchy | None = No
         >>> round(metrics.brier_score([[1, 0, 1]], [[0.9, 0.6, 0.3]]), 3)
         0.287
     """
-    parts = Cells.chunks(*score_pair(y_true, scores, h))
+    parts = ScoredCells.chunks(*score_pair(y_true, scores, h))
     return float(np.concatenate([part.brier() for part in parts]).mean())
 
 
@@ -155,7 +155,7 @@ def reliability(
         check_choice("per", per, Literal["level"])
     if not (isinstance(min_score, Real) and 0 <= min_score <= 1):
         raise HieriskError(Option("min_score"), f" must be from 0 to 1, not {min_score!r}")
-    parts = Cells.chunks(*score_pair(y_true, scores, h))
+    parts = ScoredCells.chunks(*score_pair(y_true, scores, h))
     sums = np.sum([bins_by_level(part, bins, min_score) for part in parts], axis=0)
     return Reliability(*(sums if per else sums.sum(axis=1)))
 
@@ -195,6 +195,6 @@ def _curves(
 ) -> dict[str, Array]:
     truth, values, h = score_pair(y_true, scores, h)
     grid, by_node = decimal_grid(step), node_weights(weights, h)
-    parts = Cells.chunks(truth, values, h, len(grid))
+    parts = ScoredCells.chunks(truth, values, h, len(grid))
     terms = (part.curve_terms(grid, by_node).sum(axis=0) for part in parts)
     return Sums(*reduce(np.add, terms)).measures()

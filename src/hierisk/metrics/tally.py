@@ -23,8 +23,8 @@ from hierisk.metrics._bootstrap import Difference, Interval, Resampling
 from hierisk.metrics._cells import (
     BINS,
     SCORED,
-    Cells,
     Reliability,
+    ScoredCells,
     ScoreHistogram,
     bins_by_level,
     bins_by_row,
@@ -199,7 +199,9 @@ class Tally:
             self.by_row["risk"][rows] = risk
         if scores is not None:
             done = 0
-            for part in Cells.chunks(truth, scores, self.plan.hierarchy, len(self.plan.thresholds)):
+            for part in ScoredCells.chunks(
+                truth, scores, self.plan.hierarchy, len(self.plan.thresholds)
+            ):
                 self._add_scores(rows[done : done + len(part)], part)
                 done += len(part)
 
@@ -219,7 +221,7 @@ class Tally:
         for name, value in values.items():
             self.by_row[name][rows] = value
 
-    def _add_scores(self, rows: Array, part: Cells) -> None:
+    def _add_scores(self, rows: Array, part: ScoredCells) -> None:
         plan = self.plan
         self.histogram.add(part)
         if not plan.hierarchy.graph.any_parent:
@@ -247,8 +249,8 @@ Replicates = dict[str, Array]
 def summarise(tally: Tally, other: Tally | None = None) -> Findings:
     """`other` must have the same plan, and have seen the same rows."""
     plan, rows = tally.plan, np.flatnonzero(tally.seen)
-    priced = {name: loss for name, loss in plan.losses.items() if loss.prices_empty}
-    empty = Tally(replace(plan, losses=priced))
+    defined = {name: loss for name, loss in plan.losses.items() if loss.is_defined_for_empty}
+    empty = Tally(replace(plan, losses=defined))
     empty.add_empty(rows)
     draws = _draws(plan, rows)
     ours = _measures(tally, rows, draws)

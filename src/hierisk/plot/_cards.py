@@ -32,7 +32,7 @@ _BRIEFLY = {
 }
 
 
-class Line(NamedTuple):
+class TextLine(NamedTuple):
     text: str
     size: float = 8
     weight: Any = "normal"
@@ -50,7 +50,7 @@ class Line(NamedTuple):
 class _Lettering(Text):
     """Literal text whose size is in data units, so that it fits its box in axes of any size."""
 
-    def __init__(self, x: float, y: float, line: Line, align: Any) -> None:
+    def __init__(self, x: float, y: float, line: TextLine, align: Any) -> None:
         super().__init__(x, y, line.text, color=line.color, ha=align, va="center_baseline")
         self.set(size=line.size, weight=line.weight, parse_math=False, usetex=False)
         self.set(in_layout=False, clip_on=False)
@@ -62,20 +62,20 @@ class _Lettering(Text):
         super().draw(renderer)
 
 
-def card(reason: NodeReason, hierarchy: Hierarchy, folded: Sequence[NodeReason]) -> list[Line]:
+def card(reason: NodeReason, hierarchy: Hierarchy, folded: Sequence[NodeReason]) -> list[TextLine]:
     name = hierarchy.names.get(reason.node) or _own_part(reason.node, hierarchy)
     weight = "bold" if reason.on else "normal"
-    lines = [Line(part, 9, weight, INK) for part in _wrapped(name)]
+    lines = [TextLine(part, 9, weight, INK) for part in _wrapped(name)]
     if reason.node in hierarchy.names and name != str(reason.node):
-        lines += [Line(part, 7) for part in _wrapped(str(reason.node))]
-    lines.append(Line(f"{reason.score:.2f}  {_state(reason)}: {_BRIEFLY[reason.reason]}"))
+        lines += [TextLine(part, 7) for part in _wrapped(str(reason.node))]
+    lines.append(TextLine(f"{reason.score:.2f}  {_state(reason)}: {_BRIEFLY[reason.reason]}"))
     if folded:
-        lines.append(Line(f"folded: {tally(folded)}", 7.5, "bold"))
+        lines.append(TextLine(f"folded: {tally(folded)}", 7.5, "bold"))
     return lines
 
 
-def key_line(reason: NodeReason) -> Line:
-    return Line(f"{_state(reason)}: {reason.reason}".replace("on: on its", "on: its"))
+def key_line(reason: NodeReason) -> TextLine:
+    return TextLine(f"{_state(reason)}: {reason.reason}".replace("on: on its", "on: its"))
 
 
 def tally(reasons: Sequence[NodeReason]) -> str:
@@ -84,7 +84,7 @@ def tally(reasons: Sequence[NodeReason]) -> str:
     return ", ".join(f"{count:,} {state}" for count, state in counts if count)
 
 
-def height_of(lines: Sequence[Line]) -> float:
+def height_of(lines: Sequence[TextLine]) -> float:
     return len(lines) * LINE_HEIGHT + 2 * PADDING
 
 

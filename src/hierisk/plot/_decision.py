@@ -18,7 +18,7 @@ from hierisk.losses import Loss
 from hierisk.plot._cards import (
     LINE_HEIGHT,
     PADDING,
-    Line,
+    TextLine,
     box,
     card,
     fold,
@@ -26,7 +26,7 @@ from hierisk.plot._cards import (
     key_line,
     tally,
 )
-from hierisk.plot._layout import Layout, Placed
+from hierisk.plot._layout import LayeredLayout, Placed
 from hierisk.plot.base import BLUE, GREY, Display
 from hierisk.posterior.kinds import Posterior
 from hierisk.spaces.constraints import Constraint
@@ -104,7 +104,7 @@ class DecisionDisplay(Display):
         """Top down if that fits a page, or else in whichever direction is narrower."""
         number = {each.node: at for at, each in enumerate(self._shown)}
         parents = self.explanation.hierarchy.parents
-        self._layout = Layout([[number[p] for p in parents(node)] for node in number])
+        self._layout = LayeredLayout([[number[p] for p in parents(node)] for node in number])
         width = max(line.width for lines in self._cards for line in lines) + 2 * PADDING
         sizes = np.array([(width, height_of(lines)) for lines in self._cards])
         sideways, downward = (self._layout.place(sizes, along) for along in (0, 1))
@@ -112,7 +112,7 @@ class DecisionDisplay(Display):
         self._placed = sideways if too_wide else downward
         self._width, self._graph_height = self._placed.extent.tolist()
 
-    def _notes(self) -> list[Line]:
+    def _notes(self) -> list[TextLine]:
         explanation, drawn = self.explanation, {each.node for each in self._shown}
         proof = "proven optimal" if explanation.optimal else "not proven optimal"
         remark = "Numbers are scores." if drawn else "No label is on."
@@ -121,7 +121,7 @@ class DecisionDisplay(Display):
             notes.append(
                 f"{len(drawn):,} of {len(explanation):,} nodes drawn; folded: {tally(hidden)}."
             )
-        return [Line(note) for note in notes]
+        return [TextLine(note) for note in notes]
 
     def _draw(self, ax: Axes) -> None:
         self.boxes_: dict[Hashable, FancyBboxPatch] = {}

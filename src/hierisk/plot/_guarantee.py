@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from hierisk.decoding import Decoder
 from hierisk.errors import HieriskError, counted
 from hierisk.guarantees import Certificate
-from hierisk.guarantees.certificate import PRICES
+from hierisk.guarantees.certificate import TRADEOFF_COLUMNS
 from hierisk.guarantees.kinds import percent
 from hierisk.plot.base import GREY, SERIES, Display, finish_chart
 
@@ -47,14 +47,14 @@ class GuaranteeDisplay(Display):
         certificate, guarantee = self.certificate, self.certificate.guarantee
         self.lines_ = []
         for point, (color, marker) in zip(certificate.points, cycle(SERIES)):
-            prices = dict(zip(PRICES, point.prices.T, strict=True))
+            tradeoff = dict(zip(TRADEOFF_COLUMNS, point.tradeoff.T, strict=True))
             name = "labels a row" if point.group is None else str(point.group)
-            self.lines_ += ax.plot(prices["level"], prices["labels"], color=color, label=name)
-            chosen = prices["level"] == guarantee.level
-            ax.plot(prices["level"][chosen], prices["labels"][chosen], marker, color=color)
+            self.lines_ += ax.plot(tradeoff["level"], tradeoff["labels"], color=color, label=name)
+            chosen = tradeoff["level"] == guarantee.level
+            ax.plot(tradeoff["level"][chosen], tradeoff["labels"][chosen], marker, color=color)
         handles: list[Any] = self.lines_[:_MOST_NAMED]
         if not (guarantee.wants_more or certificate.thresholds):
-            handles += self._draw_answered(ax.twinx(), prices)
+            handles += self._draw_answered(ax.twinx(), tradeoff)
         label = f"promised: {percent(guarantee.level)}"
         handles.append(ax.axvline(guarantee.level, color=GREY, linestyle="--", label=label))
         # Named apart from their lines, since Matplotlib reads a label's "_" and "$" as markup.
@@ -64,14 +64,14 @@ class GuaranteeDisplay(Display):
             text.set_parse_math(False)
         ax.xaxis.set_major_formatter(PercentFormatter(1))
         ax.set(xlim=(min(0.5, guarantee.level - 0.05), 1), ylim=(0, None))
-        chance = guarantee.confidence
-        how = "in expectation" if chance is None else f"with {percent(chance)} confidence"
+        probability = guarantee.confidence
+        how = "in expectation" if probability is None else f"with {percent(probability)} confidence"
         rows = counted(certificate.rows, "row")
         finish_chart(ax, f"Level of {guarantee.measure}, {how} ({rows})", "Labels a row")
 
-    def _draw_answered(self, ax: Any, prices: dict[str, Any]) -> list[Any]:
+    def _draw_answered(self, ax: Any, tradeoff: dict[str, Any]) -> list[Any]:
         ax.set(ylim=(0, 1.05), ylabel="Rows answered")
         ax.yaxis.set_major_formatter(PercentFormatter(1))
         ax.spines[["top", "left"]].set_visible(False)
         style = {"color": SERIES[1][0], "linestyle": ":", "label": "rows answered"}
-        return list(ax.plot(prices["level"], prices["answered"], **style))
+        return list(ax.plot(tradeoff["level"], tradeoff["answered"], **style))

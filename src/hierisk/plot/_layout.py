@@ -30,7 +30,7 @@ class Placed(NamedTuple):
         return np.asarray((self.centres + self.sizes / 2).max(axis=0))
 
 
-class Layout:
+class LayeredLayout:
     """Nodes are 0, 1, and so on. An edge gets a further vertex in each layer that it passes."""
 
     def __init__(self, parents: Sequence[Sequence[int]]) -> None:

@@ -90,19 +90,19 @@ def _sample(
     parents_on, counted_in = np.zeros(size, np.int32), np.full(size, -1)
     end = 0
     for draw in range(len(pointers) - 1):
-        chance, key = conditionals[draw // len(keys)], keys[draw % len(keys)]
+        probability, key = conditionals[draw // len(keys)], keys[draw % len(keys)]
         if end + size > len(on):
             on = np.concatenate((on, on))
         done = end
         for root in roots:
             on[end] = root
-            end += _uniform(key, root) < chance[root]
+            end += _uniform(key, root) < probability[root]
         while done < end:
             node = on[done]
             done += 1
             for edge in range(links.child_start[node], links.child_start[node + 1]):
                 child = links.children[edge]
-                if _uniform(key, child) >= chance[child]:
+                if _uniform(key, child) >= probability[child]:
                     continue
                 parents_on[child] = parents_on[child] + 1 if counted_in[child] == draw else 1
                 counted_in[child] = draw

@@ -28,14 +28,14 @@ from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk._core.types import LabelsLike, MatrixLike
 from hierisk.errors import HieriskError, Option
 from hierisk.posterior import softmax
-from hierisk.posterior.belief import (
+from hierisk.posterior.bound import (
     SAMPLES,
-    Belief,
-    ChainRule,
+    BoundPosterior,
+    ChainRulePosterior,
     Marginals,
     OneClass,
-    Partial,
-    Table,
+    OutcomeTable,
+    PartialSoftmax,
     with_column,
 )
 from hierisk.posterior.coherence import Repair
@@ -67,17 +67,17 @@ class Posterior(ABC):
 
     def marginals(self, h: Hierarchy | None = None) -> Matrix:
         """The probability of each node, (rows, nodes)."""
-        belief = bind(self, h, "isotonic")
+        posterior = bind(self, h, "isotonic")
         parts = map_chunks(
-            lambda start, stop: belief.chunk(start, stop).marginals,
-            len(belief),
-            DENSE_CELLS // belief.cells_per_row(as_table=False),
+            lambda start, stop: posterior.chunk(start, stop).marginals,
+            len(posterior),
+            DENSE_CELLS // posterior.cells_per_row(as_table=False),
             None,
         )
-        return stack([compressed(part) for part in parts] if belief.is_sparse else parts)
+        return stack([compressed(part) for part in parts] if posterior.is_sparse else parts)
 
     @abstractmethod
-    def _bind(self, h: Hierarchy | None) -> Belief: ...
+    def _bind(self, h: Hierarchy | None) -> BoundPosterior: ...
 
     def _holding_logits(self) -> Self:
         """Logits are kept as they are, since they may be a lazy table or need the hierarchy."""
@@ -148,13 +148,13 @@ class Conditionals(_OverNodes):
         """From one logit for each node, (rows, nodes), whose sigmoid is its conditional."""
         return cls(logits, classes=classes, samples=samples, seed=seed)._holding_logits()
 
-    def _bind(self, h: Hierarchy | None) -> Belief:
+    def _bind(self, h: Hierarchy | None) -> BoundPosterior:
         matrix, h, origin = self._in_node_order(h, "the conditionals")
         if self._has_logits:
             from scipy.special import expit  # slow to load
 
             matrix = expit(matrix)
-        return ChainRule(matrix, h, origin, self.samples, self.seed)
+        return ChainRulePosterior(matrix, h, origin, self.samples, self.seed)
 
 
 class LocalSoftmax(_OverNodes):
@@ -196,7 +196,7 @@ class LocalSoftmax(_OverNodes):
             matrix = softmax.local_softmax(matrix, h, origin, self.stop)
         return matrix, h, origin
 
-    def _bind(self, h: Hierarchy | None) -> Belief:
+    def _bind(self, h: Hierarchy | None) -> BoundPosterior:
         local, tree, origin = self._local(h)
         ends = np.flatnonzero(tree.graph.is_leaf | self.stop)
 
@@ -252,7 +252,7 @@ class Softmax(Posterior):
         matrix = self._checked(matrix, classes, origin)
         return softmax.softmax(matrix, origin) if self._has_logits else matrix, classes, origin
 
-    def _bind(self, h: Hierarchy | None) -> Belief:
+    def _bind(self, h: Hierarchy | None) -> BoundPosterior:
         matrix, classes, origin = self._by_class(h)
         if h is None:
             h = flat_hierarchy(len(classes), None if isinstance(classes, range) else classes)
@@ -262,7 +262,7 @@ class Softmax(Posterior):
             return OneClass(scale_rows(matrix, 1 / totals), h, origin, nodes)
         missing = np.where(totals < 1 - _NEGLIGIBLE, 1 - totals, 0)
         known = scale_rows(matrix, 1 / check_sums(totals + missing, origin.row))
-        return Partial(with_column(known, missing), h, origin, np.append(nodes, -1))
+        return PartialSoftmax(with_column(known, missing), h, origin, np.append(nodes, -1))
 
 
 def _class_names(classes: Names | None) -> list[Hashable] | None:
@@ -326,7 +326,7 @@ class Outcomes(Posterior):
         """From the logarithms of the weights, (rows, K), such as the scores of a beam."""
         return cls(labelings, logits)._holding_logits()
 
-    def _bind(self, h: Hierarchy | None) -> Belief:
+    def _bind(self, h: Hierarchy | None) -> BoundPosterior:
         if h is None and not holds_sets(self.labelings):
             h = bind_columns(self.labelings, None, "the labelings")[1]
         h = checked_hierarchy(h)
@@ -354,7 +354,7 @@ class Outcomes(Posterior):
             )
         if not (totals := row_sums(weights)).all():
             raise HieriskError("the weights of ", origin.row(int(totals.argmin())), " are all 0")
-        return Table(scale_rows(weights, 1 / totals), h, origin, labelings)
+        return OutcomeTable(scale_rows(weights, 1 / totals), h, origin, labelings)
 
 
 Kind = TypeVar("Kind", bound=Posterior)
@@ -397,17 +397,17 @@ def as_probabilities(posterior: PosteriorLike, h: Hierarchy | None) -> Any:
 
     Its columns follow `h.nodes`, or its own `classes` or `labelings` for `Softmax` and `Outcomes`.
     """
-    belief = bind(posterior, h, "isotonic")
+    bound = bind(posterior, h, "isotonic")
     match posterior:
         case Softmax():
             return Softmax(*posterior._by_class(h)[:2], partial=posterior.partial)
         case LocalSoftmax():
-            return LocalSoftmax(posterior._local(belief.hierarchy)[0], stop=posterior.stop)
+            return LocalSoftmax(posterior._local(bound.hierarchy)[0], stop=posterior.stop)
         case Conditionals():
-            return Conditionals(belief.values, samples=posterior.samples, seed=posterior.seed)
+            return Conditionals(bound.values, samples=posterior.samples, seed=posterior.seed)
         case Outcomes():
-            return Outcomes(posterior.labelings, belief.values)
-    return belief.check()
+            return Outcomes(posterior.labelings, bound.values)
+    return bound.check()
 
 
 def on_hierarchy(posterior: Kind, h: Hierarchy) -> Kind:
@@ -416,7 +416,7 @@ def on_hierarchy(posterior: Kind, h: Hierarchy) -> Kind:
     return posterior
 
 
-def bind(posterior: PosteriorLike, h: Hierarchy | None, repair: Repair) -> Belief:
+def bind(posterior: PosteriorLike, h: Hierarchy | None, repair: Repair) -> BoundPosterior:
     if isinstance(posterior, Posterior):
         return posterior._bind(posterior._hierarchy if h is None else h)
     return Marginals(*bind_columns(posterior, h, "the scores"), repair)

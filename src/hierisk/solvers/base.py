@@ -12,9 +12,9 @@ import numpy as np
 from hierisk._core import limits
 from hierisk._core.arrays import Array, Matrix
 from hierisk.errors import HieriskError, Option
-from hierisk.objectives import Linear, Objective
+from hierisk.objectives import LinearObjective, Objective
+from hierisk.spaces.feasible import FeasibleSet
 from hierisk.spaces.pins import Pins
-from hierisk.spaces.region import Region
 from hierisk.spaces.sequence.rule import Rule, Symbols
 
 Method = Literal["auto", "cssa"]
@@ -32,7 +32,7 @@ class Language(NamedTuple):
     symbols: Symbols
 
 
-Space = TypeVar("Space", Region, Language)
+Space = TypeVar("Space", FeasibleSet, Language)
 
 
 @dataclass
@@ -75,10 +75,10 @@ class OutOfTime(Exception):
 
 
 @dataclass(frozen=True)
-class Job(Generic[Space]):
+class SolverContext(Generic[Space]):
     space: Space
     seconds: float
-    table: Callable[[Objective, Job], Solution]
+    table: Callable[[Objective, SolverContext], Solution]
     """The way back into the solver table, for a solver that reduces its objective to others."""
     method: Method = "auto"
     k: int = 1
@@ -100,14 +100,14 @@ class Job(Generic[Space]):
         """The allowed prediction of greatest weight in each row. The gap is a share of `offset`
         less that weight.
         """
-        return self.solve(Linear(weights, np.full(len(weights), float(offset))))
+        return self.solve(LinearObjective(weights, np.full(len(weights), float(offset))))
 
     def on_rows(self, rows: Array) -> Self:
         places = rows if self.rows is None else self.rows[rows]
         pins = None if self.pins is None else self.pins.take(rows)
         return replace(self, rows=places, pins=pins, out=None)
 
-    def allows(self: Job[Region], labels: Array) -> Array:
+    def allows(self: SolverContext[FeasibleSet], labels: Array) -> Array:
         """For each row at hand, whether its labels lie in the region and keep the row's pins."""
         allowed = self.space.contains(labels)
         return allowed if self.pins is None else allowed & self.pins.hold(labels)

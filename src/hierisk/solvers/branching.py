@@ -16,7 +16,7 @@ from hierisk._core.arrays import Array
 from hierisk._core.threads import check_stop
 from hierisk.objectives import Program
 from hierisk.solvers import highs, presolve, simplex
-from hierisk.solvers.base import Job
+from hierisk.solvers.base import SolverContext
 from hierisk.solvers.relaxation import Box, Fixings, Reduced, Relaxation
 from hierisk.spaces.inequalities import Inequalities
 
@@ -44,22 +44,26 @@ class Minimum(NamedTuple):
 
 
 def minimise(
-    program: Program, box: Box, ties: Array, holds: Callable[[Array], bool], job: Job[Any]
+    program: Program,
+    box: Box,
+    ties: Array,
+    holds: Callable[[Array], bool],
+    context: SolverContext[Any],
 ) -> Minimum:
     """Within the job's time and gap. Of tied points, one with the least `ties . point` is sought.
 
     `holds` has the last word on a point, as a sum at the very edge of a rule may round either way.
     """
-    job.ran.add(BRANCH_AND_BOUND)
+    context.ran.add(BRANCH_AND_BOUND)
     _compile()
-    deadline = monotonic() + job.seconds
+    deadline = monotonic() + context.seconds
     if not (tight := box.tightened()):
         return Minimum(None, True, np.inf)
     pieces = [] if program.pieces is None else [program.pieces]
-    search = Search(Reduced(program, tight, ties, pieces), holds, job, deadline)
+    search = BranchAndBound(Reduced(program, tight, ties, pieces), holds, context, deadline)
     with suppress(_Stopped):
         search.run()
-    progress.searching(job.seconds - (deadline - monotonic()), job.seconds, done=True)
+    progress.searching(context.seconds - (deadline - monotonic()), context.seconds, done=True)
     return search.result()
 
 
@@ -88,13 +92,17 @@ class _Node(NamedTuple):
     values: Array
 
 
-class Search:
+class BranchAndBound:
     """Best first, with a dive from each node. Bounds and `best` are regrets: see `Reduced`."""
 
     def __init__(
-        self, reduced: Reduced, holds: Callable[[Array], bool], job: Job[Any], deadline: float
+        self,
+        reduced: Reduced,
+        holds: Callable[[Array], bool],
+        context: SolverContext[Any],
+        deadline: float,
     ) -> None:
-        self.reduced, self.holds, self.job, self.deadline = reduced, holds, job, deadline
+        self.reduced, self.holds, self.context, self.deadline = reduced, holds, context, deadline
         self.relaxation = Relaxation(reduced, self._pause)
         self.point: Array | None = None
         self.best = self.best_ties = np.inf
@@ -104,7 +112,7 @@ class Search:
         self.given_up = np.inf
         """The least bound of the nodes that were left because of the gap."""
         self.from_highs, self.earlier_work = 0.0, 0
-        self.prices: tuple[Array, Array] | None = None
+        self.bounds_if_fixed: tuple[Array, Array] | None = None
         self.visits, self.may_ask_highs, self.is_a_guess = 0, True, False
         self.slopes: dict[int, Array] = {}
         """What fixing a variable at 0 and at 1 has added to the bound, for a unit of change."""
@@ -113,18 +121,18 @@ class Search:
         node, tried_with = self._visit((), 0.0), np.inf
         most_visits = _VISITS_FOR_A_GUESS if self.is_a_guess else np.inf
         if node and len(self.reduced.free) > _FEW_VARIABLES:
-            self._note_prices()
+            self._note_reduced_costs()
             if not self.is_a_guess:
                 self._guess()
         while node or (self.waiting and self.visits < most_visits):
             node = node or heapq.heappop(self.waiting)
             self.at_hand = node.bound
-            if self.prices is not None and self.best < tried_with:
+            if self.bounds_if_fixed is not None and self.best < tried_with:
                 tried_with = self.best
                 if self._narrow():
                     node, tried_with = self._visit((), self.at_hand), np.inf
                     if node and len(self.reduced.free) > _FEW_VARIABLES:
-                        self._note_prices()
+                        self._note_reduced_costs()
                     continue
             children = [] if self._closes(node.bound, node.values) else sorted(self._split(node))
             node = children[0] if children else None
@@ -132,21 +140,24 @@ class Search:
                 heapq.heappush(self.waiting, other)
         self.at_hand = np.inf
 
-    def _note_prices(self) -> None:
+    def _note_reduced_costs(self) -> None:
         """Bounds on the regret with each variable on, and with it off."""
         reduced, bound = self.reduced, self.relaxation.bound()
-        costs, prices = (
+        costs, penalties = (
             self.relaxation.reduced_costs[: len(reduced.free)],
             np.zeros(len(reduced.low)),
         )
-        prices[reduced.free] = np.maximum(costs, 0)
-        with_needs = reduced.box.with_needs(prices)[reduced.free]
-        self.prices = bound + with_needs, bound - np.minimum(costs, 0)
+        penalties[reduced.free] = np.maximum(costs, 0)
+        with_needs = reduced.box.with_needs(penalties)[reduced.free]
+        self.bounds_if_fixed = bound + with_needs, bound - np.minimum(costs, 0)
 
     def _guess(self) -> None:
         """Short searches among the variables that the relaxation uses, and then the cheapest."""
-        assert self.prices is not None
-        if_on, core = self.prices[0], self.relaxation.point[: len(self.reduced.free)] > _WHOLE
+        assert self.bounds_if_fixed is not None
+        if_on, core = (
+            self.bounds_if_fixed[0],
+            self.relaxation.point[: len(self.reduced.free)] > _WHOLE,
+        )
         self._offer(core)
         for count in _CORES:
             if (if_on <= self.best - self._allowance).sum() <= max(2 * count, _FEW_VARIABLES):
@@ -156,7 +167,7 @@ class Search:
                 self._search_within(reduced)
 
     def _search_within(self, core: Reduced) -> None:
-        search = Search(core, self.holds, self.job, self.deadline)
+        search = BranchAndBound(core, self.holds, self.context, self.deadline)
         search.is_a_guess, search.may_ask_highs = True, False
         if self.point is not None:
             search._offer(self.reduced.in_full(self.point)[core.free])
@@ -170,8 +181,8 @@ class Search:
     def _narrow(self) -> bool:
         """Start again without what cannot beat the best point, if that is many of the variables."""
         assert self.point is not None
-        assert self.prices is not None
-        (if_on, if_off), old = self.prices, self.reduced
+        assert self.bounds_if_fixed is not None
+        (if_on, if_off), old = self.bounds_if_fixed, self.reduced
         on, limit = self.point[: len(old.free)] > 0.5, self.best * (1 + 1e-9) - self._allowance
         must_be_on, must_be_off = on & (if_off > limit), ~on & (if_on > limit)
         if 4 * (must_be_on | must_be_off).sum() < len(on):
@@ -188,7 +199,7 @@ class Search:
         self.point, self.best, self.best_ties = point, new.regret(point), new.tie_cost(point)
         self.earlier_work += self.relaxation.work
         self.reduced, self.relaxation = new, Relaxation(new, self._pause)
-        self.waiting, self.slopes, self.prices = [], {}, None
+        self.waiting, self.slopes, self.bounds_if_fixed = [], {}, None
         return True
 
     @property
@@ -218,12 +229,12 @@ class Search:
 
     @property
     def _allowance(self) -> float:
-        return self._cost * self.job.gap / (1 + self.job.gap)
+        return self._cost * self.context.gap / (1 + self.context.gap)
 
     @property
     def _minds_ties(self) -> bool:
         is_small = len(self.reduced.free) <= _FEW_VARIABLES and self.visits < _VISITS_FOR_TIES
-        return is_small and not self.job.gap
+        return is_small and not self.context.gap
 
     def _closes(self, bound: float, point: Array | None = None) -> bool:
         """Whether a node needs no more search. One that can only tie gets a little."""
@@ -343,15 +354,17 @@ class Search:
 
     def _keep_watch(self) -> None:
         check_stop()
-        progress.searching(self.job.seconds - (self.deadline - monotonic()), self.job.seconds)
+        progress.searching(
+            self.context.seconds - (self.deadline - monotonic()), self.context.seconds
+        )
 
     def _ask_highs(self) -> None:
         """Its points are checked like any other. One that fails is cut off, and it runs again."""
         reduced = self.reduced
         while (seconds := self.deadline - monotonic()) > highs.STARTING_SECONDS:
-            self.job.ran.add(highs.HIGHS)
+            self.context.ran.add(highs.HIGHS)
             rows, ceiling = reduced.rows, self.best
-            answer = highs.minimise(reduced, ceiling, self.job.gap, seconds, self._keep_watch)
+            answer = highs.minimise(reduced, ceiling, self.context.gap, seconds, self._keep_watch)
             if answer.point is not None and self._offer(answer.point) >= 0:
                 reduced.add(_excluding(answer.point[: len(reduced.free)] > 0.5))
             is_sharp = answer.blur <= highs.BLUR * min(self._cost, self.best) or self.point is None

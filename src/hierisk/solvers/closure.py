@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, csr_parts, frozen, indicator, is_sparse
-from hierisk.objectives import Linear, Scale, Scaled
-from hierisk.solvers.base import Job, Solution
+from hierisk.objectives import LinearObjective, Scale, Scaled
+from hierisk.solvers.base import Solution, SolverContext
 from hierisk.solvers.closure_kernels import (
     NEVER_PASSED,
     NodeScale,
@@ -18,9 +18,9 @@ from hierisk.solvers.closure_kernels import (
     solve_dense,
     solve_sparse,
 )
+from hierisk.spaces.feasible import FeasibleSet
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.pins import Pins
-from hierisk.spaces.region import Region
 
 
 class Closure(NamedTuple):
@@ -31,35 +31,37 @@ class Closure(NamedTuple):
     """Whether every score lay in [0, 1]."""
 
 
-def best_closure(objective: Linear | Scaled, job: Job[Region]) -> Solution:
-    if isinstance(objective, Linear):
-        closure = closure_solver(job.space).solve(objective.weights, job.out, job.pins)
+def best_closure(
+    objective: LinearObjective | Scaled, context: SolverContext[FeasibleSet]
+) -> Solution:
+    if isinstance(objective, LinearObjective):
+        closure = closure_solver(context.space).solve(objective.weights, context.out, context.pins)
     else:
-        solver = closure_solver(job.space, objective.scale)
-        closure = solver.solve(objective.scores, job.out, job.pins)
+        solver = closure_solver(context.space, objective.scale)
+        closure = solver.solve(objective.scores, context.out, context.pins)
         if not closure.in_range:
             objective.check()  # which refuses the scores, or clips their rounding
-            closure = solver.solve(objective.scores, job.out, job.pins)
+            closure = solver.solve(objective.scores, context.out, context.pins)
         objective.offset = closure.offset + objective.scale.constant
     return Solution.proven(closure.labels, closure.value)
 
 
 @lru_cache(maxsize=32)
-def closure_solver(region: Region, scale: Scale | None = None) -> ClosureSolver:
-    return ClosureSolver(region, scale)
+def closure_solver(feasible: FeasibleSet, scale: Scale | None = None) -> ClosureSolver:
+    return ClosureSolver(feasible, scale)
 
 
 class ClosureSolver:
     """Heeds a region's mandatory edges and its pins. Without a scale, scores are the weights."""
 
-    def __init__(self, region: Region, scale: Scale | None) -> None:
-        self._graph = region.graph.mandatory
+    def __init__(self, feasible: FeasibleSet, scale: Scale | None) -> None:
+        self._graph = feasible.graph.mandatory
         self._links = self._graph.remember("upward", lambda: _upward(self._graph))
-        ones, zeros = np.ones(region.graph.size), np.zeros(region.graph.size)
+        ones, zeros = np.ones(feasible.graph.size), np.zeros(feasible.graph.size)
         parts = (scale.slope, scale.threshold, scale.base) if scale else (ones, zeros, zeros)
         self._scale = NodeScale(*(frozen(part, np.float64) for part in parts))
         cutoff = np.where(self._scale.slope > 0, self._scale.threshold, NEVER_PASSED)
-        cutoff[region.required], cutoff[region.forbidden] = -np.inf, np.inf
+        cutoff[feasible.required], cutoff[feasible.forbidden] = -np.inf, np.inf
         # Rounded down, a float32 cutoff passes exactly the float32 scores that the true one does.
         single = cutoff.astype(np.float32)
         single = np.where(single > cutoff, np.nextafter(single, np.float32(-np.inf)), single)

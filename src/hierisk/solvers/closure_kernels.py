@@ -67,7 +67,7 @@ class RowPins(NamedTuple):
     forbidden: Array
 
 
-class _Network(NamedTuple):
+class _FlowNetwork(NamedTuple):
     """The contested nodes of one row, parents first, and the arcs from child to parent."""
 
     node: Array
@@ -82,7 +82,7 @@ class _Network(NamedTuple):
     flow: Array
 
 
-class _Search(NamedTuple):
+class _FlowSearch(NamedTuple):
     slot: Array
     """Per node: `_UNSEEN`, `_SAFE`, or one more than its place in the network."""
     passed: Array
@@ -195,12 +195,12 @@ def solve_sparse(
 
 
 @kernel
-def _allocate(links: Upward) -> tuple[_Search, _Network]:
+def _allocate(links: Upward) -> tuple[_FlowSearch, _FlowNetwork]:
     size, arcs = len(links.parent_start), len(links.parents)
     # Unsigned wherever there is no -1, so that indexing needs no wraparound.
     by_node, by_arc = np.empty((6, size), np.uint32), np.empty((2, arcs), np.uint32)
-    search = _Search(np.zeros(size, np.int32), by_node[0], by_node[1], by_node[2])
-    network = _Network(
+    search = _FlowSearch(np.zeros(size, np.int32), by_node[0], by_node[1], by_node[2])
+    network = _FlowNetwork(
         node=by_node[3],
         excess=np.empty(size),
         height=np.empty(size, np.int32),
@@ -244,7 +244,13 @@ def _is_pinned(pins: RowPins, row: int) -> bool:
 
 @step
 def _pin(
-    pins: RowPins, row: int, cutoff: Array, on: Array, count: int, links: Upward, search: _Search
+    pins: RowPins,
+    row: int,
+    cutoff: Array,
+    on: Array,
+    count: int,
+    links: Upward,
+    search: _FlowSearch,
 ) -> tuple[int, bool]:
     """Pass the required nodes and their ancestors, and fail the forbidden ones.
 
@@ -334,8 +340,8 @@ def _settle(
     scale: NodeScale,
     links: Upward,
     is_forest: bool,
-    search: _Search,
-    network: _Network,
+    search: _FlowSearch,
+    network: _FlowNetwork,
 ) -> tuple[float, int]:
     """Turn the thresholded row into the optimum; give its weight and the contested nodes' count."""
     value, closed = 0.0, True
@@ -378,7 +384,7 @@ def _has_inner_parents(node: int, links: Upward) -> bool:
 
 
 @inlined_step
-def _mark_safe(count: int, links: Upward, search: _Search, others: Array) -> int:
+def _mark_safe(count: int, links: Upward, search: _FlowSearch, others: Array) -> int:
     """Mark the passed nodes whose parents are safe already, and list the others.
 
     Where parents come before their children, this leaves little but the contested nodes.
@@ -394,7 +400,7 @@ def _mark_safe(count: int, links: Upward, search: _Search, others: Array) -> int
 
 @inlined_step
 def _find_contested(
-    on: Array, starts: Array, links: Upward, search: _Search, network: _Network
+    on: Array, starts: Array, links: Upward, search: _FlowSearch, network: _FlowNetwork
 ) -> int:
     """Search upward from these passed nodes, depth first, so that parents are placed first."""
     slot, stack, next_edge = search.slot, search.stack, search.next_edge
@@ -436,7 +442,7 @@ def _add(held: float, amount: float) -> float:
 
 
 @inlined_step
-def _pass_upward(network: _Network, size: int) -> None:
+def _pass_upward(network: _FlowNetwork, size: int) -> None:
     """Children pay their parents' debts and pass the rest on: on a forest, the whole flow."""
     excess, flow = network.excess, network.flow
     for place in range(size - 1, -1, -1):
@@ -451,7 +457,7 @@ def _pass_upward(network: _Network, size: int) -> None:
 
 
 @inlined_step
-def _keep_profitable_subtrees(network: _Network, size: int) -> None:
+def _keep_profitable_subtrees(network: _FlowNetwork, size: int) -> None:
     kept = network.height
     for place in range(size):
         arc = network.up_start[place]
@@ -462,7 +468,7 @@ def _keep_profitable_subtrees(network: _Network, size: int) -> None:
 
 
 @step
-def _cut(network: _Network, size: int) -> None:
+def _cut(network: _FlowNetwork, size: int) -> None:
     """First-in first-out push-relabel, O(size^3) at worst; `height` then marks the kept nodes."""
     network.down_first[:size] = -1
     for arc in range(network.up_start[size]):
@@ -475,7 +481,7 @@ def _cut(network: _Network, size: int) -> None:
 
 
 @step
-def _measure_heights(network: _Network, size: int) -> bool:
+def _measure_heights(network: _FlowNetwork, size: int) -> bool:
     """Set each height to the distance from a debt; say whether any excess can still reach one."""
     height, queue = network.height, network.queue
     count = 0
@@ -505,7 +511,7 @@ def _measure_heights(network: _Network, size: int) -> bool:
 
 
 @step
-def _push_for_a_while(network: _Network, size: int) -> bool:
+def _push_for_a_while(network: _FlowNetwork, size: int) -> bool:
     """Push until no excess can move (True), or until fresh heights are worth their cost."""
     excess, height, flow, queue = network.excess, network.height, network.flow, network.queue
     head = tail = 0
@@ -549,7 +555,7 @@ def _push_for_a_while(network: _Network, size: int) -> bool:
 
 
 @step
-def _keep_what_excess_reaches(network: _Network, size: int) -> None:
+def _keep_what_excess_reaches(network: _FlowNetwork, size: int) -> None:
     kept, queue = network.height, network.queue
     count = 0
     for place in range(size):

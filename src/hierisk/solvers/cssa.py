@@ -15,13 +15,13 @@ import numpy as np
 from hierisk._core.arrays import Array, frozen
 from hierisk._core.jit import kernel
 from hierisk.errors import HieriskError, Option
-from hierisk.objectives import Linear, Scaled
-from hierisk.solvers.base import TIED, Job, Solution, first_best
+from hierisk.objectives import LinearObjective, Scaled
+from hierisk.solvers.base import TIED, Solution, SolverContext, first_best
 from hierisk.solvers.closure import closure_solver
+from hierisk.spaces.feasible import FeasibleSet, Infeasible
 from hierisk.spaces.graph import Graph, Links
 from hierisk.spaces.pins import Pins, masks
 from hierisk.spaces.propagate import is_valid
-from hierisk.spaces.region import Infeasible, Region
 
 _FREE, _MERGED, _CHOSEN, _PLACED, _FORBIDDEN = range(5)
 
@@ -33,14 +33,18 @@ class Greedy(NamedTuple):
     """The mean weight of the supernode at each place. On a forest, its prefix sums are the LP's."""
 
 
-def greedy_serves(region: Region) -> bool:
-    return region.only_pins_and_size and bool(is_valid(region.required[None], region.graph)[0])
+def greedy_serves(feasible: FeasibleSet) -> bool:
+    return feasible.only_pins_and_size and bool(
+        is_valid(feasible.required[None], feasible.graph)[0]
+    )
 
 
-def solve_greedily(objective: Linear | Scaled, job: Job[Region]) -> Solution:
+def solve_greedily(
+    objective: LinearObjective | Scaled, context: SolverContext[FeasibleSet]
+) -> Solution:
     weights = objective.written_out().weights
-    order, values, bounds = greedy_path(weights, job.space, job.pins)
-    if job.pins is None and np.isneginf(values).all(axis=1).any():
+    order, values, bounds = greedy_path(weights, context.space, context.pins)
+    if context.pins is None and np.isneginf(values).all(axis=1).any():
         raise Infeasible
     sizes = first_best(values, np.arange(values.shape[1]))
     labels = np.zeros(weights.shape, dtype=bool)
@@ -50,12 +54,12 @@ def solve_greedily(objective: Linear | Scaled, job: Job[Region]) -> Solution:
 
 
 def greedy_path(
-    weights: Array, region: Region, pins: Pins | None = None
+    weights: Array, feasible: FeasibleSet, pins: Pins | None = None
 ) -> tuple[Array, Array, Array]:
     """The order of the nodes, and for each allowed size its prefix's weight and a bound."""
-    graph, pinned = region.graph, masks(region, pins)
+    graph, pinned = feasible.graph, masks(feasible, pins)
     required, forbidden = pinned.required & ~pinned.clash[:, None], pinned.forbidden
-    if not (region.only_pins_and_size and is_valid(required, graph).all()):
+    if not (feasible.only_pins_and_size and is_valid(required, graph).all()):
         raise HieriskError(
             Option("method", "cssa"),
             " takes only ",
@@ -76,10 +80,10 @@ def greedy_path(
     if not graph.is_forest:
         keys = np.where(first, -np.inf, np.where(forbidden, np.inf, -weights))
         rate = np.where(np.isinf(keys := np.sort(keys, axis=1)), in_order, -keys)
-    closed = closure_solver(region).solve(weights, None, pins).value
+    closed = closure_solver(feasible).solve(weights, None, pins).value
     bounds = _snap(np.minimum(_prefix_sums(rate), closed[:, None]).T, values.T, weights).T
-    least = np.maximum(region.min_size, required.sum(axis=1, keepdims=True))
-    most = np.minimum(region.max_size, (~forbidden).sum(axis=1, keepdims=True))
+    least = np.maximum(feasible.min_size, required.sum(axis=1, keepdims=True))
+    most = np.minimum(feasible.max_size, (~forbidden).sum(axis=1, keepdims=True))
     sizes = np.arange(graph.size + 1)
     outside = (sizes < least) | (sizes > most) | pinned.clash[:, None]
     return order, np.where(outside, -np.inf, values), np.where(outside, -np.inf, bounds)

@@ -9,24 +9,24 @@ import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix
+from hierisk.spaces.feasible import FeasibleSet
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.inequalities import Inequalities
-from hierisk.spaces.region import Region
 
 
 @lru_cache(maxsize=8)
-def formulate(region: Region) -> tuple[Inequalities, int]:
+def formulate(feasible: FeasibleSet) -> tuple[Inequalities, int]:
     """The rows, and the number of variables: the nodes, and then any that a single path needs.
 
     Pins are left to the variables' bounds.
     """
-    graph, shape = region.graph, (region.end_at_leaves, region.single_path)
+    graph, shape = feasible.graph, (feasible.end_at_leaves, feasible.single_path)
     rows, width = graph.remember(("inequalities", shape), lambda: _of_shape(graph, *shape))
     blocks = [rows]
-    if region.has_size:
-        blocks.append(_count(np.ones(graph.size), region.min_size or -np.inf, region.max_size))
-    if region.has_rows:
-        blocks.append(Inequalities.between(region.rows, region.low, region.high))
+    if feasible.has_size:
+        blocks.append(_count(np.ones(graph.size), feasible.min_size or -np.inf, feasible.max_size))
+    if feasible.has_rows:
+        blocks.append(Inequalities.between(feasible.rows, feasible.low, feasible.high))
     return (Inequalities.joined(*blocks) if blocks[1:] else rows), width
 
 

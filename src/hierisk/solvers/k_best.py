@@ -17,11 +17,11 @@ import numpy as np
 from hierisk._core.arrays import Array, dense
 from hierisk._core.threads import ONE_PASS_CELLS
 from hierisk.errors import HieriskError, Option
-from hierisk.objectives import Linear, Objective, Scaled
-from hierisk.solvers.base import Job, Solution
+from hierisk.objectives import LinearObjective, Objective, Scaled
+from hierisk.solvers.base import Solution, SolverContext
+from hierisk.spaces.feasible import FeasibleSet
 from hierisk.spaces.pins import Pins, as_marks
 from hierisk.spaces.propagate import branch_ends, over_parents
-from hierisk.spaces.region import Region
 
 _FIRST_WAVE = 4
 _TIED = 1e-12
@@ -57,13 +57,15 @@ def checked_k(k: int) -> int:
     return int(k)
 
 
-def k_best(objective: Objective, best: Solution, job: Job[Region], k: int) -> list[Solution]:
+def k_best(
+    objective: Objective, best: Solution, context: SolverContext[FeasibleSet], k: int
+) -> list[Solution]:
     """Up to `k` solutions, best first, where a row with no more has the value -inf.
 
     A bound holds for every prediction that is not listed before that one.
     """
-    listed, found = _whole(best, job), []
-    search = _Search(objective, replace(job, ran=best.solvers), listed)
+    listed, found = _whole(best, context), []
+    search = _KBestSearch(objective, replace(context, ran=best.solvers), listed)
     while len(listed.row):
         found.append(listed)
         if len(found) == k:
@@ -74,18 +76,20 @@ def k_best(objective: Objective, best: Solution, job: Job[Region], k: int) -> li
     return _in_order(found, search.rest, best) if found else [best]
 
 
-def _whole(best: Solution, job: Job[Region]) -> _Parts:
-    labels, pins = dense(best.labels, bool), job.pins
+def _whole(best: Solution, context: SolverContext[FeasibleSet]) -> _Parts:
+    labels, pins = dense(best.labels, bool), context.pins
     marks = (pins.required, pins.forbidden) if pins is not None else (np.zeros_like(labels),) * 2
     required, forbidden = (dense(each, bool) for each in marks)
     return _Parts(np.arange(len(labels)), best.value, best.bound, labels, required, forbidden)
 
 
-class _Search:
-    def __init__(self, objective: Objective, job: Job[Region], whole: _Parts) -> None:
-        self._objective, self._job = objective, job
+class _KBestSearch:
+    def __init__(
+        self, objective: Objective, context: SolverContext[FeasibleSet], whole: _Parts
+    ) -> None:
+        self._objective, self._context = objective, context
         self._weights = None
-        if isinstance(objective, Linear | Scaled):
+        if isinstance(objective, LinearObjective | Scaled):
             self._weights = objective.written_out().weights
         self._pool = whole.take(whole.row < 0)
         self.rest = np.full(len(whole.row), -np.inf)
@@ -115,9 +119,9 @@ class _Search:
 
     def _branches(self, listed: _Parts) -> _Branches:
         """Another prediction lacks one of these on nodes, or has them all and one of these off."""
-        region, on = self._job.space, listed.labels
-        graph = region.graph
-        free = ~(listed.required | listed.forbidden | region.required | region.forbidden)
+        feasible, on = self._context.space, listed.labels
+        graph = feasible.graph
+        free = ~(listed.required | listed.forbidden | feasible.required | feasible.forbidden)
         addable = ~on & over_parents(
             on, graph, np.maximum if graph.any_parent else np.minimum, True
         )
@@ -147,8 +151,10 @@ class _Search:
         wished[each, node] ^= True
         required = listed.required[parent] | (fixed & wished)
         forbidden = listed.forbidden[parent] | (fixed & ~wished)
-        job = replace(self._job.on_rows(rows), pins=Pins(as_marks(required), as_marks(forbidden)))
-        found = job.solve(self._objective.take(rows))
+        context = replace(
+            self._context.on_rows(rows), pins=Pins(as_marks(required), as_marks(forbidden))
+        )
+        found = context.solve(self._objective.take(rows))
         # Rounding must not lift a part above the whole, or a tie would be put before the first.
         tied = np.isclose(found.value, listed.value[parent], rtol=_TIED, atol=0)
         most = np.where(tied, listed.value[parent], listed.bound[parent])

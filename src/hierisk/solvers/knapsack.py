@@ -16,11 +16,11 @@ import numpy as np
 from hierisk._core import limits
 from hierisk._core.arrays import Array, frozen
 from hierisk._core.jit import inlined_step, kernel, step
-from hierisk.objectives import Linear
-from hierisk.solvers.base import Job, Solution
+from hierisk.objectives import LinearObjective
+from hierisk.solvers.base import Solution, SolverContext
+from hierisk.spaces.feasible import FeasibleSet, Infeasible
 from hierisk.spaces.graph import Graph, Links
 from hierisk.spaces.pins import Pins, masks
-from hierisk.spaces.region import Infeasible, Region
 
 # A few units in the last place: a total may be huge beside the weights that still decide.
 _ROUNDING = 2**-49
@@ -46,38 +46,40 @@ class _Bands(NamedTuple):
     taken: Array
 
 
-def by_knapsack(objective: Linear, job: Job[Region]) -> Solution:
-    region, weights = job.space, frozen(objective.weights)
-    labels, pinned = np.zeros(weights.shape, dtype=bool), masks(region, job.pins)
-    capped = region.max_size < region.graph.size
-    value = _solve(weights, *_table(region, False), *pinned, capped, region.end_at_leaves, labels)
-    if job.pins is None and np.isneginf(value).any():
+def by_knapsack(objective: LinearObjective, context: SolverContext[FeasibleSet]) -> Solution:
+    feasible, weights = context.space, frozen(objective.weights)
+    labels, pinned = np.zeros(weights.shape, dtype=bool), masks(feasible, context.pins)
+    capped = feasible.max_size < feasible.graph.size
+    value = _solve(
+        weights, *_table(feasible, False), *pinned, capped, feasible.end_at_leaves, labels
+    )
+    if context.pins is None and np.isneginf(value).any():
         raise Infeasible
     return Solution.proven(labels, value)
 
 
-def best_by_size(weights: Array, region: Region) -> Array:
+def best_by_size(weights: Array, feasible: FeasibleSet) -> Array:
     """The greatest weight at each size from 0 to the region's limit; -inf where there is none."""
-    pins = frozen(region.required), frozen(region.forbidden)
-    return _by_size(frozen(weights), *_table(region, True), *pins, region.end_at_leaves)
+    pins = frozen(feasible.required), frozen(feasible.forbidden)
+    return _by_size(frozen(weights), *_table(feasible, True), *pins, feasible.end_at_leaves)
 
 
-def _table(region: Region, forward: bool) -> tuple[_Walk, _Bands]:
-    if region.min_size > region.max_size:
+def _table(feasible: FeasibleSet, forward: bool) -> tuple[_Walk, _Bands]:
+    if feasible.min_size > feasible.max_size:
         raise Infeasible
-    walk, bands = _plan(region, forward)
+    walk, bands = _plan(feasible, forward)
     limits.TABLE_CELLS.check(2 * int(bands.start[-1]), "the knapsack table")
     return walk, bands
 
 
 @lru_cache(maxsize=8)
-def _plan(region: Region, forward: bool) -> tuple[_Walk, _Bands]:
+def _plan(feasible: FeasibleSet, forward: bool) -> tuple[_Walk, _Bands]:
     """Forward, a cell counts the nodes taken. Backward, it counts those still to be taken:
     exactly under a size limit, and otherwise at least.
     """
-    graph, least, most = region.graph, region.min_size, region.max_size
+    graph, least, most = feasible.graph, feasible.min_size, feasible.max_size
     node, past, has_next_sibling = _preorder(graph)
-    walk = _Walk(node, past, has_next_sibling, ~graph.is_leaf[node] & region.end_at_leaves)
+    walk = _Walk(node, past, has_next_sibling, ~graph.is_leaf[node] & feasible.end_at_leaves)
     earlier, ancestors = np.arange(graph.size + 1), np.append(graph.depths[node] - 1, 0)
     if forward:
         low, high = ancestors, np.minimum(earlier, most)
@@ -252,17 +254,17 @@ def _spread(
                 best[below, to] = max(best[below, to], reached + weight)
 
 
-def by_sorting(objective: Linear, job: Job[Region]) -> Solution:
-    return heaviest_nodes(objective.weights, job.space, job.pins)
+def by_sorting(objective: LinearObjective, context: SolverContext[FeasibleSet]) -> Solution:
+    return heaviest_nodes(objective.weights, context.space, context.pins)
 
 
-def heaviest_nodes(weights: Array, region: Region, pins: Pins | None = None) -> Solution:
+def heaviest_nodes(weights: Array, feasible: FeasibleSet, pins: Pins | None = None) -> Solution:
     """Within the size limits and pins, whatever the hierarchy says. Ties go to ancestors."""
-    least, most = region.min_size, region.max_size
-    if max(least, region.required.sum()) > min(most, (~region.forbidden).sum()):
+    least, most = feasible.min_size, feasible.max_size
+    if max(least, feasible.required.sum()) > min(most, (~feasible.forbidden).sum()):
         raise Infeasible
-    pinned, labels = masks(region, pins), np.empty(weights.shape, dtype=bool)
-    value = _select(frozen(weights), region.graph.links.order, *pinned, least, most, labels)
+    pinned, labels = masks(feasible, pins), np.empty(weights.shape, dtype=bool)
+    value = _select(frozen(weights), feasible.graph.links.order, *pinned, least, most, labels)
     return Solution.proven(labels, np.where(pinned.clash, -np.inf, value))
 
 

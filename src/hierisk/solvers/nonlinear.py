@@ -15,78 +15,87 @@ from hierisk._core.arrays import (
 )
 from hierisk._core.jit import kernel, summing_step
 from hierisk.objectives import BySize, Listed, Menu, Offers, Ratio
-from hierisk.solvers.base import ROUNDING, Job, Solution, first_best
+from hierisk.solvers.base import ROUNDING, Solution, SolverContext, first_best
 from hierisk.solvers.path import best_end
+from hierisk.spaces.feasible import FeasibleSet, Infeasible
 from hierisk.spaces.propagate import ancestor_sums
-from hierisk.spaces.region import Infeasible, Region
 
 # A kernel's cache would not notice a change to a constant of another file.
 _TIED = 1e-12
 
 
-def scan_outcomes(objective: Listed, job: Job[Region]) -> Solution:
+def scan_outcomes(objective: Listed, context: SolverContext[FeasibleSet]) -> Solution:
     """The likeliest allowed outcome. If none is possible, every prediction is equally wrong."""
-    region, labelings = job.space, objective.labelings
-    chances = dense(objective.chances) * _own(_allowed(labelings, region), labelings, job)
-    best = first_best(chances, np.diff(labelings.indptr))
-    labels, value = dense(labelings[best], bool), chances[np.arange(len(best)), best]
+    feasible, labelings = context.space, objective.labelings
+    probabilities = dense(objective.probabilities) * _own(
+        _allowed(labelings, feasible), labelings, context
+    )
+    best = first_best(probabilities, np.diff(labelings.indptr))
+    labels, value = dense(labelings[best], bool), probabilities[np.arange(len(best)), best]
     solution = Solution.proven(labels, value)
     if len(hopeless := np.flatnonzero(value == 0)):
-        _give_smallest(solution, hopeless, job)
+        _give_smallest(solution, hopeless, context)
     return solution
 
 
-def scan_menu(objective: Menu, job: Job[Region]) -> Solution:
-    labelings, allowed = objective.offers.labelings, _allowed_offers(objective.offers, job.space)
+def scan_menu(objective: Menu, context: SolverContext[FeasibleSet]) -> Solution:
+    labelings, allowed = (
+        objective.offers.labelings,
+        _allowed_offers(objective.offers, context.space),
+    )
     if not np.any(allowed):
         raise Infeasible
-    values = np.where(_own(allowed, labelings, job), -objective.risks, -np.inf)
+    values = np.where(_own(allowed, labelings, context), -objective.risks, -np.inf)
     best = first_best(values, np.diff(labelings.indptr))
     value = values[np.arange(len(best)), best]
     return Solution.proven(dense(labelings[best], bool), value)
 
 
 @lru_cache(maxsize=8)
-def _allowed_offers(offers: Offers, region: Region) -> Array | bool:
-    return _allowed(offers.labelings, region)
+def _allowed_offers(offers: Offers, feasible: FeasibleSet) -> Array | bool:
+    return _allowed(offers.labelings, feasible)
 
 
-def _give_smallest(solution: Solution, rows: Array, job: Job[Region]) -> None:
-    weights = np.full((1 if job.pins is None else len(rows), job.space.graph.size), -1.0)
-    smallest = job.on_rows(rows).maximise(weights)
+def _give_smallest(solution: Solution, rows: Array, context: SolverContext[FeasibleSet]) -> None:
+    weights = np.full((1 if context.pins is None else len(rows), context.space.graph.size), -1.0)
+    smallest = context.on_rows(rows).maximise(weights)
     solution.labels[rows] = smallest.labels
-    if job.pins is not None:
+    if context.pins is not None:
         impossible = rows[smallest.value == -np.inf]
         solution.value[impossible] = solution.bound[impossible] = -np.inf
 
 
-def _own(allowed: Array | bool, labelings: Matrix, job: Job[Region]) -> Array | bool:
+def _own(
+    allowed: Array | bool, labelings: Matrix, context: SolverContext[FeasibleSet]
+) -> Array | bool:
     """Of the allowed labelings, those that keep each row's pins."""
-    return allowed if job.pins is None else allowed & job.pins.kept_by(labelings)
+    return allowed if context.pins is None else allowed & context.pins.kept_by(labelings)
 
 
-def _allowed(labelings: Matrix, region: Region) -> Array | bool:
-    if region.only_pins and not (region.required | region.forbidden).any():
+def _allowed(labelings: Matrix, feasible: FeasibleSet) -> Array | bool:
+    if feasible.only_pins and not (feasible.required | feasible.forbidden).any():
         return True
-    return region.contains_sparse(labelings)
+    return feasible.contains_sparse(labelings)
 
 
-def best_of_each_size(objective: BySize, job: Job[Region]) -> Solution:
+def best_of_each_size(objective: BySize, context: SolverContext[FeasibleSet]) -> Solution:
     """Sorting settles the rows whose best set is allowed; the others are solved size by size."""
-    region = job.space
-    solution = heaviest_of_any_size(objective, region.graph.size, region.min_size, region.max_size)
-    rows = np.flatnonzero(~job.allows(solution.labels))
+    feasible = context.space
+    solution = heaviest_of_any_size(
+        objective, feasible.graph.size, feasible.min_size, feasible.max_size
+    )
+    rows = np.flatnonzero(~context.allows(solution.labels))
     if not len(rows):
         return solution
     solution.bound[rows] = np.inf
-    _give_smallest(solution, rows, job)
+    _give_smallest(solution, rows, context)
     rows = rows[solution.bound[rows] > -np.inf]
     solution.value[rows] = solution.bound[rows] = (1 - objective.risk(solution.labels))[rows]
-    first = max(1, region.min_size, int(region.required.sum()))
-    is_chain = region.single_path and (region.graph.is_forest or region.graph.any_parent)
-    last = min(region.max_size, region.graph.depths.max()) if is_chain else region.max_size
+    first = max(1, feasible.min_size, int(feasible.required.sum()))
+    is_chain = feasible.single_path and (feasible.graph.is_forest or feasible.graph.any_parent)
+    last = min(feasible.max_size, feasible.graph.depths.max()) if is_chain else feasible.max_size
     for size in range(first, last + 1):
-        weights = objective.weights(np.full(len(solution.value), size), region.graph.size)
+        weights = objective.weights(np.full(len(solution.value), size), feasible.graph.size)
         rows = rows[row_sums(weights[rows]) > solution.value[rows]]
         if not len(rows):
             break
@@ -96,7 +105,9 @@ def best_of_each_size(objective: BySize, job: Job[Region]) -> Solution:
             continue
         try:
             found = (
-                job.on_rows(hopeful).within(region.with_size(size)).maximise(weights[hopeful], 1)
+                context.on_rows(hopeful)
+                .within(feasible.with_size(size))
+                .maximise(weights[hopeful], 1)
             )
         except Infeasible:
             continue
@@ -112,9 +123,9 @@ def _keep_better(solution: Solution, rows: Array, found: Solution) -> None:
     solution.bound[rows] = np.max([solution.bound[rows], solution.value[rows], open_bound], axis=0)
 
 
-def scan_ends(objective: BySize | Ratio, job: Job[Region]) -> Solution:
+def scan_ends(objective: BySize | Ratio, context: SolverContext[FeasibleSet]) -> Solution:
     """On a tree or AND-DAG a path is named by its last node, so each one's F is written out."""
-    graph = job.space.graph
+    graph = context.space.graph
     sizes = ancestor_sums(objective.node_sizes(graph.size)[None], graph)[0]
     if isinstance(objective, Ratio):
         hits = ancestor_sums(dense(objective.marginals) * objective.costs, graph)
@@ -124,7 +135,9 @@ def scan_ends(objective: BySize | Ratio, job: Job[Region]) -> Solution:
         sums = ancestor_sums(shares.reshape(-1, graph.size), graph).reshape(shares.shape)
         values = np.einsum("rsn,ns->rn", sums, objective.basis_at(sizes))
     empty = objective.empty[:, None]
-    return best_end(np.hstack([empty, np.where(sizes > 0, values, empty)]), job.space, job.pins)
+    return best_end(
+        np.hstack([empty, np.where(sizes > 0, values, empty)]), context.space, context.pins
+    )
 
 
 def heaviest_of_any_size(objective: BySize, width: int, least: int, most: int) -> Solution:

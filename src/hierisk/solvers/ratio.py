@@ -26,10 +26,10 @@ from hierisk._core.arrays import (
 from hierisk._core.threads import ONE_PASS_CELLS, map_chunks
 from hierisk.objectives import BySize, ByWeight, Ratio, Scale, Scaled
 from hierisk.posterior.chain_rule import all_labelings
-from hierisk.solvers.base import ROUNDING, Job, Solution, first_best
+from hierisk.solvers.base import ROUNDING, Solution, SolverContext, first_best
 from hierisk.solvers.nonlinear import heaviest_of_any_size
+from hierisk.spaces.feasible import FeasibleSet, Infeasible
 from hierisk.spaces.propagate import close_upward
-from hierisk.spaces.region import Infeasible, Region
 from hierisk.spaces.shortlist import as_sparse, scores_of, with_ancestors
 
 _MOST_LISTED = 2**12
@@ -40,20 +40,23 @@ _SLACK = 1e-9
 _LEAST_LEVEL = 2.0**-40
 
 
-def best_ratio(objective: Ratio, job: Job[Region]) -> Solution:
+def best_ratio(objective: Ratio, context: SolverContext[FeasibleSet]) -> Solution:
     """Dinkelbach: keep the scores above the ratio reached so far, until that stops rising."""
-    region, job = job.space, replace(job, out=None)
-    if job.pins is not None and (rest := _without_impossible_rows(objective, job)) is not None:
+    feasible, context = context.space, replace(context, out=None)
+    if (
+        context.pins is not None
+        and (rest := _without_impossible_rows(objective, context)) is not None
+    ):
         return rest
-    is_pinned = job.pins is not None or region.required.any() or region.forbidden.any()
-    is_free = region.is_closure and not is_pinned
+    is_pinned = context.pins is not None or feasible.required.any() or feasible.forbidden.any()
+    is_free = feasible.is_closure and not is_pinned
     scores = objective.scores if is_free else objective.marginals
-    steps = _by_nested_closures if region.is_closure else _by_linear_solves
-    labels, level = steps(replace(objective, scores=scores, repair=None), job)
+    steps = _by_nested_closures if feasible.is_closure else _by_linear_solves
+    labels, level = steps(replace(objective, scores=scores, repair=None), context)
     sizeless = weighted_sums(labels, objective.costs) == 0
     value = np.where(sizeless, objective.empty, objective.factor * level)
     if len(rows := np.flatnonzero(objective.empty >= value)):
-        none, found = _sizeless(objective, job.on_rows(rows), len(rows))
+        none, found = _sizeless(objective, context.on_rows(rows), len(rows))
         rows = rows[found]
         labels, value[rows] = _with_rows(labels, rows, none[found]), objective.empty[rows]
     return Solution(
@@ -61,54 +64,62 @@ def best_ratio(objective: Ratio, job: Job[Region]) -> Solution:
     )
 
 
-def _without_impossible_rows(objective: Ratio, job: Job[Region]) -> Solution | None:
+def _without_impossible_rows(
+    objective: Ratio, context: SolverContext[FeasibleSet]
+) -> Solution | None:
     """None if the pins make no row impossible."""
     nothing = sparse.csr_array(objective.scores.shape)
-    possible = job.solve(Scaled(nothing, _level_scale(objective.costs.tobytes()))).value > -np.inf
+    possible = (
+        context.solve(Scaled(nothing, _level_scale(objective.costs.tobytes()))).value > -np.inf
+    )
     if possible.all():
         return None
     solution, rows = Solution.impossible(*nothing.shape), np.flatnonzero(possible)
     if len(rows):
-        found = best_ratio(objective.take(rows), job.on_rows(rows))
+        found = best_ratio(objective.take(rows), context.on_rows(rows))
         solution.replace_rows(rows, replace(found, labels=dense(found.labels, bool)))
     return solution
 
 
-def _by_nested_closures(objective: Ratio, job: Job[Region]) -> tuple[Matrix, Array]:
+def _by_nested_closures(
+    objective: Ratio, context: SolverContext[FeasibleSet]
+) -> tuple[Matrix, Array]:
     """A closure shrinks as its level rises, so each step needs only the scores of the last."""
     guess = _chance_level(objective)
-    labels, kept = _above(objective.scores, guess, objective, job)
+    labels, kept = _above(objective.scores, guess, objective, context)
     level = _level(kept, labels, objective)
     # Raw scores, or pins, can put the guess above the best level.
     if len(rows := np.flatnonzero(level < guess * (1 - _SLACK))):
-        found = _above(objective.scores[rows], level[rows], objective, job.on_rows(rows))
+        found = _above(objective.scores[rows], level[rows], objective, context.on_rows(rows))
         labels, kept = _with_rows(labels, rows, found[0]), _with_rows(kept, rows, found[1])
         level = _level(kept, labels, objective)
     while True:
         before = labels.nnz
-        labels, kept = _above(kept, level, objective, job)
+        labels, kept = _above(kept, level, objective, context)
         level = _level(kept, labels, objective)
         if labels.nnz >= before:
             return labels, level
 
 
-def _by_linear_solves(objective: Ratio, job: Job[Region]) -> tuple[Matrix, Array]:
+def _by_linear_solves(
+    objective: Ratio, context: SolverContext[FeasibleSet]
+) -> tuple[Matrix, Array]:
     """Solves are costly here: start near the end, and go on only with the rows that still rise."""
     scores, guess = objective.scores, _chance_level(objective)
     for _ in range(_FREE_STEPS):
         free = scale_rows(scores, 1 / np.maximum(guess, _LEAST_LEVEL)) > 1 - _SLACK
         guess = np.maximum(guess, _level(scores * free, free, objective))
-    labels, kept = _above(scores, guess, objective, job)
+    labels, kept = _above(scores, guess, objective, context)
     level = _level(kept, labels, objective)
     # What is best at its own level is the best of all.
     rows = np.flatnonzero(np.abs(level - guess) > ROUNDING * level)
     while len(rows):
         part = objective.take(rows)
-        found, kept = _above(part.scores, level[rows], part, job.on_rows(rows))
+        found, kept = _above(part.scores, level[rows], part, context.on_rows(rows))
         reached = _level(kept, found, part)
         better = np.flatnonzero(reached > level[rows] * (1 + ROUNDING))
         rows, reached = rows[better], reached[better]
-        is_near = reached - level[rows] <= job.gap * (1 / objective.factor - reached)
+        is_near = reached - level[rows] <= context.gap * (1 / objective.factor - reached)
         labels, level[rows] = _with_rows(labels, rows, found[better]), reached
         rows = rows[~is_near]
     return labels, level
@@ -131,19 +142,21 @@ def _level(kept: Matrix, labels: Matrix, objective: Ratio) -> Array:
 
 
 def _above(
-    scores: Matrix, level: Array, objective: Ratio, job: Job[Region]
+    scores: Matrix, level: Array, objective: Ratio, context: SolverContext[FeasibleSet]
 ) -> tuple[Matrix, Matrix]:
     """The allowed labels with the most score above each row's level, and their scores; sparse."""
-    region, level = job.space, np.maximum(level * (1 - _SLACK), _LEAST_LEVEL)
-    if region.is_closure and not is_sparse(scores):
+    feasible, level = context.space, np.maximum(level * (1 - _SLACK), _LEAST_LEVEL)
+    if feasible.is_closure and not is_sparse(scores):
         marked = scores >= level[:, None]
-        marked[:, region.required] = True
-        if job.pins is not None:
-            marked[job.pins.required.nonzero()] = True
-        scores = with_ancestors(scores, marked, region.graph)
+        marked[:, feasible.required] = True
+        if context.pins is not None:
+            marked[context.pins.required.nonzero()] = True
+        scores = with_ancestors(scores, marked, feasible.graph)
     # Dividing scores by the level, not subtracting it, keeps them sparse.
     scaled = scale_rows(scores, _LEAST_LEVEL / level)
-    labels = as_sparse(job.solve(Scaled(scaled, _level_scale(objective.costs.tobytes()))).labels)
+    labels = as_sparse(
+        context.solve(Scaled(scaled, _level_scale(objective.costs.tobytes()))).labels
+    )
     return labels, scores_of(scores, labels)
 
 
@@ -160,30 +173,32 @@ def _with_rows(matrix: Matrix, rows: Array, others: Matrix) -> Matrix:
     return stack([matrix, others])[order]
 
 
-def _sizeless(objective: Ratio | ByWeight, job: Job[Region], rows: int) -> tuple[Matrix, Array]:
+def _sizeless(
+    objective: Ratio | ByWeight, context: SolverContext[FeasibleSet], rows: int
+) -> tuple[Matrix, Array]:
     """The smallest allowed prediction whose nodes cost nothing, sparse; and the rows with one."""
-    costs, distinct = objective.costs, 1 if job.pins is None else rows
+    costs, distinct = objective.costs, 1 if context.pins is None else rows
     labels = np.zeros((distinct, len(costs)), dtype=bool)
-    found = job.allows(labels)
+    found = context.allows(labels)
     if not (found.all() or costs.all()):
         weights = np.tile(np.where(costs > 0, -1.0 - len(costs), -1.0), (distinct, 1))
-        labels = dense(job.maximise(weights).labels, bool)
+        labels = dense(context.maximise(weights).labels, bool)
         found = weighted_sums(labels, costs) == 0
     which = np.arange(rows) % distinct
     return compressed(labels)[which], found[which]
 
 
-def best_by_weight(objective: ByWeight, job: Job[Region]) -> Solution:
+def best_by_weight(objective: ByWeight, context: SolverContext[FeasibleSet]) -> Solution:
     """A knapsack in general. Proven where predictions can be listed or costs are 0 or equal."""
-    region = job.space
-    if (listed := _listed(region)) is not None:
+    feasible = context.space
+    if (listed := _listed(feasible)) is not None:
         return _best_listed(objective, listed)
     if not np.isin(objective.costs, (0, 1)).all():
-        return _climb(objective, job)
-    solution = _by_count(objective, region)
+        return _climb(objective, context)
+    solution = _by_count(objective, feasible)
     reached = 1 - objective.risk(solution.labels) >= solution.value * (1 - ROUNDING)
-    if len(rows := np.flatnonzero(~(reached & region.contains(solution.labels)))):
-        found = _climb(objective.take(rows), job.on_rows(rows))
+    if len(rows := np.flatnonzero(~(reached & feasible.contains(solution.labels)))):
+        found = _climb(objective.take(rows), context.on_rows(rows))
         tied = found.value >= solution.value[rows] * (1 - ROUNDING)
         found.bound = np.where(tied, found.value, solution.value[rows])
         solution.replace_rows(rows, found)
@@ -191,11 +206,11 @@ def best_by_weight(objective: ByWeight, job: Job[Region]) -> Solution:
 
 
 @lru_cache(maxsize=8)
-def _listed(region: Region) -> Array | None:
-    every = all_labelings(region.graph)
+def _listed(feasible: FeasibleSet) -> Array | None:
+    every = all_labelings(feasible.graph)
     if every is None:
         return None
-    allowed = every[region.contains(every)]
+    allowed = every[feasible.contains(every)]
     return allowed if len(allowed) <= _MOST_LISTED else None
 
 
@@ -215,7 +230,7 @@ def _best_listed(objective: ByWeight, listed: Array) -> Solution:
     return Solution.proven(listed[best], values[np.arange(len(best)), best])
 
 
-def _by_count(objective: ByWeight, region: Region) -> Solution:
+def _by_count(objective: ByWeight, feasible: FeasibleSet) -> Solution:
     """With no constraint, and with the nodes that cost nothing added where they are needed."""
     counted = objective.costs[objective.nodes] > 0
     pointers = np.append(0, np.cumsum(counted))[objective.pointers]
@@ -223,20 +238,20 @@ def _by_count(objective: ByWeight, region: Region) -> Solution:
     basis = frozen(objective.basis_at(np.arange(most + 1)))
     entries = frozen(pointers), frozen(objective.nodes[counted]), objective.shares[counted]
     by_size = BySize(*entries, basis, objective.empty)
-    solution = heaviest_of_any_size(by_size, region.graph.size, 0, most)
-    solution.labels = close_upward(solution.labels, region.graph.mandatory)
+    solution = heaviest_of_any_size(by_size, feasible.graph.size, 0, most)
+    solution.labels = close_upward(solution.labels, feasible.graph.mandatory)
     return solution
 
 
-def _climb(objective: ByWeight, job: Job[Region]) -> Solution:
+def _climb(objective: ByWeight, context: SolverContext[FeasibleSet]) -> Solution:
     """From the best of a few starts, follow the gradient of the exact F while that rises."""
     rows = np.arange(len(objective))
-    tried = np.array([dense(found.labels, bool) for found in _starts(objective, job)])
+    tried = np.array([dense(found.labels, bool) for found in _starts(objective, context)])
     values = np.array([1 - objective.risk(labels) for labels in tried])
     labels, value = tried[values.argmax(axis=0), rows], values.max(axis=0)
     for _ in range(_MOST_CLIMBS):
         part = objective.take(rows)
-        found = dense(job.on_rows(rows).maximise(_gradient(part, labels[rows]), 1).labels, bool)
+        found = dense(context.on_rows(rows).maximise(_gradient(part, labels[rows]), 1).labels, bool)
         reached = 1 - part.risk(found)
         better = reached > value[rows] * (1 + ROUNDING)
         rows = rows[better]
@@ -244,20 +259,20 @@ def _climb(objective: ByWeight, job: Job[Region]) -> Solution:
         if not len(rows):
             break
     if len(lost := np.flatnonzero(objective.empty >= value)):
-        none, found = _sizeless(objective, job.on_rows(lost), len(lost))
+        none, found = _sizeless(objective, context.on_rows(lost), len(lost))
         lost = lost[found]
         labels[lost], value[lost] = dense(none[found], bool), objective.empty[lost]
     return Solution(labels, value, np.full(len(value), np.inf))
 
 
-def _starts(objective: ByWeight, job: Job[Region]) -> Iterator[Solution]:
+def _starts(objective: ByWeight, context: SolverContext[FeasibleSet]) -> Iterator[Solution]:
     """Where costs are far apart, most truths are far below the mean size: try smaller ones too."""
-    yield best_ratio(objective.start, job)
+    yield best_ratio(objective.start, context)
     costs = objective.costs
     for power in np.linspace(0, 1, _SCALES):
         weights = objective.weights(objective.start.load**power, len(costs))
         densest = quotient(weights, costs, 0).max(axis=1, keepdims=True)
-        yield replace(job, out=None).maximise(weights - densest / 3 * costs, 1)
+        yield replace(context, out=None).maximise(weights - densest / 3 * costs, 1)
 
 
 def _gradient(objective: ByWeight, labels: Array) -> Array:

@@ -10,26 +10,26 @@ import numpy as np
 from hierisk._core.arrays import Array, dense, frozen, indicator
 from hierisk._core.jit import kernel, step
 from hierisk._core.threads import DENSE_CELLS
-from hierisk.objectives import Linear, Objective, Scaled
-from hierisk.solvers.base import Job, Solution
+from hierisk.objectives import LinearObjective, Objective, Scaled
+from hierisk.solvers.base import Solution, SolverContext
+from hierisk.spaces.feasible import FeasibleSet, Infeasible
 from hierisk.spaces.pins import Pins
-from hierisk.spaces.region import Infeasible, Region
 
 _UNSEEN = 2**62
 
 
 def value_lost(
-    objective: Objective, best: Solution, nodes: Array, job: Job[Region]
+    objective: Objective, best: Solution, nodes: Array, context: SolverContext[FeasibleSet]
 ) -> tuple[Array, bool]:
     """For each of `nodes`, inf if it cannot be reversed; and whether all of that is proven."""
-    region, on = job.space, dense(best.labels, bool)[0]
-    graph = region.graph
-    if isinstance(objective, Linear | Scaled) and region.is_closure:
+    feasible, on = context.space, dense(best.labels, bool)[0]
+    graph = feasible.graph
+    if isinstance(objective, LinearObjective | Scaled) and feasible.is_closure:
         weights = objective.written_out().weights[0]
         if not graph.is_forest:
-            return _on_dag(weights, on, nodes, region), True
+            return _on_dag(weights, on, nodes, feasible), True
         given = frozen(weights), frozen(on), graph.links.order, graph.first_parent
-        return _on_forest(*given, region.required, region.forbidden)[nodes], True
+        return _on_forest(*given, feasible.required, feasible.forbidden)[nodes], True
     lost, proven = np.full(len(nodes), np.inf), True
     batch = max(1, 8 * DENSE_CELLS // graph.size)
     for start in range(0, len(nodes), batch):
@@ -40,7 +40,7 @@ def value_lost(
             for side in (~on[some], on[some])
         )
         try:
-            found = replace(job, rows=again, pins=Pins(*sides)).solve(objective.take(again))
+            found = replace(context, rows=again, pins=Pins(*sides)).solve(objective.take(again))
         except Infeasible:
             continue
         lost[start : start + batch] = best.value[0] - found.value
@@ -72,7 +72,7 @@ def _on_forest(
     return lost
 
 
-class _Network(NamedTuple):
+class _RegretNetwork(NamedTuple):
     """Arc a lets any flow go from `tail[a]` to `head[a]`, which the tail cannot do without."""
 
     tail: Array
@@ -83,15 +83,15 @@ class _Network(NamedTuple):
     in_arcs: Array
 
 
-def _on_dag(weights: Array, on: Array, nodes: Array, region: Region) -> Array:
+def _on_dag(weights: Array, on: Array, nodes: Array, feasible: FeasibleSet) -> Array:
     """Turning a node on takes its ancestors along, and turning it off its descendants. Each is a
     minimum cut among the nodes of its own side, which goes on from the flow that they all share.
     """
-    above, below = region.graph.edges.T.astype(np.int64)
+    above, below = feasible.graph.edges.T.astype(np.int64)
     lost = np.empty(len(nodes))
     for side, gains, tail, head in (
-        (~on, np.where(region.forbidden, -np.inf, weights), below, above),
-        (on, np.where(region.required, -np.inf, -weights), above, below),
+        (~on, np.where(feasible.forbidden, -np.inf, weights), below, above),
+        (on, np.where(feasible.required, -np.inf, -weights), above, below),
     ):
         inside = side[tail] & side[head]
         ends = tail[inside], head[inside]
@@ -99,13 +99,13 @@ def _on_dag(weights: Array, on: Array, nodes: Array, region: Region) -> Array:
             (np.cumsum([0, *np.bincount(end, minlength=len(on))]), np.argsort(end, kind="stable"))
             for end in ends
         ]
-        network = _Network(*ends, *lists[0], *lists[1])
+        network = _RegretNetwork(*ends, *lists[0], *lists[1])
         lost[side[nodes]] = _cuts(np.where(side, gains, 0), network, nodes[side[nodes]])
     return lost
 
 
 @kernel
-def _cuts(gains: Array, network: _Network, sources: Array) -> Array:
+def _cuts(gains: Array, network: _RegretNetwork, sources: Array) -> Array:
     """No closed set gains, so all gains can flow into losses. A source fills what is left."""
     room, flow = np.maximum(-gains, 0), np.zeros(len(network.tail))
     reached, via = np.empty(len(gains), np.int64), np.full(len(gains), _UNSEEN)
@@ -134,7 +134,7 @@ def _cuts(gains: Array, network: _Network, sources: Array) -> Array:
 def _send(
     source: int,
     supply: float,
-    network: _Network,
+    network: _RegretNetwork,
     room: Array,
     flow: Array,
     reached: Array,

@@ -179,7 +179,9 @@ class Relaxation:
         return simplex.safe_bound(self._model, self._state, multipliers, weight, self._bounding)
 
     @property
-    def _parts(self) -> tuple[simplex.Model, simplex.State, simplex.Inverse, simplex.Scratch]:
+    def _parts(
+        self,
+    ) -> tuple[simplex.LinearProgram, simplex.State, simplex.Inverse, simplex.Scratch]:
         return self._model, self._state, self._inverse, self._scratch
 
     def _optimise(self, cutoff: float) -> int:
@@ -200,7 +202,9 @@ class Relaxation:
         reduced = self._reduced
         self._rows = rows = reduced.rows
         columns = simplex.transpose(*rows[:3], self._size)
-        self._model = simplex.Model(reduced.costs, reduced.ties, rows.least, *rows[:3], *columns)
+        self._model = simplex.LinearProgram(
+            reduced.costs, reduced.ties, rows.least, *rows[:3], *columns
+        )
         self._state, self._scratch = simplex.blank_state(self._size + len(rows.least))
         if earlier is None:
             self._fixed = np.empty(0, np.int64)

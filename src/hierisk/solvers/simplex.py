@@ -28,7 +28,7 @@ _DRIFT = 1e-8
 _LEAST_PIVOT = 1e-13
 
 
-class Model(NamedTuple):
+class LinearProgram(NamedTuple):
     """Minimise `costs . x`, and then `ties . x`, subject to `A x >= least` and `0 <= x <= 1`."""
 
     costs: Array
@@ -126,7 +126,7 @@ def _prefers_one(cost: float, tie: float) -> bool:
 
 
 @step
-def admit(model: Model, state: State, first_item: int) -> None:
+def admit(model: LinearProgram, state: State, first_item: int) -> None:
     """Bring the items from this one on into the state: variables at their cheaper end, and rows."""
     size = len(model.costs)
     for item in range(first_item, len(state.value)):
@@ -194,7 +194,9 @@ def _add_causes(state: State, inverse: Inverse, variable: int, factor: float, to
 
 
 @step
-def _find_column(model: Model, state: State, inverse: Inverse, item: int, column: Vector) -> None:
+def _find_column(
+    model: LinearProgram, state: State, inverse: Inverse, item: int, column: Vector
+) -> None:
     """How the variables move as one item that is not basic rises."""
     _clear(column)
     if item >= len(model.costs):
@@ -207,7 +209,7 @@ def _find_column(model: Model, state: State, inverse: Inverse, item: int, column
 
 
 @step
-def _find_row(model: Model, state: State, inverse: Inverse, item: int, row: Vector) -> int:
+def _find_row(model: LinearProgram, state: State, inverse: Inverse, item: int, row: Vector) -> int:
     """How a basic item moves with the others. Tight rows are listed first; gives their count."""
     size = len(model.costs)
     _clear(row)
@@ -229,7 +231,7 @@ def _find_row(model: Model, state: State, inverse: Inverse, item: int, row: Vect
 
 
 @step
-def _move(model: Model, state: State, item: int, to: float, column: Vector) -> None:
+def _move(model: LinearProgram, state: State, item: int, to: float, column: Vector) -> None:
     """Take an item that is not basic, and whose column this is, to a value."""
     distance = to - state.value[item]
     state.regret[0] += state.reduced[item] * distance
@@ -251,7 +253,12 @@ def _move(model: Model, state: State, item: int, to: float, column: Vector) -> N
 
 @step
 def restrict(
-    model: Model, state: State, inverse: Inverse, scratch: Scratch, freed: Array, fixed: Array
+    model: LinearProgram,
+    state: State,
+    inverse: Inverse,
+    scratch: Scratch,
+    freed: Array,
+    fixed: Array,
 ) -> None:
     """Lift some fixings and make others. A fixing is twice the variable, plus its value."""
     for fixing in freed:
@@ -436,7 +443,12 @@ def _update_costs(state: State, row: Vector, entering: int, leaving: int) -> Non
 
 @step
 def optimise(
-    model: Model, state: State, inverse: Inverse, scratch: Scratch, cutoff: float, pause: int
+    model: LinearProgram,
+    state: State,
+    inverse: Inverse,
+    scratch: Scratch,
+    cutoff: float,
+    pause: int,
 ) -> int:
     """Pivot until no row is broken, the regret passes `cutoff` or the work done reaches `pause`."""
     row, column = scratch.row, scratch.column
@@ -484,7 +496,7 @@ def optimise(
 
 @step
 def safe_bound(
-    model: Model, state: State, multipliers: Array, weight: float, reduced: Array
+    model: LinearProgram, state: State, multipliers: Array, weight: float, reduced: Array
 ) -> tuple[float, float]:
     """The Lagrangian bound on the regret, and its rounding; the reduced costs go to `reduced`.
 

@@ -23,7 +23,7 @@ from hierisk.objectives import (
     BySize,
     ByWeight,
     Interacting,
-    Linear,
+    LinearObjective,
     Listed,
     ListedStrings,
     Menu,
@@ -33,12 +33,12 @@ from hierisk.objectives import (
     Spanned,
 )
 from hierisk.solvers import cssa, knapsack, milp, nonlinear, path, ratio
-from hierisk.solvers.base import Job, Language, Method, Solution
+from hierisk.solvers.base import Language, Method, Solution, SolverContext
 from hierisk.solvers.branching import BRANCH_AND_BOUND
 from hierisk.solvers.closure import best_closure
 from hierisk.solvers.highs import HIGHS
 from hierisk.solvers.sequence import cky, search, spans, viterbi
-from hierisk.spaces.region import Infeasible, Region
+from hierisk.spaces.feasible import FeasibleSet, Infeasible
 from hierisk.spaces.sequence import automaton, explicit, grammar
 
 
@@ -52,31 +52,31 @@ class Solver:
     cost: str
     """For one row of N nodes and E edges or of T positions, with a size limit L and K outcomes."""
     objective: type | UnionType
-    run: Callable[[Any, Job], Solution]
+    run: Callable[[Any, SolverContext], Solution]
     serves: Callable[[Any], bool] = _always
     complete: Callable[[Any], bool] = _always
     """Whether it heeds all of a space. Where it does not, it is a relaxation."""
     method: Method = "auto"
     heeds_pins: bool = False
-    """Whether it reads `job.pins`, and gives the value -inf to a row that they make impossible.
+    """Whether it reads `context.pins`, and gives the value -inf to a row that they make impossible.
     Any other solver gets one pinned row at a time, with the pins in its region."""
 
 
-def _is_plain_forest(region: Region) -> bool:
-    return region.graph.is_forest and not region.has_rows
+def _is_plain_forest(feasible: FeasibleSet) -> bool:
+    return feasible.graph.is_forest and not feasible.has_rows
 
 
-def _sorting_may_settle(region: Region) -> bool:
-    if _is_plain_forest(region):
-        return region.only_pins_and_size and region.max_size < region.graph.size
-    return not region.single_path
+def _sorting_may_settle(feasible: FeasibleSet) -> bool:
+    if _is_plain_forest(feasible):
+        return feasible.only_pins_and_size and feasible.max_size < feasible.graph.size
+    return not feasible.single_path
 
 
 def _ruled_by(*kinds: type) -> Callable[[Language], bool]:
     return lambda language: isinstance(language.rule, kinds)
 
 
-_LINEAR = Linear | Scaled
+_LINEAR = LinearObjective | Scaled
 _CSSA, _KNAPSACK = "CSSA", "tree knapsack"
 
 SOLVERS = (
@@ -195,13 +195,13 @@ NAMES = (*dict.fromkeys(solver.name for solver in SOLVERS), BRANCH_AND_BOUND, HI
 """In the order in which a result lists them."""
 
 
-def solve(objective: Objective, job: Job) -> Solution:
+def solve(objective: Objective, context: SolverContext) -> Solution:
     """The best allowed prediction of each row, by the cheapest solver that settles it."""
-    first, *later = plan(type(objective), job.space, job.method)
-    if not job.ran:
-        job = replace(job, ran=set())
-    solution = _run(first, objective, job)
-    solution.solvers = job.ran
+    first, *later = plan(type(objective), context.space, context.method)
+    if not context.ran:
+        context = replace(context, ran=set())
+    solution = _run(first, objective, context)
+    solution.solvers = context.ran
     if not later:
         return solution
     assert isinstance(objective, _LINEAR)
@@ -209,33 +209,35 @@ def solve(objective: Objective, job: Job) -> Solution:
     rows = np.arange(len(objective))
     for solver in later:
         rows = rows[solution.bound[rows] > -np.inf]
-        rows = rows[~job.on_rows(rows).allows(solution.labels[rows])]
+        rows = rows[~context.on_rows(rows).allows(solution.labels[rows])]
         if not len(rows):
             break
-        found = _run(solver, objective.written_out(rows), job.on_rows(rows))
+        found = _run(solver, objective.written_out(rows), context.on_rows(rows))
         ceiling[rows] = np.minimum(ceiling[rows], found.bound)
         found.bound = np.maximum(found.value, ceiling[rows])
         solution.replace_rows(rows, found)
     return solution
 
 
-def best_of_every_size(objective: Linear, job: Job[Region]) -> Solution | None:
+def best_of_every_size(
+    objective: LinearObjective, context: SolverContext[FeasibleSet]
+) -> Solution | None:
     """Values and bounds of shape (rows, sizes) and no labels, if one pass can give them."""
-    region = job.space
-    if job.method == "cssa":
-        _, values, bounds = cssa.greedy_path(objective.weights, region)
+    feasible = context.space
+    if context.method == "cssa":
+        _, values, bounds = cssa.greedy_path(objective.weights, feasible)
         return Solution(
-            None, values[:, : region.max_size + 1], bounds[:, : region.max_size + 1], {_CSSA}
+            None, values[:, : feasible.max_size + 1], bounds[:, : feasible.max_size + 1], {_CSSA}
         )
-    if region.single_path or not _is_plain_forest(region):
+    if feasible.single_path or not _is_plain_forest(feasible):
         return None
-    values = knapsack.best_by_size(objective.weights, region)
-    values[:, : region.min_size] = -np.inf
+    values = knapsack.best_by_size(objective.weights, feasible)
+    values[:, : feasible.min_size] = -np.inf
     return Solution(None, values, values, {_KNAPSACK})
 
 
 @lru_cache(maxsize=64)
-def plan(kind: type, space: Region | Language, method: Method) -> tuple[Solver, ...]:
+def plan(kind: type, space: FeasibleSet | Language, method: Method) -> tuple[Solver, ...]:
     """The relaxations that serve, and then one complete solver."""
     chosen = []
     for solver in SOLVERS:
@@ -251,24 +253,24 @@ def plan(kind: type, space: Region | Language, method: Method) -> tuple[Solver, 
     )
 
 
-def _run(solver: Solver, objective: Objective, job: Job) -> Solution:
-    job.ran.add(solver.name)
-    if job.pins is None:
-        return solver.run(objective, job)
+def _run(solver: Solver, objective: Objective, context: SolverContext) -> Solution:
+    context.ran.add(solver.name)
+    if context.pins is None:
+        return solver.run(objective, context)
     try:
-        return solver.run(objective, job) if solver.heeds_pins else _apart(objective, job)
+        return solver.run(objective, context) if solver.heeds_pins else _apart(objective, context)
     except Infeasible:
-        return Solution.impossible(len(objective), job.space.graph.size)
+        return Solution.impossible(len(objective), context.space.graph.size)
 
 
-def _apart(objective: Objective, job: Job[Region]) -> Solution:
+def _apart(objective: Objective, context: SolverContext[FeasibleSet]) -> Solution:
     """The rows that share their pins are solved together, in a region of their own."""
-    assert job.pins is not None
-    solution = Solution.impossible(len(objective), job.space.graph.size)
-    for rows in job.pins.alike():
+    assert context.pins is not None
+    solution = Solution.impossible(len(objective), context.space.graph.size)
+    for rows in context.pins.alike():
         with suppress(Infeasible):
-            own = replace(job, pins=None).on_rows(rows)
-            region = job.pins.region_of(int(rows[0]), job.space)
-            found = own.within(region).solve(objective.take(rows))
+            own = replace(context, pins=None).on_rows(rows)
+            feasible = context.pins.feasible_set(int(rows[0]), context.space)
+            found = own.within(feasible).solve(objective.take(rows))
             solution.replace_rows(rows, replace(found, labels=dense(found.labels, bool)))
     return solution

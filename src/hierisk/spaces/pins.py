@@ -19,8 +19,8 @@ from hierisk._core.arrays import (
     row_dot,
     row_range,
 )
+from hierisk.spaces.feasible import FeasibleSet, Infeasible
 from hierisk.spaces.propagate import close_upward, reachable
-from hierisk.spaces.region import Infeasible, Region
 
 
 class Masks(NamedTuple):
@@ -77,22 +77,22 @@ class Pins:
         """1 if required, -1 if forbidden. Only labels that keep the pins sum to all the 1s."""
         return self.required.astype(np.int32) - self.forbidden.astype(np.int32)
 
-    def region_of(self, row: int, region: Region) -> Region:
+    def feasible_set(self, row: int, feasible: FeasibleSet) -> FeasibleSet:
         """The predictions that one row allows. It raises `Infeasible` if the pins clash."""
-        pinned = masks(region, self.chunk(slice(row, row + 1)))
+        pinned = masks(feasible, self.chunk(slice(row, row + 1)))
         if pinned.clash[0]:
             raise Infeasible
-        return replace(region, required=pinned.required[0], forbidden=pinned.forbidden[0])
+        return replace(feasible, required=pinned.required[0], forbidden=pinned.forbidden[0])
 
 
-def masks(region: Region, pins: Pins | None) -> Masks:
+def masks(feasible: FeasibleSet, pins: Pins | None) -> Masks:
     """The region's pins and the rows' own, written out."""
-    required, forbidden = region.required[None], region.forbidden[None]
+    required, forbidden = feasible.required[None], feasible.forbidden[None]
     if pins is not None:
-        required = required | dense(close_upward(pins.required, region.graph.mandatory), bool)
+        required = required | dense(close_upward(pins.required, feasible.graph.mandatory), bool)
         forbidden = forbidden | dense(pins.forbidden, bool)
         if pins.forbidden.nnz:
-            forbidden = ~reachable(~forbidden, region.graph)
+            forbidden = ~reachable(~forbidden, feasible.graph)
     return Masks(frozen(required), frozen(forbidden))
 
 

@@ -130,7 +130,11 @@ KINDS = {
     "guarantee.precision": Kind("guarantees:Precision", _GUARANTEE),
     "guarantee.recall": Kind("guarantees:Recall", _GUARANTEE),
     "certificate": Kind("guarantees:Certificate", "guarantee points pins"),
-    "certificate.point": Kind("guarantees.certificate:Point", "group rows threshold prices"),
+    "certificate.point": Kind(
+        "guarantees.certificate:Point",
+        "group rows threshold prices",
+        renamed={"prices": "tradeoff"},
+    ),
     "loss.fbeta": Kind("losses:FBeta", "beta method costs empty", added="costs empty"),
     "loss.hamming": Kind("losses:Hamming", "miss false_alarm costs normalize"),
     "loss.hloss": Kind("losses:HLoss", "miss false_alarm costs"),

@@ -49,7 +49,7 @@ def save_model(model: HierarchicalClassifier | Decoder, path: PathLike) -> None:
             f"save_model takes a {' or a '.join(names)}, not {type(model).__name__}; "
             "save other estimators with pickle or skops"
         )
-    writer = Writer()
+    writer = DocumentWriter()
     write_archive(Path(path), writer.write(model), writer.arrays)
 
 
@@ -77,7 +77,7 @@ def load_model(path: PathLike) -> Any:
 
 def _model(document: Any, arrays: list[Array]) -> Any:
     try:
-        model = Reader(arrays).read(document)
+        model = DocumentReader(arrays).read(document)
     except _MISFITS as error:
         raise Damaged(str(error)) from None
     if (tag := tag_of(model)) is None or not KINDS[tag].is_model:
@@ -86,7 +86,7 @@ def _model(document: Any, arrays: list[Array]) -> Any:
 
 
 @dataclass
-class Writer:
+class DocumentWriter:
     arrays: list[Array] = field(default_factory=list)
 
     def write(self, value: Any) -> Any:
@@ -134,7 +134,7 @@ class Writer:
 
 
 @dataclass(frozen=True)
-class Reader:
+class DocumentReader:
     arrays: list[Array]
 
     def read(self, value: Any) -> Any:

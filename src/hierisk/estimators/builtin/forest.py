@@ -109,7 +109,7 @@ def _mirror_descent(
 ) -> Array:
     gap, pull = np.empty(marginals.shape[1]), np.empty(len(starts))
     for row in range(len(marginals)):
-        own, chances = (
+        own, probabilities = (
             outcomes[pointers[row] : pointers[row + 1]],
             weights[pointers[row] : pointers[row + 1]],
         )
@@ -118,22 +118,22 @@ def _mirror_descent(
                 gap[node] = marginals[row, node]
             for place, outcome in enumerate(own):
                 for node in nodes[starts[outcome] : starts[outcome + 1]]:
-                    gap[np.uint32(node)] -= chances[place]
+                    gap[np.uint32(node)] -= probabilities[place]
             mean = square = size = 0.0
             for place, outcome in enumerate(own):
                 total = 0.0
                 for node in nodes[starts[outcome] : starts[outcome + 1]]:
                     total += gap[np.uint32(node)]
                 pull[place] = total
-                mean += chances[place] * total
-                square += chances[place] * total * total
-                size += chances[place] * (starts[outcome + 1] - starts[outcome])
+                mean += probabilities[place] * total
+                square += probabilities[place] * total * total
+                size += probabilities[place] * (starts[outcome + 1] - starts[outcome])
             # The mean size bounds the curvature, and the spread keeps one step from overshooting.
             length = 1 / max(size / 4, np.sqrt(max(square - mean * mean, 0.0)), 0.25)
             total = 0.0
             for place in range(len(own)):
-                chances[place] *= np.exp(min(length * (pull[place] - mean), 2.0))
-                total += chances[place]
+                probabilities[place] *= np.exp(min(length * (pull[place] - mean), 2.0))
+                total += probabilities[place]
             for place in range(len(own)):
-                chances[place] /= total
+                probabilities[place] /= total
     return weights

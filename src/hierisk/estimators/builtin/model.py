@@ -17,7 +17,7 @@ from hierisk._core.threads import map_chunks, thread_count, thread_map
 from hierisk.estimators.builtin.blend import Blend, Scores
 from hierisk.estimators.builtin.forest import Forest, tilted
 from hierisk.estimators.builtin.network import Family, Network
-from hierisk.estimators.builtin.plans import DEFAULT, Plan
+from hierisk.estimators.builtin.plans import DEFAULT, TrainingPlan
 from hierisk.estimators.builtin.ridge import KernelRidge, LinearRidge
 from hierisk.estimators.builtin.training import Training, Views, held_out_folds
 from hierisk.posterior.coherence import repair
@@ -65,7 +65,7 @@ class Model:
         *,
         seed: int,
         n_jobs: int | None,
-        plan: Plan = DEFAULT,
+        plan: TrainingPlan = DEFAULT,
         progress: Progress = lambda done, total: None,
     ) -> Model:
         """`features` are finite, `labels` valid sparse rows, and `weights` positive."""
@@ -153,7 +153,7 @@ class Trainer:
         self,
         data: Training,
         targets: Matrix,
-        plan: Plan,
+        plan: TrainingPlan,
         rng: np.random.Generator,
         threads: int,
         progress: Progress,

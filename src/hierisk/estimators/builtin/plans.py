@@ -8,7 +8,7 @@ from hierisk.estimators.builtin.network import Family, Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class TrainingPlan:
     columns: int
     """The most label columns that are blended. The forest alone scores the others."""
     components: int
@@ -30,7 +30,7 @@ class Plan:
 
 _DEEP = Recipe((512, 256, 256), 0.2, 0.5, 3e-3, 80)
 
-DEFAULT = Plan(
+DEFAULT = TrainingPlan(
     columns=4096,
     components=256,
     held_out_rows=3000,
@@ -47,7 +47,7 @@ DEFAULT = Plan(
     landmarks=3000,
 )
 
-FAST = Plan(
+FAST = TrainingPlan(
     columns=1024,
     components=64,
     held_out_rows=0,

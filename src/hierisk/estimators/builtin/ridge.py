@@ -13,7 +13,7 @@ from sklearn.utils.extmath import row_norms
 
 from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse, row_sums, stack
 from hierisk._core.threads import map_chunks
-from hierisk.estimators.builtin.plans import Plan
+from hierisk.estimators.builtin.plans import TrainingPlan
 from hierisk.estimators.builtin.training import Training
 
 # (power, rate) of exp(-rate * (distance / median distance) ** power)
@@ -50,7 +50,7 @@ class KernelRidge:
 
     @classmethod
     def fit_exactly(
-        cls, data: Training, plan: Plan, rng: np.random.Generator
+        cls, data: Training, plan: TrainingPlan, rng: np.random.Generator
     ) -> tuple[KernelRidge, Array]:
         """The model, and each training row's leave-one-out scores."""
         kernel, penalty = _choose(data, plan.rows_for_choice, rng)
@@ -67,7 +67,9 @@ class KernelRidge:
         return model, targets - coefficients / leverage[:, None]
 
     @classmethod
-    def fit_on_landmarks(cls, data: Training, plan: Plan, rng: np.random.Generator) -> KernelRidge:
+    def fit_on_landmarks(
+        cls, data: Training, plan: TrainingPlan, rng: np.random.Generator
+    ) -> KernelRidge:
         """Nystrom's method, in memory that does not grow with the rows."""
         kernel, penalty = _choose(data, plan.rows_for_choice, rng)
         landmarks, prior = data.full[rng.permutation(len(data))[: plan.landmarks]], data.prior

@@ -45,7 +45,7 @@ class Lattice(NamedTuple):
         marginals, totals = _both_ways(*given, frozen(self.start), frozen(self.end))
         return marginals, totals + peak * np.maximum(np.diff(starts) - 1, 0)
 
-    def onward_chances(self, emissions: Array, starts: Array, followers: Array) -> Array:
+    def onward_probabilities(self, emissions: Array, starts: Array, followers: Array) -> Array:
         """(tokens, nodes, F): given a token's node n, the chance that `followers[n, f]` is next.
 
         It is 0 for a follower of -1, and at the end of a row.
@@ -77,7 +77,7 @@ def _backward(
     emissions: Array, starts: Array, links: Array, factors: Array, end: Array, followers: Array
 ) -> Array:
     width = emissions.shape[1]
-    chances = np.zeros((len(emissions), width, followers.shape[1]))
+    probabilities = np.zeros((len(emissions), width, followers.shape[1]))
     message, joint, scratch = np.empty(width), np.empty(width), np.empty(width)
     for row in range(len(starts) - 1):
         last = starts[row + 1] - 1
@@ -91,8 +91,8 @@ def _backward(
                     other = followers[symbol, way]
                     if other >= 0 and message[symbol] > -np.inf:
                         log = joint[other] - peak + links[symbol, other] - message[symbol]
-                        chances[token, symbol, way] = np.exp(log)
-    return chances
+                        probabilities[token, symbol, way] = np.exp(log)
+    return probabilities
 
 
 @kernel

@@ -16,7 +16,13 @@ from hierisk._core.jit import kernel, summing_step
 from hierisk._core.tensors import from_tensor
 from hierisk.errors import HieriskError, Option, Row, warn
 from hierisk.posterior.sequence.forward_backward import Lattice, pooled
-from hierisk.posterior.sequence.rows import Rows, SequencesLike, SymbolsLike, as_rows, as_symbols
+from hierisk.posterior.sequence.rows import (
+    SequenceBatch,
+    SequencesLike,
+    SymbolsLike,
+    as_rows,
+    as_symbols,
+)
 from hierisk.posterior.sequence.selection import PositionsLike, Selection, selected
 from hierisk.posterior.validation import SUM_TOLERANCE, check_probabilities, check_sums
 from hierisk.spaces.columns import NO_ORIGIN, as_matrix
@@ -25,7 +31,7 @@ from hierisk.spaces.sequence.automaton import Regular
 from hierisk.spaces.sequence.rule import Alphabet, Rule, Symbols
 
 # Below any sum of real scores, and far enough from the end of float64 to be added up itself.
-_NO_CHANCE = -1e200
+_IMPOSSIBLE = -1e200
 _LINKS = "transitions", "start", "end"
 
 
@@ -33,7 +39,7 @@ _LINKS = "transitions", "start", "end"
 class PerPosition:
     """Marginals alone. The other kinds say more."""
 
-    rows: Rows
+    rows: SequenceBatch
     scheme: str | None = field(default=None, kw_only=True)
     """The tag scheme in which the truth is well formed, if one is known."""
 
@@ -52,11 +58,13 @@ class PerPosition:
 class Tabulated(PerPosition):
     outcomes: Array
     """(K, positions), distinct and in rising order."""
-    chances: Array
+    probabilities: Array
     """(rows, K)"""
 
     def chunk(self, start: int, stop: int) -> Tabulated:
-        return replace(self, rows=self.rows.chunk(start, stop), chances=self.chances[start:stop])
+        return replace(
+            self, rows=self.rows.chunk(start, stop), probabilities=self.probabilities[start:stop]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,8 +106,8 @@ class Chained(PerPosition):
         """With finite scores, so that a string with no chance is not taken for a forbidden one."""
         values = self.rows.values
         if values.min(initial=0) == -np.inf:
-            values = np.maximum(values, _NO_CHANCE, dtype=np.float64)
-        links = {name: np.maximum(getattr(self, name), _NO_CHANCE) for name in _LINKS}
+            values = np.maximum(values, _IMPOSSIBLE, dtype=np.float64)
+        links = {name: np.maximum(getattr(self, name), _IMPOSSIBLE) for name in _LINKS}
         return replace(self, rows=replace(self.rows, values=values), **links)
 
     def obeys_rule(self, labels: Array) -> Array:
@@ -136,8 +144,8 @@ class SequencePosterior(ABC):
             >>> sequences.Joint({"01": 0.25, "11": 0.75}).marginals().tolist()
             [[[0.25, 0.75], [0.0, 1.0]]]
         """
-        belief = self._bind(symbols, None, Selection())
-        return belief.rows.split(belief.marginals)
+        posterior = self._bind(symbols, None, Selection())
+        return posterior.rows.split(posterior.marginals)
 
     @abstractmethod
     def _bind(
@@ -240,26 +248,29 @@ class Joint(SequencePosterior):
     ) -> Tabulated:
         if selection.is_given:
             raise HieriskError("positions cannot be left out of a Joint; list shorter outcomes")
-        chances, _ = as_matrix(self.probabilities, "the probabilities")
-        if chances.shape[1] != len(self.outcomes):
+        probabilities, _ = as_matrix(self.probabilities, "the probabilities")
+        if probabilities.shape[1] != len(self.outcomes):
             raise HieriskError(
-                f"Joint has {len(self.outcomes):,} outcomes but {chances.shape[1]:,} probabilities"
+                f"Joint has {len(self.outcomes):,} outcomes but "
+                f"{probabilities.shape[1]:,} probabilities"
             )
-        chances = check_probabilities(dense(chances), self.outcomes, NO_ORIGIN)
-        chances = chances / check_sums(chances.sum(axis=1), NO_ORIGIN.row)[:, None]
+        probabilities = check_probabilities(dense(probabilities), self.outcomes, NO_ORIGIN)
+        probabilities = (
+            probabilities / check_sums(probabilities.sum(axis=1), NO_ORIGIN.row)[:, None]
+        )
         blank = self._blank_row(symbols, default)
         outcomes, same = np.unique(self._indices(blank), axis=0, return_inverse=True)
-        shares = np.zeros((len(outcomes), len(chances)))
-        np.add.at(shares, same.ravel(), chances.T)
+        shares = np.zeros((len(outcomes), len(probabilities)))
+        np.add.at(shares, same.ravel(), probabilities.T)
         length = outcomes.shape[1]
-        marginals = np.zeros((length, len(blank.symbols), len(chances)))
+        marginals = np.zeros((length, len(blank.symbols), len(probabilities)))
         for position in range(length):
             np.add.at(marginals[position], outcomes[:, position], shares)
         values = np.minimum(marginals, 1).transpose(2, 0, 1).reshape(-1, len(blank.symbols))
-        starts = length * np.arange(len(chances) + 1)
+        starts = length * np.arange(len(probabilities) + 1)
         return Tabulated(replace(blank, values=frozen(values), starts=starts), outcomes, shares.T)
 
-    def _blank_row(self, symbols: SymbolsLike | None, default: Symbols | None) -> Rows:
+    def _blank_row(self, symbols: SymbolsLike | None, default: Symbols | None) -> SequenceBatch:
         """A row of the right shape, which settles the symbols."""
         length = len(self.outcomes[0])
         if self._sizes is not None:
@@ -276,7 +287,7 @@ class Joint(SequencePosterior):
         names = as_symbols(symbols)[0] or ()
         return as_rows(np.zeros((1, length, len(names))), symbols, None, "the outcomes")
 
-    def _indices(self, blank: Rows) -> Array:
+    def _indices(self, blank: SequenceBatch) -> Array:
         if self._sizes is not None:
             return blank.from_own_indices(np.array(self.outcomes))
         find = Alphabet(blank.symbols)
@@ -309,7 +320,7 @@ def bind(
     return PerPosition(_softmax(rows) if logits else rows)
 
 
-def _softmax(rows: Rows) -> Rows:
+def _softmax(rows: SequenceBatch) -> SequenceBatch:
     if not rows.values.size:
         return rows
     _check_scores(rows, "logit")
@@ -327,7 +338,7 @@ def _softmax(rows: Rows) -> Rows:
     return replace(rows, values=frozen(values))
 
 
-def _check_scores(rows: Rows, noun: str) -> None:
+def _check_scores(rows: SequenceBatch, noun: str) -> None:
     if (wrong := ~(rows.values < np.inf)).any():
         token, symbol = np.argwhere(wrong)[0]
         raise HieriskError(
@@ -338,7 +349,7 @@ def _check_scores(rows: Rows, noun: str) -> None:
         )
 
 
-def _refuse_token(rows: Rows, token: int) -> None:
+def _refuse_token(rows: SequenceBatch, token: int) -> None:
     """Say why a token's probabilities are not a distribution."""
     values, place = rows.values[token], rows.name_token(token)
     # The last, which for P(1) alone is the number that was given.

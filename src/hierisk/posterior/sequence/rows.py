@@ -27,7 +27,7 @@ SymbolsLike: TypeAlias = Names | Iterable[Iterable[Hashable]]
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class SequenceBatch:
     values: Array
     """(tokens, symbols)"""
     starts: Array
@@ -70,7 +70,7 @@ class Rows:
         matches = (self.own_index[self.positions] == labels[..., None]) & (labels[..., None] >= 0)
         return np.where(matches.any(axis=-1), matches.argmax(axis=-1), -1)
 
-    def chunk(self, start: int, stop: int) -> Rows:
+    def chunk(self, start: int, stop: int) -> SequenceBatch:
         starts = self.starts[start : stop + 1]
         tokens, given = slice(starts[0], starts[-1]), self.given_positions
         return replace(
@@ -105,7 +105,7 @@ def as_rows(
     *,
     binary: bool = True,
     logits: bool = False,
-) -> Rows:
+) -> SequenceBatch:
     """Read a 3-D array, a list of 2-D arrays, P(1) alone, mappings, or an alphabet a position.
 
     `default` names the columns if `symbols` does not.
@@ -125,7 +125,7 @@ def as_rows(
     if names is None:
         names = default or tuple(range(values.shape[1]))
         alphabets = None if widths is None else tuple(names[:width] for width in widths)
-    rows = Rows(frozen(values), starts, names, length, alphabets)
+    rows = SequenceBatch(frozen(values), starts, names, length, alphabets)
     if alphabets is not None:
         return _on_union(rows, widths, what, -np.inf if logits else 0.0)
     if len(names) != values.shape[1] or widths is not None:
@@ -243,7 +243,9 @@ def _flatten_uneven(data: Any, what: str) -> tuple[Array, Any, int | None, list[
     return values.reshape(-1, max(widths)), [len(widths)] * len(data), len(widths), widths
 
 
-def _on_union(rows: Rows, widths: list[int] | None, what: str, absent: float) -> Rows:
+def _on_union(
+    rows: SequenceBatch, widths: list[int] | None, what: str, absent: float
+) -> SequenceBatch:
     """Move each position's leading columns to where its symbols stand among all the symbols."""
     sizes = [len(alphabet) for alphabet in rows.alphabets or ()]
     if (

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from hierisk._core.arrays import Array, frozen
 from hierisk._core.tensors import from_tensor
 from hierisk.errors import HieriskError, Option, Row, warn
-from hierisk.posterior.sequence.rows import Rows
+from hierisk.posterior.sequence.rows import SequenceBatch
 
 PositionsLike: TypeAlias = ArrayLike | Iterable[Iterable[int | None]]
 """One number for each position: (rows, positions), or a list for each row."""
@@ -27,7 +27,7 @@ class Selection(NamedTuple):
         return self.mask is not None or self.word_ids is not None
 
 
-def selected(rows: Rows, data: Any, selections: Sequence[Selection]) -> Rows:
+def selected(rows: SequenceBatch, data: Any, selections: Sequence[Selection]) -> SequenceBatch:
     """The rows, read from `data`, without the positions that it or any selection leaves out."""
     keeps = [_unmasked(each.mask, rows) for each in selections if each.mask is not None]
     keeps += [_first_pieces(s.word_ids, rows) for s in selections if s.word_ids is not None]
@@ -48,7 +48,7 @@ def selected(rows: Rows, data: Any, selections: Sequence[Selection]) -> Rows:
     )
 
 
-def _unmasked(mask: Any, rows: Rows) -> Array:
+def _unmasked(mask: Any, rows: SequenceBatch) -> Array:
     flags = _by_token(mask, rows, Option("mask"))
     for token in np.flatnonzero((flags != 0) & (flags != 1))[:1]:
         raise HieriskError(
@@ -61,7 +61,7 @@ def _unmasked(mask: Any, rows: Rows) -> Array:
     return flags == 1
 
 
-def _first_pieces(word_ids: Any, rows: Rows) -> Array:
+def _first_pieces(word_ids: Any, rows: SequenceBatch) -> Array:
     option = Option("word_ids")
     words = np.fmax(_by_token(word_ids, rows, option), -1)
     firsts = (words >= 0) & ((words != np.roll(words, 1)) | (rows.positions == 0))
@@ -78,7 +78,7 @@ def _first_pieces(word_ids: Any, rows: Rows) -> Array:
     return firsts
 
 
-def _by_token(given: Any, rows: Rows, option: Option) -> Array:
+def _by_token(given: Any, rows: SequenceBatch, option: Option) -> Array:
     """Floats, with NaN for None."""
     try:
         given = from_tensor(given)
@@ -102,7 +102,7 @@ def _by_token(given: Any, rows: Rows, option: Option) -> Array:
     return flat
 
 
-def _hidden(data: Any, rows: Rows) -> Array | None:
+def _hidden(data: Any, rows: SequenceBatch) -> Array | None:
     """The tokens that a masked array hides, or a list of such arrays."""
     parts = data if isinstance(data, list | tuple) else [data]
     if np.ma.MaskedArray not in set(map(type, parts)) or not len(rows.values):

@@ -12,7 +12,7 @@ from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError, Row, warn
 from hierisk.posterior.sequence.forward_backward import Lattice, pooled
 from hierisk.posterior.sequence.kinds import Chained, PerPosition, Tabulated
-from hierisk.posterior.sequence.rows import Rows
+from hierisk.posterior.sequence.rows import SequenceBatch
 from hierisk.spaces.sequence.tags import (
     BEGIN,
     EDGE,
@@ -40,45 +40,47 @@ _SIBLINGS = {
 }
 
 
-class SpanChances(NamedTuple):
+class SpanProbabilities(NamedTuple):
     """The spans that start at token t with type k form the cell `t * types + k`.
 
-    `chances[pointers[cell] : pointers[cell + 1]]` is for the lengths 1, 2 and so on. Longer spans
-    have no chance.
+    `probabilities[pointers[cell] : pointers[cell + 1]]` is for the lengths 1, 2 and so on. Longer
+    spans have a probability of 0.
     """
 
     pointers: Array
-    chances: Array
+    probabilities: Array
     types: int
 
     def of(self, spans: Spans) -> Array:
         cells = spans.start * self.types + spans.type
         entries = self.pointers[cells] + spans.end - spans.start - 1
         listed, found = entries < self.pointers[cells + 1], np.zeros(len(cells))
-        found[listed] = self.chances[entries[listed]]
+        found[listed] = self.probabilities[entries[listed]]
         return found
 
-    def priced(self, prices: Array) -> Array:
+    def expected_rewards(self, rewards: Array) -> Array:
         """Each entry's chance times the price of its type."""
-        by_cell = np.resize(prices, len(self.pointers) - 1)
-        return self.chances * np.repeat(by_cell, np.diff(self.pointers))
+        by_cell = np.resize(rewards, len(self.pointers) - 1)
+        return self.probabilities * np.repeat(by_cell, np.diff(self.pointers))
 
-    def expected(self, prices: Array, tokens: int) -> Array:
+    def expected(self, rewards: Array, tokens: int) -> Array:
         """The expected price of the span that starts at each token."""
         entries = np.diff(self.pointers[self.types * np.arange(tokens + 1)])
-        return np.bincount(np.repeat(np.arange(tokens), entries), self.priced(prices), tokens)
+        return np.bincount(
+            np.repeat(np.arange(tokens), entries), self.expected_rewards(rewards), tokens
+        )
 
 
-def rows_per_chunk(rows: Rows) -> int:
+def rows_per_chunk(rows: SequenceBatch) -> int:
     """Few, as a token may start hundreds of spans."""
     return max(1, _CHUNK_CELLS * len(rows) // max(1, rows.values.size))
 
 
-def span_chances(belief: PerPosition, tagging: Tagging) -> SpanChances:
+def span_probabilities(posterior: PerPosition, tagging: Tagging) -> SpanProbabilities:
     """Given that the tags are well formed. Marginals alone are taken as independent."""
-    if isinstance(belief, Tabulated):
-        return _from_outcomes(belief, tagging)
-    chain, types = _as_markov_chain(belief, tagging), len(tagging.types)
+    if isinstance(posterior, Tabulated):
+        return _from_outcomes(posterior, tagging)
+    chain, types = _as_markov_chain(posterior, tagging), len(tagging.types)
     token, node = np.nonzero((chain.opening > _NEGLIGIBLE) & (chain.type >= 0))
     cells, going, ending = token * types + chain.type[node], chain.opening[token, node], 0.0
     longest, by_length, held = np.zeros(len(chain.opening) * types, np.int64), [], 0
@@ -93,10 +95,10 @@ def span_chances(belief: PerPosition, tagging: Tagging) -> SpanChances:
         going, ending = (going * stay)[alive], (going * end)[alive]
         cells, token, node = cells[alive], token[alive] + 1, chain.inside[node[alive]]
     pointers = np.concatenate([[0], np.cumsum(longest)])
-    chances = np.zeros(pointers[-1])
+    probabilities = np.zeros(pointers[-1])
     for shorter, (cells, values) in enumerate(by_length):
-        np.add.at(chances, pointers[cells] + shorter, values)
-    return SpanChances(pointers, chances.clip(0, 1), types)
+        np.add.at(probabilities, pointers[cells] + shorter, values)
+    return SpanProbabilities(pointers, probabilities.clip(0, 1), types)
 
 
 class _MarkovChain(NamedTuple):
@@ -110,10 +112,10 @@ class _MarkovChain(NamedTuple):
     type: Array
 
 
-def _as_markov_chain(belief: PerPosition, tagging: Tagging) -> _MarkovChain:
-    rows, marginals = belief.rows, belief.marginals
-    if isinstance(belief, Chained):
-        emissions, free = rows.values, belief.lattice
+def _as_markov_chain(posterior: PerPosition, tagging: Tagging) -> _MarkovChain:
+    rows, marginals = posterior.rows, posterior.marginals
+    if isinstance(posterior, Chained):
+        emissions, free = rows.values, posterior.lattice
     else:
         with np.errstate(divide="ignore"):
             emissions = np.maximum(np.log(marginals, dtype=np.float64), _LOG_ZERO)
@@ -125,10 +127,10 @@ def _as_markov_chain(belief: PerPosition, tagging: Tagging) -> _MarkovChain:
         tag, *(np.where(*pair, -np.inf) for pair in zip(allowed, free[1:], strict=True))
     )
     opening, totals = lattice.forward_backward(emissions, rows.starts)
-    _check_possible(totals > -np.inf, belief, tagging)
+    _check_possible(totals > -np.inf, posterior, tagging)
     joined, possible = tagging.joins(tag[:, None], tag), lattice.transitions > -np.inf
     followers = tagging.followers(tag, *np.nonzero(joined & possible))
-    onward = lattice.onward_chances(emissions, rows.starts, followers)
+    onward = lattice.onward_probabilities(emissions, rows.starts, followers)
     continued = (opening[:-1, :, None] * onward[:-1]).reshape(-1, followers.size)
     opening[1:] -= pooled(continued, followers.ravel(), len(tag))
     # Exactly 0 where no span can open, or rounding would list such spans.
@@ -136,10 +138,12 @@ def _as_markov_chain(belief: PerPosition, tagging: Tagging) -> _MarkovChain:
     return _MarkovChain(opening, onward, followers[:, 0], tagging.type[tag])
 
 
-def _from_outcomes(joint: Tabulated, tagging: Tagging) -> SpanChances:
+def _from_outcomes(joint: Tabulated, tagging: Tagging) -> SpanProbabilities:
     (count, length), types = joint.outcomes.shape, len(tagging.types)
     labels, starts = joint.outcomes.ravel(), length * np.arange(count + 1)
-    weights = joint.chances * tagging.well_formed(labels, starts).reshape(count, length).all(axis=1)
+    weights = joint.probabilities * tagging.well_formed(labels, starts).reshape(count, length).all(
+        axis=1
+    )
     totals = weights.sum(axis=1)
     _check_possible(totals > 0, joint, tagging)
     spans = tagging.spans(labels, starts)
@@ -150,24 +154,26 @@ def _from_outcomes(joint: Tabulated, tagging: Tagging) -> SpanChances:
     entries = (np.cumsum(longest) - longest)[cells] + sizes - 1
     has_span = sparse.csr_array((np.ones(len(cells)), (owners, entries)), (count, longest.sum()))
     pointers = np.concatenate([[0], np.cumsum(np.tile(longest, len(weights)))])
-    return SpanChances(pointers, ((weights / totals[:, None]) @ has_span).ravel().clip(0, 1), types)
+    return SpanProbabilities(
+        pointers, ((weights / totals[:, None]) @ has_span).ravel().clip(0, 1), types
+    )
 
 
-def _check_possible(possible: Array, belief: PerPosition, tagging: Tagging) -> None:
+def _check_possible(possible: Array, posterior: PerPosition, tagging: Tagging) -> None:
     for row in np.flatnonzero(~possible)[:1].tolist():
         raise HieriskError(
-            Row(belief.rows.first_row + row),
+            Row(posterior.rows.first_row + row),
             f" gives no well-formed {tagging.name} tagging a chance, so its spans have no "
             "probabilities",
         )
 
 
-def check_scheme(belief: PerPosition, tagging: Tagging) -> None:
+def check_scheme(posterior: PerPosition, tagging: Tagging) -> None:
     """Warn if the first rows mark their spans as the other scheme with these letters does."""
     if tagging.name not in _SIBLINGS:
         return
     sibling, marker, marks_all = _SIBLINGS[tagging.name]
-    sample = belief.chunk(0, int(np.searchsorted(belief.rows.starts, _SAMPLED_TOKENS)))
+    sample = posterior.chunk(0, int(np.searchsorted(posterior.rows.starts, _SAMPLED_TOKENS)))
     marginals = sample.marginals[:_SAMPLED_TOKENS]
     starts = sample.rows.starts.clip(max=_SAMPLED_TOKENS)
     types, roles = tagging.type[:EDGE], tagging.role[:EDGE]

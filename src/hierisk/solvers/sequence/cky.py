@@ -16,7 +16,7 @@ from hierisk._core.arrays import Array
 from hierisk._core.jit import kernel, step
 from hierisk._core.threads import check_stop
 from hierisk.objectives import Additive
-from hierisk.solvers.base import Job, Language, Solution, blank_strings
+from hierisk.solvers.base import Language, Solution, SolverContext, blank_strings
 from hierisk.solvers.sequence.search import k_best
 from hierisk.spaces.sequence.grammar import BinaryGrammar, Grammar
 
@@ -25,10 +25,12 @@ _EFFORT_AT_ONCE = 10**8
 _ROUNDING = 1e-14
 
 
-def best_derivations(objective: Additive, job: Job[Language]) -> Solution:
-    assert isinstance(job.space.rule, Grammar)
+def best_derivations(objective: Additive, context: SolverContext[Language]) -> Solution:
+    assert isinstance(context.space.rule, Grammar)
     return k_best(
-        objective, job, partial(best_parses, grammar=job.space.rule.compiled(job.space.symbols))
+        objective,
+        context,
+        partial(best_parses, grammar=context.space.rule.compiled(context.space.symbols)),
     )
 
 

@@ -16,18 +16,18 @@ from hierisk._core.arrays import Array
 from hierisk._core.threads import ONE_PASS_CELLS, check_stop
 from hierisk.errors import HieriskError, Option
 from hierisk.objectives import Additive, ListedStrings, OverStrings, Program
-from hierisk.solvers.base import Job, Language, Solution, blank_strings, first_best
+from hierisk.solvers.base import Language, Solution, SolverContext, blank_strings, first_best
 from hierisk.solvers.branching import minimise
 from hierisk.solvers.relaxation import Box
 from hierisk.spaces.inequalities import Inequalities, without_tolerance
 from hierisk.spaces.sequence.explicit import Linear, OneOf
 
 
-def scan_list(objective: Additive, job: Job[Language]) -> Solution:
-    assert isinstance(job.space.rule, OneOf)
+def scan_list(objective: Additive, context: SolverContext[Language]) -> Solution:
+    assert isinstance(context.space.rule, OneOf)
     weights, starts, chain = objective.weights, objective.starts, objective.chain
-    found, lengths = blank_strings(job.k, starts), np.diff(starts)
-    for length, strings in job.space.rule.by_length(job.space.symbols).items():
+    found, lengths = blank_strings(context.k, starts), np.diff(starts)
+    for length, strings in context.space.rule.by_length(context.space.symbols).items():
         fitting = np.flatnonzero(lengths == length)
         own = np.zeros(len(strings)) if chain is None else chain.score_links(strings)
         for rows in np.array_split(fitting, 1 + len(fitting) * len(strings) // ONE_PASS_CELLS):
@@ -39,30 +39,32 @@ def scan_list(objective: Additive, job: Job[Language]) -> Solution:
     return Solution.ranked(*found)
 
 
-def scan_outcomes(objective: ListedStrings, job: Job[Language]) -> Solution:
+def scan_outcomes(objective: ListedStrings, context: SolverContext[Language]) -> Solution:
     """Every row has the same outcomes and the same forbidden symbols."""
     joint, starts, length = objective.joint, objective.starts, objective.joint.outcomes.shape[1]
     anything = (
-        objective.weights[:length] if len(objective) else np.zeros((length, len(job.space.symbols)))
+        objective.weights[:length]
+        if len(objective)
+        else np.zeros((length, len(context.space.symbols)))
     )
-    allowed = allows(joint.outcomes.ravel(), length * np.arange(len(joint.outcomes) + 1), job)
+    allowed = allows(joint.outcomes.ravel(), length * np.arange(len(joint.outcomes) + 1), context)
     allowed &= (anything[np.arange(length), joint.outcomes] == 0).all(axis=1)
     # Allowed strings outside the table have no chance, but are needed if those in it run out.
-    spare = job.solve(Additive(anything, np.array([0, length])))
+    spare = context.solve(Additive(anything, np.array([0, length])))
     spares = [each.labels for each in (spare, *spare.runners_up) if each.value[0] == 0]
     strings = np.vstack([joint.outcomes[allowed], *spares])
-    chances = np.zeros((len(objective), len(strings)))
-    chances[:, : allowed.sum()] = joint.chances[:, allowed]
+    probabilities = np.zeros((len(objective), len(strings)))
+    probabilities[:, : allowed.sum()] = joint.probabilities[:, allowed]
     strings, first = np.unique(strings, axis=0, return_index=True)
-    found, each = blank_strings(job.k, starts), np.arange(len(objective))
-    _keep_best(chances[:, first], strings, each, _tokens_of(each, starts, length), *found)
+    found, each = blank_strings(context.k, starts), np.arange(len(objective))
+    _keep_best(probabilities[:, first], strings, each, _tokens_of(each, starts, length), *found)
     return Solution.ranked(*found)
 
 
-def allows(labels: Array, starts: Array, job: Job[Language]) -> Array:
+def allows(labels: Array, starts: Array, context: SolverContext[Language]) -> Array:
     """A string is allowed if the solver finds it when it is given no other choice."""
-    only = np.where(labels[:, None] == np.arange(len(job.space.symbols)), 0.0, -np.inf)
-    return replace(job, k=1).solve(Additive(only, starts)).value == 0
+    only = np.where(labels[:, None] == np.arange(len(context.space.symbols)), 0.0, -np.inf)
+    return replace(context, k=1).solve(Additive(only, starts)).value == 0
 
 
 def _tokens_of(rows: Array, starts: Array, length: int) -> Array:
@@ -81,15 +83,18 @@ def _keep_best(
         values[each, best] = -np.inf
 
 
-def under_inequalities(objective: Additive, job: Job[Language]) -> Solution:
+def under_inequalities(objective: Additive, context: SolverContext[Language]) -> Solution:
     """Only rows whose argmax breaks a rule need an integer program."""
-    assert isinstance(job.space.rule, Linear)
-    rules = job.space.rule.inequalities(job.space.symbols)
-    return k_best(objective, job, partial(_best_under, rules=rules, job=job))
+    assert isinstance(context.space.rule, Linear)
+    rules = context.space.rule.inequalities(context.space.symbols)
+    return k_best(objective, context, partial(_best_under, rules=rules, context=context))
 
 
 def _best_under(
-    weights: Array, starts: Array, rules: tuple[Array, Array, Array], job: Job[Language]
+    weights: Array,
+    starts: Array,
+    rules: tuple[Array, Array, Array],
+    context: SolverContext[Language],
 ) -> Solution:
     """`rules` is the coefficients, (constraints, positions, symbols), and their two bounds."""
     count, length, width = rules[0].shape
@@ -115,7 +120,9 @@ def _best_under(
         losses = (own[positions, labels[place], None] - own).ravel()
         possible = np.isfinite(losses)
         program = Program(-np.where(possible, losses, 0), 0)
-        result = minimise(program, Box(system, np.zeros_like(possible), possible), ties, holds, job)
+        result = minimise(
+            program, Box(system, np.zeros_like(possible), possible), ties, holds, context
+        )
         value[place] = -np.inf
         if result.point is not None:
             labels[place] = result.point.reshape(length, width).argmax(axis=1)
@@ -127,18 +134,18 @@ def _best_under(
 
 
 def k_best(
-    objective: Additive, job: Job[Language], solve: Callable[[Array, Array], Solution]
+    objective: Additive, context: SolverContext[Language], solve: Callable[[Array, Array], Solution]
 ) -> Solution:
     """From a function of weights and starts that finds only the best."""
     if objective.chain is not None:
         raise HieriskError(
             "the 0/1 loss of ",
             Option("scale", "logit", python="a Chain"),
-            f" cannot be decoded under {job.space.rule!r}; use the Hamming loss, "
+            f" cannot be decoded under {context.space.rule!r}; use the Hamming loss, "
             "an automaton rule or ",
             Option("one_of", python="OneOf"),
         )
-    return ranked_by_rows(objective, job.k, lambda weights, starts, _: solve(weights, starts))
+    return ranked_by_rows(objective, context.k, lambda weights, starts, _: solve(weights, starts))
 
 
 def ranked_by_rows(

@@ -16,7 +16,7 @@ from hierisk._core import limits
 from hierisk._core.arrays import Array, frozen
 from hierisk._core.jit import kernel, step
 from hierisk.objectives import Spanned
-from hierisk.solvers.base import ROUNDING, Job, Language, Solution, blank_strings
+from hierisk.solvers.base import ROUNDING, Language, Solution, SolverContext, blank_strings
 from hierisk.solvers.sequence.search import ranked_by_rows
 from hierisk.spaces.sequence.automaton import Dfa, Regular, with_last_symbol
 from hierisk.spaces.sequence.explicit import OneOf
@@ -24,7 +24,7 @@ from hierisk.spaces.sequence.standard import scheme
 from hierisk.spaces.sequence.tags import Tagging
 
 
-class _Graph(NamedTuple):
+class _TagGraph(NamedTuple):
     """A node is a state of the automaton with the tag that led to it. Node 0 is the start."""
 
     first_arc: Array
@@ -38,7 +38,7 @@ class _Graph(NamedTuple):
     final: Array
 
 
-class _Spans(NamedTuple):
+class _SpanTable(NamedTuple):
     pointers: Array
     gains: Array
     charges: Array
@@ -59,21 +59,23 @@ class _Tables(NamedTuple):
     landing: Array
 
 
-def best_spans(objective: Spanned, job: Job[Language]) -> Solution:
+def best_spans(objective: Spanned, context: SolverContext[Language]) -> Solution:
     tagging, listed = objective.tagging, objective.spans
-    rule = job.space.rule or scheme(None, tagging.name)  # type: ignore[arg-type]
+    rule = context.space.rule or scheme(None, tagging.name)  # type: ignore[arg-type]
     assert isinstance(rule, Regular | OneOf)
-    graph = _graph(rule.dfa(job.space.symbols), tagging)
+    graph = _graph(rule.dfa(context.space.symbols), tagging)
     shape = int(np.diff(objective.starts).max(initial=0)) + 1, len(graph.final)
     limits.TABLE_CELLS.check(4 * shape[0] * shape[1], "the longest row under this automaton")
     (free, closed), ways = np.empty((2, *shape)), np.empty((4, *shape), np.int32)
     tables = _Tables(free, ways[0], closed, ways[1], np.empty(shape[1]), ways[2], ways[3])
     # A hair more, so that a span which only breaks even is left out.
     charges = objective.charges + ROUNDING * np.maximum(
-        objective.charges, ROUNDING * objective.prices
+        objective.charges, ROUNDING * objective.rewards
     )
-    spans = _Spans(
-        frozen(listed.pointers, np.int64), frozen(listed.priced(objective.prices)), frozen(charges)
+    spans = _SpanTable(
+        frozen(listed.pointers, np.int64),
+        frozen(listed.expected_rewards(objective.rewards)),
+        frozen(charges),
     )
 
     def solve(weights: Array, starts: Array, first: int) -> Solution:
@@ -91,18 +93,18 @@ def best_spans(objective: Spanned, job: Job[Language]) -> Solution:
         exact = objective.value(labels[0], starts, first)
         return Solution.proven(labels[0], np.where(values[0] > -np.inf, exact, -np.inf))
 
-    return ranked_by_rows(objective, job.k, solve)
+    return ranked_by_rows(objective, context.k, solve)
 
 
 @lru_cache(maxsize=8)
-def _graph(dfa: Dfa, tagging: Tagging) -> _Graph:
+def _graph(dfa: Dfa, tagging: Tagging) -> _TagGraph:
     paired, tags = with_last_symbol(dfa)
     sources = paired.source
     joined = tagging.joins(tags[sources], paired.symbol)
     onward = tagging.followers(tags, sources[joined], paired.target[joined])
     whole = paired.first_arc, paired.target, joined, tags, tagging.type[tags], onward
     final = frozen(np.where(paired.accepting, 0.0, -np.inf))
-    return _Graph._make([*(frozen(part, np.int64) for part in whole), final])
+    return _TagGraph._make([*(frozen(part, np.int64) for part in whole), final])
 
 
 @kernel
@@ -110,8 +112,8 @@ def _best(
     weights: Array,
     starts: Array,
     first: int,
-    graph: _Graph,
-    spans: _Spans,
+    graph: _TagGraph,
+    spans: _SpanTable,
     tables: _Tables,
     labels: Array,
     values: Array,
@@ -137,8 +139,8 @@ def _enter(
     position: int,
     row_start: int,
     weights: Array,
-    graph: _Graph,
-    spans: _Spans,
+    graph: _TagGraph,
+    spans: _SpanTable,
     tables: _Tables,
 ) -> None:
     kind, best, crossed, landing = graph.type[node], tables.free[position + 1, node], 0, node
@@ -166,7 +168,7 @@ def _enter(
 
 
 @step
-def _leave(node: int, position: int, weights: Array, graph: _Graph, tables: _Tables) -> None:
+def _leave(node: int, position: int, weights: Array, graph: _TagGraph, tables: _Tables) -> None:
     closed, closed_next, inner, inner_next = -np.inf, -1, -np.inf, -1
     for arc in range(graph.first_arc[node], graph.first_arc[node + 1]):
         target = graph.target[arc]
@@ -182,7 +184,7 @@ def _leave(node: int, position: int, weights: Array, graph: _Graph, tables: _Tab
 
 
 @step
-def _read_off(graph: _Graph, tables: _Tables, labels: Array) -> None:
+def _read_off(graph: _TagGraph, tables: _Tables, labels: Array) -> None:
     position, node, crossed = 0, 0, 0
     while position < len(labels):
         if not crossed and tables.free_next[position, node] >= 0:

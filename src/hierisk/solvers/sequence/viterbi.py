@@ -15,7 +15,7 @@ from hierisk._core import limits
 from hierisk._core.arrays import Array, frozen
 from hierisk._core.jit import inlined_step, kernel, step
 from hierisk.objectives import Additive, OverStrings
-from hierisk.solvers.base import Job, Language, Solution, blank_strings
+from hierisk.solvers.base import Language, Solution, SolverContext, blank_strings
 from hierisk.solvers.sequence.trellis import Trellis, chain_trellis, plain_trellis
 from hierisk.spaces.sequence.automaton import Machine, Regular
 from hierisk.spaces.sequence.rule import Symbols
@@ -38,8 +38,10 @@ class _Lanes(NamedTuple):
     """The best move of each state, by the number of positions that follow."""
 
 
-def best_strings(objective: Additive, job: Job[Language]) -> Solution:
-    return best_paths(objective.weights, objective.starts, _trellis(objective, job.space), job.k)
+def best_strings(objective: Additive, context: SolverContext[Language]) -> Solution:
+    return best_paths(
+        objective.weights, objective.starts, _trellis(objective, context.space), context.k
+    )
 
 
 def max_marginals(objective: OverStrings, language: Language) -> Array | None:

@@ -26,7 +26,7 @@ class Infeasible(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
+class FeasibleSet:
     graph: Graph
     required: Array
     """With every ancestor that a required node cannot do without."""
@@ -83,10 +83,10 @@ class Region:
             or (self.single_path and not self.graph.is_forest)
         )
 
-    def with_size(self, size: int) -> Region:
+    def with_size(self, size: int) -> FeasibleSet:
         return replace(self, min_size=max(size, self.min_size), max_size=min(size, self.max_size))
 
-    def pinned(self, node: int, on: bool) -> Region:
+    def pinned(self, node: int, on: bool) -> FeasibleSet:
         """With one more node required or forbidden."""
         one = np.arange(self.graph.size) == node
         required, forbidden = _with_consequences(
@@ -96,7 +96,7 @@ class Region:
             raise Infeasible
         return replace(self, required=required, forbidden=forbidden)
 
-    def unpinned(self) -> Region:
+    def unpinned(self) -> FeasibleSet:
         return replace(self, required=np.zeros_like(self.required))
 
     def contains(self, labels: Array) -> Array:
@@ -147,9 +147,9 @@ class Region:
         return np.bincount(rows[follows[~linked]], minlength=len(labels)) == 0
 
 
-def region_of(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) -> Region:
+def feasible_set(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) -> FeasibleSet:
     return hierarchy.graph.remember(
-        ("region", constraints), lambda: _compile(hierarchy, constraints)
+        ("feasible set", constraints), lambda: _compile(hierarchy, constraints)
     )
 
 
@@ -166,7 +166,7 @@ def as_constraints(given: Any) -> tuple[rules.Constraint, ...]:
     return constraints
 
 
-def _compile(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) -> Region:
+def _compile(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) -> FeasibleSet:
     graph = hierarchy.graph
 
     def of_kind(kind: type) -> list[Any]:
@@ -186,7 +186,7 @@ def _compile(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) ->
         )
     rows, low, high = _linear_rules(of_kind(rules.Linear), of_kind(rules.Exclusive), hierarchy)
     sizes = of_kind(rules.Size)
-    return Region(
+    return FeasibleSet(
         graph,
         required,
         forbidden,

@@ -68,7 +68,7 @@ class Trace:
 
 
 @dataclass(frozen=True, eq=False)
-class Belief(ABC):
+class BoundPosterior(ABC):
     values: Matrix
     """The numbers that differ from row to row."""
     hierarchy: Hierarchy
@@ -113,7 +113,7 @@ class Belief(ABC):
         marginals = self.marginals
         return row_sums(marginals) if weights is None else weighted_sums(marginals, weights)
 
-    def chance_of_empty(self) -> Array:
+    def probability_of_empty(self) -> Array:
         """That a row has no true node, if the roots are independent."""
         roots = compressed(self.marginals[:, self.graph.is_root])
         with np.errstate(divide="ignore"):
@@ -136,11 +136,11 @@ class Belief(ABC):
         """The probability that each node's parent condition holds, for trees and AND-DAGs."""
 
     @abstractmethod
-    def as_table(self) -> Table: ...
+    def as_table(self) -> OutcomeTable: ...
 
 
 @dataclass(frozen=True, eq=False)
-class Table(Belief):
+class OutcomeTable(BoundPosterior):
     """Weighted outcomes: `values` is (rows, K) and sums to 1 in each row."""
 
     outcomes: Matrix
@@ -187,18 +187,18 @@ class Table(Belief):
         allowed = self.expect(chain_rule.parents_allow(self.labelings, self.graph))
         return np.minimum(dense(allowed) + self.graph.is_root, 1)
 
-    def as_table(self) -> Table:
+    def as_table(self) -> OutcomeTable:
         return self
 
-    def in_use(self) -> Table:
+    def in_use(self) -> OutcomeTable:
         """Without the outcomes to which no row gives weight."""
         used = np.flatnonzero(self.values.sum(axis=0))
         values, labelings = self.values[:, used], self.labelings[used]
-        return Table(values, self.hierarchy, self.origin, labelings, trace=self.trace)
+        return OutcomeTable(values, self.hierarchy, self.origin, labelings, trace=self.trace)
 
 
 @dataclass(frozen=True, eq=False)
-class OneClass(Table):
+class OneClass(OutcomeTable):
     """Each outcome is a node with its ancestors. `outcomes` has those nodes; -1 is no label."""
 
     @cached_property
@@ -229,7 +229,7 @@ def _is_shallow(graph: Graph) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Partial(OneClass):
+class PartialSoftmax(OneClass):
     """A softmax of which some mass is missing. That is the last column, whose outcome is empty."""
 
     def chunk(self, start: int, stop: int) -> Self:
@@ -256,7 +256,7 @@ def with_column(matrix: Matrix, column: Array) -> Matrix:
 
 
 @dataclass(frozen=True, eq=False)
-class ChainRule(Belief):
+class ChainRulePosterior(BoundPosterior):
     """`values` is the probability of each node, given that its parent condition holds."""
 
     samples: int = SAMPLES
@@ -285,7 +285,7 @@ class ChainRule(Belief):
         without = ancestor_products(np.where(never, 1, self.conditionals), self.graph)
         return np.where(least > 0, without / np.where(never, 1, self.conditionals), 0)
 
-    def as_table(self) -> Table:
+    def as_table(self) -> OutcomeTable:
         every = chain_rule.all_labelings(self.graph)
         if every is not None:
             labelings = sparse.csr_array(every)
@@ -298,7 +298,7 @@ class ChainRule(Belief):
             weights = sparse.csr_array(
                 (shares, draws[:-1], draws[:: self.samples]), (len(self), len(shares))
             )
-        return Table(weights, self.hierarchy, self.origin, labelings, trace=self.trace)
+        return OutcomeTable(weights, self.hierarchy, self.origin, labelings, trace=self.trace)
 
     def _table_cells(self) -> int:
         every = chain_rule.all_labelings(self.graph)
@@ -306,13 +306,13 @@ class ChainRule(Belief):
 
 
 @dataclass(frozen=True, eq=False)
-class Marginals(Belief):
+class Marginals(BoundPosterior):
     """`values` is a model's score for each node, coherent or not."""
 
     repair: Repair = "isotonic"
 
     def cells_per_row(self, as_table: bool) -> int:
-        chain = ChainRule(self.values, self.hierarchy, self.origin)
+        chain = ChainRulePosterior(self.values, self.hierarchy, self.origin)
         return chain.cells_per_row(True) if as_table else self.graph.size
 
     def scores(self) -> Matrix:
@@ -335,7 +335,7 @@ class Marginals(Belief):
             self.trace.assume("assumed that a node's parents are all on when the least likely is")
         return over_parents(dense(self.marginals), self.graph, np.minimum, 1)
 
-    def as_chain_rule(self) -> ChainRule:
+    def as_chain_rule(self) -> ChainRulePosterior:
         marginals = dense(self.marginals)
         if self.graph.any_parent:
             allowed = 1 - over_parents(1 - marginals, self.graph, np.multiply, 0)
@@ -344,7 +344,7 @@ class Marginals(Belief):
         flat = not len(self.graph.edges)
         self.trace.assume(f"assumed independent labels{'' if flat else ' given their parents'}")
         conditionals = np.minimum(quotient(marginals, allowed, 0), 1)
-        return ChainRule(conditionals, self.hierarchy, self.origin, trace=self.trace)
+        return ChainRulePosterior(conditionals, self.hierarchy, self.origin, trace=self.trace)
 
-    def as_table(self) -> Table:
+    def as_table(self) -> OutcomeTable:
         return self.as_chain_rule().as_table()
