@@ -102,10 +102,10 @@ class Pool:
 
     def __init__(self, task, guarantee):
         problem = hr.Decoder(task.h, n_jobs=1)._pose(task.posterior)
-        family = Family(guarantee, task.h, problem.job.space)
+        family = Family(guarantee, task.h, problem.context.space)
         steps = try_thresholds(problem, family, task.truth)
         self.steps = replace(steps, levels=steps.levels[:, :0])  # these only give the sizes
-        levels = sparse.coo_array(family.levels(problem.belief))
+        levels = sparse.coo_array(family.levels(problem.posterior))
         order = np.argsort(-levels.data)
         self.rows, self.below = levels.row[order], -levels.data[order].astype(float)
         self.is_true = task.truth[self.rows, levels.col[order]]
