@@ -38,6 +38,14 @@ def closure():
     return call
 
 
+def guaranteed():
+    h, rng = dag(), np.random.default_rng(4)
+    scores = rng.random((THREADS + 1, 100, len(h)))
+    truth = hr.make_coherent(rng.random(scores[0].shape) < scores[-1] ** 4, h, "max") > 0
+    decoder = hr.Decoder(h, guarantee=hr.guarantees.Recall(0.7)).fit(scores[-1], truth)
+    return lambda part: outcome(decoder.decode(scores[part]))
+
+
 def milp():
     h, rng = dag(), np.random.default_rng(1)
     scores = rng.uniform(0.4, 1, (THREADS, 2, len(h)))
@@ -73,7 +81,7 @@ def built_in():
     return predicting(hr.HierarchicalClassifier(random_state=0), 5_000)
 
 
-CASES = [closure, milp, sequence, chain_rule, built_in]
+CASES = [closure, guaranteed, milp, sequence, chain_rule, built_in]
 
 
 def at_once(call):

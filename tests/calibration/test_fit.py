@@ -11,6 +11,7 @@ from scipy import sparse, special
 
 import hierisk as hr
 from hierisk import constraints, losses
+from hierisk.decoding import requirements_of
 from hierisk.posterior.kinds import select_rows
 from tests.calibration.synthetic import (
     LEAVES,
@@ -115,8 +116,8 @@ def test_two_models_together_beat_either():
     assert loss_of(models) < 0.97 * min(map(loss_of, models.values()))
     assert fitted("two models").models == ("timid", "noise")
     assert fitted("timid").models is None
-    assert fitted("margins").takes_any_scores
-    assert not fitted("timid").takes_any_scores
+    assert requirements_of(fitted("margins")).takes_any_scores
+    assert not requirements_of(fitted("timid")).takes_any_scores
 
 
 def test_scores_for_the_leaves_alone_are_one_thing_in_every_form():

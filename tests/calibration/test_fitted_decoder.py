@@ -13,7 +13,8 @@ from scipy import sparse
 
 import hierisk as hr
 from hierisk import constraints, losses
-from hierisk.decoding.rules import Rule
+from hierisk.decoding.access import fit_state, with_fit_state
+from hierisk.decoding.decision_rules import DecisionRule
 from tests.calibration.synthetic import TREE, multilabel, one_class, top
 
 CONDITIONALS, CHANCES, TRUTH = multilabel(200)
@@ -62,22 +63,20 @@ def test_another_loss_drops_the_rule_and_says_so():
     assert "fit again" in str(other.report_)
     with pytest.raises(hr.HieriskError, match="another hierarchy"):
         decoder.replace(h=TREE)
-    assigned = decoder.replace()
-    with pytest.warns(hr.HieriskWarning, match="chosen for another loss"):
-        assigned.loss = other.loss
-    assert np.array_equal(assigned.decode(scores).risk, decision.risk)
+
+
+def altered(decoder, **fields):
+    return with_fit_state(decoder, replace(fit_state(decoder)[0], **fields))
 
 
 def with_rule(rule, rules=()):
-    decoder = plain().replace(constraints=rules)
-    decoder.fitted = replace(decoder.fitted, rule=rule)
-    return decoder
+    return altered(plain().replace(constraints=rules), rule=rule)
 
 
 @pytest.mark.parametrize("kind", ["tilted", "threshold", "given", "lifted", "pruned", "argmax"])
 def test_every_rule_meets_the_constraints_and_reports_the_stated_loss(kind):
     rules = constraints.Size(max=3), constraints.Require(["a/x"])
-    decoder, scores = with_rule(Rule(kind, 0.2), rules), SCORES[:20]
+    decoder, scores = with_rule(DecisionRule(kind, 0.2), rules), SCORES[:20]
     decision = decoder.decode(scores, forbid=[{"b"}] * 20)
     assert all("a/x" in row and "b" not in row and len(row) <= 3 for row in decision.to_sets())
     assert np.allclose(decision.risk, hr.risk(decision.labels, decoder.calibrate(scores), TREE))
@@ -91,14 +90,14 @@ def test_the_simple_rules_are_what_their_names_say():
     scores = np.random.default_rng(0).random((30, len(TREE))) ** 4
     for kind, way in (("lifted", "max"), ("pruned", "min")):
         expected = hr.make_coherent(scores, TREE, way) > 0.2
-        assert np.array_equal(with_rule(Rule(kind, 0.2)).decode(scores).labels, expected)
+        assert np.array_equal(with_rule(DecisionRule(kind, 0.2)).decode(scores).labels, expected)
 
 
 def test_sizes_ranks_and_explanations_are_those_of_the_calibrated_scores():
     decoder, scores = plain(), SCORES[:5]
     calibrated = decoder.calibrate(scores)
     expected = hr.decode_by_size(calibrated, TREE, max_size=6)
-    for one in (decoder, with_rule(Rule("lifted", 0.9))):
+    for one in (decoder, with_rule(DecisionRule("lifted", 0.9))):
         path = one.decode_by_size(scores, 6)
         assert np.allclose(path.risk, expected.risk)
         assert np.allclose(path.at(4).risk, expected.risk[:, 4])
@@ -204,10 +203,9 @@ def test_a_decoder_that_is_not_fitted_is_saved_too(tmp_path):
 
 
 def test_a_file_whose_arrays_are_for_another_hierarchy_is_refused(tmp_path):
-    decoder, small = plain().replace(), hr.Hierarchy.from_paths(["a/b"])
-    calibration = replace(decoder.fitted.calibration, hierarchy=small)
-    decoder.fitted = replace(decoder.fitted, calibration=calibration)
-    hr.save_model(decoder, tmp_path / "decoder")
+    small = hr.Hierarchy.from_paths(["a/b"])
+    calibration = replace(fit_state(plain())[0].calibration, hierarchy=small)
+    hr.save_model(altered(plain(), calibration=calibration), tmp_path / "decoder")
     with pytest.raises(hr.HieriskError, match="damaged"):
         hr.load_model(tmp_path / "decoder")
 
@@ -234,7 +232,7 @@ def test_a_rule_does_not_price_the_runners_up_that_a_row_lacks():
     costs = losses.CostMatrix(pd.DataFrame(1 - np.eye(3), h.leaves, h.leaves))
     scores = hr.Softmax([[0.5, 0.3, 0.2]] * 100, h.leaves)
     decoder = hr.Decoder(h, costs).fit(scores, ["cat"] * 50 + ["dog"] * 30 + ["oak"] * 20)
-    decoder.fitted = replace(decoder.fitted, rule=Rule("given"))
+    decoder = altered(decoder, rule=DecisionRule("given"))
     decision = decoder.decode(scores, k=3, require=[{"pet"}] + [set()] * 99)
     assert [each.risk for each in decision.k_best(0)] == pytest.approx([0.5, 0.7], abs=0.05)
     assert len(decision.k_best(1)) == 3

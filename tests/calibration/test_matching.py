@@ -6,6 +6,7 @@ from scipy import sparse
 
 import hierisk as hr
 from hierisk import losses
+from hierisk.decoding.access import fit_state
 from hierisk.losses import matching
 from hierisk.losses.matching import LearntMatching
 from tests import cases, oracle
@@ -80,7 +81,7 @@ def test_it_learns_that_a_false_alarm_is_near_where_a_sibling_is_true(tmp_path):
     truth[::20, :] = h.encode([{"z"}])
     truth[1::20, :] = h.encode([{"x", "y"}])
     decoder = hr.Decoder(h, loss).fit(scores[:3000], truth[:3000])
-    detours = dict(zip(h.nodes, decoder.fitted.loss.detours, strict=True))
+    detours = dict(zip(h.nodes, fit_state(decoder)[0].loss.detours, strict=True))
     assert detours["a"] == pytest.approx(5)
     assert 1 < detours["x"] < 2
 

@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse, special
 
 import hierisk as hr
+from hierisk.decoding import requirements_of
 from tests.calibration.synthetic import LEAVES, TREE, multilabel, one_class, top
 
 _, CHANCES, TRUTH = multilabel(1600)
@@ -41,7 +42,8 @@ def test_similarities_in_a_narrow_band_are_as_good_as_their_logits():
 def test_probabilities_in_a_narrow_band_stay_probabilities():
     rng = np.random.default_rng(0)
     chances = rng.uniform(0.3, 0.7, (600, 20))
-    assert not hr.Decoder().fit(chances, rng.random(chances.shape) < chances).takes_any_scores
+    decoder = hr.Decoder().fit(chances, rng.random(chances.shape) < chances)
+    assert not requirements_of(decoder).takes_any_scores
 
 
 def test_a_stored_logit_of_zero_is_a_score():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import hierisk as hr
 from hierisk import metrics
@@ -57,28 +58,31 @@ def apart():
     return hr.read_hierarchy("go.obo", within_namespaces=True)
 
 
-def test_a_veto_from_another_namespace_is_counted(run):
+def test_a_veto_from_another_namespace_is_noted(run):
     done = run("decode", "kinase.tsv", *GO, "--format", "tsv")
     assert terms(done) == ["F:0|F:1"]
-    assert "changed the prediction in 1 of 2 rows" in done.err
+    assert done.err.count("score higher than an ancestor in another namespace") == 1
     assert "--within-namespaces" in done.err
     done = run("decode", "kinase.tsv", *GO, "--within-namespaces", "--format", "tsv")
     assert terms(done) == ["|".join(KINASE)]
     assert "dropped 1 edge between namespaces" in done.err
-    assert "changed" not in done.err
+    assert "another namespace" not in done.err
 
 
-@pytest.mark.parametrize("loss", [hr.losses.Hamming(miss=3), hr.losses.FBeta()], ids=repr)
-def test_python_counts_the_rows_that_changed(apart, loss):
-    h, rng = hr.read_hierarchy("go.obo"), np.random.default_rng(0)
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_python_warns_of_every_row_that_such_an_edge_changes(apart, form):
+    h, rng, loss = hr.read_hierarchy("go.obo"), np.random.default_rng(0), hr.losses.Hamming(miss=3)
     scores = rng.random((60, len(h))) * (rng.random((60, len(h))) < 0.7)
-    with pytest.warns(hr.HieriskWarning, match="edges between namespaces") as told:
+    scores = hr.make_coherent(scores, apart, "min")
+    with pytest.warns(hr.HieriskWarning, match="edges between namespaces"):
         labels = hr.decode(scores, h, loss).labels
-    changed = (labels != hr.decode(scores, apart, loss).labels).any(axis=1).sum()
-    assert 0 < changed < 60
-    assert f"in {changed} of 60 rows" in str(told[0].message)
+    changed = (labels != hr.decode(scores, apart, loss).labels).any(axis=1)
+    assert 0 < changed.sum() < 60
+    for row in scores[changed]:
+        with pytest.warns(hr.HieriskWarning, match="edges between namespaces"):
+            hr.decode(form([row]), h, loss)
     with warnings.catch_warnings(action="error"):
-        hr.decode(np.full((1, len(h)), 0.9), h, loss)
+        hr.decode(form(hr.make_coherent(scores, h)), h, loss)
 
 
 def test_a_submission_uses_no_edge_between_namespaces(run):

@@ -1,6 +1,8 @@
+import inspect
 import pickle
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -68,3 +70,52 @@ def test_a_frame_may_name_nodes_in_another_case_and_round_past_one():
     scores = np.float32([[0.25, 1.0000001, 0.75]])
     decision = hr.decode(pl.DataFrame(scores, ["DOG", "Animal", "cat"], orient="row"), PETS)
     assert (decision.to_sets(), decision.risk.tolist()) == ([{"animal", "cat"}], [0.5])
+
+
+@pytest.mark.parametrize("name", inspect.signature(hr.Decoder).parameters)
+def test_a_setting_cannot_be_assigned(name):
+    decoder = hr.Decoder(PETS)
+    with pytest.raises(AttributeError, match=rf"use decoder.replace\({name}=") as raised:
+        setattr(decoder, name, getattr(decoder, name))
+    assert isinstance(raised.value, hr.HieriskError)
+
+
+def held_out(seed):
+    rng = np.random.default_rng(seed)
+    scores = rng.random((400, 3)).cumprod(axis=1)
+    return scores, hr.make_coherent(rng.random((400, 3)) < scores ** (1 + seed), PETS, "min") > 0
+
+
+@pytest.mark.parametrize("guarantee", [None, hr.guarantees.Recall(0.8)], ids=repr)
+def test_nothing_derived_is_stored_or_outlives_a_second_fit(guarantee):
+    decoder = hr.Decoder(PETS, guarantee=guarantee).fit(*held_out(0))
+    first = decoder.decode(SCORES).risk
+    assert b"hierisk.solvers" not in pickle.dumps(decoder)
+    assert b"hierisk.decoding.policies" not in pickle.dumps(decoder)
+    fresh = hr.Decoder(PETS, guarantee=guarantee).fit(*held_out(1)).decode(SCORES).risk
+    assert decoder.fit(*held_out(1)).decode(SCORES).risk.tolist() == fresh.tolist()
+    assert fresh.tolist() != first.tolist()
+
+
+def test_what_does_not_depend_on_the_rows_is_worked_out_once(monkeypatch):
+    scores, truth = held_out(0)
+    frame = pl.DataFrame(scores, PETS.nodes, orient="row").select(*PETS.nodes[::-1])
+    decoder = hr.Decoder(PETS, guarantee=hr.guarantees.Recall(0.8)).fit(frame, truth)
+    expected = decoder.decode(frame).labels
+    for name in (
+        "decoding.prepared.feasible_set",
+        "decoding.certified.Family",
+        "spaces.columns._match",
+        "losses.hamming.Hamming._scale",
+        "guarantees.kinds.Guarantee.weights",
+    ):
+        monkeypatch.delattr(f"hierisk.{name}")
+    assert np.array_equal(decoder.decode(frame[:5]).labels, expected[:5])
+
+
+def test_a_decoder_without_a_hierarchy_follows_the_columns_of_each_call():
+    decoder = hr.Decoder(constraints=Size(max=1))
+    for names in ([1, 2], [1.0, 2.0], ["b", "a"], ["a", "b", "c"]):
+        frame = pd.DataFrame([[0.9] + [0.6] * (len(names) - 1)], columns=names)
+        ((label,),) = decoder.decode(frame).to_sets()
+        assert (label, type(label)) == (names[0], type(names[0]))

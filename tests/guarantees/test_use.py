@@ -10,6 +10,7 @@ import pytest
 from scipy import sparse
 
 import hierisk as hr
+from hierisk.decoding.problem import Problem
 from hierisk.guarantees import AllCorrect, AllFound, Guarantee, Precision, Recall
 from tests import cases
 from tests.guarantees.worlds import KINDS, PETS, measures, pets
@@ -156,10 +157,8 @@ def test_replace_keeps_the_certificate_only_if_the_answers_stay():
     for change in changes:
         with refused("call fit"):
             decoder.replace(**change).decode(NEW)
-        altered = fitted(Recall(0.8))
-        setattr(altered, *next(iter(change.items())))
-        with refused("call fit"):
-            altered.decode(NEW)
+        with refused("cannot be assigned; use decoder.replace"):
+            setattr(decoder, *next(iter(change.items())))
     assert decoder.replace(guarantee=None).decode(NEW).guarantee is None
 
 
@@ -206,6 +205,7 @@ def test_a_row_that_runs_out_of_time_is_not_covered(monkeypatch):
         return solution
 
     monkeypatch.setattr(hr.solvers.table, "solve", unproven)
+    decoder = decoder.replace()  # the first has its solver table already
     for use in (lambda: decoder.decode(NEW), lambda: decoder.fit(SCORES, TRUTH)):
         with refused("row 2 ran out of time"):
             use()
@@ -294,6 +294,25 @@ def test_chunks_do_not_matter(monkeypatch):
     parts = fitted(Precision(0.8), hr.losses.HLoss())
     assert parts.guarantee_.threshold == whole.guarantee_.threshold
     assert cases.as_sets(parts.decode(NEW).labels) == cases.as_sets(whole.decode(NEW).labels)
+
+
+def test_sparse_rows_with_pins_are_decoded_alike_in_pieces(monkeypatch):
+    decoder = hr.Decoder(PETS, guarantee=Recall(0.6)).fit(sparse.csr_array(SCORES), TRUTH)
+    scores, pins = sparse.csr_array(NEW), [{"dog"}, set(), set(), {"cat"}, set()] * 10
+    whole = decoder.decode(scores, require=pins)
+    for module in ("problem", "certified"):
+        monkeypatch.setattr(f"hierisk.decoding.{module}.DENSE_CELLS", 2 * len(PETS))
+    parts = decoder.decode(scores, require=pins)
+    assert parts.to_sets() == whole.to_sets()
+    assert all(own <= row for own, row in zip(pins, parts.to_sets(), strict=True))
+    assert (parts.risk.tolist(), parts.method) == (whole.risk.tolist(), whole.method)
+
+
+def test_the_rows_are_passed_over_once(monkeypatch):
+    decoder, passes, one_pass = fitted(Recall(0.8)), [], Problem.map
+    monkeypatch.setattr(Problem, "map", lambda *given: passes.append(1) or one_pass(*given))
+    assert decoder.decode(NEW).labels.any()
+    assert len(passes) == 1
 
 
 def test_evaluate_sets_the_promise_beside_what_was_achieved():

@@ -185,21 +185,21 @@ def test_allowances_agree_with_the_published_p_values(rows, level):
 
 
 def test_rows_that_fit_the_map_do_not_certify(monkeypatch):
-    from hierisk.decoding import certified
+    from hierisk.decoding import certifying
 
     scores, truth = pets(300)
-    seen, learn, certify = {}, certified.learn, certified.certify
+    seen, learn, certify = {}, certifying.learn, certifying.certify
 
     def learning(evidence, n_jobs):
         seen["map"] = cases.as_sets(evidence.truth)
         return learn(evidence, n_jobs)
 
-    def certifying(problem, guarantee, y, *others):
+    def testing(problem, guarantee, y, *others):
         seen["certificate"] = cases.as_sets(y)
         return certify(problem, guarantee, y, *others)
 
-    monkeypatch.setattr(certified, "learn", learning)
-    monkeypatch.setattr(certified, "certify", certifying)
+    monkeypatch.setattr(certifying, "learn", learning)
+    monkeypatch.setattr(certifying, "certify", testing)
     # Nine more labels spell out each row's number.
     bits = (np.arange(300)[:, None] >> np.arange(9) & 1).astype(bool)
     scores, truth = np.hstack([scores, 0.2 + 0.6 * bits]), np.hstack([truth, bits])

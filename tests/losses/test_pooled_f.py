@@ -9,6 +9,7 @@ from sklearn.metrics import fbeta_score
 
 import hierisk as hr
 from hierisk import losses
+from hierisk.decoding import requirements_of
 from tests import cases, oracle
 
 GOALS = {"macro": losses.MacroF, "micro": losses.MicroF}
@@ -90,7 +91,7 @@ def test_a_fitted_decoder_serves_one_row_as_it_does_many(average, tmp_path):
     decoder = hr.load_model(tmp_path / "decoder")
     d = decoder.decode(new**2)
     assert np.array_equal(decoder.decode(new[[5]] ** 2).labels, d.labels[[5]])
-    assert not decoder.needs_all_rows
+    assert not requirements_of(decoder).needs_all_rows
     assert not d.optimal.any()
     realised = loss(new_y, d.labels, TREE).mean()
     assert d.risk.mean() == pytest.approx(realised, rel=0.1)

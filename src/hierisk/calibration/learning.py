@@ -44,6 +44,14 @@ class Calibration:
     def bind(self, posterior: Posteriors, n_jobs: int | None = None) -> BoundPosterior:
         return self.apply(self.read(posterior), n_jobs)
 
+    def in_node_order(self) -> Calibration:
+        """The same map, for matrices whose columns are known to follow the hierarchy's nodes."""
+        return replace(self, sources=tuple(replace(s, reordered=False) for s in self.sources))
+
+    def without_profiles(self) -> Calibration:
+        """The same map, which no longer compares new scores with those that it was fitted on."""
+        return replace(self, sources=tuple(replace(s, profile=None) for s in self.sources))
+
 
 class Learnt(NamedTuple):
     calibration: Calibration

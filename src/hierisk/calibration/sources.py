@@ -31,7 +31,7 @@ Scores: TypeAlias = tuple[BoundPosterior, ...]
 """A belief for each model, over the same rows."""
 
 PARTIAL = "a partial Softmax"
-_PLAIN = "a matrix of scores"
+MATRIX = "a matrix of scores"
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ class Source:
         return replace(source, squash=squash)
 
     def profiled(self, read: BoundPosterior) -> Source:
-        is_plain = self.kind == _PLAIN and len(read)
+        is_plain = self.kind == MATRIX and len(read)
         return replace(self, profile=Profile.of(read.values)) if is_plain else self
 
     @property
@@ -178,7 +178,7 @@ class Evidence:
         """Only the truth can show that scores within [0, 1] are no probabilities."""
         pairs = []
         for source, posterior in zip(self.sources, self.scores, strict=True):
-            is_open = source.kind == _PLAIN and source.squash is None
+            is_open = source.kind == MATRIX and source.squash is None
             if is_open and (squash := Squash.of_band(posterior.values, self.truth)):
                 posterior = Marginals(
                     squash(posterior.values), posterior.hierarchy, posterior.origin
@@ -280,7 +280,7 @@ def _told(names: list[Any]) -> str:
 def _kind(given: Any) -> str:
     if isinstance(given, Softmax) and given.partial:
         return PARTIAL
-    return type(given).__name__ if isinstance(given, Posterior) else _PLAIN
+    return type(given).__name__ if isinstance(given, Posterior) else MATRIX
 
 
 def _named_nodes(origin: Origin, h: Hierarchy) -> Array | None:

@@ -43,6 +43,7 @@ def calibrate(
     reading: ReadingOptions,
 ) -> None:
     """Learn from held-out rows what the scores mean, and how best to decode them."""
+    from hierisk.decoding import for_files
     from hierisk.io.by_id import rows_with_truth
     from hierisk.io.scores import ScoreBatch
 
@@ -75,8 +76,7 @@ def calibrate(
         by_row["groups"] = groups(ids)
     with terminal.naming_ids(ids):
         decoder.fit(source.as_posterior(values), labels, **by_row)
-    assert decoder.fitted is not None
-    decoder.fitted.reading.update(given(belief, *REMEMBERED) | given(reading, *REMEMBERED))
+    decoder = for_files(decoder, given(belief, *REMEMBERED) | given(reading, *REMEMBERED))
     hr.save_model(decoder, output)
     write_listing(
         listing_of(decoder.report_ if promise.guarantee is None else decoder.guarantee_), None

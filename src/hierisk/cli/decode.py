@@ -52,6 +52,7 @@ def decode(
     with setting.open(score_files) as source:
         # Only now, so that numba loads while a large file is being parsed.
         from hierisk.cli.stream import Stream
+        from hierisk.decoding import requirements_of
 
         h = source.hierarchy
         decoder = setting.decoder(h)
@@ -72,7 +73,9 @@ def decode(
         )
         read = source.scores.batches()
         batches = pins.attach(
-            as_one_batch(read) if decoder.needs_all_rows else read, h, reading.unknown
+            as_one_batch(read) if requirements_of(decoder).needs_all_rows else read,
+            h,
+            reading.unknown,
         )
         if groups := groups_in(group_file, decoder):
             batches = map(groups.attach, batches)

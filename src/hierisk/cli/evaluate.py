@@ -194,6 +194,7 @@ def evaluate(
 ) -> None:
     """Measure scores, decided labels or tags against the truth."""
     from hierisk.cli.stream import Summary
+    from hierisk.decoding import requirements_of
     from hierisk.evaluation.namespaces import aspects_for
     from hierisk.evaluation.result import evaluate_batches
     from hierisk.evaluation.stream import Evaluator
@@ -248,7 +249,7 @@ def evaluate(
             stack.enter_context(_open(side, summary, form, setting))
             for side, summary in zip(sides, summaries, strict=True)
         ]
-        if decoder.fitted and others and files[1].as_posterior:
+        if requirements_of(decoder).is_fitted and others and files[1].as_posterior:
             raise HieriskError(
                 f"--decoder knows nothing of the scores in {others[0]}; decode them first, and "
                 "give --against their labels"

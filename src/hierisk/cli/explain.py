@@ -90,6 +90,7 @@ def explain(
     group_file: GroupFile = None,
 ) -> None:
     """Show why one row got its labels, and what reversing each decision would cost."""
+    from hierisk.decoding import requirements_of
     from hierisk.io.scores import as_one_batch
 
     solver = SolverOptions(time_limit=time_limit)
@@ -107,7 +108,7 @@ def explain(
         h = source.hierarchy
         decoder, nodes = setting.decoder(h), subject.nodes(h)
         read = source.scores.batches()
-        batches = as_one_batch(read) if decoder.needs_all_rows else read
+        batches = as_one_batch(read) if requirements_of(decoder).needs_all_rows else read
         batch, row = subject.find(pins.attach(batches, h, reading.unknown))
     groups = groups_in(group_file, decoder)
     with terminal.naming_ids(batch.ids):

@@ -73,6 +73,7 @@ def predict(
 ) -> None:
     """Predict with a fitted model, under its own loss and constraints or any others."""
     from hierisk.cli.stream import Stream
+    from hierisk.decoding import requirements_of
     from hierisk.estimators.base import decoder_of, posterior_of
     from hierisk.io.decisions import write_decisions
 
@@ -90,7 +91,7 @@ def predict(
     h = model.hierarchy_
     loss = pricing.build(h) if given(pricing) else None
     decoder = decoder_of(model, loss, tuple(rules.build(h)) or None, **given(solver))
-    if decoder.needs_all_rows:
+    if requirements_of(decoder).needs_all_rows:
         raise HieriskError(
             f"{decoder.loss!r} needs all rows at once, and predict takes them in batches; write "
             "--probabilities under another --loss, and decode that file"

@@ -112,7 +112,7 @@ class Setting:
         """With the decoder that --decoder names, and the way in which its scores were read."""
         if path is None:
             return self
-        from hierisk.decoding.decoder import waive_checks
+        from hierisk.decoding import for_files, requirements_of
 
         fixed = given(self.pricing) | given(self.rules) | given(self.belief, "repair")
         refuse(fixed, "does not go with --decoder, which has its own; give it to hierisk calibrate")
@@ -122,13 +122,12 @@ class Setting:
         if (other := self.structure.read()) is not None:
             _check_hierarchy(decoder, other, path, self.structure.hierarchy_file)
         how = _reading_of(decoder)
-        if decoder.fitted and (kind := how.get("posterior", "marginals")) != (
+        if requirements_of(decoder).is_fitted and (kind := how.get("posterior", "marginals")) != (
             asked := given(self.belief).get("posterior", kind)
         ):
             raise HieriskError(f"{path} was fitted with --posterior {kind}, not {asked}")
         belief, reading = _filled(self.belief, how), _filled(self.reading, how)
-        stored = decoder.replace(**given(self.solver))
-        waive_checks(stored, reordered=False)  # a file's columns are matched by name
+        stored = for_files(decoder.replace(**given(self.solver)))
         return replace(self, stored=stored, belief=belief, reading=reading)
 
     def hierarchy(self) -> "hr.Hierarchy | None":
@@ -161,7 +160,9 @@ class Setting:
 
 
 def _hierarchy_of(decoder: "hr.Decoder") -> "hr.Hierarchy | None":
-    return decoder.fitted.calibration.hierarchy if decoder.fitted else decoder.h
+    from hierisk.decoding import requirements_of
+
+    return requirements_of(decoder).hierarchy
 
 
 def _check_hierarchy(decoder: "hr.Decoder", other: "hr.Hierarchy", *files: str | None) -> None:
@@ -186,19 +187,17 @@ def _as_text(item: Hashable) -> str:
 
 def _reading_of(decoder: "hr.Decoder") -> dict[str, Any]:
     """What `calibrate` recorded, or else what a fit in Python implies."""
-    from hierisk.calibration.sources import PARTIAL
+    from hierisk.decoding import requirements_of
 
-    if (fitted := decoder.fitted) is None:
-        return {}
-    implied: dict[str, Any] = {"scale": "raw"} if decoder.takes_any_scores else {}
-    for source in fitted.calibration.sources:
-        if source.kind in _POSTERIORS:
-            implied["posterior"] = _POSTERIORS[source.kind]
-        if source.kind == PARTIAL:
-            implied |= {"posterior": "softmax", "partial": True}
-        if source.nodes is not None:
-            implied["missing"] = "zero"
-    return implied | fitted.reading
+    needs = requirements_of(decoder)
+    implied: dict[str, Any] = {"scale": "raw"} if needs.takes_any_scores else {}
+    if needs.posterior in _POSTERIORS:
+        implied["posterior"] = _POSTERIORS[needs.posterior]
+    if needs.partial:
+        implied["partial"] = True
+    if needs.lacks_columns:
+        implied["missing"] = "zero"
+    return implied | dict(needs.reading)
 
 
 def _filled(group: Group, stored: dict[str, Any]) -> Group:

@@ -15,8 +15,7 @@ from hierisk._core.arrays import Matrix
 from hierisk.cli import terminal
 from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.output import Form, Writer
-from hierisk.decoding import Decision, Provenance, Ranked
-from hierisk.decoding.crossing import counting_crossed, warn_of_crossed
+from hierisk.decoding import Decision, Provenance, Ranked, calibrated_marginals, requirements_of
 from hierisk.errors import counted
 from hierisk.io.decisions import Detail, decision_frame, ranking_frame, size_frame
 from hierisk.io.pins import PinnedBatch
@@ -93,7 +92,7 @@ class Stream:
 
     def run(self, batches: Iterable[ScoreBatch], cluster: ClusterOptions, write: Writer) -> Summary:
         summary = Summary(self.hierarchy, self.threshold)
-        if self.form in ("ranked", "by_size") and not self.decoder.needs_all_rows:
+        if self.form in ("ranked", "by_size") and not requirements_of(self.decoder).needs_all_rows:
             batches = _at_most(max(1, _DENSE_CELLS // len(self.hierarchy)), batches)
 
         def frames() -> Iterator[pl.DataFrame]:
@@ -103,13 +102,12 @@ class Stream:
 
         with cluster.open() as mapper:
             write(frames())
-        warn_of_crossed(summary.totals["crossed"], summary.rows)
         return summary
 
     def _work_on(self, batch: ScoreBatch) -> tuple[pl.DataFrame, Provenance, Counter[str]]:
         """It changes nothing, so a cluster may run it twice."""
         summary, values = Summary(self.hierarchy, self.threshold), batch.values
-        with terminal.naming_ids(batch.ids), counting_crossed(summary.totals):
+        with terminal.naming_ids(batch.ids):
             if self.repair_first:
                 values = hr.make_coherent(values, self.hierarchy, self.repair_first)
             frame = self._frame(batch, self.as_posterior(values), summary)
@@ -138,9 +136,9 @@ class Stream:
             return detail.frame(ids, decision)
         if self.repair_first:
             return submission_frame(ids, decision, posterior, self.max_terms)
-        if fitted := self.decoder.fitted:
+        if requirements_of(self.decoder).is_fitted:
             return submission_frame(
-                ids, decision, fitted.marginals(posterior, self.decoder.n_jobs), self.max_terms
+                ids, decision, calibrated_marginals(self.decoder, posterior), self.max_terms
             )
         belief = bind(posterior, self.hierarchy, self.decoder.repair)
         frame = submission_frame(ids, decision, belief.marginals, self.max_terms)

@@ -14,7 +14,7 @@ from hierisk.calibration import is_by_model
 from hierisk.dask.decision import LazyDecision
 from hierisk.dask.partitions import Layout, Partitioned, features_in, scores_in
 from hierisk.dask.pins import with_pins
-from hierisk.decoding import HAMMING, Decision, Decoder, Method
+from hierisk.decoding import HAMMING, Decision, Decoder, Method, requirements_of
 from hierisk.errors import HieriskError, listing
 from hierisk.io.scores.joined import Model, SideBySide
 from hierisk.losses import Loss
@@ -84,10 +84,10 @@ def decode(
     own = Decoder(
         h, loss, constraints, method=method, repair=repair, time_limit=time_limit, gap=gap
     )
-    if decoder is not None and vars(own) != vars(Decoder()):
+    if decoder is not None and repr(own) != repr(Decoder()):
         raise HieriskError("a decoder has its own hierarchy, loss, constraints and options")
     decoder = (decoder or own).replace(n_jobs=1)
-    if decoder.needs_all_rows:
+    if requirements_of(decoder).needs_all_rows:
         raise _rows_interact(decoder.loss)
     kind = None if is_by_model(scores) else with_numbers(scores, None)
     if is_by_model(scores):

@@ -1,5 +1,6 @@
 """From a posterior, a space and a loss to a decision."""
 
+from hierisk.decoding.access import Requirements, calibrated_marginals, for_files, requirements_of
 from hierisk.decoding.decision import (
     Candidate,
     Decision,
@@ -51,17 +52,21 @@ __all__ = [
     "Provenance",
     "Ranked",
     "Reason",
+    "Requirements",
     "SequenceDecision",
     "SequenceExplanation",
     "SizePath",
+    "calibrated_marginals",
     "concatenate",
     "decode",
     "decode_by_size",
     "decode_sequences",
     "explain",
     "explain_sequence",
+    "for_files",
     "invalid_argmax",
     "rank",
+    "requirements_of",
     "risk",
     "sequence_risk",
 ]

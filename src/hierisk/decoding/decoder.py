@@ -3,59 +3,70 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from dataclasses import replace
 from inspect import signature
 from operator import attrgetter
-from typing import Any, Literal, Self, TypeAlias, cast
+from typing import Any, Self, TypeAlias
 
-import hierisk.decoding.certified as certified
 from hierisk._core.arrays import Array
 from hierisk._core.threads import thread_count
 from hierisk._core.types import LabelsLike
-from hierisk.calibration import Posteriors, is_by_model, read_evidence
-from hierisk.decoding.crossing import report_crossed
+from hierisk.calibration import Posteriors, read_evidence
+from hierisk.decoding.certified import check_settings, checked_certificate
+from hierisk.decoding.certifying import fit_and_certify
 from hierisk.decoding.decision import Decision, Ranked, SizePath
-from hierisk.decoding.explanation import Explanation, explain_row
+from hierisk.decoding.explanation import Explanation, Nodes
 from hierisk.decoding.fit_report import FitReport
-from hierisk.decoding.fitted import Fitted, FittedProblem, NotFitted
+from hierisk.decoding.fitted import Fitted, NotFitted
 from hierisk.decoding.fitting import fit_decoder
-from hierisk.decoding.prices import with_prices, with_prices_of
-from hierisk.decoding.problem import Problem
+from hierisk.decoding.policies import Query, only_under_guarantee
+from hierisk.decoding.prepared import Prepared, Settings
 from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.guarantees import Certificate, Guarantee
 from hierisk.guarantees.kinds import checked_guarantee
 from hierisk.losses import Hamming, Loss, Ranking
 from hierisk.losses.base import checked_loss
-from hierisk.posterior.bound import BoundPosterior, Marginals
 from hierisk.posterior.coherence import Repair
-from hierisk.posterior.kinds import PosteriorLike, bind
-from hierisk.posterior.validation import warn_if_only_leaves
-from hierisk.solvers import table
-from hierisk.solvers.base import Method, SolverContext, checked_gap, checked_seconds
+from hierisk.posterior.kinds import PosteriorLike
+from hierisk.solvers.base import Method, checked_gap, checked_seconds
 from hierisk.solvers.k_best import checked_k
 from hierisk.spaces.constraints import Constraint, Size
-from hierisk.spaces.feasible import as_constraints, feasible_set
+from hierisk.spaces.feasible import as_constraints
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
 
 Constraints: TypeAlias = Constraint | Iterable[Constraint]
-Nodes: TypeAlias = Iterable[Hashable] | Literal["all"]
 
 HAMMING = Hamming()
 _RANKING = Ranking()
-_CERTIFIED_WITH = ("loss", "constraints", "guarantee", "method", "repair", "gap", "fitted")
+_CERTIFIED_WITH = attrgetter("loss", "constraints", "guarantee", "method", "repair", "gap")
+
+
+class ReadOnlySetting(HieriskError, AttributeError):
+    """Raised on assigning to a decoder's setting, which could leave its fit or guarantee stale."""
+
+
+def _setting(name: str) -> Any:
+    def refuse(decoder: Decoder, value: object) -> None:
+        raise ReadOnlySetting(
+            f"the settings of a decoder cannot be assigned; use decoder.replace({name}=...), "
+            "which returns a new decoder"
+        )
+
+    return property(attrgetter(f"_prepared.settings.{name}"), refuse)
 
 
 class Decoder:
     """A hierarchy, a loss, constraints and options, chosen and checked once.
 
-    It takes scores at their word until `fit` has shown it some with their truth.
+    It treats scores as probabilities, unless `fit` has calibrated it on held-out rows. Each
+    argument is also a read-only attribute; `replace` returns a decoder with other settings. One
+    decoder can serve several threads at once.
 
     Args:
         h: The hierarchy. Without one, the labels are unrelated.
         loss: What a mistake costs.
         constraints: Further rules from `hierisk.constraints`.
         guarantee: A promise from `hierisk.guarantees`, which `fit` certifies. It then chooses the
-            labels, and the loss only prices them.
+            labels, and the loss is used only to report their risk.
         method: "auto" takes the cheapest exact solver, and "cssa" the greedy heuristic.
         repair: How marginals are made coherent, for the losses that need it.
         time_limit: Seconds for each integer program, after which its row is not `optimal`.
@@ -71,9 +82,15 @@ class Decoder:
         array([[ True,  True, False]])
     """
 
-    fitted: Fitted | None = None
-    guarantee: Guarantee | None = None
-    certificate: Certificate | None = None
+    h: Hierarchy | None = _setting("h")
+    loss: Loss = _setting("loss")
+    constraints: tuple[Constraint, ...] = _setting("constraints")
+    guarantee: Guarantee | None = _setting("guarantee")
+    method: Method = _setting("method")
+    repair: Repair = _setting("repair")
+    time_limit: float | None = _setting("time_limit")
+    gap: float = _setting("gap")
+    n_jobs: int | None = _setting("n_jobs")
 
     def __init__(
         self,
@@ -91,23 +108,29 @@ class Decoder:
         check_choice("method", method, Method)
         check_choice("repair", repair, Repair)
         checked_seconds(time_limit)
-        self.gap, self.guarantee = checked_gap(gap), checked_guarantee(guarantee)
+        gap, guarantee, loss = checked_gap(gap), checked_guarantee(guarantee), checked_loss(loss)
         if guarantee is not None:
-            certified.check_settings(checked_loss(loss), gap)
+            check_settings(loss, gap)
         if n_jobs is not None:
             thread_count(n_jobs)
-        self.h = None if h is None else checked_hierarchy(h)
-        self.loss, self.constraints = checked_loss(loss), as_constraints(constraints)
-        self.method, self.repair, self.time_limit, self.n_jobs = method, repair, time_limit, n_jobs
+        h, rules = None if h is None else checked_hierarchy(h), as_constraints(constraints)
+        settings = Settings(h, loss, rules, guarantee, method, repair, time_limit, gap, n_jobs)
+        self._prepared = Prepared(settings)
         if h is not None:
-            feasible_set(h, self.constraints + loss.implied_constraints(h))
+            self._prepared.setup_for(h)  # a mistake in the constraints should not wait for scores
 
-    def __setattr__(self, name: str, value: object) -> None:
-        if name in _CERTIFIED_WITH:
-            vars(self).pop("certificate", None)
-        if self.fitted is not None and name in ("h", "loss", "constraints"):
-            self.fitted = self.replace(**{name: value}).fitted
-        super().__setattr__(name, value)
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the settings and what `fit` learnt, and nothing derived from them."""
+        state = dict(vars(self))
+        prepared = state.pop("_prepared")
+        learnt = {"fitted": prepared.fitted, "certificate": prepared.certificate}
+        return state | prepared.settings._asdict() | learnt
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = {"fitted": None, "certificate": None} | state
+        settings = Settings(*map(state.pop, Settings._fields))
+        self._prepared = Prepared(settings, state.pop("fitted"), state.pop("certificate"))
+        vars(self).update(state)
 
     def __repr__(self) -> str:
         given = [
@@ -115,7 +138,7 @@ class Decoder:
             for name, parameter in signature(Decoder).parameters.items()
             if getattr(self, name) != parameter.default
         ]
-        return f"Decoder({', '.join(given)}){'' if self.fitted is None else ', fitted'}"
+        return f"Decoder({', '.join(given)}){'' if self._prepared.fitted is None else ', fitted'}"
 
     def replace(self, **changes: Any) -> Decoder:
         """A decoder like this one, with some of its arguments changed.
@@ -124,15 +147,16 @@ class Decoder:
         rule that `fit` chose, and takes the least risk. A guarantee must be certified again, by
         `fit`, after any change but one of `time_limit` or `n_jobs`.
         """
-        arguments = {name: getattr(self, name) for name in signature(Decoder).parameters}
-        other = Decoder(**arguments | changes)
-        if (fitted := self.fitted) is not None:
-            if other.h is not self.h and other.h != fitted.calibration.hierarchy:
-                raise HieriskError("the decoder was fitted for another hierarchy; fit a new one")
-            same = (other.loss, other.constraints) == (self.loss, self.constraints)
-            other.fitted = fitted if same else fitted.for_another_problem()
-        if attrgetter(*_CERTIFIED_WITH)(other) == attrgetter(*_CERTIFIED_WITH)(self):
-            other.certificate = self.certificate
+        own = self._prepared
+        other = Decoder(**own.settings._asdict() | changes)
+        if (fitted := own.fitted) is None:
+            return other
+        if other.h is not self.h and other.h != fitted.calibration.hierarchy:
+            raise HieriskError("the decoder was fitted for another hierarchy; fit a new one")
+        if (other.loss, other.constraints) != (self.loss, self.constraints):
+            fitted = fitted.for_another_problem()
+        certificate = own.certificate if _CERTIFIED_WITH(other) == _CERTIFIED_WITH(self) else None
+        other._prepared = Prepared(other._prepared.settings, fitted, certificate)
         return other
 
     def fit(
@@ -153,9 +177,9 @@ class Decoder:
             y: The true labels of the same rows: a label, a set or a path for each, or an
                 indicator matrix. Ancestors are added.
             groups: Each row's group, if the guarantee is to hold within every one.
-            require: For a guarantee: these rows' own pins, if new rows will have them. See
-                `decode`.
-            forbid: Alike.
+            require: Only with a guarantee: the labels that must be on in each of these rows, as in
+                `decode`. Give them if new rows will come with such labels.
+            forbid: Only with a guarantee: the labels that must be off in each of these rows.
 
         Returns:
             The decoder itself, which from now on takes scores of that kind. See `report_`.
@@ -169,19 +193,18 @@ class Decoder:
             >>> decoder.decode([[0.3, 0.001]]).labels
             array([[ True, False]])
         """
-        evidence = read_evidence(posterior, y, self.h)
-        if self.guarantee is not None:
-            self.fitted, self.certificate = certified.fit(
-                self.guarantee,
-                posterior,
-                evidence,
-                self._problem(evidence.scores[0]).pinned(require, forbid),
-                certified.Rows.of(groups, require, forbid),
-                self.repair,
+        evidence, unfitted = read_evidence(posterior, y, self.h), Prepared(self._prepared.settings)
+        if self.guarantee is None:
+            only_under_guarantee(groups=groups, require=require, forbid=forbid)
+            fitted, certificate = fit_decoder(evidence, unfitted.pose, self.n_jobs), None
+        else:
+            raw = Query.of(
+                unfitted.pose(evidence.scores[0]), evidence.scores, require, forbid, groups
             )
-            return self
-        _only_under_guarantee(groups=groups, require=require, forbid=forbid)
-        self.fitted = fit_decoder(evidence, self._problem, self.n_jobs)
+            fitted, certificate = fit_and_certify(
+                self.guarantee, posterior, evidence, raw, self.repair
+            )
+        self._prepared = Prepared(unfitted.settings, fitted, certificate)
         return self
 
     def calibrate(self, posterior: Posteriors) -> Any:
@@ -193,40 +216,26 @@ class Decoder:
             labels that have no score, which `risk` counts. `Conditionals` and `Outcomes` stay so
             unless marginals fit the truth better.
         """
-        return self._learnt("calibrate").posterior(posterior, self.n_jobs)
+        return self._fitted_for("calibrate").posterior(posterior, self.n_jobs)
 
     @property
     def report_(self) -> FitReport:
         """What `fit` chose, and its cross-validated loss beside that of simple rules."""
-        return self._learnt("report_").report
+        return self._fitted_for("report_").report
 
     @property
     def guarantee_(self) -> Certificate:
         """What `fit` certified. It prints as one sentence."""
         if self.guarantee is None:
             raise NotFitted("this decoder has no ", Option("guarantee"))
-        if self.certificate is None:
-            raise NotFitted(
-                f"{self.guarantee!r} is not certified for this decoder; call fit(posterior, y) "
-                "with held-out rows, and again after changing a setting"
-            )
-        return self.certificate
+        return checked_certificate(self.guarantee, self._prepared.certificate)
 
     @property
     def models(self) -> tuple[Hashable, ...] | None:
         """The keys of the dict that the decoder was fitted on, if it was fitted on one."""
-        sources = self.fitted.calibration.sources if self.fitted else ()
+        fitted = self._prepared.fitted
+        sources = fitted.calibration.sources if fitted else ()
         return tuple(source.name for source in sources if source.name is not None) or None
-
-    @property
-    def needs_all_rows(self) -> bool:
-        """Whether a row's labels depend on the other rows, as under `MacroF` before `fit`."""
-        return self.loss.spans_rows and (self.fitted is None or self.fitted.loss is None)
-
-    @property
-    def takes_any_scores(self) -> bool:
-        """Whether it was fitted on scores outside [0, 1], and so takes such scores."""
-        return bool(self.fitted and any(s.squash for s in self.fitted.calibration.sources))
 
     def decode(
         self,
@@ -244,8 +253,9 @@ class Decoder:
             posterior: Marginals of shape (rows, nodes) as an array, sparse matrix or data frame,
                 or `Conditionals`, `Softmax` or `Outcomes`.
             require: For each row, labels that must be on: a set a row, or bools of shape
-                (rows, nodes). Their ancestors follow.
-            forbid: Alike, labels that must be off. Their descendants follow.
+                (rows, nodes). Their ancestors are then on too.
+            forbid: For each row, labels that must be off, in the same forms. Their descendants are
+                then off too.
             k: How many of the best predictions `k_best` gives for each row.
             review: Whether to keep each label's probability and each row's doubt, for `to_review`.
             groups: Each row's group, if the guarantee was fitted with groups.
@@ -253,30 +263,26 @@ class Decoder:
         Returns:
             Labels of shape (rows, nodes), with each row's risk and whether it is proven least.
         """
-        certificate = self._certificate(groups)
-        problem = with_prices(self._pose(posterior).pinned(require, forbid))
-        if certificate is None:
-            decision = problem.decide(checked_k(k))
-            report_crossed(problem, decision, self._problem)
-        elif checked_k(k) > 1:
-            raise certified.not_covered("the runners-up of ", Option("k_best", k, python="k"))
-        else:
-            rows = certified.Rows.of(groups, require, forbid)
-            decision = certified.decide(problem, certificate, rows)
-        return problem.reviewed(decision) if review else decision
+        prepared = self._prepared
+        prepared.policy.check(groups)
+        query = prepared.query(posterior, require, forbid, groups)
+        decision = prepared.policy.decide(query, checked_k(k))
+        return query.problem.reviewed(decision) if review else decision
 
     def risk(self, labels: LabelsLike, posterior: Posteriors) -> Array:
         """The expected loss of each row of `labels`, (rows,). See `hierisk.risk`."""
-        problem = self._pose(posterior)
-        prediction = self.loss.as_prediction(labels, problem.posterior.hierarchy)
-        return with_prices_of(problem, prediction).risk(prediction)
+        prepared = self._prepared
+        query = prepared.query(posterior)
+        prediction = self.loss.as_prediction(labels, query.problem.posterior.hierarchy)
+        return prepared.policy.risk(query, prediction)
 
     def decode_by_size(self, posterior: Posteriors, max_size: int | None = None) -> SizePath:
         """The least risk at each size up to `max_size`. See `hierisk.decode_by_size`."""
-        if self.guarantee is not None:
-            raise certified.not_covered("answers of a given size")
-        cap = () if max_size is None else (Size(max=max_size),)
-        return with_prices(self._pose(posterior, *cap)).size_path()
+        prepared = self._prepared
+        if max_size is not None:
+            capped = prepared.settings._replace(constraints=(*self.constraints, Size(max=max_size)))
+            prepared = Prepared(capped, prepared.fitted)
+        return prepared.policy.size_path(prepared.query(posterior))
 
     def rank(self, posterior: Posteriors) -> Ranked:
         """The best real-valued ranking of all nodes, under a `Ranking` loss. See `hierisk.rank`."""
@@ -284,11 +290,10 @@ class Decoder:
             raise HieriskError(
                 f"rank needs a Ranking loss, not {self.loss!r}; for others use decode"
             )
-        if self.guarantee is not None:
-            raise certified.not_covered("a ranking")
         if self.constraints:
             raise HieriskError("rank orders all labels, and takes no constraints; use decode")
-        return self._pose(posterior).rank()
+        prepared = self._prepared
+        return prepared.policy.rank(prepared.query(posterior))
 
     def explain(
         self,
@@ -301,63 +306,15 @@ class Decoder:
         groups: Iterable[Hashable] | None = None,
     ) -> Explanation:
         """The reason for each node's decision in one row. See `hierisk.explain`."""
-        certificate = self._certificate(groups)
-        problem = self._pose(posterior).pinned(require, forbid)
-        if certificate is not None:
-            rows = certified.Rows.of(groups, require, forbid)
-            return certified.explain(problem, certificate, rows, row, nodes)
-        if isinstance(problem := with_prices(problem), FittedProblem):
-            return problem.explain(row, nodes)
-        return explain_row(problem, row, nodes)
+        prepared = self._prepared
+        prepared.policy.check(groups)
+        query = prepared.query(posterior, require, forbid, groups)
+        return prepared.policy.explain(query, row, nodes)
 
-    def hierarchy_of(self, posterior: Posteriors) -> Hierarchy:
-        return self._pose(posterior).posterior.hierarchy
-
-    def _certificate(self, groups: object) -> Certificate | None:
-        if self.guarantee is not None:
-            return self.guarantee_
-        _only_under_guarantee(groups=groups)
-        return None
-
-    def _learnt(self, user: str) -> Fitted:
-        if self.fitted is None:
+    def _fitted_for(self, user: str) -> Fitted:
+        if (fitted := self._prepared.fitted) is None:
             raise NotFitted(f"{user} needs a fitted decoder; call fit(posterior, y) first")
-        return self.fitted
-
-    def _pose(self, posterior: Posteriors, *more: Constraint) -> Problem:
-        if (fitted := self.fitted) is not None:
-            scores = fitted.calibration.read(posterior)
-            bound = fitted.calibration.apply(scores, self.n_jobs)
-            return FittedProblem.of(self._problem(bound, *more), fitted, scores)
-        if is_by_model(posterior):
-            raise NotFitted("a dict of models needs a fitted decoder; call fit(posterior, y) first")
-        bound = bind(cast(PosteriorLike, posterior), self.h, self.repair)
-        if isinstance(bound, Marginals) and (self.loss.takes_raw_scores or self.repair != "max"):
-            warn_if_only_leaves(bound.values, bound.graph)
-        return self._problem(bound, *more)
-
-    def _problem(self, posterior: BoundPosterior, *more: Constraint) -> Problem:
-        rules = self.constraints + more + self.loss.implied_constraints(posterior.hierarchy)
-        feasible, seconds = (
-            feasible_set(posterior.hierarchy, rules),
-            checked_seconds(self.time_limit),
-        )
-        context = SolverContext(feasible, seconds, table.solve, self.method, gap=self.gap)
-        return Problem(posterior, self.loss, rules, context, self.n_jobs)
-
-
-def waive_checks(decoder: Decoder, **fields: Any) -> None:
-    """Clears those fields of each `Source`, for a caller that rules out what they warn of."""
-    if (fitted := decoder.fitted) is not None:
-        sources = tuple(replace(source, **fields) for source in fitted.calibration.sources)
-        calibration = replace(fitted.calibration, sources=sources)
-        vars(decoder)["fitted"] = replace(fitted, calibration=calibration)  # still certified
-
-
-def _only_under_guarantee(**options: object) -> None:
-    for name, value in options.items():
-        if value is not None:
-            raise HieriskError(Option(name), " applies only with a ", Option("guarantee"), " here")
+        return fitted
 
 
 def decode(

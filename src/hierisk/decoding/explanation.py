@@ -6,13 +6,14 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from hierisk._core.arrays import Array, dense
 from hierisk._core.display import Displayed, Listing, tree_lines
 from hierisk.decoding.decision import Provenance
+from hierisk.decoding.partial import as_decided
 from hierisk.decoding.problem import Problem, assess
 from hierisk.errors import HieriskError, Option
 from hierisk.objectives import LinearObjective, Objective, Scaled
@@ -26,6 +27,7 @@ from hierisk.spaces.propagate import close_upward
 
 _NEAR_MISSES = 5
 
+Nodes: TypeAlias = Iterable[Hashable] | Literal["all"]
 Reason = Literal[
     "on its own merit",
     "pulled in by a descendant",
@@ -152,9 +154,7 @@ def checked_row(row: Any, rows: int) -> int:
     return int(row) % rows
 
 
-def explain_row(
-    whole: Problem, row: int, nodes: Iterable[Hashable] | Literal["all"]
-) -> Explanation:
+def explain_row(whole: Problem, row: int, nodes: Nodes) -> Explanation:
     row = checked_row(row, len(whole.posterior))
     problem = whole.of_row(row)
     hierarchy, loss, context = problem.posterior.hierarchy, problem.loss, problem.context
@@ -164,6 +164,7 @@ def explain_row(
         asked[[hierarchy.index(node) for node in listed]] = True
 
     def work(posterior: BoundPosterior, _: slice) -> tuple[float, bool, list[NodeReason]]:
+        posterior = as_decided(posterior, loss)
         objective = loss.objective(posterior)
         best = context.solve(objective)
         loss.check_objective(best.labels, hierarchy, context.space)

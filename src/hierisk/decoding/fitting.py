@@ -16,13 +16,13 @@ from hierisk.calibration import Calibration, Evidence, Learnt, Scores, learn
 from hierisk.calibration.learning import FEW_ROWS, folds, standard_error
 from hierisk.calibration.marginal import Calibrated
 from hierisk.calibration.sources import rows_of
+from hierisk.decoding.decision_rules import DecisionRule, frequencies, simple_rules
 from hierisk.decoding.fit_report import FitLine, FitReport
-from hierisk.decoding.fitted import Fitted, suited
-from hierisk.decoding.prices import learn_prices
+from hierisk.decoding.fitted import Fitted, densified_for, with_shared_floor
+from hierisk.decoding.pooled import learn_row_loss
 from hierisk.decoding.problem import Problem
-from hierisk.decoding.rules import Rule, frequencies, simple_rules
-from hierisk.losses import Hamming, Loss
-from hierisk.losses.pooled_f import PooledF
+from hierisk.losses import Loss
+from hierisk.losses.pooled import PooledF
 from hierisk.objectives import Interacting
 from hierisk.posterior.bound import BoundPosterior, Marginals
 
@@ -49,7 +49,7 @@ _Z95 = 1.96
 class RuleTrial(NamedTuple):
     """A rule with its best setting, and each row's result under a setting chosen without it."""
 
-    rule: Rule
+    rule: DecisionRule
     labels: Matrix
     losses: Array
     risk: Array | None = None
@@ -89,7 +89,7 @@ def fit_decoder(evidence: Evidence, pose: Pose, n_jobs: int | None) -> Fitted:
 def _row_loss(problem: Problem, truth: Matrix) -> Loss:
     if not problem.loss.spans_rows:
         return problem.loss.fitted_to(problem.posterior, truth)
-    return learn_prices(replace(problem, posterior=suited(problem.posterior, Hamming())))
+    return learn_row_loss(replace(problem, posterior=with_shared_floor(problem.posterior)))
 
 
 @dataclass(frozen=True)
@@ -106,15 +106,15 @@ class _Contest:
     @classmethod
     def of(cls, learnt: Learnt, problem: Problem, loss: Loss) -> _Contest:
         posterior, feasible, rows = (
-            suited(problem.posterior, loss),
+            densified_for(problem.posterior, loss),
             problem.context.space,
             len(problem.posterior),
         )
-        by_chunks = isinstance(posterior, Marginals) and loss.scores_per_chunk(posterior)
-        if not (by_chunks and feasible.is_closure):
-            cells = _COSTLY_CELLS if loss.is_costly(posterior.hierarchy) else _CELLS
+        workload = loss.workload(posterior)
+        if not (workload.scores_per_chunk and feasible.is_closure):
+            cells = _COSTLY_CELLS if workload.searches_graph else _CELLS
             least = _LEAST_COMPARED if loss is problem.loss else _ENOUGH_TO_JUDGE
-            rows = min(rows, max(least, cells // loss.cells_per_row(posterior)))
+            rows = min(rows, max(least, cells // workload.cells_per_row))
         by_programs = isinstance(loss.objective(posterior.chunk(0, 1)), Interacting)
         if (
             by_programs
@@ -141,17 +141,17 @@ class _Contest:
         posterior = self.problem.posterior
         is_large = len(posterior) * posterior.graph.size > _CELLS_AS_GIVEN
         is_searched = any(isinstance(given, Marginals) for given in self.scores)
-        return is_large and is_searched and self.problem.loss.is_costly(posterior.hierarchy)
+        return is_large and is_searched and self.problem.loss.workload(posterior).searches_graph
 
     def trials(self, calibration: Calibration, learns: bool) -> Iterator[RuleTrial]:
         """The least risk comes first."""
         posterior = self.problem.posterior
-        yield (bayes := self.priced() if learns else self.tune(Rule()))
+        yield (bayes := self.with_learnt_loss() if learns else self.tune(DecisionRule()))
         if isinstance(posterior, Calibrated) and not (
             learns or bayes.is_proven or self.by_programs
         ):
-            yield self.tune(Rule("tilted"))
-        yield self.tune(Rule("threshold"))
+            yield self.tune(DecisionRule("tilted"))
+        yield self.tune(DecisionRule("threshold"))
         for rule in simple_rules(calibration):
             read = self.scores if rule.model is None else self.scores[rule.model : rule.model + 1]
             if rule.kind == "pruned" and not any(isinstance(b, Marginals) for b in read):
@@ -170,7 +170,7 @@ class _Contest:
             needed and lacks_joint and (loss.risk_holds_within() or not loss.is_defined_everywhere)
         )
 
-    def tune(self, rule: Rule, view: BoundPosterior | None = None) -> RuleTrial:
+    def tune(self, rule: DecisionRule, view: BoundPosterior | None = None) -> RuleTrial:
         """A coarse pass over the settings, and then a descent from the best."""
         view = rule.view(self.problem.posterior, self.scores) if view is None else view
         settings = rule.settings(view, self.truth.nnz)
@@ -191,7 +191,7 @@ class _Contest:
             best = min(near, key=mean)
         return tried[best] if len(tried) == 1 else self._nested(tried[best], [*tried.values()])
 
-    def priced(self) -> RuleTrial:
+    def with_learnt_loss(self) -> RuleTrial:
         """The least risk of a loss that learns, each fold with what the others taught it."""
         parts, posterior = [], self.problem.posterior
         for fold in folds(len(posterior)):
@@ -201,7 +201,9 @@ class _Contest:
             own = replace(self.problem, posterior=posterior.chunk(fold.start, fold.stop), loss=loss)
             parts.append(own.decide())
         labels = stack([compressed(part.labels) for part in parts])
-        return RuleTrial(Rule(), labels, self._losses(labels), stack([part.risk for part in parts]))
+        return RuleTrial(
+            DecisionRule(), labels, self._losses(labels), stack([part.risk for part in parts])
+        )
 
     def constant(self) -> RuleTrial:
         posterior, rows = self.problem.posterior, np.arange(len(self.problem.posterior))
@@ -210,7 +212,7 @@ class _Contest:
             for fold in folds(len(rows))
         ]
         view = Calibrated(stack(values), posterior.hierarchy, posterior.origin)
-        return self.tune(Rule("threshold"), view)
+        return self.tune(DecisionRule("threshold"), view)
 
     def risk(self, labels: Matrix, loss: Loss) -> Array:
         """A row expects no rare labels in the namespaces in which its truth is unknown."""
@@ -226,7 +228,7 @@ class _Contest:
             risk[rows] = replace(problem, posterior=rows_of(own, rows)).risk(labels[rows])
         return risk
 
-    def _run(self, rule: Rule, view: BoundPosterior) -> RuleTrial:
+    def _run(self, rule: DecisionRule, view: BoundPosterior) -> RuleTrial:
         decision = rule.steer(self.problem, view).decide()
         labels = self.evidence.where_known(compressed(decision.labels))
         risk = decision.risk if rule.kind in ("bayes", "given") else None

@@ -17,13 +17,11 @@ from hierisk._core.arrays import (
     compressed,
     dense,
     distinct_sparse_rows,
-    row_range,
-    stack,
     weighted_sums,
 )
 from hierisk.losses import Loss
 from hierisk.objectives import Listed, Scaled
-from hierisk.posterior.bound import BoundPosterior, OneClass, PartialSoftmax
+from hierisk.posterior.bound import BoundPosterior, OneClass, PartialSoftmax, Trace
 from hierisk.spaces.propagate import ancestor_sums
 
 if TYPE_CHECKING:
@@ -32,26 +30,30 @@ if TYPE_CHECKING:
 
 
 def as_decided(chunk: BoundPosterior, loss: Loss) -> BoundPosterior:
-    """Under a capped loss a stranger costs every prediction the same, and so has no say."""
+    """The posterior that the solvers decide by.
+
+    Under a capped loss, a true class that shares no label with any prediction costs them all the
+    same. The missing mass then has no say, and is left out.
+    """
     return chunk.listed() if isinstance(chunk, PartialSoftmax) and loss.most < np.inf else chunk
 
 
-def bracketed(problem: Problem, posterior: PartialSoftmax, decision: Decision) -> Decision:
+def bracketed(problem: Problem, chunk: PartialSoftmax, rows: slice, decision: Decision) -> Decision:
     """The decision, with a risk, a lower bound and a proof that hold wherever the mass lies."""
-    missing, loss = posterior.missing, problem.loss
-    listed = replace(problem, posterior=posterior.listed()).decide()
-    risk = worst_risk(problem, posterior, decision.labels)
+    missing, loss = chunk.missing, problem.loss
+    listed = problem.least_risk(_listed(chunk), rows)
+    risk = worst_risk(problem, chunk, decision.labels)
     at_best = np.where(missing > 0, loss.least, 0) * missing
     lower_bound = (1 - missing) * listed.lower_bound + at_best
     whole = listed.optimal & (missing == 0) & np.isclose(risk, listed.risk, rtol=1e-9, atol=1e-12)
     optimal = whole | (lower_bound >= risk)
     lower_bound[optimal] = risk[optimal]
     if missing.any():
-        optimal |= _stay_best(problem, decision.labels, missing)
+        optimal |= _stay_best(problem, chunk, rows, decision.labels)
     runners_up = tuple(
         replace(
             each,
-            risk=np.where(np.isinf(each.risk), np.inf, worst_risk(problem, posterior, each.labels)),
+            risk=np.where(np.isinf(each.risk), np.inf, worst_risk(problem, chunk, each.labels)),
             optimal=np.zeros_like(optimal),
             lower_bound=lower_bound,
         )
@@ -62,18 +64,20 @@ def bracketed(problem: Problem, posterior: PartialSoftmax, decision: Decision) -
     )
 
 
-def worst_risk(problem: Problem, posterior: PartialSoftmax, prediction: Matrix) -> Array:
-    missing, loss = posterior.missing, problem.loss
-    listed = replace(problem, posterior=posterior.listed()).risk(prediction)
+def worst_risk(problem: Problem, chunk: PartialSoftmax, prediction: Matrix) -> Array:
+    """Each row's risk if its missing mass lies on the class that costs the prediction most."""
+    missing, loss = chunk.missing, problem.loss
+    listed = problem.risk_in_chunk(_listed(chunk), prediction)
     if loss.most < np.inf:
         return (1 - missing) * listed + missing * loss.most
-    nodes = np.arange(-1, posterior.graph.size)
-    anything = OneClass(np.empty((0, len(nodes))), posterior.hierarchy, posterior.origin, nodes)
+    nodes = np.arange(-1, chunk.graph.size)
+    anything = OneClass(np.empty((0, len(nodes))), chunk.hierarchy, chunk.origin, nodes)
+    return (1 - missing) * listed + missing * _worst_losses(prediction, anything, loss)
 
-    def work(_: BoundPosterior, rows: slice) -> Array:
-        return _worst_losses(row_range(prediction, rows.start, rows.stop), anything, loss)
 
-    return (1 - missing) * listed + missing * stack(problem.map(work)[0])
+def _listed(chunk: PartialSoftmax) -> OneClass:
+    """Given that a listed class is true the softmax is whole, and its results are exact."""
+    return replace(chunk.listed(), trace=Trace())
 
 
 def _worst_losses(prediction: Matrix, anything: OneClass, loss: Loss) -> Array:
@@ -93,20 +97,16 @@ def _worst_losses(prediction: Matrix, anything: OneClass, loss: Loss) -> Array:
     return np.array(worst)[kind]
 
 
-def _stay_best(problem: Problem, labels: Matrix, missing: Array) -> Array:
+def _stay_best(problem: Problem, chunk: PartialSoftmax, rows: slice, labels: Matrix) -> Array:
     """The rows whose labels are shown to be best wherever the missing mass lies."""
-
-    def work(chunk: BoundPosterior, rows: slice) -> Array:
-        objective = problem.loss.objective(chunk)
-        chosen, mass = dense(row_range(labels, rows.start, rows.stop), bool), missing[rows]
-        if isinstance(objective, Scaled):
-            # No placing favours a rival more than giving the mass to every node that was left off.
-            raised = np.minimum(dense(objective.scores) + mass[:, None] * ~chosen, 1)
-            best = problem.context_for(rows).solve(Scaled(raised, objective.scale))
-            return (dense(best.labels, bool) == chosen).all(axis=1) & (best.bound <= best.value)
-        if isinstance(objective, Listed):
-            runner_up = np.partition(dense(objective.probabilities), -2, axis=1)[:, -2]
-            return (1 - mass) * (1 - objective.risk(chosen) - runner_up) > mass
-        return np.zeros(len(chunk), bool)
-
-    return stack(problem.map(work)[0])
+    objective = problem.loss.objective(as_decided(chunk, problem.loss))
+    chosen, mass = dense(labels, bool), chunk.missing
+    if isinstance(objective, Scaled):
+        # No placing favours a rival more than giving the mass to every node that was left off.
+        raised = np.minimum(dense(objective.scores) + mass[:, None] * ~chosen, 1)
+        best = problem.context_for(rows).solve(Scaled(raised, objective.scale))
+        return (dense(best.labels, bool) == chosen).all(axis=1) & (best.bound <= best.value)
+    if isinstance(objective, Listed):
+        runner_up = np.partition(dense(objective.probabilities), -2, axis=1)[:, -2]
+        return (1 - mass) * (1 - objective.risk(chosen) - runner_up) > mass
+    return np.zeros(len(chunk), bool)

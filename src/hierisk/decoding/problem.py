@@ -1,4 +1,4 @@
-"""A posterior bound to a loss and a region, and worked through in chunks of rows."""
+"""A posterior with a loss and a feasible set, worked through in chunks of rows."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from hierisk.errors import HieriskError, Option, Part, Row
 from hierisk.inputs.pins import impossible, read_pins
 from hierisk.losses import Loss
 from hierisk.objectives import LinearObjective, Objective, Scaled
-from hierisk.posterior.bound import BoundPosterior, Marginals, OutcomeTable, PartialSoftmax, Trace
+from hierisk.posterior.bound import BoundPosterior, OutcomeTable, PartialSoftmax, Trace
 from hierisk.solvers import table
 from hierisk.solvers.base import OutOfTime, Solution, SolverContext
 from hierisk.solvers.k_best import k_best
@@ -64,6 +64,8 @@ def timed_out(row: Row, seconds: float) -> HieriskError:
 
 @dataclass(frozen=True)
 class Problem:
+    """What the least risk is, and what any labels risk, for all rows or for one chunk of them."""
+
     posterior: BoundPosterior
     loss: Loss
     constraints: tuple[Constraint, ...]
@@ -72,13 +74,13 @@ class Problem:
     pins: Pins | None = None
 
     def map(
-        self, work: Callable[[BoundPosterior, slice], Result], cells: int = 0
+        self, work: Callable[[BoundPosterior, slice], Result], chunk_rows: int | None = None
     ) -> tuple[list[Result], Provenance]:
-        """`work(chunk, its rows)` for each chunk. `cells` is a row's least share of memory."""
+        """`work(chunk, its rows)` for each chunk, and what the chunks' traces add up to."""
         traces, count = [], progress.counting(len(self.posterior))
 
         def run(start: int, stop: int) -> Result:
-            chunk = as_decided(self.posterior.chunk(start, stop), self.loss)
+            chunk = self.posterior.chunk(start, stop)
             traces.append(chunk.trace)
             try:
                 result = work(chunk, slice(start, stop))
@@ -96,7 +98,8 @@ class Problem:
             count(stop - start)
             return result
 
-        results = map_chunks(run, len(self.posterior), self._chunk_rows(cells), self.n_jobs)
+        chunk_rows = self.chunk_rows() if chunk_rows is None else chunk_rows
+        results = map_chunks(run, len(self.posterior), chunk_rows, self.n_jobs)
         return results, provenance(traces)
 
     def pinned(self, require: LabelsLike | None, forbid: LabelsLike | None) -> Problem:
@@ -132,35 +135,46 @@ class Problem:
         return solution
 
     def decide(self, k: int = 1) -> Decision:
+        """The `k` valid predictions with the least risk in each row."""
         posterior, size = self.posterior, self.posterior.graph.size
         out = None if posterior.is_sparse else np.empty((len(posterior), size), dtype=bool)
 
         def work(chunk: BoundPosterior, rows: slice) -> Decision:
-            context = replace(self.context_for(rows), out=None if out is None else out[rows])
-            objective = self.loss.objective(chunk)
-            found = [self.solve(objective, context, chunk)]
-            if k > 1:
-                found = k_best(objective, found[0], context, k)
-            if context.out is not None:
-                if found[0].labels is not context.out:
-                    context.out[:] = found[0].labels
-                found[0].labels = context.out[:, :0]  # so that they are not copied again
-            first, *others = self._decisions(found, objective, chunk)
-            return replace(first, runners_up=tuple(others)) if others else first
+            if out is None or len(chunk) == len(posterior):
+                return self.least_risk(chunk, rows, k, out)
+            # The labels are in `out` already, and must not be copied again when the chunks join.
+            return replace(self.least_risk(chunk, rows, k, out[rows]), labels=out[rows, :0])
 
         # A row's search keeps three masks for each prediction still wanted.
-        parts, method = self.map(work, 0 if k == 1 else size * max(1, k // 8))
+        parts, method = self.map(work, self.chunk_rows(0 if k == 1 else size * max(1, k // 8)))
+        return self.joined(parts, method) if out is None else self.joined(parts, method, labels=out)
+
+    def least_risk(
+        self, chunk: BoundPosterior, rows: slice, k: int = 1, out: Array | None = None
+    ) -> Decision:
+        """`decide` for one chunk. The best labels are written into `out`, if that is given."""
+        context = self.context_for(rows)
+        context = context if out is None else replace(context, out=out)
+        objective = self.loss.objective(as_decided(chunk, self.loss))
+        found = [self.solve(objective, context, chunk)]
+        if k > 1:
+            found = k_best(objective, found[0], context, k)
+        if out is not None and found[0].labels is not out:
+            out[:] = found[0].labels
+        first, *others = self._decisions(found, objective, chunk)
+        decision = replace(first, runners_up=tuple(others)) if others else first
+        if isinstance(chunk, PartialSoftmax):
+            return bracketed(self, chunk, rows, decision)
+        return decision
+
+    def joined(self, parts: list[Decision], method: Provenance, **fields: Any) -> Decision:
+        """The decisions of all chunks as one, with these further `fields` of `Decision`."""
         whole = parts[0] if len(parts) == 1 else concatenate(parts)
-        chosen = whole.labels if out is None else out
-        self.loss.check_objective(chosen, posterior.hierarchy, self.context.space)
-        shared: dict[str, Any] = {"method": method, "_origin": posterior.origin}
+        shared: dict[str, Any] = {"method": method, "_origin": self.posterior.origin}
         runners_up = tuple(replace(each, **shared) for each in whole.runners_up)
-        decision = replace(whole, labels=chosen, runners_up=runners_up, **shared)
-        return (
-            bracketed(self, posterior, decision)
-            if isinstance(posterior, PartialSoftmax)
-            else decision
-        )
+        decision = replace(whole, runners_up=runners_up, **shared, **fields)
+        self.loss.check_objective(decision.labels, self.posterior.hierarchy, self.context.space)
+        return decision
 
     def _decisions(
         self, solutions: list[Solution], objective: Objective, chunk: BoundPosterior
@@ -185,7 +199,7 @@ class Problem:
             chunk = self.posterior.chunk(start, stop)
             return [support(row_range(each.labels, start, stop), chunk, raw) for each in ranked]
 
-        parts = map_chunks(work, len(self.posterior), self._chunk_rows(0), self.n_jobs)
+        parts = map_chunks(work, len(self.posterior), self.chunk_rows(), self.n_jobs)
         first, *others = (
             replace(each, **Support(*map(stack, zip(*found, strict=True)))._asdict())
             for each, *found in zip(ranked, *parts, strict=True)
@@ -193,6 +207,7 @@ class Problem:
         return replace(first, runners_up=tuple(others))
 
     def risk(self, prediction: Matrix) -> Array:
+        """The expected loss of each row of `prediction`. One row of scores serves for them all."""
         posterior, rows = self.posterior, prediction.shape[0]
         if len(posterior) == 1:
             posterior = replace(posterior, values=posterior.values[np.zeros(rows, dtype=int)])
@@ -200,17 +215,23 @@ class Problem:
             raise HieriskError(
                 f"there are {rows:,} rows of labels but {len(posterior):,} rows of scores"
             )
-        if isinstance(posterior, PartialSoftmax):
-            return worst_risk(replace(self, posterior=posterior), posterior, prediction)
         self.loss.check_objective(prediction, posterior.hierarchy, self.context.space)
 
         def work(chunk: BoundPosterior, rows: slice) -> Array:
-            return _risk_of(row_range(prediction, rows.start, rows.stop), chunk, self.loss)
+            return self.risk_in_chunk(chunk, row_range(prediction, rows.start, rows.stop))
 
-        return np.maximum(stack(replace(self, posterior=posterior).map(work)[0]), self.loss.least)
+        problem = self if posterior is self.posterior else replace(self, posterior=posterior)
+        return stack(problem.map(work)[0])
+
+    def risk_in_chunk(self, chunk: BoundPosterior, prediction: Matrix) -> Array:
+        """`risk` for one chunk. Under a partial softmax it is the most that the risk can be."""
+        if isinstance(chunk, PartialSoftmax):
+            return worst_risk(self, chunk, prediction)
+        return np.maximum(_risk_of(prediction, chunk, self.loss), self.loss.least)
 
     def rank(self) -> Ranked:
         def work(chunk: BoundPosterior, _: slice) -> tuple[Matrix, Array]:
+            chunk = as_decided(chunk, self.loss)
             chunk.trace.solvers.add("sort by marginal")
             scores = compressed(chunk.marginals) if chunk.is_sparse else chunk.marginals
             return scores, np.maximum(self.loss.risk(scores, chunk), self.loss.least)
@@ -233,12 +254,13 @@ class Problem:
 
         def work(chunk: BoundPosterior, _: slice) -> tuple[Array, Array]:
             chunk.check()
-            risks, optimal = self._by_size(self.loss.objective(chunk), chunk.trace)
+            objective = self.loss.objective(as_decided(chunk, self.loss))
+            risks, optimal = self._by_size(objective, chunk.trace)
             if len(chunk) and np.isinf(risks).all():
                 raise Infeasible
             return risks, optimal & np.isfinite(risks) & chunk.trace.exact
 
-        parts, method = self.map(work, posterior.graph.size)
+        parts, method = self.map(work, self.chunk_rows(posterior.graph.size))
         risks, optimal = map(stack, zip(*parts, strict=True))
         return SizePath(sizes, risks, optimal, method, self.at_size)
 
@@ -269,20 +291,18 @@ class Problem:
             risks[:, size], optimal[:, size], _ = assess(solution, objective, self.loss, trace)
         return risks, optimal
 
-    def _chunk_rows(self, cells: int) -> int:
+    def chunk_rows(self, cells: int = 0) -> int:
+        """The rows of a chunk, if the caller writes out `cells` numbers for each of them."""
         posterior, context = self.posterior, self.context
+        workload = self.loss.workload(posterior)
         by_closures = not cells and context.method == "auto" and context.space.is_closure
-        if (
-            by_closures
-            and isinstance(posterior, Marginals)
-            and (scores := self.loss.scores_per_chunk(posterior))
-        ):
+        if by_closures and (scores := workload.scores_per_chunk):
             if scores >= ONE_PASS_CELLS and not posterior.is_sparse:
                 # A pass empties the caches, so the Python between two passes is slow: make few.
                 share = posterior.values.size // (2 * thread_count(self.n_jobs))
                 scores = max(scores, min(share, 8 * ONE_PASS_CELLS))
             return scores * len(posterior) // max(1, posterior.values.size)
-        return DENSE_CELLS // max(cells, self.loss.cells_per_row(posterior))
+        return DENSE_CELLS // max(cells, workload.cells_per_row)
 
 
 def _risk_of(prediction: Matrix, posterior: BoundPosterior, loss: Loss) -> Array:

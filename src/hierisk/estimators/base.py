@@ -29,8 +29,8 @@ from hierisk._core.arrays import (
     stack,
 )
 from hierisk._core.types import LabelsLike, MatrixLike
-from hierisk.decoding import HAMMING, Decision, Decoder, concatenate
-from hierisk.decoding.decoder import waive_checks
+from hierisk.decoding import HAMMING, Decision, Decoder, concatenate, requirements_of
+from hierisk.decoding.access import fit_on_own_scores
 from hierisk.errors import HieriskError, Option, counted_from, renaming_rows, warn
 from hierisk.estimators.folds import Folds, read_training_targets
 from hierisk.inputs.forms import typed
@@ -107,7 +107,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
             loss: The estimator's own by default.
             constraints: By default those that `predict` uses. Any that are given replace them all.
             require: For each row, labels that must be on, as for `Decoder.decode`.
-            forbid: Alike, labels that must be off.
+            forbid: For each row, labels that must be off, in the same forms.
             k: How many of the best predictions `k_best` gives for each row.
             review: Whether to keep what `to_review` needs.
             options: `method`, `repair`, `time_limit`, `gap` and `n_jobs`, as for `decode`.
@@ -208,9 +208,9 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
                 Option("calibration", "decoder"),
                 " counts every row of positive weight once; only the model is fitted with weights",
             )
-        self.decoder_ = decoder_of(self).fit(select_rows(posterior, kept), labels[kept])
-        # The scores are the model's own, so they cannot be mistaken for another's.
-        waive_checks(self.decoder_, profile=None)
+        self.decoder_ = fit_on_own_scores(
+            decoder_of(self), select_rows(posterior, kept), labels[kept]
+        )
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -261,7 +261,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
     def _decide(
         self, X: Any, decoder: Decoder, *, sparse: bool, pins: Pins | None = None, **options: Any
     ) -> Decision:
-        size = X.shape[0] if decoder.needs_all_rows else batch_rows(self)
+        size = X.shape[0] if requirements_of(decoder).needs_all_rows else batch_rows(self)
         batches = starmap(slice, pairwise(count(0, size)))
 
         def in_form(part: Decision) -> Decision:

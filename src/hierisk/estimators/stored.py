@@ -77,9 +77,9 @@ def put_together(
     classifier.encoder_, classifier.model_ = encoder, model
     classifier.classes_, classifier.n_features_in_ = classes, encoder.width
     if decoder is not None:
-        require(type(decoder) is Decoder and decoder.fitted is not None, "the decoder's parts")
+        require(type(decoder) is Decoder and hasattr(decoder, "report_"), "the decoder's parts")
         require(decoder.h == hierarchy, "the decoder's labels")
-        decoder.h = hierarchy
+        decoder = decoder.replace(h=hierarchy)
     classifier.decoder_ = decoder
     if feature_names is not None:
         classifier.feature_names_in_ = feature_names

@@ -14,7 +14,7 @@ import numpy as np
 
 from hierisk import __version__, plot
 from hierisk._core.display import Listing, element
-from hierisk.decoding import SizePath
+from hierisk.decoding import SizePath, requirements_of
 from hierisk.errors import HieriskError, Option, Part, Row, counted, renaming_rows
 from hierisk.evaluation.stream import Evaluator, Measured
 from hierisk.metrics.tally import Findings
@@ -140,7 +140,7 @@ class Painter:
     def _miss_weight(self) -> Drawn:
         plan, rows = self.found.plan, self.measured.sample.rows
         decoder, posterior = self.evaluator.decoder, self._posterior(len(rows))
-        believed = decoder.calibrate(posterior) if decoder.fitted else posterior
+        believed = decoder.calibrate(posterior) if requirements_of(decoder).is_fitted else posterior
         problem = plan.truth[rows], believed, plan.hierarchy
         return (
             _svg(partial(plot.MissWeightDisplay.from_predictions, *problem)),

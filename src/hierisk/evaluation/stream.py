@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,8 +10,7 @@ import numpy as np
 import polars as pl
 
 from hierisk._core.arrays import Array, Matrix, compressed, stack
-from hierisk.decoding import Decision, Decoder, Provenance
-from hierisk.decoding.crossing import counting_crossed, warn_of_crossed
+from hierisk.decoding import Decision, Decoder, Provenance, calibrated_marginals, requirements_of
 from hierisk.errors import HieriskError, Option, Part, Row, counted, listing, renaming_rows, warn
 from hierisk.evaluation.namespaces import Aspect
 from hierisk.evaluation.promise import Promise
@@ -127,17 +125,16 @@ class Evaluator:
         how, tally = self._decided_by(given), Tally(self.plan)
         found = Measured(given.name, how, given.as_posterior, tally, Lowest(MOST_LISTED), sample)
         found.by_aspect = [(aspect, Tally(aspect.plan)) for aspect in self.aspects]
-        totals: Counter[str] = Counter()
         lots = np.random.default_rng(self.plan.resampling.seed).random(count)
         predicted, strangers, start = np.zeros(count, bool), pl.Series(dtype=pl.String), 0
-        batches = given.batches()
-        for batch in as_one_batch(batches) if self.decoder.needs_all_rows else batches:
+        batches, whole = given.batches(), requirements_of(self.decoder).needs_all_rows
+        for batch in as_one_batch(batches) if whole else batches:
             rows = rows_of(batch.ids, self.ids)
             predicted[rows[rows >= 0]] = True
             strangers.append(batch.ids.cast(pl.String).filter(rows < 0))
             if (kept := np.flatnonzero((rows >= 0) & wanted[rows])).size:
                 values = batch.values if len(kept) == len(rows) else batch.values[kept]
-                with renaming_rows(_named(batch.ids, kept, start)), counting_crossed(totals):
+                with renaming_rows(_named(batch.ids, kept, start)):
                     groups = given.groups(batch.ids.gather(kept)) if given.groups else None
                     decided = self._decide(given, values, groups)
                     _add(found, rows[kept], decided, lots)
@@ -145,7 +142,6 @@ class Evaluator:
                         found.promise = found.promise or Promise(certificate, self.plan)
                         found.promise.add(rows[kept], decided.labels, groups)
             start += len(rows)
-        warn_of_crossed(totals["crossed"], int(tally.seen.sum()))
         self._tell_unmatched(given.name, strangers, self.ids.filter(~predicted))
         found.without_truth, found.without_prediction = len(strangers), int((~predicted).sum())
         if self.fills and not predicted.all():
@@ -161,8 +157,8 @@ class Evaluator:
         h = self.plan.hierarchy
         values = values if self.repair is None else make_coherent(values, h, self.repair)
         posterior = given.as_posterior(values)
-        if fitted := self.decoder.fitted:
-            scores = fitted.marginals(posterior, self.decoder.n_jobs)
+        if requirements_of(self.decoder).is_fitted:
+            scores = calibrated_marginals(self.decoder, posterior)
         elif isinstance(posterior, Posterior):
             scores = posterior.marginals(h)
         else:

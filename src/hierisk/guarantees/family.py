@@ -86,23 +86,33 @@ class Family:
 
     @cached_property
     def _costs(self) -> Array:
-        guarantee, hierarchy = self.guarantee, self.hierarchy
-        return per_node(guarantee.costs, "costs", hierarchy) * guarantee.reach(hierarchy)
+        return per_node(self.guarantee.costs, "costs", self.hierarchy) * self._reach
+
+    @cached_property
+    def _reach(self) -> Array:
+        return self.guarantee.reach(self.hierarchy)
+
+    @cached_property
+    def _relative_weights(self) -> Array:
+        weights = self.guarantee.weights(self.hierarchy)
+        return weights / weights[weights > 0].mean()
 
     def _worth(self, posterior: BoundPosterior) -> Matrix:
         guarantee = self.guarantee
         if self.follows_one_class(posterior):
             assert isinstance(posterior, OneClass)
-            return _by_specificity(posterior, guarantee.reach(self.hierarchy))
+            return _by_specificity(posterior, self._reach)
         if guarantee.all_or_nothing or not guarantee.wants_more:
             return posterior.marginals
         # A true label adds more to the recall of a row that has few.
-        weights, marginals = (
-            guarantee.weights(self.hierarchy),
-            posterior.marginals.astype(np.float32),
-        )
-        size = weighted_sums(marginals, weights / weights[weights > 0].mean())
+        marginals = posterior.marginals.astype(np.float32)
+        size = weighted_sums(marginals, self._relative_weights)
         return scale_rows(marginals, 1 / (1 + size))
+
+    def dense_cells(self, posterior: BoundPosterior) -> int:
+        """How many cells `levels` writes out for a row; 0 if a sparse row stays sparse."""
+        is_sparse = posterior.is_sparse and self.stays_sparse
+        return 0 if is_sparse and not self.follows_one_class(posterior) else posterior.graph.size
 
     def follows_one_class(self, posterior: BoundPosterior) -> bool:
         """Two rival classes cannot both be correct."""
@@ -114,7 +124,7 @@ class Family:
         )
 
     def _pinned(self, levels: Matrix, pins: Pins | None) -> Matrix:
-        feasible, reach = self.feasible, self.guarantee.reach(self.hierarchy)
+        feasible, reach = self.feasible, self._reach
         if self.stays_sparse and is_sparse(levels):
             return lift(sparse.csr_array(levels.multiply(reach)), feasible.graph)
         required, forbidden = masks(feasible, pins)

@@ -6,7 +6,7 @@ from hierisk.losses.fbeta import FBeta
 from hierisk.losses.hamming import Hamming, SymbolHamming
 from hierisk.losses.hloss import HLoss
 from hierisk.losses.matching import Matching
-from hierisk.losses.pooled_f import MacroF, MicroF
+from hierisk.losses.pooled import MacroF, MicroF
 from hierisk.losses.ranking import Ranking, TopK
 from hierisk.losses.span import Span
 from hierisk.losses.tree_distance import TreeDistance

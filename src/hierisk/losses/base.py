@@ -26,7 +26,7 @@ from hierisk._core.types import LabelsLike
 from hierisk.errors import HieriskError, Option, listing
 from hierisk.losses.costs import checked, per_node
 from hierisk.objectives import LinearObjective, Objective, OverStrings
-from hierisk.posterior.bound import BoundPosterior, Marginals, Trace
+from hierisk.posterior.bound import BoundPosterior, Trace
 from hierisk.posterior.sequence.kinds import PerPosition
 from hierisk.posterior.sequence.rows import SequenceBatch
 from hierisk.spaces.columns import as_labels, holds_sets
@@ -36,6 +36,17 @@ from hierisk.spaces.hierarchy import Hierarchy, bind_columns, checked_hierarchy
 from hierisk.spaces.propagate import lineages
 
 _WEIGHT_FIELDS = ("miss", "false_alarm", "costs")
+
+
+class Workload(NamedTuple):
+    """What decoding a row costs under a loss. It sizes chunks and the samples of `fit`."""
+
+    cells_per_row: int
+    """The numbers held for a row that is written out."""
+    scores_per_chunk: int | None = None
+    """How many stored scores a chunk should have, if closures decode it with no row written out."""
+    searches_graph: bool = False
+    """Whether each label that may be true takes a search of the graph, which is far slower."""
 
 
 class Loss(ABC):
@@ -118,10 +129,6 @@ class Loss(ABC):
         """Whether the marginals leave the best prediction open."""
         return False
 
-    def is_costly(self, hierarchy: Hierarchy) -> bool:
-        """Whether each label that may be true calls for a search of the graph."""
-        return False
-
     def fitted_to(self, posterior: BoundPosterior, truth: Matrix) -> Loss:
         """The same loss, with what its risk would assume learnt from rows that have truth."""
         return self
@@ -131,12 +138,9 @@ class Loss(ABC):
         """Whether marginals are used as they come, with no repair."""
         return False
 
-    def cells_per_row(self, posterior: BoundPosterior) -> int:
-        return posterior.cells_per_row(as_table=False)
-
-    def scores_per_chunk(self, posterior: Marginals) -> int | None:
-        """A chunk's size in scores present, if closures decode it with no row written out."""
-        return None
+    def workload(self, posterior: BoundPosterior) -> Workload:
+        """An estimate of the work that a row of this posterior takes."""
+        return Workload(posterior.cells_per_row(as_table=False))
 
     def check_rows(self, rows: SequenceBatch) -> None:  # noqa: B027
         """Refuse sequences that the settings do not fit."""

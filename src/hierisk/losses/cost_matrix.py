@@ -14,7 +14,7 @@ from hierisk._core.arrays import Array, Matrix, compressed, dense, frozen, row_s
 from hierisk._core.tensors import from_tensor
 from hierisk._core.types import MatrixLike
 from hierisk.errors import HieriskError, Option, Row, listing, warn
-from hierisk.losses.base import Loss
+from hierisk.losses.base import Loss, Workload
 from hierisk.objectives import LinearObjective, Menu, Offers, Scaled
 from hierisk.posterior.bound import BoundPosterior, ChainRulePosterior, OutcomeTable, PartialSoftmax
 from hierisk.posterior.validation import SUM_TOLERANCE
@@ -118,8 +118,8 @@ class CostMatrix(Loss):
         self._on(hierarchy)  # a decoder checks the names as it is made
         return ()
 
-    def cells_per_row(self, posterior: BoundPosterior) -> int:
-        return posterior.cells_per_row(as_table=isinstance(posterior, ChainRulePosterior))
+    def workload(self, posterior: BoundPosterior) -> Workload:
+        return Workload(posterior.cells_per_row(as_table=isinstance(posterior, ChainRulePosterior)))
 
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
         bound = self._on(hierarchy)

@@ -13,7 +13,7 @@ from hierisk._core.arrays import Array, Matrix, compressed, frozen, quotient, we
 from hierisk._core.threads import DENSE_CELLS
 from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.losses import approximate_f, expected_f
-from hierisk.losses.base import BuiltInLoss
+from hierisk.losses.base import BuiltInLoss, Workload
 from hierisk.losses.costs import Costs
 from hierisk.objectives import Objective
 from hierisk.posterior import chain_rule
@@ -87,15 +87,13 @@ class FBeta(BuiltInLoss):
     def needs_joint(self, hierarchy: Hierarchy) -> bool:
         return self.method != "approximate"
 
-    def scores_per_chunk(self, posterior: Marginals) -> int | None:
-        return 8 * DENSE_CELLS if self.method != "exact" and posterior.repair != "min" else None
-
-    def cells_per_row(self, posterior: BoundPosterior) -> int:
-        if not self._uses_joint(posterior):
-            return posterior.cells_per_row(as_table=False)
-        return max(
-            posterior.cells_per_row(not posterior.graph.is_forest), 16 * posterior.graph.size
-        )
+    def workload(self, posterior: BoundPosterior) -> Workload:
+        graph = posterior.graph
+        if self._uses_joint(posterior):
+            return Workload(max(posterior.cells_per_row(not graph.is_forest), 16 * graph.size))
+        stays_sparse = isinstance(posterior, Marginals) and posterior.repair != "min"
+        scores = 8 * DENSE_CELLS if stays_sparse else None
+        return Workload(posterior.cells_per_row(as_table=False), scores)
 
     def objective(self, posterior: BoundPosterior) -> Objective:
         measure = expected_f.Measure(self.beta, self._sizes(posterior.hierarchy), self.empty)

@@ -13,7 +13,7 @@ from hierisk._core.arrays import Array, Matrix, quotient, weighted_sums
 from hierisk._core.tensors import from_tensor
 from hierisk._core.threads import ONE_PASS_CELLS
 from hierisk.errors import HieriskError, Option, Row
-from hierisk.losses.base import BuiltInLoss, ErrorCosts, Loss
+from hierisk.losses.base import BuiltInLoss, ErrorCosts, Loss, Workload
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.objectives import Additive, OverStrings, Scale, Scaled
 from hierisk.posterior.bound import BoundPosterior, Marginals, Trace
@@ -48,9 +48,12 @@ class Hamming(BuiltInLoss):
     def takes_raw_scores(self) -> bool:
         return True
 
-    def scores_per_chunk(self, posterior: Marginals) -> int:
+    def workload(self, posterior: BoundPosterior) -> Workload:
+        if not isinstance(posterior, Marginals):
+            return super().workload(posterior)
         # A chunk's workspace is as wide as the hierarchy, and should serve more than a row or two.
-        return max(ONE_PASS_CELLS, 16 * posterior.values.size // max(1, len(posterior)))
+        scores = max(ONE_PASS_CELLS, 16 * posterior.values.size // max(1, len(posterior)))
+        return Workload(posterior.graph.size, scores)
 
     def sequence_objective(self, posterior: PerPosition, trace: Trace) -> OverStrings:
         if self != Hamming(normalize=self.normalize):
@@ -75,8 +78,9 @@ class Hamming(BuiltInLoss):
         scores, floor = posterior.scores_above_floor()
         if floor is None:
             return Scaled(scores, scale, posterior.check)
-        key = self, "scale", floor.tobytes()
-        return Scaled(scores, hierarchy.graph.remember(key, lambda: scale.above(floor)))
+        # The entry holds on to the floor, so no other array can come to have its id.
+        key = self, "scale", id(floor)
+        return Scaled(scores, hierarchy.graph.remember(key, lambda: (floor, scale.above(floor)))[1])
 
     def risk(self, prediction: Matrix, posterior: BoundPosterior) -> Array:
         return self.objective(posterior).risk(prediction)

@@ -17,7 +17,7 @@ from hierisk._core.arrays import (
     weighted_sums,
 )
 from hierisk._core.threads import DENSE_CELLS, map_chunks
-from hierisk.losses.base import BuiltInLoss, ErrorCosts
+from hierisk.losses.base import BuiltInLoss, ErrorCosts, Workload
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.gated import gated
 from hierisk.losses.hloss_outcomes import OverOutcomes
@@ -57,8 +57,8 @@ class HLoss(BuiltInLoss):
     def risk_holds_within(self) -> tuple[Constraint, ...]:
         return ()
 
-    def cells_per_row(self, posterior: BoundPosterior) -> int:
-        return posterior.cells_per_row(as_table=posterior.graph.any_parent)
+    def workload(self, posterior: BoundPosterior) -> Workload:
+        return Workload(posterior.cells_per_row(as_table=posterior.graph.any_parent))
 
     def objective(self, posterior: BoundPosterior) -> Objective:
         error_costs = self._error_costs(posterior.hierarchy)

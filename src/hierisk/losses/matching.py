@@ -10,7 +10,7 @@ from hierisk._core import limits
 from hierisk._core.arrays import Array, Matrix, dense, frozen, quotient, row_range
 from hierisk._core.jit import kernel
 from hierisk._core.threads import DENSE_CELLS, map_chunks
-from hierisk.losses.base import BuiltInLoss, Loss
+from hierisk.losses.base import BuiltInLoss, Loss, Workload
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.coverage import Coverage
 from hierisk.losses.distances import Metric
@@ -52,9 +52,6 @@ class Matching(BuiltInLoss):
     def needs_joint(self, hierarchy: Hierarchy) -> bool:
         return not hierarchy.is_tree
 
-    def is_costly(self, hierarchy: Hierarchy) -> bool:
-        return not hierarchy.graph.is_forest
-
     def fitted_to(self, posterior: BoundPosterior, truth: Matrix) -> Loss:
         if posterior.graph.is_forest or not isinstance(posterior, Marginals):
             return self
@@ -64,10 +61,10 @@ class Matching(BuiltInLoss):
     def risk_holds_within(self) -> tuple[Constraint, ...]:
         return ()
 
-    def cells_per_row(self, posterior: BoundPosterior) -> int:
-        return posterior.cells_per_row(
-            not (posterior.graph.is_forest or isinstance(posterior, Marginals))
-        )
+    def workload(self, posterior: BoundPosterior) -> Workload:
+        is_dag = not posterior.graph.is_forest
+        cells = posterior.cells_per_row(as_table=is_dag and not isinstance(posterior, Marginals))
+        return Workload(cells, searches_graph=is_dag)
 
     def objective(self, posterior: BoundPosterior) -> Objective:
         graph, marginals = posterior.graph, frozen(dense(posterior.marginals))

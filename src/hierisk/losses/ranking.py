@@ -20,7 +20,7 @@ from hierisk._core.arrays import (
 )
 from hierisk._core.jit import kernel, summing_step
 from hierisk.errors import HieriskError, Option
-from hierisk.losses.base import BuiltInLoss
+from hierisk.losses.base import BuiltInLoss, Workload
 from hierisk.losses.costs import Costs
 from hierisk.objectives import LinearObjective
 from hierisk.posterior.bound import (
@@ -110,9 +110,11 @@ class Ranking(BuiltInLoss):
             order, frozen(dense(posterior.marginals)), self._costs(posterior)
         )
 
-    def cells_per_row(self, posterior: BoundPosterior) -> int:
-        return posterior.cells_per_row(
-            isinstance(posterior, ChainRulePosterior) and not posterior.graph.is_forest
+    def workload(self, posterior: BoundPosterior) -> Workload:
+        return Workload(
+            posterior.cells_per_row(
+                isinstance(posterior, ChainRulePosterior) and not posterior.graph.is_forest
+            )
         )
 
     def objective(self, posterior: BoundPosterior) -> LinearObjective:

@@ -11,7 +11,7 @@ from hierisk._core import limits
 from hierisk._core.arrays import Array, Matrix, dense, frozen, indicator, row_sums, weighted_sums
 from hierisk._core.jit import kernel
 from hierisk.errors import HieriskError, Option
-from hierisk.losses.base import BuiltInLoss
+from hierisk.losses.base import BuiltInLoss, Workload
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.hamming import Hamming
 from hierisk.objectives import ByEndNode, Objective
@@ -82,9 +82,11 @@ class TreeDistance(BuiltInLoss):
             return super().risk(prediction, posterior)
         return self._hamming.risk(prediction, posterior)
 
-    def cells_per_row(self, posterior: BoundPosterior) -> int:
-        return posterior.cells_per_row(
-            as_table=self.sqrt and isinstance(posterior, ChainRulePosterior)
+    def workload(self, posterior: BoundPosterior) -> Workload:
+        return Workload(
+            posterior.cells_per_row(
+                as_table=self.sqrt and isinstance(posterior, ChainRulePosterior)
+            )
         )
 
     def objective(self, posterior: BoundPosterior) -> Objective:

@@ -18,7 +18,7 @@ from hierisk._core.arrays import Array, Matrix, compressed, quotient
 from hierisk.errors import HieriskError, Option
 from hierisk.inputs.targets import completed
 from hierisk.losses import Loss
-from hierisk.losses.pooled_f import NodeCounts, PooledF
+from hierisk.losses.pooled import NodeCounts, PooledF
 from hierisk.metrics._bootstrap import Difference, Interval, Resampling
 from hierisk.metrics._cells import (
     BINS,

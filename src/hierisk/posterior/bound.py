@@ -237,8 +237,9 @@ class PartialSoftmax(OneClass):
         chunk.trace.assume("the softmax is partial, and its missing mass may lie anywhere")
         return chunk
 
-    @property
+    @cached_property
     def missing(self) -> Array:
+        """The mass that each row lacks."""
         return dense(self.values[:, [-1]])[:, 0]
 
     def listed(self) -> OneClass:

@@ -1,4 +1,4 @@
-"""Checks that numbers are probabilities."""
+"""Checks that numbers are probabilities, and warnings about scores that the hierarchy overrules."""
 
 from __future__ import annotations
 
@@ -6,10 +6,14 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, is_sparse, row_range
+from hierisk._core.arrays import Array, Matrix, is_sparse, row_range, weighted_sums
+from hierisk._core.threads import DENSE_CELLS
 from hierisk.errors import HieriskError, Option, Part, Row, warn
 from hierisk.spaces.columns import Origin, first_place
 from hierisk.spaces.graph import Graph
+from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.namespaces import WITHIN, namespaces_of
+from hierisk.spaces.propagate import cap, lift
 
 # Wide enough for half precision and for files written with a few decimals.
 SUM_TOLERANCE = 0.011
@@ -71,3 +75,33 @@ def warn_if_only_leaves(scores: Matrix, graph: Graph) -> None:
             " to give each ancestor the highest score below it, or if one class is true, ",
             Option("posterior", "softmax", python="Softmax(scores, h.nodes, partial=True)"),
         )
+
+
+def warn_if_namespaces_conflict(scores: Matrix, h: Hierarchy, origin: Origin) -> None:
+    """A model that scores one namespace has its terms vetoed by their parents in another.
+
+    The text is the same for every batch, so that a front end shows it once.
+    """
+    spaces = namespaces_of(h)
+    if spaces is None or spaces.apart is h:
+        return
+    parents, children = h.graph.edges[spaces.crossing].T
+
+    def at_or_below() -> Array:
+        others = np.ones((1, len(h)))
+        others[0, children] = 0
+        return 1 - cap(others, h.graph)[0]
+
+    exposed = weighted_sums(scores, h.graph.remember("below a crossing edge", at_or_below)) > 0
+    if not exposed.any():
+        return
+    scores, rows = check_probabilities(scores, h.nodes, origin), np.flatnonzero(exposed)
+    for part in np.array_split(rows, min(len(rows), 1 + scores.size // DENSE_CELLS)):
+        some = scores[part]
+        if (lift(some, h.graph)[:, children] > some[:, parents]).sum():
+            warn(
+                "some terms score higher than an ancestor in another namespace, which can hold "
+                "them back; to drop the edges between namespaces, use ",
+                WITHIN,
+            )
+            return

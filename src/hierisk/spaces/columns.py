@@ -13,7 +13,8 @@ from scipy import sparse
 from hierisk._core.arrays import Array, Matrix, is_sparse
 from hierisk._core.tensors import from_tensor
 from hierisk.errors import HieriskError, Part, Row, listing, suggestion
-from hierisk.spaces.labels import Resolver, plain
+from hierisk.spaces.graph import Graph
+from hierisk.spaces.labels import Resolver, plain, typed_names
 
 Names: TypeAlias = Iterable[Hashable] | Mapping[Any, Any]
 """The name of each column in order, or a mapping such as `label2id` or `id2label`."""
@@ -23,6 +24,7 @@ class Labelled(Protocol):
     """Whatever has a column for each of its nodes, such as a hierarchy."""
 
     resolver: Resolver
+    graph: Graph
 
 
 @dataclass(frozen=True)
@@ -144,9 +146,10 @@ def _position(value: Any) -> int | None:
 def align(matrix: Matrix, origin: Origin, space: Labelled, what: str) -> Matrix:
     """The columns in the order of the nodes, matched by name where they have names."""
     names, resolver = origin.columns, space.resolver
-    if names is not None and not _are_positions(names, resolver):
-        order = _match(names, resolver, what)
-        return matrix if np.array_equal(order, np.arange(len(order))) else matrix.take(order, 1)
+    if names is not None:
+        key = "column order", typed_names(names)
+        if (order := space.graph.remember(key, lambda: _order(names, resolver, what))) is not None:
+            return matrix.take(order, 1)
     if matrix.shape[1] != len(resolver.nodes):
         raise HieriskError(
             f"{what} have shape {matrix.shape}, so {matrix.shape[1]:,} columns, "
@@ -287,6 +290,14 @@ def _from_frame(data: Any, what: str) -> tuple[Array, Origin]:
     if values.dtype == object:
         values = frame.select(nw.all().cast(nw.Float64)).to_numpy()
     return values, origin
+
+
+def _order(names: Sequence[Hashable], resolver: Resolver, what: str) -> Array | None:
+    """The column of each node, or None if the columns are to be taken as they stand."""
+    if _are_positions(names, resolver):
+        return None
+    order = _match(names, resolver, what)
+    return None if np.array_equal(order, np.arange(len(order))) else order
 
 
 def _are_positions(names: Sequence[Hashable], resolver: Resolver) -> bool:

@@ -19,7 +19,7 @@ from hierisk._core.types import LabelsLike
 from hierisk.errors import HieriskError, Option, check_choice, listing, suggestion
 from hierisk.spaces.columns import Origin, align, as_labels, as_matrix, placed
 from hierisk.spaces.graph import CycleFound, Graph
-from hierisk.spaces.labels import Resolver, plain
+from hierisk.spaces.labels import Resolver, plain, typed_names
 
 if TYPE_CHECKING:
     from networkx import DiGraph
@@ -380,7 +380,7 @@ def checked_hierarchy(h: Any) -> Hierarchy:
 
 def flat_hierarchy(width: int, names: Sequence[Hashable] | None = None) -> Hierarchy:
     """Unrelated labels, named by their columns or else numbered."""
-    return _numbered(width) if names is None else Hierarchy.from_edges((), nodes=names)
+    return _numbered(width) if names is None else _named(*typed_names(names))
 
 
 def induced(whole: Hierarchy, kept: Array, elsewhere: Iterable[Hashable] = ()) -> Hierarchy:
@@ -471,6 +471,12 @@ def _path_name(path: Any, sep: str, number: int) -> str:
 @lru_cache(maxsize=8)
 def _numbered(width: int) -> Hierarchy:
     return Hierarchy(range(width), np.empty((0, 2), dtype=np.int64))
+
+
+@lru_cache(maxsize=4)
+def _named(names: tuple[Hashable, ...], types: tuple[type, ...]) -> Hierarchy:
+    """`types` only tells apart names that are equal, such as 1 and 1.0."""
+    return Hierarchy.from_edges((), nodes=names)
 
 
 def _distinct(edges: Array, size: int) -> Array:

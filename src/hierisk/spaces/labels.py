@@ -33,6 +33,12 @@ def plain(label: Any) -> Any:
     return label.item() if isinstance(label, np.generic) else label
 
 
+def typed_names(names: Iterable[Hashable]) -> tuple[tuple[Hashable, ...], tuple[type, ...]]:
+    """Names with their types, as a key for a cache: 1, 1.0 and True are equal, but other labels."""
+    listed = tuple(names)
+    return listed, tuple(map(type, listed))
+
+
 class Resolver:
     """Labels to columns, and back. `aliases` gives the node that each alias stands for."""
 

@@ -13,10 +13,10 @@ import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, compressed, is_sparse
-from hierisk.errors import HieriskError, Option, Part, counted, warn
+from hierisk.errors import HieriskError, Option, counted, warn
 from hierisk.spaces.hierarchy import Hierarchy, induced
 
-_WITHIN = Option("within_namespaces", python="read_hierarchy(..., within_namespaces=True)")
+WITHIN = Option("within_namespaces", python="read_hierarchy(..., within_namespaces=True)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,11 +115,6 @@ def annotated_rows(truth: Matrix, h: Hierarchy) -> Array | None:
     return rows
 
 
-def crossing_note(what: str, changed: int, rows: int) -> tuple[Part, ...]:
-    amount = f"{changed:,} of {counted(rows, 'row')}"
-    return f"edges between namespaces changed {what} {amount}; to drop those edges, use ", _WITHIN
-
-
 def warn_of_implied_truth(truth: Matrix, h: Hierarchy) -> None:
     """Count the rows that gain ancestors through an edge between namespaces."""
     from hierisk.spaces.propagate import complete  # loads numba
@@ -127,4 +122,8 @@ def warn_of_implied_truth(truth: Matrix, h: Hierarchy) -> None:
     if (apart := within_namespaces(h)) is not h:
         whole, within = (compressed(complete(compressed(truth), of.graph)) for of in (h, apart))
         if changed := int(np.count_nonzero((whole != within).sum(axis=1))):
-            warn(*crossing_note("the true labels of", changed, truth.shape[0]))
+            warn(
+                f"edges between namespaces changed the true labels of {changed:,} of "
+                f"{counted(truth.shape[0], 'row')}; to drop those edges, use ",
+                WITHIN,
+            )

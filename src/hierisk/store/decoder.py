@@ -8,8 +8,10 @@ from __future__ import annotations
 from typing import Any, get_args
 
 from hierisk.decoding import Constraints, Decoder, Method
+from hierisk.decoding.access import fit_state, with_fit_state
+from hierisk.decoding.decision_rules import RuleKind
 from hierisk.decoding.fitted import Fitted
-from hierisk.decoding.rules import Kind
+from hierisk.decoding.prepared import Settings
 from hierisk.guarantees import Certificate, Guarantee
 from hierisk.losses import Loss
 from hierisk.posterior.coherence import Repair
@@ -18,11 +20,13 @@ from hierisk.store.archive import check_indices, require
 
 
 def take_apart(decoder: Decoder) -> dict[str, Any]:
-    parts = {"fitted": None, "guarantee": None, "certificate": None} | vars(decoder)
-    # A fitted decoder's hierarchy is in its calibration, and is written only once.
-    return parts | {
-        "h": decoder.h if decoder.fitted is None else None,
+    fitted, certificate = fit_state(decoder)
+    return {name: getattr(decoder, name) for name in Settings._fields} | {
+        # A fitted decoder's hierarchy is in its calibration, and is written only once.
+        "h": decoder.h if fitted is None else None,
         "hierarchy_was_given": decoder.h is not None,
+        "fitted": fitted,
+        "certificate": certificate,
     }
 
 
@@ -53,20 +57,18 @@ def put_together(
         time_limit=time_limit,
         gap=gap,
     )
-    decoder.fitted = fitted
     if certificate is not None:
         in_range = [0 <= point.threshold <= 1 for point in certificate.points]
         is_its_own = fitted is not None and certificate.guarantee == decoder.guarantee
         require(is_its_own and bool(in_range) and all(in_range), "the guarantee's parts")
-        decoder.certificate = certificate
-    return decoder
+    return with_fit_state(decoder, fitted, certificate)
 
 
 def _check(fitted: Fitted) -> None:
     calibration, rule = fitted.calibration, fitted.rule
     size, models = len(calibration.hierarchy), len(calibration.sources)
     require(calibration.map.fits(size, models), "the calibration's arrays")
-    require(rule.kind in get_args(Kind) and rule.model in (None, *range(models)), "its rules")
+    require(rule.kind in get_args(RuleKind) and rule.model in (None, *range(models)), "its rules")
     for source in calibration.sources:
         if source.nodes is not None:
             check_indices(source.nodes, size, "a model's columns")

@@ -99,7 +99,7 @@ KINDS = {
     "decoder.fitted": Kind(
         "decoding.fitted:Fitted", "calibration report rule loss risk_factor reading"
     ),
-    "decoder.rule": Kind("decoding.rules:Rule", "kind setting model"),
+    "decoder.rule": Kind("decoding.decision_rules:DecisionRule", "kind setting model"),
     "decoder.report": Kind("decoding:FitReport", "rows chosen lines calibration notes"),
     "decoder.report_line": Kind(
         "decoding:FitLine", "name rule loss margin excess excess_margin risk"
@@ -144,7 +144,7 @@ KINDS = {
     "loss.macro_f": Kind("losses:MacroF", "beta"),
     "loss.matching": Kind("losses:Matching", "miss false_alarm costs"),
     "loss.micro_f": Kind("losses:MicroF", "beta"),
-    "loss.priced_f": Kind("losses.pooled_f:PricedF", "miss false_alarm costs normalize remark"),
+    "loss.priced_f": Kind("losses.pooled:LinearizedF", "miss false_alarm costs normalize remark"),
     "loss.ranking": Kind("losses:Ranking", "costs"),
     "loss.top_k": Kind("losses:TopK", "k"),
     "loss.tree_distance": Kind("losses:TreeDistance", "sqrt miss false_alarm costs"),

@@ -16,6 +16,7 @@ MOVED: dict[str, dict[str, str]] = {
         "Container": "hierisk.inputs.forms:Container",
         "Form": "hierisk.inputs.forms:Form",
     },
+    "hierisk.decoding.rules": {"Rule": "hierisk.decoding.decision_rules:DecisionRule"},
     "hierisk.estimators.builtin.views": {"Views": "hierisk.estimators.builtin.training:Views"},
     "hierisk.estimators.chain.answers": {"Answer": "hierisk.estimators.local:LocalModel"},
     "hierisk.estimators.chain.inputs": {
@@ -26,6 +27,11 @@ MOVED: dict[str, dict[str, str]] = {
         "PerParent": "hierisk.estimators.local:PerParent",
     },
     "hierisk.estimators.wrapped": {"Wrapped": "hierisk.estimators.decoded:Wrapped"},
+    "hierisk.losses.pooled_f": {
+        "MacroF": "hierisk.losses:MacroF",
+        "MicroF": "hierisk.losses:MicroF",
+        "PricedF": "hierisk.losses.pooled:LinearizedF",
+    },
     "hierisk.losses.sequence": {"SymbolHamming": "hierisk.losses:SymbolHamming"},
     "hierisk.losses.top_k": {"TopK": "hierisk.losses:TopK"},
 }

@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import joblib
+from hierisk.decoding.rules import Rule
 
 import hierisk as hr
-from hierisk.decoding.rules import Rule
 from hierisk.estimators.builtin import forest, network
 from tests.release.stored import cases, decoder_cases
 

@@ -10,14 +10,14 @@ from hierisk._core.arrays import Matrix, compressed, dense, is_sparse, row_range
 from hierisk.decoding.problem import Problem
 from hierisk.errors import HieriskError, counted, warn
 from hierisk.losses import Hamming, Loss
-from hierisk.losses.pooled_f import NodeCounts, PooledF
+from hierisk.losses.pooled import NodeCounts, PooledF
 from hierisk.posterior.bound import BoundPosterior
 
 _MOST_ROUNDS, _PATIENCE, _LEAST_GAIN = 40, 2, 1e-6
 _FEW_ROWS = 5
 
 
-def learn_prices(problem: Problem) -> Loss:
+def learn_row_loss(problem: Problem) -> Loss:
     """The loss of single rows that does most for the problem's measure of all its rows.
 
     Each round is Dinkelbach's step for every F at once. That settles micro F; the nodes of macro F
@@ -27,7 +27,7 @@ def learn_prices(problem: Problem) -> Loss:
     near = _expected_counts(problem, None)
     best, idle = None, 0
     for _ in range(_MOST_ROUNDS):
-        labels = replace(problem, loss=goal.priced(near, rows)).decide().labels
+        labels = replace(problem, loss=goal.linearized_near(near, rows)).decide().labels
         reached = _expected_counts(problem, labels)
         gain = np.inf if best is None else goal.of_counts(best[1]) - goal.of_counts(reached)
         best = (near, reached) if best is None or gain > 0 else best
@@ -36,10 +36,10 @@ def learn_prices(problem: Problem) -> Loss:
             break
         near = NodeCounts(*np.mean([near, reached], axis=0)) if idle else reached
     assert best is not None
-    return goal.priced(best[0], rows, best[1])
+    return goal.linearized_near(best[0], rows, best[1])
 
 
-def with_prices(problem: Problem) -> Problem:
+def linearized(problem: Problem) -> Problem:
     """The problem, with a loss that takes one row at a time."""
     if not problem.loss.spans_rows:
         return problem
@@ -48,10 +48,10 @@ def with_prices(problem: Problem) -> Problem:
             f"{problem.loss!r} takes the rows of one call for the whole data set, and this one has "
             f"{counted(rows, 'row')}; pass them all at once, or fit a decoder on held-out rows"
         )
-    return replace(problem, loss=learn_prices(problem))
+    return replace(problem, loss=learn_row_loss(problem))
 
 
-def with_prices_of(problem: Problem, labels: Matrix) -> Problem:
+def linearized_at(problem: Problem, labels: Matrix) -> Problem:
     """The same, for the risk of these labels."""
     if not problem.loss.spans_rows:
         return problem
@@ -60,7 +60,7 @@ def with_prices_of(problem: Problem, labels: Matrix) -> Problem:
             f"there are {rows:,} rows of labels but {len(problem.posterior):,} rows of scores"
         )
     counts = _expected_counts(problem, labels)
-    return replace(problem, loss=_goal(problem).priced(counts, rows, counts))
+    return replace(problem, loss=_goal(problem).linearized_near(counts, rows, counts))
 
 
 def _goal(problem: Problem) -> PooledF:

@@ -36,7 +36,7 @@ class NodeCounts(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class PricedF(Hamming):
+class LinearizedF(Hamming):
     """The prices that `MacroF` or `MicroF` arrived at. With them, each row is decoded alone."""
 
     remark: str = ""
@@ -66,7 +66,9 @@ class PooledF(BuiltInLoss):
         """1 - F."""
         return float(1 - self._by_node(counts)[0].mean())
 
-    def priced(self, near: NodeCounts, rows: int, reached: NodeCounts | None = None) -> PricedF:
+    def linearized_near(
+        self, near: NodeCounts, rows: int, reached: NodeCounts | None = None
+    ) -> LinearizedF:
         """The prices at the counts `near`, scaled so that their mean is 1 - F at `reached`."""
         f, sizes = self._by_node(near)
         false_alarm = np.clip(f, self._least_cost(rows), 1)
@@ -78,11 +80,11 @@ class PooledF(BuiltInLoss):
         remark = (
             f"priced the nodes for {self._name} on the expected counts of {counted(rows, 'row')}"
         )
-        return PricedF(miss, false_alarm, costs, remark=remark)
+        return LinearizedF(miss, false_alarm, costs, remark=remark)
 
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
         counts, rows = NodeCounts.of(truth, prediction), truth.shape[0]
-        shares = self.priced(counts, rows).realised(truth, prediction, hierarchy)
+        shares = self.linearized_near(counts, rows).realised(truth, prediction, hierarchy)
         return self.of_counts(counts) * quotient(shares * rows, shares.sum(), 1)
 
     def influence(self, truth: Matrix, prediction: Matrix) -> Array:

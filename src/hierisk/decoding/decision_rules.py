@@ -25,7 +25,7 @@ from hierisk.posterior.bound import BoundPosterior, Marginals, OutcomeTable
 from hierisk.posterior.coherence import repair
 from hierisk.spaces.propagate import close_upward, lineages
 
-Kind = Literal["bayes", "tilted", "threshold", "given", "lifted", "pruned", "argmax"]
+RuleKind = Literal["bayes", "tilted", "threshold", "given", "lifted", "pruned", "argmax"]
 
 _ODDS = 2.0 ** (np.arange(-6, 7) / 2)
 _SIZES = 2.0 ** (np.arange(-10, 13) / 2.5)
@@ -34,8 +34,8 @@ _LEVELS = np.arange(1, 10) / 10
 
 
 @dataclass(frozen=True)
-class Rule:
-    kind: Kind = "bayes"
+class DecisionRule:
+    kind: RuleKind = "bayes"
     setting: float = 0.5
     """A threshold; for "tilted", the factor on each node's odds."""
     model: int | None = None
@@ -100,13 +100,13 @@ class Rule:
         return thresholds(marginals_of(view), true_count)
 
 
-def simple_rules(calibration: Calibration) -> Iterator[Rule]:
+def simple_rules(calibration: Calibration) -> Iterator[DecisionRule]:
     """What a user could do with the scores alone."""
     sources = calibration.sources
     for model in (None,) if len(sources) == 1 else (None, *range(len(sources))):
-        yield from (Rule(kind, model=model) for kind in ("lifted", "pruned", "argmax"))
+        yield from (DecisionRule(kind, model=model) for kind in ("lifted", "pruned", "argmax"))
         if not any(source.squash for source in (sources if model is None else [sources[model]])):
-            yield Rule("given", model=model)
+            yield DecisionRule("given", model=model)
 
 
 def threshold_loss(level: float) -> Hamming:
@@ -132,7 +132,7 @@ def _mean(scores: Scores) -> BoundPosterior:
     return Marginals(mean, scores[0].hierarchy, scores[0].origin)
 
 
-def _coherent(posterior: BoundPosterior, kind: Kind) -> Matrix:
+def _coherent(posterior: BoundPosterior, kind: RuleKind) -> Matrix:
     scores = marginals_of(posterior)
     if not isinstance(posterior, Marginals):
         return scores
