@@ -11,7 +11,7 @@ from scipy import sparse, special
 
 import hierisk as hr
 from hierisk.calibration import learn, read_evidence
-from hierisk.decoding.certified import try_thresholds
+from hierisk.decoding.certifying import try_thresholds
 from hierisk.decoding.fitted import Fitted
 from hierisk.guarantees import AllCorrect, AllFound, Precision, Recall
 from hierisk.guarantees.bounds import Bound
@@ -101,7 +101,7 @@ class Pool:
     """Rows under one fixed map, with all that a split needs worked out once."""
 
     def __init__(self, task, guarantee):
-        problem = hr.Decoder(task.h, n_jobs=1)._pose(task.posterior)
+        problem = hr.Decoder(task.h, n_jobs=1)._prepared.query(task.posterior).problem
         family = Family(guarantee, task.h, problem.context.space)
         steps = try_thresholds(problem, family, task.truth)
         self.steps = replace(steps, levels=steps.levels[:, :0])  # these only give the sizes
