@@ -1,5 +1,9 @@
-"""HiGHS, for the hard programs. It runs in a process of its own, since it prints from C++, cannot
-be interrupted, and keeps threads that a fork would lose.
+"""HiGHS, for the integer programs that branch and bound does not settle soon.
+
+It runs in a process of its own, because ending that process is the only prompt way to stop it.
+HiGHS looks at its time limit and at highspy's `cancelSolve` only between steps, and on a hard
+covering problem one step can take a minute. It also prints from C++, and keeps threads that a fork
+would lose.
 """
 
 from __future__ import annotations
