@@ -47,11 +47,24 @@ def test_every_tag_and_field_of_the_release_is_still_in_the_table():
         assert released[tag] <= kinds.KINDS[tag].attributes().keys(), tag
 
 
+def with_the_fields_of(then, now):
+    """`now` without the fields and the parameters that have been added since `then`."""
+    if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        return list(map(with_the_fields_of, then, now))
+    if not (isinstance(then, dict) and isinstance(now, dict)):
+        return now
+    if then.get("type") == "classifier":
+        known = [name for name, _ in then["parts"]["parameters"]["parts"]["items"]]
+        parameters = now["parts"]["parameters"]["parts"]
+        parameters["items"] = [item for item in parameters["items"] if item[0] in known]
+    return {key: with_the_fields_of(then[key], now[key]) for key in then if key in now}
+
+
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
-def test_a_file_of_the_release_is_written_again_as_it_was(path, tmp_path):
+def test_a_file_of_the_release_is_written_again_with_all_that_it_held(path, tmp_path):
     hr.save_model(hr.load_model(path), tmp_path / "again")
     (document, arrays), (again, arrays_again) = map(read_archive, (path, tmp_path / "again"))
-    assert again == document
+    assert with_the_fields_of(document, again) == document
     for array, array_again in zip(arrays, arrays_again, strict=True):
         np.testing.assert_array_equal(array_again, array, strict=True)
 

@@ -40,12 +40,7 @@ def take_apart(classifier: HierarchicalClassifier) -> dict[str, Any]:
         del parameters["random_state"]
     if not isinstance(classifier.cv, Integral):
         del parameters["cv"]
-    # What release 0.1.0 lacks is left out at its default, so that it can read the file.
-    for name in ("fast", "calibration", "cv", "paths"):
-        if name in parameters and parameters[name] == getattr(HierarchicalClassifier, name):
-            del parameters[name]
-    fitted = {} if classifier.decoder_ is None else {"decoder": classifier.decoder_}
-    return fitted | {
+    return {
         "parameters": parameters,
         "hierarchy": classifier.hierarchy_,
         "hierarchy_was_given": given,
@@ -54,6 +49,7 @@ def take_apart(classifier: HierarchicalClassifier) -> dict[str, Any]:
         "model": classifier.model_,
         "classes": classifier.classes_,
         "feature_names": getattr(classifier, "feature_names_in_", None),
+        "decoder": classifier.decoder_,
     }
 
 

@@ -28,8 +28,6 @@ class Kind:
     """A module with `take_apart(value) -> dict` and `put_together(**parts)`, for other classes."""
     is_model: bool = False
     """Whether it can be a whole file."""
-    added: str = ""
-    """Fields that a release lacked. At its default one is left out, so that release can read it."""
 
     def attributes(self) -> dict[str, str]:
         return {name: self.renamed.get(name, name) for name in self.fields.split()}
@@ -39,13 +37,9 @@ class Kind:
 
     def take_apart(self, value: Any) -> dict[str, Any]:
         if self.adapter is None:
-            parts = {name: getattr(value, own) for name, own in self.attributes().items()}
-            usual = [
-                name for name in self.added.split() if parts[name] == getattr(type(value), name)
-            ]
-            return {name: part for name, part in parts.items() if name not in usual}
+            return {name: getattr(value, own) for name, own in self.attributes().items()}
         parts = resolve_name(f"hierisk.{self.adapter}:take_apart")(value)
-        return {name: parts[own] for name, own in self.attributes().items() if own in parts}
+        return {name: parts[own] for name, own in self.attributes().items()}
 
     def put_together(self, parts: Mapping[str, Any]) -> Any:
         attributes = self.attributes()
@@ -67,7 +61,6 @@ KINDS = {
     "form": Kind(
         "inputs.forms:Form",
         "kind container ends ends_at_leaves spellings above shape padding collection gaps",
-        added="gaps",
     ),
     "form.container": Kind("inputs.forms:Container", "library dtype names native_dtype categories"),
     "encoder": Kind("estimators.features:FeatureEncoder", "names width numbers categories words"),
@@ -135,7 +128,7 @@ KINDS = {
         "group rows threshold prices",
         renamed={"prices": "tradeoff"},
     ),
-    "loss.fbeta": Kind("losses:FBeta", "beta method costs empty", added="costs empty"),
+    "loss.fbeta": Kind("losses:FBeta", "beta method costs empty"),
     "loss.hamming": Kind("losses:Hamming", "miss false_alarm costs normalize"),
     "loss.hloss": Kind("losses:HLoss", "miss false_alarm costs"),
     "loss.learnt_matching": Kind(

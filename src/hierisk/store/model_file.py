@@ -116,9 +116,8 @@ class DocumentWriter:
             case Hierarchy():
                 parts = {"nodes": value.nodes, "edges": value.graph.edges, "rule": value.rule}
                 details = {"names": value.names, "namespaces": value.namespaces}
-                parts |= {key: found for key, found in details.items() if found}
-                parts |= {"elsewhere": value.elsewhere} if value.elsewhere else {}
-                return "hierarchy", parts | {"aliases": value.aliases}
+                others = {"elsewhere": value.elsewhere, "aliases": value.aliases}
+                return "hierarchy", parts | details | others
             case Mapping():
                 return "mapping", {"items": tuple(value.items())}
             case list():
