@@ -30,7 +30,7 @@ from .decoding import sequence_risk as sequence_risk
 from .errors import HieriskError as HieriskError
 from .errors import HieriskWarning as HieriskWarning
 from .estimators.calibration import Calibrator as Calibrator
-from .estimators.chain_rule import ChainRuleClassifier as ChainRuleClassifier
+from .estimators.chain_classifier import ChainRuleClassifier as ChainRuleClassifier
 from .estimators.decoded import DecodedClassifier as DecodedClassifier
 from .estimators.folds import cross_val_marginals as cross_val_marginals
 from .estimators.hierarchical import HierarchicalClassifier as HierarchicalClassifier

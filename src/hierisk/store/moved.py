@@ -26,6 +26,10 @@ MOVED: dict[str, dict[str, str]] = {
         "PerNode": "hierisk.estimators.local:PerNode",
         "PerParent": "hierisk.estimators.local:PerParent",
     },
+    "hierisk.estimators.chain_rule": {
+        "Chain": "hierisk.estimators.chain_classifier:FittedChain",
+        "ChainRuleClassifier": "hierisk:ChainRuleClassifier",
+    },
     "hierisk.estimators.wrapped": {"Wrapped": "hierisk.estimators.decoded:Wrapped"},
     "hierisk.losses.pooled_f": {
         "MacroF": "hierisk.losses:MacroF",

@@ -42,7 +42,7 @@ Local = Literal["auto", "node", "parent"]
 
 
 @dataclass(frozen=True, eq=False)
-class Chain:
+class FittedChain:
     """The fitted local models, with what comes before and after them."""
 
     encoder: ScaledEncoder | None
@@ -161,7 +161,7 @@ class ChainRuleClassifier(DecisionClassifier):
         self.local_ = "node" if isinstance(scheme, PerNode) else "parent"
         self.encoded_ = self._encodes(X)
 
-        def fit_chain(X: Any, labels: Matrix, weights: Array) -> Chain:
+        def fit_chain(X: Any, labels: Matrix, weights: Array) -> FittedChain:
             X, labels, weights = without_zero_weights(X, labels, weights)
             encoder = None
             if self.encoded_:
@@ -170,7 +170,7 @@ class ChainRuleClassifier(DecisionClassifier):
                 )
                 X = encoder.transform(X)
             problems = list(scheme.problems(labels))
-            return Chain(encoder, trainer.fit_all(problems, X, weights, self.n_jobs), scheme)
+            return FittedChain(encoder, trainer.fit_all(problems, X, weights, self.n_jobs), scheme)
 
         def fit_and_score(train: Array, test: Array) -> Any:
             chain = fit_chain(take_rows(X, train), labels[train], weights[train])
