@@ -45,7 +45,7 @@ class Objective(ABC):
     def risk(self, labels: Array) -> Array: ...
 
     def take(self, rows: Array) -> Objective:
-        """These rows, which may repeat. Pins and the k best need it of any on a hierarchy."""
+        """The objective of these rows, which may repeat. Pins and the k best need this."""
         raise NotImplementedError
 
     def to_risk(self, value: Array) -> Array:
@@ -152,7 +152,7 @@ class Program(NamedTuple):
 
 
 class Interacting(Objective):
-    """What one node is worth depends on which others are on."""
+    """An objective in which what one node is worth depends on which others are on."""
 
     link: Link = staticmethod(identity)
     scans_paths: ClassVar[bool] = False
@@ -166,7 +166,7 @@ class Interacting(Objective):
         """A bound on what turning a node on saves, if its descendants are off and these are on."""
 
     def least_gain(self, maybe_on: Array) -> Array | None:
-        """The opposite bound, if none but these are on, where a useful one is known."""
+        """A lower bound on that saving if only these nodes are on, where a useful one is known."""
         return None
 
     @abstractmethod
@@ -190,11 +190,11 @@ class Interacting(Objective):
 
 @dataclass(frozen=True)
 class Listed(Objective):
-    """Each of K distinct predictions has a chance of being exactly right; the risk is the rest."""
+    """The 0/1 risk over K distinct predictions: 1 minus the probability of being exactly right."""
 
     labelings: Matrix
     probabilities: Matrix
-    """(rows, K)"""
+    """The probability of each prediction, (rows, K)."""
 
     def __len__(self) -> int:
         return int(self.probabilities.shape[0])
@@ -217,7 +217,7 @@ class Offers:
     """Each node's place in a topological order."""
 
     def find(self, labels: Matrix) -> Array:
-        """Which of them each row is, or -1."""
+        """The index of each row among these predictions, or -1."""
         labels, by_end = compressed(labels), np.zeros(len(self.rank) + 1, np.intp)
         by_end[self._ends(self.labelings)] = np.arange(self.labelings.shape[0])
         found = by_end[self._ends(labels)]
@@ -432,7 +432,7 @@ class Spanned(OverStrings):
     offset: Array
 
     def value(self, labels: Array, starts: Array, first: int = 0) -> Array:
-        """Of the rows that begin at token `first`."""
+        """The value of these labels, for the rows that begin at token `first`."""
         own = self.tagging.spans(labels, starts)
         probabilities = self.spans.of(own._replace(start=own.start + first, end=own.end + first))
         return own.sum_by_row(
@@ -448,7 +448,7 @@ class Spanned(OverStrings):
 
 @dataclass(frozen=True)
 class ListedStrings(OverStrings):
-    """A string's value is its chance in `joint`. The weights are 0, or -inf to forbid."""
+    """A string's value is its probability in `joint`. The weights are 0, or -inf to forbid."""
 
     joint: Tabulated
 

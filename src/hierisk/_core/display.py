@@ -21,9 +21,9 @@ class Listing(NamedTuple):
     rows: Sequence[Sequence[str]]
     caption: str = ""
     emphasised: Sequence[bool] = ()
-    """For each row, or for none."""
+    """Whether each row is highlighted. It is empty if none is."""
     numeric: Collection[str] = ()
-    """The columns that are set to the right."""
+    """The columns that are aligned to the right."""
     wrapping: Collection[str] | None = None
     """The columns that give way on a narrow terminal; by default the first."""
 
@@ -66,7 +66,7 @@ class Listing(NamedTuple):
         return Group(table, Text(printable(self.caption), style="dim")) if self.caption else table
 
     def as_html(self) -> str:
-        """With its styles in place, for a notebook."""
+        """The table as HTML with inline styles, for a notebook."""
         parts = [self.as_element(), *([element("p", text=self.caption)] if self.caption else [])]
         return "".join(tostring(part, "unicode", method="html") for part in parts)
 
@@ -114,7 +114,7 @@ def element(tag: str, /, *children: Element, text: str = "", **attributes: str) 
 
 
 def jsonable(value: Any) -> Any:
-    """With Python's numbers for NumPy's, and None for those that JSON lacks."""
+    """The value with NumPy's numbers turned into Python's, and None for NaN and infinity."""
     if isinstance(value, dict):
         return {key: jsonable(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""Word of slow work, for a front end that listens."""
+"""Progress reports on slow work, for a front end that listens."""
 
 from __future__ import annotations
 

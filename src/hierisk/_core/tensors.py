@@ -11,7 +11,7 @@ from hierisk.errors import HieriskError
 
 
 def from_tensor(data: Any) -> Any:
-    """A tensor as an array, or as a `csr_array` if it is a sparse matrix; lists of them alike.
+    """A tensor, or a list of tensors, as an array; a sparse matrix as a `csr_array`.
 
     Floats that NumPy lacks, and float16, become float32. Anything else is returned as it is. The
     result may share the tensor's memory.
@@ -33,7 +33,7 @@ def _is_tensor(data: Any) -> bool:
 
 
 def _holds_tensors(rows: Any) -> bool:
-    """The first number speaks for all, so that long lists cost nothing."""
+    """Only the first item is looked at, so that long lists cost nothing."""
     first = next((row for row in rows if not isinstance(row, list | tuple) or row), None)
     return _holds_tensors(first) if isinstance(first, list | tuple) else _is_tensor(first)
 

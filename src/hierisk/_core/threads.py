@@ -22,7 +22,7 @@ DENSE_CELLS = 2**17
 ONE_PASS_CELLS = 2**21
 
 _closings: ContextVar[tuple[Event, ...]] = ContextVar("closings", default=())
-"""One for each map that the work at hand is part of."""
+"""A stop signal for each `thread_map` that the current work runs inside."""
 
 
 def check_stop() -> None:

@@ -1,4 +1,4 @@
-"""From scores and held-out truth to probabilities that can be believed."""
+"""Probability calibration: learning from held-out truth what a model's scores mean."""
 
 from hierisk.calibration.learning import Calibration, Learnt, learn
 from hierisk.calibration.sources import Evidence, Posteriors, Scores, is_by_model, read_evidence

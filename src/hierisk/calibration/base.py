@@ -1,4 +1,4 @@
-"""What every map from scores to probabilities can do."""
+"""The interface of a calibration map, which turns scores into probabilities."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ SUREST = 1e-7
 class Map(ABC):
     summary: ClassVar[str]
     trust: float = field(default=1.0, kw_only=True)
-    """The share of the result that is learnt. The rest is the scores as given."""
+    """The weight of the learnt map in the result. The rest goes to the scores as given."""
 
     @abstractmethod
     def values(self, scores: Scores) -> Matrix:
-        """The numbers of the calibrated belief, each row's from that row alone."""
+        """The calibrated probabilities. Each row's depend on that row's scores alone."""
 
     @abstractmethod
     def posterior(self, values: Matrix, like: BoundPosterior) -> BoundPosterior: ...
@@ -42,7 +42,7 @@ class Map(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Unchanged(Map):
-    """One model's scores at their word, when every row is needed to certify a guarantee."""
+    """No calibration: the scores are used as given, so that every row can certify a guarantee."""
 
     summary = "no map, so the scores stand as given"
     repair: Repair = "isotonic"
@@ -61,16 +61,16 @@ class Unchanged(Map):
 
 
 Learner = Callable[[Array], Map]
-"""From a mask of rows to the map that is learnt on them."""
+"""A function that learns a map from the rows that a mask selects."""
 
 
 def certainty(rows: int | Array) -> float | Array:
-    """The chance of a node that was true in all these rows, at even prior odds that it must be."""
+    """The probability of a node that all these rows had, at even prior odds that all rows do."""
     return 1 - 1 / (rows + 2) ** 2
 
 
 def logit(probabilities: Array, out: Array | None = None) -> Array:
-    """In single precision, once the subtraction that needs more is done."""
+    """The log-odds in single precision. The subtraction from 1 is done in double precision."""
     odds = np.empty(len(probabilities), np.float32) if out is None else out
     _odds(frozen(probabilities, np.float64), odds)
     return np.log(odds, out=odds)

@@ -21,7 +21,7 @@ _ONE = np.uint64(1)
 
 class Edges(NamedTuple):
     pairs: Array
-    """(parent, child), as places within a row, each after all those below its child."""
+    """The (parent, child) pairs as positions within a row. Each follows those below its child."""
     spans: Array
     """(rows, 2): where each row's pairs start and stop."""
 

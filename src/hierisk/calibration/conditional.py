@@ -1,4 +1,4 @@
-"""From conditionals to conditionals, learnt on the cells whose parent condition held."""
+"""Calibration of conditionals, learnt on the nodes whose parents were true."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ _KNOTS = (-4, -2, 0, 2)
 
 @dataclass(frozen=True, eq=False)
 class ConditionalMap(Map):
-    summary = "a logistic model of each node's chance given its parents"
+    summary = "a logistic model of each node's probability given its parents"
 
     model: Logistic
     least: Array
-    """Near 1 for the nodes that were always true."""
+    """A lower bound for each node, which is near 1 for the nodes that were always true."""
 
     def values(self, scores: Scores) -> Array:
         given = [dense(posterior.values) for posterior in scores]
@@ -48,7 +48,7 @@ class ConditionalMap(Map):
 
 
 def learner(evidence: Evidence) -> Learner | None:
-    """None unless every model gives conditionals."""
+    """A learner of a `ConditionalMap`, or None unless every model gives conditionals."""
     if not all(isinstance(posterior, ChainRulePosterior) for posterior in evidence.scores):
         return None
     graph, truth, count = evidence.hierarchy.graph, evidence.truth, len(evidence)
@@ -66,7 +66,7 @@ def learner(evidence: Evidence) -> Learner | None:
 @dataclass(frozen=True, eq=False)
 class _Logits(Features):
     logits: Array
-    """(models, cells)."""
+    """Each model's logit in each cell, (models, cells)."""
     nodes: Array
     graph: Graph
 

@@ -1,4 +1,4 @@
-"""What a cell's chance may rest on: its score, those around it, its row's and its node's."""
+"""The features of the calibration model: a node's score, its neighbours', and its row's."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Scales:
     lowest: Array
     """The logit that stands for no score."""
     knots: Array
-    """Where the map may bend: among the true cells, since that is where decisions are made."""
+    """The knots of the piecewise linear map, among the true cells, where decisions fall."""
     usual: Array
     """The logit of each node's mean score."""
 
@@ -113,8 +113,11 @@ def _look_around(
     shares: Array,
     least: float,
 ) -> None:
-    """From `_OWN` the rest. `_TOTAL` becomes the sum of the scores from each cell down, of which
-    each of a node's parents takes a share."""
+    """Fill in the other features from `_OWN`.
+
+    `_TOTAL` becomes the sum of the scores from each cell down, of which each of a node's parents
+    takes a share.
+    """
     for row in range(len(edges.spans)):
         cells = slice(pointers[row], pointers[row + 1])
         pairs = edges.pairs[edges.spans[row, 0] : edges.spans[row, 1]]
@@ -153,7 +156,7 @@ def _sum(scores: Array) -> float:
 
 @inlined_step
 def _best(own: Array, below: Array) -> np.float32:
-    """The best of the labels that stand for themselves, which are rivals if few can be true."""
+    """The highest logit among the labels that outscore all their descendants."""
     best = np.float32(-np.inf)
     for cell in range(len(own)):
         if own[cell] > best and own[cell] > below[cell]:
@@ -176,7 +179,7 @@ def _weigh(
     mean: Array,
     totals: Array,
 ) -> None:
-    """Adds one model's terms, in a fixed order: a cell's chance does not depend on the batch."""
+    """Add one model's terms in a fixed order, so that no probability depends on the batch."""
     zero, one, quarter = np.float32(0), np.float32(1), np.float32(0.25)
     for cell in range(len(totals)):
         z, first = max(seen[_LIFTED, cell], least), max(firsts[cell], least_first)

@@ -1,4 +1,4 @@
-"""Which map to use and how far to trust it, judged on rows that it was not learnt from."""
+"""Choosing a calibration map, and how far to trust it, by cross-validation."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from hierisk.spaces.namespaces import annotated_rows
 FOLDS = 5
 LEAST_ROWS = 2 * FOLDS
 FEW_ROWS = 50
-"""With fewer, the map counts only in proportion to their number."""
+"""With fewer rows than this, the map's weight is limited in proportion to their number."""
 
 _MOST_CELLS = 2**22
 _ENOUGH_ROWS = 1000
@@ -29,7 +29,7 @@ _ENOUGH_ROWS = 1000
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """From the scores of one model or several to a posterior that can be believed."""
+    """A fitted map from the scores of one model or several to a calibrated posterior."""
 
     hierarchy: Hierarchy
     sources: tuple[Source, ...]
@@ -58,7 +58,7 @@ class Learnt(NamedTuple):
     evidence: Evidence
     """The rows that were used, shuffled."""
     held_out: BoundPosterior
-    """For each of those rows, what a map that was learnt without it believes."""
+    """The out-of-fold probabilities of those rows."""
     notes: tuple[str, ...]
 
 
@@ -96,7 +96,7 @@ def standard_error(values: Array) -> float:
 
 
 def marginals_of(posterior: BoundPosterior) -> Matrix:
-    """Sparse if the belief is, and then without the floor of the labels that a row leaves out."""
+    """The marginals of all rows. Sparse ones omit the floor of the labels that a row leaves out."""
     if isinstance(posterior, Marginals):
         return posterior.values
     parts = map_chunks(
@@ -122,7 +122,7 @@ def _check(evidence: Evidence) -> None:
 
 
 def _learners(evidence: Evidence) -> list[Learner]:
-    """The preferred one first."""
+    """The learners that suit these scores, with the preferred one first."""
     one_class = softmax.learner(evidence)
     if one_class and all(isinstance(posterior, OutcomeTable) for posterior in evidence.scores):
         return [one_class]
@@ -168,7 +168,7 @@ def _try(learner: Learner, evidence: Evidence, n_jobs: int | None) -> _MapTrial:
 
 
 def _trust(learnt: Matrix, given: Matrix, truth: Matrix) -> float:
-    """The mix of the two with the least squared error, shrunk as far as that is in doubt."""
+    """The weight of the learnt map with the least squared error, shrunk by its uncertainty."""
     change = learnt - given
     gains, sizes = row_dot(change, truth) - row_dot(change, given), row_dot(change, change)
     if gains.sum() <= 0:
@@ -184,7 +184,7 @@ def _is_clearly_less(errors: Array, than: Array) -> bool:
 
 
 def _is_unrelated(scores: Matrix, truth: Matrix) -> bool:
-    """Whether shuffled rows' scores differ from their neighbours' regardless of their truth."""
+    """Whether shuffled rows' scores say no more about their own truth than about another's."""
     before = np.roll(np.arange(truth.shape[0]), 1)
     change = scores - scores[before]
     gains = row_dot(change, truth) - row_dot(change, truth[before])

@@ -1,8 +1,8 @@
-"""One logistic model for the cells of all nodes, with a correction for each that its rows earn.
+"""One logistic regression for all nodes, with a correction for each as far as its data allow.
 
-A first model on the features alone says how many positives each node should have had. What the node
-did have, against that, becomes further features of a second model, so that the data decide how far
-a node's own record is believed. A cell's own truth is left out of the record that it is trained on.
+A first model on the features alone says how many positives each node should have had. How far the
+node's real count is from that becomes further features of a second model, so the data decide how
+much a node's own record counts. A cell's own truth is left out of the record that it is trained on.
 """
 
 from __future__ import annotations
@@ -27,8 +27,7 @@ _FARTHEST = np.float32(25)
 
 
 class Features(ABC):
-    """Those of some cells, of which the first is the score's own logit. Only their weighted sum
-    is worked out, which takes a fraction of the time that storing them would."""
+    """The features of some cells. The first feature is the logit of the cell's own score."""
 
     nodes: Array
 
@@ -49,15 +48,15 @@ class Features(ABC):
 
 
 class _Record(NamedTuple):
-    """Sums over a node's cells: p is the first model's chance, w = p (1 - p), z the logit."""
+    """Sums over a node's cells: p is the first model's probability, w = p (1 - p), z the logit."""
 
     cells: Array
     true: Array
     expected: Array
     tilt: Array
-    """Of (truth - p) (z - centre)."""
+    """The sum of (truth - p) (z - centre)."""
     spread: Array
-    """Of w (z - centre)²."""
+    """The sum of w (z - centre)²."""
 
     def features(self) -> Iterator[Array]:
         false, expected_false = self.cells - self.true, self.cells - self.expected
@@ -71,12 +70,12 @@ class _Record(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Logistic:
     weights: Array
-    """Of the shared features."""
+    """The weights of the features that all nodes share."""
     by_node: Array
     """(3, nodes): an intercept, and further weights of the logit and of the score."""
 
     def probabilities(self, features: Features, least: Array) -> Array:
-        """Each is at least its node's `least`."""
+        """The probability of each cell, which is at least its node's `least`."""
         logit, totals = features.weighed(self.weights)
         nodes, by_node = frozen(features.nodes, np.int32), frozen(self.by_node, np.float32)
         _add_own(totals, logit, np.exp(logit), nodes, by_node)
@@ -129,7 +128,7 @@ class LogisticTrainer:
         self._start = np.concatenate([first[:-1], np.zeros(NODE_FEATURES), first[-1:]])
 
     def fit(self, chosen: Array) -> Logistic:
-        """On the cells that the mask keeps."""
+        """Fit a model to the cells that the mask keeps."""
         kept = chosen & self._usable
         record = _Record(*(self._sum(term * kept) for term in self._terms(slice(None))))
         taken = chosen[self._sample]
@@ -232,7 +231,7 @@ def _solve(
 
 
 def _newton_step(curvature: Array, slope: Array, at_bound: Array) -> Array:
-    """With each weight held still that the step would push below its bound."""
+    """A Newton step that holds still each weight which it would push below its bound."""
     free = ~(at_bound & (slope > 0))
     while True:
         move = np.zeros(len(slope))

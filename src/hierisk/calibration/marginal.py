@@ -1,7 +1,7 @@
-"""From any scores for nodes to coherent marginals.
+"""Calibration of any per-node scores into coherent marginal probabilities.
 
-Each cell of a row gets a chance from one logistic model. Labels that a short list leaves out
-share a floor, which no row has to store.
+Each cell of a row gets its probability from one logistic model. The labels that a sparse row leaves
+out get a small probability, the floor, which all rows share and none has to store.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ from hierisk.spaces.graph import Graph
 from hierisk.spaces.propagate import close_upward, lift
 
 _MOST_LISTED = 2000
-"""Scores in an average row. Lower ones count as left out."""
+"""The most scores that an average row keeps. Lower ones count as left out."""
 _MOST_COMMON = 500
 
 
@@ -107,7 +107,7 @@ class Layout:
     """For each model, what a score must be above to be listed."""
 
     def cells(self, scores: Scores) -> tuple[RowCells, list[Array]]:
-        """With each model's score in them."""
+        """The cells of these rows, and each model's score in them."""
         matrices, graph = [posterior.scores() for posterior in scores], scores[0].graph
         if self.common is None:
             cells = RowCells.every(len(scores[0]), graph.mandatory)
@@ -125,7 +125,7 @@ class MarginalMap(Map):
     scales: Scales
     model: Logistic
     least: Array
-    """Near 1 for the nodes that were always true, and 0 for the others."""
+    """A lower bound: near 1 for the nodes that were always true, and 0 for the others."""
     floor: Array | None
     emptiness: float = 1.0
 
@@ -135,7 +135,7 @@ class MarginalMap(Map):
         if self.trust:
             seen = Surroundings(logits_around(cells, owns), cells.nodes, cells.graph, self.scales)
             # The model has not seen the nodes that are always true, and they must cap no child.
-            # Halfway costs far less than the nearest coherent point.
+            # Mixing the two simple repairs evenly takes far less time than the isotonic one.
             probabilities = _coherent(
                 self.model.probabilities(seen, self._least), cells, graph, 0.5
             )
@@ -257,7 +257,7 @@ def _layout(evidence: Evidence, counts: Array, always: Array) -> Layout:
 
 
 def _floor(cells: RowCells, true: Array, known: Array, counts: Array, seen: Array) -> Array:
-    """How often each node was true where it had no cell, with as much in all as was missed."""
+    """How often each node was true where it had no cell, scaled to the total that was missed."""
     graph, rows = cells.graph, cells.shape[0]
     absent = seen - np.bincount(cells.nodes, known, graph.size)
     missed = counts - np.bincount(cells.nodes, true, graph.size)

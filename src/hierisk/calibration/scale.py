@@ -17,7 +17,7 @@ _TAIL, _SLACK = 0.01, 1.1
 _UNLIKELY = 1e-6
 _LEAST_MASK_GAP = 50
 _BAND = 10
-"""The odds of the highest scores over those of the middle one."""
+"""Scores are a narrow band if the odds of the highest are under this many times the median's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Squash:
 
     @classmethod
     def of_band(cls, probabilities: Matrix, truth: Matrix) -> Squash | None:
-        """For scores such as cosines, which keep to a narrow band far above the rate of truth."""
+        """The map for scores such as cosines, in a narrow band far above the base rate."""
         if not len(values := _sample(probabilities)):
             return None
         low, high = np.quantile(values, [0.5, 0.999])
@@ -67,7 +67,7 @@ class Squash:
         return cls(float(centre), float(spread / 6), logarithmic, bool(has_gaps), float(outside))
 
     def is_missed_by(self, values: Array, low: float, high: float) -> bool:
-        """Whether so many scores would hardly all lie in [0, 1] on this scale."""
+        """Whether the scores all lie in [0, 1], which so many of the fitted kind hardly would."""
         return low >= 0 and 0 < high <= 1 and (1 - self.outside) ** values.size < _UNLIKELY
 
     def __call__(self, matrix: Matrix) -> Matrix:
@@ -92,7 +92,7 @@ def _sample(matrix: Matrix) -> Array:
 
 
 def _unmasked(values: Array) -> Array:
-    """Without masked logits such as -1e4, which lie far below all others and may be the most."""
+    """The values without masked logits such as -1e4, which lie far below all the others."""
     distinct = np.unique(values)
     wide = np.maximum(3 * (distinct[-1] - distinct[1:-10]), _LEAST_MASK_GAP)
     gaps = np.flatnonzero((np.diff(distinct)[:-10] > wide) & (distinct[:-11] < 0))
@@ -101,7 +101,7 @@ def _unmasked(values: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """How many scores a row had, and their sum within [0, 1], in nearly all of `rows` rows."""
+    """The usual range of a row's number of scores and of their sum, over `rows` held-out rows."""
 
     low: Array
     high: Array
@@ -114,7 +114,7 @@ class Profile:
         return cls(low, high, figures.shape[1])
 
     def difference(self, probabilities: Matrix) -> str | None:
-        """In words, if most rows lie outside the range, and too many or too far for chance."""
+        """How these scores differ from the profile, in words, or None if chance explains it."""
         figures, probability = (
             _figures(probabilities, _ROWS_CHECKED),
             2 * _TAIL + 2 / (self.rows + 1),

@@ -1,8 +1,9 @@
-"""From scores to a softmax over the outcomes, where exactly one of them is true in each row.
+"""Temperature scaling and its extensions, for scores where exactly one outcome is true in a row.
 
-The result is (1 - e) softmax(weights . features + bias) + e / outcomes, by maximum likelihood.
-The first feature is the log of the score, whose weight is one over a temperature. Without e, a few
-rows whose truth was given no chance would flatten all the others.
+The result is (1 - e) softmax(weights . features + bias) + e / outcomes, by maximum likelihood. The
+first feature is the log of the score, whose weight is one over a temperature; alone, that is the
+temperature scaling of Guo et al. (2017), "On Calibration of Modern Neural Networks". Without e, a
+few rows whose true class was given a probability near 0 would flatten all the others.
 """
 
 from __future__ import annotations
@@ -41,9 +42,9 @@ from hierisk.spaces.propagate import lineages
 _MOST_CELLS = 2**19
 _LEAST_ROWS = 1000
 _MOST_WRITTEN_OUT = 2000
-"""Outcomes, of which sparse rows list a few."""
-_MOST_STRAYS = 0.01
-"""The share of rows whose truth may be none of the outcomes."""
+"""Sparse scores over more outcomes than this are calibrated as marginals."""
+_MOST_UNKNOWN = 0.01
+"""The largest share of rows whose truth may be none of the outcomes."""
 _KNOTS = np.log([1e-3, 0.03])
 _RIDGE = np.array([0.05, 4, 4, 4, 4, 4, 4, 1])
 _FEATURES = len(_RIDGE)
@@ -51,10 +52,10 @@ _FEATURES = len(_RIDGE)
 
 @dataclass(frozen=True, eq=False)
 class SoftmaxMap(Map):
-    summary = "a softmax with a temperature and a floor"
+    summary = "temperature scaling, with a bias for each class and a floor"
 
     labelings: Matrix
-    """Sparse, (outcomes, nodes)."""
+    """The labels of each outcome, as a sparse matrix of shape (outcomes, nodes)."""
     classes: Array | None
     """The node at which each outcome ends, if all are paths."""
     possible: Array
@@ -66,7 +67,7 @@ class SoftmaxMap(Map):
     spread: float
     """The mass that is shared evenly."""
     squashed: Array
-    """For each model, whether its scores were no probabilities, and so count by their logits."""
+    """For each model, whether its scores were not probabilities, and so count by their logits."""
 
     def values(self, scores: Scores) -> Array:
         given = reduce(add, map(self._probabilities, scores))
@@ -126,7 +127,7 @@ class SoftmaxMap(Map):
             return dense(posterior.values)
         places = places_among(theirs, mine)
         known = places >= 0
-        # A file of scores makes every node a class, most of them with no chance.
+        # A file of scores makes every node a class, most of them with a probability of 0.
         if (unknown := ~known & (np.diff(theirs.indptr) > 0) & (posterior.values.sum(0) > 0)).any():
             labels = posterior.hierarchy.resolver.named(theirs[[int(unknown.argmax())]].indices)
             raise HieriskError(
@@ -162,11 +163,11 @@ def places_among(rows: Matrix, known: Matrix) -> Array:
 
 
 def learner(evidence: Evidence) -> Learner | None:
-    """None unless the truth of nearly every row is one outcome."""
+    """A learner of a `SoftmaxMap`, or None unless the truth of nearly every row is one outcome."""
     if (blank := _blank(evidence)) is None:
         return None
     true = places_among(evidence.truth, blank.labelings)
-    if np.mean(true < 0) > _MOST_STRAYS:
+    if np.mean(true < 0) > _MOST_UNKNOWN:
         return None
     blank = _with_possible(blank, evidence.scores, true)
     step = -(-len(true) // max(_LEAST_ROWS, _MOST_CELLS // int(blank.possible.sum())))
@@ -193,7 +194,7 @@ def learner(evidence: Evidence) -> Learner | None:
 
 
 def _blank(evidence: Evidence) -> SoftmaxMap | None:
-    """The outcomes, under the map that changes nothing."""
+    """A map that changes nothing, over the outcomes of these scores; None if there are none."""
     graph, models = evidence.hierarchy.graph, len(evidence.scores)
     tables = [posterior for posterior in evidence.scores if isinstance(posterior, OutcomeTable)]
     if tables:

@@ -1,4 +1,4 @@
-"""Each model's scores and the truth, read into the terms in which maps are learnt and applied."""
+"""Reading each model's scores and the truth into the form that calibration works on."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from hierisk.spaces.namespaces import (
 Posteriors: TypeAlias = PosteriorLike | Mapping[Any, PosteriorLike]
 """One model's posterior, or a dict with one for each of several models."""
 Scores: TypeAlias = tuple[BoundPosterior, ...]
-"""A belief for each model, over the same rows."""
+"""A bound posterior for each model, over the same rows."""
 
 PARTIAL = "a partial Softmax"
 MATRIX = "a matrix of scores"
@@ -36,7 +36,7 @@ MATRIX = "a matrix of scores"
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """What one model's scores were like when the map was learnt, and so must be like again."""
+    """What one model's scores were like at fitting. Later scores are checked against it."""
 
     name: Hashable | None
     kind: str
@@ -162,7 +162,7 @@ class Evidence:
     def studied(self) -> tuple[Namespaces, Array] | None:
         """The namespaces, and which each row has truth in; None if nothing is unknown."""
         aspects = None if self.is_complete else aspects_of(self.hierarchy)
-        # Under a table of outcomes, a label in one namespace speaks of the others too.
+        # In a table of outcomes, a label in one namespace says something about the others too.
         if aspects is None or all(isinstance(posterior, OutcomeTable) for posterior in self.scores):
             return None
         return None if (annotated := aspects.annotated(self.truth)).all() else (aspects, annotated)
@@ -175,7 +175,7 @@ class Evidence:
         return aspects.only(annotated[: values.shape[0]], values)
 
     def with_bands_spread(self) -> Evidence:
-        """Only the truth can show that scores within [0, 1] are no probabilities."""
+        """Rescale scores that lie in [0, 1] but that the truth shows not to be probabilities."""
         pairs = []
         for source, posterior in zip(self.sources, self.scores, strict=True):
             is_open = source.kind == MATRIX and source.squash is None
@@ -248,7 +248,7 @@ def _read_truth(y: Any, posterior: BoundPosterior) -> Matrix:
 
 
 def _check_ids(one: Any, other: Any, one_title: str, other_title: str) -> None:
-    """Rows are paired by position, so ids that tell another story are refused."""
+    """Refuse ids that differ, since rows are paired by position."""
     if (row := first_other_id(one, other)) is None:
         return
     one, other = (list(map(str, ids)) for ids in (one, other))
@@ -261,7 +261,7 @@ def _check_ids(one: Any, other: Any, one_title: str, other_title: str) -> None:
 
 
 def is_by_model(posterior: object) -> TypeGuard[Mapping[Any, Any]]:
-    """Whether it is a dict of models. SciPy's DOK matrix is a dict too, but of one's scores."""
+    """Whether it is a dict of models. SciPy's DOK matrix is a dict too, but of scores."""
     return isinstance(posterior, Mapping) and not sparse.issparse(posterior)
 
 
@@ -291,7 +291,7 @@ def _named_nodes(origin: Origin, h: Hierarchy) -> Array | None:
 
 
 def _scored_nodes(matrix: Matrix, named: Array | None, h: Hierarchy) -> Array | None:
-    """Named columns may be any of the nodes. Others are all the nodes, or all the leaves."""
+    """The nodes that have a column: the named ones, or else the leaves if their number fits."""
     if named is not None:
         return np.unique(named)
     return np.flatnonzero(h.graph.is_leaf) if matrix.shape[1] == h.graph.is_leaf.sum() else None

@@ -37,7 +37,7 @@ class CertifiedThreshold(Policy):
     certificate: Certificate | None
     """None until `fit` has certified the guarantee for the decoder's present settings."""
     _families: dict[tuple[str, ...], Family] = field(default_factory=dict, init=False)
-    """By the kinds of pins that a call gives."""
+    """The family of predictions for each combination of "require" and "forbid" seen so far."""
 
     def check(self, groups: Iterable[Hashable] | None) -> None:
         checked_certificate(self.guarantee, self.certificate)
@@ -158,7 +158,7 @@ def _labels(
 
 
 def _in_place_of(best: Decision, labels: Matrix, risk: Array) -> Decision:
-    """Other labels than the best. They are `optimal` where they are proven to cost no more."""
+    """The decision for `labels`. It is `optimal` where they provably cost no more than `best`."""
     # Under a partial softmax a risk is only an upper bound, even that of an optimal row.
     is_exact = best.lower_bound >= best.risk
     is_tied = is_exact & (risk <= best.risk + ROUNDING * np.abs(best.risk))

@@ -132,7 +132,7 @@ def try_thresholds(problem: Problem, family: Family, truth: Matrix) -> Steps | T
 def certify(
     problem: Problem, guarantee: Guarantee, truth: Matrix, groups: Groups, pins: tuple[str, ...]
 ) -> Certificate:
-    """The rows of `problem` must have played no part in the map that made its posterior."""
+    """Find each group's threshold. These rows must have played no part in the calibration."""
     family = Family(guarantee, problem.posterior.hierarchy, problem.context.space, pins)
     if pins:
         _for_levels(problem).decide()  # names a row that its pins make impossible

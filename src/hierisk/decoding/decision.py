@@ -79,7 +79,7 @@ class Decision(Displayed):
     probabilities: Matrix | None = field(default=None, kw_only=True)
     """With `review`: a `csr_array`, (rows, nodes), that holds the probability of each label."""
     doubt: Array | None = field(default=None, kw_only=True)
-    """With `review`: for each row, from 0 to 1, about one less the F1 that it can expect."""
+    """With `review`: each row's doubt from 0 to 1, which is about 1 minus its expected F1."""
     guarantee: Certificate | None = field(default=None, kw_only=True)
     """What is promised of these labels, if a guarantee chose them."""
     groups: Array | None = field(default=None, kw_only=True)
@@ -201,7 +201,7 @@ class Decision(Displayed):
 
 
 class Candidate(NamedTuple):
-    """One of the k best of a row: its labels, as the decision holds them, their names and risk."""
+    """One of a row's k best predictions: its `labels`, their names as `symbols`, and its `risk`."""
 
     labels: Array
     symbols: list[Hashable]
@@ -235,7 +235,7 @@ class SizePath:
     """The least risk of each row at each size, from `decode_by_size`."""
 
     sizes: Array
-    """0, 1, and so on to the largest size."""
+    """The sizes: 0, 1, and so on up to the largest."""
     risk: Array
     """(rows, sizes); infinite where no valid prediction has that size."""
     optimal: Array
@@ -280,7 +280,7 @@ def concatenate(parts: Sequence[Decision], origin: Origin = NO_ORIGIN) -> Decisi
 
 
 def _runner_up(part: Decision, rank: int, like: Decision) -> Decision:
-    """That of a part, or one that says there is none."""
+    """A part's runner-up of this rank, or a placeholder with infinite risk if it has none."""
     if rank < len(part.runners_up):
         return part.runners_up[rank]
     shape, none = (len(part), like.labels.shape[1]), np.full(len(part), np.inf)

@@ -1,4 +1,4 @@
-"""The ways from scores to labels among which `fit` chooses, each with its one setting.
+"""The decision rules among which `fit` chooses, each with one setting to tune.
 
 Every rule ends in a solver, so its labels are valid and meet the constraints.
 """
@@ -29,7 +29,7 @@ RuleKind = Literal["bayes", "tilted", "threshold", "given", "lifted", "pruned", 
 
 _ODDS = 2.0 ** (np.arange(-6, 7) / 2)
 _SIZES = 2.0 ** (np.arange(-10, 13) / 2.5)
-"""Thresholds are tried at which predictions are these multiples of the truth in size."""
+"""The thresholds tried are those that predict these multiples of the number of true labels."""
 _LEVELS = np.arange(1, 10) / 10
 
 
@@ -39,7 +39,7 @@ class DecisionRule:
     setting: float = 0.5
     """A threshold; for "tilted", the factor on each node's odds."""
     model: int | None = None
-    """Whose scores it reads, of several models; None for their mean."""
+    """The index of the model whose scores it reads, or None for the mean of all models."""
 
     @property
     def is_bayes(self) -> bool:
@@ -69,7 +69,7 @@ class DecisionRule:
         }[self.kind]
 
     def view(self, calibrated: BoundPosterior, scores: Scores) -> BoundPosterior:
-        """What the rule looks at, whatever its setting."""
+        """The scores that the rule decides by, whatever its setting."""
         if self.is_calibrated:
             return calibrated
         given = _mean(scores if self.model is None else (scores[self.model],))
@@ -92,7 +92,7 @@ class DecisionRule:
         )
 
     def settings(self, view: BoundPosterior, true_count: int) -> Array:
-        """Those worth trying, in order."""
+        """The settings that are worth trying, in order."""
         if self.kind == "tilted":
             return _ODDS
         if self.kind in ("bayes", "given", "argmax"):
@@ -101,7 +101,7 @@ class DecisionRule:
 
 
 def simple_rules(calibration: Calibration) -> Iterator[DecisionRule]:
-    """What a user could do with the scores alone."""
+    """The baselines: what a user could do with the uncalibrated scores alone."""
     sources = calibration.sources
     for model in (None,) if len(sources) == 1 else (None, *range(len(sources))):
         yield from (DecisionRule(kind, model=model) for kind in ("lifted", "pruned", "argmax"))
@@ -114,7 +114,7 @@ def threshold_loss(level: float) -> Hamming:
 
 
 def thresholds(scores: Matrix, true_count: int) -> Array:
-    """Each lies between two scores, so that none rests on a tie and no two are alike."""
+    """The thresholds to try. Each lies between two scores, so none rests on a tie."""
     values = scores.data if is_sparse(scores) else scores.ravel()
     counts = (true_count * _SIZES).astype(int)
     values = np.sort(np.append(values[values > 0], 0))[-counts[-1] - 2 :].astype(np.float64)
@@ -168,7 +168,7 @@ def _tilted(posterior: Calibrated, factor: float) -> Calibrated:
 
 
 def frequencies(truth: Matrix, rows: int, posterior: BoundPosterior) -> Matrix:
-    """How common each node is in `truth`, in that many rows: a constant prediction's scores."""
+    """The scores of a constant prediction: each node's frequency in `truth`, in `rows` rows."""
     shares = np.bincount(truth.indices, minlength=truth.shape[1]) / truth.shape[0]
     kept = close_upward((shares >= min(0.02, shares.max()))[None], posterior.graph)
     return compressed(shares * kept)[np.zeros(rows, dtype=int)]

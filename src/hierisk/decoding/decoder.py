@@ -55,7 +55,7 @@ def _setting(name: str) -> Any:
 
 
 class Decoder:
-    """A hierarchy, a loss, constraints and options, chosen and checked once.
+    """Turns scores into the valid labels with the least expected loss.
 
     It treats scores as probabilities, unless `fit` has calibrated it on held-out rows. Each
     argument is also a read-only attribute; `replace` returns a decoder with other settings. One
@@ -72,7 +72,7 @@ class Decoder:
         time_limit: Seconds for each integer program, after which its row is not `optimal`.
         gap: An integer program stops once its risk is within this share of its lower bound, such
             as 0.01. Its row is then not `optimal`.
-        n_jobs: Threads; all cores by default.
+        n_jobs: The number of threads; all cores by default.
 
     Examples:
         >>> import hierisk as hr
@@ -141,7 +141,7 @@ class Decoder:
         return f"Decoder({', '.join(given)}){'' if self._prepared.fitted is None else ', fitted'}"
 
     def replace(self, **changes: Any) -> Decoder:
-        """A decoder like this one, with some of its arguments changed.
+        """Return a new decoder with some of this one's arguments changed.
 
         A fitted one keeps its calibration. Under another loss or other constraints it drops the
         rule that `fit` chose, and takes the least risk. A guarantee must be certified again, by
@@ -168,7 +168,11 @@ class Decoder:
         require: LabelsLike | None = None,
         forbid: LabelsLike | None = None,
     ) -> Self:
-        """Learn what the scores mean, and how best to decode them, from rows with known truth.
+        """Calibrate the scores on held-out rows, and choose how best to decode them.
+
+        A softmax gets temperature scaling with a bias for each class, and other scores a logistic
+        model. Cross-validation then compares the least risk with simpler rules, such as a tuned
+        threshold. With a `guarantee`, a threshold is certified instead.
 
         Args:
             posterior: Scores of rows that the model was not trained on: anything that `decode`
@@ -188,8 +192,8 @@ class Decoder:
             >>> import numpy as np
             >>> import hierisk as hr
             >>> rng = np.random.default_rng(0)
-            >>> chances = rng.random((500, 2))
-            >>> decoder = hr.Decoder().fit(chances**4, rng.random((500, 2)) < chances)
+            >>> p = rng.random((500, 2))
+            >>> decoder = hr.Decoder().fit(p**4, rng.random((500, 2)) < p)
             >>> decoder.decode([[0.3, 0.001]]).labels
             array([[ True, False]])
         """
@@ -208,7 +212,7 @@ class Decoder:
         return self
 
     def calibrate(self, posterior: Posteriors) -> Any:
-        """The posterior that a fitted decoder decodes.
+        """Return the calibrated posterior that a fitted decoder decodes for these scores.
 
         Returns:
             A `Softmax` for any softmax, and coherent marginals of shape (rows, nodes) for a matrix:
@@ -220,12 +224,12 @@ class Decoder:
 
     @property
     def report_(self) -> FitReport:
-        """What `fit` chose, and its cross-validated loss beside that of simple rules."""
+        """What `fit` chose, and its cross-validated loss beside that of simple baselines."""
         return self._fitted_for("report_").report
 
     @property
     def guarantee_(self) -> Certificate:
-        """What `fit` certified. It prints as one sentence."""
+        """The `Certificate` of the guarantee that `fit` certified. It prints as one sentence."""
         if self.guarantee is None:
             raise NotFitted("this decoder has no ", Option("guarantee"))
         return checked_certificate(self.guarantee, self._prepared.certificate)

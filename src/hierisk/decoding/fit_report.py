@@ -11,17 +11,17 @@ from hierisk._core.display import Displayed, Listing, jsonable, printable
 
 @dataclass(frozen=True)
 class FitLine:
-    """One way to predict, and how it did on rows that played no part in setting it up."""
+    """One decision rule in a `FitReport`, with its loss on rows that it was not tuned on."""
 
     name: str
     """One of "calibrated", "tilted", "calibrated threshold", "raw scores", "threshold", "argmax"
     and "constant"."""
     rule: str
-    """In words, with its setting."""
+    """The rule and its setting, in words."""
     loss: float
     """The mean realised loss."""
     margin: float
-    """Half the width of its 95% interval."""
+    """Half the width of the 95% confidence interval of the loss."""
     excess: float
     """How far the loss is above the decoder's."""
     excess_margin: float
@@ -40,20 +40,22 @@ class FitReport(Displayed):
         >>> import numpy as np
         >>> import hierisk as hr
         >>> rng = np.random.default_rng(0)
-        >>> chances = rng.random((400, 3))
-        >>> report = hr.Decoder().fit(chances**4, rng.random((400, 3)) < chances).report_
+        >>> p = rng.random((400, 3))
+        >>> report = hr.Decoder().fit(p**4, rng.random((400, 3)) < p).report_
         >>> report.chosen, report["calibrated"].loss < report["raw scores"].loss
         ('calibrated', True)
     """
 
     rows: int
-    """How many the lines were measured on."""
+    """The number of rows that the lines were measured on."""
     chosen: str
     """The name of the line whose rule the decoder uses."""
     lines: tuple[FitLine, ...]
-    """Empty if the loss or the constraints were replaced after the fit, and under a guarantee."""
+    """One line for each kind of rule. There are none under a guarantee, or if the loss or the
+    constraints were replaced after the fit.
+    """
     calibration: str
-    """The map from scores to probabilities."""
+    """The calibration method, in words."""
     notes: tuple[str, ...]
     """What was learnt about the rows, and what to be wary of."""
 
@@ -69,7 +71,7 @@ class FitReport(Displayed):
         return f"{table}{textwrap.fill(printable(listing.caption), 100)}"
 
     def to_dict(self) -> dict[str, Any]:
-        """The same, as JSON can hold it."""
+        """The report as a dictionary that `json.dumps` takes."""
         lines = [asdict(line) for line in self.lines]
         return jsonable(asdict(self) | {"lines": lines, "notes": list(self.notes)})
 

@@ -21,7 +21,7 @@ from hierisk.spaces.columns import like_input
 
 
 class NotFitted(HieriskError, AttributeError):
-    """An AttributeError too, so that `hasattr(decoder, "report_")` answers."""
+    """The decoder is not fitted. It is an AttributeError too, so that `hasattr` works."""
 
 
 @dataclass(frozen=True, eq=False)

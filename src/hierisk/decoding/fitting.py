@@ -38,7 +38,7 @@ _NAMES = {
     "argmax": "argmax",
 }
 _CELLS = 2**23
-"""Rows times what each costs, for one candidate."""
+"""The budget for trying one rule: the number of rows times the cells of a row."""
 _COSTLY_CELLS, _CELLS_AS_GIVEN = 2**22, 2**18
 _LEAST_COMPARED, _MOST_BY_PROGRAMS = 50, 400
 _ENOUGH_TO_JUDGE = 150
@@ -100,7 +100,7 @@ class _Contest:
     scores: Scores
     truth: Matrix
     by_programs: bool
-    """Whether a row may take an integer program."""
+    """Whether decoding a row may take an integer program."""
     evidence: Evidence
 
     @classmethod
@@ -144,7 +144,7 @@ class _Contest:
         return is_large and is_searched and self.problem.loss.workload(posterior).searches_graph
 
     def trials(self, calibration: Calibration, learns: bool) -> Iterator[RuleTrial]:
-        """The least risk comes first."""
+        """The trial of each rule, beginning with the least risk."""
         posterior = self.problem.posterior
         yield (bayes := self.with_learnt_loss() if learns else self.tune(DecisionRule()))
         if isinstance(posterior, Calibrated) and not (
@@ -160,7 +160,7 @@ class _Contest:
                 yield self.tune(rule)
 
     def _can_decode(self, read: Scores) -> bool:
-        """Whether the loss takes the scores as given: it may need the joint that fit supplies."""
+        """Whether the loss can use the scores as given. It may need the joint from `fit`."""
         loss, posterior = self.problem.loss, self.problem.posterior
         if loss.spans_rows or self.skips_given:
             return False
@@ -171,7 +171,7 @@ class _Contest:
         )
 
     def tune(self, rule: DecisionRule, view: BoundPosterior | None = None) -> RuleTrial:
-        """A coarse pass over the settings, and then a descent from the best."""
+        """Find the rule's best setting by a coarse grid search, and then a local one."""
         view = rule.view(self.problem.posterior, self.scores) if view is None else view
         settings = rule.settings(view, self.truth.nnz)
         if self.problem.loss.fixes_size:
@@ -192,7 +192,7 @@ class _Contest:
         return tried[best] if len(tried) == 1 else self._nested(tried[best], [*tried.values()])
 
     def with_learnt_loss(self) -> RuleTrial:
-        """The least risk of a loss that learns, each fold with what the others taught it."""
+        """The trial of a loss that learns from data. Each fold learns from the others."""
         parts, posterior = [], self.problem.posterior
         for fold in folds(len(posterior)):
             others = np.delete(np.arange(len(posterior)), fold)
@@ -215,7 +215,7 @@ class _Contest:
         return self.tune(DecisionRule("threshold"), view)
 
     def risk(self, labels: Matrix, loss: Loss) -> Array:
-        """A row expects no rare labels in the namespaces in which its truth is unknown."""
+        """The labels' risk, without the floor in namespaces where a row's truth is unknown."""
         problem, posterior = replace(self.problem, loss=loss), self.problem.posterior
         floor = posterior.floor if isinstance(posterior, Calibrated) else None
         if self.evidence.studied is None or floor is None:
@@ -251,7 +251,10 @@ class _Contest:
 
 
 def _choose(first: RuleTrial, others: list[RuleTrial]) -> RuleTrial:
-    """A rule must be better by more where it costs a proof or the calibration, or rows are few."""
+    """The least risk, unless another rule is clearly better.
+
+    The margin is wider where the rule would cost a proof or the calibration, or rows are few.
+    """
 
     def worst_case(trial: RuleTrial) -> float:
         excess = trial.losses - first.losses
@@ -280,7 +283,7 @@ def _risk_factor(losses: Array, risk: Array) -> float:
 def _lines(
     best: RuleTrial, trials: list[RuleTrial], constant: RuleTrial, learnt: Learnt
 ) -> tuple[FitLine, ...]:
-    """The decoder, and the best of each other kind."""
+    """The report's lines: the chosen rule, and the best rule of each other kind."""
 
     def line(name: str, rule: str, trial: RuleTrial) -> FitLine:
         losses, excess = trial.losses, trial.losses - best.losses

@@ -1,7 +1,8 @@
 """What is known of a decision when part of a softmax's mass is missing.
 
-The risk is that of the listed classes, plus the missing mass times an unknown loss. The decision
-takes that mass for a class with which it shares nothing; the figures here hold for any class.
+The risk is that of the listed classes, plus the missing mass times an unknown loss. The solvers
+treat that mass as a class that shares no label with any prediction. The risk, the lower bound and
+the proof that are worked out here hold whichever class it belongs to.
 """
 
 from __future__ import annotations

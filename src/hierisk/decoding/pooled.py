@@ -1,4 +1,4 @@
-"""Prices for macro and micro F: decode with them, count, and price again from the counts."""
+"""Decoding for macro and micro F: set per-node costs, decode, count, and set the costs again."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _FEW_ROWS = 5
 
 
 def learn_row_loss(problem: Problem) -> Loss:
-    """The loss of single rows that does most for the problem's measure of all its rows.
+    """The per-row loss whose decisions do best under the problem's macro or micro F.
 
     Each round is Dinkelbach's step for every F at once. That settles micro F; the nodes of macro F
     pull at each other through the hierarchy, so the best round is kept.
@@ -40,7 +40,7 @@ def learn_row_loss(problem: Problem) -> Loss:
 
 
 def linearized(problem: Problem) -> Problem:
-    """The problem, with a loss that takes one row at a time."""
+    """The problem with a loss that takes one row at a time, learnt on these rows if need be."""
     if not problem.loss.spans_rows:
         return problem
     if 0 < (rows := len(problem.posterior)) < _FEW_ROWS:
@@ -52,7 +52,7 @@ def linearized(problem: Problem) -> Problem:
 
 
 def linearized_at(problem: Problem, labels: Matrix) -> Problem:
-    """The same, for the risk of these labels."""
+    """The problem with a per-row loss whose mean at these labels is the stated loss."""
     if not problem.loss.spans_rows:
         return problem
     if (rows := labels.shape[0]) != len(problem.posterior):
@@ -69,7 +69,7 @@ def _goal(problem: Problem) -> PooledF:
 
 
 def _expected_counts(problem: Problem, labels: Matrix | None) -> NodeCounts:
-    """Without labels, those of a prediction drawn from the scores."""
+    """The expected counts of these labels, or with None those of labels drawn from the scores."""
 
     def work(chunk: BoundPosterior, rows: slice) -> NodeCounts:
         chunk.check()

@@ -125,7 +125,7 @@ class Prepared:
         return Problem(posterior, self.loss, constraints, context, self.settings.n_jobs)
 
     def setup_for(self, hierarchy: Hierarchy) -> _SolverSetup:
-        """The last one is kept. It changes only for a decoder whose labels are a call's columns."""
+        """The feasible set and solver options on a hierarchy. The last result is kept."""
         setup, settings = self._setup, self.settings
         if setup is None or setup.hierarchy is not hierarchy:
             constraints = settings.constraints + settings.loss.implied_constraints(hierarchy)

@@ -108,13 +108,13 @@ class Problem:
         return self if pins is None else replace(self, pins=pins)
 
     def context_for(self, rows: slice) -> SolverContext[FeasibleSet]:
-        """The job for a chunk, with the pins of its rows."""
+        """The solver's context for a chunk, with the pins of its rows."""
         return (
             self.context if self.pins is None else replace(self.context, pins=self.pins.chunk(rows))
         )
 
     def of_row(self, row: int) -> Problem:
-        """One row alone, with its own pins in the region."""
+        """The problem of one row, with its pins made part of the feasible set."""
         alone = replace(self, posterior=self.posterior.chunk(row, row + 1), pins=None)
         if self.pins is None:
             return alone
@@ -192,7 +192,7 @@ class Problem:
         return decisions
 
     def reviewed(self, decision: Decision) -> Decision:
-        """With the probabilities of its labels and the doubt of its rows, and so its runners-up."""
+        """The decision and its runners-up, with each label's probability and each row's doubt."""
         ranked, raw = (decision, *decision.runners_up), self.loss.takes_raw_scores
 
         def work(start: int, stop: int) -> list[Support]:
@@ -298,7 +298,7 @@ class Problem:
         by_closures = not cells and context.method == "auto" and context.space.is_closure
         if by_closures and (scores := workload.scores_per_chunk):
             if scores >= ONE_PASS_CELLS and not posterior.is_sparse:
-                # A pass empties the caches, so the Python between two passes is slow: make few.
+                # Each pass empties the CPU's caches, which slows the Python that follows: make few.
                 share = posterior.values.size // (2 * thread_count(self.n_jobs))
                 scores = max(scores, min(share, 8 * ONE_PASS_CELLS))
             return scores * len(posterior) // max(1, posterior.values.size)

@@ -26,12 +26,12 @@ _AFTER_PARENT = re.compile(r"\s*[/>|]\s*(.+)", re.DOTALL)
 
 class Support(NamedTuple):
     probabilities: Matrix
-    """Sparse, with an entry for each label, be it 0."""
+    """A sparse matrix with an entry for each chosen label, even if its probability is 0."""
     doubt: Array
 
 
 def support(labels: Matrix, posterior: BoundPosterior, raw: bool) -> Support:
-    """By the probabilities on which the risk rests, which are `raw` if the loss repairs none."""
+    """The labels' probabilities and each row's doubt. They are `raw` if the loss repairs none."""
     scores, floor = posterior.scores_above_floor()
     if floor is None and not raw:
         scores = posterior.marginals
@@ -67,7 +67,7 @@ class Chosen:
         return np.flatnonzero(np.bincount(self._parent, minlength=len(self.rows)) == 0)
 
     def paths(self, entries: Array, hierarchy: Hierarchy) -> pl.Series:
-        """From a root down to each of these entries, as text."""
+        """The path from a root down to each of these entries, as text."""
         import polars as pl
 
         above = self._deepest_parents()
@@ -81,7 +81,7 @@ class Chosen:
         return joined.sort("owner")["path"]
 
     def _deepest_parents(self) -> Array:
-        """For each entry, that of its deepest chosen parent, or -1."""
+        """For each entry, the entry of its deepest chosen parent, or -1."""
         order = np.argsort(-self._graph.depths[self.columns[self._parent]], kind="stable")
         children, first = np.unique(self._child[order], return_index=True)
         above = np.full(len(self.rows), -1)

@@ -315,7 +315,7 @@ class _SequenceProblem:
         return solution
 
     def risks(self, solution: Solution, objective: OverStrings) -> Array:
-        """Infinite where a row has no such string."""
+        """The risk of each row's string, which is infinite where a row has no such string."""
         found = solution.value > -np.inf
         risks = np.maximum(objective.to_risk(np.where(found, solution.value, 0)), self.loss.least)
         return np.where(found, risks, np.inf)
@@ -336,7 +336,7 @@ class _SequenceProblem:
 
 
 def _repeated(posterior: PerPosition, times: int) -> PerPosition:
-    """A posterior of one row, as that many."""
+    """A posterior of one row, repeated this many times."""
     rows, values = posterior.rows, posterior.rows.values
     starts = len(values) * np.arange(times + 1)
     rows = replace(rows, values=frozen(np.tile(values, (times, 1))), starts=starts)

@@ -71,7 +71,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
     decoder_: Decoder | None = None
 
     def predict(self, X: MatrixLike) -> Any:
-        """The valid labels with the least expected loss.
+        """Predict the valid labels with the least expected loss.
 
         Args:
             X: The features, (rows, columns), or a list of texts.
@@ -100,7 +100,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         review: bool = False,
         **options: Any,
     ) -> Decision:
-        """The full decision under any loss, without refitting.
+        """Return the full `Decision` under any loss, without refitting.
 
         Args:
             X: The features, (rows, columns), or a list of texts.
@@ -125,7 +125,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         return self._decide(X, decoder, sparse=sparse, pins=pins, k=k, review=review)
 
     def score(self, X: MatrixLike, y: LabelsLike, sample_weight: ArrayLike | None = None) -> float:
-        """The mean over rows of the hierarchical F1. For flat single labels that is accuracy."""
+        """Return the mean hierarchical F1 over rows. For flat single labels it is accuracy."""
         X = self._checked(X)
         truth, sizes = self._truth(y)
         _check_lengths(X, truth)

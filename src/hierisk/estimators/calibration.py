@@ -1,4 +1,4 @@
-"""Scores made into probabilities that mean what they say, and coherent ones."""
+"""`Calibrator`: probability calibration of each node's scores, as a scikit-learn transformer."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ from hierisk.posterior.validation import check_probabilities
 from hierisk.spaces.columns import NO_ORIGIN, Origin, align, as_matrix, like_input
 from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
 
-_FALSE_STRAYS = 0.01
-"""A bound on the chance that some node leaves the shared map by luck alone."""
+_FALSE_OUTLIERS = 0.01
+"""A bound on the probability that some node leaves the shared map by luck alone."""
 
 
 class Calibrator(TransformerMixin, BaseEstimator):
@@ -44,8 +44,8 @@ class Calibrator(TransformerMixin, BaseEstimator):
     Fit it on rows that the model was not trained on. An entry absent from sparse scores stays 0.
 
     Args:
-        method: "sigmoid" scales and shifts the logit, "beta" bends each end on its own, and
-            "isotonic" is any map that never falls.
+        method: "sigmoid" is Platt scaling of the logit, "beta" is beta calibration, which bends
+            each end on its own, and "isotonic" is isotonic regression.
         hierarchy: Without one, it is inferred from `y`.
         min_examples: A node with this many positives and as many negatives, by weight, gets its
             own map. The other nodes share one, but for those whose truth is far from what it says.
@@ -104,14 +104,14 @@ class Calibrator(TransformerMixin, BaseEstimator):
         return self._learn(_checked(matrix, origin, hierarchy), labels, weights, hierarchy)
 
     def transform(self, X: MatrixLike) -> Any:
-        """Marginals, (rows, nodes) in node order: dense, sparse or a frame, as the scores are."""
+        """Return calibrated marginals, (rows, nodes): dense, sparse or a frame, like `X`."""
         check_is_fitted(self)
         matrix, origin = as_matrix(X, "the scores")
         coherent = self._apply(matrix, origin)
         return like_input(coherent, self.hierarchy_.nodes, origin) if origin.columns else coherent
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
-        """The nodes, as text."""
+        """Return the names of the nodes, as text."""
         check_is_fitted(self)
         return np.array([str(node) for node in self.hierarchy_.nodes], dtype=object)
 
@@ -142,7 +142,7 @@ class Calibrator(TransformerMixin, BaseEstimator):
         for share in (0.5, 0.1, 0):
             surprise = _surprise(scores, labels, weights, shared)
             surprise[list(own)] = 0
-            least = max(np.log(len(surprise) / _FALSE_STRAYS), share * min(surprise.max(), 1e9))
+            least = max(np.log(len(surprise) / _FALSE_OUTLIERS), share * min(surprise.max(), 1e9))
             if not len(strays := np.flatnonzero(surprise > least)):
                 break
             tallies = _tallies(scores[:, strays], labels[:, strays], weights)
@@ -216,7 +216,7 @@ def _stored_by_node(scores: Matrix) -> Matrix:
 
 
 def _surprise(scores: Matrix, labels: Matrix, weights: Array, shared: Curve) -> Array:
-    """By the map, the chance that a node's count of positives is so far off is below exp(-this)."""
+    """Under the map, so large an error in a node's count has a probability below exp(-this)."""
 
     def count(start: int, stop: int) -> Array:
         part, true = (row_range(matrix, start, stop) for matrix in (scores, labels))
@@ -235,7 +235,7 @@ def _surprise(scores: Matrix, labels: Matrix, weights: Array, shared: Curve) -> 
 
 
 def _tallies(scores: Matrix, labels: Matrix, weights: Array) -> Iterator[LogitHistogram]:
-    """One for each node. Absent entries are not mapped, and so not learnt from either."""
+    """A histogram for each node. Absent entries are not mapped, and so not learnt from either."""
     true = sparse.csc_array(labels)
     stored = _stored_by_node(scores) if is_sparse(scores) else None
     for node, (start, stop) in enumerate(pairwise(true.indptr)):

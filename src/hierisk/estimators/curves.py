@@ -51,7 +51,10 @@ EMPTY_TALLY = LogitHistogram(*np.zeros((3, _BINS)))
 
 @dataclass(frozen=True)
 class BetaCurve:
-    """logit(p) = a log(s) - b log(1 - s) + c. With a = b it is a sigmoid of the score's logit."""
+    """Beta calibration: logit(p) = a log(s) - b log(1 - s) + c.
+
+    See Kull et al. (2017). With a = b it is Platt scaling of the score's logit.
+    """
 
     a: float = 1.0
     b: float = 1.0
@@ -64,7 +67,7 @@ class BetaCurve:
 
 @dataclass(frozen=True, eq=False)
 class IsotonicCurve:
-    """Straight lines between knots, and level beyond them."""
+    """Isotonic calibration: straight lines between knots, and level beyond them."""
 
     scores: Array
     probabilities: Array

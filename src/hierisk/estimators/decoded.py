@@ -137,7 +137,7 @@ class DecodedClassifier(DecisionClassifier):
             warn_without_probabilities(estimator)
 
     def _frozen_hierarchy(self, y: Any) -> Hierarchy | None:
-        """Flat classes are the estimator's, since y may not show them all."""
+        """The hierarchy of a frozen estimator. Flat classes are its own, since y may lack some."""
         if not hasattr(self.estimator, "classes_"):
             raise HieriskError("the frozen estimator has no classes_; fit it before freezing it")
         classes = self.estimator.classes_
@@ -234,9 +234,9 @@ class Wrapped:
     constants: Array | None
     """Each node's value where it has no column. None if the columns are exclusive classes."""
     encoder: FeatureEncoder | None = None
-    """Applied to every X."""
+    """The encoder that every X goes through, if any."""
     imputer: FeatureEncoder | None = None
-    """Applied to an X that the estimators refuse: training may have had no missing value."""
+    """It fills an X that the estimators refuse, as training may have had no missing value."""
 
     def class_probabilities(self, X: Any) -> Array:
         """For exclusive classes, the probability of each of `nodes`."""

@@ -139,7 +139,7 @@ class FeatureEncoder:
     def fit(
         cls, X: Any, *, text: Selection = None, categorical: Selection = None
     ) -> FeatureEncoder:
-        """Columns that are not numbers are categories; or, if `text` is None, text if prose."""
+        """Non-numeric columns become categories. If `text` is None, prose becomes text."""
         table = FeatureTable.of(X)
         listed = table.locate(categorical, "categorical_features")
         texts = table.locate(text, "text_features")

@@ -133,7 +133,7 @@ def _keeps_numbers(y: Any, h: Hierarchy | None) -> bool:
 
 
 def _is_renumbered() -> bool:
-    """Whether the caller is `cross_val_predict` after probabilities. Only its frame can tell."""
+    """Whether `cross_val_predict` is asking for probabilities, which only the call stack shows."""
     frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_name != "_fit_and_predict":
         frame = frame.f_back

@@ -1,4 +1,4 @@
-"""Promises about new rows, which `Decoder.fit` certifies on held-out ones."""
+"""Statistical guarantees about new rows, which `Decoder.fit` certifies on held-out ones."""
 
 from hierisk.guarantees.certificate import Certificate
 from hierisk.guarantees.kinds import AllCorrect, AllFound, Guarantee, Precision, Recall

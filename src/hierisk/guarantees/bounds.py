@@ -1,8 +1,8 @@
 """How much loss a finite sample may show, if a level is to hold on new rows.
 
-In expectation this is conformal risk control (Angelopoulos et al. 2022). With a confidence it is
-the Hoeffding-Bentkus test of Learn then Test (Angelopoulos et al. 2021), and for losses of 0 or 1
-the exact binomial test.
+A guarantee in expectation uses conformal risk control (Angelopoulos et al. 2022). One with a
+confidence uses Learn then Test (Angelopoulos et al. 2021) with fixed-sequence testing. Its p-value
+is the Hoeffding-Bentkus bound, or for losses of 0 or 1 the exact binomial tail.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ class Bound(NamedTuple):
 
     @classmethod
     def of(cls, guarantee: Guarantee, groups: int = 1) -> Bound:
-        """The groups share the chance of failing, so that the confidence is in all at once."""
+        """The groups share the probability of failing (Bonferroni), so all hold at once."""
         confidence = guarantee.confidence
         delta = None if confidence is None else (1 - confidence) / groups
         return cls(guarantee.all_or_nothing, delta)

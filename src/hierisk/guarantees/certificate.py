@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 LEVELS = np.concatenate([np.arange(5, 100) / 100, [0.995, 0.999]])
-"""Those whose price a certificate keeps."""
+"""The levels for which a certificate keeps the threshold and the size of the answers."""
 TRADEOFF_COLUMNS = ("level", "threshold", "observed", "labels", "answered")
 
 _MOSTLY_EMPTY, _NEARLY_FULL = 0.5, 0.8
@@ -54,7 +54,7 @@ class Certificate(Displayed):
 
     @property
     def rows(self) -> int:
-        """The number of rows that certified it, none of which served for anything else."""
+        """The number of rows that certified it. None of them was used for calibration."""
         return sum(point.rows for point in self.points)
 
     @property
@@ -64,7 +64,9 @@ class Certificate(Displayed):
 
     @property
     def threshold(self) -> float:
-        """From 0 to 1: the higher, the fewer labels. With groups, the safest of theirs."""
+        """The threshold, from 0 to 1; a higher one gives fewer labels. With groups, it is the
+        safest of their thresholds.
+        """
         safest = min if self.guarantee.wants_more else max
         return safest(point.threshold for point in self.points)
 
@@ -118,7 +120,7 @@ class Certificate(Displayed):
 
 @dataclass(frozen=True)
 class GroupTest:
-    """One group's rows, or all rows, put to the test."""
+    """The test of a guarantee on one group's rows, or on all rows."""
 
     guarantee: Guarantee
     bound: Bound
@@ -139,7 +141,10 @@ class GroupTest:
         )
 
     def point(self, curve: Curve, open_labels: tuple[int, int]) -> Point:
-        """The most useful threshold that holds. `open_labels` are the least and the most there."""
+        """The most useful threshold that holds.
+
+        `open_labels` are the fewest and the most labels that a row's prediction can have.
+        """
         guarantee = self.guarantee
         at = curve.boldest(self.bound.allowance(guarantee.level, self.rows))
         if at < 0:

@@ -24,7 +24,7 @@ class Curve(NamedTuple):
     total: Array
     """The sum of the rows' losses."""
     tested: Array
-    """What the bound is held against. It is at least `total`, and never falls."""
+    """The loss that the bound is compared with. It is at least `total`, and never falls."""
     size: Array
     """The mean number of labels."""
     answered: Array
@@ -32,7 +32,7 @@ class Curve(NamedTuple):
 
     @classmethod
     def of(cls, thresholds: Array, total: Array, worst: Array, *costs: Array) -> Curve:
-        """A fixed sequence of tests stops at its first failure, hence the running maximum."""
+        """Fixed-sequence testing stops at its first failure, hence the running maximum."""
         tested = np.maximum.accumulate(worst.round(DECIMALS).clip(0))
         return cls(thresholds, total.clip(0), tested, *costs)
 
@@ -43,20 +43,20 @@ class Curve(NamedTuple):
 
 @dataclass(frozen=True)
 class Steps:
-    """A nested family, exactly: each level at which the loss of a row changes."""
+    """The exact losses of a nested family: each level at which the loss of a row changes."""
 
     family: Family
     levels: Matrix
-    """Sparse, (rows, nodes)."""
+    """The level of each node, as a sparse matrix of shape (rows, nodes)."""
     start: Array
     """The loss of each row with its required labels alone, in both columns of `change`."""
     top: Array
     """The highest level of a telling label in each row."""
     row: Array
     level: Array
-    """Descending."""
+    """The level of each step, in descending order."""
     change: Array
-    """(steps, 2): of the loss, and of the row's worst loss so far."""
+    """(steps, 2): how each step changes the row's loss, and the row's worst loss so far."""
 
     @classmethod
     def of(cls, family: Family, levels: Matrix, truth: Matrix, telling: Array) -> Self:
@@ -94,7 +94,7 @@ class Steps:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        """Those of consecutive chunks, with the steps in order."""
+        """The steps of consecutive chunks as one, in descending order of level."""
         firsts = np.cumsum([0, *(len(part.top) for part in parts)])
         row = stack([part.row + first for part, first in zip(parts, firsts, strict=False)])
         levels, start, top, level, change = (
@@ -105,7 +105,7 @@ class Steps:
         return cls(parts[0].family, levels, start, top, row[order], level[order], change[order])
 
     def curve(self, rows: Array) -> Curve:
-        """Over the rows of this mask."""
+        """The curve over the rows that this mask selects."""
         guarantee, kept, count = self.family.guarantee, rows[self.row], rows.sum()
         level = self.level[kept].astype(np.float64)
         last = np.diff(level, append=-1) != 0
@@ -127,7 +127,7 @@ class Steps:
 
 @dataclass(frozen=True)
 class Trials:
-    """Any family, decoded at each threshold of `GRID`."""
+    """The losses of any family, found by decoding at each threshold of `GRID`."""
 
     family: Family
     results: Array
@@ -159,7 +159,7 @@ class Trials:
         return cls(parts[0].family, results, proven)
 
     def curve(self, rows: Array) -> Curve:
-        """Over the rows of this mask."""
+        """The curve over the rows that this mask selects."""
         guarantee = self.family.guarantee
         safest_first = slice(None, None, 1 if guarantee.wants_more else -1)
         loss, size, answered = np.moveaxis(self.results[rows][:, safest_first], 2, 0)

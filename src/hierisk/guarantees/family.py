@@ -42,7 +42,7 @@ REQUIRED = 2.0
 """The level of a required node, which no threshold reaches."""
 _TIE_BREAK = 1e-6
 _GAIN_OF_A_STEP = 0.01
-"""So that going down to an only child is worth something too."""
+"""It is added to each step, so that going down to an only child is worth something too."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,10 @@ class Family:
         )
 
     def levels(self, posterior: BoundPosterior, pins: Pins | None = None) -> Matrix:
-        """(rows, nodes), sparse if the belief is. Where `is_nested`, pins are part of them."""
+        """Each node's level, (rows, nodes), sparse if the posterior is.
+
+        In a nested family the levels include the pins.
+        """
         levels = (
             self._pinned(self._worth(posterior), pins) if self.is_nested else posterior.marginals
         )
@@ -115,7 +118,7 @@ class Family:
         return 0 if is_sparse and not self.follows_one_class(posterior) else posterior.graph.size
 
     def follows_one_class(self, posterior: BoundPosterior) -> bool:
-        """Two rival classes cannot both be correct."""
+        """Whether the answer goes down to one class, as two rivals cannot both be correct."""
         guarantee = self.guarantee
         return (
             guarantee.all_or_nothing
@@ -136,7 +139,7 @@ class Family:
 
 
 def _by_specificity(posterior: OneClass, reach: Array) -> Matrix:
-    """Down to one class, each step at 1 / (1 + the risk that it adds for its specificity)."""
+    """Levels along the path to one class: 1 / (1 + a step's added risk per added specificity)."""
     graph, marginals = posterior.graph, dense(posterior.marginals)
     # The likeliest class, of those under the nodes that are more likely than not.
     agreement = np.c_[ancestor_sums(marginals > 0.5, graph), np.zeros(len(posterior))]
@@ -191,12 +194,12 @@ def above(levels: Matrix, thresholds: Array) -> Matrix:
 
 @dataclass(frozen=True)
 class AtThreshold(Loss):
-    """The loss that a family's prediction is best for: a miss costs 1 - t and a false alarm t."""
+    """The loss that a family's prediction minimises: 1 - t for a miss, t for a false positive."""
 
     family: Family
     threshold: float
     pins: Pins | None
-    """Those of the one row that it is for."""
+    """The pins of the one row that is being explained."""
 
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> NoReturn:
         raise NotImplementedError("this loss only explains a prediction")

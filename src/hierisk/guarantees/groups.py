@@ -17,7 +17,7 @@ from hierisk.spaces.labels import plain
 
 class Groups(NamedTuple):
     names: tuple[Hashable, ...]
-    """Just None, if the rows are not grouped."""
+    """The name of each group, or just None if the rows are not grouped."""
     codes: Array
     """Each row's place in `names`."""
 
@@ -46,7 +46,7 @@ class Groups(NamedTuple):
         return Groups(self.names, self.codes[rows])
 
     def among(self, known: tuple[Hashable, ...], origin: Origin) -> Groups:
-        """By the names that were certified. A file's "7" is the 7 of a list."""
+        """The same rows, numbered by the certified groups. The text "7" matches the number 7."""
         places: dict[Hashable, int] = {str(name): place for place, name in enumerate(known)}
         places |= {name: place for place, name in enumerate(known)}
         found = np.array([places.get(name, places.get(str(name), -1)) for name in self.names], int)

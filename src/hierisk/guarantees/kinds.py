@@ -1,4 +1,4 @@
-"""What can be promised: a level for the mean of a measure that each row has."""
+"""The kinds of guarantee. Each promises a level for the mean of a measure over new rows."""
 
 from __future__ import annotations
 
@@ -18,10 +18,13 @@ from hierisk.spaces.hierarchy import Hierarchy
 class Guarantee:
     """A promise about new rows that are drawn like the held-out ones.
 
+    Without a confidence it is certified by conformal risk control (Angelopoulos et al. 2022), and
+    with one by Learn then Test (Angelopoulos et al. 2021).
+
     Args:
         level: The least mean of the measure over new rows, between 0 and 1.
-        confidence: The chance, over the draw of the held-out rows, that the fitted decoder meets
-            the level. With None, it meets the level on average over that draw.
+        confidence: The probability, over the draw of the held-out rows, that the fitted decoder
+            meets the level. With None, it meets the level on average over that draw.
         costs: What each node counts for: "split", an array of shape (nodes,) or a mapping. A node
             of cost 0 does not count.
         depth: Predict and count only down to this level of the hierarchy. Roots are at 1.
@@ -94,13 +97,13 @@ class Guarantee:
         return hierarchy.graph.depths <= (self.depth or len(hierarchy))
 
     def losses(self, truth: Matrix, labels: Matrix, hierarchy: Hierarchy) -> Array:
-        """1 less the measure of each row, from bool matrices."""
+        """1 minus the measure of each row, from bool matrices."""
         weights, truth = self.weights(hierarchy), compressed(truth)
         hits = weighted_sums(compressed(truth.multiply(labels)), weights)
         return self.loss(hits, weighted_sums(labels, weights), weighted_sums(truth, weights))
 
     def loss(self, hits: Array, predicted: Array, true: Array) -> Array:
-        """From the weight of the labels that are both, that are predicted and that are true."""
+        """Each row's loss, from the total weight of its right, predicted and true labels."""
         whole = true if self.wants_more else predicted
         if self.all_or_nothing:
             return (hits < whole).astype(np.float64)

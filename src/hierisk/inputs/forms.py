@@ -23,10 +23,10 @@ _COLLECTIONS = {"set": set, "frozenset": frozenset, "tuple": tuple}
 
 @dataclass(frozen=True)
 class Container:
-    """What held y."""
+    """The kind of object that held y, so that predictions can come back in the same kind."""
 
     library: str = "numpy"
-    """Or "list", "pandas", "polars", or the name of a SciPy sparse class."""
+    """"numpy", "list", "pandas", "polars", "pyarrow", or the name of a SciPy sparse class."""
     dtype: str = "object"
     """The NumPy type of the values."""
     names: tuple[Hashable, ...] = ()
@@ -115,7 +115,7 @@ class Form:
         return tuple(dict.fromkeys((*given, SinglePath(), *depth)))
 
     def restore(self, labels: Matrix, hierarchy: Hierarchy, index: Any = None) -> Any:
-        """Valid rows of labels as y was. `index` names the rows of a pandas result."""
+        """Valid rows of labels in the form of y. `index` names the rows of a pandas result."""
         container = self.container
         if self.kind == "matrix" and hasattr(sparse, container.library):
             return getattr(sparse, container.library)(labels.astype(container.dtype))

@@ -45,7 +45,7 @@ def read_marks(
 
 
 def warn_of_ancestors(forbidden: Matrix, h: Hierarchy, name: Part) -> None:
-    """Labels that come with their ancestors, as truth does, forbid far more than was meant."""
+    """Warn if `forbid` holds labels with their ancestors, which forbids far more than was meant."""
     first = row_range(forbidden, 0, min(_ROWS_INSPECTED, forbidden.shape[0]))
     if h.graph.is_root[first.indices].all() or not is_valid(first, h.graph).all():
         return
@@ -60,7 +60,7 @@ def warn_of_ancestors(forbidden: Matrix, h: Hierarchy, name: Part) -> None:
 def impossible(
     row: Row, own: Pins, h: Hierarchy, feasible: FeasibleSet, constraints: tuple[Constraint, ...]
 ) -> HieriskError:
-    """Why a row, whose pins are `own`, has no valid prediction."""
+    """The error for a row that has no valid prediction under its pins, `own`."""
     pinned = masks(feasible, own)
     given = {"requires": own.required.indices, "forbids": own.forbidden.indices}
     said = " and ".join(

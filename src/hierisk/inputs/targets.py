@@ -286,7 +286,7 @@ class _NotAPath(HieriskError):
 
 
 class NoLabels(HieriskError):
-    """Only empty rows, from which no hierarchy can be inferred."""
+    """y has only empty rows, from which no hierarchy can be inferred."""
 
 
 def _from_levels(

@@ -33,7 +33,7 @@ from hierisk.spaces.graph import Graph, Links
 from hierisk.spaces.propagate import reachable
 from hierisk.spaces.shortlist import with_ancestors
 
-# A chance of an empty truth below this moves no risk in its first ten decimals.
+# A probability of an empty truth below this moves no risk in its first ten decimals.
 _NEGLIGIBLE = 1e-11
 # With more roots than this, repairing everything is as quick as finding their values.
 _MOST_ROOTS = 32

@@ -62,8 +62,10 @@ class Loss(ABC):
 
     # A loss declares here what it needs, so that nothing asks for its type.
     least: ClassVar[float] = 0.0  # no row's loss is lower
-    most: ClassVar[float] = np.inf  # or higher; if finite, what a wholly wrong prediction costs
-    counts_sparse: ClassVar[bool] = False  # `value` takes two sparse matrices too
+    most: ClassVar[float] = (
+        np.inf
+    )  # none is higher; if finite, what a wholly wrong prediction costs
+    counts_sparse: ClassVar[bool] = False  # `realised` takes two sparse matrices too
     spans_rows: ClassVar[bool] = False  # a measure of all rows together, and no mean over them
     is_defined_everywhere: ClassVar[bool] = True  # every prediction has a value
     lists_spans: ClassVar[bool] = False  # its objective on sequences holds every possible span
@@ -100,14 +102,14 @@ class Loss(ABC):
         """The risk of a chunk of rows on a hierarchy, as a function of their predictions."""
 
     def sequence_objective(self, posterior: PerPosition, trace: Trace) -> OverStrings:
-        """The same for a chunk of sequences."""
+        """The risk of a chunk of sequences, as a function of their predictions."""
         raise not_on_sequences(self)
 
     def risk(self, prediction: Matrix, posterior: BoundPosterior) -> Array:
         return self.objective(posterior).risk(dense(prediction, bool))
 
     def restrict_to_domain(self, other: Loss) -> Loss:
-        """A linear loss, held to the predictions that this one has a value for."""
+        """The linear loss `other`, restricted to the predictions for which this loss is defined."""
         return other
 
     @property
@@ -126,11 +128,11 @@ class Loss(ABC):
         return None
 
     def needs_joint(self, hierarchy: Hierarchy) -> bool:
-        """Whether the marginals leave the best prediction open."""
+        """Whether the best prediction depends on more than the marginals."""
         return False
 
     def fitted_to(self, posterior: BoundPosterior, truth: Matrix) -> Loss:
-        """The same loss, with what its risk would assume learnt from rows that have truth."""
+        """This loss, after learning from the truth what its risk would otherwise assume."""
         return self
 
     @property
@@ -175,7 +177,7 @@ class LinearLoss(Loss):
 
         Args:
             y_true: The true labels as floats, 0 or 1, of shape (rows, nodes).
-            y_pred: The predicted labels, alike.
+            y_pred: The predicted labels, in the same form.
             h: The hierarchy, whose `nodes` name the columns.
 
         Returns:
@@ -256,7 +258,7 @@ class LinearLoss(Loss):
 
 
 class ErrorCosts(NamedTuple):
-    """Per node, the cost of a miss and of a false alarm."""
+    """For each node, the cost of a miss (false negative) and of a false positive."""
 
     miss: Array
     false_alarm: Array

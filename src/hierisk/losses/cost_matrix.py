@@ -37,7 +37,7 @@ class _BoundCosts(NamedTuple):
 
 
 class CostMatrix(Loss):
-    """`costs[true class, predicted node]`, where each row has one true class.
+    """A matrix `costs[true class, predicted node]`, where each row has one true class.
 
     The prediction is one node with its ancestors, on a tree or a DAG. It is decoded exactly from a
     `Softmax`, and from any other posterior that puts all its mass on single classes.
@@ -150,7 +150,11 @@ class CostMatrix(Loss):
         if (columns < 0).any():
             row = int(columns.argmin())
             spelt = _spelt(prediction, row, hierarchy)
-            advice = ["see ", Option(ABSTAIN)] if spelt == "{}" else ["it prices single paths"]
+            advice = (
+                ["see ", Option(ABSTAIN)]
+                if spelt == "{}"
+                else ["it has costs only for single paths"]
+            )
             raise HieriskError(
                 "in ", name_row(row), f", the cost matrix has no cost for {spelt}; ", *advice
             )

@@ -1,4 +1,4 @@
-"""One less the hierarchical F measure."""
+"""One minus the hierarchical F measure."""
 
 from __future__ import annotations
 

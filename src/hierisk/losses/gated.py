@@ -1,4 +1,4 @@
-"""Costs that fall due once a node's parent condition holds: those of H-loss and the chain rule."""
+"""Costs that apply once a node's parents allow it, as in the H-loss and the chain rule."""
 
 from __future__ import annotations
 

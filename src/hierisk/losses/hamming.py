@@ -26,7 +26,7 @@ _SEQUENCES_ONLY = "SymbolHamming is a loss for decode_sequences; on a hierarchy 
 
 @dataclass(frozen=True, eq=False)
 class Hamming(BuiltInLoss):
-    """Each missed node costs `miss` and each false alarm `false_alarm`, times the node's cost.
+    """Each false negative costs `miss` and each false positive `false_alarm`, times a node's cost.
 
     `normalize` divides by the sum of the costs, which is the number of nodes if they are uniform.
     `miss`, `false_alarm` and `costs` are each one number, an array of shape (nodes,) or a mapping.

@@ -83,7 +83,7 @@ class Matching(BuiltInLoss):
         return Coverage(marginals * miss, to_truth * false_alarm, metric)
 
     def _to_truth(self, posterior: Marginals, marginals: Array) -> Array:
-        """Each node's expected distance to the truth, which marginals leave open on a DAG."""
+        """Each node's expected distance to the truth, which marginals do not determine on a DAG."""
         posterior.trace.assume("assumed that a node is on whenever a less likely one is")
         return self._metric(posterior.hierarchy).to_level_sets(marginals)
 
@@ -97,10 +97,10 @@ class Matching(BuiltInLoss):
 
 @dataclass(frozen=True, eq=False)
 class LearntMatching(Matching):
-    """What a fitted decoder takes for `Matching` on a DAG."""
+    """`Matching` on a DAG, with the distances that a fitted decoder learnt from held-out rows."""
 
     detours: PerNode = 0
-    """How far from the truth each node was, on average, where it was a false alarm."""
+    """Each node's mean distance from the truth, in the rows where it was a false positive."""
 
     def objective(self, posterior: BoundPosterior) -> Objective:
         """A search among all nodes of a wide DAG takes many times as long, for hardly any gain."""
@@ -114,12 +114,15 @@ class LearntMatching(Matching):
         return replace(whole, shortlist=shortlist & (probabilities > 0))
 
     def _to_truth(self, posterior: Marginals, marginals: Array) -> Array:
-        posterior.trace.assume("assumed that a false alarm is as far off as in the held-out rows")
+        posterior.trace.assume("assumed that a false positive is as far off as on held-out rows")
         return (1 - marginals) * self._per_node("detours", posterior.hierarchy)
 
 
 def _detours(marginals: Matrix, truth: Matrix, metric: Metric) -> tuple[float, ...]:
-    """A row counts as far as the node was likely in it, since those are the rows that predict it.
+    """Each node's mean distance from the truth where it was false, weighted by its probability.
+
+    The rows in which a node is likely are those that predict it. A node that was never likely takes
+    its plain mean over the rows in which it was false.
 
     A node that was never likely takes its mean over the rows in which it was false.
     """

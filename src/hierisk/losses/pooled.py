@@ -1,6 +1,6 @@
 """Macro and micro F, which are measures of a whole data set and not means over its rows.
 
-Near given counts, F moves as a Hamming loss does whose prices follow from those counts. Rows are
+Near given counts, F changes as a Hamming loss does whose costs follow from those counts. Rows are
 decoded with that loss, and it also shares 1 - F out among them.
 """
 
@@ -37,7 +37,7 @@ class NodeCounts(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LinearizedF(Hamming):
-    """The prices that `MacroF` or `MicroF` arrived at. With them, each row is decoded alone."""
+    """The Hamming loss that stands in for `MacroF` or `MicroF`, so that rows are decoded alone."""
 
     remark: str = ""
 
@@ -63,13 +63,13 @@ class PooledF(BuiltInLoss):
         return True
 
     def of_counts(self, counts: NodeCounts) -> float:
-        """1 - F."""
+        """1 - F at these counts."""
         return float(1 - self._by_node(counts)[0].mean())
 
     def linearized_near(
         self, near: NodeCounts, rows: int, reached: NodeCounts | None = None
     ) -> LinearizedF:
-        """The prices at the counts `near`, scaled so that their mean is 1 - F at `reached`."""
+        """The loss that matches F near the counts `near`, with a mean of 1 - F at `reached`."""
         f, sizes = self._by_node(near)
         false_alarm = np.clip(f, self._least_cost(rows), 1)
         miss, costs = 1 + self.beta**2 - false_alarm, 1 / np.maximum(sizes, 1)
@@ -78,7 +78,7 @@ class PooledF(BuiltInLoss):
             total = costs @ (miss * (true - hits) + false_alarm * (predicted - hits))
             costs *= rows * self.of_counts(reached) / total if total > 1e-12 else 1
         remark = (
-            f"priced the nodes for {self._name} on the expected counts of {counted(rows, 'row')}"
+            f"set the costs for {self._name} from the expected counts of {counted(rows, 'row')}"
         )
         return LinearizedF(miss, false_alarm, costs, remark=remark)
 
@@ -121,11 +121,12 @@ class PooledF(BuiltInLoss):
 
 @dataclass(frozen=True, eq=False)
 class MacroF(PooledF):
-    """1 - the mean over nodes of each node's F on all the rows. A node with no hit has F = 0.
+    """One minus the macro-averaged F: the mean over nodes of each node's F on all the rows.
 
-    Rows are not independent: the value of a row is its share, and their mean is 1 - F. `decode`
-    treats the rows of one call as the data set, and proves nothing. A fitted `Decoder` keeps the
-    prices of its held-out rows, and then decodes each row alone.
+    A node with no true positive has F = 0. Rows are not independent: the value of a row is its
+    share, and their mean is 1 - F. `decode` treats the rows of one call as the data set, and proves
+    nothing. A fitted `Decoder` keeps the per-node costs that it found on its held-out rows, and
+    then decodes each row alone.
 
     Examples:
         >>> import hierisk as hr
@@ -148,7 +149,7 @@ class MacroF(PooledF):
 
 @dataclass(frozen=True, eq=False)
 class MicroF(PooledF):
-    """1 - the F of the counts of all rows and nodes together. It is used as `MacroF` is.
+    """One minus the micro-averaged F, which pools all rows and nodes. It is used as `MacroF` is.
 
     Examples:
         >>> import hierisk as hr

@@ -38,7 +38,7 @@ from hierisk.spaces.hierarchy import Hierarchy, bind_columns
 
 @dataclass(frozen=True, eq=False)
 class TopK(BuiltInLoss):
-    """1 less the share of true nodes among exactly `k` predicted ones.
+    """One minus the precision at k: the share of false nodes among exactly `k` predicted ones.
 
     A shorter prediction is still divided by `k`, and a longer one by its own size.
 
@@ -76,7 +76,9 @@ class TopK(BuiltInLoss):
 
 @dataclass(frozen=True, eq=False)
 class Ranking(BuiltInLoss):
-    """A false node above a true one costs the product of their costs, and a tie costs half.
+    """The ranking loss: a false node ranked above a true one costs the product of their costs.
+
+    A tie costs half as much.
 
     Predictions may be labels or real-valued scores. `decode` gives the best labels, and `rank` the
     best scores.
@@ -155,7 +157,7 @@ class Ranking(BuiltInLoss):
 
 
 def _cost_of_the_rest(table: OutcomeTable, costs: Array) -> Array:
-    """Of the nodes that are off. The costs' leading bits add up exactly, so nothing cancels."""
+    """The total cost of the nodes that are off. Leading bits add up exactly, so nothing cancels."""
     unit = np.spacing(2 * costs.sum())
     leading = np.round(costs / unit) * unit
     one, other = (part.sum() - table.totals(part) for part in (leading, costs - leading))
@@ -190,7 +192,7 @@ def _moments(probabilities: Array, zero: float, costs: Array) -> tuple[float, fl
 
 @kernel
 def _gain_of_order(scores: Array, marginals: Array, costs: Array) -> Array:
-    """Against a tie: half the sum of c_i c_j (p_i - p_j), where i scores above j."""
+    """What the order gains over a tie: half the sum of c_i c_j (p_i - p_j), for i above j."""
     gains, costliest = np.zeros(len(scores)), costs.argmax()
     for row in range(len(scores)):
         cost_below = mass_below = cost_here = mass_here = 0.0

@@ -24,9 +24,9 @@ _SEQUENCES_ONLY = "Span is a loss for decode_sequences; on a hierarchy use losse
 
 @dataclass(frozen=True, eq=False)
 class Span(BuiltInLoss):
-    """Each missed span costs `miss`, and each false one `false_alarm`.
+    """Each missed span costs `miss`, and each false positive span `false_alarm`.
 
-    A span is right only with the exact start, end and type. Each price is one number, or a mapping
+    A span is right only with the exact start, end and type. Each cost is one number, or a mapping
     from every type. Decoding needs a tag scheme among the rules, and takes the truth to be well
     formed in it.
 

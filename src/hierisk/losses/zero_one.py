@@ -27,7 +27,7 @@ _LOG_ZERO = -750.0
 
 @dataclass(frozen=True, eq=False)
 class ZeroOne(BuiltInLoss):
-    """1 unless every node is right. Its best prediction is the most probable one, set or string.
+    """The 0/1 loss: 1 unless every label is right. It is least for the most probable prediction.
 
     Examples:
         >>> import hierisk as hr
@@ -80,7 +80,7 @@ def _from_surprisal(surprisal: Array) -> Array:
 
 
 def _listed(table: OutcomeTable) -> Listed:
-    """Equal outcomes pool their weight."""
+    """The objective over the distinct outcomes. Equal outcomes pool their weight."""
     labelings, kind = distinct_sparse_rows(table.labelings)
     pooling = indicator(np.arange(len(kind) + 1), kind, labelings.shape[0])
     return Listed(labelings, table.expect(pooling))

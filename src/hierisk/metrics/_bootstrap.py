@@ -47,7 +47,7 @@ class Interval:
 
 @dataclass(frozen=True)
 class Difference(Interval):
-    """The first prediction's value less the second's, and a two-sided p-value for no difference."""
+    """The first prediction's value minus the second's, with a two-sided p-value."""
 
     p_value: float = np.nan
 
@@ -93,7 +93,9 @@ def bootstrap(
     seed: int = 0,
     **options: Any,
 ) -> Interval:
-    """`metric(y_true, y_pred, h, **options)` with an interval. `y_pred` may be scores.
+    """Compute `metric(y_true, y_pred, h, **options)` with a bootstrap confidence interval.
+
+    `y_pred` may be scores.
 
     Returns:
         The value on all rows, and percentiles of it over `resamples` draws of rows.
@@ -119,7 +121,7 @@ def compare(
     seed: int = 0,
     **options: Any,
 ) -> Difference:
-    """The metric of `first` less that of `second`, with both measured on the same draws of rows.
+    """Compare two predictions by a paired bootstrap of the metric of `first` minus `second`.
 
     Returns:
         The difference, its interval and a p-value. The options are those of `bootstrap`.

@@ -168,9 +168,9 @@ class Reliability:
     count: Array
     """The number of scores in each bin."""
     score_sum: Array
-    """Their sum."""
+    """The sum of the scores in each bin."""
     true_count: Array
-    """How many of them belong to a true label."""
+    """The number of scores in each bin that belong to a true label."""
 
     @property
     def edges(self) -> Array:
@@ -179,17 +179,17 @@ class Reliability:
 
     @property
     def mean_score(self) -> Array:
-        """NaN for an empty bin."""
+        """The mean score in each bin; NaN for an empty bin."""
         return quotient(self.score_sum, self.count, np.nan)
 
     @property
     def frequency(self) -> Array:
-        """The share that came true; NaN for an empty bin."""
+        """The share of true labels in each bin; NaN for an empty bin."""
         return quotient(self.true_count, self.count, np.nan)
 
     @property
     def error(self) -> Array:
-        """The gap between score and frequency, averaged over the cells in the bins."""
+        """The expected calibration error: the mean gap between score and frequency."""
         gaps = np.abs(self.score_sum - self.true_count).sum(axis=-1)
         return quotient(gaps, self.count.sum(axis=-1), np.nan)
 

@@ -74,7 +74,7 @@ def precision(
 
     Args:
         y_true: Indicators of shape (rows, nodes), label sets, single labels or level columns.
-        y_pred: The same, or a `Decision`.
+        y_pred: The predicted labels in any of those forms, or a `Decision`.
         h: Without it, level columns give their own tree and other labels are flat.
         average: "micro" pools all counts; the others take the mean over rows, nodes or levels.
         per: Return an array instead, with a value for each row, node or level.
@@ -177,7 +177,7 @@ def invalid_share(y_pred: LabelsLike | Decision, h: Hierarchy) -> float:
 def mean_loss(
     y_true: LabelsLike, y_pred: LabelsLike | Decision, h: Hierarchy | None = None, *, loss: Loss
 ) -> float:
-    """The mean realised loss. Given `h`, matrices and sets are priced without added ancestors.
+    """The mean realised loss. Given `h`, matrices and sets are scored without added ancestors.
 
     Returns:
         The mean over rows. The other arguments are those of `precision`.

@@ -18,7 +18,7 @@ _LOWER_IS_BETTER = (mean_loss, smin, brier_score, calibration_error)
 
 
 def scorer(metric: Metric | Loss, *, hierarchy: Hierarchy | None = None, **options: Any) -> Metric:
-    """A value for `scoring=`. Higher is better, so losses and errors are negated.
+    """Make a scorer for scikit-learn's `scoring=`. Losses are negated, so that higher is better.
 
     Args:
         metric: A function of this module, or a loss.

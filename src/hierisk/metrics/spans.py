@@ -36,11 +36,11 @@ class SpanReport(Displayed):
     """The result of `span_report`. Print it as a table."""
 
     micro: SpanScores
-    """Over all spans."""
+    """The scores over all spans together."""
     macro: SpanScores
-    """The mean over types."""
+    """The unweighted mean of the scores of each type."""
     weighted: SpanScores
-    """That mean, weighted by each type's true spans."""
+    """The mean of the scores of each type, weighted by its number of true spans."""
     by_type: dict[str, SpanScores]
     token_accuracy: float
     tokens: int
@@ -50,7 +50,7 @@ class SpanReport(Displayed):
         return str(self)
 
     def to_dict(self) -> dict[str, Any]:
-        """The same as plain dictionaries, as `hierisk evaluate` writes in JSON."""
+        """The report as plain dictionaries, as `hierisk evaluate` writes it in JSON."""
         by_type = {kind: scores._asdict() for kind, scores in self.by_type.items()}
         averages = {name: getattr(self, name)._asdict() for name in SpanAverage.__args__}  # type: ignore[attr-defined]
         return vars(self) | averages | {"by_type": by_type}
@@ -87,7 +87,7 @@ def span_report(
     Args:
         true_tags: A list of tags for each sequence, or indices of shape (rows, positions).
             Padding, which is a negative index or a tag such as `[PAD]`, is left out.
-        predicted_tags: The same, with or without that padding, or a `SequenceDecision`.
+        predicted_tags: Tags in the same forms, padded or not, or a `SequenceDecision`.
         tags: The name of each index, or a model's `id2label`. A decision brings its own.
         types: Count only spans of these types, as when the truth does not mark the others.
         scheme: Count only the spans that are well formed in this scheme, as seqeval's strict mode

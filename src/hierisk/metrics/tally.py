@@ -50,7 +50,7 @@ class ScoreResult:
     reliability: Reliability
     reliability_by_level: Reliability
     scored_by_level: Reliability
-    """The same bins, without the scores near 0."""
+    """The bins of the reliability diagram, without the scores near 0."""
     incoherent_rows: int
     """Rows with a node that outscores a parent; 0 on an OR-DAG, where that is allowed."""
 
@@ -64,7 +64,7 @@ class Outcome:
     node_counts: Counts
     row_losses: dict[str, Array]
     row_risks: Array | None
-    """Known where the labels were decoded from scores."""
+    """Each row's risk, if the labels were decoded from scores."""
     scores: ScoreResult | None
 
 
@@ -77,7 +77,7 @@ class Findings:
     empty: Outcome
     other: Outcome | None
     differences: dict[str, Difference]
-    """The prediction less the other one."""
+    """Each measure of the prediction minus that of the other one."""
 
 
 def _standard_losses(h: Hierarchy, *, slow: bool) -> tuple[dict[str, Loss], list[str]]:
@@ -128,7 +128,7 @@ class Plan:
         confidence: float,
         seed: int,
     ) -> Plan:
-        """From the options of `evaluate`, which are checked here."""
+        """Build a plan from the options of `evaluate`, which are checked here."""
         usual = [k for k in _RANKS if k <= len(h)]
         ranks = tuple(usual if at is None else at if isinstance(at, Iterable) else [at])
         if any(check_count("at", k) > len(h) for k in ranks):
@@ -172,7 +172,7 @@ class Tally:
     level_bins: Array = field(init=False)
     scored_bins: Array = field(init=False)
     loss_counts: Array = field(init=False)
-    """For a loss that spans rows, which no batch settles."""
+    """The counts for macro or micro F, which cannot be worked out batch by batch."""
     incoherent_rows: int = 0
     histogram: ScoreHistogram = field(default_factory=lambda: ScoreHistogram(_MOST_DISTINCT_SCORES))
 

@@ -35,7 +35,7 @@ _LEAST_LABEL_DISTANCE = 0.04
 
 
 class ReliabilityDisplay(Display):
-    """How often scores came true, from the result of `metrics.reliability`.
+    """A reliability diagram (calibration curve), from the result of `metrics.reliability`.
 
     More than five levels are pooled into five runs. Bins of under ten cells are hollow. Given
     `scored`, the same bins at `min_score=0.01`, the legend has that error too.
@@ -105,7 +105,7 @@ def _curves(reliability: Reliability) -> Iterator[tuple[str, Reliability]]:
 
 
 class ExpectedLossDisplay(Display):
-    """Each row's realised loss against its risk, and the means of rows of like risk.
+    """Each row's realised loss against its risk, with the means over rows of similar risk.
 
     `expected` and `realised` are (rows,).
 
@@ -247,7 +247,7 @@ class MissWeightDisplay(Display):
     def _draw(self, ax: Axes) -> None:
         order = np.argsort(self.miss, kind="stable")
         points = np.column_stack([self.recall, self.precision])[order]
-        label = "numbers: the cost of a miss, if a false alarm costs 1"
+        label = "numbers: the cost of a miss, if a false positive costs 1"
         (self.line_,) = ax.plot(*points.T, "o-", color=BLUE, markersize=5, label=label)
         for point, weights in _neighbours(points, self.miss[order]):
             text = " to ".join(f"{weight:g}" for weight in sorted({weights[0], weights[-1]}))

@@ -88,7 +88,7 @@ class DecisionDisplay(Display):
 
     @property
     def figsize(self) -> tuple[float, float]:
-        """The inches at which names are 9 points high."""
+        """The figure size in inches at which names are 9 points high."""
         return (self._width + 4 * _MARGIN) / 72, (self._height + 4 * _MARGIN) / 72
 
     @property

@@ -29,7 +29,7 @@ class Display(ABC):
 
     @property
     def figsize(self) -> tuple[float, float]:
-        """The inches that the picture needs."""
+        """The figure size in inches that the picture needs."""
         return CHART_SIZE
 
     def plot(self, ax: Axes | None = None) -> Self:

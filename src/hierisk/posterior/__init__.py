@@ -1,1 +1,1 @@
-"""What we believe about the truth."""
+"""Posteriors: the probability distribution of each row's true labels."""

@@ -114,7 +114,7 @@ class BoundPosterior(ABC):
         return row_sums(marginals) if weights is None else weighted_sums(marginals, weights)
 
     def probability_of_empty(self) -> Array:
-        """That a row has no true node, if the roots are independent."""
+        """The probability that a row has no true node, if the roots are independent."""
         roots = compressed(self.marginals[:, self.graph.is_root])
         with np.errstate(divide="ignore"):
             return np.exp(row_sums((-roots).log1p()))
@@ -147,7 +147,7 @@ class OutcomeTable(BoundPosterior):
 
     @property
     def labelings(self) -> Matrix:
-        """Sparse, (K, nodes)."""
+        """The labels of each outcome, as a sparse matrix of shape (K, nodes)."""
         return self.outcomes
 
     def totals(self, costs: Array) -> Array:
@@ -191,7 +191,7 @@ class OutcomeTable(BoundPosterior):
         return self
 
     def in_use(self) -> OutcomeTable:
-        """Without the outcomes to which no row gives weight."""
+        """The same table without the outcomes to which no row gives weight."""
         used = np.flatnonzero(self.values.sum(axis=0))
         values, labelings = self.values[:, used], self.labelings[used]
         return OutcomeTable(values, self.hierarchy, self.origin, labelings, trace=self.trace)
@@ -203,7 +203,7 @@ class OneClass(OutcomeTable):
 
     @cached_property
     def labelings(self) -> Matrix:
-        """Written out only when asked for: on a deep hierarchy they are quadratic in size."""
+        """These are built on demand, as on a deep hierarchy they are quadratic in size."""
         key = "lineages", self.outcomes.tobytes()
         return self.graph.remember(key, lambda: lineages(self.outcomes, self.graph))
 
@@ -243,7 +243,7 @@ class PartialSoftmax(OneClass):
         return dense(self.values[:, [-1]])[:, 0]
 
     def listed(self) -> OneClass:
-        """The belief given that one of the listed classes is true, in the rows that list any."""
+        """The posterior given that one of the listed classes is true, in the rows that list any."""
         known = self.values[:, :-1]
         totals = row_sums(known)
         values = with_column(scale_rows(known, quotient(1, totals, 0)), totals == 0)

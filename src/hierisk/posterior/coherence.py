@@ -1,4 +1,4 @@
-"""Scores made into possible marginals: no node likelier than its parents allow."""
+"""Repairing scores into coherent marginals, in which no node is likelier than its parents allow."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _MOST_SWEEPS = 200_000
 def make_coherent(
     scores: MatrixLike, h: Hierarchy, method: Repair = "isotonic", *, n_jobs: int | None = None
 ) -> Any:
-    """Scores in which no child exceeds a parent; on an OR-DAG, the sum of its parents.
+    """Repair scores so that no child exceeds a parent, or on an OR-DAG the sum of its parents.
 
     "isotonic" gives the nearest such scores in least squares, "max" only raises parents and "min"
     only lowers children.
@@ -71,7 +71,7 @@ def repair(scores: Matrix, graph: Graph, method: Repair) -> Matrix:
 
 
 def _repair_or_dag(scores: Array, graph: Graph, method: str) -> Array:
-    """There a node's probability is at most the sum of its parents'."""
+    """On an OR-DAG, a node's probability is at most the sum of its parents'."""
     values = np.array(scores, dtype=np.float64, order="C")
     if method == "max":
         _raise_parents(values, graph.links)

@@ -58,12 +58,12 @@ _NEGLIGIBLE = 1e-6
 
 
 class Posterior(ABC):
-    """What is believed about the truth of each row, where that is more than marginals."""
+    """A distribution of each row's true labels that says more than its marginals do."""
 
     _row_field: str
     """The attribute whose numbers differ from row to row."""
     _hierarchy: Hierarchy | None = None
-    """That of the layer that made the posterior, for calls that name none."""
+    """The hierarchy of the layer that made the posterior, for calls that name none."""
 
     def marginals(self, h: Hierarchy | None = None) -> Matrix:
         """The probability of each node, (rows, nodes)."""
@@ -98,7 +98,7 @@ class Posterior(ABC):
 
 
 class _OverNodes(Posterior):
-    """It has a column for each node."""
+    """A posterior that has a column for each node."""
 
     classes: list[Hashable] | None = None
 
@@ -145,7 +145,7 @@ class Conditionals(_OverNodes):
         samples: int = SAMPLES,
         seed: int = 0,
     ) -> Self:
-        """From one logit for each node, (rows, nodes), whose sigmoid is its conditional."""
+        """Build from one logit for each node, (rows, nodes), whose sigmoid is its conditional."""
         return cls(logits, classes=classes, samples=samples, seed=seed)._holding_logits()
 
     def _bind(self, h: Hierarchy | None) -> BoundPosterior:
@@ -185,7 +185,7 @@ class LocalSoftmax(_OverNodes):
     def from_logits(
         cls, logits: MatrixLike, classes: Names | None = None, *, stop: bool = False
     ) -> Self:
-        """From logits, (rows, nodes). With `stop`, ending at an inner node has the logit 0."""
+        """Build from logits, (rows, nodes). With `stop`, ending at an inner node has logit 0."""
         return cls(logits, classes, stop=stop)._holding_logits()
 
     def _local(self, h: Hierarchy | None) -> tuple[Matrix, Hierarchy, Origin]:
@@ -240,7 +240,7 @@ class Softmax(Posterior):
 
     @classmethod
     def from_logits(cls, logits: MatrixLike, classes: Names | None = None) -> Self:
-        """From the logits of all classes, (rows, classes). Log-probabilities will do."""
+        """Build from the logits of all classes, (rows, classes). Log-probabilities work too."""
         return cls(logits, classes)._holding_logits()
 
     def _by_class(self, h: Hierarchy | None) -> tuple[Matrix, Sequence[Hashable], Origin]:
@@ -323,7 +323,7 @@ class Outcomes(Posterior):
 
     @classmethod
     def from_logits(cls, labelings: LabelsLike, logits: MatrixLike) -> Self:
-        """From the logarithms of the weights, (rows, K), such as the scores of a beam."""
+        """Build from the logarithms of the weights, (rows, K), such as a beam search's scores."""
         return cls(labelings, logits)._holding_logits()
 
     def _bind(self, h: Hierarchy | None) -> BoundPosterior:

@@ -29,11 +29,11 @@ class Families(NamedTuple):
     """The nodes, family by family."""
     starts: Array
     parents: Array
-    """Of each family; -1 for the roots."""
+    """The parent of each family; -1 for the roots."""
     of_node: Array
 
     def combine(self, how: np.ufunc, values: Array) -> Array:
-        """(rows, nodes) to (rows, families)."""
+        """Reduce each family's columns: from (rows, nodes) to (rows, families)."""
         return how.reduceat(values[:, self.members], self.starts, axis=1)
 
 

@@ -60,7 +60,7 @@ def check_sums(totals: Array, name_place: Callable[[int], Row], *if_short: Part)
 
 
 def warn_if_only_leaves(scores: Matrix, graph: Graph) -> None:
-    """Marginals of 0 on all inner nodes veto the leaves, which their owner seldom means."""
+    """Warn if only leaves have scores: the zeros on their ancestors then hold them back."""
     if not len(graph.edges) or not scores.shape[0]:
         return
     # Nearly always the first row settles it.
@@ -78,7 +78,9 @@ def warn_if_only_leaves(scores: Matrix, graph: Graph) -> None:
 
 
 def warn_if_namespaces_conflict(scores: Matrix, h: Hierarchy, origin: Origin) -> None:
-    """A model that scores one namespace has its terms vetoed by their parents in another.
+    """Warn if a term outscores an ancestor across an edge between namespaces.
+
+    A model that scores only one namespace has its terms held back by such ancestors.
 
     The text is the same for every batch, so that a front end shows it once.
     """

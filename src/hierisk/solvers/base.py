@@ -22,7 +22,7 @@ Method = Literal["auto", "cssa"]
 ROUNDING = 1e-12
 """Values that differ by less than this share of their size are tied."""
 TIED = 2.0**-49
-"""The same for sums of costs, where a small one may stand beside one 1e12 times its size."""
+"""The tolerance for sums of costs, where a small one may stand beside one 1e12 times its size."""
 
 
 class Language(NamedTuple):
@@ -44,9 +44,9 @@ class Solution:
     bound: Array
     """A value that no allowed prediction exceeds; the value itself where that is proven best."""
     solvers: set[str] = field(default_factory=set)
-    """The names of those that ran."""
+    """The names of the solvers that ran."""
     runners_up: list[Solution] = field(default_factory=list)
-    """The second best, the third and so on, if the job asks for more than one."""
+    """The second best, the third and so on, if the context asks for more than one."""
 
     @classmethod
     def proven(cls, labels: Matrix, value: Array) -> Solution:
@@ -58,7 +58,7 @@ class Solution:
 
     @classmethod
     def ranked(cls, labels: Array, values: Array) -> Solution:
-        """From arrays whose first axis runs from the best down."""
+        """Build from arrays whose first axis runs from the best solution down."""
         best, *others = map(cls.proven, labels, values)
         return replace(best, runners_up=others)
 
@@ -87,7 +87,7 @@ class SolverContext(Generic[Space]):
     rows: Array | None = None
     """Where the rows at hand stand in the chunk, if they are only some of them."""
     pins: Pins | None = None
-    """Those of the rows at hand. Only a solver that declares `heeds_pins` is given any."""
+    """The pins of the rows at hand. Only a solver that declares `heeds_pins` is given any."""
     out: Array | None = None
     """Where the first solver may write the labels."""
     ran: set[str] = field(default_factory=set)
@@ -108,7 +108,7 @@ class SolverContext(Generic[Space]):
         return replace(self, rows=places, pins=pins, out=None)
 
     def allows(self: SolverContext[FeasibleSet], labels: Array) -> Array:
-        """For each row at hand, whether its labels lie in the region and keep the row's pins."""
+        """For each row at hand, whether its labels are feasible and keep the row's pins."""
         allowed = self.space.contains(labels)
         return allowed if self.pins is None else allowed & self.pins.hold(labels)
 

@@ -50,7 +50,9 @@ def minimise(
     holds: Callable[[Array], bool],
     context: SolverContext[Any],
 ) -> Minimum:
-    """Within the job's time and gap. Of tied points, one with the least `ties . point` is sought.
+    """Solve the program within the context's time limit and gap.
+
+    Of tied points, one with the least `ties . point` is sought.
 
     `holds` has the last word on a point, as a sum at the very edge of a rule may round either way.
     """
@@ -85,7 +87,7 @@ class _Stopped(Exception):
 class _Node(NamedTuple):
     bound: float
     ticket: int
-    """Falls, so that of nodes with one bound the latest comes first."""
+    """It counts down, so that of nodes with the same bound the latest comes first."""
     fixings: Fixings
     candidates: Array
     """The variables to branch on."""
@@ -359,7 +361,7 @@ class BranchAndBound:
         )
 
     def _ask_highs(self) -> None:
-        """Its points are checked like any other. One that fails is cut off, and it runs again."""
+        """Hand the search to HiGHS. If its point breaks a rule, cut that off and ask again."""
         reduced = self.reduced
         while (seconds := self.deadline - monotonic()) > highs.STARTING_SECONDS:
             self.context.ran.add(highs.HIGHS)

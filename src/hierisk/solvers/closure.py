@@ -52,7 +52,7 @@ def closure_solver(feasible: FeasibleSet, scale: Scale | None = None) -> Closure
 
 
 class ClosureSolver:
-    """Heeds a region's mandatory edges and its pins. Without a scale, scores are the weights."""
+    """It heeds mandatory edges and pins. Without a scale, the scores are the weights."""
 
     def __init__(self, feasible: FeasibleSet, scale: Scale | None) -> None:
         self._graph = feasible.graph.mandatory

@@ -1,4 +1,4 @@
-"""A region as linear inequalities."""
+"""A feasible set as linear inequalities."""
 
 from __future__ import annotations
 

@@ -57,13 +57,13 @@ finally:
     os._exit(0)
 """
 _idle: dict[int, list[subprocess.Popen[bytes]]] = {}
-"""By the process that started them: a forked child must not use its parent's."""
+"""The idle helpers, by the process that started them: a forked child must not use its parent's."""
 
 
 class Answer(NamedTuple):
     point: Array | None
     bound: float
-    """On the regret."""
+    """A lower bound on the regret."""
     blur: float
     """By how much the bound may be off."""
     is_trusted: bool
@@ -106,7 +106,7 @@ def minimise(
 
 
 def _ask(request: Any, seconds: float, pause: Callable[[], None]) -> tuple[Any, Any, Any]:
-    """The status, point and bound. None of them if the process fails: the search then goes on."""
+    """The status, point and bound, or three Nones if the process fails."""
     deadline, server, answer = monotonic() + seconds, None, None
     with ThreadPoolExecutor(1) as reader, suppress(OSError, EOFError, pickle.UnpicklingError):
         try:

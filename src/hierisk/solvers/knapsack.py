@@ -59,7 +59,7 @@ def by_knapsack(objective: LinearObjective, context: SolverContext[FeasibleSet])
 
 
 def best_by_size(weights: Array, feasible: FeasibleSet) -> Array:
-    """The greatest weight at each size from 0 to the region's limit; -inf where there is none."""
+    """The greatest weight at each size from 0 to the size limit; -inf where there is none."""
     pins = frozen(feasible.required), frozen(feasible.forbidden)
     return _by_size(frozen(weights), *_table(feasible, True), *pins, feasible.end_at_leaves)
 
@@ -259,7 +259,7 @@ def by_sorting(objective: LinearObjective, context: SolverContext[FeasibleSet]) 
 
 
 def heaviest_nodes(weights: Array, feasible: FeasibleSet, pins: Pins | None = None) -> Solution:
-    """Within the size limits and pins, whatever the hierarchy says. Ties go to ancestors."""
+    """The heaviest nodes within the size limits and pins, valid or not. Ties go to ancestors."""
     least, most = feasible.min_size, feasible.max_size
     if max(least, feasible.required.sum()) > min(most, (~feasible.forbidden).sum()):
         raise Infeasible

@@ -52,7 +52,7 @@ def scan_lineages(objective: Interacting, context: SolverContext[FeasibleSet]) -
 
 
 def best_path_by_size(objective: LinearObjective, context: SolverContext[FeasibleSet]) -> Solution:
-    """On an OR-DAG. It heeds sizes, leaves and forbidden nodes, and relaxes the other rules."""
+    """The best path on an OR-DAG under sizes, leaves and forbidden nodes, and no other rule."""
     feasible, graph = context.space, context.space.graph
     weights, rows = (
         np.where(feasible.forbidden, -np.inf, objective.weights),
@@ -205,7 +205,7 @@ class _Paths(NamedTuple):
 
 @lru_cache(maxsize=4)
 def _all_paths(graph: Graph) -> _Paths | None:
-    """None if they are too many to list."""
+    """All the paths, or None if they are too many to list."""
     paths: list[tuple[int, ...]] = [()]
     waiting: list[tuple[int, ...]] = [(root,) for root in np.flatnonzero(graph.is_root).tolist()]
     children, cells = [graph.children_of(node).tolist() for node in range(graph.size)], 0

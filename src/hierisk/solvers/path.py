@@ -43,7 +43,7 @@ def best_end(values: Array, feasible: FeasibleSet, pins: Pins | None = None) -> 
 
 
 def longest_path(weights: Array, feasible: FeasibleSet, pins: Pins | None = None) -> Solution:
-    """On an OR-DAG. It heeds pins and leaves, and relaxes the other constraints."""
+    """The best path on an OR-DAG. It heeds pins and leaves, and relaxes the other constraints."""
     required, forbidden = masks(feasible, pins)
     may_end = feasible.graph.is_leaf | (not feasible.end_at_leaves)
     labels = np.zeros(weights.shape, dtype=bool)

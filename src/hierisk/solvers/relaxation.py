@@ -29,7 +29,7 @@ class Box(NamedTuple):
     low: Array
     high: Array
     with_needs: Callable[[Array], Array] = np.asarray
-    """From a price for each variable, its sum over that variable and some that it needs on."""
+    """A function that sums a cost over each variable and some that it needs to be on."""
     is_tight: bool = False
     """Whether the rules are known to force nothing more."""
 

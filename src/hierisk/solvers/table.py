@@ -50,7 +50,7 @@ def _always(space: Any) -> bool:
 class Solver:
     name: str
     cost: str
-    """For one row of N nodes and E edges or of T positions, with a size limit L and K outcomes."""
+    """The time for one row of N nodes and E edges or T positions, size limit L and K outcomes."""
     objective: type | UnionType
     run: Callable[[Any, SolverContext], Solution]
     serves: Callable[[Any], bool] = _always
@@ -59,7 +59,8 @@ class Solver:
     method: Method = "auto"
     heeds_pins: bool = False
     """Whether it reads `context.pins`, and gives the value -inf to a row that they make impossible.
-    Any other solver gets one pinned row at a time, with the pins in its region."""
+    Any other solver gets one pinned row at a time, with the pins in its feasible set.
+    """
 
 
 def _is_plain_forest(feasible: FeasibleSet) -> bool:
@@ -192,7 +193,7 @@ SOLVERS = (
 )
 
 NAMES = (*dict.fromkeys(solver.name for solver in SOLVERS), BRANCH_AND_BOUND, HIGHS)
-"""In the order in which a result lists them."""
+"""The names of all solvers, in the order in which a result lists them."""
 
 
 def solve(objective: Objective, context: SolverContext) -> Solution:
@@ -264,7 +265,7 @@ def _run(solver: Solver, objective: Objective, context: SolverContext) -> Soluti
 
 
 def _apart(objective: Objective, context: SolverContext[FeasibleSet]) -> Solution:
-    """The rows that share their pins are solved together, in a region of their own."""
+    """Solve the rows that share their pins together, in a feasible set of their own."""
     assert context.pins is not None
     solution = Solution.impossible(len(objective), context.space.graph.size)
     for rows in context.pins.alike():

@@ -42,7 +42,7 @@ class Origin:
         return Row(index, None if self.ids is None else plain(self.ids[index]))
 
     def check_ids(self, ids: Any, owner: Part) -> None:
-        """Refuse what goes with the rows by position, if its own ids tell another story."""
+        """Refuse values that are paired with the rows by position, if their own ids differ."""
         if (row := first_other_id(self.ids, ids)) is not None:
             raise HieriskError(
                 owner,

@@ -71,7 +71,7 @@ class SinglePath(Constraint):
 
 @dataclass(frozen=True)
 class EndAtLeaves(Constraint):
-    """Every on inner node has an on child. So has the implicit root: nothing is not an answer.
+    """Every predicted inner node has a predicted child, and the prediction is not empty.
 
     Examples:
         >>> import hierisk as hr

@@ -22,16 +22,16 @@ from hierisk.spaces.propagate import branch_ends, close_upward, is_valid, reacha
 
 
 class Infeasible(Exception):
-    """The region is empty."""
+    """The feasible set is empty."""
 
 
 @dataclass(frozen=True, eq=False)
 class FeasibleSet:
     graph: Graph
     required: Array
-    """With every ancestor that a required node cannot do without."""
+    """The required nodes, with every ancestor that they cannot do without."""
     forbidden: Array
-    """With every descendant that is cut off by a forbidden node."""
+    """The forbidden nodes, with every descendant that they cut off."""
     min_size: int
     max_size: int
     single_path: bool
@@ -87,7 +87,7 @@ class FeasibleSet:
         return replace(self, min_size=max(size, self.min_size), max_size=min(size, self.max_size))
 
     def pinned(self, node: int, on: bool) -> FeasibleSet:
-        """With one more node required or forbidden."""
+        """The same set with one more node required or forbidden."""
         one = np.arange(self.graph.size) == node
         required, forbidden = _with_consequences(
             self.required | (one & on), self.forbidden | (one & (not on)), self.graph
@@ -117,7 +117,7 @@ class FeasibleSet:
         return allowed
 
     def contains_sparse(self, labels: Matrix) -> Array:
-        """The same in time that follows the on nodes, but for linear rules and OR paths."""
+        """`contains` for sparse labels. Only linear rules and OR-DAG paths make them dense."""
         graph, on = self.graph, labels.astype(np.float64)
         sizes = row_sums(on)
         allowed = is_valid(labels, graph) & (self.min_size <= sizes) & (sizes <= self.max_size)

@@ -26,7 +26,7 @@ class Inequalities(NamedTuple):
     value: Array
     least: Array
     term: Array
-    """-1 where there is none."""
+    """Each row's term, or -1 where it has none."""
 
     @classmethod
     def at_least(cls, matrix: Matrix, least: Any, term: Any = -1) -> Inequalities:

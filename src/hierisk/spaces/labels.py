@@ -34,7 +34,7 @@ def plain(label: Any) -> Any:
 
 
 def typed_names(names: Iterable[Hashable]) -> tuple[tuple[Hashable, ...], tuple[type, ...]]:
-    """Names with their types, as a key for a cache: 1, 1.0 and True are equal, but other labels."""
+    """Names with their types, as a cache key: 1, 1.0 and True are equal, but different labels."""
     listed = tuple(names)
     return listed, tuple(map(type, listed))
 

@@ -1,4 +1,4 @@
-"""Nodes that single rows require or forbid, beside those that a region pins for all rows."""
+"""Pins: the nodes that single rows require or forbid, beside the constraints on all rows."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Pins:
 
     @property
     def keywords(self) -> dict[str, Any]:
-        """As `decode` takes them."""
+        """The pins as keyword arguments of `decode`."""
         return {"require": self.required, "forbid": self.forbidden}
 
     def take(self, rows: Array) -> Pins:
@@ -86,7 +86,7 @@ class Pins:
 
 
 def masks(feasible: FeasibleSet, pins: Pins | None) -> Masks:
-    """The region's pins and the rows' own, written out."""
+    """The pins of the feasible set and those of the rows, as dense masks."""
     required, forbidden = feasible.required[None], feasible.forbidden[None]
     if pins is not None:
         required = required | dense(close_upward(pins.required, feasible.graph.mandatory), bool)

@@ -19,7 +19,7 @@ class Ancestry(NamedTuple):
 
     order: Array
     main_parent: Array
-    """-1 for a root."""
+    """Each node's main parent, or -1 for a root."""
     start: Array
     others: Array
 
@@ -94,7 +94,7 @@ def split_costs(graph: Graph) -> Array:
 
 
 def ancestor_sums(values: Array, graph: Graph) -> Array:
-    """Over a node and its ancestors, each once however many paths lead to it."""
+    """Each node's sum over itself and its ancestors, each once however many paths lead to it."""
     return _fold(frozen(values, np.float64), ancestry_of(graph), False)
 
 
@@ -103,7 +103,7 @@ def ancestor_products(values: Array, graph: Graph) -> Array:
 
 
 def descendant_sums(values: Array, graph: Graph) -> Array:
-    """Over a node and its descendants, each once."""
+    """Each node's sum over itself and its descendants, each once."""
     return _fold_upward(frozen(values, np.float64), ancestry_of(graph))
 
 

@@ -28,7 +28,7 @@ class Indexed(nn.Module):
     """A module whose structure is index tensors."""
 
     def hold(self, **arrays: Array) -> None:
-        """They follow `.to(device)`, and stay out of `state_dict`: no checkpoint can alter them."""
+        """Register index tensors, which follow `.to(device)` but stay out of `state_dict`."""
         for name, array in arrays.items():
             kind = bool if array.dtype == bool else np.int64
             self.register_buffer(name, torch.from_numpy(array.astype(kind)), persistent=False)

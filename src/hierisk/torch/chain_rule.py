@@ -113,7 +113,10 @@ class ChainRule(OnHierarchy):
         return as_loss(torch.where(on.T, -surprisals, log_off).sum(0), valid, fault)
 
     def posterior(self, logits: Tensor) -> Conditionals:
-        """What `hierisk.decode`, `evaluate` and `Decoder.fit` take. It knows its hierarchy."""
+        """Return the posterior for `hierisk.decode`, `evaluate` or `Decoder.fit`.
+
+        It knows its hierarchy.
+        """
         logits = self._logits(logits)
         return on_hierarchy(Conditionals.from_logits(logits, classes=self.h.nodes), self.h)
 

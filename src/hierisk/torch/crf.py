@@ -38,7 +38,7 @@ class States(NamedTuple):
     """A state is the last symbol and the automaton's state after it. The last is the start."""
 
     symbol: Array
-    """Of each state but the start."""
+    """The last symbol of each state but the start."""
     following: Array
     """(states, symbols); -1 where the rule bars the symbol."""
     accepting: Array
@@ -57,7 +57,7 @@ def _states_of(dfa: Dfa, width: int) -> States:
 
 
 class CRF(Indexed):
-    """A linear-chain conditional random field that gives no chance to a string the rule bars.
+    """A linear-chain conditional random field in which strings that break a rule are impossible.
 
     Logits are (rows, positions, symbols), `y` is the index of each true symbol, (rows, positions),
     and `mask` has that shape too. A position where `mask` is false or `y` is -100 is left out of
@@ -136,7 +136,7 @@ class CRF(Indexed):
         return marginals * kept[:, :, None]
 
     def posterior(self, logits: Tensor, mask: TensorLike | None = None) -> Chain:
-        """What `hierisk.decode_sequences` takes. It knows its rule, and omits masked positions."""
+        """Return the posterior for `hierisk.decode_sequences`, with its rule and its mask."""
         logits = self._logits(logits)
         kept = None if mask is None else from_tensor(self._mask(mask, logits))
         scores = self.transitions, self.start_transitions, self.end_transitions
@@ -196,7 +196,7 @@ class CRF(Indexed):
         return scores.to(like.dtype).clamp(min=IMPOSSIBLE).masked_fill(~self.accepting, IMPOSSIBLE)
 
     def _emissions(self, logits: Tensor, kept: Tensor) -> Tensor:
-        """Less each position's highest, which changes no probability and keeps the sums small."""
+        """The logits minus each position's highest, which keeps the sums small."""
         finite = torch.where(kept[:, :, None], logits, 0).clamp(min=IMPOSSIBLE)
         return finite - finite.detach().amax(2, keepdim=True)
 

@@ -37,7 +37,7 @@ class Choices(NamedTuple):
     columns: Tensor
     """The path's node at each level, and then the sibling in each slot."""
     filled: Tensor
-    """A slot that is not repeats the last sibling."""
+    """Which slots hold a sibling. Any other slot repeats the last sibling."""
     on_path: Tensor
     chooses: Tensor
     """The levels on the path, and with `stop` the one that it declines."""
@@ -137,7 +137,10 @@ class LocalSoftmax(OnHierarchy):
         return self._downward(local, torch.add).exp().T.contiguous()
 
     def posterior(self, logits: Tensor) -> kinds.LocalSoftmax:
-        """What `hierisk.decode`, `evaluate` and `Decoder.fit` take. It knows its hierarchy."""
+        """Return the posterior for `hierisk.decode`, `evaluate` or `Decoder.fit`.
+
+        It knows its hierarchy.
+        """
         made = kinds.LocalSoftmax.from_logits(self._logits(logits), self.h.nodes, stop=self.stop)
         return kinds.on_hierarchy(made, self.h)
 

@@ -30,7 +30,7 @@ class Forest:
     feature: Array
     threshold: Array
     right: Array
-    """A node's left child comes straight after it."""
+    """Each node's right child. Its left child comes straight after it."""
     leaves: Matrix
     """(leaves, distinct labelings): each leaf's distribution."""
 

@@ -19,12 +19,12 @@ class TrainingPlan:
     trial_trees: int
     trees: int
     families: tuple[Family, ...]
-    """One for noisy labels and one for clean ones. The held-out error chooses."""
+    """Networks for noisy labels and for clean ones. The held-out error chooses."""
     networks: int
     rows_for_choice: int
-    """The kernel and its penalty are chosen on this many."""
+    """The kernel and its penalty are chosen on this many rows."""
     exact_rows: int
-    """Past this many the kernel is approximated, and half as many networks are trained."""
+    """Past this many rows the kernel is approximated, and half as many networks are trained."""
     landmarks: int
 
 

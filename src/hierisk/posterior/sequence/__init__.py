@@ -1,1 +1,1 @@
-"""What we believe about a string of symbols."""
+"""Posteriors over strings of symbols."""

@@ -46,7 +46,7 @@ class Lattice(NamedTuple):
         return marginals, totals + peak * np.maximum(np.diff(starts) - 1, 0)
 
     def onward_probabilities(self, emissions: Array, starts: Array, followers: Array) -> Array:
-        """(tokens, nodes, F): given a token's node n, the chance that `followers[n, f]` is next.
+        """(tokens, nodes, F): at a token's node n, the probability of `followers[n, f]` next.
 
         It is 0 for a follower of -1, and at the end of a row.
         """

@@ -37,7 +37,7 @@ _LINKS = "transitions", "start", "end"
 
 @dataclass(frozen=True, eq=False)
 class PerPosition:
-    """Marginals alone. The other kinds say more."""
+    """A posterior of per-position marginals alone. Its subclasses also know the joint."""
 
     rows: SequenceBatch
     scheme: str | None = field(default=None, kw_only=True)
@@ -59,7 +59,7 @@ class Tabulated(PerPosition):
     outcomes: Array
     """(K, positions), distinct and in rising order."""
     probabilities: Array
-    """(rows, K)"""
+    """The probability of each outcome, (rows, K)."""
 
     def chunk(self, start: int, stop: int) -> Tabulated:
         return replace(
@@ -75,7 +75,7 @@ class Chained(PerPosition):
     start: Array
     end: Array
     rule: Regular | None = None
-    """Strings that break it have no chance."""
+    """Strings that break this rule have a probability of 0."""
 
     @cached_property
     def lattice(self) -> Lattice:
@@ -103,7 +103,7 @@ class Chained(PerPosition):
         return self._passes[1]
 
     def floored(self) -> Chained:
-        """With finite scores, so that a string with no chance is not taken for a forbidden one."""
+        """The chain with finite scores, so that only a forbidden string scores -inf."""
         values = self.rows.values
         if values.min(initial=0) == -np.inf:
             values = np.maximum(values, _IMPOSSIBLE, dtype=np.float64)
@@ -160,14 +160,14 @@ class Chain(SequencePosterior):
         emissions: (rows, positions, symbols), or a list of (positions, symbols) arrays. Alone, they
             are the logits of independent positions.
         transitions: (symbols, symbols). `transitions[i, j]` is the score of j after i, and -inf
-            gives the pair no chance.
+            makes the pair impossible.
         start: (symbols,): the score of coming first.
         end: (symbols,): the score of coming last.
         rule: An automaton rule. The chain is normalised over the strings that it allows, and
             decoding obeys it.
         symbols: The name of each column, if the rule does not give them.
         mask: As for `decode_sequences`. The chain links the positions that remain.
-        word_ids: Likewise.
+        word_ids: As for `decode_sequences`.
 
     Examples:
         >>> from hierisk import decode_sequences, sequences
@@ -211,7 +211,7 @@ class Chain(SequencePosterior):
 
 
 class Joint(SequencePosterior):
-    """Every possible string with its probability.
+    """A joint distribution, given as every possible string with its probability.
 
     Args:
         outcomes: A mapping from strings to probabilities; or K equally long strings; or an array

@@ -25,7 +25,7 @@ from hierisk.spaces.sequence.tags import (
 
 # Less than this is lost in the rounding of a row's risk.
 _NEGLIGIBLE = 1e-15
-# It stands for log(0), so that marginals which give no valid tagging a chance still rank them.
+# It stands for log(0), so that marginals under which no valid tagging is possible still rank them.
 _LOG_ZERO = -750.0
 _CHUNK_CELLS = 2**15
 _SAMPLED_TOKENS = 2000
@@ -59,12 +59,12 @@ class SpanProbabilities(NamedTuple):
         return found
 
     def expected_rewards(self, rewards: Array) -> Array:
-        """Each entry's chance times the price of its type."""
+        """Each entry's probability times the reward of its type."""
         by_cell = np.resize(rewards, len(self.pointers) - 1)
         return self.probabilities * np.repeat(by_cell, np.diff(self.pointers))
 
     def expected(self, rewards: Array, tokens: int) -> Array:
-        """The expected price of the span that starts at each token."""
+        """The expected reward of the span that starts at each token."""
         entries = np.diff(self.pointers[self.types * np.arange(tokens + 1)])
         return np.bincount(
             np.repeat(np.arange(tokens), entries), self.expected_rewards(rewards), tokens
@@ -72,20 +72,20 @@ class SpanProbabilities(NamedTuple):
 
 
 def rows_per_chunk(rows: SequenceBatch) -> int:
-    """Few, as a token may start hundreds of spans."""
+    """Chunks are small, since a token may start hundreds of spans."""
     return max(1, _CHUNK_CELLS * len(rows) // max(1, rows.values.size))
 
 
 def span_probabilities(posterior: PerPosition, tagging: Tagging) -> SpanProbabilities:
-    """Given that the tags are well formed. Marginals alone are taken as independent."""
+    """The probability of each span, given well-formed tags. Marginals are taken as independent."""
     if isinstance(posterior, Tabulated):
         return _from_outcomes(posterior, tagging)
     chain, types = _as_markov_chain(posterior, tagging), len(tagging.types)
     token, node = np.nonzero((chain.opening > _NEGLIGIBLE) & (chain.type >= 0))
     cells, going, ending = token * types + chain.type[node], chain.opening[token, node], 0.0
     longest, by_length, held = np.zeros(len(chain.opening) * types, np.int64), [], 0
-    # All spans grow together by one token. `going` is the chance that a span has come as far as
-    # this token and is at `node`, and `ending` that it has the end tag here.
+    # All spans grow together by one token. `going` is the probability that a span has come as far
+    # as this token and is at `node`, and `ending` that it has the end tag here.
     while len(cells):
         stay, end = chain.onward[token, node].T
         by_length.append((cells, ending + going * (1 - stay - end)))
@@ -103,10 +103,11 @@ def span_probabilities(posterior: PerPosition, tagging: Tagging) -> SpanProbabil
 
 class _MarkovChain(NamedTuple):
     opening: Array
-    """(tokens, nodes): the chance that a token is at a node, and continues no span."""
+    """(tokens, nodes): the probability that a token is at a node, and continues no span."""
     onward: Array
-    """(tokens, nodes, 2): given that node, the chances that its span goes on with the inside tag
-    and with the end tag."""
+    """(tokens, nodes, 2): given that node, the probabilities that its span goes on with the inside
+    tag and with the end tag.
+    """
     inside: Array
     """The node that the inside tag leads to."""
     type: Array

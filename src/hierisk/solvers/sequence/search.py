@@ -49,7 +49,8 @@ def scan_outcomes(objective: ListedStrings, context: SolverContext[Language]) ->
     )
     allowed = allows(joint.outcomes.ravel(), length * np.arange(len(joint.outcomes) + 1), context)
     allowed &= (anything[np.arange(length), joint.outcomes] == 0).all(axis=1)
-    # Allowed strings outside the table have no chance, but are needed if those in it run out.
+    # Allowed strings outside the table have a probability of 0, but are needed if those in it run
+    # out.
     spare = context.solve(Additive(anything, np.array([0, length])))
     spares = [each.labels for each in (spare, *spare.runners_up) if each.value[0] == 0]
     strings = np.vstack([joint.outcomes[allowed], *spares])
@@ -136,7 +137,7 @@ def _best_under(
 def k_best(
     objective: Additive, context: SolverContext[Language], solve: Callable[[Array, Array], Solution]
 ) -> Solution:
-    """From a function of weights and starts that finds only the best."""
+    """The k best strings, given a function of weights and starts that finds only the best."""
     if objective.chain is not None:
         raise HieriskError(
             "the 0/1 loss of ",

@@ -50,10 +50,10 @@ class _Tables(NamedTuple):
     free: Array
     free_next: Array
     closed: Array
-    """The same, if no span goes on."""
+    """The most value to come if no span goes on."""
     closed_next: Array
     entered: Array
-    """The same, just after a tag that opens a span or is outside; for one position at a time."""
+    """The most value to come just after a tag that opens a span or is outside, at one position."""
     crossed: Array
     """The length of the listed span that is then crossed, or 0."""
     landing: Array

@@ -76,7 +76,7 @@ class Linear(Rule):
         coefficients: (positions, symbols); or (positions,), which multiply the chosen symbols as
             numbers; or (constraints, positions, symbols), to state several at once.
         min: The lower bound: one number, or (constraints,).
-        max: The upper bound, likewise. At least one of the two is needed.
+        max: The upper bound, in the same form. At least one of the two is needed.
 
     Examples:
         >>> from hierisk import decode_sequences, sequences

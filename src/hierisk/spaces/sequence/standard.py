@@ -112,7 +112,7 @@ def transitions(
     Args:
         allowed: Bools of shape (symbols, symbols). Symbol j may follow i where `allowed[i, j]`.
         start: Bools of shape (symbols,): which may come first. By default, any.
-        end: The same, for which may come last.
+        end: Bools of shape (symbols,): which may come last. By default, any.
 
     Examples:
         >>> from hierisk import sequences
