@@ -65,7 +65,7 @@ def expectation(loss, joint, prediction, **weights):
 
 
 def hamming_risk(scores, prediction, miss, false_alarm, costs):
-    """The expectation of `hamming`, node by node: an on node can only be a false alarm."""
+    """The expectation of `hamming`, node by node: an on node can only be a false positive."""
     return sum(
         costs[node] * (false_alarm[node] * (1 - p) if node in prediction else miss[node] * p)
         for node, p in enumerate(scores)

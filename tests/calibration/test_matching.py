@@ -1,4 +1,4 @@
-"""Matching on a DAG, where a fitted decoder learns how far off a false alarm is."""
+"""Matching on a DAG, where a fitted decoder learns how far off a false positive is."""
 
 import numpy as np
 import pytest

@@ -13,7 +13,7 @@ from scipy.special import expit, softmax
 
 import hierisk as hr
 from hierisk import losses
-from hierisk.posterior.kinds import as_probabilities, select_rows
+from hierisk.posterior.kinds import select_rows
 from hierisk.spaces.columns import column_names
 from hierisk.spaces.propagate import ancestor_sums, ancestry_of, descendant_sums
 from tests import cases, oracle
@@ -96,8 +96,7 @@ def test_each_kind_goes_wherever_a_posterior_does(name):
     whole = hr.decode(posterior, PETS)
     assert hr.decode(select_rows(posterior, rows), PETS).risk == pytest.approx(whole.risk[rows])
     lazy = hr.dask.decode(MAKERS[name](da.from_array(LOGITS, chunks=(5, 4))), PETS).compute()
-    for other in (pickle.loads(pickle.dumps(posterior)), as_probabilities(posterior, PETS)):
-        assert hr.decode(other, PETS).risk == pytest.approx(whole.risk)
+    assert hr.decode(pickle.loads(pickle.dumps(posterior)), PETS).risk == pytest.approx(whole.risk)
     assert (lazy.to_sets(), lazy.optimal.tolist()) == (whole.to_sets(), whole.optimal.tolist())
     assert hr.risk(whole.labels, posterior, PETS) == pytest.approx(whole.risk)
     measured = hr.evaluate(["car"] * 12, posterior, PETS, resamples=0)

@@ -48,6 +48,14 @@ def indicator(pointers: Array, columns: Array, width: int) -> Matrix:
     return sparse.csr_array((values, columns, pointers), shape=(len(pointers) - 1, width))
 
 
+def sparse_labels(labels: Matrix) -> Matrix:
+    """Bools as a sparse matrix, several times quicker than by SciPy's own conversion."""
+    if is_sparse(labels):
+        return labels
+    (rows, width), cells = labels.shape, np.flatnonzero(dense(labels, bool))
+    return indicator(np.searchsorted(cells, np.arange(rows + 1) * width), cells % width, width)
+
+
 def highest_by_cell(rows: Array, columns: Array, scores: Array, shape: tuple[int, int]) -> Matrix:
     """A sparse matrix with the highest score given for each cell."""
     # Two counting sorts are quicker than a sort of each row.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, compressed, row_dot, stack
+from hierisk._core.arrays import Array, Matrix, row_dot, stack
 from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.calibration import conditional, marginal, softmax
 from hierisk.calibration.base import Learner, Map
@@ -97,15 +97,8 @@ def standard_error(values: Array) -> float:
 
 def marginals_of(posterior: BoundPosterior) -> Matrix:
     """The marginals of all rows. Sparse ones omit the floor of the labels that a row leaves out."""
-    if isinstance(posterior, Marginals):
-        return posterior.values
-    parts = map_chunks(
-        lambda start, stop: posterior.chunk(start, stop).marginals,
-        len(posterior),
-        DENSE_CELLS // posterior.cells_per_row(as_table=False),
-        1,
-    )
-    return stack([compressed(part) for part in parts] if posterior.is_sparse else parts)
+    is_ready = isinstance(posterior, Marginals)
+    return posterior.values if is_ready else posterior.marginals_by_chunks(1)
 
 
 def _check(evidence: Evidence) -> None:

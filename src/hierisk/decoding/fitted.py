@@ -39,9 +39,8 @@ class Fitted:
     @property
     def remarks(self) -> tuple[str, ...]:
         """What the `method` of each result says about the fit."""
-        remarks = (
-            [] if isinstance(self.calibration.map, Unchanged) else ["calibrated on held-out rows"]
-        )
+        is_calibrated = not isinstance(self.calibration.map, Unchanged)
+        remarks = ["calibrated on held-out rows"] if is_calibrated else []
         if self.risk_factor != 1:
             remarks.append(f"scaled the risk by {self.risk_factor:.3g}, as on the held-out rows")
         return tuple(remarks)
@@ -63,28 +62,21 @@ class Fitted:
         scores, learnt = self.calibration.read(given), self.calibration.map
         if isinstance(learnt, Unchanged):
             return given
-        posterior, nodes = self.calibration.apply(scores, n_jobs), self.calibration.hierarchy.nodes
+        bound, nodes = self.calibration.apply(scores, n_jobs), self.calibration.hierarchy.nodes
 
         def named(values: Array, columns: Any) -> Any:
-            return (
-                like_input(values, columns, posterior.origin)
-                if posterior.origin.columns
-                else values
-            )
+            return like_input(values, columns, bound.origin) if bound.origin.columns else values
 
-        if isinstance(posterior, ChainRulePosterior):
-            values = named(posterior.values, nodes)
-            return Conditionals(values, samples=posterior.samples, seed=posterior.seed)
+        if isinstance(bound, ChainRulePosterior):
+            return Conditionals(named(bound.values, nodes), samples=bound.samples, seed=bound.seed)
         if isinstance(learnt, SoftmaxMap) and not all(isinstance(b, Marginals) for b in scores):
             if learnt.classes is None:
-                return Outcomes(learnt.labelings, posterior.values)
-            classes = posterior.hierarchy.resolver.named(learnt.classes)
-            return Softmax(named(posterior.values, classes), classes)
+                return Outcomes(learnt.labelings, bound.values)
+            classes = bound.hierarchy.resolver.named(learnt.classes)
+            return Softmax(named(bound.values, classes), classes)
         if scores[0].is_sparse:
-            return compressed(marginals_of(posterior))
-        whole = (
-            posterior.marginals if isinstance(posterior, Calibrated) else marginals_of(posterior)
-        )
+            return compressed(marginals_of(bound))
+        whole = bound.marginals if isinstance(bound, Calibrated) else marginals_of(bound)
         return named(whole, nodes)
 
 
@@ -97,14 +89,11 @@ def densified_for(posterior: BoundPosterior, loss: Loss) -> BoundPosterior:
         return posterior
     workload = loss.workload(posterior)
     is_dense = workload.scores_per_chunk is None and not workload.searches_graph
-    return (
-        posterior if is_dense == posterior.written_out else replace(posterior, written_out=is_dense)
-    )
+    return replace(posterior, written_out=is_dense)
 
 
 def with_shared_floor(posterior: BoundPosterior) -> BoundPosterior:
     """The posterior with its floor kept apart, so that `marginals` has only the listed labels."""
-    is_dense = (
-        isinstance(posterior, Calibrated) and posterior.floor is not None and posterior.written_out
-    )
-    return replace(posterior, written_out=False) if is_dense else posterior  # type: ignore[call-arg]
+    if not isinstance(posterior, Calibrated) or posterior.floor is None:
+        return posterior
+    return replace(posterior, written_out=False)

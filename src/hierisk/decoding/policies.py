@@ -45,8 +45,6 @@ class Query(NamedTuple):
         forbid: LabelsLike | None,
         groups: Iterable[Hashable] | None,
     ) -> Query:
-        if require is None and forbid is None:
-            return cls(problem, scores, (), groups)
         given = {"require": require, "forbid": forbid}
         pins = tuple(name for name, labels in given.items() if labels is not None)
         return cls(problem.pinned(require, forbid), scores, pins, groups)

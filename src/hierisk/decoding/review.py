@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, row_sums
+from hierisk._core.arrays import Array, Matrix, row_sums, sparse_labels
 from hierisk.inputs.paths import end_nodes
 from hierisk.posterior.bound import BoundPosterior
 from hierisk.spaces.columns import Origin
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.pins import as_marks
 
 if TYPE_CHECKING:
     import polars as pl
@@ -35,7 +34,7 @@ def support(labels: Matrix, posterior: BoundPosterior, raw: bool) -> Support:
     scores, floor = posterior.scores_above_floor()
     if floor is None and not raw:
         scores = posterior.marginals
-    marks, expected = as_marks(labels), row_sums(scores)
+    marks, expected = sparse_labels(labels), row_sums(scores)
     sizes = np.diff(marks.indptr)
     rows = np.repeat(np.arange(len(sizes)), sizes)
     values = np.array(scores[rows, marks.indices] if marks.nnz else (), np.float64)
@@ -51,7 +50,7 @@ class Chosen:
     """The labels of all rows as one list of entries, in the order of rows and then of columns."""
 
     def __init__(self, labels: Matrix, graph: Graph) -> None:
-        marks = as_marks(labels).sorted_indices()
+        marks = sparse_labels(labels).sorted_indices()
         self.rows = np.repeat(np.arange(marks.shape[0]), np.diff(marks.indptr))
         self.columns = marks.indices.astype(np.int64)
         links = graph.parent_matrix[self.columns].tocoo()
@@ -100,7 +99,7 @@ class Chosen:
 
 def ends_of(labels: Matrix, graph: Graph) -> Matrix:
     """The most specific labels, as a sparse matrix."""
-    return end_nodes(as_marks(labels), graph)
+    return end_nodes(sparse_labels(labels), graph)
 
 
 def display_name(node: Hashable, hierarchy: Hierarchy) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Matrix, indicator, row_range
+from hierisk._core.arrays import Matrix, indicator, row_range, sparse_labels
 from hierisk._core.tensors import from_tensor
 from hierisk._core.types import LabelsLike
 from hierisk.errors import HieriskError, Option, Part, Row, counted, listing, warn
@@ -18,7 +18,7 @@ from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.feasible import FeasibleSet
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import UNKNOWN, plain
-from hierisk.spaces.pins import Pins, as_marks, masks
+from hierisk.spaces.pins import Pins, masks
 from hierisk.spaces.propagate import is_valid
 
 _SETS = {set, frozenset}
@@ -126,7 +126,7 @@ class _PinReader:
             self.origin.check_ids(as_matrix(given, what)[1].ids, self.option)
         marks = as_labels(given, self.h, what)
         self._check_length(marks.shape[0])
-        marks = as_marks(marks)
+        marks = sparse_labels(marks)
         if self.name == "forbid":
             warn_of_ancestors(marks, self.h, self.option)
         return marks

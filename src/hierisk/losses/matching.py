@@ -114,7 +114,7 @@ class LearntMatching(Matching):
         return replace(whole, shortlist=shortlist & (probabilities > 0))
 
     def _to_truth(self, posterior: Marginals, marginals: Array) -> Array:
-        posterior.trace.assume("assumed that a false positive is as far off as on held-out rows")
+        posterior.trace.assume("assumed false positives to be as far off as in the held-out rows")
         return (1 - marginals) * self._per_node("detours", posterior.hierarchy)
 
 

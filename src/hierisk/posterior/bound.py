@@ -97,6 +97,12 @@ class BoundPosterior(ABC):
     def cells_per_row(self, as_table: bool) -> int:
         return max(self.graph.size, self.values.shape[1])
 
+    def marginals_by_chunks(self, n_jobs: int | None) -> Matrix:
+        """The marginals of any number of rows, sparse if the posterior is."""
+        rows = DENSE_CELLS // self.cells_per_row(as_table=False)
+        parts = map_chunks(lambda *ends: self.chunk(*ends).marginals, len(self), rows, n_jobs)
+        return stack([compressed(part) for part in parts] if self.is_sparse else parts)
+
     def scores(self) -> Matrix:
         """The marginals as they came, neither checked nor repaired."""
         return self.marginals

@@ -67,14 +67,7 @@ class Posterior(ABC):
 
     def marginals(self, h: Hierarchy | None = None) -> Matrix:
         """The probability of each node, (rows, nodes)."""
-        posterior = bind(self, h, "isotonic")
-        parts = map_chunks(
-            lambda start, stop: posterior.chunk(start, stop).marginals,
-            len(posterior),
-            DENSE_CELLS // posterior.cells_per_row(as_table=False),
-            None,
-        )
-        return stack([compressed(part) for part in parts] if posterior.is_sparse else parts)
+        return bind(self, h, "isotonic").marginals_by_chunks(None)
 
     @abstractmethod
     def _bind(self, h: Hierarchy | None) -> BoundPosterior: ...
@@ -390,24 +383,6 @@ def select_rows(posterior: PosteriorLike, rows: Array) -> Any:
     return with_numbers(
         posterior, nw.from_native(numbers, eager_only=True)[rows.tolist()].to_native()
     )
-
-
-def as_probabilities(posterior: PosteriorLike, h: Hierarchy | None) -> Any:
-    """The same posterior, whose numbers are a matrix of probabilities though logits were given.
-
-    Its columns follow `h.nodes`, or its own `classes` or `labelings` for `Softmax` and `Outcomes`.
-    """
-    bound = bind(posterior, h, "isotonic")
-    match posterior:
-        case Softmax():
-            return Softmax(*posterior._by_class(h)[:2], partial=posterior.partial)
-        case LocalSoftmax():
-            return LocalSoftmax(posterior._local(bound.hierarchy)[0], stop=posterior.stop)
-        case Conditionals():
-            return Conditionals(bound.values, samples=posterior.samples, seed=posterior.seed)
-        case Outcomes():
-            return Outcomes(posterior.labelings, bound.values)
-    return bound.check()
 
 
 def on_hierarchy(posterior: Kind, h: Hierarchy) -> Kind:

@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierisk._core.arrays import Array, dense
+from hierisk._core.arrays import Array, dense, sparse_labels
 from hierisk._core.threads import ONE_PASS_CELLS
 from hierisk.errors import HieriskError, Option
 from hierisk.objectives import LinearObjective, Objective, Scaled
 from hierisk.solvers.base import Solution, SolverContext
 from hierisk.spaces.feasible import FeasibleSet
-from hierisk.spaces.pins import Pins, as_marks
+from hierisk.spaces.pins import Pins
 from hierisk.spaces.propagate import branch_ends, over_parents
 
 _FIRST_WAVE = 4
@@ -152,7 +152,8 @@ class _KBestSearch:
         required = listed.required[parent] | (fixed & wished)
         forbidden = listed.forbidden[parent] | (fixed & ~wished)
         context = replace(
-            self._context.on_rows(rows), pins=Pins(as_marks(required), as_marks(forbidden))
+            self._context.on_rows(rows),
+            pins=Pins(sparse_labels(required), sparse_labels(forbidden)),
         )
         found = context.solve(self._objective.take(rows))
         # Rounding must not lift a part above the whole, or a tie would be put before the first.

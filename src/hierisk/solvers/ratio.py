@@ -20,6 +20,7 @@ from hierisk._core.arrays import (
     row_dot,
     row_sums,
     scale_rows,
+    sparse_labels,
     stack,
     weighted_sums,
 )
@@ -30,7 +31,7 @@ from hierisk.solvers.base import ROUNDING, Solution, SolverContext, first_best
 from hierisk.solvers.nonlinear import heaviest_of_any_size
 from hierisk.spaces.feasible import FeasibleSet, Infeasible
 from hierisk.spaces.propagate import close_upward
-from hierisk.spaces.shortlist import as_sparse, scores_of, with_ancestors
+from hierisk.spaces.shortlist import scores_of, with_ancestors
 
 _MOST_LISTED = 2**12
 _FREE_STEPS, _SCALES, _MOST_CLIMBS = 4, 6, 20
@@ -154,7 +155,7 @@ def _above(
         scores = with_ancestors(scores, marked, feasible.graph)
     # Dividing scores by the level, not subtracting it, keeps them sparse.
     scaled = scale_rows(scores, _LEAST_LEVEL / level)
-    labels = as_sparse(
+    labels = sparse_labels(
         context.solve(Scaled(scaled, _level_scale(objective.costs.tobytes()))).labels
     )
     return labels, scores_of(scores, labels)

@@ -14,7 +14,6 @@ from hierisk._core.arrays import (
     dense,
     distinct_sparse_rows,
     frozen,
-    indicator,
     is_sparse,
     row_dot,
     row_range,
@@ -94,14 +93,6 @@ def masks(feasible: FeasibleSet, pins: Pins | None) -> Masks:
         if pins.forbidden.nnz:
             forbidden = ~reachable(~forbidden, feasible.graph)
     return Masks(frozen(required), frozen(forbidden))
-
-
-def as_marks(labels: Matrix) -> Matrix:
-    """Bools as a sparse matrix, several times quicker than by SciPy's own conversion."""
-    if is_sparse(labels):
-        return labels
-    rows, columns = np.divmod(np.flatnonzero(labels), labels.shape[1])
-    return indicator(np.searchsorted(rows, np.arange(len(labels) + 1)), columns, labels.shape[1])
 
 
 def _count_on(marks: Matrix, labels: Matrix) -> Array:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Matrix, dense, indicator, is_sparse
+from hierisk._core.arrays import Matrix, is_sparse, sparse_labels
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.propagate import close_upward
 
 
 def with_ancestors(scores: Matrix, marked: Matrix, graph: Graph) -> Matrix:
     """The scores of the marked nodes and of their ancestors, as a sparse matrix."""
-    return scores_of(scores, close_upward(as_sparse(marked), graph))
+    return scores_of(scores, close_upward(sparse_labels(marked), graph))
 
 
 def scores_of(scores: Matrix, labels: Matrix) -> Matrix:
@@ -22,12 +22,3 @@ def scores_of(scores: Matrix, labels: Matrix) -> Matrix:
     rows = np.repeat(np.arange(len(scores)), np.diff(labels.indptr))
     parts = scores[rows, labels.indices], labels.indices, labels.indptr
     return sparse.csr_array(parts, scores.shape)
-
-
-def as_sparse(labels: Matrix) -> Matrix:
-    """For bools, this is several times quicker than SciPy's own conversion."""
-    if is_sparse(labels):
-        return labels
-    (rows, width), cells = labels.shape, np.flatnonzero(dense(labels, bool))
-    pointers = np.searchsorted(cells, np.arange(rows + 1) * width)
-    return indicator(pointers, cells % width, width)
