@@ -166,6 +166,11 @@ def collecting(listener: Callable[[str], object] | None) -> AbstractContextManag
     return _setting(_listener, lambda warning: listener(str(warning)))
 
 
+def holding_back(held: list[HieriskWarning]) -> AbstractContextManager[None]:
+    """Keep this thread's warnings whole, for a caller in another process to give."""
+    return _setting(_listener, held.append)
+
+
 @contextmanager
 def renaming_rows(rename: Callable[[Row], Part]) -> Iterator[None]:
     """Put the rows that a message names in the terms of a caller who knows more about them."""

@@ -24,7 +24,7 @@ from hierisk._core.arrays import (
     weighted_sums,
 )
 from hierisk.posterior.sequence.kinds import Chained, Tabulated
-from hierisk.posterior.sequence.spans import SpanChances
+from hierisk.posterior.sequence.spans import SpanProbabilities
 from hierisk.spaces.inequalities import Inequalities
 from hierisk.spaces.sequence.tags import Tagging
 
@@ -45,7 +45,7 @@ class Objective(ABC):
     def risk(self, labels: Array) -> Array: ...
 
     def take(self, rows: Array) -> Objective:
-        """These rows, which may repeat. Pins and the k best need it of any on a hierarchy."""
+        """The objective of these rows, which may repeat. Pins and the k best need this."""
         raise NotImplementedError
 
     def to_risk(self, value: Array) -> Array:
@@ -53,7 +53,7 @@ class Objective(ABC):
 
 
 @dataclass(frozen=True)
-class Linear(Objective):
+class LinearObjective(Objective):
     """risk = link(offset - weights . prediction)"""
 
     weights: Array
@@ -69,11 +69,11 @@ class Linear(Objective):
     def to_risk(self, value: Array) -> Array:
         return self.link(self.offset - value)
 
-    def take(self, rows: Array) -> Linear:
+    def take(self, rows: Array) -> LinearObjective:
         return self.written_out(rows)
 
-    def written_out(self, rows: Array | slice = slice(None)) -> Linear:
-        return Linear(self.weights[rows], self.offset[rows], self.link)
+    def written_out(self, rows: Array | slice = slice(None)) -> LinearObjective:
+        return LinearObjective(self.weights[rows], self.offset[rows], self.link)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,9 +130,11 @@ class Scaled(Objective):
         self.offset  # noqa: B018 (the scores are checked once, where their rows are known)
         return Scaled(self.scores[rows], self.scale)
 
-    def written_out(self, rows: Array | slice = slice(None)) -> Linear:
+    def written_out(self, rows: Array | slice = slice(None)) -> LinearObjective:
         offset = self.offset[rows]
-        return Linear(self.scale.slope * (dense(self.scores[rows]) - self.scale.threshold), offset)
+        return LinearObjective(
+            self.scale.slope * (dense(self.scores[rows]) - self.scale.threshold), offset
+        )
 
 
 class Program(NamedTuple):
@@ -150,7 +152,7 @@ class Program(NamedTuple):
 
 
 class Interacting(Objective):
-    """What one node is worth depends on which others are on."""
+    """An objective in which what one node is worth depends on which others are on."""
 
     link: Link = staticmethod(identity)
     scans_paths: ClassVar[bool] = False
@@ -164,7 +166,7 @@ class Interacting(Objective):
         """A bound on what turning a node on saves, if its descendants are off and these are on."""
 
     def least_gain(self, maybe_on: Array) -> Array | None:
-        """The opposite bound, if none but these are on, where a useful one is known."""
+        """A lower bound on that saving if only these nodes are on, where a useful one is known."""
         return None
 
     @abstractmethod
@@ -188,22 +190,22 @@ class Interacting(Objective):
 
 @dataclass(frozen=True)
 class Listed(Objective):
-    """Each of K distinct predictions has a chance of being exactly right; the risk is the rest."""
+    """The 0/1 risk over K distinct predictions: 1 minus the probability of being exactly right."""
 
     labelings: Matrix
-    chances: Matrix
-    """(rows, K)"""
+    probabilities: Matrix
+    """The probability of each prediction, (rows, K)."""
 
     def __len__(self) -> int:
-        return int(self.chances.shape[0])
+        return int(self.probabilities.shape[0])
 
     def take(self, rows: Array) -> Listed:
-        return replace(self, chances=self.chances[rows])
+        return replace(self, probabilities=self.probabilities[rows])
 
     def risk(self, labels: Array) -> Array:
         shared = labels.astype(np.float64) @ self.labelings.T
         same = (shared == labels.sum(axis=1)[:, None]) & (shared == np.diff(self.labelings.indptr))
-        return 1 - row_dot(self.chances, same)
+        return 1 - row_dot(self.probabilities, same)
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,7 +217,7 @@ class Offers:
     """Each node's place in a topological order."""
 
     def find(self, labels: Matrix) -> Array:
-        """Which of them each row is, or -1."""
+        """The index of each row among these predictions, or -1."""
         labels, by_end = compressed(labels), np.zeros(len(self.rank) + 1, np.intp)
         by_end[self._ends(self.labelings)] = np.arange(self.labelings.shape[0])
         found = by_end[self._ends(labels)]
@@ -417,22 +419,25 @@ class Additive(OverStrings):
 
 @dataclass(frozen=True)
 class Spanned(OverStrings):
-    """risk = offset - the sum over a tagging's spans of `prices[type] * chance - charges[type]`.
+    """A risk that adds up over the spans of a tagging.
 
-    The weights are 0, or -inf to forbid.
+    It is the offset, less the sum over those spans of `rewards[type] * probability -
+    charges[type]`. The weights are 0, or -inf to forbid.
     """
 
     tagging: Tagging
-    spans: SpanChances
-    prices: Array
+    spans: SpanProbabilities
+    rewards: Array
     charges: Array
     offset: Array
 
     def value(self, labels: Array, starts: Array, first: int = 0) -> Array:
-        """Of the rows that begin at token `first`."""
+        """The value of these labels, for the rows that begin at token `first`."""
         own = self.tagging.spans(labels, starts)
-        chances = self.spans.of(own._replace(start=own.start + first, end=own.end + first))
-        return own.sum_by_row(self.prices[own.type] * chances - self.charges[own.type], starts)
+        probabilities = self.spans.of(own._replace(start=own.start + first, end=own.end + first))
+        return own.sum_by_row(
+            self.rewards[own.type] * probabilities - self.charges[own.type], starts
+        )
 
     def to_risk(self, value: Array) -> Array:
         return self.offset - value
@@ -443,11 +448,11 @@ class Spanned(OverStrings):
 
 @dataclass(frozen=True)
 class ListedStrings(OverStrings):
-    """A string's value is its chance in `joint`. The weights are 0, or -inf to forbid."""
+    """A string's value is its probability in `joint`. The weights are 0, or -inf to forbid."""
 
     joint: Tabulated
 
     def risk(self, labels: Array) -> Array:
         outcomes = self.joint.outcomes
         strings = labels.reshape(len(self), 1, outcomes.shape[1])
-        return 1 - (self.joint.chances * (strings == outcomes).all(axis=2)).sum(axis=1)
+        return 1 - (self.joint.probabilities * (strings == outcomes).all(axis=2)).sum(axis=1)

@@ -21,27 +21,27 @@ _ONE = np.uint64(1)
 
 class Edges(NamedTuple):
     pairs: Array
-    """(parent, child), as places within a row, each after all those below its child."""
+    """The (parent, child) pairs as positions within a row. Each follows those below its child."""
     spans: Array
     """(rows, 2): where each row's pairs start and stop."""
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class RowCells:
     pointers: Array
     nodes: Array
     edges: Edges
     graph: Graph
 
     @classmethod
-    def every(cls, rows: int, graph: Graph) -> Cells:
+    def every(cls, rows: int, graph: Graph) -> RowCells:
         nodes = np.tile(np.arange(graph.size, dtype=np.int32), rows)
         spans = np.tile([0, len(graph.edges)], (rows, 1))
         edges = Edges(graph.edges_upward, spans)
         return cls(np.arange(rows + 1) * graph.size, nodes, edges, graph)
 
     @classmethod
-    def around(cls, listed: Matrix, always: Array, graph: Graph) -> Cells:
+    def around(cls, listed: Matrix, always: Array, graph: Graph) -> RowCells:
         """The entries of a sparse matrix, the nodes `always`, and all their ancestors."""
         pointers, columns = frozen(listed.indptr, np.int64), frozen(listed.indices, np.int32)
         climb = graph.remember("climb", lambda: _Climb.of(graph))

@@ -1,4 +1,4 @@
-"""What a cell's chance may rest on: its score, those around it, its row's and its node's."""
+"""The features of the calibration model: a node's score, its neighbours', and its row's."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import scipy
 from hierisk._core.arrays import Array, frozen
 from hierisk._core.jit import inlined_step, kernel, step, summing_step
 from hierisk.calibration.base import SUREST, logit
-from hierisk.calibration.cells import Cells, Edges
+from hierisk.calibration.cells import Edges, RowCells
 from hierisk.calibration.logistic import Features
 from hierisk.spaces.graph import Graph
 
@@ -30,12 +30,12 @@ class Scales:
     lowest: Array
     """The logit that stands for no score."""
     knots: Array
-    """Where the map may bend: among the true cells, since that is where decisions are made."""
+    """The knots of the piecewise linear map, among the true cells, where decisions fall."""
     usual: Array
     """The logit of each node's mean score."""
 
     @classmethod
-    def of(cls, logits: Array, true: Array, cells: Cells) -> Scales:
+    def of(cls, logits: Array, true: Array, cells: RowCells) -> Scales:
         lowest, knots, usual, shares = [], [], [], (np.arange(KNOTS) + 0.5) / KNOTS
         for z in logits[:, _LIFTED]:
             listed = z > _NO_SCORE
@@ -54,7 +54,7 @@ def feature_count(models: int) -> int:
     return _SHARED + models * _BY_MODEL
 
 
-def logits_around(cells: Cells, scores: list[Array]) -> Array:
+def logits_around(cells: RowCells, scores: list[Array]) -> Array:
     """For each model, what each cell sees above, below and in its row: (models, 8, cells)."""
     logits, graph = np.empty((len(scores), 8, len(cells)), np.float32), cells.graph
     shares = graph.remember("shares", lambda: 1 / np.maximum(graph.parent_count, 1, dtype="f4"))
@@ -113,8 +113,11 @@ def _look_around(
     shares: Array,
     least: float,
 ) -> None:
-    """From `_OWN` the rest. `_TOTAL` becomes the sum of the scores from each cell down, of which
-    each of a node's parents takes a share."""
+    """Fill in the other features from `_OWN`.
+
+    `_TOTAL` becomes the sum of the scores from each cell down, of which each of a node's parents
+    takes a share.
+    """
     for row in range(len(edges.spans)):
         cells = slice(pointers[row], pointers[row + 1])
         pairs = edges.pairs[edges.spans[row, 0] : edges.spans[row, 1]]
@@ -153,7 +156,7 @@ def _sum(scores: Array) -> float:
 
 @inlined_step
 def _best(own: Array, below: Array) -> np.float32:
-    """The best of the labels that stand for themselves, which are rivals if few can be true."""
+    """The highest logit among the labels that outscore all their descendants."""
     best = np.float32(-np.inf)
     for cell in range(len(own)):
         if own[cell] > best and own[cell] > below[cell]:
@@ -176,7 +179,7 @@ def _weigh(
     mean: Array,
     totals: Array,
 ) -> None:
-    """Adds one model's terms, in a fixed order: a cell's chance does not depend on the batch."""
+    """Add one model's terms in a fixed order, so that no probability depends on the batch."""
     zero, one, quarter = np.float32(0), np.float32(1), np.float32(0.25)
     for cell in range(len(totals)):
         z, first = max(seen[_LIFTED, cell], least), max(firsts[cell], least_first)

@@ -1,4 +1,4 @@
-"""Which map to use and how far to trust it, judged on rows that it was not learnt from."""
+"""Choosing a calibration map, and how far to trust it, by cross-validation."""
 
 from __future__ import annotations
 
@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, compressed, row_dot, stack
+from hierisk._core.arrays import Array, Matrix, row_dot, stack
 from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.calibration import conditional, marginal, softmax
 from hierisk.calibration.base import Learner, Map
 from hierisk.calibration.sources import Evidence, Posteriors, Scores, Source, read_scores
 from hierisk.errors import HieriskError, counted, warn
-from hierisk.posterior.belief import Belief, Marginals, Table
+from hierisk.posterior.bound import BoundPosterior, Marginals, OutcomeTable
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.namespaces import annotated_rows
 
 FOLDS = 5
 LEAST_ROWS = 2 * FOLDS
 FEW_ROWS = 50
-"""With fewer, the map counts only in proportion to their number."""
+"""With fewer rows than this, the map's weight is limited in proportion to their number."""
 
 _MOST_CELLS = 2**22
 _ENOUGH_ROWS = 1000
@@ -29,7 +29,7 @@ _ENOUGH_ROWS = 1000
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """From the scores of one model or several to a posterior that can be believed."""
+    """A fitted map from the scores of one model or several to a calibrated posterior."""
 
     hierarchy: Hierarchy
     sources: tuple[Source, ...]
@@ -38,26 +38,34 @@ class Calibration:
     def read(self, posterior: Posteriors) -> Scores:
         return read_scores(posterior, self.sources, self.hierarchy)
 
-    def apply(self, scores: Scores, n_jobs: int | None = None) -> Belief:
-        return self.map.belief(_values(self.map, scores, n_jobs), scores[0])
+    def apply(self, scores: Scores, n_jobs: int | None = None) -> BoundPosterior:
+        return self.map.posterior(_values(self.map, scores, n_jobs), scores[0])
 
-    def bind(self, posterior: Posteriors, n_jobs: int | None = None) -> Belief:
+    def bind(self, posterior: Posteriors, n_jobs: int | None = None) -> BoundPosterior:
         return self.apply(self.read(posterior), n_jobs)
+
+    def in_node_order(self) -> Calibration:
+        """The same map, for matrices whose columns are known to follow the hierarchy's nodes."""
+        return replace(self, sources=tuple(replace(s, reordered=False) for s in self.sources))
+
+    def without_profiles(self) -> Calibration:
+        """The same map, which no longer compares new scores with those that it was fitted on."""
+        return replace(self, sources=tuple(replace(s, profile=None) for s in self.sources))
 
 
 class Learnt(NamedTuple):
     calibration: Calibration
     evidence: Evidence
     """The rows that were used, shuffled."""
-    held_out: Belief
-    """For each of those rows, what a map that was learnt without it believes."""
+    held_out: BoundPosterior
+    """The out-of-fold probabilities of those rows."""
     notes: tuple[str, ...]
 
 
-class _Trial(NamedTuple):
+class _MapTrial(NamedTuple):
     learner: Learner
     trust: float
-    held_out: Belief
+    held_out: BoundPosterior
     errors: Array
 
 
@@ -74,7 +82,7 @@ def learn(given: Evidence, n_jobs: int | None = None) -> Learnt:
     learnt = replace(best.learner(np.ones(len(evidence), bool)), trust=best.trust)
     if isinstance(learnt, marginal.MarginalMap):
         learnt = marginal.with_emptiness(learnt, best.held_out, evidence.truth)
-    held_out = learnt.belief(best.held_out.values, evidence.scores[0])
+    held_out = learnt.posterior(best.held_out.values, evidence.scores[0])
     notes = _notes(learnt, evidence, len(given))
     return Learnt(Calibration(given.hierarchy, evidence.sources, learnt), evidence, held_out, notes)
 
@@ -87,17 +95,10 @@ def standard_error(values: Array) -> float:
     return float(values.std(ddof=1) / np.sqrt(len(values)))
 
 
-def marginals_of(belief: Belief) -> Matrix:
-    """Sparse if the belief is, and then without the floor of the labels that a row leaves out."""
-    if isinstance(belief, Marginals):
-        return belief.values
-    parts = map_chunks(
-        lambda start, stop: belief.chunk(start, stop).marginals,
-        len(belief),
-        DENSE_CELLS // belief.cells_per_row(as_table=False),
-        1,
-    )
-    return stack([compressed(part) for part in parts] if belief.is_sparse else parts)
+def marginals_of(posterior: BoundPosterior) -> Matrix:
+    """The marginals of all rows. Sparse ones omit the floor of the labels that a row leaves out."""
+    is_ready = isinstance(posterior, Marginals)
+    return posterior.values if is_ready else posterior.marginals_by_chunks(1)
 
 
 def _check(evidence: Evidence) -> None:
@@ -114,9 +115,9 @@ def _check(evidence: Evidence) -> None:
 
 
 def _learners(evidence: Evidence) -> list[Learner]:
-    """The preferred one first."""
+    """The learners that suit these scores, with the preferred one first."""
     one_class = softmax.learner(evidence)
-    if one_class and all(isinstance(belief, Table) for belief in evidence.scores):
+    if one_class and all(isinstance(posterior, OutcomeTable) for posterior in evidence.scores):
         return [one_class]
     joint = None if evidence.studied else one_class or conditional.learner(evidence)
     return [*([joint] if joint else []), marginal.learner(evidence)]
@@ -124,43 +125,43 @@ def _learners(evidence: Evidence) -> list[Learner]:
 
 def _values(learnt: Map, scores: Scores, n_jobs: int | None) -> Matrix:
     def work(start: int, stop: int) -> Matrix:
-        return learnt.values(tuple(belief.chunk(start, stop) for belief in scores))
+        return learnt.values(tuple(posterior.chunk(start, stop) for posterior in scores))
 
     rows = DENSE_CELLS // learnt.cells_per_row(scores)
     return stack(map_chunks(work, len(scores[0]), rows, n_jobs))
 
 
-def _try(learner: Learner, evidence: Evidence, n_jobs: int | None) -> _Trial:
+def _try(learner: Learner, evidence: Evidence, n_jobs: int | None) -> _MapTrial:
     parts, maps = folds(len(evidence)), []
     for part in parts:
         others = np.ones(len(evidence), bool)
         others[part] = False
         maps.append(learner(others))
 
-    def held_out(trust: float) -> Belief:
+    def held_out(trust: float) -> BoundPosterior:
         values = [
             _values(
                 replace(learnt, trust=trust),
-                tuple(belief.chunk(part.start, part.stop) for belief in evidence.scores),
+                tuple(posterior.chunk(part.start, part.stop) for posterior in evidence.scores),
                 n_jobs,
             )
             for learnt, part in zip(maps, parts, strict=True)
         ]
-        return replace(maps[0], trust=trust).belief(
+        return replace(maps[0], trust=trust).posterior(
             evidence.where_known(stack(values)), evidence.scores[0]
         )
 
-    belief, trust = held_out(1), 1.0
+    posterior, trust = held_out(1), 1.0
     if not any(source.squash for source in evidence.sources):
-        trust = _trust(marginals_of(belief), marginals_of(held_out(0)), evidence.truth)
-    belief = belief if trust == 1 else held_out(trust)
-    found = marginals_of(belief)
+        trust = _trust(marginals_of(posterior), marginals_of(held_out(0)), evidence.truth)
+    posterior = posterior if trust == 1 else held_out(trust)
+    found = marginals_of(posterior)
     errors = row_dot(found, found) - 2 * row_dot(found, evidence.truth)
-    return _Trial(learner, trust, belief, errors)
+    return _MapTrial(learner, trust, posterior, errors)
 
 
 def _trust(learnt: Matrix, given: Matrix, truth: Matrix) -> float:
-    """The mix of the two with the least squared error, shrunk as far as that is in doubt."""
+    """The weight of the learnt map with the least squared error, shrunk by its uncertainty."""
     change = learnt - given
     gains, sizes = row_dot(change, truth) - row_dot(change, given), row_dot(change, change)
     if gains.sum() <= 0:
@@ -176,7 +177,7 @@ def _is_clearly_less(errors: Array, than: Array) -> bool:
 
 
 def _is_unrelated(scores: Matrix, truth: Matrix) -> bool:
-    """Whether shuffled rows' scores differ from their neighbours' regardless of their truth."""
+    """Whether shuffled rows' scores say no more about their own truth than about another's."""
     before = np.roll(np.arange(truth.shape[0]), 1)
     change = scores - scores[before]
     gains = row_dot(change, truth) - row_dot(change, truth[before])
@@ -196,8 +197,8 @@ def _notes(learnt: Map, evidence: Evidence, offered: int) -> tuple[str, ...]:
             f"the map gains little on the scores as given, which keep {1 - learnt.trust:.0%} of "
             "the weight"
         )
-    for source, belief in zip(evidence.sources, evidence.scores, strict=True):
-        if rows >= FEW_ROWS and _is_unrelated(marginals_of(belief), evidence.truth):
+    for source, posterior in zip(evidence.sources, evidence.scores, strict=True):
+        if rows >= FEW_ROWS and _is_unrelated(marginals_of(posterior), evidence.truth):
             notes.append(f"{source.title} fit their rows' truth no better than other rows'")
             warn(notes[-1], "; either they are weak, or the rows are in another order")
     if rows < offered:

@@ -1,8 +1,8 @@
-"""One logistic model for the cells of all nodes, with a correction for each that its rows earn.
+"""One logistic regression for all nodes, with a correction for each as far as its data allow.
 
-A first model on the features alone says how many positives each node should have had. What the node
-did have, against that, becomes further features of a second model, so that the data decide how far
-a node's own record is believed. A cell's own truth is left out of the record that it is trained on.
+A first model on the features alone says how many positives each node should have had. How far the
+node's real count is from that becomes further features of a second model, so the data decide how
+much a node's own record counts. A cell's own truth is left out of the record that it is trained on.
 """
 
 from __future__ import annotations
@@ -27,8 +27,7 @@ _FARTHEST = np.float32(25)
 
 
 class Features(ABC):
-    """Those of some cells, of which the first is the score's own logit. Only their weighted sum
-    is worked out, which takes a fraction of the time that storing them would."""
+    """The features of some cells. The first feature is the logit of the cell's own score."""
 
     nodes: Array
 
@@ -49,15 +48,15 @@ class Features(ABC):
 
 
 class _Record(NamedTuple):
-    """Sums over a node's cells: p is the first model's chance, w = p (1 - p), z the logit."""
+    """Sums over a node's cells: p is the first model's probability, w = p (1 - p), z the logit."""
 
     cells: Array
     true: Array
     expected: Array
     tilt: Array
-    """Of (truth - p) (z - centre)."""
+    """The sum of (truth - p) (z - centre)."""
     spread: Array
-    """Of w (z - centre)²."""
+    """The sum of w (z - centre)²."""
 
     def features(self) -> Iterator[Array]:
         false, expected_false = self.cells - self.true, self.cells - self.expected
@@ -71,16 +70,16 @@ class _Record(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Logistic:
     weights: Array
-    """Of the shared features."""
+    """The weights of the features that all nodes share."""
     by_node: Array
     """(3, nodes): an intercept, and further weights of the logit and of the score."""
 
-    def chances(self, features: Features, least: Array) -> Array:
-        """Each is at least its node's `least`."""
+    def probabilities(self, features: Features, least: Array) -> Array:
+        """The probability of each cell, which is at least its node's `least`."""
         logit, totals = features.weighed(self.weights)
         nodes, by_node = frozen(features.nodes, np.int32), frozen(self.by_node, np.float32)
         _add_own(totals, logit, np.exp(logit), nodes, by_node)
-        return _chances(np.exp(totals, out=totals), nodes, frozen(least, np.float64))
+        return _probabilities(np.exp(totals, out=totals), nodes, frozen(least, np.float64))
 
 
 @step
@@ -96,16 +95,16 @@ def _add_own(totals: Array, logit: Array, odds: Array, nodes: Array, by_node: Ar
 
 
 @kernel
-def _chances(odds: Array, nodes: Array, least: Array) -> Array:
-    chances = np.empty(len(odds))
+def _probabilities(odds: Array, nodes: Array, least: Array) -> Array:
+    probabilities = np.empty(len(odds))
     for cell in range(len(odds)):
-        chances[cell] = odds[cell] / (1.0 + odds[cell])
+        probabilities[cell] = odds[cell] / (1.0 + odds[cell])
     for cell in range(len(odds)):
-        chances[cell] = max(chances[cell], least[np.uint32(nodes[cell])])
-    return chances
+        probabilities[cell] = max(probabilities[cell], least[np.uint32(nodes[cell])])
+    return probabilities
 
 
-class Trainer:
+class LogisticTrainer:
     """Fits a `Logistic` to any part of some cells. What all the fits share is worked out once."""
 
     def __init__(
@@ -118,18 +117,18 @@ class Trainer:
         sample, weights = _draw(truth, usable, np.ones(len(truth), np.float32), rng)
         first = _solve(_design([features.take(sample).table()]), truth[sample], weights, ridge)
         logit, totals = features.weighed(first[:-1])
-        self._chance = _squashed((totals + np.float32(first[-1])).clip(-_FARTHEST, _FARTHEST))
-        certainty = self._chance * (1 - self._chance) * usable
+        self._probability = _squashed((totals + np.float32(first[-1])).clip(-_FARTHEST, _FARTHEST))
+        certainty = self._probability * (1 - self._probability) * usable
         self._centre = self._sum(certainty * logit) / (self._sum(certainty) + 1e-12)
         self._offset = (logit - self._centre[nodes]).astype(np.float32)
         # The cells that the first model finds hard say the most, and are the likeliest to be kept.
-        surprise = np.abs(truth - self._chance)
+        surprise = np.abs(truth - self._probability)
         self._sample, self._weights = _draw(truth, usable, surprise, rng)
         self._shared = features.take(self._sample).table()
         self._start = np.concatenate([first[:-1], np.zeros(NODE_FEATURES), first[-1:]])
 
     def fit(self, chosen: Array) -> Logistic:
-        """On the cells that the mask keeps."""
+        """Fit a model to the cells that the mask keeps."""
         kept = chosen & self._usable
         record = _Record(*(self._sum(term * kept) for term in self._terms(slice(None))))
         taken = chosen[self._sample]
@@ -153,10 +152,14 @@ class Trainer:
         return Logistic(found[: shared.shape[1]].astype(np.float32), by_node.astype(np.float32))
 
     def _terms(self, cells: Array | slice) -> Iterator[Array]:
-        truth, chance, offset = self._truth[cells], self._chance[cells], self._offset[cells]
-        yield from (np.ones(len(truth), np.float32), truth, chance)
-        yield (truth - chance) * offset
-        yield chance * (1 - chance) * offset**2
+        truth, probability, offset = (
+            self._truth[cells],
+            self._probability[cells],
+            self._offset[cells],
+        )
+        yield from (np.ones(len(truth), np.float32), truth, probability)
+        yield (truth - probability) * offset
+        yield probability * (1 - probability) * offset**2
 
     def _sum(self, values: Array) -> Array:
         return np.bincount(self._nodes, values, self._size)
@@ -210,9 +213,9 @@ def _solve(
         start[-1] = np.log((weights @ truth + 0.5) / (weights @ ~truth + 0.5))
     at, (value, logits) = start, cost(start)
     for _ in range(50):
-        chance = scipy.special.expit(logits)
-        slope = (weights * (chance - truth)) @ design + penalty * (at - prior)
-        scaled = design * np.sqrt(weights * chance * (1 - chance))[:, None]
+        probability = scipy.special.expit(logits)
+        slope = (weights * (probability - truth)) @ design + penalty * (at - prior)
+        scaled = design * np.sqrt(weights * probability * (1 - probability))[:, None]
         curvature = scaled.T @ scaled + np.diag(penalty)
         move = _newton_step(curvature, slope, at <= lowest)
         if move @ slope < 0.05:
@@ -228,7 +231,7 @@ def _solve(
 
 
 def _newton_step(curvature: Array, slope: Array, at_bound: Array) -> Array:
-    """With each weight held still that the step would push below its bound."""
+    """A Newton step that holds still each weight which it would push below its bound."""
     free = ~(at_bound & (slope > 0))
     while True:
         move = np.zeros(len(slope))

@@ -42,6 +42,7 @@ def calibrate(
     reading: ReadingOptions,
 ) -> None:
     """Learn from held-out rows what the scores mean, and how best to decode them."""
+    from hierisk.decoding import for_files
     from hierisk.pipeline import rows_with_truth, run_batch
 
     if truth.truth is None:
@@ -76,9 +77,8 @@ def calibrate(
     run_batch(
         lambda rows: decoder.fit(source.as_posterior(rows.values), labels, **rows.by_row), batch
     )
-    assert decoder.fitted is not None
-    decoder.fitted.reading.update(
-        given(posterior_options, *REMEMBERED) | given(reading, *REMEMBERED)
+    decoder = for_files(
+        decoder, given(posterior_options, *REMEMBERED) | given(reading, *REMEMBERED)
     )
     hr.save_model(decoder, output)
     write_listing(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from hierisk.cli import terminal
 from hierisk.cli.options import given, panel
 from hierisk.cli.problem import SolverOptions
-from hierisk.errors import HieriskError, require_extra
+from hierisk.errors import HieriskError, HieriskWarning, holding_back, require_extra, warn
 
 if TYPE_CHECKING:
     from hierisk.pipeline import Mapper
@@ -100,15 +100,22 @@ def map_in_order(client: Any, work: Callable[[Any], Any], items: Iterable[Any]) 
         for item in _until_error(items, unreadable):
             pending.append(client.submit(_apply, shared, pickle.dumps(item), pure=False))
             while len(pending) >= _BATCHES_A_THREAD * max(1, sum(client.nthreads().values())):
-                yield pending.popleft().result()
+                yield _retold(*pending.popleft().result())
         while pending:
-            yield pending.popleft().result()
+            yield _retold(*pending.popleft().result())
     if unreadable:
         raise unreadable[0]
 
 
 def _apply(work: Callable[[Any], Any], item: bytes) -> Any:
-    return work(pickle.loads(item))
+    with holding_back(held := list[HieriskWarning]()):
+        return work(pickle.loads(item)), held
+
+
+def _retold(result: Any, held: list[HieriskWarning]) -> Any:
+    for warning in held:
+        warn(*warning.parts)
+    return result
 
 
 def _until_error(items: Iterable[Any], errors: list[HieriskError]) -> Iterator[Any]:

@@ -90,6 +90,7 @@ def explain(
     group_file: GroupFile = None,
 ) -> None:
     """Show why one row got its labels, and what reversing each decision would cost."""
+    from hierisk.decoding import requirements_of
     from hierisk.pipeline import as_one_batch, run_batch, with_row_options
 
     solver = SolverOptions(time_limit=time_limit)
@@ -106,7 +107,9 @@ def explain(
         decoder, nodes = setting.decoder(h), subject.nodes(h)
         per_row = pins.read(h, reading.unknown, group_file)
         batches = with_row_options(source.scores.batches(), per_row)
-        batch, row = subject.find([as_one_batch(batches)] if decoder.needs_all_rows else batches)
+        batch, row = subject.find(
+            [as_one_batch(batches)] if requirements_of(decoder).needs_all_rows else batches
+        )
 
     def explained(rows: "Batch") -> "Explanation":
         values = rows.values

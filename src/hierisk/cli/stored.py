@@ -115,7 +115,7 @@ class Setting:
         if path is None:
             posterior_options, reading = as_the_model_says(self.posterior_options, self.reading)
             return replace(self, posterior_options=posterior_options, reading=reading)
-        from hierisk.decoding.decoder import waive_checks
+        from hierisk.decoding import for_files, requirements_of
 
         fixed = (
             given(self.loss_options) | given(self.rules) | given(self.posterior_options, "repair")
@@ -127,7 +127,7 @@ class Setting:
         if (other := self.hierarchy_options.read()) is not None:
             _check_hierarchy(decoder, other, path, self.hierarchy_options.hierarchy_file)
         how = _reading_of(decoder)
-        if decoder.fitted and (kind := how.get("posterior", "marginals")) != (
+        if requirements_of(decoder).is_fitted and (kind := how.get("posterior", "marginals")) != (
             asked := given(self.posterior_options).get("posterior", kind)
         ):
             raise HieriskError(f"{path} was fitted with --posterior {kind}, not {asked}")
@@ -135,8 +135,7 @@ class Setting:
             _filled(self.posterior_options, how),
             _filled(self.reading.with_classes(), how),
         )
-        stored = decoder.replace(**given(self.solver))
-        waive_checks(stored, reordered=False)  # a file's columns are matched by name
+        stored = for_files(decoder.replace(**given(self.solver)))
         return replace(self, stored=stored, posterior_options=posterior_options, reading=reading)
 
     def hierarchy(self) -> "hr.Hierarchy | None":
@@ -173,7 +172,9 @@ class Setting:
 
 
 def _hierarchy_of(decoder: "hr.Decoder") -> "hr.Hierarchy | None":
-    return decoder.fitted.calibration.hierarchy if decoder.fitted else decoder.h
+    from hierisk.decoding import requirements_of
+
+    return requirements_of(decoder).hierarchy
 
 
 def _check_hierarchy(decoder: "hr.Decoder", other: "hr.Hierarchy", *files: str | None) -> None:
@@ -198,19 +199,17 @@ def _as_text(item: Hashable) -> str:
 
 def _reading_of(decoder: "hr.Decoder") -> dict[str, Any]:
     """What `calibrate` recorded, or else what a fit in Python implies."""
-    from hierisk.calibration.sources import PARTIAL
+    from hierisk.decoding import requirements_of
 
-    if (fitted := decoder.fitted) is None:
-        return {}
-    implied: dict[str, Any] = {"scale": "raw"} if decoder.takes_any_scores else {}
-    for source in fitted.calibration.sources:
-        if source.kind in _POSTERIORS:
-            implied["posterior"] = _POSTERIORS[source.kind]
-        if source.kind == PARTIAL:
-            implied |= {"posterior": "softmax", "partial": True}
-        if source.nodes is not None:
-            implied["missing"] = "zero"
-    return implied | fitted.reading
+    needs = requirements_of(decoder)
+    implied: dict[str, Any] = {"scale": "raw"} if needs.takes_any_scores else {}
+    if needs.posterior in _POSTERIORS:
+        implied["posterior"] = _POSTERIORS[needs.posterior]
+    if needs.partial:
+        implied["partial"] = True
+    if needs.lacks_columns:
+        implied["missing"] = "zero"
+    return implied | dict(needs.reading)
 
 
 def _filled(group: Group, stored: dict[str, Any]) -> Group:

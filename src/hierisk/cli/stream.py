@@ -14,8 +14,7 @@ import hierisk as hr
 from hierisk._core.arrays import Matrix
 from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.output import Form, Writer
-from hierisk.decoding import Decision, Provenance, Ranked
-from hierisk.decoding.crossing import counting_crossed, warn_of_crossed
+from hierisk.decoding import Decision, Provenance, Ranked, calibrated_marginals, requirements_of
 from hierisk.errors import counted
 from hierisk.io.decisions import Detail, decision_frame, ranking_frame, size_frame
 from hierisk.io.submission import submission_frame
@@ -98,11 +97,11 @@ class Stream:
     ) -> Summary:
         batches = with_row_options(batches, per_row)
         summary = Summary(self.hierarchy, self.threshold)
-        if self.form in ("ranked", "by_size") and not self.decoder.needs_all_rows:
+        if self.form in ("ranked", "by_size") and not requirements_of(self.decoder).needs_all_rows:
             batches = _at_most(max(1, _DENSE_CELLS // len(self.hierarchy)), batches)
 
         def frames() -> Iterator[pl.DataFrame]:
-            together = self.decoder.needs_all_rows
+            together = requirements_of(self.decoder).needs_all_rows
             results = run_batches(self._work_on, batches, together=together, mapper=mapper)
             for frame, method, totals in results:
                 summary.add(method, **totals)
@@ -110,16 +109,14 @@ class Stream:
 
         with cluster.open() as mapper:
             write(frames())
-        warn_of_crossed(summary.totals["crossed"], summary.rows)
         return summary
 
     def _work_on(self, batch: Batch) -> tuple[pl.DataFrame, Provenance, Counter[str]]:
         """It changes nothing, so a cluster may run it twice."""
         summary, values = Summary(self.hierarchy, self.threshold), batch.values
-        with counting_crossed(summary.totals):
-            if self.repair_first:
-                values = hr.make_coherent(values, self.hierarchy, self.repair_first)
-            frame = self._frame(batch, self.as_posterior(values), summary)
+        if self.repair_first:
+            values = hr.make_coherent(values, self.hierarchy, self.repair_first)
+        frame = self._frame(batch, self.as_posterior(values), summary)
         if self.repair_first and (values != batch.values).sum():
             summary.add(Provenance(remarks=[f"incoherent scores repaired ({self.repair_first})"]))
         summary.add_scores(batch.values)
@@ -145,9 +142,9 @@ class Stream:
             return detail.frame(ids, decision)
         if self.repair_first:
             return submission_frame(ids, decision, posterior, self.max_terms)
-        if fitted := self.decoder.fitted:
+        if requirements_of(self.decoder).is_fitted:
             return submission_frame(
-                ids, decision, fitted.marginals(posterior, self.decoder.n_jobs), self.max_terms
+                ids, decision, calibrated_marginals(self.decoder, posterior), self.max_terms
             )
         posterior_options = bind(posterior, self.hierarchy, self.decoder.repair)
         frame = submission_frame(ids, decision, posterior_options.marginals, self.max_terms)

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, row_sums
+from hierisk._core.arrays import Array, Matrix, row_sums, sparse_labels
 from hierisk.inputs.paths import end_nodes
-from hierisk.posterior.belief import Belief
+from hierisk.posterior.bound import BoundPosterior
 from hierisk.spaces.columns import Origin
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.pins import as_marks
 
 if TYPE_CHECKING:
     import polars as pl
@@ -26,16 +25,16 @@ _AFTER_PARENT = re.compile(r"\s*[/>|]\s*(.+)", re.DOTALL)
 
 class Support(NamedTuple):
     probabilities: Matrix
-    """Sparse, with an entry for each label, be it 0."""
+    """A sparse matrix with an entry for each chosen label, even if its probability is 0."""
     doubt: Array
 
 
-def support(labels: Matrix, belief: Belief, raw: bool) -> Support:
-    """By the probabilities on which the risk rests, which are `raw` if the loss repairs none."""
-    scores, floor = belief.scores_above_floor()
+def support(labels: Matrix, posterior: BoundPosterior, raw: bool) -> Support:
+    """The labels' probabilities and each row's doubt. They are `raw` if the loss repairs none."""
+    scores, floor = posterior.scores_above_floor()
     if floor is None and not raw:
-        scores = belief.marginals
-    marks, expected = as_marks(labels), row_sums(scores)
+        scores = posterior.marginals
+    marks, expected = sparse_labels(labels), row_sums(scores)
     sizes = np.diff(marks.indptr)
     rows = np.repeat(np.arange(len(sizes)), sizes)
     values = np.array(scores[rows, marks.indices] if marks.nnz else (), np.float64)
@@ -51,7 +50,7 @@ class Chosen:
     """The labels of all rows as one list of entries, in the order of rows and then of columns."""
 
     def __init__(self, labels: Matrix, graph: Graph) -> None:
-        marks = as_marks(labels).sorted_indices()
+        marks = sparse_labels(labels).sorted_indices()
         self.rows = np.repeat(np.arange(marks.shape[0]), np.diff(marks.indptr))
         self.columns = marks.indices.astype(np.int64)
         links = graph.parent_matrix[self.columns].tocoo()
@@ -67,7 +66,7 @@ class Chosen:
         return np.flatnonzero(np.bincount(self._parent, minlength=len(self.rows)) == 0)
 
     def paths(self, entries: Array, hierarchy: Hierarchy) -> pl.Series:
-        """From a root down to each of these entries, as text."""
+        """The path from a root down to each of these entries, as text."""
         import polars as pl
 
         above = self._deepest_parents()
@@ -81,7 +80,7 @@ class Chosen:
         return joined.sort("owner")["path"]
 
     def _deepest_parents(self) -> Array:
-        """For each entry, that of its deepest chosen parent, or -1."""
+        """For each entry, the entry of its deepest chosen parent, or -1."""
         order = np.argsort(-self._graph.depths[self.columns[self._parent]], kind="stable")
         children, first = np.unique(self._child[order], return_index=True)
         above = np.full(len(self.rows), -1)
@@ -100,7 +99,7 @@ class Chosen:
 
 def ends_of(labels: Matrix, graph: Graph) -> Matrix:
     """The most specific labels, as a sparse matrix."""
-    return end_nodes(as_marks(labels), graph)
+    return end_nodes(sparse_labels(labels), graph)
 
 
 def display_name(node: Hashable, hierarchy: Hierarchy) -> str:

@@ -29,8 +29,8 @@ from hierisk._core.arrays import (
     stack,
 )
 from hierisk._core.types import LabelsLike, MatrixLike
-from hierisk.decoding import HAMMING, Decision, Decoder, concatenate
-from hierisk.decoding.decoder import waive_checks
+from hierisk.decoding import HAMMING, Decision, Decoder, concatenate, requirements_of
+from hierisk.decoding.access import fit_on_own_scores
 from hierisk.errors import HieriskError, Option, counted_from, renaming_rows, warn
 from hierisk.estimators.folds import Folds, read_training_targets
 from hierisk.inputs.forms import typed
@@ -42,10 +42,10 @@ from hierisk.losses.base import checked_loss
 from hierisk.posterior.kinds import Posterior, numbers_of, select_rows, with_numbers
 from hierisk.spaces.columns import Origin
 from hierisk.spaces.constraints import Constraint
+from hierisk.spaces.feasible import as_constraints, feasible_set
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.pins import Pins
 from hierisk.spaces.propagate import close_upward
-from hierisk.spaces.region import as_constraints, region_of
 
 Constraints = Constraint | Iterable[Constraint]
 Seed = int | np.random.RandomState | None
@@ -71,7 +71,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
     decoder_: Decoder | None = None
 
     def predict(self, X: MatrixLike) -> Any:
-        """The valid labels with the least expected loss.
+        """Predict the valid labels with the least expected loss.
 
         Args:
             X: The features, (rows, columns), or a list of texts.
@@ -100,14 +100,14 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         review: bool = False,
         **options: Any,
     ) -> Decision:
-        """The full decision under any loss, without refitting.
+        """Return the full `Decision` under any loss, without refitting.
 
         Args:
             X: The features, (rows, columns), or a list of texts.
             loss: The estimator's own by default.
             constraints: By default those that `predict` uses. Any that are given replace them all.
             require: For each row, labels that must be on, as for `Decoder.decode`.
-            forbid: Alike, labels that must be off.
+            forbid: For each row, labels that must be off, in the same forms.
             k: How many of the best predictions `k_best` gives for each row.
             review: Whether to keep what `to_review` needs.
             options: `method`, `repair`, `time_limit`, `gap` and `n_jobs`, as for `decode`.
@@ -125,7 +125,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         return self._decide(X, decoder, sparse=sparse, pins=pins, k=k, review=review)
 
     def score(self, X: MatrixLike, y: LabelsLike, sample_weight: ArrayLike | None = None) -> float:
-        """The mean over rows of the hierarchical F1. For flat single labels that is accuracy."""
+        """Return the mean hierarchical F1 over rows. For flat single labels it is accuracy."""
         X = self._checked(X)
         truth, sizes = self._truth(y)
         _check_lengths(X, truth)
@@ -186,7 +186,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
             self.classes_ = typed(self.hierarchy_.nodes)
         # A mistake in these should not wait until the model is trained.
         self._loss()
-        region_of(self.hierarchy_, self._constraints())
+        feasible_set(self.hierarchy_, self._constraints())
         return X, labels, read_weights(sample_weight, labels.shape[0])
 
     def _fit_decoder_out_of_fold(
@@ -208,9 +208,9 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
                 Option("calibration", "decoder"),
                 " counts every row of positive weight once; only the model is fitted with weights",
             )
-        self.decoder_ = decoder_of(self).fit(select_rows(posterior, kept), labels[kept])
-        # The scores are the model's own, so they cannot be mistaken for another's.
-        waive_checks(self.decoder_, profile=None)
+        self.decoder_ = fit_on_own_scores(
+            decoder_of(self), select_rows(posterior, kept), labels[kept]
+        )
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -261,7 +261,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
     def _decide(
         self, X: Any, decoder: Decoder, *, sparse: bool, pins: Pins | None = None, **options: Any
     ) -> Decision:
-        size = X.shape[0] if decoder.needs_all_rows else batch_rows(self)
+        size = X.shape[0] if requirements_of(decoder).needs_all_rows else batch_rows(self)
         batches = starmap(slice, pairwise(count(0, size)))
 
         def in_form(part: Decision) -> Decision:

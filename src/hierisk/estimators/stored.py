@@ -21,8 +21,8 @@ from hierisk.estimators.builtin.training import Views
 from hierisk.estimators.features import FeatureEncoder
 from hierisk.estimators.hierarchical import HierarchicalClassifier
 from hierisk.inputs.forms import Form
+from hierisk.spaces.feasible import as_constraints
 from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.region import as_constraints
 from hierisk.store.archive import check_indices, require
 
 _CONTAINERS = r"numpy|list|pandas|polars|pyarrow|(bsr|coo|csc|csr|dia|dok|lil)_(array|matrix)"
@@ -40,12 +40,7 @@ def take_apart(classifier: HierarchicalClassifier) -> dict[str, Any]:
         del parameters["random_state"]
     if not isinstance(classifier.cv, Integral):
         del parameters["cv"]
-    # What release 0.1.0 lacks is left out at its default, so that it can read the file.
-    for name in ("fast", "calibration", "cv", "paths"):
-        if name in parameters and parameters[name] == getattr(HierarchicalClassifier, name):
-            del parameters[name]
-    fitted = {} if classifier.decoder_ is None else {"decoder": classifier.decoder_}
-    return fitted | {
+    return {
         "parameters": parameters,
         "hierarchy": classifier.hierarchy_,
         "hierarchy_was_given": given,
@@ -54,6 +49,7 @@ def take_apart(classifier: HierarchicalClassifier) -> dict[str, Any]:
         "model": classifier.model_,
         "classes": classifier.classes_,
         "feature_names": getattr(classifier, "feature_names_in_", None),
+        "decoder": classifier.decoder_,
     }
 
 
@@ -77,9 +73,9 @@ def put_together(
     classifier.encoder_, classifier.model_ = encoder, model
     classifier.classes_, classifier.n_features_in_ = classes, encoder.width
     if decoder is not None:
-        require(type(decoder) is Decoder and decoder.fitted is not None, "the decoder's parts")
+        require(type(decoder) is Decoder and hasattr(decoder, "report_"), "the decoder's parts")
         require(decoder.h == hierarchy, "the decoder's labels")
-        decoder.h = hierarchy
+        decoder = decoder.replace(h=hierarchy)
     classifier.decoder_ = decoder
     if feature_names is not None:
         classifier.feature_names_in_ = feature_names

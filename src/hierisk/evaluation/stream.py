@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,8 +12,7 @@ import numpy as np
 import polars as pl
 
 from hierisk._core.arrays import Array, Matrix, compressed, stack
-from hierisk.decoding import Decision, Decoder, Provenance
-from hierisk.decoding.crossing import counting_crossed, warn_of_crossed
+from hierisk.decoding import Decision, Decoder, Provenance, calibrated_marginals, requirements_of
 from hierisk.errors import HieriskError, Option, renaming_rows
 from hierisk.evaluation.namespaces import Aspect
 from hierisk.evaluation.promise import Promise
@@ -127,7 +126,6 @@ class Evaluator:
         how, tally = self._decided_by(given), Tally(self.plan)
         found = Measured(given.name, how, given.as_posterior, tally, Lowest(MOST_LISTED), sample)
         found.by_aspect = [(aspect, Tally(aspect.plan)) for aspect in self.aspects]
-        totals: Counter[str] = Counter()
         lots = np.random.default_rng(self.plan.resampling.seed).random(count)
         join = TruthJoin(self.truth, given.name)
 
@@ -137,10 +135,7 @@ class Evaluator:
             if not kept.size:
                 return
             batch, rows = batch if len(kept) == len(rows) else batch[kept], rows[kept]
-            with (
-                renaming_rows(lambda row: replace(row, index=int(kept[row.index]))),
-                counting_crossed(totals),
-            ):
+            with renaming_rows(lambda row: replace(row, index=int(kept[row.index]))):
                 decided = self._decide(given, batch)
             _add(found, rows, decided, lots)
             if certificate := (decided.decision or given).guarantee:
@@ -149,8 +144,10 @@ class Evaluator:
 
         batches = join(given.batches())
         batches = given.groups.attach(batches, given.name) if given.groups else batches
-        deque(run_batches(measure, batches, together=self.decoder.needs_all_rows), maxlen=0)
-        warn_of_crossed(totals["crossed"], int(tally.seen.sum()))
+        deque(
+            run_batches(measure, batches, together=requirements_of(self.decoder).needs_all_rows),
+            maxlen=0,
+        )
         join.report()
         predicted = join.predicted
         found.without_truth, found.without_prediction = (
@@ -171,8 +168,8 @@ class Evaluator:
         h = self.plan.hierarchy
         values = values if self.repair is None else make_coherent(values, h, self.repair)
         posterior = given.as_posterior(values)
-        if fitted := self.decoder.fitted:
-            scores = fitted.marginals(posterior, self.decoder.n_jobs)
+        if requirements_of(self.decoder).is_fitted:
+            scores = calibrated_marginals(self.decoder, posterior)
         elif isinstance(posterior, Posterior):
             scores = posterior.marginals(h)
         else:

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     import polars as pl
 
 LEVELS = np.concatenate([np.arange(5, 100) / 100, [0.995, 0.999]])
-"""Those whose price a certificate keeps."""
-PRICES = ("level", "threshold", "observed", "labels", "answered")
+"""The levels for which a certificate keeps the threshold and the size of the answers."""
+TRADEOFF_COLUMNS = ("level", "threshold", "observed", "labels", "answered")
 
 _MOSTLY_EMPTY, _NEARLY_FULL = 0.5, 0.8
 
@@ -31,8 +31,8 @@ class Point(NamedTuple):
     group: Hashable
     rows: int
     threshold: float
-    prices: Array
-    """A column for each of `PRICES`, and a row for each level that could be certified."""
+    tradeoff: Array
+    """A column for each of `TRADEOFF_COLUMNS`, and a row for each level that could be certified."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,7 +54,7 @@ class Certificate(Displayed):
 
     @property
     def rows(self) -> int:
-        """The number of rows that certified it, none of which served for anything else."""
+        """The number of rows that certified it. None of them was used for calibration."""
         return sum(point.rows for point in self.points)
 
     @property
@@ -64,7 +64,9 @@ class Certificate(Displayed):
 
     @property
     def threshold(self) -> float:
-        """From 0 to 1: the higher, the fewer labels. With groups, the safest of theirs."""
+        """The threshold, from 0 to 1; a higher one gives fewer labels. With groups, it is the
+        safest of their thresholds.
+        """
         safest = min if self.guarantee.wants_more else max
         return safest(point.threshold for point in self.points)
 
@@ -77,16 +79,20 @@ class Certificate(Displayed):
         """
         import polars as pl
 
-        frame = pl.DataFrame(np.vstack([p.prices for p in self.points]), PRICES, orient="row")
+        frame = pl.DataFrame(
+            np.vstack([p.tradeoff for p in self.points]), TRADEOFF_COLUMNS, orient="row"
+        )
         if self.thresholds:
-            groups = [point.group for point in self.points for _ in point.prices]
+            groups = [point.group for point in self.points for _ in point.tradeoff]
             frame.insert_column(0, pl.Series("group", groups, strict=False))
         return frame
 
     def __str__(self) -> str:
         guarantee = self.guarantee
-        chance = guarantee.confidence
-        lead = "In expectation" if chance is None else f"With {percent(chance)} confidence"
+        probability = guarantee.confidence
+        lead = (
+            "In expectation" if probability is None else f"With {percent(probability)} confidence"
+        )
         scope = "" if guarantee.depth is None else f", down to level {guarantee.depth}"
         if guarantee.costs != "uniform":
             counts = "counting only labels with a cost" if guarantee.all_or_nothing else None
@@ -104,8 +110,8 @@ class Certificate(Displayed):
     def _listing(self) -> Listing:
         """The operating point of each group, with the sentence as its caption."""
         rows = []
-        for group, count, threshold, prices in self.points:
-            [(*_, observed, labels, answered)] = prices[prices[:, 0] == self.guarantee.level]
+        for group, count, threshold, tradeoff in self.points:
+            [(*_, observed, labels, answered)] = tradeoff[tradeoff[:, 0] == self.guarantee.level]
             figures = f"{threshold:.4g}", f"{observed:.4f}", f"{labels:,.2f}", f"{answered:.1%}"
             rows.append(("all" if group is None else str(group), f"{count:,}", *figures))
         columns = "group", "rows", "threshold", self.guarantee.measure, "labels a row", "answered"
@@ -113,8 +119,8 @@ class Certificate(Displayed):
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One group's rows, or all rows, put to the test."""
+class GroupTest:
+    """The test of a guarantee on one group's rows, or on all rows."""
 
     guarantee: Guarantee
     bound: Bound
@@ -135,7 +141,10 @@ class Trial:
         )
 
     def point(self, curve: Curve, open_labels: tuple[int, int]) -> Point:
-        """The most useful threshold that holds. `open_labels` are the least and the most there."""
+        """The most useful threshold that holds.
+
+        `open_labels` are the fewest and the most labels that a row's prediction can have.
+        """
         guarantee = self.guarantee
         at = curve.boldest(self.bound.allowance(guarantee.level, self.rows))
         if at < 0:
@@ -144,7 +153,7 @@ class Trial:
             self._check_not_full(curve, at, *open_labels)
         else:
             self._check_not_empty(curve, at)
-        return Point(self.group, self.rows, float(curve.thresholds[at]), self._prices(curve))
+        return Point(self.group, self.rows, float(curve.thresholds[at]), self._tradeoff(curve))
 
     @property
     def _name(self) -> Option:
@@ -156,7 +165,7 @@ class Trial:
     def _within(self) -> str:
         return "" if self.group is None else f" in the group {self.group!r}"
 
-    def _prices(self, curve: Curve) -> Array:
+    def _tradeoff(self, curve: Curve) -> Array:
         levels = np.union1d(LEVELS, self.guarantee.level)
         at = np.array([curve.boldest(self.bound.allowance(x, self.rows)) for x in levels])
         observed = 1 - curve.total[at] / self.rows

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Matrix, indicator, row_range
+from hierisk._core.arrays import Matrix, indicator, row_range, sparse_labels
 from hierisk._core.tensors import from_tensor
 from hierisk._core.types import LabelsLike
 from hierisk.errors import HieriskError, Option, Part, Row, counted, listing, warn
 from hierisk.spaces.columns import Origin, as_labels, as_matrix
 from hierisk.spaces.constraints import Constraint
+from hierisk.spaces.feasible import FeasibleSet
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import UNKNOWN, plain
-from hierisk.spaces.pins import Pins, as_marks, masks
+from hierisk.spaces.pins import Pins, masks
 from hierisk.spaces.propagate import is_valid
-from hierisk.spaces.region import Region
 
 _SETS = {set, frozenset}
 _COLLECTIONS = (set, frozenset, list, tuple, np.ndarray)
@@ -41,11 +41,11 @@ def read_marks(
     name: str, given: LabelsLike | None, h: Hierarchy, rows: int, origin: Origin
 ) -> Matrix:
     """What was given as "require" or as "forbid": sparse bools, (rows, nodes)."""
-    return _Reader(name, h, rows, origin).read(given)
+    return _PinReader(name, h, rows, origin).read(given)
 
 
 def warn_of_ancestors(forbidden: Matrix, h: Hierarchy, name: Part) -> None:
-    """Labels that come with their ancestors, as truth does, forbid far more than was meant."""
+    """Warn if `forbid` holds labels with their ancestors, which forbids far more than was meant."""
     first = row_range(forbidden, 0, min(_ROWS_INSPECTED, forbidden.shape[0]))
     if h.graph.is_root[first.indices].all() or not is_valid(first, h.graph).all():
         return
@@ -58,10 +58,10 @@ def warn_of_ancestors(forbidden: Matrix, h: Hierarchy, name: Part) -> None:
 
 
 def impossible(
-    row: Row, own: Pins, h: Hierarchy, region: Region, constraints: tuple[Constraint, ...]
+    row: Row, own: Pins, h: Hierarchy, feasible: FeasibleSet, constraints: tuple[Constraint, ...]
 ) -> HieriskError:
-    """Why a row, whose pins are `own`, has no valid prediction."""
-    pinned = masks(region, own)
+    """The error for a row that has no valid prediction under its pins, `own`."""
+    pinned = masks(feasible, own)
     given = {"requires": own.required.indices, "forbids": own.forbidden.indices}
     said = " and ".join(
         f"{verb} {listing(h.resolver.named(nodes))}" for verb, nodes in given.items() if len(nodes)
@@ -75,7 +75,7 @@ def impossible(
     return HieriskError(*parts, f"nothing {'then ' if said else ''}meets ", *rules[1:])
 
 
-class _Reader:
+class _PinReader:
     def __init__(self, name: str, h: Hierarchy, rows: int, origin: Origin) -> None:
         self.name, self.option = name, Option(name, python=f"{name}=")
         self.h, self.rows, self.origin = h, rows, origin
@@ -126,7 +126,7 @@ class _Reader:
             self.origin.check_ids(as_matrix(given, what)[1].ids, self.option)
         marks = as_labels(given, self.h, what)
         self._check_length(marks.shape[0])
-        marks = as_marks(marks)
+        marks = sparse_labels(marks)
         if self.name == "forbid":
             warn_of_ancestors(marks, self.h, self.option)
         return marks

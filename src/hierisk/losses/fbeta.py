@@ -1,4 +1,4 @@
-"""One less the hierarchical F measure."""
+"""One minus the hierarchical F measure."""
 
 from __future__ import annotations
 
@@ -13,11 +13,17 @@ from hierisk._core.arrays import Array, Matrix, compressed, frozen, quotient, we
 from hierisk._core.threads import DENSE_CELLS
 from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.losses import approximate_f, expected_f
-from hierisk.losses.base import BuiltInLoss
+from hierisk.losses.base import BuiltInLoss, Workload
 from hierisk.losses.costs import Costs
 from hierisk.objectives import Objective
 from hierisk.posterior import chain_rule
-from hierisk.posterior.belief import JOINT_POSTERIORS, Belief, ChainRule, Marginals, Table
+from hierisk.posterior.bound import (
+    JOINT_POSTERIORS,
+    BoundPosterior,
+    ChainRulePosterior,
+    Marginals,
+    OutcomeTable,
+)
 from hierisk.spaces.hierarchy import Hierarchy
 
 Method = Literal["auto", "exact", "approximate"]
@@ -73,47 +79,47 @@ class FBeta(BuiltInLoss):
         found = quotient((1 + self.beta**2) * hits, self.beta**2 * true + predicted, self.empty)
         return 1 - np.minimum(found, 1)
 
-    def risk(self, prediction: Matrix, belief: Belief) -> Array:
-        if belief.is_sparse and not self._uses_joint(belief):
-            return self.objective(belief).risk(compressed(prediction))
-        return super().risk(prediction, belief)
+    def risk(self, prediction: Matrix, posterior: BoundPosterior) -> Array:
+        if posterior.is_sparse and not self._uses_joint(posterior):
+            return self.objective(posterior).risk(compressed(prediction))
+        return super().risk(prediction, posterior)
 
     def needs_joint(self, hierarchy: Hierarchy) -> bool:
         return self.method != "approximate"
 
-    def scores_per_chunk(self, belief: Marginals) -> int | None:
-        return 8 * DENSE_CELLS if self.method != "exact" and belief.repair != "min" else None
+    def workload(self, posterior: BoundPosterior) -> Workload:
+        graph = posterior.graph
+        if self._uses_joint(posterior):
+            return Workload(max(posterior.cells_per_row(not graph.is_forest), 16 * graph.size))
+        stays_sparse = isinstance(posterior, Marginals) and posterior.repair != "min"
+        scores = 8 * DENSE_CELLS if stays_sparse else None
+        return Workload(posterior.cells_per_row(as_table=False), scores)
 
-    def cells_per_row(self, belief: Belief) -> int:
-        if not self._uses_joint(belief):
-            return belief.cells_per_row(as_table=False)
-        return max(belief.cells_per_row(not belief.graph.is_forest), 16 * belief.graph.size)
-
-    def objective(self, belief: Belief) -> Objective:
-        measure = expected_f.Measure(self.beta, self._sizes(belief.hierarchy), self.empty)
-        if not self._uses_joint(belief):
-            return approximate_f.ratio_of_expectations(belief, measure)
-        if isinstance(belief, Marginals):
-            if not belief.graph.is_forest:
+    def objective(self, posterior: BoundPosterior) -> Objective:
+        measure = expected_f.Measure(self.beta, self._sizes(posterior.hierarchy), self.empty)
+        if not self._uses_joint(posterior):
+            return approximate_f.ratio_of_expectations(posterior, measure)
+        if isinstance(posterior, Marginals):
+            if not posterior.graph.is_forest:
                 raise HieriskError(
                     "marginals on a DAG do not determine the expected F; use ",
                     Option("f_method", "approximate", python="FBeta(method='approximate')"),
                     ", or ",
                     JOINT_POSTERIORS,
                 )
-            belief = belief.as_chain_rule()
-        if isinstance(belief, ChainRule) and belief.graph.is_forest:
-            return expected_f.of_chain_rule(belief, measure)
-        return expected_f.of_table(belief.as_table(), measure)
+            posterior = posterior.as_chain_rule()
+        if isinstance(posterior, ChainRulePosterior) and posterior.graph.is_forest:
+            return expected_f.of_chain_rule(posterior, measure)
+        return expected_f.of_table(posterior.as_table(), measure)
 
-    def _uses_joint(self, belief: Belief) -> bool:
+    def _uses_joint(self, posterior: BoundPosterior) -> bool:
         if self.method != "auto":
             return self.method == "exact"
-        if not isinstance(belief, ChainRule):
-            return isinstance(belief, Table)
-        if belief.graph.is_forest:
-            return belief.graph.size <= _MOST_NODES_EXACT_BY_DEFAULT
-        return chain_rule.all_labelings(belief.graph) is not None
+        if not isinstance(posterior, ChainRulePosterior):
+            return isinstance(posterior, OutcomeTable)
+        if posterior.graph.is_forest:
+            return posterior.graph.size <= _MOST_NODES_EXACT_BY_DEFAULT
+        return chain_rule.all_labelings(posterior.graph) is not None
 
     def _sizes(self, hierarchy: Hierarchy) -> Array:
         """F does not depend on the unit of the costs, so the least above 0 is made 1."""

@@ -18,13 +18,13 @@ from hierisk._core.arrays import Array, Matrix, compressed, quotient
 from hierisk.errors import HieriskError, Option
 from hierisk.inputs.targets import completed
 from hierisk.losses import Loss
-from hierisk.losses.pooled_f import NodeCounts, PooledF
+from hierisk.losses.pooled import NodeCounts, PooledF
 from hierisk.metrics._bootstrap import Difference, Interval, Resampling
 from hierisk.metrics._cells import (
     BINS,
     SCORED,
-    Cells,
     Reliability,
+    ScoredCells,
     ScoreHistogram,
     bins_by_level,
     bins_by_row,
@@ -50,7 +50,7 @@ class ScoreResult:
     reliability: Reliability
     reliability_by_level: Reliability
     scored_by_level: Reliability
-    """The same bins, without the scores near 0."""
+    """The bins of the reliability diagram, without the scores near 0."""
     incoherent_rows: int
     """Rows with a node that outscores a parent; 0 on an OR-DAG, where that is allowed."""
 
@@ -64,7 +64,7 @@ class Outcome:
     node_counts: Counts
     row_losses: dict[str, Array]
     row_risks: Array | None
-    """Known where the labels were decoded from scores."""
+    """Each row's risk, if the labels were decoded from scores."""
     scores: ScoreResult | None
 
 
@@ -77,7 +77,7 @@ class Findings:
     empty: Outcome
     other: Outcome | None
     differences: dict[str, Difference]
-    """The prediction less the other one."""
+    """Each measure of the prediction minus that of the other one."""
 
 
 def _standard_losses(h: Hierarchy, *, slow: bool) -> tuple[dict[str, Loss], list[str]]:
@@ -128,7 +128,7 @@ class Plan:
         confidence: float,
         seed: int,
     ) -> Plan:
-        """From the options of `evaluate`, which are checked here."""
+        """Build a plan from the options of `evaluate`, which are checked here."""
         usual = [k for k in _RANKS if k <= len(h)]
         ranks = tuple(usual if at is None else at if isinstance(at, Iterable) else [at])
         if any(check_count("at", k) > len(h) for k in ranks):
@@ -172,7 +172,7 @@ class Tally:
     level_bins: Array = field(init=False)
     scored_bins: Array = field(init=False)
     loss_counts: Array = field(init=False)
-    """For a loss that spans rows, which no batch settles."""
+    """The counts for macro or micro F, which cannot be worked out batch by batch."""
     incoherent_rows: int = 0
     histogram: ScoreHistogram = field(default_factory=lambda: ScoreHistogram(_MOST_DISTINCT_SCORES))
 
@@ -199,7 +199,9 @@ class Tally:
             self.by_row["risk"][rows] = risk
         if scores is not None:
             done = 0
-            for part in Cells.chunks(truth, scores, self.plan.hierarchy, len(self.plan.thresholds)):
+            for part in ScoredCells.chunks(
+                truth, scores, self.plan.hierarchy, len(self.plan.thresholds)
+            ):
                 self._add_scores(rows[done : done + len(part)], part)
                 done += len(part)
 
@@ -219,7 +221,7 @@ class Tally:
         for name, value in values.items():
             self.by_row[name][rows] = value
 
-    def _add_scores(self, rows: Array, part: Cells) -> None:
+    def _add_scores(self, rows: Array, part: ScoredCells) -> None:
         plan = self.plan
         self.histogram.add(part)
         if not plan.hierarchy.graph.any_parent:
@@ -247,8 +249,8 @@ Replicates = dict[str, Array]
 def summarise(tally: Tally, other: Tally | None = None) -> Findings:
     """`other` must have the same plan, and have seen the same rows."""
     plan, rows = tally.plan, np.flatnonzero(tally.seen)
-    priced = {name: loss for name, loss in plan.losses.items() if loss.prices_empty}
-    empty = Tally(replace(plan, losses=priced))
+    defined = {name: loss for name, loss in plan.losses.items() if loss.is_defined_for_empty}
+    empty = Tally(replace(plan, losses=defined))
     empty.add_empty(rows)
     draws = _draws(plan, rows)
     ours = _measures(tally, rows, draws)

@@ -28,14 +28,14 @@ from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk._core.types import LabelsLike, MatrixLike
 from hierisk.errors import HieriskError, Option
 from hierisk.posterior import softmax
-from hierisk.posterior.belief import (
+from hierisk.posterior.bound import (
     SAMPLES,
-    Belief,
-    ChainRule,
+    BoundPosterior,
+    ChainRulePosterior,
     Marginals,
     OneClass,
-    Partial,
-    Table,
+    OutcomeTable,
+    PartialSoftmax,
     with_column,
 )
 from hierisk.posterior.coherence import Repair
@@ -58,26 +58,19 @@ _NEGLIGIBLE = 1e-6
 
 
 class Posterior(ABC):
-    """What is believed about the truth of each row, where that is more than marginals."""
+    """A distribution of each row's true labels that says more than its marginals do."""
 
     _row_field: str
     """The attribute whose numbers differ from row to row."""
     _hierarchy: Hierarchy | None = None
-    """That of the layer that made the posterior, for calls that name none."""
+    """The hierarchy of the layer that made the posterior, for calls that name none."""
 
     def marginals(self, h: Hierarchy | None = None) -> Matrix:
         """The probability of each node, (rows, nodes)."""
-        belief = bind(self, h, "isotonic")
-        parts = map_chunks(
-            lambda start, stop: belief.chunk(start, stop).marginals,
-            len(belief),
-            DENSE_CELLS // belief.cells_per_row(as_table=False),
-            None,
-        )
-        return stack([compressed(part) for part in parts] if belief.is_sparse else parts)
+        return bind(self, h, "isotonic").marginals_by_chunks(None)
 
     @abstractmethod
-    def _bind(self, h: Hierarchy | None) -> Belief: ...
+    def _bind(self, h: Hierarchy | None) -> BoundPosterior: ...
 
     def _holding_logits(self) -> Self:
         """Logits are kept as they are, since they may be a lazy table or need the hierarchy."""
@@ -98,7 +91,7 @@ class Posterior(ABC):
 
 
 class _OverNodes(Posterior):
-    """It has a column for each node."""
+    """A posterior that has a column for each node."""
 
     classes: list[Hashable] | None = None
 
@@ -145,16 +138,16 @@ class Conditionals(_OverNodes):
         samples: int = SAMPLES,
         seed: int = 0,
     ) -> Self:
-        """From one logit for each node, (rows, nodes), whose sigmoid is its conditional."""
+        """Build from one logit for each node, (rows, nodes), whose sigmoid is its conditional."""
         return cls(logits, classes=classes, samples=samples, seed=seed)._holding_logits()
 
-    def _bind(self, h: Hierarchy | None) -> Belief:
+    def _bind(self, h: Hierarchy | None) -> BoundPosterior:
         matrix, h, origin = self._in_node_order(h, "the conditionals")
         if self._has_logits:
             from scipy.special import expit  # slow to load
 
             matrix = expit(matrix)
-        return ChainRule(matrix, h, origin, self.samples, self.seed)
+        return ChainRulePosterior(matrix, h, origin, self.samples, self.seed)
 
 
 class LocalSoftmax(_OverNodes):
@@ -185,7 +178,7 @@ class LocalSoftmax(_OverNodes):
     def from_logits(
         cls, logits: MatrixLike, classes: Names | None = None, *, stop: bool = False
     ) -> Self:
-        """From logits, (rows, nodes). With `stop`, ending at an inner node has the logit 0."""
+        """Build from logits, (rows, nodes). With `stop`, ending at an inner node has logit 0."""
         return cls(logits, classes, stop=stop)._holding_logits()
 
     def _local(self, h: Hierarchy | None) -> tuple[Matrix, Hierarchy, Origin]:
@@ -196,7 +189,7 @@ class LocalSoftmax(_OverNodes):
             matrix = softmax.local_softmax(matrix, h, origin, self.stop)
         return matrix, h, origin
 
-    def _bind(self, h: Hierarchy | None) -> Belief:
+    def _bind(self, h: Hierarchy | None) -> BoundPosterior:
         local, tree, origin = self._local(h)
         ends = np.flatnonzero(tree.graph.is_leaf | self.stop)
 
@@ -240,7 +233,7 @@ class Softmax(Posterior):
 
     @classmethod
     def from_logits(cls, logits: MatrixLike, classes: Names | None = None) -> Self:
-        """From the logits of all classes, (rows, classes). Log-probabilities will do."""
+        """Build from the logits of all classes, (rows, classes). Log-probabilities work too."""
         return cls(logits, classes)._holding_logits()
 
     def _by_class(self, h: Hierarchy | None) -> tuple[Matrix, Sequence[Hashable], Origin]:
@@ -252,7 +245,7 @@ class Softmax(Posterior):
         matrix = self._checked(matrix, classes, origin)
         return softmax.softmax(matrix, origin) if self._has_logits else matrix, classes, origin
 
-    def _bind(self, h: Hierarchy | None) -> Belief:
+    def _bind(self, h: Hierarchy | None) -> BoundPosterior:
         matrix, classes, origin = self._by_class(h)
         if h is None:
             h = flat_hierarchy(len(classes), None if isinstance(classes, range) else classes)
@@ -262,7 +255,7 @@ class Softmax(Posterior):
             return OneClass(scale_rows(matrix, 1 / totals), h, origin, nodes)
         missing = np.where(totals < 1 - _NEGLIGIBLE, 1 - totals, 0)
         known = scale_rows(matrix, 1 / check_sums(totals + missing, origin.row))
-        return Partial(with_column(known, missing), h, origin, np.append(nodes, -1))
+        return PartialSoftmax(with_column(known, missing), h, origin, np.append(nodes, -1))
 
 
 def _class_names(classes: Names | None) -> list[Hashable] | None:
@@ -323,10 +316,10 @@ class Outcomes(Posterior):
 
     @classmethod
     def from_logits(cls, labelings: LabelsLike, logits: MatrixLike) -> Self:
-        """From the logarithms of the weights, (rows, K), such as the scores of a beam."""
+        """Build from the logarithms of the weights, (rows, K), such as a beam search's scores."""
         return cls(labelings, logits)._holding_logits()
 
-    def _bind(self, h: Hierarchy | None) -> Belief:
+    def _bind(self, h: Hierarchy | None) -> BoundPosterior:
         if h is None and not holds_sets(self.labelings):
             h = bind_columns(self.labelings, None, "the labelings")[1]
         h = checked_hierarchy(h)
@@ -354,7 +347,7 @@ class Outcomes(Posterior):
             )
         if not (totals := row_sums(weights)).all():
             raise HieriskError("the weights of ", origin.row(int(totals.argmin())), " are all 0")
-        return Table(scale_rows(weights, 1 / totals), h, origin, labelings)
+        return OutcomeTable(scale_rows(weights, 1 / totals), h, origin, labelings)
 
 
 Kind = TypeVar("Kind", bound=Posterior)
@@ -392,31 +385,13 @@ def select_rows(posterior: PosteriorLike, rows: Array) -> Any:
     )
 
 
-def as_probabilities(posterior: PosteriorLike, h: Hierarchy | None) -> Any:
-    """The same posterior, whose numbers are a matrix of probabilities though logits were given.
-
-    Its columns follow `h.nodes`, or its own `classes` or `labelings` for `Softmax` and `Outcomes`.
-    """
-    belief = bind(posterior, h, "isotonic")
-    match posterior:
-        case Softmax():
-            return Softmax(*posterior._by_class(h)[:2], partial=posterior.partial)
-        case LocalSoftmax():
-            return LocalSoftmax(posterior._local(belief.hierarchy)[0], stop=posterior.stop)
-        case Conditionals():
-            return Conditionals(belief.values, samples=posterior.samples, seed=posterior.seed)
-        case Outcomes():
-            return Outcomes(posterior.labelings, belief.values)
-    return belief.check()
-
-
 def on_hierarchy(posterior: Kind, h: Hierarchy) -> Kind:
     """The posterior, which from now on knows its hierarchy."""
     posterior._hierarchy = h
     return posterior
 
 
-def bind(posterior: PosteriorLike, h: Hierarchy | None, repair: Repair) -> Belief:
+def bind(posterior: PosteriorLike, h: Hierarchy | None, repair: Repair) -> BoundPosterior:
     if isinstance(posterior, Posterior):
         return posterior._bind(posterior._hierarchy if h is None else h)
     return Marginals(*bind_columns(posterior, h, "the scores"), repair)

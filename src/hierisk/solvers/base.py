@@ -12,9 +12,9 @@ import numpy as np
 from hierisk._core import limits
 from hierisk._core.arrays import Array, Matrix
 from hierisk.errors import HieriskError, Option
-from hierisk.objectives import Linear, Objective
+from hierisk.objectives import LinearObjective, Objective
+from hierisk.spaces.feasible import FeasibleSet
 from hierisk.spaces.pins import Pins
-from hierisk.spaces.region import Region
 from hierisk.spaces.sequence.rule import Rule, Symbols
 
 Method = Literal["auto", "cssa"]
@@ -22,7 +22,7 @@ Method = Literal["auto", "cssa"]
 ROUNDING = 1e-12
 """Values that differ by less than this share of their size are tied."""
 TIED = 2.0**-49
-"""The same for sums of costs, where a small one may stand beside one 1e12 times its size."""
+"""The tolerance for sums of costs, where a small one may stand beside one 1e12 times its size."""
 
 
 class Language(NamedTuple):
@@ -32,7 +32,7 @@ class Language(NamedTuple):
     symbols: Symbols
 
 
-Space = TypeVar("Space", Region, Language)
+Space = TypeVar("Space", FeasibleSet, Language)
 
 
 @dataclass
@@ -44,9 +44,9 @@ class Solution:
     bound: Array
     """A value that no allowed prediction exceeds; the value itself where that is proven best."""
     solvers: set[str] = field(default_factory=set)
-    """The names of those that ran."""
+    """The names of the solvers that ran."""
     runners_up: list[Solution] = field(default_factory=list)
-    """The second best, the third and so on, if the job asks for more than one."""
+    """The second best, the third and so on, if the context asks for more than one."""
 
     @classmethod
     def proven(cls, labels: Matrix, value: Array) -> Solution:
@@ -58,7 +58,7 @@ class Solution:
 
     @classmethod
     def ranked(cls, labels: Array, values: Array) -> Solution:
-        """From arrays whose first axis runs from the best down."""
+        """Build from arrays whose first axis runs from the best solution down."""
         best, *others = map(cls.proven, labels, values)
         return replace(best, runners_up=others)
 
@@ -75,10 +75,10 @@ class OutOfTime(Exception):
 
 
 @dataclass(frozen=True)
-class Job(Generic[Space]):
+class SolverContext(Generic[Space]):
     space: Space
     seconds: float
-    table: Callable[[Objective, Job], Solution]
+    table: Callable[[Objective, SolverContext], Solution]
     """The way back into the solver table, for a solver that reduces its objective to others."""
     method: Method = "auto"
     k: int = 1
@@ -87,7 +87,7 @@ class Job(Generic[Space]):
     rows: Array | None = None
     """Where the rows at hand stand in the chunk, if they are only some of them."""
     pins: Pins | None = None
-    """Those of the rows at hand. Only a solver that declares `heeds_pins` is given any."""
+    """The pins of the rows at hand. Only a solver that declares `heeds_pins` is given any."""
     out: Array | None = None
     """Where the first solver may write the labels."""
     ran: set[str] = field(default_factory=set)
@@ -100,15 +100,15 @@ class Job(Generic[Space]):
         """The allowed prediction of greatest weight in each row. The gap is a share of `offset`
         less that weight.
         """
-        return self.solve(Linear(weights, np.full(len(weights), float(offset))))
+        return self.solve(LinearObjective(weights, np.full(len(weights), float(offset))))
 
     def on_rows(self, rows: Array) -> Self:
         places = rows if self.rows is None else self.rows[rows]
         pins = None if self.pins is None else self.pins.take(rows)
         return replace(self, rows=places, pins=pins, out=None)
 
-    def allows(self: Job[Region], labels: Array) -> Array:
-        """For each row at hand, whether its labels lie in the region and keep the row's pins."""
+    def allows(self: SolverContext[FeasibleSet], labels: Array) -> Array:
+        """For each row at hand, whether its labels are feasible and keep the row's pins."""
         allowed = self.space.contains(labels)
         return allowed if self.pins is None else allowed & self.pins.hold(labels)
 

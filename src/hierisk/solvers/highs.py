@@ -1,5 +1,9 @@
-"""HiGHS, for the hard programs. It runs in a process of its own, since it prints from C++, cannot
-be interrupted, and keeps threads that a fork would lose.
+"""HiGHS, for the integer programs that branch and bound does not settle soon.
+
+It runs in a process of its own, because ending that process is the only prompt way to stop it.
+HiGHS looks at its time limit and at highspy's `cancelSolve` only between steps, and on a hard
+covering problem one step can take a minute. It also prints from C++, and keeps threads that a fork
+would lose.
 """
 
 from __future__ import annotations
@@ -53,13 +57,13 @@ finally:
     os._exit(0)
 """
 _idle: dict[int, list[subprocess.Popen[bytes]]] = {}
-"""By the process that started them: a forked child must not use its parent's."""
+"""The idle helpers, by the process that started them: a forked child must not use its parent's."""
 
 
 class Answer(NamedTuple):
     point: Array | None
     bound: float
-    """On the regret."""
+    """A lower bound on the regret."""
     blur: float
     """By how much the bound may be off."""
     is_trusted: bool
@@ -102,7 +106,7 @@ def minimise(
 
 
 def _ask(request: Any, seconds: float, pause: Callable[[], None]) -> tuple[Any, Any, Any]:
-    """The status, point and bound. None of them if the process fails: the search then goes on."""
+    """The status, point and bound, or three Nones if the process fails."""
     deadline, server, answer = monotonic() + seconds, None, None
     with ThreadPoolExecutor(1) as reader, suppress(OSError, EOFError, pickle.UnpicklingError):
         try:

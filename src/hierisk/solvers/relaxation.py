@@ -29,7 +29,7 @@ class Box(NamedTuple):
     low: Array
     high: Array
     with_needs: Callable[[Array], Array] = np.asarray
-    """From a price for each variable, its sum over that variable and some that it needs on."""
+    """A function that sums a cost over each variable and some that it needs to be on."""
     is_tight: bool = False
     """Whether the rules are known to force nothing more."""
 
@@ -179,7 +179,9 @@ class Relaxation:
         return simplex.safe_bound(self._model, self._state, multipliers, weight, self._bounding)
 
     @property
-    def _parts(self) -> tuple[simplex.Model, simplex.State, simplex.Inverse, simplex.Scratch]:
+    def _parts(
+        self,
+    ) -> tuple[simplex.LinearProgram, simplex.State, simplex.Inverse, simplex.Scratch]:
         return self._model, self._state, self._inverse, self._scratch
 
     def _optimise(self, cutoff: float) -> int:
@@ -200,7 +202,9 @@ class Relaxation:
         reduced = self._reduced
         self._rows = rows = reduced.rows
         columns = simplex.transpose(*rows[:3], self._size)
-        self._model = simplex.Model(reduced.costs, reduced.ties, rows.least, *rows[:3], *columns)
+        self._model = simplex.LinearProgram(
+            reduced.costs, reduced.ties, rows.least, *rows[:3], *columns
+        )
         self._state, self._scratch = simplex.blank_state(self._size + len(rows.least))
         if earlier is None:
             self._fixed = np.empty(0, np.int64)

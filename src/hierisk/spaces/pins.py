@@ -1,4 +1,4 @@
-"""Nodes that single rows require or forbid, beside those that a region pins for all rows."""
+"""Pins: the nodes that single rows require or forbid, beside the constraints on all rows."""
 
 from __future__ import annotations
 
@@ -14,13 +14,12 @@ from hierisk._core.arrays import (
     dense,
     distinct_sparse_rows,
     frozen,
-    indicator,
     is_sparse,
     row_dot,
     row_range,
 )
+from hierisk.spaces.feasible import FeasibleSet, Infeasible
 from hierisk.spaces.propagate import close_upward, reachable
-from hierisk.spaces.region import Infeasible, Region
 
 
 class Masks(NamedTuple):
@@ -47,7 +46,7 @@ class Pins:
 
     @property
     def keywords(self) -> dict[str, Any]:
-        """As `decode` takes them."""
+        """The pins as keyword arguments of `decode`."""
         return {"require": self.required, "forbid": self.forbidden}
 
     def take(self, rows: Array) -> Pins:
@@ -77,31 +76,23 @@ class Pins:
         """1 if required, -1 if forbidden. Only labels that keep the pins sum to all the 1s."""
         return self.required.astype(np.int32) - self.forbidden.astype(np.int32)
 
-    def region_of(self, row: int, region: Region) -> Region:
+    def feasible_set(self, row: int, feasible: FeasibleSet) -> FeasibleSet:
         """The predictions that one row allows. It raises `Infeasible` if the pins clash."""
-        pinned = masks(region, self.chunk(slice(row, row + 1)))
+        pinned = masks(feasible, self.chunk(slice(row, row + 1)))
         if pinned.clash[0]:
             raise Infeasible
-        return replace(region, required=pinned.required[0], forbidden=pinned.forbidden[0])
+        return replace(feasible, required=pinned.required[0], forbidden=pinned.forbidden[0])
 
 
-def masks(region: Region, pins: Pins | None) -> Masks:
-    """The region's pins and the rows' own, written out."""
-    required, forbidden = region.required[None], region.forbidden[None]
+def masks(feasible: FeasibleSet, pins: Pins | None) -> Masks:
+    """The pins of the feasible set and those of the rows, as dense masks."""
+    required, forbidden = feasible.required[None], feasible.forbidden[None]
     if pins is not None:
-        required = required | dense(close_upward(pins.required, region.graph.mandatory), bool)
+        required = required | dense(close_upward(pins.required, feasible.graph.mandatory), bool)
         forbidden = forbidden | dense(pins.forbidden, bool)
         if pins.forbidden.nnz:
-            forbidden = ~reachable(~forbidden, region.graph)
+            forbidden = ~reachable(~forbidden, feasible.graph)
     return Masks(frozen(required), frozen(forbidden))
-
-
-def as_marks(labels: Matrix) -> Matrix:
-    """Bools as a sparse matrix, several times quicker than by SciPy's own conversion."""
-    if is_sparse(labels):
-        return labels
-    rows, columns = np.divmod(np.flatnonzero(labels), labels.shape[1])
-    return indicator(np.searchsorted(rows, np.arange(len(labels) + 1)), columns, labels.shape[1])
 
 
 def _count_on(marks: Matrix, labels: Matrix) -> Array:

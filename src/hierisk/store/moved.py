@@ -16,6 +16,7 @@ MOVED: dict[str, dict[str, str]] = {
         "Container": "hierisk.inputs.forms:Container",
         "Form": "hierisk.inputs.forms:Form",
     },
+    "hierisk.decoding.rules": {"Rule": "hierisk.decoding.decision_rules:DecisionRule"},
     "hierisk.estimators.builtin.views": {"Views": "hierisk.estimators.builtin.training:Views"},
     "hierisk.estimators.chain.answers": {"Answer": "hierisk.estimators.local:LocalModel"},
     "hierisk.estimators.chain.inputs": {
@@ -25,7 +26,16 @@ MOVED: dict[str, dict[str, str]] = {
         "PerNode": "hierisk.estimators.local:PerNode",
         "PerParent": "hierisk.estimators.local:PerParent",
     },
+    "hierisk.estimators.chain_rule": {
+        "Chain": "hierisk.estimators.chain_classifier:FittedChain",
+        "ChainRuleClassifier": "hierisk:ChainRuleClassifier",
+    },
     "hierisk.estimators.wrapped": {"Wrapped": "hierisk.estimators.decoded:Wrapped"},
+    "hierisk.losses.pooled_f": {
+        "MacroF": "hierisk.losses:MacroF",
+        "MicroF": "hierisk.losses:MicroF",
+        "PricedF": "hierisk.losses.pooled:LinearizedF",
+    },
     "hierisk.losses.sequence": {"SymbolHamming": "hierisk.losses:SymbolHamming"},
     "hierisk.losses.top_k": {"TopK": "hierisk.losses:TopK"},
 }

@@ -8,7 +8,7 @@ from hierisk.estimators.builtin.network import Family, Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class TrainingPlan:
     columns: int
     """The most label columns that are blended. The forest alone scores the others."""
     components: int
@@ -19,18 +19,18 @@ class Plan:
     trial_trees: int
     trees: int
     families: tuple[Family, ...]
-    """One for noisy labels and one for clean ones. The held-out error chooses."""
+    """Networks for noisy labels and for clean ones. The held-out error chooses."""
     networks: int
     rows_for_choice: int
-    """The kernel and its penalty are chosen on this many."""
+    """The kernel and its penalty are chosen on this many rows."""
     exact_rows: int
-    """Past this many the kernel is approximated, and half as many networks are trained."""
+    """Past this many rows the kernel is approximated, and half as many networks are trained."""
     landmarks: int
 
 
 _DEEP = Recipe((512, 256, 256), 0.2, 0.5, 3e-3, 80)
 
-DEFAULT = Plan(
+DEFAULT = TrainingPlan(
     columns=4096,
     components=256,
     held_out_rows=3000,
@@ -47,7 +47,7 @@ DEFAULT = Plan(
     landmarks=3000,
 )
 
-FAST = Plan(
+FAST = TrainingPlan(
     columns=1024,
     components=64,
     held_out_rows=0,

@@ -22,16 +22,16 @@ from hierisk.spaces.propagate import branch_ends, close_upward, is_valid, reacha
 
 
 class Infeasible(Exception):
-    """The region is empty."""
+    """The feasible set is empty."""
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
+class FeasibleSet:
     graph: Graph
     required: Array
-    """With every ancestor that a required node cannot do without."""
+    """The required nodes, with every ancestor that they cannot do without."""
     forbidden: Array
-    """With every descendant that is cut off by a forbidden node."""
+    """The forbidden nodes, with every descendant that they cut off."""
     min_size: int
     max_size: int
     single_path: bool
@@ -83,11 +83,11 @@ class Region:
             or (self.single_path and not self.graph.is_forest)
         )
 
-    def with_size(self, size: int) -> Region:
+    def with_size(self, size: int) -> FeasibleSet:
         return replace(self, min_size=max(size, self.min_size), max_size=min(size, self.max_size))
 
-    def pinned(self, node: int, on: bool) -> Region:
-        """With one more node required or forbidden."""
+    def pinned(self, node: int, on: bool) -> FeasibleSet:
+        """The same set with one more node required or forbidden."""
         one = np.arange(self.graph.size) == node
         required, forbidden = _with_consequences(
             self.required | (one & on), self.forbidden | (one & (not on)), self.graph
@@ -96,7 +96,7 @@ class Region:
             raise Infeasible
         return replace(self, required=required, forbidden=forbidden)
 
-    def unpinned(self) -> Region:
+    def unpinned(self) -> FeasibleSet:
         return replace(self, required=np.zeros_like(self.required))
 
     def contains(self, labels: Array) -> Array:
@@ -117,7 +117,7 @@ class Region:
         return allowed
 
     def contains_sparse(self, labels: Matrix) -> Array:
-        """The same in time that follows the on nodes, but for linear rules and OR paths."""
+        """`contains` for sparse labels. Only linear rules and OR-DAG paths make them dense."""
         graph, on = self.graph, labels.astype(np.float64)
         sizes = row_sums(on)
         allowed = is_valid(labels, graph) & (self.min_size <= sizes) & (sizes <= self.max_size)
@@ -147,9 +147,9 @@ class Region:
         return np.bincount(rows[follows[~linked]], minlength=len(labels)) == 0
 
 
-def region_of(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) -> Region:
+def feasible_set(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) -> FeasibleSet:
     return hierarchy.graph.remember(
-        ("region", constraints), lambda: _compile(hierarchy, constraints)
+        ("feasible set", constraints), lambda: _compile(hierarchy, constraints)
     )
 
 
@@ -166,7 +166,7 @@ def as_constraints(given: Any) -> tuple[rules.Constraint, ...]:
     return constraints
 
 
-def _compile(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) -> Region:
+def _compile(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) -> FeasibleSet:
     graph = hierarchy.graph
 
     def of_kind(kind: type) -> list[Any]:
@@ -186,7 +186,7 @@ def _compile(hierarchy: Hierarchy, constraints: tuple[rules.Constraint, ...]) ->
         )
     rows, low, high = _linear_rules(of_kind(rules.Linear), of_kind(rules.Exclusive), hierarchy)
     sizes = of_kind(rules.Size)
-    return Region(
+    return FeasibleSet(
         graph,
         required,
         forbidden,

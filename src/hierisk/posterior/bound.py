@@ -68,7 +68,7 @@ class Trace:
 
 
 @dataclass(frozen=True, eq=False)
-class Belief(ABC):
+class BoundPosterior(ABC):
     values: Matrix
     """The numbers that differ from row to row."""
     hierarchy: Hierarchy
@@ -97,6 +97,12 @@ class Belief(ABC):
     def cells_per_row(self, as_table: bool) -> int:
         return max(self.graph.size, self.values.shape[1])
 
+    def marginals_by_chunks(self, n_jobs: int | None) -> Matrix:
+        """The marginals of any number of rows, sparse if the posterior is."""
+        rows = DENSE_CELLS // self.cells_per_row(as_table=False)
+        parts = map_chunks(lambda *ends: self.chunk(*ends).marginals, len(self), rows, n_jobs)
+        return stack([compressed(part) for part in parts] if self.is_sparse else parts)
+
     def scores(self) -> Matrix:
         """The marginals as they came, neither checked nor repaired."""
         return self.marginals
@@ -113,8 +119,8 @@ class Belief(ABC):
         marginals = self.marginals
         return row_sums(marginals) if weights is None else weighted_sums(marginals, weights)
 
-    def chance_of_empty(self) -> Array:
-        """That a row has no true node, if the roots are independent."""
+    def probability_of_empty(self) -> Array:
+        """The probability that a row has no true node, if the roots are independent."""
         roots = compressed(self.marginals[:, self.graph.is_root])
         with np.errstate(divide="ignore"):
             return np.exp(row_sums((-roots).log1p()))
@@ -136,18 +142,18 @@ class Belief(ABC):
         """The probability that each node's parent condition holds, for trees and AND-DAGs."""
 
     @abstractmethod
-    def as_table(self) -> Table: ...
+    def as_table(self) -> OutcomeTable: ...
 
 
 @dataclass(frozen=True, eq=False)
-class Table(Belief):
+class OutcomeTable(BoundPosterior):
     """Weighted outcomes: `values` is (rows, K) and sums to 1 in each row."""
 
     outcomes: Matrix
 
     @property
     def labelings(self) -> Matrix:
-        """Sparse, (K, nodes)."""
+        """The labels of each outcome, as a sparse matrix of shape (K, nodes)."""
         return self.outcomes
 
     def totals(self, costs: Array) -> Array:
@@ -187,23 +193,23 @@ class Table(Belief):
         allowed = self.expect(chain_rule.parents_allow(self.labelings, self.graph))
         return np.minimum(dense(allowed) + self.graph.is_root, 1)
 
-    def as_table(self) -> Table:
+    def as_table(self) -> OutcomeTable:
         return self
 
-    def in_use(self) -> Table:
-        """Without the outcomes to which no row gives weight."""
+    def in_use(self) -> OutcomeTable:
+        """The same table without the outcomes to which no row gives weight."""
         used = np.flatnonzero(self.values.sum(axis=0))
         values, labelings = self.values[:, used], self.labelings[used]
-        return Table(values, self.hierarchy, self.origin, labelings, trace=self.trace)
+        return OutcomeTable(values, self.hierarchy, self.origin, labelings, trace=self.trace)
 
 
 @dataclass(frozen=True, eq=False)
-class OneClass(Table):
+class OneClass(OutcomeTable):
     """Each outcome is a node with its ancestors. `outcomes` has those nodes; -1 is no label."""
 
     @cached_property
     def labelings(self) -> Matrix:
-        """Written out only when asked for: on a deep hierarchy they are quadratic in size."""
+        """These are built on demand, as on a deep hierarchy they are quadratic in size."""
         key = "lineages", self.outcomes.tobytes()
         return self.graph.remember(key, lambda: lineages(self.outcomes, self.graph))
 
@@ -229,7 +235,7 @@ def _is_shallow(graph: Graph) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Partial(OneClass):
+class PartialSoftmax(OneClass):
     """A softmax of which some mass is missing. That is the last column, whose outcome is empty."""
 
     def chunk(self, start: int, stop: int) -> Self:
@@ -237,12 +243,13 @@ class Partial(OneClass):
         chunk.trace.assume("the softmax is partial, and its missing mass may lie anywhere")
         return chunk
 
-    @property
+    @cached_property
     def missing(self) -> Array:
+        """The mass that each row lacks."""
         return dense(self.values[:, [-1]])[:, 0]
 
     def listed(self) -> OneClass:
-        """The belief given that one of the listed classes is true, in the rows that list any."""
+        """The posterior given that one of the listed classes is true, in the rows that list any."""
         known = self.values[:, :-1]
         totals = row_sums(known)
         values = with_column(scale_rows(known, quotient(1, totals, 0)), totals == 0)
@@ -256,7 +263,7 @@ def with_column(matrix: Matrix, column: Array) -> Matrix:
 
 
 @dataclass(frozen=True, eq=False)
-class ChainRule(Belief):
+class ChainRulePosterior(BoundPosterior):
     """`values` is the probability of each node, given that its parent condition holds."""
 
     samples: int = SAMPLES
@@ -285,7 +292,7 @@ class ChainRule(Belief):
         without = ancestor_products(np.where(never, 1, self.conditionals), self.graph)
         return np.where(least > 0, without / np.where(never, 1, self.conditionals), 0)
 
-    def as_table(self) -> Table:
+    def as_table(self) -> OutcomeTable:
         every = chain_rule.all_labelings(self.graph)
         if every is not None:
             labelings = sparse.csr_array(every)
@@ -298,7 +305,7 @@ class ChainRule(Belief):
             weights = sparse.csr_array(
                 (shares, draws[:-1], draws[:: self.samples]), (len(self), len(shares))
             )
-        return Table(weights, self.hierarchy, self.origin, labelings, trace=self.trace)
+        return OutcomeTable(weights, self.hierarchy, self.origin, labelings, trace=self.trace)
 
     def _table_cells(self) -> int:
         every = chain_rule.all_labelings(self.graph)
@@ -306,13 +313,13 @@ class ChainRule(Belief):
 
 
 @dataclass(frozen=True, eq=False)
-class Marginals(Belief):
+class Marginals(BoundPosterior):
     """`values` is a model's score for each node, coherent or not."""
 
     repair: Repair = "isotonic"
 
     def cells_per_row(self, as_table: bool) -> int:
-        chain = ChainRule(self.values, self.hierarchy, self.origin)
+        chain = ChainRulePosterior(self.values, self.hierarchy, self.origin)
         return chain.cells_per_row(True) if as_table else self.graph.size
 
     def scores(self) -> Matrix:
@@ -335,7 +342,7 @@ class Marginals(Belief):
             self.trace.assume("assumed that a node's parents are all on when the least likely is")
         return over_parents(dense(self.marginals), self.graph, np.minimum, 1)
 
-    def as_chain_rule(self) -> ChainRule:
+    def as_chain_rule(self) -> ChainRulePosterior:
         marginals = dense(self.marginals)
         if self.graph.any_parent:
             allowed = 1 - over_parents(1 - marginals, self.graph, np.multiply, 0)
@@ -344,7 +351,7 @@ class Marginals(Belief):
         flat = not len(self.graph.edges)
         self.trace.assume(f"assumed independent labels{'' if flat else ' given their parents'}")
         conditionals = np.minimum(quotient(marginals, allowed, 0), 1)
-        return ChainRule(conditionals, self.hierarchy, self.origin, trace=self.trace)
+        return ChainRulePosterior(conditionals, self.hierarchy, self.origin, trace=self.trace)
 
-    def as_table(self) -> Table:
+    def as_table(self) -> OutcomeTable:
         return self.as_chain_rule().as_table()

@@ -1,6 +1,6 @@
 """Macro and micro F, which are measures of a whole data set and not means over its rows.
 
-Near given counts, F moves as a Hamming loss does whose prices follow from those counts. Rows are
+Near given counts, F changes as a Hamming loss does whose costs follow from those counts. Rows are
 decoded with that loss, and it also shares 1 - F out among them.
 """
 
@@ -18,7 +18,7 @@ from hierisk.losses.base import BuiltInLoss
 from hierisk.losses.fbeta import check_beta
 from hierisk.losses.hamming import Hamming
 from hierisk.objectives import Scaled
-from hierisk.posterior.belief import Belief, Partial
+from hierisk.posterior.bound import BoundPosterior, PartialSoftmax
 from hierisk.spaces.hierarchy import Hierarchy
 
 
@@ -36,16 +36,16 @@ class NodeCounts(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class PricedF(Hamming):
-    """The prices that `MacroF` or `MicroF` arrived at. With them, each row is decoded alone."""
+class LinearizedF(Hamming):
+    """The Hamming loss that stands in for `MacroF` or `MicroF`, so that rows are decoded alone."""
 
     remark: str = ""
 
-    def objective(self, belief: Belief) -> Scaled:
-        if isinstance(belief, Partial):
+    def objective(self, posterior: BoundPosterior) -> Scaled:
+        if isinstance(posterior, PartialSoftmax):
             raise HieriskError("macro and micro F need a whole softmax, not a partial one")
-        belief.trace.assume(self.remark)
-        return super().objective(belief)
+        posterior.trace.assume(self.remark)
+        return super().objective(posterior)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,26 +63,28 @@ class PooledF(BuiltInLoss):
         return True
 
     def of_counts(self, counts: NodeCounts) -> float:
-        """1 - F."""
+        """1 - F at these counts."""
         return float(1 - self._by_node(counts)[0].mean())
 
-    def priced(self, near: NodeCounts, rows: int, reached: NodeCounts | None = None) -> PricedF:
-        """The prices at the counts `near`, scaled so that their mean is 1 - F at `reached`."""
+    def linearized_near(
+        self, near: NodeCounts, rows: int, reached: NodeCounts | None = None
+    ) -> LinearizedF:
+        """The loss that matches F near the counts `near`, with a mean of 1 - F at `reached`."""
         f, sizes = self._by_node(near)
-        false_alarm = np.clip(f, self._least_price(rows), 1)
+        false_alarm = np.clip(f, self._least_cost(rows), 1)
         miss, costs = 1 + self.beta**2 - false_alarm, 1 / np.maximum(sizes, 1)
         if reached is not None:
             hits, predicted, true = reached
             total = costs @ (miss * (true - hits) + false_alarm * (predicted - hits))
             costs *= rows * self.of_counts(reached) / total if total > 1e-12 else 1
         remark = (
-            f"priced the nodes for {self._name} on the expected counts of {counted(rows, 'row')}"
+            f"set the costs for {self._name} from the expected counts of {counted(rows, 'row')}"
         )
-        return PricedF(miss, false_alarm, costs, remark=remark)
+        return LinearizedF(miss, false_alarm, costs, remark=remark)
 
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
         counts, rows = NodeCounts.of(truth, prediction), truth.shape[0]
-        shares = self.priced(counts, rows).realised(truth, prediction, hierarchy)
+        shares = self.linearized_near(counts, rows).realised(truth, prediction, hierarchy)
         return self.of_counts(counts) * quotient(shares * rows, shares.sum(), 1)
 
     def influence(self, truth: Matrix, prediction: Matrix) -> Array:
@@ -97,7 +99,7 @@ class PooledF(BuiltInLoss):
         true, predicted = (weighted_sums(part, f * slope) for part in (truth, prediction))
         return self.of_counts(counts) + self.beta**2 * true + predicted - hits
 
-    def objective(self, belief: Belief) -> NoReturn:
+    def objective(self, posterior: BoundPosterior) -> NoReturn:
         raise HieriskError(f"{self._name} is a measure of a whole data set, and has no risk by row")
 
     def _by_node(self, counts: NodeCounts) -> tuple[Array, Array]:
@@ -113,17 +115,18 @@ class PooledF(BuiltInLoss):
         """How many F values the mean is of."""
         return 1
 
-    def _least_price(self, rows: int) -> float:
+    def _least_cost(self, rows: int) -> float:
         return 0
 
 
 @dataclass(frozen=True, eq=False)
 class MacroF(PooledF):
-    """1 - the mean over nodes of each node's F on all the rows. A node with no hit has F = 0.
+    """One minus the macro-averaged F: the mean over nodes of each node's F on all the rows.
 
-    Rows are not independent: the value of a row is its share, and their mean is 1 - F. `decode`
-    treats the rows of one call as the data set, and proves nothing. A fitted `Decoder` keeps the
-    prices of its held-out rows, and then decodes each row alone.
+    A node with no true positive has F = 0. Rows are not independent: the value of a row is its
+    share, and their mean is 1 - F. `decode` treats the rows of one call as the data set, and proves
+    nothing. A fitted `Decoder` keeps the per-node costs that it found on its held-out rows, and
+    then decodes each row alone.
 
     Examples:
         >>> import hierisk as hr
@@ -139,14 +142,14 @@ class MacroF(PooledF):
     def _terms(self, nodes: int) -> int:
         return nodes
 
-    def _least_price(self, rows: int) -> float:
+    def _least_cost(self, rows: int) -> float:
         # A hopeless node would otherwise be predicted in every row, to gain an F below this.
         return 1 / max(rows, 1)
 
 
 @dataclass(frozen=True, eq=False)
 class MicroF(PooledF):
-    """1 - the F of the counts of all rows and nodes together. It is used as `MacroF` is.
+    """One minus the micro-averaged F, which pools all rows and nodes. It is used as `MacroF` is.
 
     Examples:
         >>> import hierisk as hr

@@ -1,4 +1,4 @@
-"""The ways from scores to labels among which `fit` chooses, each with its one setting.
+"""The decision rules among which `fit` chooses, each with one setting to tune.
 
 Every rule ends in a solver, so its labels are valid and meet the constraints.
 """
@@ -16,30 +16,30 @@ from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse
 from hierisk.calibration import Calibration, Scores
-from hierisk.calibration.cells import Cells
+from hierisk.calibration.cells import RowCells
 from hierisk.calibration.learning import marginals_of
 from hierisk.calibration.marginal import Calibrated
 from hierisk.decoding.problem import Problem
 from hierisk.losses import Hamming
-from hierisk.posterior.belief import Belief, Marginals, Table
+from hierisk.posterior.bound import BoundPosterior, Marginals, OutcomeTable
 from hierisk.posterior.coherence import repair
 from hierisk.spaces.propagate import close_upward, lineages
 
-Kind = Literal["bayes", "tilted", "threshold", "given", "lifted", "pruned", "argmax"]
+RuleKind = Literal["bayes", "tilted", "threshold", "given", "lifted", "pruned", "argmax"]
 
 _ODDS = 2.0 ** (np.arange(-6, 7) / 2)
 _SIZES = 2.0 ** (np.arange(-10, 13) / 2.5)
-"""Thresholds are tried at which predictions are these multiples of the truth in size."""
+"""The thresholds tried are those that predict these multiples of the number of true labels."""
 _LEVELS = np.arange(1, 10) / 10
 
 
 @dataclass(frozen=True)
-class Rule:
-    kind: Kind = "bayes"
+class DecisionRule:
+    kind: RuleKind = "bayes"
     setting: float = 0.5
     """A threshold; for "tilted", the factor on each node's odds."""
     model: int | None = None
-    """Whose scores it reads, of several models; None for their mean."""
+    """The index of the model whose scores it reads, or None for the mean of all models."""
 
     @property
     def is_bayes(self) -> bool:
@@ -68,8 +68,8 @@ class Rule:
             "argmax": f"argmax of {scores}",
         }[self.kind]
 
-    def view(self, calibrated: Belief, scores: Scores) -> Belief:
-        """What the rule looks at, whatever its setting."""
+    def view(self, calibrated: BoundPosterior, scores: Scores) -> BoundPosterior:
+        """The scores that the rule decides by, whatever its setting."""
         if self.is_calibrated:
             return calibrated
         given = _mean(scores if self.model is None else (scores[self.model],))
@@ -78,19 +78,21 @@ class Rule:
         values = _argmax(given) if self.kind == "argmax" else _coherent(given, self.kind)
         return Calibrated(values, given.hierarchy, given.origin)
 
-    def steer(self, problem: Problem, view: Belief) -> Problem:
+    def steer(self, problem: Problem, view: BoundPosterior) -> Problem:
         """The problem whose solution is the rule's prediction."""
         if self.kind in ("bayes", "given"):
-            return replace(problem, belief=view)
+            return replace(problem, posterior=view)
         if self.kind == "tilted":
             assert isinstance(view, Calibrated)
-            return replace(problem, belief=_tilted(view, self.setting))
+            return replace(problem, posterior=_tilted(view, self.setting))
         return replace(
-            problem, belief=view, loss=problem.loss.among_priced(threshold_loss(self.setting))
+            problem,
+            posterior=view,
+            loss=problem.loss.restrict_to_domain(threshold_loss(self.setting)),
         )
 
-    def settings(self, view: Belief, true_count: int) -> Array:
-        """Those worth trying, in order."""
+    def settings(self, view: BoundPosterior, true_count: int) -> Array:
+        """The settings that are worth trying, in order."""
         if self.kind == "tilted":
             return _ODDS
         if self.kind in ("bayes", "given", "argmax"):
@@ -98,13 +100,13 @@ class Rule:
         return thresholds(marginals_of(view), true_count)
 
 
-def simple_rules(calibration: Calibration) -> Iterator[Rule]:
-    """What a user could do with the scores alone."""
+def simple_rules(calibration: Calibration) -> Iterator[DecisionRule]:
+    """The baselines: what a user could do with the uncalibrated scores alone."""
     sources = calibration.sources
     for model in (None,) if len(sources) == 1 else (None, *range(len(sources))):
-        yield from (Rule(kind, model=model) for kind in ("lifted", "pruned", "argmax"))
+        yield from (DecisionRule(kind, model=model) for kind in ("lifted", "pruned", "argmax"))
         if not any(source.squash for source in (sources if model is None else [sources[model]])):
-            yield Rule("given", model=model)
+            yield DecisionRule("given", model=model)
 
 
 def threshold_loss(level: float) -> Hamming:
@@ -112,7 +114,7 @@ def threshold_loss(level: float) -> Hamming:
 
 
 def thresholds(scores: Matrix, true_count: int) -> Array:
-    """Each lies between two scores, so that none rests on a tie and no two are alike."""
+    """The thresholds to try. Each lies between two scores, so none rests on a tie."""
     values = scores.data if is_sparse(scores) else scores.ravel()
     counts = (true_count * _SIZES).astype(int)
     values = np.sort(np.append(values[values > 0], 0))[-counts[-1] - 2 :].astype(np.float64)
@@ -122,49 +124,51 @@ def thresholds(scores: Matrix, true_count: int) -> Array:
     return (distinct[below] + distinct[below + 1]) / 2
 
 
-def _mean(scores: Scores) -> Belief:
+def _mean(scores: Scores) -> BoundPosterior:
     if len(scores) == 1:
         return scores[0]
-    parts = [marginals_of(belief) for belief in scores]
+    parts = [marginals_of(posterior) for posterior in scores]
     mean = reduce(add, map(compressed if any(map(is_sparse, parts)) else dense, parts)) / len(parts)
     return Marginals(mean, scores[0].hierarchy, scores[0].origin)
 
 
-def _coherent(belief: Belief, kind: Kind) -> Matrix:
-    scores = marginals_of(belief)
-    if not isinstance(belief, Marginals):
+def _coherent(posterior: BoundPosterior, kind: RuleKind) -> Matrix:
+    scores = marginals_of(posterior)
+    if not isinstance(posterior, Marginals):
         return scores
-    if belief.graph.any_parent:
-        return repair(scores, belief.graph, "max" if kind == "lifted" else "min")
+    if posterior.graph.any_parent:
+        return repair(scores, posterior.graph, "max" if kind == "lifted" else "min")
     scores = compressed(scores)
-    cells = Cells.around(scores, np.empty(0), belief.graph)
+    cells = RowCells.around(scores, np.empty(0), posterior.graph)
     return cells.matrix(cells.coherent(cells.pick(scores), lift=kind == "lifted"))
 
 
-def _argmax(belief: Belief) -> Matrix:
+def _argmax(posterior: BoundPosterior) -> Matrix:
     """The likeliest outcome, or else the leaf with the highest score and its ancestors."""
-    if isinstance(belief, Table):
-        whole = np.flatnonzero(np.diff(belief.labelings.indptr))
-        return belief.labelings[whole[belief.values[:, whole].argmax(axis=1)]].astype(np.float64)
-    leaves = np.flatnonzero(belief.graph.is_leaf)
-    scores = marginals_of(belief)[:, leaves]
+    if isinstance(posterior, OutcomeTable):
+        whole = np.flatnonzero(np.diff(posterior.labelings.indptr))
+        return posterior.labelings[whole[posterior.values[:, whole].argmax(axis=1)]].astype(
+            np.float64
+        )
+    leaves = np.flatnonzero(posterior.graph.is_leaf)
+    scores = marginals_of(posterior)[:, leaves]
     best = np.where((scores > 0).sum(axis=1) > 0, leaves[scores.argmax(axis=1)], -1)
-    return lineages(best, belief.graph).astype(np.float64)
+    return lineages(best, posterior.graph).astype(np.float64)
 
 
-def _tilted(belief: Calibrated, factor: float) -> Calibrated:
-    def tilt(chances: Array) -> Array:
-        return factor * chances / (1 - chances + factor * chances)
+def _tilted(posterior: Calibrated, factor: float) -> Calibrated:
+    def tilt(probabilities: Array) -> Array:
+        return factor * probabilities / (1 - probabilities + factor * probabilities)
 
-    values, floor = belief.values, belief.floor
+    values, floor = posterior.values, posterior.floor
     if floor is None:
-        return replace(belief, values=tilt(values))
+        return replace(posterior, values=tilt(values))
     values = sparse.csr_array((tilt(values.data), values.indices, values.indptr), values.shape)
-    return replace(belief, values=values, floor=tilt(floor))
+    return replace(posterior, values=values, floor=tilt(floor))
 
 
-def frequencies(truth: Matrix, rows: int, belief: Belief) -> Matrix:
-    """How common each node is in `truth`, in that many rows: a constant prediction's scores."""
+def frequencies(truth: Matrix, rows: int, posterior: BoundPosterior) -> Matrix:
+    """The scores of a constant prediction: each node's frequency in `truth`, in `rows` rows."""
     shares = np.bincount(truth.indices, minlength=truth.shape[1]) / truth.shape[0]
-    kept = close_upward((shares >= min(0.02, shares.max()))[None], belief.graph)
+    kept = close_upward((shares >= min(0.02, shares.max()))[None], posterior.graph)
     return compressed(shares * kept)[np.zeros(rows, dtype=int)]

@@ -1,4 +1,4 @@
-"""Prices for macro and micro F: decode with them, count, and price again from the counts."""
+"""Decoding for macro and micro F: set per-node costs, decode, count, and set the costs again."""
 
 from __future__ import annotations
 
@@ -10,24 +10,24 @@ from hierisk._core.arrays import Matrix, compressed, dense, is_sparse, row_range
 from hierisk.decoding.problem import Problem
 from hierisk.errors import HieriskError, counted, warn
 from hierisk.losses import Hamming, Loss
-from hierisk.losses.pooled_f import NodeCounts, PooledF
-from hierisk.posterior.belief import Belief
+from hierisk.losses.pooled import NodeCounts, PooledF
+from hierisk.posterior.bound import BoundPosterior
 
 _MOST_ROUNDS, _PATIENCE, _LEAST_GAIN = 40, 2, 1e-6
 _FEW_ROWS = 5
 
 
-def learn_prices(problem: Problem) -> Loss:
-    """The loss of single rows that does most for the problem's measure of all its rows.
+def learn_row_loss(problem: Problem) -> Loss:
+    """The per-row loss whose decisions do best under the problem's macro or micro F.
 
     Each round is Dinkelbach's step for every F at once. That settles micro F; the nodes of macro F
     pull at each other through the hierarchy, so the best round is kept.
     """
-    goal, rows = _goal(problem), len(problem.belief)
+    goal, rows = _goal(problem), len(problem.posterior)
     near = _expected_counts(problem, None)
     best, idle = None, 0
     for _ in range(_MOST_ROUNDS):
-        labels = replace(problem, loss=goal.priced(near, rows)).decide().labels
+        labels = replace(problem, loss=goal.linearized_near(near, rows)).decide().labels
         reached = _expected_counts(problem, labels)
         gain = np.inf if best is None else goal.of_counts(best[1]) - goal.of_counts(reached)
         best = (near, reached) if best is None or gain > 0 else best
@@ -36,31 +36,31 @@ def learn_prices(problem: Problem) -> Loss:
             break
         near = NodeCounts(*np.mean([near, reached], axis=0)) if idle else reached
     assert best is not None
-    return goal.priced(best[0], rows, best[1])
+    return goal.linearized_near(best[0], rows, best[1])
 
 
-def with_prices(problem: Problem) -> Problem:
-    """The problem, with a loss that takes one row at a time."""
+def linearized(problem: Problem) -> Problem:
+    """The problem with a loss that takes one row at a time, learnt on these rows if need be."""
     if not problem.loss.spans_rows:
         return problem
-    if 0 < (rows := len(problem.belief)) < _FEW_ROWS:
+    if 0 < (rows := len(problem.posterior)) < _FEW_ROWS:
         warn(
             f"{problem.loss!r} takes the rows of one call for the whole data set, and this one has "
             f"{counted(rows, 'row')}; pass them all at once, or fit a decoder on held-out rows"
         )
-    return replace(problem, loss=learn_prices(problem))
+    return replace(problem, loss=learn_row_loss(problem))
 
 
-def with_prices_of(problem: Problem, labels: Matrix) -> Problem:
-    """The same, for the risk of these labels."""
+def linearized_at(problem: Problem, labels: Matrix) -> Problem:
+    """The problem with a per-row loss whose mean at these labels is the stated loss."""
     if not problem.loss.spans_rows:
         return problem
-    if (rows := labels.shape[0]) != len(problem.belief):
+    if (rows := labels.shape[0]) != len(problem.posterior):
         raise HieriskError(
-            f"there are {rows:,} rows of labels but {len(problem.belief):,} rows of scores"
+            f"there are {rows:,} rows of labels but {len(problem.posterior):,} rows of scores"
         )
     counts = _expected_counts(problem, labels)
-    return replace(problem, loss=_goal(problem).priced(counts, rows, counts))
+    return replace(problem, loss=_goal(problem).linearized_near(counts, rows, counts))
 
 
 def _goal(problem: Problem) -> PooledF:
@@ -69,9 +69,9 @@ def _goal(problem: Problem) -> PooledF:
 
 
 def _expected_counts(problem: Problem, labels: Matrix | None) -> NodeCounts:
-    """Without labels, those of a prediction drawn from the scores."""
+    """The expected counts of these labels, or with None those of labels drawn from the scores."""
 
-    def work(chunk: Belief, rows: slice) -> NodeCounts:
+    def work(chunk: BoundPosterior, rows: slice) -> NodeCounts:
         chunk.check()
         scores, floor = chunk.scores_above_floor()
         chosen = scores if labels is None else row_range(labels, rows.start, rows.stop)
