@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import dask
@@ -22,6 +23,7 @@ from sklearn.linear_model import LogisticRegression
 import hierisk as hr
 from hierisk import constraints, losses
 from hierisk.cli.cluster import ClusterOptions, map_in_order
+from hierisk.guarantees import Recall
 from tests.cli.conftest import run  # noqa: F401
 
 EDGES = [("top-node", "01"), ("top-node", "b"), ("01", "c"), ("b", "c"), ("b", "d")]
@@ -87,6 +89,38 @@ def test_arrays_with_split_columns_and_an_empty_chunk(client, block):
     assert (labels != expected.labels).sum() == 0
     np.testing.assert_allclose(risk, expected.risk)
     assert method == expected.method
+
+
+def test_runners_up_and_review(client, model):
+    array = da.from_array(SCORES, ((0, 50, 70), -1))
+    features = wide().drop(columns="id").add_prefix("x")
+    options = {"k": 3, "review": True}
+    for lazy, expected in [
+        (hr.dask.decode(array, H, LOSS, **options), hr.decode(SCORES, H, LOSS, **options)),
+        (
+            hr.dask.predict(model, dd.from_pandas(features, 3), **options),
+            model.decide(features, **options),
+        ),
+    ]:
+        got = lazy.compute()
+        for own, other in zip(got.runners_up, expected.runners_up, strict=True):
+            assert_same(own, other)
+        assert got.k_best(77)[2].symbols == expected.k_best(77)[2].symbols
+        np.testing.assert_allclose(got.to_review()["doubt"], expected.doubt, atol=1e-5)
+
+
+@pytest.mark.parametrize("form", [list, partial(da.from_array, chunks=7)])
+def test_groups_go_with_their_rows(client, form):
+    sites = np.array(["east", "west"] * 60)
+    truth = hr.decode(SCORES ** np.where(sites == "east", 0.5, 2)[:, None], H).labels
+    decoder = hr.Decoder(H, guarantee=Recall(0.8)).fit(SCORES, truth, groups=sites)
+    array = da.from_array(SCORES, ((0, 51, 69), -1))
+    got = hr.dask.decode(array, decoder=decoder, groups=form(sites)).compute()
+    assert_same(got, decoder.decode(SCORES, groups=sites))
+    assert got.groups.tolist() == sites.tolist()
+    assert got.to_sets() != decoder.decode(SCORES, groups=sites[::-1]).to_sets()
+    with pytest.raises(hr.HieriskError, match="120"):
+        hr.dask.decode(array, decoder=decoder, groups=form(sites[1:]))
 
 
 def test_other_posteriors_and_no_hierarchy(client):
@@ -189,6 +223,13 @@ def test_decode_command(client, command, options):
         assert command(*arguments, "--scheduler", client.scheduler.address) == alone
     assert alone.status == 0
     assert len(tasks.data) == 12 + 1  # the batches, and what they share
+
+
+def test_the_warnings_of_workers_reach_the_user(client, command):
+    wide(SCORES * [0, 0, 0, 1, 1]).to_csv("s.csv", index=False)
+    arguments = "decode", "s.csv", "--hierarchy", "h.csv"
+    result = command(*arguments, "--scheduler", client.scheduler.address)
+    assert result.err.count("only leaves have scores") == 1
 
 
 def test_commands_read_a_folder(client, command, model):

@@ -160,3 +160,47 @@ def test_half_precision_and_foreign_byte_order(dtype):
     assert hr.decode(scores.astype(dtype), h, hr.losses.FBeta()).risk == pytest.approx(
         expected.risk
     )
+
+
+PETS = hr.Hierarchy.from_edges([("pet", "cat"), ("pet", "dog")])
+
+
+def as_pipeline_output(rows):
+    return [[{"label": label, "score": score} for label, score in row.items()] for row in rows]
+
+
+def test_the_output_of_a_pipeline_is_decoded_by_name():
+    rows = [{}, {"cat": 0.8, "pet": 0.9}, {"dog": 0.7, "pet": 0.8, "cat": 0.1}]
+    output = as_pipeline_output(rows)
+    assert hr.decode(output, PETS).to_sets() == [set(), {"pet", "cat"}, {"pet", "dog"}]
+    assert hr.decode(output).to_sets() == [set(), {"pet", "cat"}, {"pet", "dog"}]
+    classes = hr.Softmax(as_pipeline_output([{"dog": 0.7, "cat": 0.3}, {"cat": 1.0}]))
+    assert hr.decode(classes, PETS).to_sets() == [{"pet", "dog"}, {"pet", "cat"}]
+
+
+def test_a_decoder_is_fitted_on_the_output_of_a_pipeline():
+    rows = [{"cat": 0.3, "pet": 0.4}, {"pet": 0.4, "dog": 0.3}] * 100
+    decoder = hr.Decoder(PETS).fit(as_pipeline_output(rows), [{"cat"}, {"dog"}] * 100)
+    assert decoder.decode(as_pipeline_output(rows[1:2])).to_sets() == [{"pet", "dog"}]
+
+
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [
+        ([{"label": "cat", "score": 0.8}], "row 0 must be a list of dicts"),
+        ([[{"label": "cat", "score": 0.8}], [{"label": "cat"}]], "row 1 must be a list of dicts"),
+        ([[{"label": "cot", "score": 0.8}]], "unknown label 'cot'"),
+    ],
+)
+def test_wrong_output_of_a_pipeline(output, message):
+    with pytest.raises(hr.HieriskError, match=message):
+        hr.decode(output, PETS)
+
+
+@pytest.mark.parametrize("dtype", ["double[pyarrow]", "float[pyarrow]", "Float64"])
+def test_frames_of_extension_types(dtype):
+    frame = pd.DataFrame({"dog": [0.25, 0.75], "pet": [1, 1], "cat": [0.75, 0]}).astype(dtype)
+    assert hr.decode(frame, PETS).to_sets() == [{"pet", "cat"}, {"pet", "dog"}]
+    frame.loc[1, "cat"] = None
+    with pytest.raises(hr.HieriskError, match=r"row 1.*'cat'"):
+        hr.decode(frame, PETS)

@@ -52,7 +52,7 @@ class Source:
         source = cls(name, _kind(given))
         if isinstance(given, Posterior):
             return source
-        matrix, origin = as_matrix(given, source.title)
+        matrix, origin = as_matrix(given, source.title, h)
         if (named := _named_nodes(origin, h)) is not None:
             source = replace(source, reordered=bool((np.diff(named) < 0).any()))
         if matrix.shape[1] < len(h):
@@ -80,7 +80,7 @@ class Source:
             )
         if isinstance(given, Posterior):
             return bind(given, h, "isotonic")
-        matrix, origin = as_matrix(given, self.title)
+        matrix, origin = as_matrix(given, self.title, h)
         if self.reordered and origin.columns is None and not is_sparse(matrix):
             self._tell_of_order(matrix.shape[1], len(h))
         if self.nodes is None:

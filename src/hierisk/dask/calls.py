@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from copy import copy
 from functools import partial
 from typing import Any, Protocol, Self
@@ -12,12 +12,13 @@ import dask.array as da
 from hierisk._core.types import LabelsLike
 from hierisk.calibration import is_by_model
 from hierisk.dask.decision import LazyDecision
-from hierisk.dask.partitions import Layout, Partitioned, features_in, scores_in
-from hierisk.dask.pins import with_pins
+from hierisk.dask.partitions import Layout, Partition, Partitioned, features_in, scores_in
+from hierisk.dask.row_options import with_row_options
 from hierisk.decoding import HAMMING, Decision, Decoder, Method, requirements_of
 from hierisk.errors import HieriskError, listing
 from hierisk.io.scores.joined import Model, SideBySide
 from hierisk.losses import Loss
+from hierisk.pipeline import Batch, Step
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import (
     Outcomes,
@@ -56,6 +57,9 @@ def decode(
     decoder: Decoder | None = None,
     require: LabelsLike | da.Array | None = None,
     forbid: LabelsLike | da.Array | None = None,
+    k: int = 1,
+    review: bool = False,
+    groups: Iterable[Hashable] | da.Array | None = None,
 ) -> LazyDecision:
     """`hierisk.decode`, with one task for each partition. The other arguments are the same.
 
@@ -69,6 +73,7 @@ def decode(
         require: With an array, each row's required labels: a Dask array of bools, or any form that
             `hierisk.decode` takes.
         forbid: Each row's forbidden labels, in the same forms.
+        groups: With an array, each row's group, if the decoder's guarantee was fitted with groups.
 
     Returns:
         The decisions, with labels of shape (rows, nodes). Columns and options are checked now;
@@ -99,12 +104,12 @@ def decode(
         as_posterior = partial(Softmax, classes=checked_hierarchy(decoder.h).nodes, partial=True)
     elif partitions.by_id and isinstance(kind, Softmax | Outcomes):
         raise HieriskError(f"{type(kind).__name__} needs an array or a wide table, not a long one")
-    work = partial(_decode, decoder, as_posterior)
-    pins = {"require": require, "forbid": forbid}
+    step = Step(decoder, as_posterior, k, review)
+    by_row = {"require": require, "forbid": forbid, "groups": groups}
     # Decoding no rows finds a wrong column, or pins that void a guarantee, before any task runs.
-    of_no_rows = {name: () for name, given in pins.items() if given is not None}
-    h = checked_hierarchy(work(partitions.sample, **of_no_rows).hierarchy)
-    return LazyDecision(*with_pins(partitions, work, h, **pins), h)
+    of_no_rows = {name: () for name, given in by_row.items() if given is not None}
+    h = checked_hierarchy(step(Partition(partitions.sample, None, of_no_rows).as_batch()).hierarchy)
+    return LazyDecision(with_row_options(partitions, h, **by_row), step, h)
 
 
 def predict(
@@ -120,6 +125,8 @@ def predict(
     gap: float = 0,
     require: LabelsLike | da.Array | None = None,
     forbid: LabelsLike | da.Array | None = None,
+    k: int = 1,
+    review: bool = False,
 ) -> LazyDecision:
     """`model.decide`, with one task for each partition. The other arguments are the same.
 
@@ -150,7 +157,7 @@ def predict(
         )
     if isinstance(used := loss or getattr(model, "loss", None), Loss) and used.spans_rows:
         raise _rows_interact(used)
-    work = partial(
+    decide = partial(
         copy(model).set_params(n_jobs=1).decide,
         loss=loss,
         constraints=None if constraints is None else as_constraints(constraints),
@@ -158,10 +165,13 @@ def predict(
         repair=repair,
         time_limit=time_limit,
         gap=gap,
+        k=k,
+        review=review,
     )
     partitions = features_in(X, getattr(model, "feature_names_in_", ()), id_column)
     h = model.hierarchy_
-    return LazyDecision(*with_pins(partitions, work, h, require=require, forbid=forbid), h)
+    partitions = with_row_options(partitions, h, require=require, forbid=forbid)
+    return LazyDecision(partitions, partial(_decide, decide), h)
 
 
 def _rows_interact(loss: Loss) -> HieriskError:
@@ -184,7 +194,5 @@ def _side_by_side(models: Mapping[Any, Any]) -> tuple[da.Array, Callable[[Any], 
     return da.concatenate(list(arrays.values()), axis=1), SideBySide(parts)
 
 
-def _decode(
-    decoder: Decoder, as_posterior: Callable[[Any], Any], values: Any, **pins: Any
-) -> Decision:
-    return decoder.decode(as_posterior(values), **pins)
+def _decide(decide: Callable[..., Decision], batch: Batch) -> Decision:
+    return decide(batch.values, **batch.by_row)

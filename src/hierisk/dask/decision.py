@@ -28,10 +28,11 @@ from scipy import sparse
 
 from hierisk._core.arrays import compressed, dense, is_sparse
 from hierisk._core.types import PathLike
-from hierisk.dask.partitions import Partitions, Rows
+from hierisk.dask.partitions import Partition, Partitions
 from hierisk.decoding import Decision, Provenance, concatenate
 from hierisk.errors import HieriskError, Option, Row, renaming_rows
 from hierisk.io.decisions import decision_frame
+from hierisk.pipeline import Batch
 from hierisk.spaces.columns import Origin
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import plain
@@ -41,8 +42,8 @@ from hierisk.spaces.labels import plain
 class _Job:
     """All that the partitions share."""
 
-    read: Callable[[Any], Rows]
-    work: Callable[[Any], Decision]
+    read: Callable[[Any], Partition]
+    work: Callable[[Batch], Decision]
     hierarchy: Hierarchy
 
 
@@ -70,7 +71,7 @@ class LazyDecision:
     """
 
     def __init__(
-        self, partitions: Partitions, work: Callable[..., Decision], hierarchy: Hierarchy
+        self, partitions: Partitions, work: Callable[[Batch], Decision], hierarchy: Hierarchy
     ) -> None:
         self._partitions, self._token = partitions, uuid4().hex
         self._job = _Job(partitions.read, work, hierarchy)
@@ -127,13 +128,11 @@ class LazyDecision:
         """
         name = self._name("parts")
         parts = Delayed(name, self._graph | {name: (list, self._parts)}).compute(**options)
-        keep_sparse = is_sparse(self._partitions.sample)
-        decisions = [
-            replace(part.decision, labels=_labels(part, keep_sparse=keep_sparse)) for part in parts
-        ]
         ids = parts[0].ids.append([part.ids for part in parts[1:]])
+        decisions = [part.decision for part in parts if part.length] or [parts[0].decision]
         whole = concatenate(decisions, Origin("pandas", ids=ids))
-        return replace(whole, nodes=self.nodes, hierarchy=self._job.hierarchy)
+        form = compressed if is_sparse(self._partitions.sample) else partial(dense, dtype=bool)
+        return _recast(whole, form, self._job.hierarchy)
 
     def to_frame(self) -> dd.DataFrame:
         """A Dask data frame of id, labels (a list of text), risk, optimal and lower_bound."""
@@ -189,17 +188,27 @@ class LazyDecision:
 
 
 def _decide(job: _Job, partition: Any) -> _Part:
-    values, ids = job.read(partition)
-    part = _Part(values.shape[0], ids, _no_decision(job))
+    rows = job.read(partition)
+    part = _Part(rows.values.shape[0], rows.ids, _no_decision(job))
     if not part.length:
         return part
     try:
-        decision = job.work(values)
+        decision = job.work(rows.as_batch())
     except HieriskError as error:
         return replace(part, error=error.with_traceback(None))
     # Concatenating leaves behind the partition's index and column names.
-    bare = concatenate([replace(decision, labels=compressed(decision.labels), nodes=())])
-    return replace(part, decision=replace(bare, hierarchy=None))
+    return replace(part, decision=concatenate([_recast(decision, compressed, None)]))
+
+
+def _recast(decision: Decision, form: Callable[[Any], Any], h: Hierarchy | None) -> Decision:
+    """With its labels in another form, and named by this hierarchy or by none."""
+    return replace(
+        decision,
+        labels=form(decision.labels),
+        nodes=() if h is None else h.nodes,
+        hierarchy=h,
+        runners_up=tuple(_recast(each, form, h) for each in decision.runners_up),
+    )
 
 
 def _no_decision(job: _Job) -> Decision:

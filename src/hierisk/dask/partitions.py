@@ -19,6 +19,7 @@ from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, Option, check_choice, listing, suggestion
 from hierisk.io.columns import Columns, TableOptions, find_columns
 from hierisk.io.tables import Table
+from hierisk.pipeline import Batch, row_numbers
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import plain
 
@@ -27,16 +28,21 @@ Partitioned: TypeAlias = da.Array | dd.DataFrame | dd.Series | PathLike
 """A Dask collection, or the path of Parquet files."""
 
 
-class Rows(NamedTuple):
+class Partition(NamedTuple):
     values: Any
-    ids: pd.Index | None
+    ids: pd.Index | None = None
+    by_row: Mapping[str, Any] = {}
+    """The `require`, `forbid` and `groups` of these rows."""
+
+    def as_batch(self) -> Batch:
+        return Batch(row_numbers(self.values.shape[0]), self.values, **self.by_row)
 
 
 @dataclass(frozen=True)
 class Partitions:
     graph: Mapping[Any, Any]
     keys: list[Any]
-    read: Callable[[Any], Rows]
+    read: Callable[[Any], Partition]
     """Takes what one of `keys` computes to."""
     sample: Any
     """Values with every column and no row."""
@@ -153,14 +159,14 @@ def _is_sparse(block: Any) -> bool:
     return hasattr(block, "tocsr")
 
 
-def _join_blocks(blocks: Any) -> Rows:
+def _join_blocks(blocks: Any) -> Partition:
     if not isinstance(blocks, list):
-        return Rows(blocks, None)
+        return Partition(blocks)
     if any(map(_is_sparse, blocks)):
         parts = [sparse.csr_array(b.tocsr() if _is_sparse(b) else b) for b in blocks]
-        return Rows(sparse.hstack(parts, format="csr"), None)
+        return Partition(sparse.hstack(parts, format="csr"))
     join = np.ma.hstack if any(map(np.ma.isMaskedArray, blocks)) else np.hstack
-    return Rows(blocks[0] if len(blocks) == 1 else join(blocks), None)
+    return Partition(blocks[0] if len(blocks) == 1 else join(blocks))
 
 
 def _wide(frame: Any, id_column: Hashable | None, *, keep: bool = False) -> Partitions:
@@ -168,15 +174,15 @@ def _wide(frame: Any, id_column: Hashable | None, *, keep: bool = False) -> Part
     # A plain index restarts in each Parquet file, so it does not tell the rows apart.
     indexed = index.name is not None or index.dtype.kind != "i" or frame.known_divisions
     read = partial(_split_ids, id_column=id_column, keep=keep, indexed=indexed)
-    sample, ids = read(frame._meta)
+    sample, ids, _ = read(frame._meta)
     return _of_frame(frame, read, sample, np.int64 if ids is None else ids.dtype)
 
 
-def _split_ids(table: Any, *, id_column: Hashable | None, keep: bool, indexed: bool) -> Rows:
+def _split_ids(table: Any, *, id_column: Hashable | None, keep: bool, indexed: bool) -> Partition:
     values = table.reset_index(drop=True)
     if id_column is None:
-        return Rows(values, table.index.to_flat_index() if indexed else None)
-    return Rows(values if keep else values.drop(columns=id_column), pd.Index(table[id_column]))
+        return Partition(values, table.index.to_flat_index() if indexed else None)
+    return Partition(values if keep else values.drop(columns=id_column), pd.Index(table[id_column]))
 
 
 def _long(frame: Any, h: Hierarchy | None, names: list[str]) -> Partitions:
@@ -195,7 +201,7 @@ def _long(frame: Any, h: Hierarchy | None, names: list[str]) -> Partitions:
     return _of_frame(gathered, partial(_pivot, h=h), sample, frame[id_column].dtype, by_id=True)
 
 
-def _pivot(table: pd.DataFrame, h: Hierarchy) -> Rows:
+def _pivot(table: pd.DataFrame, h: Hierarchy) -> Partition:
     """A sparse row for each id, with the highest score given for each label."""
     rows, ids = pd.factorize(table.iloc[:, 0], sort=True)
     if (rows < 0).any():
@@ -210,11 +216,11 @@ def _pivot(table: pd.DataFrame, h: Hierarchy) -> Rows:
         )
     columns = np.array(found, dtype=np.int64)[codes]
     scores = table["score"].to_numpy(np.float64, na_value=np.nan)
-    return Rows(highest_by_cell(rows, columns, scores, (len(ids), len(h))), ids)
+    return Partition(highest_by_cell(rows, columns, scores, (len(ids), len(h))), ids)
 
 
 def _of_frame(
-    frame: Any, read: Callable[..., Rows], sample: Any, id_type: Any, *, by_id: bool = False
+    frame: Any, read: Callable[..., Partition], sample: Any, id_type: Any, *, by_id: bool = False
 ) -> Partitions:
     if isinstance(id_type, pd.CategoricalDtype):  # each partition may have its own categories
         id_type = id_type.categories.dtype

@@ -65,7 +65,7 @@ class CertifiedThreshold(Policy):
             parts,
             method | Provenance((), [remark]),
             guarantee=certificate,
-            groups=None if groups is None else np.fromiter(groups.names, object)[groups.codes],
+            groups=None if groups is None else groups.by_row,
         )
         return self._reported(decision, query)
 

@@ -42,6 +42,11 @@ class Groups(NamedTuple):
                 )
         return cls(tuple(map(plain, places)), codes)
 
+    @property
+    def by_row(self) -> Array:
+        """The name of each row's group."""
+        return np.fromiter(self.names, object)[self.codes]
+
     def take(self, rows: Array) -> Groups:
         return Groups(self.names, self.codes[rows])
 

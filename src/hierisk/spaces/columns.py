@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, is_sparse
+from hierisk._core.arrays import Array, Matrix, highest_by_cell, is_sparse
 from hierisk._core.tensors import from_tensor
 from hierisk.errors import HieriskError, Part, Row, listing, suggestion
 from hierisk.spaces.graph import Graph
@@ -65,13 +66,18 @@ def first_other_id(one: Any, other: Any) -> int | None:
     return next(row for row, pair in enumerate(zip(one, other, strict=True)) if pair[0] != pair[1])
 
 
-def as_matrix(data: Any, what: str) -> tuple[Matrix, Origin]:
-    """`data` as a two-dimensional numeric array or canonical CSR array, copied only if need be."""
+def as_matrix(data: Any, what: str, space: Labelled | None = None) -> tuple[Matrix, Origin]:
+    """`data` as a two-dimensional numeric array or canonical CSR array, copied only if need be.
+
+    Rows that list their labels get a column for each node of `space`, or else for each label.
+    """
     origin, data = NO_ORIGIN, from_tensor(data)
     if is_sparse(data):
         matrix = _canonical(data)
     elif hasattr(data, "columns"):
         matrix, origin = _from_frame(data, what)
+    elif _lists_labels(data):
+        matrix, origin = _from_listed(data, what, space)
     else:
         matrix = _from_nested(data, what)
     if matrix.ndim != 2:
@@ -268,6 +274,38 @@ def _from_outputs(parts: list[Array], what: str) -> Array:
     return np.column_stack([part[:, 1] for part in parts])
 
 
+def _lists_labels(data: Any) -> bool:
+    """Whether it is the output of a Hugging Face pipeline: each row's labels and scores."""
+    if not isinstance(data, list):
+        return False
+    first = next((row for row in data if not isinstance(row, list) or row), None)
+    return isinstance(first[0] if isinstance(first, list) else first, Mapping)
+
+
+def _from_listed(data: list[Any], what: str, space: Labelled | None) -> tuple[Matrix, Origin]:
+    rows, labels, scores = [], [], []
+    for row, entries in enumerate(data):
+        try:
+            for entry in entries:
+                labels.append(plain(entry["label"]))
+                scores.append(float(entry["score"]))
+                rows.append(row)
+        except (KeyError, TypeError, ValueError):
+            raise HieriskError(
+                f"in {what}, ",
+                Row(row),
+                " must be a list of dicts with a 'label' and a 'score', as a pipeline gives for "
+                f"a list of texts with top_k=None, but is {reprlib.repr(entries)}",
+            ) from None
+    names = list(dict.fromkeys(labels))
+    resolver = Resolver(names, {}) if space is None else space.resolver
+    place = {name: resolver.locate(name, f"{what} have the unknown label") for name in names}
+    columns = np.array([place[label] for label in labels])
+    shape = len(data), len(resolver.nodes)
+    matrix = highest_by_cell(np.array(rows), columns, np.array(scores), shape)
+    return (matrix.toarray(), Origin(columns=names)) if space is None else (matrix, NO_ORIGIN)
+
+
 def _from_frame(data: Any, what: str) -> tuple[Array, Origin]:
     import narwhals as nw
 
@@ -288,7 +326,8 @@ def _from_frame(data: Any, what: str) -> tuple[Array, Origin]:
     origin = Origin(frame.implementation.name.lower(), frame.columns, ids)
     values = frame.to_numpy()
     if values.dtype == object:
-        values = frame.select(nw.all().cast(nw.Float64)).to_numpy()
+        columns = frame.select(nw.all().cast(nw.Float64)).iter_columns()
+        values = np.column_stack([column.to_numpy() for column in columns])
     return values, origin
 
 

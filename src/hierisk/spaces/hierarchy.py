@@ -361,10 +361,10 @@ class Hierarchy(Displayed):
 
 def bind_columns(data: Any, h: Hierarchy | None, what: str) -> tuple[Matrix, Hierarchy, Origin]:
     """`data` with its columns in node order. Without a hierarchy, its columns are a flat one."""
-    matrix, origin = as_matrix(data, what)
+    matrix, origin = as_matrix(data, what, None if h is None else checked_hierarchy(h))
     if h is None:
         h = flat_hierarchy(matrix.shape[1], origin.columns)
-    return align(matrix, origin, checked_hierarchy(h), what), h, origin
+    return align(matrix, origin, h, what), h, origin
 
 
 def checked_hierarchy(h: Any) -> Hierarchy:
