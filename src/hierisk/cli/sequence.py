@@ -166,7 +166,7 @@ class SequenceLossOptions:
 
 
 @dataclass(frozen=True)
-class ScoreOptions:
+class TokenScoreOptions:
     symbols: Annotated[
         str | None, _reading("A,B,...|FILE", "The symbols, in the order of the columns.")
     ] = None
@@ -200,7 +200,7 @@ def sequence(
     file: _File,
     rules: RuleOptions,
     loss_options: SequenceLossOptions,
-    reading: ScoreOptions,
+    reading: TokenScoreOptions,
     output: _Output = None,
     output_format: _Format = None,
     k_best: _KBest = 1,

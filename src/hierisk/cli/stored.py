@@ -75,7 +75,7 @@ def open_models(
 ) -> Iterator[Input]:
     """`hierarchy` is as for `PosteriorOptions.open`. Several files give a dict of posteriors."""
     from hierisk.io.records import as_one_file
-    from hierisk.io.scores.joined import JoinedScores, Model, SideBySide
+    from hierisk.io.scores.joined import JoinedScores, ModelColumns, SideBySide
 
     with ExitStack() as work:
         inputs: list[Input] = []
@@ -91,7 +91,7 @@ def open_models(
             raise HieriskError("one file is given for two models")
         joined = JoinedScores(by_file, work)
         models = {
-            name: Model(len(each.scores.nodes), each.as_posterior, is_dense)
+            name: ModelColumns(len(each.scores.nodes), each.as_posterior, is_dense)
             for name, each, is_dense in zip(files, inputs, joined.are_dense, strict=True)
         }
         yield Input(inputs[0].hierarchy, joined, SideBySide(models))

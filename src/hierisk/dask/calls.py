@@ -16,7 +16,7 @@ from hierisk.dask.partitions import Layout, Partition, Partitioned, features_in,
 from hierisk.dask.row_options import with_row_options
 from hierisk.decoding import HAMMING, Decision, Decoder, Method, requirements_of
 from hierisk.errors import HieriskError, listing
-from hierisk.io.scores.joined import Model, SideBySide
+from hierisk.io.scores.joined import ModelColumns, SideBySide
 from hierisk.losses import Loss
 from hierisk.pipeline import Batch, Step
 from hierisk.posterior.coherence import Repair
@@ -188,7 +188,7 @@ def _side_by_side(models: Mapping[Any, Any]) -> tuple[da.Array, Callable[[Any], 
     if len(lengths := {array.shape[0] for array in arrays.values()}) != 1:
         raise HieriskError(f"the models must have the same rows, but have {listing(lengths)}")
     parts = {
-        name: Model(arrays[name].shape[1], partial(with_numbers, with_numbers(given, None)))
+        name: ModelColumns(arrays[name].shape[1], partial(with_numbers, with_numbers(given, None)))
         for name, given in models.items()
     }
     return da.concatenate(list(arrays.values()), axis=1), SideBySide(parts)

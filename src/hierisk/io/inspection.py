@@ -37,7 +37,7 @@ Kind = Literal["auto", "hierarchy", "scores"]
 
 
 @dataclass
-class Problem:
+class Fault:
     kind: str
     count: int
     first: Message
@@ -46,7 +46,7 @@ class Problem:
 @dataclass
 class Report:
     facts: dict[str, Any] = field(default_factory=dict)
-    problems: dict[str, Problem] = field(default_factory=dict)
+    problems: dict[str, Fault] = field(default_factory=dict)
 
     @property
     def stopped(self) -> bool:
@@ -58,7 +58,7 @@ class Report:
             self.complain(_IMPLAUSIBLE, 1, *parts)
 
     def complain(self, kind: str, count: int, *parts: Part) -> None:
-        self.problems.setdefault(kind, Problem(kind, 0, parts)).count += count
+        self.problems.setdefault(kind, Fault(kind, 0, parts)).count += count
 
 
 def inspect_file(

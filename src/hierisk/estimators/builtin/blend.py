@@ -20,7 +20,7 @@ _TEMPERATURES = (1.0, 2.0)
 _MOST_ROWS = 3000
 
 
-class Scores(NamedTuple):
+class MemberScores(NamedTuple):
     """Each member's estimate, (rows, modelled columns)."""
 
     forest: Array
@@ -39,7 +39,7 @@ class Blend:
     temperature: float = 1.0
 
     @classmethod
-    def fit(cls, scores: Scores, truth: Array, weights: Array, labelings: Matrix) -> Blend:
+    def fit(cls, scores: MemberScores, truth: Array, weights: Array, labelings: Matrix) -> Blend:
         """Least squared error, on scores from members that did not see these rows."""
         columns = [np.clip(member, 0, 1) * np.sqrt(weights)[:, None] for member in scores]
         target = truth * np.sqrt(weights)[:, None]
@@ -48,7 +48,7 @@ class Blend:
         mix = np.linalg.solve(gram + _PULL * np.eye(3), moments + _PULL * _USUAL_MIX).clip(1e-3)
         blend = cls(mix / mix.sum())
 
-        scores = Scores(*(member[:_MOST_ROWS] for member in scores))
+        scores = MemberScores(*(member[:_MOST_ROWS] for member in scores))
         truth, weights = truth[:_MOST_ROWS], weights[:_MOST_ROWS]
         slope, shift = _calibrate(blend._logits(scores), truth, weights)
         blend = replace(blend, slope=slope, shift=shift)
@@ -62,14 +62,14 @@ class Blend:
         _, share, temperature = min(trials)
         return replace(blend, share=share, temperature=temperature)
 
-    def predict(self, scores: Scores, labelings: Matrix) -> Array:
+    def predict(self, scores: MemberScores, labelings: Matrix) -> Array:
         logits = self._logits(scores)
         if not self.share:
             return sigmoid(logits)
         competing = _compete(logits / self.temperature, labelings)
         return np.minimum((1 - self.share) * sigmoid(logits) + self.share * competing, 1)
 
-    def _logits(self, scores: Scores) -> Array:
+    def _logits(self, scores: MemberScores) -> Array:
         parts = zip(self.mix.tolist(), scores, strict=True)
         mixed = sum(weight * np.clip(member, 0, 1) for weight, member in parts)
         return self.slope * logit(np.clip(mixed, 1e-6, 1 - 1e-6)) + self.shift

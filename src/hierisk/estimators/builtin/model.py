@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from hierisk._core.arrays import Array, Matrix, dense, distinct_sparse_rows, is_sparse, stack
 from hierisk._core.threads import map_chunks, thread_count, thread_map
-from hierisk.estimators.builtin.blend import Blend, Scores
+from hierisk.estimators.builtin.blend import Blend, MemberScores
 from hierisk.estimators.builtin.forest import Forest, tilted
 from hierisk.estimators.builtin.network import Family, Network
 from hierisk.estimators.builtin.plans import DEFAULT, TrainingPlan
@@ -120,7 +120,7 @@ class Model:
         estimate = dense(weights @ self.labelings)
         marginals = np.minimum(0.9 * estimate + 0.1 * self.frequency, 1)
         if (members := self.members) is not None:
-            scores = Scores(
+            scores = MemberScores(
                 dense(weights @ members.targets, np.float32),
                 members.ridge.predict(full),
                 np.mean([network.predict(compact) for network in members.networks], axis=0),
@@ -171,7 +171,7 @@ class Trainer:
         leaf_size, by_forest = self._cross_validate(self._try_forest, plan.leaf_sizes)
         family, by_network = self._cross_validate(self._try_network, plan.families)
         truth, weights = data.targets[held_out].toarray(), data.weights[held_out]
-        scores = Scores(by_forest, by_ridge, by_network)
+        scores = MemberScores(by_forest, by_ridge, by_network)
         blend = self._ticked(Blend.fit(scores, truth, weights, self._targets))
 
         trees = min(plan.trees, max(60, min(1_200_000 // len(data), len(data))))

@@ -17,7 +17,7 @@ from hierisk.errors import HieriskError, collecting, listing, note
 from hierisk.io.columns import Columns
 from hierisk.io.datasets.features import (
     FeatureReader,
-    Rows,
+    FileRows,
     check_columns,
     empty_lists,
     find_features,
@@ -160,7 +160,7 @@ def read_examples(
         check_columns(files[0], words, "to read as text or categories")
         columns = [file.columns(options, ("label", "id"), [*drop, *words]) for file in files]
         others = set(drop).union(*map(_no_features, columns)).difference(words)
-        parts = [Rows(file, file.table.read()) for file in files]
+        parts = [FileRows(file, file.table.read()) for file in files]
         if empty := empty_lists(parts, {*others, *words}):
             note(f"{sources[0].name}: left out {listing(empty)}, which is empty in every row")
         names = find_features(files, {*others, *empty})

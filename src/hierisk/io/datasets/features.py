@@ -19,7 +19,7 @@ _ROWS_STUDIED = 200
 
 
 @dataclass(frozen=True)
-class Rows:
+class FileRows:
     """Some rows of one file, or all of them."""
 
     file: DataFile
@@ -45,7 +45,7 @@ class Rows:
         return decimal_marks(pl.concat(cells for cells in first if cells.dtype == pl.String))
 
 
-def empty_lists(parts: Sequence[Rows], others: Collection[str]) -> list[str]:
+def empty_lists(parts: Sequence[FileRows], others: Collection[str]) -> list[str]:
     """The columns that have an empty list, or nothing, in every row of every file."""
 
     def is_empty(cells: pl.Series | None) -> bool:
@@ -81,13 +81,13 @@ class FeatureReader:
     numbers: Collection[str] = ()
     """Columns that must be numbers."""
 
-    def read(self, given: Sequence[Rows]) -> pl.DataFrame | csr_array:
+    def read(self, given: Sequence[FileRows]) -> pl.DataFrame | csr_array:
         wanted = set(self.names)
         if not self.words and all(wanted <= set(rows.file.sparse_names) for rows in given):
             return vstack([rows.sparse(self.names) for rows in given], format="csr")
         return pl.DataFrame([self._column(given, name) for name in self.names])
 
-    def _column(self, given: Sequence[Rows], name: str) -> pl.Series:
+    def _column(self, given: Sequence[FileRows], name: str) -> pl.Series:
         parts = [(rows, _plain(rows, name)) for rows in given]
         declared = any(
             rows.file.table.is_typed and cells.dtype == pl.String for rows, cells in parts
@@ -98,7 +98,7 @@ class FeatureReader:
                 return pl.concat(each for each in numbers if each is not None)
         return pl.concat(cells.cast(pl.String).replace("", None) for _, cells in parts)
 
-    def _as_numbers(self, rows: Rows, cells: pl.Series) -> pl.Series | None:
+    def _as_numbers(self, rows: FileRows, cells: pl.Series) -> pl.Series | None:
         if cells.dtype != pl.String:
             return cells.cast(pl.Float64)
         numbers = pl.Series(cells.name, parse_amounts(cells, "."))
@@ -115,7 +115,7 @@ class FeatureReader:
             note(*found, f", so all of column {cells.name!r} is read as text")
         return None
 
-    def _decimal_mark(self, rows: Rows, cells: pl.Series) -> Decimal:
+    def _decimal_mark(self, rows: FileRows, cells: pl.Series) -> Decimal:
         """For numbers such as 1,250: by the rest of their column, or else of their file."""
         if self.decimal is not None:
             return self.decimal
@@ -160,7 +160,7 @@ def check_columns(file: DataFile, names: Collection[str], *purpose: Part) -> Non
         )
 
 
-def _plain(rows: Rows, name: str) -> pl.Series:
+def _plain(rows: FileRows, name: str) -> pl.Series:
     """A column of numbers or of text. A list of strings is one text."""
     cells = rows.column(name)
     if cells.dtype in (pl.List(pl.String), pl.List(pl.Null)):

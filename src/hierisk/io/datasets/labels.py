@@ -15,7 +15,7 @@ from scipy import sparse
 from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError, Option, counted, note, suggestion
 from hierisk.io.columns import Columns
-from hierisk.io.datasets.features import Rows
+from hierisk.io.datasets.features import FileRows
 from hierisk.io.datasets.table import DataFile
 from hierisk.io.hierarchy.paths import check_depth, find_separator
 from hierisk.io.labels import label_lists
@@ -39,7 +39,7 @@ class LabelReader:
         return Resolver(self.hierarchy.elsewhere if self.hierarchy else (), {})
 
     def read(
-        self, parts: Sequence[Rows], columns: Sequence[Columns]
+        self, parts: Sequence[FileRows], columns: Sequence[Columns]
     ) -> tuple[sparse.csr_array, Hierarchy]:
         """Each row's labels with all their ancestors."""
         files, lists = [rows.file for rows in parts], list(map(self._lists, parts, columns))
@@ -58,7 +58,7 @@ class LabelReader:
         ends = {label: str(nodes[-1]) for label, nodes in found if nodes and len(nodes) > 1}
         return labels.replace(ends) if ends else labels
 
-    def _lists(self, rows: Rows, columns: Columns) -> pl.Series:
+    def _lists(self, rows: FileRows, columns: Columns) -> pl.Series:
         is_node = None if self.hierarchy is None else self.is_node
         how = columns.table, columns.options, is_node, self.path_separator
         first, *others = (label_lists(rows.block, at, *how) for at in columns.all("label"))
@@ -87,7 +87,7 @@ class LabelReader:
                 f"{name}: ", *error.parts, "; see ", Option("path_separator")
             ) from None
 
-    def _encode(self, rows: Rows, lists: pl.Series, hierarchy: Hierarchy) -> sparse.csr_array:
+    def _encode(self, rows: FileRows, lists: pl.Series, hierarchy: Hierarchy) -> sparse.csr_array:
         distinct = _distinct(lists)
         meanings = []
         for label in distinct:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hierisk.errors import HieriskError, Option, counted, note
 from hierisk.io.columns import is_heading
-from hierisk.io.datasets.features import FeatureReader, Rows, check_columns, find_features
+from hierisk.io.datasets.features import FeatureReader, FileRows, check_columns, find_features
 from hierisk.io.datasets.formats import open_data
 from hierisk.io.datasets.table import DataFile, DataOptions
 from hierisk.io.source import Source
@@ -48,7 +48,7 @@ class NewRows:
         for block in table.blocks():
             ids = row_numbers(len(block), done) if id is None else table.ids(block, id)
             batch = Batch(
-                ids, self._features.read([Rows(self._file, block)]), is_numbered=id is None
+                ids, self._features.read([FileRows(self._file, block)]), is_numbered=id is None
             )
             for start in range(0, len(ids), size):
                 progress(before + (block.share - before) * start / len(ids))

@@ -231,7 +231,7 @@ def _from_parent_mapping(parents: dict[str, Any], outline: _Outline) -> Hierarch
 
 
 @dataclass(frozen=True)
-class _Keys:
+class _NodeKeys:
     id: str | None
     name: str | None
     namespace: str | None
@@ -239,13 +239,13 @@ class _Keys:
     children: tuple[str, ...]
 
 
-def _keys_of(record: Record) -> _Keys:
+def _keys_of(record: Record) -> _NodeKeys:
     texts = tuple(key for key, value in record.items() if isinstance(value, str))
     return _keys(tuple(record), texts)
 
 
 @lru_cache(maxsize=256)
-def _keys(every: tuple[str, ...], texts: tuple[str, ...]) -> _Keys:
+def _keys(every: tuple[str, ...], texts: tuple[str, ...]) -> _NodeKeys:
     def key(among: tuple[str, ...], at: int | None) -> str | None:
         return None if at is None else among[at]
 
@@ -259,7 +259,7 @@ def _keys(every: tuple[str, ...], texts: tuple[str, ...]) -> _Keys:
     own = own or next(filter(headers.is_identifier, free), None)
     rest = tuple(each for each in free if each != own)
     name, namespace = (key(rest, headers.first(rest, role)) for role in ("name", "namespace"))
-    return _Keys(own, name, namespace, key(every, parents), children)
+    return _NodeKeys(own, name, namespace, key(every, parents), children)
 
 
 def _is_record(value: Any) -> bool:
@@ -293,7 +293,7 @@ def _describes_a_node(value: Any) -> bool:
 
 def _from_records(records: list[Any], request: Request, links: list[tuple[str, str]]) -> Hierarchy:
     """`links` are the edges that the document lists apart from its nodes."""
-    walk = _Walk(outline := _Outline(request))
+    walk = _NestingWalk(outline := _Outline(request))
     walk.run(records)
     if request.format == "codes":
         return from_codes(outline.nodes, outline.names, request)
@@ -320,7 +320,7 @@ def _from_records(records: list[Any], request: Request, links: list[tuple[str, s
 
 
 @dataclass
-class _Walk:
+class _NestingWalk:
     outline: _Outline
     by_id: bool = False
     has_links: bool = False

@@ -23,7 +23,7 @@ _ENTRY = np.dtype([("column", np.int32), ("score", np.float64)])
 _BATCH_CELLS = 2**21
 
 
-class Model(NamedTuple):
+class ModelColumns(NamedTuple):
     width: int
     as_posterior: Callable[[Matrix], Any]
     is_dense: bool = False
@@ -33,7 +33,7 @@ class Model(NamedTuple):
 class SideBySide:
     """Parts a matrix that holds each model's columns in turn into a dict of posteriors."""
 
-    models: Mapping[Hashable, Model]
+    models: Mapping[Hashable, ModelColumns]
 
     def __call__(self, values: Matrix) -> dict[Hashable, Any]:
         posteriors, start = {}, 0

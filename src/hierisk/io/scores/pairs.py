@@ -53,7 +53,7 @@ class _Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Keys:
+class _PairKeys:
     """Where a row has its pairs. Without a label and a score, it has a mapping or pairs there."""
 
     path: Path
@@ -162,7 +162,7 @@ def _by_key(whole: dict[str, Any], file: str, options: ScoreOptions) -> list[_Ro
     return [_Row(row, f"{file}, id {id!r}", id) for id, row in whole.items()]
 
 
-def _is_one_row(whole: list[Any], keys: _Keys, file: str, options: ScoreOptions) -> bool:
+def _is_one_row(whole: list[Any], keys: _PairKeys, file: str, options: ScoreOptions) -> bool:
     """A pipeline gives a list of pairs for one input, and also for the best label of several."""
     if _id_key(whole[0], keys, options.table, file):
         return False
@@ -182,7 +182,7 @@ def _is_one_row(whole: list[Any], keys: _Keys, file: str, options: ScoreOptions)
     )
 
 
-def _choose_keys(rows: list[_Row], given: TableOptions, file: str) -> _Keys:
+def _choose_keys(rows: list[_Row], given: TableOptions, file: str) -> _PairKeys:
     # The first rows may all be empty.
     found = next(filter(None, (_surest_keys(row.value, given) for row in rows)), [])
     if len(found) == 1:
@@ -208,25 +208,25 @@ def _objects(value: Any, path: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
             yield from _objects(each, (*path, key))
 
 
-def _surest_keys(row: Any, given: TableOptions) -> list[_Keys]:
+def _surest_keys(row: Any, given: TableOptions) -> list[_PairKeys]:
     """A row may give its best label beside all of them, and other numbers beside its scores."""
-    ranked: list[tuple[int, _Keys]] = [(0, _Keys(()))] if _are_pairs(row) else []
+    ranked: list[tuple[int, _PairKeys]] = [(0, _PairKeys(()))] if _are_pairs(row) else []
     told = {given.label_column, given.score_column} - {None}
     for path, item in _objects(row, ()):
         labels, scores = (_named(role, item, path, given) for role in ("label", "score"))
         for label, score in product(labels, scores):
             if label != score and isinstance(item[label], list) == isinstance(item[score], list):
-                keys = _Keys(path, label, score)
+                keys = _PairKeys(path, label, score)
                 ranked.append((int(keys.is_single(row)), keys))
-        if isinstance(_Keys(path).held(row), list):
+        if isinstance(_PairKeys(path).held(row), list):
             continue
         for key, each in item.items():
             is_named = key in told or (not told and is_heading(key, "score", "label"))
             if (_are_pairs(each) and (is_named or not told)) or (is_named and _is_mapping(each)):
-                ranked.append((0, _Keys((*path, key))))
+                ranked.append((0, _PairKeys((*path, key))))
         numbers = {k: v for k, v in item.items() if path or not _may_be_id(k, v, given)}
         if not told and _is_mapping(numbers):
-            ranked.append((2 if path else 3, _Keys(path)))
+            ranked.append((2 if path else 3, _PairKeys(path)))
     return [keys for rank, keys in ranked if rank == min(rank for rank, _ in ranked)]
 
 
@@ -241,7 +241,7 @@ def _named(role: str, item: dict[str, Any], path: Path, given: TableOptions) -> 
     return [group[at] for group in groups for at in headed(group, role)]
 
 
-def _id_key(row: Any, keys: _Keys, given: TableOptions, file: str) -> str | None:
+def _id_key(row: Any, keys: _PairKeys, given: TableOptions, file: str) -> str | None:
     """A row with one label needs an id to gather it with others, so a weaker name will do."""
     record = row if isinstance(row, dict) else {}
     taken = () if keys.path else (keys.label, keys.score)

@@ -114,7 +114,7 @@ def _read_array(source: Source, options: SequenceOptions) -> Sequences:
 
 
 @dataclass(frozen=True)
-class _Record:
+class _Sentence:
     place: Part
     id: Any
     tokens: list[str] | None
@@ -150,7 +150,7 @@ def _objects(source: Source) -> Iterator[tuple[Any, Part]]:
             yield value, line
 
 
-def _record(fields: Any, place: Part, number: int, options: SequenceOptions) -> _Record:
+def _record(fields: Any, place: Part, number: int, options: SequenceOptions) -> _Sentence:
     keys = [key for key in _SCORE_KEYS if isinstance(fields, dict) and key in fields]
     if not keys:
         raise HieriskError(place, ': expected an object with "probabilities"')
@@ -167,7 +167,7 @@ def _record(fields: Any, place: Part, number: int, options: SequenceOptions) -> 
         ) from None
     if isinstance(tokens, list):
         tokens = [token if isinstance(token, str) else json.dumps(token) for token in tokens]
-    record = _Record(place, name, tokens, names, values)
+    record = _Sentence(place, name, tokens, names, values)
     if tokens is not None and (not isinstance(tokens, list) or len(tokens) != len(values)):
         raise record.refuse(f"needs a list of {counted(len(values), 'token')}, as it has scores")
     return record
@@ -191,7 +191,7 @@ def _matrix(scores: Any, options: SequenceOptions) -> tuple[list[str] | None, Ar
     return names, values[:, None] if values.ndim == 1 else values
 
 
-def _columns(records: list[_Record], options: SequenceOptions) -> tuple[Array, list[str] | None]:
+def _columns(records: list[_Sentence], options: SequenceOptions) -> tuple[Array, list[str] | None]:
     """All scores in one matrix, with the symbols if mappings name them."""
     filled = [record for record in records if len(record.values)]
     seen = dict.fromkeys(name for record in filled for name in record.names or ())
@@ -207,7 +207,7 @@ def _columns(records: list[_Record], options: SequenceOptions) -> tuple[Array, l
     return np.concatenate([_in_order(record, names, options) for record in filled]), names
 
 
-def _in_order(record: _Record, names: list[str] | None, options: SequenceOptions) -> Array:
+def _in_order(record: _Sentence, names: list[str] | None, options: SequenceOptions) -> Array:
     if record.names is None or names is None or record.names == names:
         return record.values
     if unknown := [name for name in record.names if name not in names]:
@@ -217,7 +217,7 @@ def _in_order(record: _Record, names: list[str] | None, options: SequenceOptions
     return values
 
 
-def _ids(records: list[_Record]) -> pl.Series:
+def _ids(records: list[_Sentence]) -> pl.Series:
     whole = all(type(record.id) is int and abs(record.id) < 2**63 for record in records)
     ids = pl.Series([record.id if whole else str(record.id) for record in records])
     for row in (~ids.is_first_distinct()).arg_true().head(1):
@@ -225,7 +225,7 @@ def _ids(records: list[_Record]) -> pl.Series:
     return ids
 
 
-def _tokens(records: list[_Record]) -> pl.Series | None:
+def _tokens(records: list[_Sentence]) -> pl.Series | None:
     if all(record.tokens is None for record in records):
         return None
     lists = [record.tokens or [""] * len(record.values) for record in records]

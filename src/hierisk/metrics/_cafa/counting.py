@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hierisk.metrics._cafa.files import Cells, Graph
+from hierisk.metrics._cafa.files import Cells, TermGraph
 from hierisk.metrics._curves import Floats, Ints, Sums, tabulate
 
 _OWN = 1 << 20
@@ -27,7 +27,7 @@ _BELOW_TERM = (1 << _TERM_SHIFT) - 1
 _BLOCK_SIZE, _LINE_SIZE = 2**18, 8
 
 
-class Block(NamedTuple):
+class TargetBlock(NamedTuple):
     """The cells of some targets, which are numbered from 0."""
 
     size: int
@@ -36,7 +36,7 @@ class Block(NamedTuple):
     predicted: Cells
 
 
-def blocks(truth: Cells, known: Cells, predicted: Cells, thresholds: int) -> Iterator[Block]:
+def blocks(truth: Cells, known: Cells, predicted: Cells, thresholds: int) -> Iterator[TargetBlock]:
     """Part the targets so that memory is bounded. Each target's cells keep their order."""
     kinds = (truth, known, predicted)
     lines = sum(np.bincount(cells.targets, minlength=truth.targets.max() + 1) for cells in kinds)
@@ -48,12 +48,14 @@ def blocks(truth: Cells, known: Cells, predicted: Cells, thresholds: int) -> Ite
     for start, stop in pairwise([0, *cuts.tolist(), len(present)]):
         span = (present[[start, stop - 1]] + [0, 1]).astype(truth.targets.dtype)
         parts = [cells.take(slice(*np.searchsorted(cells.targets, span))) for cells in ordered]
-        yield Block(stop - start, *(c._replace(targets=rank[c.targets] - start) for c in parts))
+        yield TargetBlock(
+            stop - start, *(c._replace(targets=rank[c.targets] - start) for c in parts)
+        )
 
 
 @dataclass(frozen=True)
 class Counter:
-    graph: Graph
+    graph: TermGraph
     weightings: list[Floats]
     """What each term counts for: 0 or 1 in the first, its information in a second."""
     thresholds: int
@@ -61,7 +63,7 @@ class Counter:
     max_terms: int | None
     of_interest: NDArray[np.bool_] | None = None
 
-    def count(self, block: Block) -> Floats:
+    def count(self, block: TargetBlock) -> Floats:
         """The fields of `Sums` for one block, (7, weightings, thresholds)."""
         predicted = block.predicted
         if self.max_terms is not None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hierisk.errors import HieriskError, counted, warn
 from hierisk.io.obo import parse_obo
 from hierisk.io.source import open_source
-from hierisk.metrics._cafa.words import Rows, read_annotations, read_rows
+from hierisk.metrics._cafa.words import WordRows, read_annotations, read_rows
 from hierisk.metrics._curves import Ints, reached
 
 _FRAME = (b"AUTHOR", b"MODEL", b"KEYWORDS", b"ACCURACY", b"END")
@@ -41,7 +41,7 @@ class Neighbours:
 
 
 @dataclass(frozen=True)
-class Graph:
+class TermGraph:
     """An ontology as CAFA sees it: no edge joins two namespaces.
 
     Terms are numbered by depth, which is the length of the longest path from a root.
@@ -58,7 +58,7 @@ class Graph:
     """For each term, the lowest number of a term at its depth."""
 
 
-def read_graph(path: str) -> Graph:
+def read_graph(path: str) -> TermGraph:
     with open_source(path, whole=True) as source:
         ontology = parse_obo(source, ("is_a", "part_of"), definitions=False)
     ids = ontology.ids
@@ -79,7 +79,7 @@ def read_graph(path: str) -> Graph:
     order = np.argsort(depths, kind="stable")
     number = np.argsort(order)
     numbers = dict(zip(map(str.encode, ids), number.tolist(), strict=True))
-    return Graph(
+    return TermGraph(
         numbers,
         {alias.encode(): numbers[term.encode()] for alias, term in ontology.alt_ids.items()},
         [name or "default" for name in namespaces],
@@ -135,7 +135,7 @@ class Reader:
     """Reads the truth, then other files about its targets."""
 
     def __init__(
-        self, graph: Graph, truth_file: str, threads: int, evidence: Collection[str] = ()
+        self, graph: TermGraph, truth_file: str, threads: int, evidence: Collection[str] = ()
     ) -> None:
         self.graph, self.threads, self._evidence = graph, threads, evidence
         # An alt_id is numbered past the terms, so that one look-up also tells that it is one.
@@ -223,7 +223,7 @@ class Reader:
             yield Cells(targets, terms, grades).take(kept)
         log.tell(path)
 
-    def _pairs(self, rows: Rows, log: _Log) -> tuple[Ints, Ints]:
+    def _pairs(self, rows: WordRows, log: _Log) -> tuple[Ints, Ints]:
         """The target and the term of each row; negative where there is none."""
         targets, terms = (
             rows.columns[0].look_up(self._targets),

@@ -43,7 +43,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Rows:
+class WordRows:
     name: str
     lines: Ints
     columns: list[Column]
@@ -59,7 +59,7 @@ class Rows:
             )
 
 
-def read_rows(path: str, width: int, threads: int) -> Iterator[Rows]:
+def read_rows(path: str, width: int, threads: int) -> Iterator[WordRows]:
     """The first `width` words of every line that has any."""
     with open_source(path) as source:
         yield from _rows(source, width, threads)
@@ -67,7 +67,7 @@ def read_rows(path: str, width: int, threads: int) -> Iterator[Rows]:
 
 def read_annotations(
     path: str, threads: int, evidence: Collection[str], *, insist: bool = False
-) -> Iterator[Rows]:
+) -> Iterator[WordRows]:
     """Targets and terms, from two words a line or from GAF, which `insist` asks of `evidence`."""
     with open_source(path) as source:
         if (rows := _from_gaf(source, evidence)) is not None:
@@ -80,7 +80,7 @@ def read_annotations(
             yield from _rows(source, 2, threads)
 
 
-def _from_gaf(source: Source, evidence: Collection[str]) -> Rows | None:
+def _from_gaf(source: Source, evidence: Collection[str]) -> WordRows | None:
     first = next(filter(str.strip, source.lines()), "") if source.kind == "text" else ""
     if not first.startswith("!") and first.count("\t") < _TABS_OF_A_WIDE_ROW:
         return None
@@ -92,15 +92,15 @@ def _from_gaf(source: Source, evidence: Collection[str]) -> Rows | None:
     for cells in (pairs["id"], pairs["label"]):
         words = list(map(str.encode, cells.unique().sort()))
         columns.append(Column(words, cells.rank("dense").to_numpy().astype(np.intp) - 1))
-    return Rows(source.name, pairs["line"].to_numpy().astype(np.int64), columns)
+    return WordRows(source.name, pairs["line"].to_numpy().astype(np.int64), columns)
 
 
-def _rows(source: Source, width: int, threads: int) -> Iterator[Rows]:
+def _rows(source: Source, width: int, threads: int) -> Iterator[WordRows]:
     if source.kind != "text":
         raise HieriskError(f"{source.name} is not text")
     first_line = 1
     for counts, columns in thread_map(partial(_split, width=width), _chunks(source.path), threads):
-        yield Rows(source.name, first_line + np.flatnonzero(counts), columns)
+        yield WordRows(source.name, first_line + np.flatnonzero(counts), columns)
         first_line += len(counts) - 1
 
 
