@@ -45,6 +45,7 @@ class TermGraph:
     """An ontology as CAFA sees it: no edge joins two namespaces.
 
     Terms are numbered by depth, which is the length of the longest path from a root.
+    `spaces.graph.Graph` would load SciPy, which the command otherwise does without.
     """
 
     numbers: dict[bytes, int]

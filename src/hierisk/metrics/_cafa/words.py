@@ -1,6 +1,7 @@
 """Files of words separated by white space, read a chunk of lines at a time.
 
-Words repeat, so NumPy groups them and Python meets only one of each group.
+Words repeat, so NumPy groups them and Python meets only one of each group. With Polars in its
+place, the dense case of benchmarks/cafa.py takes a fifth more time and memory.
 """
 
 from __future__ import annotations
