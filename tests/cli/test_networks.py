@@ -120,7 +120,7 @@ def test_the_other_readers_take_arrays(decoded, run):
         ("x.npy --classes other.json", "has no id2label"),
         ("x.npy --classes classes.txt --partial", "--partial needs probabilities"),
         ("wide.csv --classes classes.txt", "wide.csv is a table"),
-        ("named.npz", "name that of the scores with --array"),
+        ("named.npz", "name the array of scores with --array"),
         ("named.npz --array logit", "did you mean 'logits'"),
         ("x.npz --array truth", "it must be (rows, classes)"),
         ("nan.npy --classes classes.txt", "nan.npy, row 2, column 'car'"),

@@ -16,6 +16,7 @@ from tests.release import manual
 
 NUMBER = re.compile(r"(?<![\w:.])(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)(?![\w.])")
 PROSE_KEYS = {"decided_by"}
+SUBMISSION = "submission.txt"
 
 
 def frozen_pages():
@@ -52,6 +53,8 @@ def differences(then, now, place=""):
                 yield f"{place}/{key} is gone"
     elif place.endswith("/printed/lines") and "\t" not in "".join(then):
         yield from report_differences(then, now)
+    elif place == f"/files/{SUBMISSION}/lines" and "MODEL 1" not in then:
+        yield from submission_differences(then, now)
     elif place.endswith("/columns") and isinstance(now, list) and len(now) > len(then):
         yield from differences(then, now[: len(then)], place)
     elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
@@ -59,6 +62,15 @@ def differences(then, now, place=""):
             yield from differences(*pair, f"{place}/{number}")
     elif not same_scalar(then, now):
         yield f"{place} was {then!r}, and is {now!r}"
+
+
+def submission_differences(then, now):
+    """The changelog lists this break: under a heading, a MODEL line and scores of two decimals."""
+    yield from differences([then[0], "MODEL 1", then[-1]], [*now[:2], now[-1]], "the heading")
+    for old, new in zip(then[1:-1], now[2:-1], strict=True):
+        (pair, score), (new_pair, new_score) = old.rsplit("\t", 1), new.rsplit("\t", 1)
+        if pair != new_pair or abs(float(score) - float(new_score)) > 0.0055:
+            yield f"{old!r} is now {new!r}"
 
 
 def report_differences(then, now):
@@ -79,6 +91,9 @@ def test_a_page_gives_the_same_results(data, steps, tmp_path):
                 assert now["printed"], step["source"]
                 continue
             changed += [f"{step['source']}: {each}" for each in differences(step["results"], now)]
+            # Later steps evaluate the file as the release wrote it, with three decimals.
+            if written := step["results"].get("files", {}).get(SUBMISSION):
+                Path(SUBMISSION).write_text("\n".join(written["lines"]) + "\n")
     assert not changed, "\n".join(changed[:20])
 
 

@@ -140,7 +140,7 @@ def _check_edges(hierarchy: Hierarchy, request: Request) -> None:
     # A hierarchy fans out downward, so it has more leaves than roots.
     elif (tops > max(2, bottoms) and is_fan) or tops >= max(_FEWEST_TO_JUDGE, 2 * bottoms):
         request.implausible(
-            f"its edges give {tops:,} roots and only {bottoms:,} leaves, so it looks upside down. "
+            f"it has more roots than leaves, {tops:,} to {bottoms:,}, so it looks upside down. "
             "If the child comes first, pass ",
             column_option("node", 1),
             " and ",
