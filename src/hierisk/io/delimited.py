@@ -158,6 +158,13 @@ class Dialect:
     def _skipped_line(self) -> str:
         return rf"(?m)^(?:{self.skipped})\r?$"
 
+    def _has_skipped(self, text: str) -> bool:
+        # Polars searches far faster than `re`, but has no look-ahead. Without one, more may match.
+        wider = re.sub(r"\(\?![^)]*\)", "", self._skipped_line)
+        return pl.Series([text]).str.contains(wider)[0] and bool(
+            re.search(self._skipped_line, text)
+        )
+
     def _is_regular(self, text: str) -> bool:
         """Whether each quote is one of those around a whole cell, or is doubled within one."""
         cell = rf'(?:{_QUOTED}\r?|[^"{self._mark}\n]*)'
@@ -198,14 +205,14 @@ class Dialect:
         return next((r.line - 1 for r in rows if _are_several_rows(r.cells, self.delimiter)), None)
 
     def _tidied(self, text: str) -> _Tidied:
+        has_skipped = self._has_skipped(text)
         if '"' not in text:
-            text, comments = re.subn(self._skipped_line, "", text)
+            text, comments = re.subn(self._skipped_line, "", text) if has_skipped else (text, 0)
             if self.delimiter == " ":
                 spaced = pl.Series([text]).str.replace_all(r"[ \t]{2,}|\t", " ")
                 text = spaced.str.replace_all(r"(?mR)^ | $", "")[0]
             return _Tidied(text, comments)
-        is_tidy = self.delimiter != " " and not re.search(self._skipped_line, text)
-        if is_tidy and self._is_plainly_quoted(text):
+        if self.delimiter != " " and not has_skipped and self._is_plainly_quoted(text):
             return _Tidied(text, 0)
         found = self._requoted(text, _QUOTED)
         stray = self._joined_row(found.text) if found.stray is None else found.stray

@@ -103,9 +103,9 @@ def _split(
         tried = cells.filter(is_listed).head(_CELLS_TRIED)
         fitting = [mark for mark in marks if _joins_nodes(tried, mark, is_node)]
         if name == "labels":  # as decode writes them, with a backslash before a bar in a name
-            is_listed |= pl.Series(
-                [all(map(is_node, row)) for row in _parted(cells, "|").to_list()]
-            )
+            doubtful = cells.filter(~is_listed)
+            parted = zip(doubtful, _parted(doubtful, "|").to_list(), strict=True)
+            is_listed |= cells.is_in([cell for cell, row in parted if all(map(is_node, row))])
             fitting = ["|"] * cells.filter(is_listed).str.contains_any(
                 ["|", "\\\\"]
             ).any() + fitting

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +24,7 @@ from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import UNKNOWN, Resolver
 
 _LEAST_SHARE_OF_PATHS = 0.25
+_PATH_MARK = re.compile(r"[/>|\\]|::")
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class LabelReader:
     def last_nodes(self, labels: pl.Series) -> pl.Series:
         """A path through plain names becomes the node at its end."""
         assert self.hierarchy is not None
-        paths = labels.filter(labels.str.contains(r"[/>|\\]|::")).unique()
+        paths = labels.filter(labels.str.contains(_PATH_MARK.pattern)).unique()
         found = ((text, self._nodes(text, self.hierarchy)) for text in paths)
         ends = {label: str(nodes[-1]) for label, nodes in found if nodes and len(nodes) > 1}
         return labels.replace(ends) if ends else labels
@@ -116,11 +118,13 @@ class LabelReader:
     def _nodes(self, label: Any, hierarchy: Hierarchy) -> list[Hashable] | None:
         """The node that a label names, those of a path through plain names, or no node for a term
         of a namespace that was left out."""
-        for spelling in (label, str(label)):
+        for spelling in (label,) if isinstance(label, str) else (label, str(label)):
             if hierarchy.resolver.find(spelling) is not None:
                 return [spelling]
-        if self._elsewhere.find(label) is not None:
+        if hierarchy.elsewhere and self._elsewhere.find(label) is not None:
             return []
+        if not (self.path_separator or _PATH_MARK.search(str(label))):
+            return None
         sep = self.path_separator or find_separator([str(label)])
         columns = hierarchy.resolver.columns(map(str.strip, str(label).split(sep or "/")))
         if UNKNOWN in columns:

@@ -116,7 +116,8 @@ def _nodes(rows: pl.DataFrame, columns: Columns) -> pl.Series:
 
 def _check_edges(hierarchy: Hierarchy, request: Request) -> None:
     """For two columns that nothing calls parent and child."""
-    graph, edges = hierarchy.graph, hierarchy.edges[: 10**4]
+    graph, nodes = hierarchy.graph, hierarchy.nodes
+    edges = [(nodes[parent], nodes[child]) for parent, child in graph.edges[: 10**4].tolist()]
     above, below = graph.edges.T
     links = graph.parent_count + graph.child_count
     unconnected = int(((links[above] == 1) & (links[below] == 1)).sum())

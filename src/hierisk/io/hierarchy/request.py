@@ -130,9 +130,11 @@ class Request:
         columns = self.columns
         if columns is None or columns.table.has_header or self.options.header is not None:
             return
-        uses = Counter(end for row in ends for end in row if end)
-        first, *others = (any(uses[end] > 1 for end in row) for row in ends)
-        if all(ends[0]) and not first and 2 * sum(others) > len(others):
+        first, *others = ends
+        if not all(first) or not all(map(set(first).isdisjoint, others)):
+            return
+        uses = Counter(end for row in others for end in row if end)
+        if 2 * sum(any(uses[end] > 1 for end in row) for row in others) > len(others):
             raise columns.refusal(
                 "nothing is linked to the first row. If it is a header, pass ",
                 self.options.option("header", True),

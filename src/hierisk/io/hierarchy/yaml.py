@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import accumulate
 from typing import Any
 
 from hierisk._core import limits
@@ -32,8 +33,9 @@ def is_yaml(request: Request) -> bool:
 def read_yaml(request: Request) -> Hierarchy:
     from ruamel.yaml import YAML, YAMLError
     from ruamel.yaml.constructor import BaseConstructor
+    from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
 
-    name = request.source.name
+    name, text = request.source.name, request.source.text()
 
     class Constructor(BaseConstructor):
         def construct_scalar(self, node: Any) -> Any:
@@ -45,10 +47,17 @@ def read_yaml(request: Request) -> Hierarchy:
                 raise request.error(": an alias stands within its own anchor, which is a cycle")
             return super().construct_object(node, deep)
 
-    loader = YAML(typ="base", pure=True)
+    loader = YAML(typ="base")
     loader.Constructor = Constructor
     try:
-        documents = list(loader.load_all(request.source.text()))
+        # The loader recurses in C, where too deep a document would end the process.
+        steps = (
+            isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+            for event in YAML(typ="base").parse(text)
+        )
+        for depth in accumulate(steps):
+            limits.NESTING.check(depth, name)
+        documents = list(loader.load_all(text))
     except YAMLError as error:
         mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", None)
         place = Line(name, mark.line + 1) if mark else name
@@ -115,5 +124,6 @@ def _settle_mapping(mapping: dict[Any, Any], file: str) -> None:
     if not all(isinstance(key, str) for key in mapping):
         raise HieriskError(f"{file}: a key must be a label")
     # null is a label wherever one is due: as a key, in a list, or as the id of a record.
-    own = next((key for key in mapping if is_heading(key, "node")), None)
-    mapping.update({key: None for key, value in mapping.items() if value in _NULL and key != own})
+    if nulls := [key for key, value in mapping.items() if value in _NULL]:
+        own = next((key for key in mapping if is_heading(key, "node")), None)
+        mapping.update({key: None for key in nulls if key != own})
