@@ -7,7 +7,6 @@ from clus import PUBLISHED, area, split_for_tuning
 from common import options, publish, table
 
 import hierisk as hr
-from hierisk.estimators.builtin.blend import Scores
 
 
 def measure(name):
