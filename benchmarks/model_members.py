@@ -24,7 +24,7 @@ def measure(name):
 
 
 def row(name, areas):
-    changes = zip(Scores._fields, areas[1:], strict=True)
+    changes = zip(MemberScores._fields, areas[1:], strict=True)
     return {"Set": name, "All": f"{areas[0]:.4f}", **{f"No {k}": f"{v:+.4f}" for k, v in changes}}
 
 
