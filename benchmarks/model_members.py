@@ -7,6 +7,7 @@ from clus import PUBLISHED, area, split_for_tuning
 from common import options, publish, table
 
 import hierisk as hr
+from hierisk.estimators.builtin.blend import MemberScores
 
 
 def measure(name):
