@@ -129,7 +129,7 @@ class Dialect:
         name, size, strays = self.source.name, self.source.path.stat().st_size, list[Line]()
         with self.source.path.open("rb") as file:
             above = b"".join(islice(file, lines_above)).decode()
-            skipped = len(re.findall(self._skipped_line, above))
+            skipped = self._without_skipped(above)[1]
             while data := _whole_rows(file):
                 first = cache(partial(line_at, self.source.path, file.tell() - len(data)))
                 frame = self._as_it_stands(data, width, fields, numbers) if numbers else None
@@ -154,16 +154,10 @@ class Dialect:
     def _mark(self) -> str:
         return f"\\x{ord(self.delimiter):02x}"
 
-    @cached_property
-    def _skipped_line(self) -> str:
-        return rf"(?m)^(?:{self.skipped})\r?$"
-
-    def _has_skipped(self, text: str) -> bool:
-        # Polars searches far faster than `re`, but has no look-ahead. Without one, more may match.
-        wider = re.sub(r"\(\?![^)]*\)", "", self._skipped_line)
-        return pl.Series([text]).str.contains(wider)[0] and bool(
-            re.search(self._skipped_line, text)
-        )
+    def _without_skipped(self, text: str) -> tuple[str, int]:
+        """With the skipped lines emptied, and their count. `re` finds a newline faster than ^."""
+        text, count = re.subn(rf"(?m)\n(?:{self.skipped})\r?$", "\n", f"\n{text}")
+        return text[1:], count
 
     def _is_regular(self, text: str) -> bool:
         """Whether each quote is one of those around a whole cell, or is doubled within one."""
@@ -205,14 +199,13 @@ class Dialect:
         return next((r.line - 1 for r in rows if _are_several_rows(r.cells, self.delimiter)), None)
 
     def _tidied(self, text: str) -> _Tidied:
-        has_skipped = self._has_skipped(text)
+        rows, comments = self._without_skipped(text)
         if '"' not in text:
-            text, comments = re.subn(self._skipped_line, "", text) if has_skipped else (text, 0)
             if self.delimiter == " ":
-                spaced = pl.Series([text]).str.replace_all(r"[ \t]{2,}|\t", " ")
-                text = spaced.str.replace_all(r"(?mR)^ | $", "")[0]
-            return _Tidied(text, comments)
-        if self.delimiter != " " and not has_skipped and self._is_plainly_quoted(text):
+                spaced = pl.Series([rows]).str.replace_all(r"[ \t]{2,}|\t", " ")
+                rows = spaced.str.replace_all(r"(?mR)^ | $", "")[0]
+            return _Tidied(rows, comments)
+        if self.delimiter != " " and not comments and self._is_plainly_quoted(text):
             return _Tidied(text, 0)
         found = self._requoted(text, _QUOTED)
         stray = self._joined_row(found.text) if found.stray is None else found.stray

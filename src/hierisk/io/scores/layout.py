@@ -18,8 +18,8 @@ NOT_SCORES = (
     rf"{COMMENT}|(?:AUTHOR|KEYWORDS)[ \t](?!.*[ \t,;]\d*[.,]\d+\r?$).*"
     r"|ACCURACY[ \t]+\d+[ \t]+PR=.*"
     r"|(?:MODEL[ \t]+\d+|END)[ \t]*"
-    r"|\S+[ \t]+Text[ \t]+[A-Za-z]+:\d+[ \t]+[\d.]+[ \t]*"
-    r"|\S+[ \t]+Text[ \t]+[\d.]+[ \t]+(?![-+.,\d%eE \t]*\r?$)\S.*"
+    r"|\S++[ \t]++Text[ \t]+(?:[A-Za-z]+:\d+[ \t]+[\d.]+[ \t]*"
+    r"|[\d.]+[ \t]+(?![-+.,\d%eE \t]*\r?$)\S.*)"
 )
 DOUBTS = "doubts about the columns"
 IF_LONG: tuple[Part, ...] = (
