@@ -43,6 +43,14 @@ def exact_match(run, *arguments):
     return report["rows"], report["prediction"]["measures"]["exact_match"]["value"]
 
 
+def test_a_binary_classifier_with_a_bare_list_of_its_true_classes(run):
+    Path("tree.csv").write_text("parent,child\n,0\n,1\n")
+    Path("binary.csv").write_text("0,1\n0.9,0.1\n0.0,1.0\n1.0,0.0\n0.2,0.8\n")
+    np.savetxt("y.txt", [0, 1, 0, 1], fmt="%d")
+    assert "--no-truth-header" in run("evaluate", "binary.csv", "--truth", "y.txt", *TREE).err
+    assert exact_match(run, "binary.csv", "--truth", "y.txt", "--no-truth-header") == (4, 1)
+
+
 @pytest.mark.parametrize("truth", ["from-0.csv", "from-1.csv", "unnumbered.csv"])
 @pytest.mark.parametrize("scores", ["bare.csv", "bare.parquet", "bare.npy --classes classes.txt"])
 def test_a_file_without_ids_is_paired_by_position(run, scores, truth):

@@ -106,9 +106,7 @@ def _split(
             doubtful = cells.filter(~is_listed)
             parted = zip(doubtful, _parted(doubtful, "|").to_list(), strict=True)
             is_listed |= cells.is_in([cell for cell, row in parted if all(map(is_node, row))])
-            fitting = ["|"] * cells.filter(is_listed).str.contains_any(
-                ["|", "\\\\"]
-            ).any() + fitting
+            fitting += ["|"] * cells.filter(is_listed).str.contains_any(["|", "\\\\"]).any()
     separator = next((m for m in (*fitting, *_SEPARATORS) if m in fitting or m in marks), None)
     if separator is None and is_node is None:
         _refuse_hidden_lists(cells, marks, name, file, options)
@@ -171,7 +169,7 @@ def known_names(matcher: FileLabels, options: TableOptions, row: Cells) -> int:
     """How many names in a row show it to head labels. Beside an id, nodes head a wide table."""
     cells = [cell.strip() for cell in row[:1]] + [cell.strip() for cell in row[1:] if cell.strip()]
     nodes = [matcher.is_node(cell) for cell in cells]
-    roles = ["id", "subject", "index", "text"] + ["label"] * (len(cells) > 2 or not any(nodes))
+    roles = ["id", "subject", "index", "text"] + ["label"] * (len(cells) > 2 or not nodes[-1])
     roles += ["mark"] * (not any(nodes) and len(cells) > 2)
     others = (cell for cell, is_node in zip(cells, nodes, strict=True) if not is_node)
     names = sum(is_heading(cell, *roles) for cell in others)
@@ -189,14 +187,19 @@ def label_columns(table: Table, matcher: FileLabels, options: TableOptions) -> C
     if table.layout is not None:
         long = {"label": [1], "mark": [2]} if table.layout == "long" else {}
         return Columns(table, options, {"id": [0], **long})
+    _refuse_doubtful_header(table, matcher, options)
     names = enumerate(table.names if table.has_header else ())
     nodes = {at for at, name in names if matcher.is_node(name)}
     if is_decided(table.names) and table.has_header:
         return find_columns(table, ["label", "id"], options)
+    is_bare_list = options.header is False and table.width == 1
+    if options.label_column is None and (is_bare_list or _is_series(table, matcher)):
+        options = replace(options, label_column=table.names[-1])
     is_named = any(is_heading(n, "label") for at, n in enumerate(table.names) if at not in nodes)
     alike = [n for n in table.names[1:] if table.has_header and matcher.is_node(n, any_case=True)]
     is_wide = options.label_column is None and max(len(nodes), len(alike)) > is_named
     roles = ("id",) if is_wide else ("label", "id", "mark", "qualifier")
+    nodes = nodes if is_wide else set()  # "id" is also the code of a language
     columns = find_columns(table, roles, options, nodes)
     first = next((at for at in columns.spare if at not in nodes), None)
     if columns.is_open("id") and first is not None:
@@ -213,6 +216,36 @@ def label_columns(table: Table, matcher: FileLabels, options: TableOptions) -> C
     if not is_wide:
         _complete(columns, matcher)
     return columns
+
+
+def _is_series(table: Table, matcher: FileLabels) -> bool:
+    """Whether a table is one column of labels, beside ids at most, though a node may head it.
+
+    pandas heads a column that has no name with 0, and "label" may be a node.
+    """
+    *index, last = table.names
+    is_index = not any(matcher.is_node(name) or is_heading(name, "label") for name in index)
+    is_headed = last == "0" or (heading_tier(last, "label") == 0 and matcher.is_node(last))
+    return is_headed and len(index) <= 1 and is_index
+
+
+def _refuse_doubtful_header(table: Table, matcher: FileLabels, options: TableOptions) -> None:
+    """Where classes have names such as 0 and 1, a row of them may be data or head their marks."""
+    first, *rows = table.head
+    if options.header is not None or table.is_typed or len(set(first)) < len(first):
+        return
+    below = [cell for row in rows for cell in row if cell.strip()]
+    if table.has_header:
+        fits_otherwise = table.width == 1 and all(map(matcher.is_node, below))
+    else:
+        fits_otherwise = table.width == 2 and _are_marks(below, wholly=True)
+    if below and fits_otherwise and all(map(matcher.is_node, first)):
+        raise Columns(table, options).refusal(
+            "the first row may be a header or a row of labels. If it is a header, pass ",
+            options.option("header", True),
+            ", and otherwise ",
+            options.option("header", False),
+        )
 
 
 def _complete(columns: Columns, matcher: FileLabels) -> None:

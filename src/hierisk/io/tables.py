@@ -21,7 +21,14 @@ from scipy.sparse import csr_array, vstack
 from hierisk._core import limits
 from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError, Line, Part, counted, listing, note
-from hierisk.io.columns import TableOptions, find_columns, is_fraction, is_heading
+from hierisk.io.columns import (
+    TableOptions,
+    find_columns,
+    folded,
+    is_fraction,
+    is_heading,
+    is_number,
+)
 from hierisk.io.decisions import unguarded
 from hierisk.io.delimited import (
     COMMENT,
@@ -266,6 +273,11 @@ class _Top:
     def width(self) -> int:
         return len(self.head[0])
 
+    @property
+    def _may_repeat_header(self) -> bool:
+        """Under a header of the classes 0 and 1, the row 0,1 is data."""
+        return self.has_header and not all(map(is_number, self.head[0]))
+
     def widened(self, width: int) -> _Top:
         head = [row + [""] * (width - len(row)) for row in self.head]
         fields = max(width, self.fields)
@@ -282,7 +294,7 @@ class _Top:
         if self.is_padded:
             frame = frame.with_columns(pl.col(pl.String).str.strip_chars())
         dropped = self._rows_like(frame, [""] * self.width)
-        if self.has_header and (again := self._rows_like(frame, self.head[0])).any():
+        if self._may_repeat_header and (again := self._rows_like(frame, self.head[0])).any():
             note(f"{self.file}: skipped {counted(int(again.sum()), 'repeat')} of the header")
             dropped |= again
         lines = cache(lambda: all_lines().filter(~dropped))
@@ -293,10 +305,12 @@ class _Top:
         """From the last column, which is the quickest to compare if it holds numbers."""
         like = pl.repeat(True, frame.height, eager=True)
         for at, cell in reversed(list(enumerate(cells))):
-            if (column := frame.to_series(at)).dtype == pl.String:
-                like &= column.str.strip_chars().str.to_lowercase() == cell.strip().lower()
-            else:
+            if (column := frame.to_series(at)).dtype != pl.String:
                 like &= column == int(cell) if cell.isdecimal() and len(cell) < 9 else False
+            elif self.width == 1:  # under the header "class", Class may be a label
+                like &= column.str.strip_chars() == cell.strip()
+            else:
+                like &= column.str.strip_chars().str.to_lowercase() == cell.strip().lower()
             if not like.any():
                 break
         return like
@@ -344,13 +358,17 @@ def _filled_width(row: Cells) -> int:
 
 
 def _find_header(rows: Sequence[Cells], usual: int, known: Known, shape: Shape) -> int | None:
-    """The row with the most known names. Below a row as wide as the table, it needs two."""
+    """The row with the most known names. Rows as wide as the table may be data, and not titles.
+
+    So below one, a header needs two known names, and none that is also a value in its column.
+    """
     best, most, full_rows = None, 0, 0
     is_wide = any(_filled_width(row) > 1 for row in rows)
     for at, row in enumerate(rows[:_MOST_TITLES]):
         is_lone = is_wide and _filled_width(row) == 1
         fits = len(row) >= usual or shape != "rectangle" or _lacks_corner(rows[at:])
-        if not is_lone and (names := known(row)) > max(most, bool(full_rows), not fits):
+        names = 0 if is_lone or (full_rows and _recurs(row, rows[at + 1 :])) else known(row)
+        if names > max(most, bool(full_rows), not fits):
             best, most = at, names
         full_rows += fits and not is_lone
         if full_rows > _MOST_FULL_TITLES or (fits and not is_lone and is_fraction(row[-1])):
@@ -378,6 +396,14 @@ def _count_titles(rows: Sequence[Cells], usual: int, shape: Shape) -> int:
         if not is_title:
             return at
     return 0
+
+
+def _recurs(row: Cells, below: Sequence[Cells]) -> bool:
+    """The classes 0 and 1 of a wide table recur as marks, and a whole header may be repeated."""
+    names = (each for each in enumerate(row) if len(row) == 2 or not is_number(each[1]))
+    cells, whole = {each for each in names if each[1].strip()}, folded("".join(row))
+    sharing = (other for other in below if not cells.isdisjoint(enumerate(other)))
+    return any(folded("".join(other)) != whole for other in sharing)
 
 
 def _has_gaps(row: Cells) -> bool:

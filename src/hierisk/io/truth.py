@@ -26,7 +26,7 @@ from hierisk.errors import (
     suggestion,
 )
 from hierisk.io.arrays import Classes, array_table
-from hierisk.io.columns import TableOptions, find_columns, is_heading, is_number
+from hierisk.io.columns import TableOptions, find_columns, is_fraction, is_heading, is_number
 from hierisk.io.datasets.formats import open_declared
 from hierisk.io.datasets.labels import LabelReader
 from hierisk.io.documents import json_opening, json_values
@@ -101,6 +101,8 @@ def holds_labels(source: Source, hierarchy: Hierarchy, options: TableOptions) ->
         return False
     if any(is_heading(name, "label") for name in names) and table.width != 3:
         return True
+    if table.width == 2 and all(map(matcher.is_node, table.head[0])):  # such as the classes 0,1
+        return not any(is_fraction(cell) and not matcher.is_node(cell) for cell in table.sample(1))
     third = table.sample(2) if table.width > 2 else []
     return not third or not is_number(third[0]) or matcher.is_node(third[0]) > (table.width == 3)
 

@@ -84,14 +84,23 @@ def find_layout(table: Table, matcher: FileLabels | None, options: ScoreOptions)
     nodes = {at for at, name in names if matcher and matcher.is_node(name)}
     if is_told or options.layout == "long" or not table.has_header:
         return _long(table, matcher, options)
+    if options.layout == "auto" and _is_headed_as_long(table.names, nodes):
+        return _long(table, matcher, options)
     if options.layout == "auto" and not nodes:
-        named = all(any(is_heading(name, role) for name in table.names) for role in _LONG[:2])
         others = table.names[1:]
         in_other_case = matcher and any(matcher.is_node(name, any_case=True) for name in others)
         has_three = table.width - len(table.indexes) == 3
-        if named or (matcher and has_three and not in_other_case):
+        if matcher and has_three and not in_other_case:
             return _long(table, matcher, options)
     return _wide(table, matcher, options, nodes)
+
+
+def _is_headed_as_long(names: Sequence[str], nodes: set[int]) -> bool:
+    """A node may happen to be called "score". If labels and scores are both nodes, it is wide."""
+    if not all(is_heading(names[at], *_LONG) for at in nodes):
+        return False
+    labels, scores = ({at for at, n in enumerate(names) if is_heading(n, r)} for r in _LONG[:2])
+    return bool(labels and scores and (labels | scores) - nodes)
 
 
 def _long(table: Table, matcher: FileLabels | None, options: ScoreOptions) -> Columns:
