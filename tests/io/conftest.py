@@ -11,6 +11,18 @@ def notes():
 
 
 @pytest.fixture
+def saved(tmp_path):
+    """Writes text or bytes to a file, and gives its path."""
+
+    def save(content, name="file"):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save
+
+
+@pytest.fixture
 def read_text(tmp_path, notes):
     """Reads a hierarchy from text or bytes."""
 

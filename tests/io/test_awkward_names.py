@@ -14,15 +14,6 @@ def flat(*nodes):
 
 
 @pytest.fixture
-def saved(tmp_path):
-    def save(text):
-        (path := tmp_path / "table.csv").write_text(text)
-        return path
-
-    return save
-
-
-@pytest.fixture
 def truth(saved):
     def read(text, *nodes, **options):
         ids, y = hr.read_labels(saved(text), flat(*nodes), **options)

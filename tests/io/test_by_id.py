@@ -14,15 +14,6 @@ LONG = "p,cat,0.7\nq,dog,0.6\np,animal,0.9\np,dog,0.1\nq,animal,0.8\n"
 P, Q = [0.9, 0.7, 0.1], [0.8, 0.0, 0.6]
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def saved(text, encoding="utf-8"):
-        (tmp_path / "file").write_text(text, encoding=encoding)
-        return tmp_path / "file"
-
-    return saved
-
-
 def rows(matrix):
     return (matrix.toarray() if sparse.issparse(matrix) else matrix).tolist()
 
@@ -87,9 +78,9 @@ def test_the_classes_of_a_softmax_need_no_inner_node(saved):
 
 def test_an_encoding_can_be_named(saved):
     h = hr.Hierarchy.from_edges([("動物", "猫")])
-    ids, scores = hr.read_scores(saved("甲,猫,0.5\n", "shift_jis"), h, encoding="shift_jis")
+    ids, scores = hr.read_scores(saved("甲,猫,0.5\n".encode("shift_jis")), h, encoding="shift_jis")
     assert (ids, rows(scores)) == (["甲"], [[0, 0.5]])
-    ids, y = hr.read_labels(saved("甲,猫\n", "shift_jis"), h, encoding="shift_jis")
+    ids, y = hr.read_labels(saved("甲,猫\n".encode("shift_jis")), h, encoding="shift_jis")
     assert (ids, rows(y)) == (["甲"], [[1, 1]])
 
 

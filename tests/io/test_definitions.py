@@ -25,15 +25,6 @@ DEFINITION = {
 NODES = [{"id": f"X:{number}", "type": "CLASS"} for number in (1, 2, 3)]
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(content):
-        (path := tmp_path / "file").write_text(content, "utf-8")
-        return path
-
-    return save
-
-
 @pytest.mark.parametrize(
     "content",
     [

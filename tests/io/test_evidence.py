@@ -16,17 +16,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::hierisk.HieriskWarning")
 H = hr.Hierarchy.from_edges([("pet", "cat"), ("pet", "dog")])
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="file"):
-        (path := tmp_path / name).write_bytes(
-            content if isinstance(content, bytes) else content.encode()
-        )
-        return path
-
-    return save
-
-
 def refusal(read, *arguments, **options):
     with pytest.raises(hr.HieriskError) as caught:
         read(*arguments, **options)

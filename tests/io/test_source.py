@@ -17,16 +17,6 @@ from hierisk.io.tables import open_table
 TEXT = "id,café\n01,€5\n"
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(content):
-        path = tmp_path / "input"
-        path.write_bytes(content)
-        return path
-
-    return save
-
-
 def rows_of(source):
     return open_table(source, TableOptions(), lambda _: 0).read()
 

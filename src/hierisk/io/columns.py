@@ -193,6 +193,12 @@ class TableOptions:
     def option_for(self, role: str, value: object = None) -> Option:
         return self.option(_keyword(role), value)
 
+    @property
+    def header_advice(self) -> tuple[Part, ...]:
+        """The end of a message about a first row that may be a header."""
+        headed, bare = self.option("header", True), self.option("header", False)
+        return ". If it is a header, pass ", headed, ", and otherwise ", bare
+
     def column(self, role: str) -> Column | Sequence[Column] | None:
         return getattr(self, _keyword(role), None)
 

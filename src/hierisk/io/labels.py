@@ -224,15 +224,16 @@ def _is_series(table: Table, matcher: FileLabels) -> bool:
     pandas heads a column that has no name with 0, and "label" may be a node.
     """
     *index, last = table.names
-    is_index = not any(matcher.is_node(name) or is_heading(name, "label") for name in index)
-    is_headed = last == "0" or (heading_tier(last, "label") == 0 and matcher.is_node(last))
-    return is_headed and len(index) <= 1 and is_index
+    if len(index) > 1 or any(matcher.is_node(name) or is_heading(name, "label") for name in index):
+        return False
+    return last == "0" or (heading_tier(last, "label") == 0 and matcher.is_node(last))
 
 
 def _refuse_doubtful_header(table: Table, matcher: FileLabels, options: TableOptions) -> None:
     """Where classes have names such as 0 and 1, a row of them may be data or head their marks."""
     first, *rows = table.head
-    if options.header is not None or table.is_typed or len(set(first)) < len(first):
+    is_settled = options.header is not None or table.is_typed or table.width > 2
+    if is_settled or len(set(first)) < len(first):
         return
     below = [cell for row in rows for cell in row if cell.strip()]
     if table.has_header:
@@ -241,10 +242,7 @@ def _refuse_doubtful_header(table: Table, matcher: FileLabels, options: TableOpt
         fits_otherwise = table.width == 2 and _are_marks(below, wholly=True)
     if below and fits_otherwise and all(map(matcher.is_node, first)):
         raise Columns(table, options).refusal(
-            "the first row may be a header or a row of labels. If it is a header, pass ",
-            options.option("header", True),
-            ", and otherwise ",
-            options.option("header", False),
+            "the first row may be a header or a row of labels", *options.header_advice
         )
 
 

@@ -40,11 +40,7 @@ def open_data(source: Source, options: DataOptions, features: Cells = ()) -> Dat
     table = open_table(source, options, known)
     if not table.has_header and options.header is None:
         raise Columns(table, options).refusal(
-            "no name in the first row is known. If it is a header, pass ",
-            options.option("header", True),
-            ", and otherwise ",
-            options.option("header", False),
-            roles=("label", "id"),
+            "no name in the first row is known", *options.header_advice, roles=("label", "id")
         )
     if repeated := [name for name, count in Counter(table.names).items() if count > 1]:
         cause = f"the first row must name each column once, but repeats {listing(repeated)}"

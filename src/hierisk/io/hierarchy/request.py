@@ -135,12 +135,7 @@ class Request:
             return
         uses = Counter(end for row in others for end in row if end)
         if 2 * sum(any(uses[end] > 1 for end in row) for row in others) > len(others):
-            raise columns.refusal(
-                "nothing is linked to the first row. If it is a header, pass ",
-                self.options.option("header", True),
-                ", and otherwise ",
-                self.options.option("header", False),
-            )
+            raise columns.refusal("nothing is linked to the first row", *self.options.header_advice)
 
     def note(self, *parts: Part) -> None:
         note(f"{self.source.name}: ", *parts)

@@ -84,14 +84,10 @@ def find_layout(table: Table, matcher: FileLabels | None, options: ScoreOptions)
     nodes = {at for at, name in names if matcher and matcher.is_node(name)}
     if is_told or options.layout == "long" or not table.has_header:
         return _long(table, matcher, options)
-    if options.layout == "auto" and _is_headed_as_long(table.names, nodes):
+    if options.layout == "auto" and (
+        _is_headed_as_long(table.names, nodes) or (not nodes and _is_shaped_as_long(table, matcher))
+    ):
         return _long(table, matcher, options)
-    if options.layout == "auto" and not nodes:
-        others = table.names[1:]
-        in_other_case = matcher and any(matcher.is_node(name, any_case=True) for name in others)
-        has_three = table.width - len(table.indexes) == 3
-        if matcher and has_three and not in_other_case:
-            return _long(table, matcher, options)
     return _wide(table, matcher, options, nodes)
 
 
@@ -101,6 +97,13 @@ def _is_headed_as_long(names: Sequence[str], nodes: set[int]) -> bool:
         return False
     labels, scores = ({at for at, n in enumerate(names) if is_heading(n, r)} for r in _LONG[:2])
     return bool(labels and scores and (labels | scores) - nodes)
+
+
+def _is_shaped_as_long(table: Table, matcher: FileLabels | None) -> bool:
+    """Three columns, whose last ones name no node in any letter case."""
+    if matcher is None or table.width - len(table.indexes) != 3:
+        return False
+    return not any(matcher.is_node(name, any_case=True) for name in table.names[1:])
 
 
 def _long(table: Table, matcher: FileLabels | None, options: ScoreOptions) -> Columns:
