@@ -36,6 +36,7 @@ from .estimators.folds import cross_val_marginals as cross_val_marginals
 from .estimators.hierarchical import HierarchicalClassifier as HierarchicalClassifier
 from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate as evaluate
+from .inputs.partial import PartialTruth as PartialTruth
 from .io.by_id import read_labels as read_labels
 from .io.by_id import read_scores as read_scores
 from .io.datasets import Dataset as Dataset

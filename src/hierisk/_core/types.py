@@ -22,8 +22,17 @@ class FrameLike(Protocol):
     def columns(self) -> Any: ...
 
 
+class PartialLike(Protocol):
+    """A `PartialTruth`."""
+
+    @property
+    def coarse(self) -> Any: ...
+
+
 MatrixLike: TypeAlias = ArrayLike | SparseLike | FrameLike
 """Numbers of shape (rows, columns)."""
 LabelsLike: TypeAlias = MatrixLike | Iterable[Iterable[Hashable]]
 """An indicator matrix of shape (rows, nodes), or each row's labels."""
+TruthLike: TypeAlias = LabelsLike | PartialLike
+"""True labels, of which some may be unknown."""
 PathLike: TypeAlias = str | os.PathLike[str]

@@ -25,6 +25,11 @@ class Map(ABC):
     trust: float = field(default=1.0, kw_only=True)
     """The weight of the learnt map in the result. The rest goes to the scores as given."""
 
+    @property
+    def exclusive_classes(self) -> Array | None:
+        """The nodes of which at most one is the end of a row's truth, if the map is a softmax."""
+        return None
+
     @abstractmethod
     def values(self, scores: Scores) -> Matrix:
         """The calibrated probabilities. Each row's depend on that row's scores alone."""

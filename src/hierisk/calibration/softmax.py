@@ -69,6 +69,10 @@ class SoftmaxMap(Map):
     squashed: Array
     """For each model, whether its scores were not probabilities, and so count by their logits."""
 
+    @property
+    def exclusive_classes(self) -> Array | None:
+        return None if self.classes is None else self.classes[self.possible & (self.classes >= 0)]
+
     def values(self, scores: Scores) -> Array:
         given = reduce(add, map(self._probabilities, scores))
         logits = np.where(self.possible | (given > 0), self.bias, -np.inf)

@@ -6,11 +6,12 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from hierisk._core.arrays import Matrix
+from hierisk._core.arrays import Array, Matrix
 from hierisk._core.types import LabelsLike
 from hierisk.calibration import Posteriors
 from hierisk.calibration.learning import marginals_of
 from hierisk.calibration.sources import MATRIX, PARTIAL
+from hierisk.decoding.decision import Decision
 from hierisk.decoding.decoder import Decoder
 from hierisk.decoding.fitted import Fitted
 from hierisk.decoding.prepared import Prepared
@@ -43,6 +44,8 @@ class Requirements:
     """Whether it was fitted on scores for only some of the nodes, such as the leaves."""
     reading: Mapping[str, Any] = field(default_factory=dict)
     """The options for reading score files that `for_files` recorded."""
+    classes: Array | None = None
+    """The nodes among which it takes one to be true, if it does. Truth above them is coarse."""
 
 
 def requirements_of(decoder: Decoder) -> Requirements:
@@ -62,7 +65,13 @@ def requirements_of(decoder: Decoder) -> Requirements:
         takes_any_scores=any(source.squash is not None for source in sources),
         lacks_columns=any(source.nodes is not None for source in sources),
         reading=dict(fitted.reading),
+        classes=fitted.calibration.map.exclusive_classes,
     )
+
+
+def classes_behind(decision: Decision) -> Array | None:
+    """The classes of the softmax that a decision was made from, if it was made from one."""
+    return None if (ends := decision._classes) is None else ends[ends >= 0]
 
 
 def for_files(decoder: Decoder, reading: Mapping[str, Any] | None = None) -> Decoder:

@@ -84,6 +84,8 @@ class Decision(Displayed):
     """What is promised of these labels, if a guarantee chose them."""
     groups: Array | None = field(default=None, kw_only=True)
     """Each row's group, if the guarantee was held within groups."""
+    _classes: Array | None = field(default=None, kw_only=True)
+    """The classes of the softmax that was decoded. A true label above them is coarse."""
 
     def __len__(self) -> int:
         return len(self.risk)
@@ -274,6 +276,7 @@ def concatenate(parts: Sequence[Decision], origin: Origin = NO_ORIGIN) -> Decisi
         guarantee=parts[0].guarantee,
         groups=None if parts[0].groups is None else stack([part.groups for part in parts]),
         hierarchy=first.hierarchy,
+        _classes=first._classes,
         runners_up=tuple(runners_up),
         **reviewed,
     )

@@ -19,7 +19,7 @@ from hierisk.errors import HieriskError, Option, Part, Row
 from hierisk.inputs.pins import impossible, read_pins
 from hierisk.losses import Loss
 from hierisk.objectives import LinearObjective, Objective, Scaled
-from hierisk.posterior.bound import BoundPosterior, OutcomeTable, PartialSoftmax, Trace
+from hierisk.posterior.bound import BoundPosterior, OneClass, OutcomeTable, PartialSoftmax, Trace
 from hierisk.solvers import table
 from hierisk.solvers.base import OutOfTime, Solution, SolverContext
 from hierisk.solvers.k_best import k_best
@@ -171,6 +171,8 @@ class Problem:
         """The decisions of all chunks as one, with these further `fields` of `Decision`."""
         whole = parts[0] if len(parts) == 1 else concatenate(parts)
         shared: dict[str, Any] = {"method": method, "_origin": self.posterior.origin}
+        if isinstance(self.posterior, OneClass):
+            shared["_classes"] = self.posterior.outcomes
         runners_up = tuple(replace(each, **shared) for each in whole.runners_up)
         decision = replace(whole, runners_up=runners_up, **shared, **fields)
         self.loss.check_objective(decision.labels, self.posterior.hierarchy, self.context.space)

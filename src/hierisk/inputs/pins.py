@@ -79,6 +79,7 @@ class _PinReader:
     def __init__(self, name: str, h: Hierarchy, rows: int, origin: Origin) -> None:
         self.name, self.option = name, Option(name, python=f"{name}=")
         self.h, self.rows, self.origin = h, rows, origin
+        self._of = "y" if name == "unknown" else "scores"
 
     def read(self, given: Any) -> Matrix:
         if (given := from_tensor(given)) is None:
@@ -148,14 +149,16 @@ class _PinReader:
 
     def _check_length(self, length: int) -> None:
         if length != self.rows:
-            raise self._not_by_row(f"has {counted(length, 'row')} for {self.rows:,} of scores")
+            raise self._not_by_row(f"has {counted(length, 'row')} for {self.rows:,} of {self._of}")
 
     def _not_by_row(self, fault: str) -> HieriskError:
+        constraint = Option(self.name, python=f"constraints.{self.name.title()}")
+        everywhere = "; for the same labels in every row, use ", constraint
         return HieriskError(
             self.option,
             f" {fault}. It takes a set of labels for each row, as in [{{'a', 'b'}}, set()], or a "
-            "bool matrix; for the same labels in every row, use ",
-            Option(self.name, python=f"constraints.{self.name.title()}"),
+            "bool matrix",
+            *(everywhere if self.name in ("require", "forbid") else ()),
         )
 
 

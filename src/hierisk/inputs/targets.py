@@ -10,7 +10,8 @@ import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from numbers import Real
+from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
@@ -23,12 +24,21 @@ from hierisk.errors import HieriskError, Option, Row
 from hierisk.inputs.forms import Container, Form, Kind
 from hierisk.inputs.paths import sole_ends
 from hierisk.inputs.table import cells_of, is_missing
-from hierisk.spaces.columns import as_labels
+from hierisk.spaces.columns import as_matrix, checked_labels
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy, flat_hierarchy
 from hierisk.spaces.labels import plain
 from hierisk.spaces.propagate import close_upward, complete, lineages
 
 Targets = tuple[Matrix, Hierarchy, Form]
+
+
+class Stated(NamedTuple):
+    labels: Matrix
+    hierarchy: Hierarchy
+    form: Form
+    gaps: Matrix | None = None
+    """The cells of an indicator matrix that are NaN, null or masked, if it has any."""
+
 
 _COLLECTIONS = (set, frozenset, list, tuple, np.ndarray)
 _CODED = ("category", "Enum")
@@ -44,19 +54,32 @@ def read_targets(
     Equally long lists can be read in several ways; `like` is the kind of form to prefer. `paths`
     settles whether a list, of any length, is one path or a set of labels.
     """
+    stated = read_stated(y, hierarchy, like=like, paths=paths)
+    if (gaps := stated.gaps) is not None:
+        row, column = (int(places[0]) for places in gaps.nonzero())
+        node = stated.hierarchy.nodes[column]
+        raise HieriskError("labels must be 0 or 1, but ", Row(row), f", column {node!r} is nan")
+    return stated[:3]
+
+
+def read_stated(
+    y: Any, hierarchy: Hierarchy | None, *, like: Kind | None = None, paths: bool | None = None
+) -> Stated:
+    """`read_targets` for truth, whose indicator matrix may have gaps."""
     if y is None:
         raise HieriskError("fit requires y to be passed, but the target y is None")
     given = None if hierarchy is None else checked_hierarchy(hierarchy)
     if paths:
-        labels, hierarchy, form = _from_paths(from_tensor(y), given)
+        stated = Stated(*_from_paths(from_tensor(y), given))
     else:
-        labels, hierarchy, form = _read(from_tensor(y), given, like if paths is None else "sets")
+        stated = Stated(*_read(from_tensor(y), given, like if paths is None else "sets"))
+    labels, hierarchy, form, gaps = stated
     labels = sparse.csr_array(labels, dtype=bool)
     labels.sort_indices()
     if (ends := sole_ends(labels, hierarchy.graph)) is not None:
         ends = np.unique(ends)
         form = replace(form, ends=ends, ends_at_leaves=bool(hierarchy.graph.is_leaf[ends].all()))
-    return labels, hierarchy, form
+    return Stated(labels, hierarchy, form, gaps)
 
 
 def may_be_paths(rows: Iterable[Any]) -> bool:
@@ -95,9 +118,12 @@ def read_weights(sample_weight: Any, rows: int) -> Array:
     return weights
 
 
-def _read(y: Any, h: Hierarchy | None, like: Kind | None) -> Targets:
+def _read(y: Any, h: Hierarchy | None, like: Kind | None) -> Targets | Stated:
     if is_sparse(y):
         return _from_matrix(y, h, Container(type(y).__name__, y.dtype.name))
+    if h is not None and _has_id_column(y, h):
+        library = nw.from_native(y).implementation.name.lower()
+        return _from_matrix(y, h, Container(library, "|b1", tuple(nw.from_native(y).columns[1:])))
     listed = isinstance(y, list | tuple)
     values, container = _unpack(y, as_sets=listed and like == "sets")
     if not values.ndim or not values.size or values.ndim > 3:
@@ -111,6 +137,9 @@ def _read(y: Any, h: Hierarchy | None, like: Kind | None) -> Targets:
                 values, h, replace(container, library="list") if listed else container
             )
         return _from_labels(values, h, container)
+    if values.ndim == 2 and like != "levels" and _are_marks_with_gaps(values):
+        values = np.where(_missing(values), np.nan, values).astype(np.float64)
+        return _from_matrix(values, h, replace(container, dtype=values.dtype.str))
     numeric = values.dtype.kind in "biuf"
     if values.shape[1:] == (1,) and numeric and (h is None or len(h) > 1):
         from sklearn.exceptions import DataConversionWarning
@@ -122,7 +151,7 @@ def _read(y: Any, h: Hierarchy | None, like: Kind | None) -> Targets:
         )
         return _from_labels(values[:, 0], h, container)
     if values.ndim == 2 and numeric and like != "levels" and _is_indicator(values, h):
-        return _from_matrix(y if container.names else values, h, container)
+        return _from_matrix(values, h, container)
     try:
         return _from_levels(values, h, container)
     except _NotAPath:
@@ -185,6 +214,8 @@ def _values_of(series: nw.Series[Any]) -> Array:
 
 
 def _as_array(y: Any) -> Array:
+    if isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
+        return np.where(y.mask, np.nan if y.dtype.kind in "biuf" else None, y.data)  # type: ignore[arg-type]
     try:
         values = np.asarray(y)
     except ValueError:
@@ -210,10 +241,45 @@ def _is_indicator(values: Array, h: Hierarchy | None) -> bool:
     return bool(present.max(initial=0) <= 1 or (present % 1).any())
 
 
-def _from_matrix(y: Any, h: Hierarchy | None, container: Container) -> Targets:
-    if h is None:
-        h = flat_hierarchy(y.shape[-1], container.names or None)
-    return completed(as_labels(y, h, "the labels in y"), h), h, Form("matrix", container)
+def _missing(cells: Array) -> Array:
+    return np.asarray(np.frompyfunc(is_missing, 1, 1)(cells), bool)
+
+
+def _are_marks_with_gaps(values: Array) -> bool:
+    """Whether cells of mixed types are all 0, 1 or missing, as a frame with nulls gives them."""
+    if values.dtype != object or not all(isinstance(c, Real) or is_missing(c) for c in values.flat):
+        return False
+    missing = _missing(values)
+    return bool(missing.any() and not missing.all() and set(values[~missing]) <= {0, 1})
+
+
+def _has_id_column(y: Any, h: Hierarchy) -> bool:
+    """Whether a frame has ids as text, and then a column of marks for each of several nodes."""
+    if not is_into_dataframe(y):
+        return False
+    first, *others = list(nw.from_native(y).schema.items()) or [(None, nw.Boolean)]
+    are_marks = [kind.is_numeric() or kind == nw.Boolean for _, kind in (first, *others)]
+    is_named = all(h.resolver.find(name) is not None for name, _ in others)
+    return bool(others) and is_named and all(are_marks[1:]) and not are_marks[0]
+
+
+def _from_matrix(y: Any, h: Hierarchy | None, container: Container) -> Stated:
+    what = "the labels in y"
+    matrix, origin = as_matrix(y, what)
+    origin = replace(origin, columns=container.names or None)
+    h = flat_hierarchy(matrix.shape[1], origin.columns) if h is None else h
+    gaps, held = None, matrix.data if is_sparse(matrix) else matrix
+    if held.dtype.kind == "f" and np.isnan(held).any():
+        if not is_sparse(matrix) and not (held == 0).any():
+            raise HieriskError(
+                "y has empty cells, which are unknown, but no 0, so no label is known to be "
+                "false; if an empty cell means that the label is false, fill it with 0"
+            )
+        marks, matrix = compressed(matrix).copy(), compressed(matrix).copy()
+        marks.data, matrix.data = np.isnan(marks.data), np.nan_to_num(matrix.data, posinf=np.inf)
+        gaps = checked_labels(marks, origin, h, what)
+    labels = completed(checked_labels(matrix, origin, h, what), h)
+    return Stated(labels, h, Form("matrix", container), gaps)
 
 
 def completed(labels: Matrix, h: Hierarchy) -> Matrix:
@@ -305,7 +371,7 @@ def _from_levels(
             Row(row // per_row),
             "; pass that column alone, as a series or a list",
         )
-    missing = np.frompyfunc(is_missing, 1, 1)(cells).astype(bool)
+    missing = _missing(cells)
     cells[missing] = ""
     numbering: dict[Path, int] = {}
     which = np.array([numbering.setdefault(tuple(row), len(numbering)) for row in cells.tolist()])

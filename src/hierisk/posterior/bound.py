@@ -125,6 +125,10 @@ class BoundPosterior(ABC):
         with np.errstate(divide="ignore"):
             return np.exp(row_sums((-roots).log1p()))
 
+    def classes(self) -> Array | None:
+        """The nodes that the model scores, if it leaves out some. Truth above them is coarse."""
+        return None
+
     def check(self) -> Matrix | None:
         """Refuse scores that are not probabilities, and return them with any rounding clipped.
 
@@ -212,6 +216,10 @@ class OneClass(OutcomeTable):
         """These are built on demand, as on a deep hierarchy they are quadratic in size."""
         key = "lineages", self.outcomes.tobytes()
         return self.graph.remember(key, lambda: lineages(self.outcomes, self.graph))
+
+    def classes(self) -> Array:
+        # A file of scores makes every node a class, most of them with a probability of 0.
+        return self.outcomes[(self.values.sum(axis=0) > 0) & (self.outcomes >= 0)]
 
     def totals(self, costs: Array) -> Array:
         return np.append(ancestor_sums(costs[None], self.graph), 0)[self.outcomes]
@@ -324,6 +332,10 @@ class Marginals(BoundPosterior):
 
     def scores(self) -> Matrix:
         return self.values
+
+    def classes(self) -> Array | None:
+        is_scored = self.values.sum(axis=0) > 0
+        return None if is_scored[self.graph.is_root].all() else np.flatnonzero(is_scored)
 
     def check(self) -> Matrix:
         return check_probabilities(self.values, self.hierarchy.nodes, self.origin)

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, highest_by_cell, is_sparse
+from hierisk._core.arrays import Array, Matrix, compressed, dense, highest_by_cell, is_sparse
 from hierisk._core.tensors import from_tensor
 from hierisk.errors import HieriskError, Part, Row, listing, suggestion
 from hierisk.spaces.graph import Graph
@@ -149,19 +149,38 @@ def _position(value: Any) -> int | None:
     return int(value) if is_whole else None
 
 
-def align(matrix: Matrix, origin: Origin, space: Labelled, what: str) -> Matrix:
-    """The columns in the order of the nodes, matched by name where they have names."""
+def align(
+    matrix: Matrix, origin: Origin, space: Labelled, what: str, *, fills: bool = False
+) -> Matrix:
+    """The columns in the order of the nodes, matched by name where they have names.
+
+    With `fills`, an inner node that has no column gets the highest value among its descendants.
+    """
     names, resolver = origin.columns, space.resolver
     if names is not None:
-        key = "column order", typed_names(names)
-        if (order := space.graph.remember(key, lambda: _order(names, resolver, what))) is not None:
-            return matrix.take(order, 1)
+        key, needed = ("column order", typed_names(names), fills), space.graph.is_leaf | (not fills)
+        order = space.graph.remember(key, lambda: _order(names, resolver, needed, what))
+        if order is not None:
+            return _filled(matrix, order, space.graph) if order.min() < 0 else _taken(matrix, order)
     if matrix.shape[1] != len(resolver.nodes):
         raise HieriskError(
             f"{what} have shape {matrix.shape}, so {matrix.shape[1]:,} columns, "
             f"but the hierarchy has {len(resolver.nodes):,} nodes"
         )
     return matrix
+
+
+def _taken(matrix: Matrix, order: Array) -> Matrix:
+    return matrix[:, order].sorted_indices() if is_sparse(matrix) else matrix.take(order, 1)
+
+
+def _filled(matrix: Matrix, order: Array, graph: Graph) -> Matrix:
+    from hierisk.spaces.propagate import lift  # loads numba
+
+    values, absent = dense(matrix).take(order, 1), order < 0
+    values[:, absent] = 0
+    values[:, absent] = lift(values, graph)[:, absent]
+    return compressed(values) if is_sparse(matrix) else values
 
 
 def like_input(values: Array, nodes: Sequence[Hashable], origin: Origin) -> Any:
@@ -185,8 +204,12 @@ def as_labels(labels: Any, space: Labelled, what: str = "labels") -> Matrix:
     """An indicator matrix as bools, dense or CSR as it came. Sets are read as they stand."""
     if holds_sets(labels):
         return space.resolver.indicate(labels).toarray()
-    matrix, origin = as_matrix(labels, what)
-    matrix = align(matrix, origin, space, what)
+    return checked_labels(*as_matrix(labels, what), space, what)
+
+
+def checked_labels(matrix: Matrix, origin: Origin, space: Labelled, what: str) -> Matrix:
+    """A matrix of 0 and 1 as bools, with a column for each node."""
+    matrix = align(matrix, origin, space, what, fills=True)
     if matrix.dtype != bool:
         values = matrix.data if is_sparse(matrix) else matrix
         if (place := first_place(matrix, (values != 0) & (values != 1))) is not None:
@@ -331,11 +354,11 @@ def _from_frame(data: Any, what: str) -> tuple[Array, Origin]:
     return values, origin
 
 
-def _order(names: Sequence[Hashable], resolver: Resolver, what: str) -> Array | None:
-    """The column of each node, or None if the columns are to be taken as they stand."""
+def _order(names: Sequence[Hashable], resolver: Resolver, needed: Array, what: str) -> Array | None:
+    """The column of each node or -1, or None if the columns are to be taken as they stand."""
     if _are_positions(names, resolver):
         return None
-    order = _match(names, resolver, what)
+    order = _match(names, resolver, needed, what)
     return None if np.array_equal(order, np.arange(len(order))) else order
 
 
@@ -346,7 +369,7 @@ def _are_positions(names: Sequence[Hashable], resolver: Resolver) -> bool:
     )
 
 
-def _match(names: Sequence[Hashable], resolver: Resolver, what: str) -> Array:
+def _match(names: Sequence[Hashable], resolver: Resolver, needed: Array, what: str) -> Array:
     found = [resolver.find(name) for name in names]
     if unknown := [name for name, node in zip(names, found, strict=True) if node is None]:
         raise HieriskError(
@@ -356,6 +379,8 @@ def _match(names: Sequence[Hashable], resolver: Resolver, what: str) -> Array:
     counts = Counter(found)
     if repeated := [name for name, node in zip(names, found, strict=True) if counts[node] > 1]:
         raise HieriskError(f"{what} have several columns for one node: {listing(repeated)}")
-    if missing := [name for node, name in enumerate(resolver.nodes) if node not in counts]:
+    order = np.full(len(needed), -1)
+    order[np.array(found, int)] = np.arange(len(found))
+    if missing := resolver.named(np.flatnonzero(needed & (order < 0))):
         raise HieriskError(f"{what} have no column for node {listing(missing)}")
-    return np.argsort(np.array(found))
+    return order

@@ -364,7 +364,7 @@ def bind_columns(data: Any, h: Hierarchy | None, what: str) -> tuple[Matrix, Hie
     matrix, origin = as_matrix(data, what, None if h is None else checked_hierarchy(h))
     if h is None:
         h = flat_hierarchy(matrix.shape[1], origin.columns)
-    return align(matrix, origin, h, what), h, origin
+    return align(matrix, origin, h, what, fills=True), h, origin
 
 
 def checked_hierarchy(h: Any) -> Hierarchy:

@@ -39,6 +39,16 @@ def close_upward(labels: Matrix, graph: Graph) -> Matrix:
     return _lift_dense(np.array(labels, dtype=bool, order="C"), graph.edges_upward)
 
 
+def close_downward(labels: Matrix, graph: Graph) -> Matrix:
+    """Sparse labels with all their descendants."""
+    closed = newest = sparse.csr_array(labels, dtype=bool)
+    to_children = graph.parent_matrix.T.astype(bool)
+    while newest.nnz:
+        newest = (newest @ to_children) > closed
+        closed = closed + newest
+    return sparse.csr_array(closed).sorted_indices()
+
+
 def complete(labels: Matrix, graph: Graph) -> Matrix:
     """Sparse labels in which each invalid row has gained its ancestors."""
     # Under the rule "or" a valid row need not hold all its ancestors, and must stay as it is.
