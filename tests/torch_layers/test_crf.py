@@ -114,11 +114,45 @@ def test_it_saves_moves_and_compiles():
     assert all(each.is_meta for each in outputs(fresh.to("meta"), logits.to("meta")))
 
 
+@pytest.mark.parametrize("name", RULES)
+def test_unknown_tags_are_summed_over(name):
+    layer, logits = made(name), normal(1, 5, 3)
+    strings, chances = enumerated(layer, RULES[name][1], logits[0, :4].tolist())
+    unknown = np.random.default_rng(0).random((len(strings), 5)) < 0.5
+    unknown[:, 4] = False
+    expected = [
+        chances[((strings == string) | hidden[:4]).all(1)].sum()
+        for string, hidden in zip(strings, unknown, strict=True)
+    ]
+    tags, logits = np.insert(strings, 4, -100, axis=1), logits.expand(len(strings), -1, -1)
+    with_nan = torch.tensor(np.where(unknown, np.nan, tags))
+    for y in (with_nan, np.ma.array(tags, mask=unknown), hr.PartialTruth(tags, unknown=unknown)):
+        assert layer.log_prob(logits, y).exp().tolist() == pytest.approx(expected)
+    if name == "bio":
+        compiled = torch.compile(layer.log_prob, backend="eager", fullgraph=True)
+        assert compiled(logits, with_nan).exp().tolist() == pytest.approx(expected)
+
+
+def test_parameters_that_a_checkpoint_lacks_begin_at_zero():
+    with torch.device("meta"):
+        layer = RULES["even"][0]()
+    torch.use_deterministic_algorithms(True)  # which fills empty tensors with NaN
+    try:
+        layer.to_empty(device="cpu")
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert {type(each) for each in layer.parameters()} == {torch.nn.Parameter}
+    logits = normal(2, 3, 3)
+    torch.testing.assert_close(outputs(layer, logits), outputs(RULES["even"][0](), logits))
+
+
 @pytest.mark.parametrize(
     ("name", "string", "message"),
     [
         ("bio", [1, 0, 2], "bars 'I-X' at position 2"),
         ("bio", [1, 3, 0], "position 1 has 3, but there are 3 symbols"),
+        ("bio", [np.nan, 0, 2], "does not allow these tags"),
+        ("bio", [np.nan, 0.5, 0], "position 1 has 0.5"),
         ("even", [1, 0, 0], "does not let it end"),
     ],
 )

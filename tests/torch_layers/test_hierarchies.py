@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import warnings
 from math import exp
 
 import numpy as np
@@ -10,12 +9,11 @@ import pytest
 import torch
 from scipy.special import expit
 from torch.autograd import gradcheck, gradgradcheck
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 import hierisk as hr
 from hierisk.torch import ChainRule, LocalSoftmax
 from tests import cases, oracle
-
-pytestmark = pytest.mark.filterwarnings("ignore:marginals on an OR-DAG")
 
 TREES = ["flat", "tree", "forest"]
 PETS = hr.Hierarchy.from_paths(["pet", "pet/cat", "pet/dog", "car"])
@@ -39,8 +37,11 @@ def outputs(layer, logits):
 
 
 def computed(layer, logits, y):
-    more = [layer.marginal_loss(logits, y)] if isinstance(layer, ChainRule) else []
-    return layer(logits, y), layer.log_prob(logits, y), layer.marginals(logits), *more
+    if not isinstance(layer, ChainRule):
+        return layer(logits, y), layer.log_prob(logits, y), layer.marginals(logits)
+    bound = {"lower_bound": layer.h.rule == "or"}
+    more = layer.marginals(logits, **bound), layer.marginal_loss(logits, y, **bound)
+    return layer(logits, y), layer.log_prob(logits, y), *more
 
 
 def local_joint(parents, logits, stop):
@@ -67,14 +68,16 @@ def test_the_chain_rule_is_the_enumerated_joint(kind, seed):
     assert chances.sum() == pytest.approx(1, abs=1e-12)
     assert chances == pytest.approx([chance for _, chance in joint], rel=1e-10)
 
-    expected, marginals = np.array(oracle.marginals(joint, 8)), layer.marginals(logits)[0].numpy()
+    expected, bound = np.array(oracle.marginals(joint, 8)), {"lower_bound": kind == "or-dag"}
+    marginals = layer.marginals(logits, **bound)[0].numpy()
     assert layer.posterior(logits).marginals()[0] == pytest.approx(expected)
     if kind == "or-dag":
         assert (marginals <= expected + 1e-12).all()
     else:
         assert marginals == pytest.approx(expected, rel=1e-10)
     entropy = -np.log(np.where(y, marginals, 1 - marginals)).sum(axis=1).mean()
-    assert layer.marginal_loss(logits.expand(len(y), -1), y).item() == pytest.approx(entropy)
+    loss = layer.marginal_loss(logits.expand(len(y), -1), y, **bound)
+    assert loss.item() == pytest.approx(entropy)
 
 
 @pytest.mark.parametrize("stop", [False, True])
@@ -150,17 +153,22 @@ def test_minus_infinity_rules_a_node_out(kind):
 def test_rounding_never_lifts_a_node_above_its_parents(kind):
     parents, rule = cases.graph_of_kind(cases.seeded(kind), kind, 200)
     logits = normal(200, 200, dtype=torch.float32) * 6 + 12
-    marginals = ChainRule(cases.hierarchy(parents, rule)).marginals(logits).numpy()
+    marginals = (
+        ChainRule(cases.hierarchy(parents, rule))
+        .marginals(logits, lower_bound=rule == "or")
+        .numpy()
+    )
     bound = np.max if rule == "or" else np.min
     for node, above in enumerate(parents):
         assert not above or (marginals[:, node] <= bound(marginals[:, above], axis=1)).all()
 
 
-def test_inexact_marginals_are_declared():
-    with pytest.warns(hr.HieriskWarning, match="OR-DAG cannot be exact"):
-        LAYERS["or-dag"]().marginals(normal(1, 5))
-    with warnings.catch_warnings(action="error"):
-        outputs(LAYERS["and-dag"](), normal(4, 5))
+def test_inexact_marginals_must_be_asked_for():
+    layer = LAYERS["or-dag"]()
+    with pytest.raises(hr.HieriskError, match=r"OR-DAG cannot be exact.*lower_bound=True"):
+        layer.marginals(normal(1, 5))
+    with pytest.raises(hr.HieriskError, match="OR-DAG cannot be exact"):
+        layer.marginal_loss(normal(1, 5), layer.h.encode([1]))
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -172,8 +180,32 @@ def test_a_layer_follows_its_network(name):
     restored = pickle.loads(pickle.dumps(network))["layer"]
     torch.testing.assert_close(outputs(restored, logits), outputs(network["layer"], logits))
     moved = copy.deepcopy(network).to("meta")["layer"]
-    assert all(buffer.is_meta for buffer in moved.buffers())
     assert all(each.is_meta for each in outputs(moved, logits.to("meta")))
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_loaders_and_averaging_leave_a_layer_unchanged(name):
+    def network():
+        return torch.nn.ModuleDict({"head": torch.nn.Linear(3, 5), "layer": LAYERS[name]()})
+
+    with torch.device("meta"):
+        unmade = network()
+    averaged = AveragedModel(network(), multi_avg_fn=get_ema_multi_avg_fn(0.9), use_buffers=True)
+    for _ in range(5):
+        averaged.update_parameters(network())
+    logits = normal(4, 5)
+    for each in (unmade.to_empty(device="cpu"), network().to_empty(device="cpu"), averaged.module):
+        for buffer in each.buffers():  # as from_pretrained leaves them
+            buffer.zero_()
+        torch.testing.assert_close(outputs(each["layer"], logits), outputs(LAYERS[name](), logits))
+
+
+def test_a_layer_follows_the_logits_without_being_moved():
+    layer, logits = LAYERS["stop"](), normal(4, 5).to("meta").requires_grad_()
+    with torch.inference_mode():
+        assert layer.marginals(logits).is_meta
+    layer.marginals(logits).sum().backward()
+    assert b"meta" not in pickle.dumps(layer)
 
 
 @pytest.mark.parametrize("name", ["and-dag", "stop"])

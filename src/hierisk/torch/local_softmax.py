@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,22 +11,26 @@ import torch
 from torch import Tensor
 
 from hierisk._core.arrays import Array
-from hierisk.errors import HieriskError, Part
+from hierisk._core.tensors import from_tensor
+from hierisk.errors import HieriskError, Part, Row
+from hierisk.inputs.partial import PartialTruth
 from hierisk.posterior import kinds
 from hierisk.posterior.softmax import Families, families_of
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.propagate import ancestor_sums, descendant_sums
+from hierisk.spaces.propagate import ancestor_sums, descendant_sums, lineages
 from hierisk.torch.base import (
     IMPOSSIBLE,
     Fault,
     OnHierarchy,
     Sweep,
-    TensorLike,
+    TruthTensorLike,
+    any_in_row,
     as_log_prob,
     as_loss,
-    beside,
+    log_sum,
     log_sums,
+    mended,
 )
 
 _MOST_TABULATED = 2**21
@@ -48,7 +53,8 @@ class LocalSoftmax(OnHierarchy):
 
     The layer has no parameters. Logits are (rows, nodes), in the order of `h.nodes`. `y` has the
     position in `h.nodes` of each row's last true node, (rows,); or it is 0 and 1 in the logits'
-    shape, as `h.encode` gives it.
+    shape, as `h.encode` gives it, where NaN and masked cells are unknown. Either may be in a
+    `PartialTruth`.
 
     Args:
         h: A tree.
@@ -64,22 +70,6 @@ class LocalSoftmax(OnHierarchy):
         tensor([0.2500, 0.5000])
     """
 
-    depths: Tensor
-    family_of: Tensor
-    members: Tensor
-    preorder: Tensor
-    level_keys: Tensor
-    node_keys: Tensor
-    by_key: Tensor
-    first_child: Tensor
-    child_count: Tensor
-    slot_level: Tensor
-    slot_offset: Tensor
-    columns: Tensor
-    filled: Tensor
-    on_path: Tensor
-    chooses: Tensor
-
     def __init__(self, h: Hierarchy, *, stop: bool = False) -> None:
         super().__init__(h)
         self.stop = bool(stop)
@@ -89,7 +79,7 @@ class LocalSoftmax(OnHierarchy):
         self._plan_paths(h.graph, families)
         self._plan_slots(h.graph, families)
         # On a small tree, finding the siblings would take longer than their softmax.
-        self._is_tabulated = len(h) * len(self.slot_level) <= _MOST_TABULATED
+        self._is_tabulated = len(h) * len(self._held["cpu"]["slot_level"]) <= _MOST_TABULATED
         if self._is_tabulated:
             every = self._choices(torch.arange(len(h), device="cpu"))
             self.hold(**{name: table.numpy() for name, table in every._asdict().items()})
@@ -116,25 +106,22 @@ class LocalSoftmax(OnHierarchy):
     def extra_repr(self) -> str:
         return f"{self.h!r}, stop={self.stop}"
 
-    def forward(self, logits: Tensor, y: TensorLike) -> Tensor:
+    def forward(self, logits: Tensor, y: TruthTensorLike) -> Tensor:
         """The loss to train with: the mean over rows of `-log_prob`. An invalid row is an error."""
         return as_loss(*self._likelihood(logits, y))
 
-    def log_prob(self, logits: Tensor, y: TensorLike) -> Tensor:
+    def log_prob(self, logits: Tensor, y: TruthTensorLike) -> Tensor:
         """The log-probability of each row's path, (rows,). It reads only that path's siblings.
 
         The paths to the leaves sum to 1, or with `stop` those to all nodes. A row that is not one
-        path from a root gets -inf, with a warning.
+        path from a root gets -inf, with a warning. A row with unknown labels gets the sum over
+        all the paths that agree with it.
         """
         return as_log_prob(*self._likelihood(logits, y))
 
     def marginals(self, logits: Tensor) -> Tensor:
         """The probability that the path passes through each node, (rows, nodes)."""
-        by_node = self._logits(logits).clamp(min=IMPOSSIBLE).T.contiguous()
-        stopping = self._stopping(by_node, self._family_count).T
-        highest, rest = log_sums(by_node, self.family_of, stopping.expand(-1, len(logits)), 0)
-        local = by_node - highest[self.family_of] - rest.index_select(0, self.family_of)
-        return self._downward(local, torch.add).exp().T.contiguous()
+        return self._log_marginals(self._logits(logits))[0].exp().T.contiguous()
 
     def posterior(self, logits: Tensor) -> kinds.LocalSoftmax:
         """Return the posterior for `hierisk.decode`, `evaluate` or `Decoder.fit`.
@@ -144,39 +131,85 @@ class LocalSoftmax(OnHierarchy):
         made = kinds.LocalSoftmax.from_logits(self._logits(logits), self.h.nodes, stop=self.stop)
         return kinds.on_hierarchy(made, self.h)
 
-    def _likelihood(self, logits: Tensor, y: TensorLike) -> tuple[Tensor, Tensor, Fault]:
+    def _likelihood(self, logits: Tensor, y: TruthTensorLike) -> tuple[Tensor, Tensor, Fault]:
         logits = self._logits(logits)
-        y = beside(y, logits, "y")
-        ends, valid = (self._from_indices if y.ndim == 1 else self._from_indicators)(y, logits)
+        y = self._stated(self._as_paths(y) if isinstance(y, PartialTruth) else y, logits)
+        if y.ndim == 1:
+            ends, valid = self._from_indices(y, logits)
+            return self._along_paths(logits, ends), valid, partial(self._fault, y)
+        on, unknown, valid = self._indicators(y, logits)
+        ends, is_path = self._from_indicators(on)
+        log_probs = self._along_paths(logits, ends)
+        if unknown is not None:
+            # NaN marks a row that no path agrees with.
+            summed = partial(self._summed_out, logits, on, unknown)
+            sums = mended(any_in_row(unknown), torch.full_like(log_probs, torch.nan), summed)
+            log_probs, is_path = torch.where(sums.isnan(), log_probs, sums), is_path | ~sums.isnan()
+        return log_probs, valid & is_path, partial(self._fault, y)
+
+    def _as_paths(self, y: PartialTruth) -> PartialTruth:
+        """Whole numbers are positions in `h.nodes` here, where `read_truth` would see labels."""
+        if not isinstance(y.y, Tensor | np.ndarray | list | tuple) or np.ma.is_masked(y.y):
+            return y
+        given = from_tensor(y.y)
+        if not all(isinstance(cell, int | np.integer) for cell in given[:1]):
+            return y
+        ends = np.asarray(given)
+        for row in np.flatnonzero((ends < 0) | (ends >= self._size))[:1].tolist():
+            raise HieriskError(Row(row), " of y is not valid: ", *self._fault(ends, row))
+        return replace(y, y=lineages(ends, self.h.graph))
+
+    def _log_marginals(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Each node's, and the log of its softmax's denominator; both are (nodes, rows)."""
+        by_node = logits.clamp(min=IMPOSSIBLE).T.contiguous()
+        family = self.held(logits)["family_of"]
+        stopping = self._stopping(by_node, self._family_count).T.expand(-1, len(logits))
+        highest, rest = (
+            part.index_select(0, family) for part in log_sums(by_node, family, stopping, 0)
+        )
+        return self._downward(by_node - highest - rest, torch.add), highest + rest
+
+    def _summed_out(self, logits: Tensor, on: Tensor, unknown: Tensor) -> Tensor:
+        """The log-probability of the paths that hold every true label and no false one."""
+        held, (log_ends, log_totals) = self.held(logits), self._log_marginals(logits)
+        is_leaf = held["child_count"][:-1, None] == 0
+        if self.stop:
+            first_child = held["members"][held["first_child"][:-1]]
+            log_ends = log_ends - torch.where(is_leaf, 0, log_totals.index_select(0, first_child))
+        found = self._downward(
+            torch.where(unknown, 0, torch.where(on, 1, -self._size)).T, torch.add
+        )
+        agrees = ((found == on.sum(1)) & (is_leaf | self.stop)).T
+        sums = log_sum(torch.where(agrees, log_ends.T, IMPOSSIBLE))
+        return torch.where(any_in_row(agrees), sums, torch.nan)
+
+    def _along_paths(self, logits: Tensor, ends: Tensor) -> Tensor:
+        held = self.held(logits)
         columns, filled, on_path, chooses = self._looked_up(ends)
         chosen, siblings = logits.gather(1, columns).split([on_path.shape[1], filled.shape[1]], 1)
         stopping = self._stopping(logits, on_path.shape[1]).expand_as(chosen)
-        highest, rest = log_sums(siblings, self.slot_level, stopping, 1, filled.to(logits.dtype))
+        highest, rest = log_sums(siblings, held["slot_level"], stopping, 1, filled.to(logits.dtype))
         if self.stop:
             chosen = torch.where(on_path, chosen, 0)
-        return (
-            torch.where(chooses, chosen - highest - rest, 0).sum(1),
-            valid,
-            partial(self._fault, y),
-        )
+        return torch.where(chooses, chosen - highest - rest, 0).sum(1)
 
     def _looked_up(self, ends: Tensor) -> Choices:
         if not self._is_tabulated:
             return self._choices(ends)
-        tables = self.columns, self.filled, self.on_path, self.chooses
-        return Choices(*(table.index_select(0, ends) for table in tables))
+        held = self.held(ends)
+        return Choices(*(held[name].index_select(0, ends) for name in Choices._fields))
 
     def _choices(self, ends: Tensor) -> Choices:
-        path, on_path = self._path_to(ends)
+        held, (path, on_path) = self.held(ends), self._path_to(ends)
         parents = torch.cat([torch.full_like(path[:, :1], self._size), path[:, :-1]], 1)
-        counts, chooses = self.child_count[parents], on_path
+        counts, chooses = held["child_count"][parents], on_path
         if self.stop:
             chooses = torch.cat([on_path[:, :1], on_path[:, :-1]], 1) & (counts > 0)
-        level = self.slot_level.expand(len(ends), -1)
+        level = held["slot_level"].expand(len(ends), -1)
         last = (counts - 1).clamp(min=0).gather(1, level)
-        places = self.first_child[parents].gather(1, level) + self.slot_offset.minimum(last)
-        columns = torch.cat([path, self.members.take(places)], 1)
-        return Choices(columns, self.slot_offset <= last, on_path, chooses)
+        places = held["first_child"][parents].gather(1, level) + held["slot_offset"].minimum(last)
+        columns = torch.cat([path, held["members"].take(places)], 1)
+        return Choices(columns, held["slot_offset"] <= last, on_path, chooses)
 
     def _stopping(self, like: Tensor, families: int) -> Tensor:
         """The logit of stopping above each family. The roots come first, and have no parent."""
@@ -185,28 +218,28 @@ class LocalSoftmax(OnHierarchy):
 
     def _path_to(self, ends: Tensor) -> tuple[Tensor, Tensor]:
         """The node at each level, (rows, levels), and whether the path gets that far."""
-        keys = self.level_keys + self.preorder[ends, None]
-        path = self.by_key[torch.searchsorted(self.node_keys, keys, right=True) - 1]
-        return path, self.level_keys < self.depths[ends, None] * self._size
+        held = self.held(ends)
+        keys = held["level_keys"] + held["preorder"][ends, None]
+        path = held["by_key"][torch.searchsorted(held["node_keys"], keys, right=True) - 1]
+        return path, held["level_keys"] < held["depths"][ends, None] * self._size
 
     def _from_indices(self, y: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's last node, and whether the row is valid."""
         if y.is_floating_point() or y.dtype == torch.bool or len(y) != len(logits):
             raise HieriskError(
                 f"y must have one position in h.nodes for each of the {len(logits)} rows, "
-                f"but has {len(y)} of type {y.dtype}"
+                f"but has {len(y)} of type {y.dtype}; unknown labels need a column for each node"
             )
         ends = y.long().clamp(0, self._size - 1)
         return ends, ends == y
 
-    def _from_indicators(self, y: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
-        on, is_binary = self._indicators(y, logits)
-        ends = (on * self.depths.int()).argmax(1)
+    def _from_indicators(self, on: Tensor) -> tuple[Tensor, Tensor]:
+        ends = (on * self.held(on)["depths"].int()).argmax(1)
         path, on_path = self._path_to(ends)
         is_path = (on.gather(1, path) >= on_path).all(1) & (on.sum(1) == on_path.sum(1))
-        return ends, is_binary & is_path
+        return ends, is_path
 
-    def _fault(self, y: Tensor, row: int) -> tuple[Part, ...]:
+    def _fault(self, y: Tensor | Array, row: int) -> tuple[Part, ...]:
         if y.ndim == 1:
             return (f"{int(y[row])} is not the position of one of the {self._size:,} nodes",)
         return ("it must be 1 on one path from a root and 0 elsewhere; for more, use ChainRule",)
