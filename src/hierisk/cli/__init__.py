@@ -1,7 +1,5 @@
 """The command line. Commands import the library when they run, which keeps `--help` quick."""
 
-import signal
-import sys
 from typing import Annotated
 
 import typer
@@ -20,6 +18,7 @@ from hierisk.cli import (
     sequence,
     terminal,
 )
+from hierisk.cli.signals import stopping_cleanly
 from hierisk.errors import HieriskError
 
 app = typer.Typer(
@@ -59,19 +58,10 @@ def _program(
 
 def main() -> None:
     """Run the program, and report a user's mistake as one message."""
-    _clean_up_when_stopped()
     try:
-        with terminal.warnings_as_notes(), terminal.slow_work_shown():
+        with stopping_cleanly(), terminal.warnings_as_notes(), terminal.slow_work_shown():
             app(prog_name="hierisk")
     except HieriskError as error:
         terminal.fail(terminal.worded(error))
     except MemoryError:
         terminal.fail("out of memory; split the input by rows, or lower --jobs")
-
-
-def _clean_up_when_stopped() -> None:
-    """Exit by an exception, so that unfinished files are removed as they are on Ctrl-C."""
-    for number in signal.Signals:
-        # A signal that is ignored, as under nohup, stays ignored.
-        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, lambda received, _: sys.exit(128 + received))
