@@ -111,7 +111,7 @@ def test_mistakes_leave_no_output(run, pins, flags, message):
     assert not Path("out.csv").exists()
 
 
-def test_forbidden_labels_that_come_with_their_ancestors_get_a_note(run):
+def test_forbidden_labels_that_come_with_their_ancestors_are_refused(run):
     Path("off.csv").write_text("id,labels\nsure,T:1|T:3\n")
     assert "ancestors too" in run(*DECODE, "--forbid-file", "off.csv").err
 

@@ -82,6 +82,7 @@ def test_weights_and_costs(run, scores):
 
 def test_chain_scores(run, scores):
     flags = ["--scale", "logit", "--transition-scores", "links.csv", "--loss", "zero-one"]
+    np.save("p.npy", scores := 2 * scores)
     rows, _ = decoded(run, "p.npy", *flags)
     links = [
         2 * s.count("01") - 3 * len(re.findall("(?=11)", s)) + (s[0] == "2") - (s[-1] == "0")

@@ -31,6 +31,13 @@ def test_an_iob1_tagger_keeps_its_entities(run):
     assert "look like --scheme iob1" in decoded(run, text, "--scheme", "bio")[1]
 
 
+def test_probabilities_are_refused_as_logits(run, tmp_path):
+    (tmp_path / "p.txt").write_text("id token O B-LOC\ns near .9 .1\ns Turku .2 .8\n")
+    result = run("sequence", "p.txt", "--scale", "logit")
+    assert (result.status, result.out) == (1, "")
+    assert "leave out --scale logit" in result.err
+
+
 @pytest.mark.parametrize(
     ("scheme", "text", "labels"),
     [

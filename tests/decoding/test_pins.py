@@ -221,8 +221,8 @@ def test_pins_under_other_ids_are_refused():
     assert "dog" in hr.decode(scores, H, require=pins[scores.index]).to_sets()[1]
 
 
-def test_forbidding_labels_with_their_ancestors_warns():
-    with pytest.warns(hr.HieriskWarning, match="ancestors too"):
+def test_forbidding_labels_with_their_ancestors_is_refused():
+    with pytest.raises(hr.HieriskError, match="ancestors too"):
         hr.decode(SCORES, H, forbid=H.encode([{"dog"}, set()]))
     whole_branch = H.encode([{"cat", "dog"}, set()])
     assert hr.decode(SCORES, H, forbid=whole_branch).to_sets()[0] == set()

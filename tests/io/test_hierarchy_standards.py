@@ -318,17 +318,30 @@ def test_damage_is_refused_or_changes_little(read_text, kind):
 
 
 @pytest.mark.parametrize("kind", ["RDF/XML", "JSON-LD", "Newick"])
-def test_a_truncated_document_is_never_read_in_silence(read_text, notes, kind):
-    content, counts = SAMPLES[kind].rstrip(), Counter()
+def test_a_truncated_document_is_refused(read_text, kind):
+    content = SAMPLES[kind].rstrip()
     for end in range(len(content) // 4, len(content)):
-        notes.clear()
-        try:
+        with pytest.raises(HieriskError):
             read_text(content[:end])
-        except HieriskError:
-            counts["refused"] += 1
-        else:
-            assert "may be truncated" in notes[0], content[:end]
-    assert counts["refused"] > len(content) // 2
+
+
+def test_a_dump_that_lacks_parents_must_be_an_extract(read_text):
+    clade = "6\t|\t9\t|\tgenus\t|\n7\t|\t6\t|\tspecies\t|\n"
+    assert read_text(clade).edges == (("6", "7"),)
+    cut = "1\t|\t1\t|\tno rank\t|\n" + clade
+    with pytest.raises(HieriskError, match=r"no row for 1 parent, '9'.*truncated.*format='ncbi'"):
+        read_text(cut)
+    assert read_text(cut, format="ncbi").nodes == ("1", "6", "7")
+
+
+def test_rdf_without_links_is_flat_only_on_request(read_text):
+    text = (
+        "@prefix skos: <http://www.w3.org/2004/02/skos/core#> .\n@prefix : <urn:x:> .\n"
+        ":a a skos:Concept .\n:b a skos:Concept ; :under :a .\n"
+    )
+    with pytest.raises(HieriskError, match=r"links its nodes.*format='rdf'"):
+        read_text(text)
+    assert len(read_text(text, format="rdf")) == 2
 
 
 def samples_of_the_manual():

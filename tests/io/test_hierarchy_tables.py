@@ -324,8 +324,8 @@ def test_a_column_of_row_ids_is_no_level(read_text):
 
 
 def test_a_doubt_is_a_warning_for_a_caller_who_takes_no_notes(tmp_path):
-    (path := tmp_path / "h").write_text("(a,b)c")
-    with pytest.warns(HieriskWarning, match="may be truncated"):
+    (path := tmp_path / "h").write_text('["cat", "dog"]')
+    with pytest.warns(HieriskWarning, match="every node is a root"):
         read_hierarchy(path)
 
 

@@ -121,11 +121,19 @@ def test_mistakes_are_named(make, posterior, message):
         hr.decode(posterior, PETS, make())
 
 
-def test_likely_mistakes_warn():
-    with pytest.warns(hr.HieriskWarning, match="more true classes than predictions"):
-        CostMatrix(FRAME.T)
-    with pytest.warns(hr.HieriskWarning, match="gains"):
+def test_a_transposed_matrix_and_gains_are_refused():
+    with pytest.raises(hr.HieriskError, match=r"a row but no column.*transpose it"):
+        hr.decode(SOFTMAX, PETS, CostMatrix(FRAME.T))
+    with pytest.raises(hr.HieriskError, match="negate gains"):
         hr.decode(SOFTMAX, PETS, CostMatrix(np.eye(2), CLASSES))
+
+
+def test_a_true_class_need_not_be_a_prediction():
+    classes = [*CLASSES, PETS.nodes[0]]
+    loss = CostMatrix([[0, 1], [1, 0], [3, 1]], classes, predictions=CLASSES)
+    assert hr.decode(hr.Softmax([[0.4, 0.1, 0.5]], classes), PETS, loss).risk == pytest.approx(
+        [0.9]
+    )
 
 
 def test_a_class_may_be_called_abstain():

@@ -86,8 +86,24 @@ def test_padding_is_left_out_however_it_comes():
 def test_only_some_types_count():
     true, said = [["B-X", "O", "B-Y"]], [["B-X", "B-Z", "O"]]
     assert metrics.span_f_score(true, said, types=["X", "Y"]) == 2 / 3
-    with pytest.warns(hr.HieriskWarning, match="types has 'x'"):
-        metrics.span_f_score(true, said, types=["x", "Y"])
+    for misspelt in ("x", "B-X"):
+        with pytest.raises(hr.HieriskError, match=f"types has '{misspelt}'"):
+            metrics.span_f_score(true, said, types=[misspelt, "Y"])
+    with pytest.warns(hr.HieriskWarning, match="types has 'W'"):
+        assert metrics.span_f_score(true, said, types=["X", "Y", "W"]) == 2 / 3
+
+
+def test_types_that_the_sides_name_differently_are_refused():
+    for true, said in [
+        ([["B-PER", "B-LOC"]], [["B-PERSON", "B-GPE"]]),
+        ([["B-PER"]] * 10, [["B-PERSON"]] * 10),
+    ]:
+        with pytest.raises(hr.HieriskError, match="all differ"):
+            metrics.span_f_score(true, said)
+    assert metrics.span_f_score([["B-PER"]], [["B-LOC"]]) == 0
+    tags = ["O", "B-A", "B-B", "B-C", "B-D"]
+    assert metrics.span_f_score([[1, 2]], [[3, 4]], tags=tags) == 0
+    assert metrics.span_f_score([tags[1:3]], [tags[3:]], types=list("ABCD")) == 0
 
 
 def test_beta_and_nothing_to_find():
@@ -124,6 +140,6 @@ def test_mistakes(true, said, message):
 
 
 @pytest.mark.parametrize("true", [[["B-X", "I-X", "O"]], [["B-X", "I-X", "O"], ["B-Y"]]])
-def test_the_measures_of_sets_warn_of_tags(true):
-    with pytest.warns(hr.HieriskWarning, match="span_f_score"):
+def test_the_measures_of_sets_refuse_tags(true):
+    with pytest.raises(hr.HieriskError, match="span_f_score"):
         metrics.f_score(true, [row[::-1] for row in true])

@@ -106,12 +106,16 @@ def test_mappings_name_their_own_symbols():
         (["O", "E-X", "I-X"], "ioe2", "ioe1", [2, 1, 0]),
     ],
 )
-def test_scores_in_the_sibling_scheme_give_a_warning(tags, written, mistaken, labels):
+def test_scores_in_the_sibling_scheme_are_refused_once_that_is_sure(
+    tags, written, mistaken, labels
+):
     marginals = 0.997 * np.eye(3)[[labels]] + 0.001
     with warnings.catch_warnings(action="error"):
         assert hr.decode_sequences(marginals, sq.scheme(tags, written)).labels.tolist() == [labels]
     with pytest.warns(hr.HieriskWarning, match=f"look like the scheme '{written}'"):
         hr.decode_sequences(marginals, sq.scheme(tags, mistaken))
+    with pytest.raises(hr.HieriskError, match=f"look like the scheme '{written}'"):
+        hr.decode_sequences(marginals.repeat(6, axis=0), sq.scheme(tags, mistaken))
 
 
 @pytest.mark.parametrize(
@@ -123,9 +127,18 @@ def test_scores_in_the_sibling_scheme_give_a_warning(tags, written, mistaken, la
         (lambda: hr.decode_sequences([[0.1, 0.2]], word_ids=[[0, 2]]), "skips word 1 at row 0"),
     ],
 )
-def test_likely_mistakes_give_a_warning(call, message):
-    with pytest.warns(hr.HieriskWarning, match=message):
+def test_likely_mistakes_are_refused(call, message):
+    with pytest.raises(hr.HieriskError, match=message):
         call()
+
+
+def test_what_only_resembles_a_mistake_is_decoded():
+    assert hr.decode_sequences([[1.0, 1.0]], logits=True).risk == pytest.approx([2 / (1 + np.e)])
+    left_out = sq.bio(["O", "B-PER", "[I-LOC]"])
+    assert hr.decode_sequences([[[0.1, 0.3, 0.6]]], left_out).to_symbols() == [["B-PER"]]
+    with pytest.warns(hr.HieriskWarning, match="begins with word 1 at row 1.*as a window"):
+        windows = hr.decode_sequences([[0.1, 0.9], [0.9, 0.2]], word_ids=[[0, 1], [1, 2]])
+    assert windows.to_symbols() == [[0, 1], [1, 0]]
 
 
 @pytest.mark.parametrize(

@@ -186,9 +186,11 @@ class TokenScoreOptions:
 
     def posterior(self, sequences: "Sequences") -> Any:
         from hierisk.io.sequences.rules import read_links
+        from hierisk.posterior.sequence.kinds import check_not_probabilities
 
         if self.scale != "logit":
             return sequences.by_row()
+        check_not_probabilities(sequences.values)
         if self.transition_scores is None:
             return hr.sequences.Chain(sequences.by_row())
         links, start, end = read_links(self.transition_scores, sequences.symbols, absent=0, free=0)

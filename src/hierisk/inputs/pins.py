@@ -12,7 +12,7 @@ from scipy import sparse
 from hierisk._core.arrays import Matrix, indicator, row_range, sparse_labels
 from hierisk._core.tensors import from_tensor
 from hierisk._core.types import LabelsLike
-from hierisk.errors import HieriskError, Option, Part, Row, counted, listing, warn
+from hierisk.errors import HieriskError, Option, Part, Row, counted, listing
 from hierisk.spaces.columns import Origin, as_labels, as_matrix
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.feasible import FeasibleSet
@@ -44,16 +44,16 @@ def read_marks(
     return _PinReader(name, h, rows, origin).read(given)
 
 
-def warn_of_ancestors(forbidden: Matrix, h: Hierarchy, name: Part) -> None:
-    """Warn if `forbid` holds labels with their ancestors, which forbids far more than was meant."""
+def _refuse_ancestors(forbidden: Matrix, h: Hierarchy, name: Part) -> None:
+    """Labels that come with their ancestors, as from `h.encode`, forbid far more than is meant."""
     first = row_range(forbidden, 0, min(_ROWS_INSPECTED, forbidden.shape[0]))
     if h.graph.is_root[first.indices].all() or not is_valid(first, h.graph).all():
         return
     if ((first @ h.graph.parent_matrix.T).astype(bool) > first).nnz:
-        warn(
+        raise HieriskError(
             name,
             " holds each label's ancestors too, which rules out everything under them; "
-            "give only the labels that are impossible",
+            "give only the labels that are impossible, or a root alone for all that is under it",
         )
 
 
@@ -129,7 +129,7 @@ class _PinReader:
         self._check_length(marks.shape[0])
         marks = sparse_labels(marks)
         if self.name == "forbid":
-            warn_of_ancestors(marks, self.h, self.option)
+            _refuse_ancestors(marks, self.h, self.option)
         return marks
 
     def _from_sets(self, cells: list[Any]) -> Matrix:

@@ -13,7 +13,7 @@ from scipy import sparse
 from hierisk._core.arrays import Array, Matrix, compressed, dense, frozen, row_sums
 from hierisk._core.tensors import from_tensor
 from hierisk._core.types import MatrixLike
-from hierisk.errors import HieriskError, Option, Row, listing, warn
+from hierisk.errors import HieriskError, Option, Row, listing
 from hierisk.losses.base import Loss, Workload
 from hierisk.objectives import LinearObjective, Menu, Offers, Scaled
 from hierisk.posterior.bound import BoundPosterior, ChainRulePosterior, OutcomeTable, PartialSoftmax
@@ -34,6 +34,23 @@ class _BoundCosts(NamedTuple):
     """The node of each class."""
     classes: Offers
     predictions: Offers
+    are_gains: bool
+    suspect_classes: Array
+    """Inner nodes that have a row and no column, if every column has a row."""
+
+    def check(self, posterior: BoundPosterior) -> None:
+        """Refuse to minimise what looks like gains, or like a transposed matrix."""
+        if self.are_gains:
+            raise HieriskError("every right answer has the highest cost; negate gains to get costs")
+        if not len(self.suspect_classes):
+            return
+        if (classes := posterior.classes()) is None or np.isin(classes, self.suspect_classes).any():
+            return
+        names = listing(posterior.hierarchy.resolver.named(self.suspect_classes))
+        raise HieriskError(
+            f"the costs have a row but no column for {names}, which the scores never make the true "
+            f"class; {_LAYOUT}, so transpose it, or leave those rows out"
+        )
 
 
 class CostMatrix(Loss):
@@ -138,6 +155,7 @@ class CostMatrix(Loss):
         if isinstance(posterior, PartialSoftmax):
             raise HieriskError("a cost matrix needs a whole softmax, not a partial one")
         bound = self._on(posterior.hierarchy)
+        bound.check(posterior)
         is_joint = isinstance(posterior, OutcomeTable | ChainRulePosterior)
         mass = (
             _of_table(posterior.as_table(), bound) if is_joint else _of_marginals(posterior, bound)
@@ -178,8 +196,6 @@ class CostMatrix(Loss):
                 f"the cost of {name} for the class {classes[row]!r} is {self.costs[row, column]}; "
                 "costs must be finite"
             )
-        if predictions and set(predictions) < set(classes):
-            warn(f"the costs have more true classes than predictions; {_LAYOUT}")
 
     def _on(self, hierarchy: Hierarchy) -> _BoundCosts:
         return hierarchy.graph.remember((self, "bound"), lambda: self._bind(hierarchy))
@@ -187,16 +203,20 @@ class CostMatrix(Loss):
     def _bind(self, hierarchy: Hierarchy) -> _BoundCosts:
         classes = _located(self.classes or (), "class", hierarchy)
         predicted, costs = self._predicted(classes, hierarchy), self.costs
-        right = classes[:, None] == predicted
+        right, graph = classes[:, None] == predicted, hierarchy.graph
+        are_gains = False
         if costs.size > 1 and right.any(axis=1).all():
             is_dearest = costs[right] == costs.max(axis=1)
-            if (is_dearest & (costs[right] > costs.min(axis=1))).all():
-                warn("every right answer has the highest cost; if these are gains, negate them")
+            are_gains = bool((is_dearest & (costs[right] > costs.min(axis=1))).all())
+        unpredicted = classes[~right.any(axis=1)]
+        if not right.any(axis=0).all() or graph.is_leaf[unpredicted].any():
+            unpredicted = unpredicted[:0]
         if self.abstain is not None:
             predicted, costs = np.append(predicted, -1), np.column_stack([costs, self.abstain])
-        graph = hierarchy.graph
-        offers = (Offers(lineages(nodes, graph), graph.rank) for nodes in (classes, predicted))
-        return _BoundCosts(costs, classes, *offers)
+        rows, columns = (
+            Offers(lineages(nodes, graph), graph.rank) for nodes in (classes, predicted)
+        )
+        return _BoundCosts(costs, classes, rows, columns, are_gains, unpredicted)
 
     def _predicted(self, classes: Array, hierarchy: Hierarchy) -> Array:
         if self.predictions is not None:

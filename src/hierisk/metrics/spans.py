@@ -19,6 +19,8 @@ from hierisk.spaces.sequence.tags import SchemeName, checked_scheme
 
 SpanAverage = Literal["micro", "macro", "weighted"]
 
+_SPANS_BEYOND_DOUBT = 10
+
 
 class SpanScores(NamedTuple):
     """Precision, recall and F, with the numbers of true, predicted and right spans."""
@@ -112,7 +114,8 @@ def span_report(
     present = np.flatnonzero((said + real > 0) & _chosen(pair.types, types))
     counts = Counts(hits[present], said[present], real[present])
     names = [pair.types[at] for at in present]
-    _check_types(counts, names)
+    if types is None:
+        _check_types(counts, names, predicted_tags, tags)
 
     def measures(of: Counts) -> Array:
         return np.array(
@@ -169,9 +172,12 @@ def span_f_score(
 def _chosen(known: tuple[str, ...], wanted: Iterable[str] | None) -> Array:
     listed = list(known if wanted is None else [wanted] if isinstance(wanted, str) else wanted)
     if absent := [kind for kind in listed if kind not in known]:
-        warn(
-            Option("types"), f" has {listing(absent)}, but the tags have only {listing(known, 10)}"
-        )
+        message = f" has {listing(absent)}, but the tags have only {listing(known, 10)}"
+        unlisted = {kind.casefold() for kind in known if kind not in listed}
+        spelt = (str(kind).casefold() for kind in absent)
+        if any({kind, kind.removeprefix("b-").removeprefix("i-")} & unlisted for kind in spelt):
+            raise HieriskError(Option("types"), message)
+        warn(Option("types"), message)
     return np.array([kind in listed for kind in known], bool)
 
 
@@ -194,12 +200,18 @@ def _pair(true: Any, predicted: Any, tags: Names | None, scheme: str | None) -> 
     return read_tag_pair(true, predicted, names, scheme)
 
 
-def _check_types(counts: Counts, types: list[str]) -> None:
-    true, predicted = (
-        [t for t, n in zip(types, side, strict=True) if n]
-        for side in (counts.true, counts.predicted)
-    )
-    if min(len(true), len(predicted)) > 1 and set(true).isdisjoint(predicted):
-        warn(
-            f"the true types, {listing(true)}, and the predicted, {listing(predicted)}, all differ"
+def _check_types(counts: Counts, types: list[str], predicted_tags: Any, tags: Names | None) -> None:
+    """Refuse sides that name their types differently, unless the tagger knows the true names."""
+    sides = counts.true, counts.predicted
+    true, predicted = ([t for t, n in zip(types, side, strict=True) if n] for side in sides)
+    is_telling = min(len(true), len(predicted)) > 1 or min(map(sum, sides)) >= _SPANS_BEYOND_DOUBT
+    if not is_telling or not set(true).isdisjoint(predicted):
+        return
+    own = predicted_tags.nodes if isinstance(predicted_tags, SequenceDecision) else tags
+    known = map(str, () if own is None else column_names(own, Option("tags")))
+    if not any({tag, tag[2:], tag[:-2]} & set(true) for tag in known):
+        raise HieriskError(
+            f"the true types, {listing(true)}, and the predicted, {listing(predicted)}, all "
+            "differ; rename those of one side, or if they are meant to, list them in ",
+            Option("types"),
         )

@@ -8,7 +8,7 @@ import polars as pl
 
 from hierisk._core import limits
 from hierisk.errors import HieriskError, Line, blaming, counted, listing
-from hierisk.io.hierarchy.request import Request
+from hierisk.io.hierarchy.request import Request, format_option
 from hierisk.io.source import Source, open_source
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -27,10 +27,12 @@ def read_dump(request: Request) -> Hierarchy:
     places = rows.select(parent="id").with_row_index("above")
     edges = linked.join(places, on="parent", how="left", maintain_order="left")
     if lost := edges.filter(pl.col("above").is_null())["parent"].unique().sort().to_list():
-        request.doubt(
-            f"it has no row for {counted(len(lost), 'parent')}, {listing(lost)}, so it is an "
-            "extract or is truncated; their children are now roots"
-        )
+        lacking = f"it has no row for {counted(len(lost), 'parent')}, {listing(lost)}"
+        # A whole dump has its root in the first row, and an extract of some clades lacks it.
+        if linked.height < rows.height:
+            advice = "; to make roots of their children, pass ", format_option("ncbi")
+            request.implausible(f"{lacking}, so it may be truncated", *advice)
+        request.note(f"{lacking}; their children are now roots")
     pairs = edges.select("above", "child").drop_nulls().cast(pl.Int64).to_numpy()
     aliases, names = _merged_ids(ids, request), _names(ids, request)
     with blaming(request.source.name):

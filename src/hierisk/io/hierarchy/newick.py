@@ -71,7 +71,9 @@ def _parse(request: Request) -> list[Any]:
     except RecursionError:
         raise request.error(": the Newick tree nests deeper than Python can read") from None
     if not bare.rstrip().endswith(";"):
-        request.doubt("the Newick tree does not end in ';', so it may be truncated")
+        raise request.error(
+            ": the Newick tree does not end in ';'; add one, unless it is truncated"
+        )
     return trees
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from hierisk.errors import counted, require_extra
 from hierisk.io.hierarchy.ontology import as_hierarchy, short_id, short_ids
-from hierisk.io.hierarchy.request import Request
+from hierisk.io.hierarchy.request import Request, format_option
 from hierisk.io.hierarchy.triples import BASE, Triples, read_triples
 from hierisk.io.obo import Term, assemble, relation_name
 from hierisk.spaces.hierarchy import Hierarchy
@@ -40,7 +40,11 @@ def read_rdf(request: Request) -> Hierarchy:
     if left := len(others.keys() - links.keys()):
         request.note(f"left out {counted(left, 'OWL class name' if is_skos else 'SKOS concept')}")
     if len(links) > 1 and not any(links.values()):
-        request.doubt("no skos:broader, skos:narrower or rdfs:subClassOf links its nodes")
+        request.implausible(
+            "no skos:broader, skos:narrower or rdfs:subClassOf links its nodes; to read them as "
+            "flat labels, pass ",
+            format_option("rdf"),
+        )
     ids = short_ids(str(node).removeprefix(BASE) or str(node) for node in links)
     terms = {node: _term(node, links[node], triples, ids) for node in triples.ordered(links)}
     ontology = assemble(terms.values(), request.relations, request.source.name)

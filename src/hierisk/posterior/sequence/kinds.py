@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from hierisk._core.arrays import Array, dense, frozen
 from hierisk._core.jit import kernel, summing_step
 from hierisk._core.tensors import from_tensor
-from hierisk.errors import HieriskError, Option, Row, warn
+from hierisk.errors import HieriskError, Option, Row
 from hierisk.posterior.sequence.forward_backward import Lattice, pooled
 from hierisk.posterior.sequence.rows import (
     SequenceBatch,
@@ -327,15 +327,19 @@ def _softmax(rows: SequenceBatch) -> SequenceBatch:
     peaks = rows.values.max(axis=1, keepdims=True)
     for token in np.flatnonzero(peaks == -np.inf)[:1]:
         raise HieriskError("every logit in ", rows.name_token(token), " is -inf")
-    if _first_improper(rows.values, 1e-3) < 0:
-        warn(
-            "the scores are already probabilities, which ",
-            Option("logits", True),
-            " flattens with a second softmax",
-        )
+    check_not_probabilities(rows.values)
     values = np.exp(np.subtract(rows.values, peaks, dtype=np.float64))
     values /= values.sum(axis=1, keepdims=True)
     return replace(rows, values=frozen(values))
+
+
+def check_not_probabilities(logits: Array) -> None:
+    """A second softmax would flatten them. Binary logits of 1, each beside its 0, are no sign."""
+    if logits[:, :-1].any() and _first_improper(logits, 1e-3) < 0:
+        raise HieriskError(
+            "the scores are already probabilities, as those of each position sum to 1; leave out ",
+            Option("scale", "logit", python="logits=True"),
+        )
 
 
 def _check_scores(rows: SequenceBatch, noun: str) -> None:

@@ -68,12 +68,22 @@ def _first_pieces(word_ids: Any, rows: SequenceBatch) -> Array:
     tokens = np.flatnonzero(firsts)
     opens_row = np.diff(tokens - rows.positions[tokens], prepend=-1) > 0
     expected = np.where(opens_row, 0, np.roll(words[tokens], 1) + 1)
-    for at in np.flatnonzero(words[tokens] > expected)[:1]:
-        warn(
+    skips = words[tokens] > expected
+    for at in np.flatnonzero(skips & ~opens_row)[:1]:
+        raise HieriskError(
             option,
             f" skips word {expected[at]:g} at ",
             rows.name_token(tokens[at]),
-            ", so later positions of the result are not the words' numbers",
+            ", so later tags would land on the wrong words. Drop the words that have no token "
+            "before tokenizing, or mark each word's first token with ",
+            Option("mask"),
+        )
+    for at in np.flatnonzero(skips)[:1]:
+        warn(
+            option,
+            f" begins with word {words[tokens[at]]:g} at ",
+            rows.name_token(tokens[at]),
+            ", as a window does; the positions of such a row count from its own first word",
         )
     return firsts
 

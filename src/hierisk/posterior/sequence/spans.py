@@ -29,6 +29,8 @@ _NEGLIGIBLE = 1e-15
 _LOG_ZERO = -750.0
 _CHUNK_CELLS = 2**15
 _SAMPLED_TOKENS = 2000
+# A few spans that are marked wrongly are the slips that a scheme is there to mend.
+_SPANS_BEYOND_DOUBT = 5
 # The other scheme with the same letters, the letter in which they differ, and whether this one
 # puts it on every span.
 _SIBLINGS = {
@@ -170,7 +172,7 @@ def _check_possible(possible: Array, posterior: PerPosition, tagging: Tagging) -
 
 
 def check_scheme(posterior: PerPosition, tagging: Tagging) -> None:
-    """Warn if the first rows mark their spans as the other scheme with these letters does."""
+    """Refuse first rows that mark their spans as the other scheme with these letters does."""
     if tagging.name not in _SIBLINGS:
         return
     sibling, marker, marks_all = _SIBLINGS[tagging.name]
@@ -187,8 +189,11 @@ def check_scheme(posterior: PerPosition, tagging: Tagging) -> None:
     expected, unexpected = (marked, plain) if marks_all else (plain, marked)
     if unexpected > 0.5 and expected < 0.05 * unexpected:
         letter = "I" if marks_all else "B" if marker == BEGIN else "E"
-        warn(
+        message = (
             f"these scores {'open' if marker == BEGIN else 'close'} their spans with {letter}, "
             f"which {tagging.name} forbids, so spans will be lost; they look like ",
             scheme_option(sibling),
         )
+        if unexpected > _SPANS_BEYOND_DOUBT:
+            raise HieriskError(*message)
+        warn(*message)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from hierisk._core.arrays import Array
 from hierisk._core.tensors import from_tensor
-from hierisk.errors import HieriskError, listing, warn
+from hierisk.errors import HieriskError, listing
 from hierisk.spaces.columns import Names, column_names
 from hierisk.spaces.sequence.automaton import Machine, Regular
 from hierisk.spaces.sequence.rule import Alphabet, Symbols, numeric_values
@@ -134,11 +134,11 @@ def transitions(
 
 def _tagged(name: str, symbols: Symbols) -> Machine:
     tagging = tagging_of(symbols, name)
-    _warn_of_lost_types(tagging)
+    _refuse_lost_types(tagging)
     return _masked(*tagging.links, symbols)
 
 
-def _warn_of_lost_types(tagging: Tagging) -> None:
+def _refuse_lost_types(tagging: Tagging) -> None:
     """No span can be chosen of a type whose tags cannot open one, or cannot close one."""
     _, first, last = tagging.links
     types = tagging.type[:EDGE]
@@ -146,10 +146,12 @@ def _warn_of_lost_types(tagging: Tagging) -> None:
     if lost := [kind for index, kind in enumerate(tagging.types) if index not in possible]:
         lacks_start = not set(types[first]) >= set(types[types >= 0])
         likely = "iob1" if lacks_start else "iob2" if BEGIN in tagging.role else "ioe1"
-        warn(
+        likely = "iob2" if likely == tagging.name else likely
+        raise HieriskError(
             f"no span of type {listing(lost)} can be chosen, as {tagging.name} has no tag here to "
             f"{'open' if lacks_start else 'close'} one; these tags would suit ",
             scheme_option(likely),
+            ". To leave a type out, name its tags in brackets, as padding is",
         )
 
 
