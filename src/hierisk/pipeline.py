@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 import polars as pl
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 
 ABSENT = -1
 """The row of an id that a table lacks."""
+
+Unpredicted = Literal["auto", "skip", "empty"]
+"""What becomes of a true id with no prediction. With "auto" it counts, as a row with no scores, if
+that is how the predictions' form would show such a row: a long file has no line for it."""
+_BLANK_ROWS = 2**14
 
 Result = TypeVar("Result")
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
@@ -178,18 +183,19 @@ def join_by_id(table: Ids, other: Ids) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Truth:
-    """True labels by id. Only the rows in `kept` count, where some have no truth to speak of."""
+    """The ids of the true labels. Only the rows in `kept` count, if nothing is known of others."""
 
     ids: Ids
-    labels: Matrix
-    """Bools, (kept rows, nodes)."""
+    unpredicted: Unpredicted = "auto"
     kept: Array | None = None
-    fills: bool = False
-    """Whether a true id that has no prediction counts, as a row with no scores."""
 
     @property
     def kept_ids(self) -> pl.Series:
         return self.ids.values if self.kept is None else self.ids.values.gather(self.kept)
+
+    def fills(self, omits_empty: bool) -> bool:
+        """Whether a true id counts that has no prediction."""
+        return omits_empty if self.unpredicted == "auto" else self.unpredicted == "empty"
 
 
 class TruthJoin:
@@ -198,7 +204,7 @@ class TruthJoin:
     def __init__(self, truth: Truth, name: str) -> None:
         self._truth, self._join = truth, Join(truth.ids, name)
         self.without_truth = pl.Series(dtype=pl.String)
-        self.predicted = np.zeros(truth.labels.shape[0], bool)
+        self.predicted = np.zeros(len(truth.kept_ids), bool)
 
     def __call__(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         place = np.full(len(self._truth.ids.values) + 1, ABSENT)
@@ -213,17 +219,31 @@ class TruthJoin:
         if not self.predicted.any():
             raise HieriskError(f"{self._join.other} and the truth have no id in common")
 
-    def report(self) -> None:
+    def with_unpredicted(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """The joined batches, and then the true ids that they lack, with no scores."""
+        for batch in self(batches):
+            yield batch
+        absent = np.flatnonzero(~self.predicted)
+        for rows in np.split(absent, range(_BLANK_ROWS, len(absent), _BLANK_ROWS)):
+            if len(rows):
+                blank = take_rows(batch.values[:1], np.full(len(rows), ABSENT))
+                yield Batch(self._truth.kept_ids.gather(rows), blank, truth_rows=rows)
+
+    def report(self, fills: bool) -> None:
         name, absent = self._join.other, self._truth.kept_ids.filter(~self.predicted)
         if len(spare := self.without_truth):
             warn(f"{name}: left out {counted(len(spare), 'id')} with no truth: {listing(spare)}")
-        if len(absent):
-            fate: list[Part] = ["left out; see ", Option("unpredicted")]
-            warn(
-                f"{name} has no prediction for {counted(len(absent), 'true id')} (",
-                *(["counted as empty"] if self._truth.fills else fate),
-                f"): {listing(absent)}",
-            )
+        if not len(absent):
+            return
+        fate: list[Part] = [
+            "They are left out; to count them, use ",
+            Option("unpredicted", "empty"),
+        ]
+        if fills:
+            fate = ["They count, as rows with no scores; if the model was never run on them, use "]
+            fate.append(Option("unpredicted", "skip"))
+        share = f"{len(absent):,} of {counted(len(self.predicted), 'true id')}"
+        warn(f"{name} has no prediction for {share}: {listing(absent)}. ", *fate)
 
 
 @dataclass(frozen=True)
@@ -265,22 +285,14 @@ def with_row_options(batches: Iterable[Batch], tables: Iterable[RowOptions]) -> 
 
 
 def rows_with_truth(
-    batches: Iterable[Batch], truth: Truth, name: str, tables: Iterable[RowOptions] = ()
-) -> tuple[Batch, Matrix]:
-    """The rows that have truth as one batch, and their true labels."""
+    batches: Iterable[Batch], truth: Truth, name: str, fills: bool, tables: Iterable[RowOptions]
+) -> Batch:
+    """The rows that have truth as one batch. With `fills`, there is one for every true id."""
     join = TruthJoin(truth, name)
-
-    def with_unpredicted() -> Iterator[Batch]:
-        for batch in join(batches):
-            yield batch
-        join.report()
-        if truth.fills and len(rows := np.flatnonzero(~join.predicted)):
-            blank = take_rows(batch.values[:1], np.full(len(rows), ABSENT))
-            yield Batch(truth.kept_ids.gather(rows), blank, truth_rows=rows)
-
-    every = with_row_options(with_unpredicted(), tables)
+    every = with_row_options(join.with_unpredicted(batches) if fills else join(batches), tables)
     whole = as_one_batch(batch[np.flatnonzero(batch.truth_rows != ABSENT)] for batch in every)
-    return whole, truth.labels[whole.truth_rows]
+    join.report(fills)
+    return whole
 
 
 @dataclass(frozen=True)

@@ -132,7 +132,6 @@ def test_a_root_weighs_nothing(run):
     bits = {"F:0": 0, "F:1": 1, "F:kinase": 0, "F:3": 1}
     done = run("accretion", "truth.tsv", *FUNCTION)
     assert {term: float(value) for term, value in rows_of(done)} == bits
-    assert "no label: 1 in function" in done.err
     done = run("accretion", "truth.tsv", *GO, "--within-namespaces")
     bits |= {"P:0": 0, "P:1": 0, "P:2": 1}
     assert {term: float(value) for term, value in rows_of(done)} == bits

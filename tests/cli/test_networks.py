@@ -93,12 +93,6 @@ def test_the_top_k(decoded, run):
     assert (row["labels"], row["optimal"]) == (["pet"], False)
 
 
-def test_leaves_alone_get_a_note(decoded, run):
-    write_table([[0.95]], ["cat"])
-    assert "use --repair max" in run("decode", "long.csv", "--hierarchy", "h.csv").err
-    assert decoded("long.csv --hierarchy h.csv --repair max")[0]["labels"] == ["pet", "cat"]
-
-
 def test_the_other_readers_take_arrays(decoded, run):
     Path("truth.csv").write_text("id,label\nc,car\na,dog\nb,pet\n")
     words = f"evaluate named.npz --array logits --truth truth.csv {SOFTMAX} --resamples 0"

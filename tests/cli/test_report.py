@@ -163,7 +163,7 @@ def test_plots_that_the_input_does_not_allow_are_named(report):
 def test_unpredicted_rows_can_be_the_worst(report):
     write_scores([0, 1])
     rows = table(report("--unpredicted", "empty"), "worst-rows")
-    assert rows[1][1:] == ["4.0000", "", ", ".join(LABELS), ""]
+    assert rows[1][1:] == ["4.0000", ", ".join(LABELS), ""]
 
 
 @pytest.mark.usefixtures("report")

@@ -35,7 +35,7 @@ def test_rows_follow_the_ids_asked_for(saved, text):
     ids, scores = hr.read_scores(path, H, ids=np.array(["q", "p", "q"]))
     assert (ids, rows(scores)) == (["q", "p", "q"], [Q, P, Q])
     with pytest.raises(hr.HieriskError, match=r"lacks 1 id .*'r'.*missing_ids='empty'"):
-        hr.read_scores(path, H, ids=["r", "q"])
+        hr.read_scores(path, H, ids=["r", "q"], missing_ids="auto" if text == WIDE else "error")
     with pytest.warns(hr.HieriskWarning) as caught:
         _, scores = hr.read_scores(path, H, ids=["r", "q"], missing_ids="empty")
     assert rows(scores) == [[0, 0, 0], Q]

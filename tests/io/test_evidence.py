@@ -194,6 +194,10 @@ def test_a_sparse_matrix_keeps_its_empty_rows(tmp_path):
     assert "classes" in refusal(hr.read_scores, path, H)
     classes = ["dog", "cat", "pet"]
     assert (hr.read_scores(path, H, classes=classes)[1].toarray() == values[:, ::-1]).all()
+    assert "0.1 is no mark" in refusal(
+        lambda *given: hr.read_labels(*given, classes=classes), path, H
+    )
+    sparse.save_npz(path, sparse.coo_array(values * 10))
     y = hr.read_labels(path, H, classes=classes, ancestors=False)[1]
     assert (y.toarray() == (values[:, ::-1] > 0)).all()
 

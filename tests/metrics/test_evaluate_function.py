@@ -87,12 +87,42 @@ def test_the_report_speaks_of_keywords(tmp_path):
     assert "which threshold replaces" in page
 
 
-def test_probable_mistakes_warn():
-    with pytest.warns(hr.HieriskWarning, match="holds='labels'"):
-        evaluate(TRUTH, np.eye(3), H)
-    truth = pd.DataFrame(LABELS, list("abc"), H.nodes)
-    with pytest.warns(hr.HieriskWarning, match="same ids in another order"):
-        evaluate(truth, pd.DataFrame(SCORES, list("cba"), H.nodes), H)
+def test_floats_that_are_all_marks_are_measured_as_they_stand():
+    result = evaluate(TRUTH, np.eye(3), H)
+    assert result["invalid_share"] == 0  # leaves alone, which are lifted
+    h = hr.Hierarchy.from_edges([("a", "b"), ("b", "c")])
+    result = evaluate(["c", "c"], [[1.0, 0, 1], [1, 1, 1]], h)
+    assert (result["invalid_share"], result["loss"]) == (0.5, 0.5)
+
+
+def test_frames_are_joined_by_their_ids():
+    truth = pd.DataFrame(H.encode(TRUTH), list("abc"), H.nodes)
+    turned = pd.DataFrame(SCORES, list("abc"), H.nodes).iloc[::-1]
+    named = pl.DataFrame(turned.to_dict("list")).insert_column(0, pl.Series("id", list("cba")))
+    for scores in (turned, named):
+        assert evaluate(truth, scores, H)["loss"] == pytest.approx(2 / 3)
+        with pytest.raises(hr.HieriskError, match="ids in different orders"):
+            metrics.auprc(truth, scores, H)
+
+
+def test_sets_of_the_most_specific_labels_gain_their_ancestors():
+    result = evaluate(TRUTH, [{"cat"}, {"cat"}, {"pet"}], H)
+    assert (result["invalid_share"], result["loss"]) == pytest.approx((0, 2 / 3))
+
+
+@pytest.mark.parametrize(
+    ("make", "recall"),
+    [
+        (sparse.csr_array, 2 / 5),
+        (lambda scores: hr.decode(sparse.csr_array(scores), H), 2 / 5),
+        (lambda scores: hr.Conditionals(sparse.csr_array(scores)), 2 / 5),
+        (np.asarray, 1),
+    ],
+)
+def test_a_true_id_that_sparse_scores_lack_counts(make, recall):
+    with pytest.warns(hr.HieriskWarning, match="no prediction for 2 of 3 true ids"):
+        result = evaluate(TRUTH, make(SCORES[:1]), H, true_ids="abc", pred_ids="a")
+    assert result["recall_micro"] == recall
 
 
 @pytest.mark.parametrize(

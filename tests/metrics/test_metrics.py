@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 import hierisk as hr
 from hierisk import losses, metrics
+from hierisk.inputs.truth import BoundTruth
 from hierisk.metrics._cells import ScoredCells, ScoreHistogram
 
 H = hr.Hierarchy.from_paths(["a/x", "a/y", "b/x/z", "c"])
@@ -140,9 +141,8 @@ def test_a_full_histogram_is_binned_the_same_way_in_any_batches():
     for step in (7, 60):
         histogram = ScoreHistogram(200)
         for rows in np.split(np.arange(60), range(step, 60, step)):
-            histogram.add(
-                ScoredCells(sparse.csr_array(TRUTH[rows]), sparse.csr_array(scores[rows]), H)
-            )
+            truth = BoundTruth.complete(sparse.csr_array(TRUTH[rows]), H)
+            histogram.add(ScoredCells(truth, sparse.csr_array(scores[rows]), np.ones(len(rows))))
         assert histogram.is_binned
         areas.append(histogram.area())
     assert areas[0] == areas[1] == pytest.approx(metrics.auprc(TRUTH, scores), abs=0.01)

@@ -12,6 +12,9 @@ SNAPSHOTS = {
     for path in sorted(Path(__file__).with_name("surfaces").glob("*.json"))
 }
 
+NOW_AUTOMATIC = {"missing", "missing_ids", "unpredicted", "--missing", "--unpredicted"}
+"""Options whose released default gave wrong results. The changelog has their upgrade steps."""
+
 
 def released(section):
     return pytest.mark.parametrize(
@@ -39,7 +42,7 @@ def signature_breaks(then, now):
                 yield f"{name} was {kind}, and is {new_kind}"
             if kind != "keyword_only" and places[name] != place:
                 yield f"{name} has moved from place {place} to {places[name]}"
-            if default and default != new_default:
+            if default and default != new_default and name not in NOW_AUTOMATIC:
                 yield f"the default of {name} was {default}, and is {new_default}"
     known = {name for name, *_ in then}
     for name, kind, *default in now:
@@ -50,7 +53,7 @@ def signature_breaks(then, now):
 def parameter_breaks(name, then, now):
     if now["required"] and not then["required"]:
         yield f"{name} has become required"
-    if not then["required"] and now["default"] != then["default"]:
+    if not then["required"] and now["default"] != then["default"] and name not in NOW_AUTOMATIC:
         yield f"the default of {name} was {then['default']}, and is {now['default']}"
     if now["values"] != then["values"] and (then["values"], now["values"]) != (1, -1):
         yield f"{name} took {then['values']} values, and takes {now['values']}"

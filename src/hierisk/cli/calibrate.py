@@ -70,16 +70,18 @@ def calibrate(
         decoder = build_decoder(h, loss_options, rules, solver)
         costs = getattr(decoder.loss, "costs", "uniform") if loss_options.costs else "uniform"
         decoder = decoder.replace(guarantee=guarantee_options.build(costs))
-        true = truth.read(h, reading)
+        true, y = truth.read(h, reading)
         per_row = pins.read(h, reading.unknown, guarantee_options.groups)
         name = " and ".join(files_of(score_files))
-        batch, labels = rows_with_truth(source.scores.batches(), true, name, per_row)
+        fills = true.fills(source.omits_empty)
+        batch = rows_with_truth(source.scores.batches(), true, name, fills, per_row)
+    labels = y[batch.truth_rows]
     run_batch(
         lambda rows: decoder.fit(source.as_posterior(rows.values), labels, **rows.by_row), batch
     )
-    decoder = for_files(
-        decoder, given(posterior_options, *REMEMBERED) | given(reading, *REMEMBERED)
-    )
+    remembered = {"missing": reading.missing} if source.lacks_columns else {}
+    remembered |= given(posterior_options, *REMEMBERED) | given(reading, *REMEMBERED)
+    decoder = for_files(decoder, remembered)
     hr.save_model(decoder, output)
     write_listing(
         listing_of(decoder.report_ if guarantee_options.guarantee is None else decoder.guarantee_),

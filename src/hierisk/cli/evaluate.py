@@ -1,8 +1,9 @@
 """hierisk evaluate"""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -65,8 +66,18 @@ class TruthOptions:
         str | None, _input("The annotations' evidence codes to keep, with commas.", metavar="CODES")
     ] = None
     unpredicted: Annotated[
-        Literal["skip", "empty"], _input("What to do with a true id that has no prediction.")
-    ] = "skip"
+        Literal["auto", "skip", "empty"],
+        _input("A true id with no prediction. auto: empty, unless the table is wide or a softmax."),
+    ] = "auto"
+    coarse: Annotated[
+        bool | None,
+        Option(
+            "--coarse/--no-coarse",
+            help="Whether nothing is known below a row's most specific true labels. "
+            "Default: only below one that stands above the model's classes.",
+            rich_help_panel="Truth and predictions",
+        ),
+    ] = None
     truth_id_column: options.IdColumn = None
     truth_label_column: options.LabelColumn = None
     truth_mark_column: options.MarkColumn = None
@@ -89,10 +100,9 @@ class TruthOptions:
             return reading
         return replace(reading, classes=classes._replace(are_shared=True))  # type: ignore[arg-type]
 
-    def read(self, h: "hr.Hierarchy", reading: ReadingOptions) -> "Truth":
+    def read(self, h: "hr.Hierarchy", reading: ReadingOptions) -> tuple["Truth", "hr.PartialTruth"]:
         from hierisk.io.truth import read_label_sets
         from hierisk.pipeline import Truth
-        from hierisk.spaces.namespaces import annotated_rows
 
         assert self.truth is not None
         true = read_label_sets(
@@ -102,10 +112,9 @@ class TruthOptions:
             evidence=(self.evidence or "").replace(",", " ").split(),
             columns=self._columns,
             classes=reading.class_names,
+            gaps=True,
         )
-        rows = annotated_rows(true.labels, h)
-        labels = true.labels if rows is None else true.labels[rows]
-        return Truth(true.ids, labels, rows, self.unpredicted == "empty")
+        return Truth(true.ids, self.unpredicted), hr.PartialTruth(true.marks, coarse=self.coarse)
 
 
 @dataclass(frozen=True)
@@ -152,7 +161,7 @@ class MeasureOptions:
     confidence: Annotated[float, _measure("The level of the intervals.")] = 0.95
     bootstrap_seed: Annotated[int, _measure("The seed of the resamples.", metavar="N", min=0)] = 0
 
-    def plan(self, truth: Any, h: "hr.Hierarchy", loss: "hr.losses.Loss") -> "Plan":
+    def planner(self, h: "hr.Hierarchy", loss: "hr.losses.Loss") -> Callable[[Any], "Plan"]:
         from hierisk.io.costs import read_costs
         from hierisk.metrics.tally import Plan
 
@@ -161,7 +170,7 @@ class MeasureOptions:
         if self.weights is not None:
             read = read_costs(self.weights, h, unknown="drop", default=0)
             settings["weights"] = read
-        return Plan.of(truth, h, loss, **settings)
+        return partial(Plan.of, loss=loss, **settings)
 
 
 @with_groups
@@ -186,11 +195,9 @@ def evaluate(
     """Measure scores, decided labels or tags against the truth."""
     from hierisk.cli.stream import Summary
     from hierisk.decoding import requirements_of
-    from hierisk.evaluation.namespaces import aspects_for
     from hierisk.evaluation.result import evaluate_batches
     from hierisk.evaluation.stream import Evaluator
     from hierisk.io.truth import read_groups
-    from hierisk.spaces.namespaces import warn_of_implied_truth
 
     others = [] if form.against is None else [form.against]
     path = output_path(output)
@@ -220,14 +227,9 @@ def evaluate(
     if truth.truth is None:
         raise HieriskError("evaluate needs --truth, a file of the true labels")
     setting = replace(setting, reading=truth.sharing_classes(setting.reading))
-    true, decoder = truth.read(h, setting.reading), setting.decoder(h)
-    plan = measuring.plan(true.labels, h, decoder.loss)
+    (true, y), decoder = truth.read(h, setting.reading), setting.decoder(h)
+    plan_for = measuring.planner(h, decoder.loss)
     loss_name = loss_options.loss if setting.stored is None else type(decoder.loss).__name__
-    aspects = aspects_for(plan, true.labels)
-    evaluator = Evaluator(
-        plan, true, decoder, loss_name, form.threshold, posterior_options.repair, aspects
-    )
-    warn_of_implied_truth(true.labels, h)
     sides: list[dict[Hashable, str]] = [models]
     sides += [{None: name} for name in others]
     summaries = [Summary(h) for _ in sides]
@@ -249,11 +251,17 @@ def evaluate(
             | decoding
             | given(reading, "layout", "missing", "scale", "score_column")
         )
+        if form.holds == "auto" and not (scoring or given(form, "threshold")):
+            files = [file.unless_marks(h) if file.as_posterior else file for file in files]
         _refuse_unused(files, form, scoring, decoding, measuring)
         if group_file is not None:
             files[0] = replace(files[0], groups=read_groups(group_file))
+        how = decoder, loss_name, form.threshold, posterior_options.repair
+        evaluator = Evaluator.of(y, true, files, plan_for, *how)
         result = evaluate_batches(evaluator, files, terminal.worded)
     for file, summary in zip(files, summaries, strict=True):
+        if evaluator.plan.truth.is_partial.any():  # the loss is then of other rows and labels
+            del summary.totals["risk"]
         if summary.rows:
             terminal.report(f"{file.name}: {summary}")
     with all_or_none():
@@ -276,7 +284,7 @@ def _open(
     form: PredictionOptions,
     setting: Setting,
 ) -> Iterator["Predictions"]:
-    from hierisk.evaluation.stream import Predictions
+    from hierisk.evaluation.stream import Predictions, with_ancestors
     from hierisk.io.truth import holds_labels, read_label_sets
     from hierisk.pipeline import Batch
 
@@ -288,7 +296,13 @@ def _open(
     if len(files) > 1:
         with open_models(files, h, posterior_options, reading) as scored:
             names = " and ".join(files.values())
-            yield Predictions(names, scored.scores.batches, scored.as_posterior, count)
+            yield Predictions(
+                names,
+                scored.scores.batches,
+                scored.as_posterior,
+                count,
+                omits_empty=scored.omits_empty,
+            )
         return
     [name] = files.values()
     in_doubt = (
@@ -306,12 +320,22 @@ def _open(
                 classes=reading.class_names,
             )
             held = sets.labels if sets.scores is None else sets.scores
+            if sets.scores is None and not sets.is_wide:
+                held = with_ancestors(held, h, source.name)
             batch = Batch(sets.ids.values, held, is_numbered=sets.ids.is_numbered)
             as_posterior = None if sets.scores is None else lambda values: values
-            yield Predictions(source.name, lambda: [batch], as_posterior, count)
+            yield Predictions(
+                source.name, lambda: [batch], as_posterior, count, omits_empty=not sets.is_wide
+            )
         else:
             with posterior_options.open(source, h, reading) as scored:
-                yield Predictions(source.name, scored.scores.batches, scored.as_posterior, count)
+                yield Predictions(
+                    source.name,
+                    scored.scores.batches,
+                    scored.as_posterior,
+                    count,
+                    omits_empty=scored.omits_empty,
+                )
 
 
 def _refuse_unused(

@@ -78,7 +78,8 @@ class AnnotationOptions:
                     unknown=self.unknown,
                     evidence=codes,
                     columns=columns,
-                ).labels
+                    gaps=True,
+                ).marks
         return labels, hierarchy
 
 

@@ -137,9 +137,11 @@ class ReadingOptions:
     ] = "auto"
     unknown: options.Unknown = "error"
     missing: Annotated[
-        Literal["error", "zero", "descendants"],
-        _scores(None, "How to fill a node that a wide table lacks."),
-    ] = "error"
+        Literal["auto", "error", "zero", "descendants"],
+        _scores(
+            None, "How to fill a node that a wide table lacks. auto: an inner node from below."
+        ),
+    ] = "auto"
     scale: options.Scale = "probability"
     id_column: Annotated[
         str | None, _scores("NAME", "The column of ids: a name, a number from 1, or a JSON key.")
@@ -204,6 +206,10 @@ class Input:
     scores: "Scores"
     as_posterior: Callable[[Any], Any]
     """What the library is given for the values of one batch."""
+    omits_empty: bool = False
+    """Whether a row with no scores can occur, and would have no line in the file."""
+    lacks_columns: bool = False
+    """Whether it is a wide table with no column for some nodes."""
 
 
 @dataclass(frozen=True)
@@ -268,12 +274,14 @@ class PosteriorOptions:
     ) -> Iterator[Input]:
         """A function that reads the hierarchy is run while a large file is being parsed."""
         from hierisk.io.scores import open_scores
+        from hierisk.io.scores.layout import is_long
 
         how = partial(
             self._adjusted(reading).build,
             are_classes=self.posterior == "softmax",
             among_siblings=self.posterior == "local-softmax",
             stop=self.stop,
+            keeps_zeros=True,
         )
         read = cache(given_hierarchy) if callable(given_hierarchy) else lambda: given_hierarchy
 
@@ -295,13 +303,21 @@ class PosteriorOptions:
                 yield Input(named.hierarchy, scores, outcomes)
             else:
                 hierarchy = hierarchy or hr.Hierarchy.from_edges([], nodes=scores.nodes)
-                yield Input(hierarchy, scores, partial(self._over_nodes, hierarchy))
+                may_be_empty = self.partial or self.posterior in ("marginals", "conditionals")
+                assert scores.columns is not None
+                long, width = is_long(scores.columns), len(scores.columns.spare)
+                as_posterior, lacks = partial(self._over_nodes, hierarchy), width < len(hierarchy)
+                yield Input(
+                    hierarchy, scores, as_posterior, long and may_be_empty, lacks and not long
+                )
 
     def _adjusted(self, reading: ReadingOptions) -> ReadingOptions:
         if self.posterior == "outcomes":
             refuse(given(reading, "unknown", "missing"), "does not apply to --posterior outcomes")
         if self.posterior != "marginals" and reading.missing == "descendants":
             raise HieriskError("--missing descendants applies only to --posterior marginals")
+        if self.posterior != "marginals" and reading.missing == "auto":
+            reading = replace(reading, missing="error")
         if self.posterior != "softmax":
             return reading
         if reading.scale == "logit" and self.partial:

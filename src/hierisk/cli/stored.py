@@ -94,7 +94,9 @@ def open_models(
             name: ModelColumns(len(each.scores.nodes), each.as_posterior, is_dense)
             for name, each, is_dense in zip(files, inputs, joined.are_dense, strict=True)
         }
-        yield Input(inputs[0].hierarchy, joined, SideBySide(models))
+        lacks = any(each.lacks_columns for each in inputs)
+        omits_empty = all(each.omits_empty for each in inputs)
+        yield Input(inputs[0].hierarchy, joined, SideBySide(models), omits_empty, lacks)
 
 
 @dataclass(frozen=True)
@@ -207,8 +209,8 @@ def _reading_of(decoder: "hr.Decoder") -> dict[str, Any]:
         implied["posterior"] = _POSTERIORS[needs.posterior]
     if needs.partial:
         implied["partial"] = True
-    if needs.lacks_columns:
-        implied["missing"] = "zero"
+    if needs.is_fitted:  # filled columns are not the scores that it learnt from
+        implied["missing"] = "zero" if needs.lacks_columns else "error"
     return implied | dict(needs.reading)
 
 

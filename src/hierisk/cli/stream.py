@@ -19,7 +19,8 @@ from hierisk.errors import counted
 from hierisk.io.decisions import Detail, decision_frame, ranking_frame, size_frame
 from hierisk.io.submission import submission_frame
 from hierisk.pipeline import Batch, RowOptions, Step, run_batches, with_row_options
-from hierisk.posterior.coherence import Repair
+from hierisk.posterior.bound import Marginals
+from hierisk.posterior.coherence import Repair, filled
 from hierisk.posterior.kinds import bind
 
 # Rankings and paths hold a cell for each node or size, even where the scores are sparse.
@@ -59,7 +60,7 @@ class Summary:
                 f"A plain threshold at {self.threshold:g} would have left "
                 f"{counted(self.totals['invalid'], 'row')} invalid."
             )
-        if self.rows and self.totals["predictions"] <= self.rows:
+        if self.rows and "risk" in self.totals and self.totals["predictions"] <= self.rows:
             lines.append(f"Mean risk: {self.totals['risk'] / self.rows:.6f}")
         if self.method:
             lines.append(f"Method: {self.method}")
@@ -114,12 +115,14 @@ class Stream:
     def _work_on(self, batch: Batch) -> tuple[pl.DataFrame, Provenance, Counter[str]]:
         """It changes nothing, so a cluster may run it twice."""
         summary, values = Summary(self.hierarchy, self.threshold), batch.values
+        # As the decoder sees marginals, also where the model scores only the leaves.
+        scores = filled(values, self.hierarchy) if self.repair_first or self.threshold else values
         if self.repair_first:
-            values = hr.make_coherent(values, self.hierarchy, self.repair_first)
+            values = hr.make_coherent(scores, self.hierarchy, self.repair_first)
         frame = self._frame(batch, self.as_posterior(values), summary)
-        if self.repair_first and (values != batch.values).sum():
+        if self.repair_first and (values != scores).sum():
             summary.add(Provenance(remarks=[f"incoherent scores repaired ({self.repair_first})"]))
-        summary.add_scores(batch.values)
+        summary.add_scores(scores)
         return frame, summary.method, summary.totals
 
     def _frame(self, batch: Batch, posterior: Any, summary: Summary) -> pl.DataFrame:
@@ -146,9 +149,10 @@ class Stream:
             return submission_frame(
                 ids, decision, calibrated_marginals(self.decoder, posterior), self.max_terms
             )
-        posterior_options = bind(posterior, self.hierarchy, self.decoder.repair)
-        frame = submission_frame(ids, decision, posterior_options.marginals, self.max_terms)
-        summary.add(Provenance(remarks=posterior_options.trace.remarks))
+        bound = bind(posterior, self.hierarchy, self.decoder.repair)
+        bound = bound.filled() if isinstance(bound, Marginals) else bound
+        frame = submission_frame(ids, decision, bound.marginals, self.max_terms)
+        summary.add(Provenance(remarks=bound.trace.remarks))
         return frame
 
 

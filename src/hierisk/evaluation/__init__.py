@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeAlias
@@ -12,42 +11,49 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from hierisk._core.arrays import Array, Matrix, is_sparse
+from hierisk._core.arrays import Array, Matrix, compressed, is_sparse
 from hierisk._core.tensors import from_tensor
-from hierisk._core.types import LabelsLike
+from hierisk._core.types import LabelsLike, TruthLike
 from hierisk.decoding import HAMMING, Decision, Decoder, Method, Ranked
-from hierisk.errors import HieriskError, Option, check_choice, listing, warn
-from hierisk.evaluation.namespaces import aspects_for
+from hierisk.errors import HieriskError, Option, check_choice, listing
 from hierisk.evaluation.result import Evaluation, evaluate_batches
-from hierisk.evaluation.stream import Evaluator, Predictions
+from hierisk.evaluation.stream import Evaluator, Predictions, with_ancestors
 from hierisk.losses import Loss
 from hierisk.metrics.inputs import (
     Weights,
+    are_reordered,
     as_given,
     check_rows,
+    classes_of,
     hierarchy_of,
     label_pair,
-    probabilities,
     read_labels,
+    row_ids,
+    true_labels,
 )
 from hierisk.metrics.tally import Plan
-from hierisk.pipeline import Batch, Ids, RowOptions, Truth
+from hierisk.pipeline import Batch, Ids, RowOptions, Truth, Unpredicted, take_rows
 from hierisk.posterior.coherence import Repair
-from hierisk.posterior.kinds import Posterior, bind, select_rows
-from hierisk.spaces.columns import as_matrix
+from hierisk.posterior.kinds import (
+    Conditionals,
+    Posterior,
+    bind,
+    numbers_of,
+    select_rows,
+    with_numbers,
+)
+from hierisk.posterior.validation import check_probabilities
 from hierisk.spaces.constraints import Constraint
-from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
-from hierisk.spaces.namespaces import annotated_rows, warn_of_implied_truth, within_namespaces
+from hierisk.spaces.hierarchy import Hierarchy, bind_columns, checked_hierarchy
 
 __all__ = ["Evaluation", "evaluate"]
 
 Predicted: TypeAlias = LabelsLike | Posterior | Decision | Ranked
 Holds = Literal["auto", "scores", "labels"]
-Unpredicted = Literal["skip", "empty"]
 
 
 def evaluate(
-    y_true: LabelsLike,
+    y_true: TruthLike,
     y_pred: Predicted,
     h: Hierarchy | None = None,
     loss: Loss = HAMMING,
@@ -59,7 +65,7 @@ def evaluate(
     true_ids: Iterable[Hashable] | None = None,
     pred_ids: Iterable[Hashable] | None = None,
     against_ids: Iterable[Hashable] | None = None,
-    unpredicted: Unpredicted = "skip",
+    unpredicted: Unpredicted = "auto",
     at: int | Iterable[int] | None = None,
     weights: Weights | None = None,
     step: float = 0.01,
@@ -77,19 +83,23 @@ def evaluate(
     """Measure scores or decided labels against the truth, each measure with an interval.
 
     Args:
-        y_true: Indicators of shape (rows, nodes), label sets, single labels or level columns.
-        y_pred: Labels in any of those forms, or a `Decision`. Or scores, which are also decoded:
+        y_true: Indicators of shape (rows, nodes), label sets, single labels or level columns; or
+            a `PartialTruth`. Unknown labels are left out, and rows are weighted for coarse ones.
+        y_pred: Labels in the first four forms, or a `Decision`. Or scores, which are also decoded:
             floats of shape (rows, nodes), any other posterior, or the result of `rank`.
         h: Without it, level columns give their own tree and other labels are flat.
         loss: What scores are decoded for, and what the measures "loss" and "risk" are of.
         constraints: As for `decode`, and so are `method`, `time_limit`, `gap` and `n_jobs`.
         against: Other predictions, for a paired comparison.
-        holds: What the predictions are. By default, a matrix of floats holds scores.
+        holds: What the predictions are. By default, a matrix of floats holds scores, unless it
+            is all 0 and 1 and has invalid rows.
         threshold: Predict the scores above it instead of decoding.
-        true_ids: With `pred_ids`, and `against_ids` if need be, rows are joined by id.
+        true_ids: With `pred_ids`, and `against_ids` if need be, rows are joined by id. Data
+            frames that have the same ids in different orders are joined without them.
         pred_ids: One for each row of `y_pred`.
         against_ids: One for each row of `against`; by default `pred_ids`.
-        unpredicted: Whether a true id without a prediction is left out or counts as empty.
+        unpredicted: Whether a true id without a prediction is left out or counts as empty. By
+            default it counts, unless the predictions are a dense matrix or sum to 1 in each row.
         at: Each k for precision at k; by default 1, 3 and 5.
         weights: For Fmax and Smin, as in `metrics.fmax`.
         step: The gap between their thresholds.
@@ -115,31 +125,38 @@ def evaluate(
         from_tensor, (y_true, y_pred, against, true_ids, pred_ids, against_ids)
     )
     check_choice("unpredicted", unpredicted, Unpredicted)
+    if h is None and _holds_scores(y_pred, holds):
+        h = _hierarchy(y_pred)
     by_id = any(ids is not None for ids in (true_ids, pred_ids, against_ids))
+    own = [row_ids(y) for y in (y_true, y_pred, against)]
+    if h is not None and not by_id and any(are_reordered(own[0], ids) for ids in own[1:]):
+        (true_ids, pred_ids, against_ids), by_id = own, True
+        pred_ids, against_ids = pred_ids or true_ids, against_ids or true_ids
     if by_id and (true_ids is None or pred_ids is None or h is None):
         raise HieriskError("to join rows by id, pass true_ids, pred_ids and the hierarchy")
-    if h is None and not _holds_scores(y_pred, holds):
-        y_true, y_pred, h = label_pair(y_true, y_pred, None)
-    h = _hierarchy(y_pred) if h is None else h
-    truth = read_labels(y_true, within_namespaces(checked_hierarchy(h)), "y_true")[0]
-    ids = _ids(true_ids, truth.shape[0], "true_ids")
-    pred_ids = _listed(pred_ids)
+    true: Any = y_true
+    if h is None:
+        true, labels, h = label_pair(true, y_pred, None)
+        y_pred = y_pred if isinstance(y_pred, Decision) else labels
+    y = true_labels(true, checked_hierarchy(h))[0]
+    ids, pred_ids = _ids(true_ids, len(y), "true_ids"), _listed(pred_ids)
     sides = {"y_pred": (y_pred, pred_ids, "pred_ids")}
     if against is not None:
         other_ids = pred_ids if against_ids is None else _listed(against_ids)
         sides["against"] = (against, other_ids, "against_ids")
     given = []
-    for name, (y, own_ids, option) in sides.items():
-        values, as_posterior = _values(y, h, holds, name, repair)
+    for name, (predicted, own_ids, option) in sides.items():
+        values, found = _values(predicted, h, holds, name, repair)
         if not by_id:
-            check_rows(truth, values, name)
-            _check_order(y_true, y, name)
-        own = _ids(own_ids, values.shape[0], option)
-        batch = Batch(own.values, values, is_numbered=own.is_numbered)
-        given.append(Predictions(name, partial(iter, [batch]), as_posterior))
-        if isinstance(y, Decision):
-            groups = None if y.groups is None else RowOptions("groups", own, y.groups)
-            given[-1] = replace(given[-1], guarantee=y.guarantee, groups=groups)
+            check_rows(y, values, name)
+        named = _ids(own_ids, values.shape[0], option)
+        batch = Batch(named.values, values, is_numbered=named.is_numbered)
+        found = replace(found, batches=partial(iter, [batch]))
+        if isinstance(predicted, Decision) and predicted.groups is not None:
+            found = replace(found, groups=RowOptions("groups", named, predicted.groups))
+        if found.as_posterior is _marginals and holds == "auto":
+            found = found.unless_marks(h)
+        given.append(found)
 
     decoder = Decoder(
         h, loss, constraints, method=method, time_limit=time_limit, gap=gap, n_jobs=n_jobs
@@ -155,13 +172,9 @@ def evaluate(
         _refuse(for_scores | for_decoding, " applies only to scores, and y_pred holds labels")
     if threshold is not None:
         _refuse(for_decoding, " applies to decoding, which a threshold replaces")
-    if (rows := annotated_rows(truth, h)) is not None:
-        truth = truth[rows]
-    warn_of_implied_truth(truth, h)
-    plan = Plan.of(
-        truth,
-        h,
-        loss,
+    plan_for = partial(
+        Plan.of,
+        loss=loss,
         at=at,
         weights=weights,
         step=step,
@@ -171,8 +184,8 @@ def evaluate(
         confidence=confidence,
         seed=seed,
     )
-    true, aspects = Truth(ids, truth, rows, unpredicted == "empty"), aspects_for(plan, truth)
-    evaluator = Evaluator(plan, true, decoder, type(loss).__name__, threshold, repair, aspects)
+    truth, name = Truth(ids, unpredicted), type(loss).__name__
+    evaluator = Evaluator.of(true, truth, given, plan_for, decoder, name, threshold, repair)
     return evaluate_batches(evaluator, given)
 
 
@@ -209,24 +222,28 @@ def _holds_scores(y: Any, holds: Holds) -> bool:
 
 def _values(
     y: Any, h: Hierarchy, holds: Holds, name: str, repair: Repair | None
-) -> tuple[Matrix, Callable[[Matrix], Any] | None]:
-    """A matrix with a row for each prediction, and what makes a posterior of any of its rows."""
+) -> tuple[Matrix, Predictions]:
+    """A matrix with a row for each prediction, and all else about them but their batches."""
+    found = partial(Predictions, name, list)
     if isinstance(y, Decision | Ranked):
         hierarchy_of(y, h)
+    if isinstance(y, Decision):
+        told = found(guarantee=y.guarantee, classes=classes_of(y, h))
+        return as_given(y, h, name), replace(told, omits_empty=is_sparse(y.labels))
     if not _holds_scores(y, holds):
-        return as_given(y, h, name), None
+        labels, kind = as_given(y, h, name), read_labels(y, h, name)[2]
+        labels = with_ancestors(labels, h, name) if kind == "sets" else labels
+        return labels, found(omits_empty=kind != "matrix" or is_sparse(y))
     if isinstance(y, Posterior):
         _refuse({"repair": repair}, " applies only to marginals")
-        return np.arange(len(bind(y, h, "isotonic")))[:, None], partial(_take, y)
-    values = probabilities(y.scores if isinstance(y, Ranked) else y, h)[0]
-    held = values.data if is_sparse(values) else values
-    if holds == "auto" and ((held == 0) | (held == 1)).all() and not h.is_valid(values > 0).all():
-        warn(
-            f"{name} is all 0 and 1 but of floats, so it is read as scores and its invalid rows "
-            "are decoded; to measure it as it stands, pass ",
-            Option("holds", "labels"),
-        )
-    return values, _marginals
+        bound, may_be_empty = bind(y, h, "isotonic"), isinstance(y, Conditionals)
+        omits = is_sparse(numbers_of(y)) and (may_be_empty or getattr(y, "partial", False))
+        numbers = np.arange(1, len(bound) + 1)[:, None]
+        return numbers, found(partial(_take, y), omits_empty=omits, classes=bound.classes())
+    scores = y.scores if isinstance(y, Ranked) else y
+    values, _, origin = bind_columns(scores, h, "the scores")
+    values = check_probabilities(values, h.nodes, origin)
+    return values, found(_marginals, omits_empty=is_sparse(values), classes=classes_of(scores, h))
 
 
 def _marginals(values: Matrix) -> Matrix:
@@ -234,8 +251,10 @@ def _marginals(values: Matrix) -> Matrix:
 
 
 def _take(posterior: Posterior, numbers: Array) -> Posterior:
-    """The rows of a posterior that the one column of `numbers` lists."""
-    return select_rows(posterior, numbers[:, 0])
+    """The rows of a posterior that the one column of `numbers` lists from 1; 0 has no scores."""
+    if (rows := numbers[:, 0] - 1).min() >= 0:
+        return select_rows(posterior, rows)
+    return with_numbers(posterior, take_rows(compressed(numbers_of(posterior)), rows))
 
 
 def _ids(given: Iterable[Hashable] | None, rows: int, name: str) -> Ids:
@@ -250,20 +269,3 @@ def _ids(given: Iterable[Hashable] | None, rows: int, name: str) -> Ids:
     if len(repeated := ids.filter(ids.is_duplicated()).unique(maintain_order=True)):
         raise HieriskError(f"{name} repeats {listing(repeated)}")
     return found
-
-
-def _check_order(y_true: Any, y_pred: Any, name: str) -> None:
-    ours, theirs = _own_ids(y_true), _own_ids(y_pred)
-    if ours != theirs and Counter(ours) == Counter(theirs):
-        warn(
-            f"y_true and {name} have the same ids in another order, and rows are matched by "
-            "position; to match them by id, pass true_ids and pred_ids"
-        )
-
-
-def _own_ids(y: Any) -> list[Hashable]:
-    try:
-        ids = as_matrix(y, "the frame")[1].ids if hasattr(y, "columns") else None
-    except HieriskError:  # a frame of labels
-        return []
-    return [] if ids is None else list(ids)

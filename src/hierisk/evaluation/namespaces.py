@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, is_sparse
-from hierisk.inputs.targets import completed
+from hierisk.inputs.truth import BoundTruth
+from hierisk.metrics.inputs import on_nodes
 from hierisk.metrics.tally import Plan, Tally
 from hierisk.spaces.namespaces import aspects_of
 
@@ -17,7 +18,7 @@ class Aspect:
     name: str
     nodes: Array
     annotated: Array
-    """Whether each row of the truth has a label here."""
+    """Whether each row of the truth has a label here, and is not coarse."""
     plan: Plan
 
     def add(self, tally: Tally, rows: Array, labels: Matrix, scores: Matrix | None) -> None:
@@ -26,25 +27,24 @@ class Aspect:
             tally.add(rows[kept], _columns(labels[kept], self.nodes), own)
 
 
-def aspects_for(plan: Plan, listed: Matrix) -> tuple[Aspect, ...]:
-    """`listed` is the truth without the ancestors that lie in another namespace."""
+def aspects_for(plan: Plan, apart: BoundTruth) -> tuple[Aspect, ...]:
+    """`apart` is the truth without the ancestors that lie in another namespace."""
     spaces = aspects_of(plan.hierarchy)
     if spaces is None or len(spaces.names) == 1:
         return ()
     # The stated loss may have a cost for each node of the whole, so it is left to the whole.
     losses = {"hamming": plan.losses["hamming"]}
     found = []
-    for code, annotated in enumerate(spaces.annotated(listed).T):
+    for code, annotated in enumerate(spaces.annotated(apart.labels).T):
         nodes, h = np.flatnonzero(spaces.codes == code), spaces.part(code)
         own = replace(
             plan,
-            truth=completed(_columns(listed, nodes), h),
-            hierarchy=h,
+            truth=on_nodes(apart, nodes, h),
             losses=losses,
             weights=plan.weights[nodes],
             ranks=tuple(k for k in plan.ranks if k <= len(h)),
         )
-        found.append(Aspect(spaces.names[code], nodes, annotated, own))
+        found.append(Aspect(spaces.names[code], nodes, annotated & ~apart.is_coarse, own))
     return tuple(found)
 
 

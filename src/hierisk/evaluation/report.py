@@ -130,10 +130,11 @@ class Painter:
     def _expected_loss(self) -> Drawn:
         self._need_decoding()
         risks, losses = self.found.prediction.row_risks, self.found.prediction.row_losses["loss"]
-        assert risks is not None
-        known = ~np.isnan(risks)
+        if risks is None:
+            raise HieriskError("the risks are not of the same rows and labels as the losses")
+        known = ~np.isnan(losses)
         return _svg(plot.ExpectedLossDisplay(risks[known], losses[known]).plot), (
-            f"The risk of each decision beside the loss it met, over all {known.sum():,} decoded "
+            f"The risk of each decision beside the loss it met, over all {known.sum():,} measured "
             "rows. Above the diagonal, the scores promise too much."
         )
 
@@ -141,7 +142,7 @@ class Painter:
         plan, rows = self.found.plan, self.measured.sample.rows
         decoder, posterior = self.evaluator.decoder, self._posterior(len(rows))
         believed = decoder.calibrate(posterior) if requirements_of(decoder).is_fitted else posterior
-        problem = plan.truth[rows], believed, plan.hierarchy
+        problem: Any = plan.truth[rows], believed, plan.hierarchy
         return (
             _svg(partial(plot.MissWeightDisplay.from_predictions, *problem)),
             "Decisions for the plain Hamming loss, without constraints, as a miss weighs more (",

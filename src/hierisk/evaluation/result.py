@@ -102,9 +102,12 @@ class Evaluation:
             return pl.DataFrame(list(map(self._record, self.measures | self.against)))
         if table == "rows":
             ids = run.evaluator.ids.gather(run.found.rows)
-            return pl.DataFrame({"id": ids} | sections.row_columns(outcome))
-        columns = sections.level_columns if table == "levels" else sections.node_columns
-        return pl.DataFrame(columns(outcome, run.hierarchy))
+            truth, columns = run.found.plan.truth, {"id": ids} | sections.row_columns(outcome)
+            if truth.is_partial.any():
+                columns["weight"] = truth.row_weights[run.found.rows]
+            return pl.DataFrame(columns)
+        counted = sections.level_columns if table == "levels" else sections.node_columns
+        return pl.DataFrame(counted(outcome, run.hierarchy))
 
     def to_html(self, path: PathLike | None = None) -> str:
         """The report as one page, which is also written to `path`. It needs the extra "plot"."""
@@ -179,7 +182,7 @@ def evaluate_batches(
     evaluator: Evaluator, given: Sequence[Predictions], wording: Callable[..., str] = _in_python
 ) -> Evaluation:
     """`wording` spells out the parts of a remark, for a front end that has flags."""
-    measured = evaluator.measure(given)
+    measured = list(map(evaluator.measure, given))
     found = summarise(*(each.tally for each in measured))
     by_namespace = {
         aspect.name: summarise(*(each.by_aspect[at][1] for each in measured))

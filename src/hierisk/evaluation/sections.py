@@ -56,6 +56,8 @@ class Section:
 
 def heading(run: Run) -> Iterator[str]:
     yield f"{counted(len(run.found.rows), 'row')} over {counted(len(run.hierarchy), 'label')}"
+    if (truth := run.found.plan.truth).summary:
+        yield f"{truth.summary}; {truth.assumption}"
     for role, each, _ in run.roles():
         yield f"{role}: {each.name} ({each.decided_by})"
         if each.without_truth or each.without_prediction:
@@ -102,14 +104,8 @@ def namespaces(run: Run) -> Section | None:
         add(name, name, [found.prediction.measures for found in parts.values()])
         add("  difference", name, [found.differences for found in parts.values()])
     lead = "Each is measured alone, as in CAFA, on the rows that have truth in it."
-    remarks = [
-        (
-            "A row with no truth in a namespace is left out of it; in the measures of the whole "
-            "ontology, its labels there count as false.",
-        )
-    ] * any(each["without_truth"] for each in data.values())
     table = Listing(["namespace", *parts], rows, numeric=list(parts))
-    return Section("Namespaces", lead, table, remarks, {"namespaces": data})
+    return Section("Namespaces", lead, table, (), {"namespaces": data})
 
 
 def _in_namespace(found: Findings, rows: int) -> dict[str, Any]:
@@ -155,10 +151,10 @@ def levels(run: Run) -> Section:
 
 def worst_nodes(run: Run) -> Section:
     h, counts = run.hierarchy, run.found.prediction.node_counts
-    missed, false = counts.true - counts.hits, counts.predicted - counts.hits
+    missed, false = (_whole(part - counts.hits) for part in (counts.true, counts.predicted))
     columns = {
         "level": h.graph.depths,
-        "true": counts.true,
+        "true": _whole(counts.true),
         "false negatives": missed,
         "false positives": false,
         "precision": counts.precision(np.nan),
@@ -178,9 +174,9 @@ def worst_rows(run: Run) -> Section:
     predicted = dict(zip(kept.rows.tolist(), dense(kept.values, bool), strict=True))
     for at in _largest(columns["loss"]):
         row = int(found.rows[at])
-        true = dense(found.plan.truth[[row]], bool)[0]
-        # The rows that count as empty for want of a prediction were never read.
-        labels = predicted.get(row, np.zeros_like(true))
+        truth = found.plan.truth[np.array([row])]
+        true = dense(truth.labels, bool)[0]
+        labels = truth.where_known(predicted[row][None])[0]
         numbers = (number(column[at]) for column in columns.values())
         wrong = (_listed(true & ~labels, h), _listed(labels & ~true, h))
         rows.append([str(run.evaluator.ids[row]), *numbers, *wrong])
@@ -225,7 +221,13 @@ def span(interval: Interval) -> str:
 
 def _remarks(run: Run) -> Iterator[tuple[Part, ...]]:
     plan = run.found.plan
-    for role, _, outcome in run.roles():
+    if plan.truth.is_partial.any():
+        yield (
+            "Unknown labels are left out; deeper rows stand for the coarse ones of their clade.",
+        )
+    for role, each, outcome in run.roles():
+        if each.method and outcome.row_risks is None:
+            yield (f"{role}: the risk is left out, as it is not of the same labels as the loss.",)
         if outcome.measures["invalid_share"].value:
             yield (f"{role}: invalid rows gain their ancestors, except in the losses.",)
         if (scores := outcome.scores) is None:
@@ -238,7 +240,7 @@ def _remarks(run: Run) -> Iterator[tuple[Part, ...]]:
         if scores.incoherent_rows:
             yield (
                 f"{role}: a label outscores its parent in {counted(scores.incoherent_rows, 'row')}"
-                ". If only the most specific labels are scored, use ",
+                ". To give each the highest score below it, use ",
                 Option("repair", "max"),
                 ".",
             )
@@ -257,6 +259,12 @@ def _document(run: Run) -> dict[str, Any]:
         "bootstrap": asdict(plan.resampling),
         "losses_left_out": plan.losses_left_out,
         "weighted": plan.weighted,
+        "truth": {
+            "partial_rows": int(plan.truth.is_partial.sum()),
+            "coarse_rows": int(plan.truth.is_coarse.sum()),
+            "summary": plan.truth.summary,
+            "assumption": plan.truth.assumption,
+        },
         "prediction": ours,
         "empty": {"measures": _intervals(found.empty.measures)},
     }
@@ -291,11 +299,17 @@ def _intervals(measures: Mapping[str, Interval]) -> dict[str, Any]:
 
 def _count_columns(counts: Counts) -> dict[str, Any]:
     ratios = {"precision": counts.precision, "recall": counts.recall, "f1": counts.f_score}
-    return vars(counts) | {name: ratio(np.nan) for name, ratio in ratios.items()}
+    wholes = {name: _whole(part) for name, part in vars(counts).items()}
+    return wholes | {name: ratio(np.nan) for name, ratio in ratios.items()}
+
+
+def _whole(counts: Array) -> Array:
+    """Counts are weighted where some truth is coarse, and are shown rounded."""
+    return counts.round().astype(np.int64)
 
 
 def _bins(bins: Reliability) -> list[dict[str, Any]]:
-    limits = {"low": bins.edges[:-1], "high": bins.edges[1:], "count": bins.count.astype(int)}
+    limits = {"low": bins.edges[:-1], "high": bins.edges[1:], "count": _whole(bins.count)}
     return _records(limits | {"mean_score": bins.mean_score, "frequency": bins.frequency})
 
 

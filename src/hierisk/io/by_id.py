@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Hashable, Iterable
-from typing import Literal
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from hierisk.io.columns import TableOptions
 from hierisk.io.matching import Unknown
 from hierisk.io.scores import ScoreOptions, open_scores
 from hierisk.io.scores.blocks import Layout, Missing, Scale
+from hierisk.io.scores.layout import is_long
 from hierisk.io.source import InputFile, open_source
 from hierisk.io.truth import read_label_sets
 from hierisk.pipeline import ABSENT, Ids, RowNumbers, as_one_batch, join_by_id, take_rows
@@ -25,10 +27,17 @@ from hierisk.spaces.columns import Names
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
 from hierisk.spaces.labels import plain
 
-MissingIds = Literal["error", "empty"]
+if TYPE_CHECKING:
+    from hierisk.inputs.partial import PartialTruth
+
+MissingIds = Literal["auto", "error", "empty"]
 
 _IDS = Option("ids", python="ids")
 _EMPTY = Option("missing_ids", "empty", python="missing_ids='empty'")
+
+
+class ListedIds(list[Hashable]):
+    """The ids of a long score file, which has no line for a row with no scores."""
 
 
 def read_scores(
@@ -36,7 +45,7 @@ def read_scores(
     h: Hierarchy,
     *,
     ids: Iterable[Hashable] | None = None,
-    missing_ids: MissingIds = "error",
+    missing_ids: MissingIds = "auto",
     layout: Layout = "auto",
     id_column: str | int | None = None,
     label_column: str | int | None = None,
@@ -45,7 +54,7 @@ def read_scores(
     header: bool | None = None,
     scale: Scale = "probability",
     unknown: Unknown = "error",
-    missing: Missing = "error",
+    missing: Missing = "auto",
     softmax: bool = False,
     classes: PathLike | Names | None = None,
     array: str | None = None,
@@ -60,7 +69,8 @@ def read_scores(
         ids: The ids whose rows are wanted, in this order, such as those of another file. The
             file's other ids are left out, with a warning. Where either side has no ids, rows are
             paired by position.
-        missing_ids: Whether one of `ids` that the file lacks is an error, or gets a row of 0.
+        missing_ids: Whether one of `ids` that the file lacks is an error, or gets a row of 0. By
+            default it gets one in a long file, which has no line for a row with no scores.
         layout: "wide" has a column for each label, and "long" a row for each id and label.
         id_column: The column of ids, where it is not found by itself: a name, a key of JSON, or a
             number from 1. "none" numbers the rows of a wide table.
@@ -73,7 +83,7 @@ def read_scores(
             stands, for `Decoder.fit`.
         unknown: Whether a label that `h` lacks is an error, or is dropped.
         missing: Whether a node that a wide table lacks is an error, scores 0, or gets the highest
-            score among its descendants.
+            score among its descendants. By default an inner node does, and a leaf is an error.
         softmax: The scores are those of exclusive classes, so a node with no column is no class
             and gets 0. Decode them as `hr.Softmax(scores, h.nodes)`.
         classes: The names of an array's columns: a list, a mapping such as `label2id`, a file with
@@ -105,7 +115,7 @@ def read_scores(
     options = ScoreOptions(
         layout=layout,
         unknown=unknown,
-        missing="zero" if implied or (softmax and missing == "error") else missing,
+        missing="zero" if implied or (softmax and missing in ("auto", "error")) else missing,
         scale=scale,
         table=TableOptions(
             id_column=id_column,
@@ -123,13 +133,20 @@ def read_scores(
         open_scores(source, h, options) as scores,
     ):
         whole = as_one_batch(scores.batches())
-    values = whole.values
+    values, columns = whole.values, scores.columns
+    # A softmax of logits has a line for every class, so no row of it is left out.
+    omits_empty = (
+        columns is not None and is_long(columns) and not (options.are_classes and scale == "logit")
+    )
     if implied and missing != "zero":
         from hierisk.posterior.kinds import Softmax  # loads numba
 
         note(f"{source.name}: the model has one class a row, so its logits went through a softmax")
         values = Softmax(values, h.nodes).marginals(h)
-    return _lined_up(Ids(source.name, whole.ids, whole.is_numbered), values, wanted, missing_ids)
+    fills = omits_empty if missing_ids == "auto" else missing_ids == "empty"
+    found, values = _lined_up(Ids(source.name, whole.ids, whole.is_numbered), values, wanted, fills)
+    is_listed = omits_empty and wanted is None and not whole.is_numbered
+    return ListedIds(found) if is_listed else found, values
 
 
 def read_labels(
@@ -150,7 +167,7 @@ def read_labels(
     ancestors: bool = True,
     classes: PathLike | Names | None = None,
     encoding: str | None = None,
-) -> tuple[list[Hashable], csr_array]:
+) -> tuple[list[Hashable], csr_array | PartialTruth]:
     """Read true or decided labels. What is dropped, merged or remapped gives a `HieriskWarning`.
 
     Args:
@@ -177,7 +194,8 @@ def read_labels(
 
     Returns:
         ids: The id of each row, as text, in order of first appearance.
-        y: A `csr_array` of bools, of shape (rows, nodes), in the order of `h.nodes`.
+        y: A `csr_array` of bools, of shape (rows, nodes), in the order of `h.nodes`. A wide table
+            with empty cells gives a `PartialTruth`, whose `y` has NaN for those unknown labels.
 
     Examples:
         >>> import pathlib, tempfile, hierisk as hr
@@ -207,15 +225,27 @@ def read_labels(
         evidence=codes,
         columns=columns,
         classes=_classes(classes, encoding),
+        gaps=True,
     )
     if unknown == "drop" and found.dropped and not found.labels.nnz:
         raise HieriskError(f"{found.ids.name}: no label is a node of the hierarchy")
-    labels = found.labels
     if ancestors:
         from hierisk.spaces.propagate import complete  # loads numba
 
-        labels = complete(labels, h.graph)
-    return _lined_up(found.ids, labels, wanted, missing_ids)
+        found = replace(found, labels=complete(found.labels, h.graph))
+    if isinstance(wanted, ListedIds) and len(unmet := join_by_id(found.ids, _asked(wanted))[1]):
+        raise HieriskError(
+            f"{found.ids.name} has {counted(len(unmet), 'id')} with no line in the long score "
+            f"file, which would be left out: {listing(found.ids.values.gather(unmet))}. To count "
+            "them as rows with no scores, read the labels first and give their ids to read_scores. "
+            "If the model was never run on them, pass list(ids)"
+        )
+    named, marks = _lined_up(found.ids, found.marks, wanted, missing_ids == "empty")
+    if found.gaps is None:
+        return named, marks
+    from hierisk.inputs.partial import PartialTruth  # loads numba
+
+    return named, PartialTruth(marks)
 
 
 def _classes(given: PathLike | Names | None, encoding: str | None) -> Classes | None:
@@ -230,19 +260,23 @@ def _wanted(ids: Iterable[Hashable] | None, missing_ids: MissingIds) -> list[Has
         return None
     if isinstance(ids, str | bytes | set | frozenset) or not isinstance(ids, Iterable):
         raise HieriskError(_IDS, f" must list ids in order, and cannot be a {type(ids).__name__}")
-    return ids if isinstance(ids, RowNumbers) else [plain(id) for id in ids]
+    return ids if isinstance(ids, RowNumbers | ListedIds) else [plain(id) for id in ids]
+
+
+def _asked(ids: list[Hashable]) -> Ids:
+    return Ids.of("the ids asked for", ids)
 
 
 def _lined_up(
-    ids: Ids, matrix: Matrix, wanted: list[Hashable] | None, missing: MissingIds
+    ids: Ids, matrix: Matrix, wanted: list[Hashable] | None, fills: bool
 ) -> tuple[list[Hashable], Matrix]:
     if wanted is None:
         return (RowNumbers if ids.is_numbered else list)(ids.values.to_list()), matrix
-    rows, unmet = join_by_id(ids, Ids.of("the ids asked for", wanted))
+    rows, unmet = join_by_id(ids, _asked(wanted))
     if lacking := [wanted[at] for at in np.flatnonzero(rows == ABSENT)]:
         amount = counted(len(lacking), "id")
         lack = f"{ids.name} lacks {amount} of those asked for: {listing(lacking)}"
-        if missing == "error":
+        if not fills:
             raise HieriskError(f"{lack}. Use ", _EMPTY, " to give each an empty row")
         note(f"{lack}; gave each an empty row")
     if spare := ids.values.gather(unmet).to_list():

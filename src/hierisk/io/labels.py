@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from hierisk.errors import HieriskError, Part, counted, listing, note, warn
+from hierisk.errors import HieriskError, Part, counted, listing, note
 from hierisk.io.columns import (
     Columns,
     TableOptions,
@@ -27,8 +27,9 @@ from hierisk.pipeline import row_numbers
 
 _ON = ("true", "yes", "y", "t")
 _OFF = ("false", "no", "n", "f", "-1")
+_UNKNOWN = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?")
 _WRITTEN_BY_DECODE = (
-    *("size", "rank", "score", "risk", "optimal", "lower_bound", "doubt"),
+    *("size", "rank", "score", "risk", "optimal", "lower_bound", "doubt", "none_of_these"),
     *("name", "names", "probability", "probabilities", "path", "paths"),
 )
 # Commas and spaces are so common inside names that only a hierarchy can show them to separate.
@@ -40,11 +41,16 @@ _CELLS_TRIED = 200
 @dataclass(frozen=True)
 class Pairs:
     frame: pl.DataFrame
-    """`row`, `id` and `label`, null for an id with none; decode's `size`, `rank` or `score`."""
+    """`row`, `id` and `label`, null for an id with none; decode's `size`, `rank` or `score`.
+
+    From a table of marks, `is_gap` tells the cells that are empty from those that are true.
+    """
     place: Callable[[int], Part]
     is_numbered: bool = False
     advice: Sequence[Part] = ()
     """What else than a wrong label may be the cause of one that is unknown."""
+    columns: Sequence[str] | None = None
+    """The labels that have a column, if the table is wide."""
 
 
 def label_lists(
@@ -281,13 +287,16 @@ def _complete(columns: Columns, matcher: FileLabels) -> None:
             )
 
 
-def label_pairs(columns: Columns, matcher: FileLabels, is_node: Callable[[str], bool]) -> Pairs:
+def label_pairs(
+    columns: Columns, matcher: FileLabels, is_node: Callable[[str], bool], gaps: bool
+) -> Pairs:
+    """With `gaps`, an empty cell of a wide table is an unknown label and not a mistake."""
     table, id = columns.table, columns["id"]
     is_numbered = id is None or table.is_numbered
     if is_numbered:
         note(f"{table.name} has no ids, so rows are numbered from 1")
     if columns["label"] is None:
-        return replace(_wide(columns, matcher), is_numbered=is_numbered)
+        return replace(_wide(columns, matcher, gaps), is_numbered=is_numbered)
     block, names = table.read(noun="rows of labels"), table.names
     ids = row_numbers(len(block)) if id is None else table.ids(block, id)
     extras = ["score"] if is_ranking(names) else [n for n in names[1:2] if n in ("size", "rank")]
@@ -300,13 +309,21 @@ def label_pairs(columns: Columns, matcher: FileLabels, is_node: Callable[[str], 
         if holds is not None:
             part = part.with_columns(label=pl.when(holds).then("label")).filter(holds.is_not_null())
         parts.append(part.explode("label", empty_as_null=True))
+    if is_decided(names) and "doubt" in names:
+        parts = [_in_first_order(pl.concat(parts))]
     if not table.is_typed:
         columns.note_spare(but=_WRITTEN_BY_DECODE if is_decided(names) else ())
     advice = ". If the first row is a header, pass ", columns.options.option("header", True)
     return Pairs(pl.concat(parts), block.place, is_numbered, () if table.has_header else advice)
 
 
-def _wide(columns: Columns, matcher: FileLabels) -> Pairs:
+def _in_first_order(pairs: pl.DataFrame) -> pl.DataFrame:
+    """A review is sorted by doubt. Ids that count the rows must again, to pair by position."""
+    numbers = pairs["id"].cast(pl.Int64, strict=False)
+    return pairs if numbers.null_count() else pairs.sort(numbers, maintain_order=True)
+
+
+def _wide(columns: Columns, matcher: FileLabels, gaps: bool) -> Pairs:
     """Columns that are no nodes are remarks, unless they hold marks and so are unknown labels."""
     table, id = columns.table, columns["id"]
     names = {
@@ -314,7 +331,7 @@ def _wide(columns: Columns, matcher: FileLabels) -> Pairs:
         for at in columns.spare
         if table.layout
         or matcher.is_node(table.names[at], any_case=True)
-        or _are_marks(table.sample(at))
+        or _are_marks([cell for cell in table.sample(at) if cell.lower() not in _UNKNOWN])
     }
     columns.found["labels"] = list(names)
     columns.note_spare()
@@ -324,10 +341,20 @@ def _wide(columns: Columns, matcher: FileLabels) -> Pairs:
     for row in (~ids.is_first_distinct()).arg_true().head(1):
         raise HieriskError(block.place(row), f": the id {ids[row]!r} is repeated", *advice)
     rows = pl.DataFrame({"id": ids}).with_row_index("row")
-    parts = [rows.with_columns(label=pl.lit(None, pl.String))]
+    parts, has_false = [rows.with_columns(label=pl.lit(None, pl.String), is_gap=False)], False
     for at, name in names.items():
-        parts.append(rows.filter(_marked(block, at, *advice)).with_columns(label=pl.lit(name)))
-    return Pairs(pl.concat(parts), block.place)
+        marks = _marked(block, at, *advice, gaps=gaps)
+        cells = rows.with_columns(label=pl.lit(name), is_gap=marks.is_null())
+        parts.append(cells.filter(marks.fill_null(True)))
+        has_false |= not marks.all()
+    frame = pl.concat(parts)
+    for row in frame.filter(pl.col("is_gap") & (not has_false))["row"].sort().head(1):
+        raise HieriskError(
+            block.place(row),
+            ": an empty cell is a label that is unknown, but the table has no 0, so no label is "
+            "known to be false; if an empty cell means that the label is false, fill it with 0",
+        )
+    return Pairs(frame, block.place, columns=list(names.values()))
 
 
 def _rows_that_hold(block: Block, columns: Columns) -> pl.Series | None:
@@ -339,8 +366,12 @@ def _rows_that_hold(block: Block, columns: Columns) -> pl.Series | None:
     if (mark := columns["mark"]) is not None:
         if table.layout:  # a sparse matrix, whose entries may say how relevant a label is
             entries = block.cells.to_series(mark).fill_null(0)
-            if not entries.is_in([0.0, 1.0]).all():
-                warn(f"{table.name} holds other numbers than 0 and 1; took those above 0 as true")
+            for row in (entries.cast(pl.Float64) % 1 != 0).arg_true().head(1):
+                raise HieriskError(
+                    block.place(row),
+                    f": {entries[row]:g} is no mark of a label. A sparse matrix of labels holds 1, "
+                    "or a whole number such as a grade, for each one that is true",
+                )
             return entries > 0
         return _marked(block, mark, "; see ", options.option_for("mark"))
     if options.mark_column is not None:
@@ -390,10 +421,14 @@ def _are_marks(cells: Sequence[str] | pl.Series, *, wholly: bool = False) -> boo
     return is_clear and (marks.all() if wholly else 2 * marks.sum() > len(words))
 
 
-def _marked(block: Block, column: int, *advice: Part) -> pl.Series:
+def _marked(block: Block, column: int, *advice: Part, gaps: bool = False) -> pl.Series:
+    """With `gaps`, a cell that is empty, or spelt as missing, is null."""
     cells = block.cells.to_series(column)
     marks = _mark_values(cells if cells.dtype.is_numeric() else block.text(column))
-    for row in marks.is_null().arg_true().head(1):
+    wrong = marks.is_null()
+    if gaps and wrong.any():
+        wrong &= ~block.text(column).str.strip_chars().str.to_lowercase().is_in(_UNKNOWN)
+    for row in wrong.arg_true().head(1):
         cause = f": a label must be marked 0 or 1, not {block.text(column)[row]!r}"
         raise HieriskError(block.place(row), cause, *advice)
     return marks

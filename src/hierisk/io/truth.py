@@ -54,6 +54,14 @@ class LabelSets:
     """Those of a ranking that decode wrote."""
     dropped: int = 0
     """How many pairs had an unknown label."""
+    gaps: csr_array | None = None
+    """Bools, (ids, nodes): the labels whose truth a wide table leaves open, if there are any."""
+    is_wide: bool = False
+
+    @property
+    def marks(self) -> csr_array:
+        """The labels as a `y`, with NaN for those that are unknown."""
+        return self.labels if self.gaps is None else self.labels + self.gaps * np.nan
 
 
 def read_label_sets(
@@ -65,16 +73,17 @@ def read_label_sets(
     evidence: Collection[str] = (),
     columns: TableOptions | None = None,
     classes: Classes | None = None,
+    gaps: bool = False,
 ) -> LabelSets:
     """Long, listed, wide, annotations, a data set, or anything that decode writes.
 
     `size` picks among predictions of several sizes, and `evidence` among annotations. `classes`
-    names the columns of an array.
+    names the columns of an array. With `gaps` the labels are truth, which may have empty cells.
     """
     check_choice("unknown", unknown, Unknown)
     with open_source(path, arrays=True) as source:
         matcher = FileLabels(hierarchy, source.name, unknown)
-        pairs = _pairs(source, matcher, evidence, columns or TableOptions(), classes)
+        pairs = _pairs(source, matcher, evidence, columns or TableOptions(), classes, gaps)
         frame = _of_best(_of_size(pairs.frame, size, source.name), source.name)
         return _collect(replace(pairs, frame=frame), source.name, matcher)
 
@@ -129,22 +138,35 @@ def _collect(pairs: Pairs, name: str, matcher: FileLabels) -> LabelSets:
         frame["label"], "(id, label) pair", lambda at: pairs.place(rows[at]), *pairs.advice
     )
     frame = frame.with_columns(column=columns).filter(columns != UNKNOWN)
+    dropped, shape, gaps = len(rows) - frame.height, (ids.count, len(matcher.hierarchy)), None
+    if pairs.columns is not None and frame["is_gap"].any():
+        gaps = _gaps(frame.filter("is_gap"), shape, pairs.columns, matcher.hierarchy)
+        frame = frame.filter(~pl.col("is_gap"))
     distinct = frame.unique(["number", "column"])
     if repeats := frame.height - distinct.height:
         note(f"{name}: merged {counted(repeats, 'repeated (id, label) pair')}")
 
     def matrix(values: Array) -> csr_array:
         places = distinct["number"].to_numpy(), distinct["column"].to_numpy()
-        return csr_array((values, places), shape=(ids.count, len(matcher.hierarchy)))
+        return csr_array((values, places), shape)
 
     scores = matrix(parse_numbers(distinct["score"])) if "score" in frame.columns else None
     labels = matrix(np.ones(distinct.height, bool))
-    return LabelSets(
-        Ids(name, ids.names().alias("id"), pairs.is_numbered),
-        labels,
-        scores,
-        len(rows) - frame.height,
-    )
+    named = Ids(name, ids.names().alias("id"), pairs.is_numbered)
+    gaps = None if gaps is None else gaps > labels
+    return LabelSets(named, labels, scores, dropped, gaps, pairs.columns is not None)
+
+
+def _gaps(
+    cells: pl.DataFrame, shape: tuple[int, int], names: Sequence[str], h: Hierarchy
+) -> Matrix:
+    """An inner node with no column follows from its descendants, so a gap in them is its own."""
+    from hierisk.spaces.propagate import close_upward  # loads numba
+
+    places = cells["number"].to_numpy(), cells["column"].to_numpy()
+    gaps = csr_array((np.ones(cells.height, bool), places), shape)
+    is_derived = ~np.isin(np.arange(len(h)), h.resolver.columns(names))
+    return csr_array(gaps + close_upward(gaps, h.graph).multiply(is_derived))
 
 
 def _pairs(
@@ -153,6 +175,7 @@ def _pairs(
     evidence: Collection[str],
     options: TableOptions,
     classes: Classes | None,
+    gaps: bool,
 ) -> Pairs:
     if is_gaf(source):
         frame = gaf_pairs(source, evidence=evidence, columns=options).rename({"line": "row"})
@@ -174,7 +197,7 @@ def _pairs(
         table = _from_mapping(source) or _open_table(source, matcher, options, "ragged")
         columns = label_columns(table, matcher, options)
     reader = LabelReader(matcher.hierarchy)
-    pairs = label_pairs(columns, matcher, reader.is_node)
+    pairs = label_pairs(columns, matcher, reader.is_node, gaps)
     return replace(pairs, frame=pairs.frame.with_columns(reader.last_nodes(pairs.frame["label"])))
 
 

@@ -9,12 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix
-from hierisk._core.types import LabelsLike
+from hierisk._core.arrays import Array
+from hierisk._core.types import LabelsLike, TruthLike
 from hierisk.decoding import Decision
 from hierisk.errors import HieriskError, Option
 from hierisk.metrics import _labels, _scores
-from hierisk.metrics.inputs import as_given, check_count, label_pair, score_pair
+from hierisk.metrics.inputs import (
+    Pair,
+    as_given,
+    check_count,
+    checked_pair,
+    classes_of,
+    label_pair,
+    score_pair,
+)
 from hierisk.spaces.hierarchy import Hierarchy
 
 Metric = Callable[..., Any]
@@ -84,7 +92,7 @@ class Resampling:
 
 def bootstrap(
     metric: Metric,
-    y_true: LabelsLike,
+    y_true: TruthLike,
     y_pred: LabelsLike | Decision,
     h: Hierarchy | None = None,
     *,
@@ -106,12 +114,12 @@ def bootstrap(
         Interval(value=0.5, low=0.0, high=1.0)
     """
     how = Resampling(resamples, confidence, seed)
-    return how.interval(*_replicated(metric, y_true, y_pred, h, how, options))
+    return how.interval(*_replicated(metric, _read(metric, y_true, y_pred, h), how, options))
 
 
 def compare(
     metric: Metric,
-    y_true: LabelsLike,
+    y_true: TruthLike,
     first: LabelsLike | Decision,
     second: LabelsLike | Decision,
     h: Hierarchy | None = None,
@@ -133,35 +141,34 @@ def compare(
         0.5
     """
     how = Resampling(resamples, confidence, seed)
-    ours, theirs = (_replicated(metric, y_true, y, h, how, options) for y in (first, second))
+    # Both are measured against the same truth, whichever of them shows the model's classes.
+    telling = (y for y in (first, second) if metric in OF_SCORES or isinstance(y, Decision))
+    classes = next((found for y in telling if (found := classes_of(y, h)) is not None), None)
+    pairs = (_read(metric, y_true, y, h, classes) for y in (first, second))
+    ours, theirs = (_replicated(metric, pair, how, options) for pair in pairs)
     return how.difference(ours[0] - theirs[0], ours[1] - theirs[1])
 
 
 def _replicated(
-    metric: Metric,
-    y_true: LabelsLike,
-    y_pred: LabelsLike | Decision,
-    h: Hierarchy | None,
-    how: Resampling,
-    options: dict[str, Any],
+    metric: Metric, pair: Pair, how: Resampling, options: dict[str, Any]
 ) -> tuple[float, Array]:
-    truth, prediction, h = _matrices(metric, y_true, y_pred, h)
+    truth, prediction, h = pair
     value = metric(truth, prediction, h, **options)
     if np.ndim(value):
         raise HieriskError(
             "an interval needs a metric that is one number; leave out ", Option("per")
         )
-    draws = how.draws(truth.shape[0])
+    draws = how.draws(len(truth))
     return value, np.array([metric(truth[rows], prediction[rows], h, **options) for rows in draws])
 
 
-def _matrices(
-    metric: Metric, y_true: LabelsLike, y_pred: LabelsLike | Decision, h: Hierarchy | None
-) -> tuple[Matrix, Matrix, Hierarchy]:
+def _read(
+    metric: Metric, y_true: Any, y_pred: Any, h: Hierarchy | None, classes: Array | None = None
+) -> Pair:
     check_metric(metric)
     if metric in OF_SCORES:
-        return score_pair(y_true, y_pred, h)
-    truth, prediction, known = label_pair(y_true, y_pred, h)
+        return score_pair(y_true, y_pred, h, classes)
+    truth, prediction, known = checked_pair(y_true, label_pair(y_true, y_pred, h, classes))
     return truth, prediction if h is None else as_given(y_pred, h), known
 
 

@@ -10,12 +10,14 @@ from typing import Any, Literal
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, quotient
-from hierisk._core.types import LabelsLike
+from hierisk._core.types import LabelsLike, TruthLike
 from hierisk.decoding import Decision, SequenceDecision
-from hierisk.errors import HieriskError, Option, check_choice, warn
+from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.inputs.tags import looks_like_tags
+from hierisk.inputs.truth import BoundTruth
 from hierisk.losses.base import Loss, checked_loss
-from hierisk.metrics.inputs import as_given, label_pair
+from hierisk.losses.pooled import NodeCounts, PooledF
+from hierisk.metrics.inputs import as_given, checked_pair, label_pair, weighted_mean
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
 
 Unit = Literal["row", "node", "level"]
@@ -31,9 +33,19 @@ class Counts:
     true: Array
 
     @classmethod
-    def of(cls, truth: Matrix, prediction: Matrix, unit: Literal["row", "node"]) -> Counts:
-        parts = (truth.multiply(prediction), prediction, truth)
-        return cls(*(part.sum(axis=int(unit == "row"), dtype=np.int64) for part in parts))
+    def by_row(cls, truth: BoundTruth, prediction: Matrix) -> Counts:
+        """Among the labels whose truth is known."""
+        parts = _parts(truth.labels, truth.where_known(prediction))
+        return cls(*(part.sum(axis=1, dtype=np.int64) for part in parts))
+
+    @classmethod
+    def by_node(cls, truth: BoundTruth, rows: Array, prediction: Matrix) -> Counts:
+        """For these rows of the truth. A coarse row counts down to its label."""
+        parts = _parts(truth.labels[rows], prediction)
+        if not truth.is_partial.any():
+            return cls(*(part.sum(axis=0, dtype=np.int64) for part in parts))
+        cells, nodes = (part.nonzero() for part in parts), prediction.shape[1]
+        return cls(*(np.bincount(c, truth.cell_weights(rows[r], c), nodes) for r, c in cells))
 
     def __add__(self, other: Counts) -> Counts:
         return Counts(
@@ -43,10 +55,10 @@ class Counts:
     def by_level(self, h: Hierarchy) -> Counts:
         """The counts of nodes, pooled by their depth."""
         parts = (self.hits, self.predicted, self.true)
-        return Counts(*(np.bincount(h.graph.depths - 1, part).astype(np.int64) for part in parts))
+        return Counts(*(np.bincount(h.graph.depths - 1, p).astype(p.dtype) for p in parts))
 
-    def pooled(self) -> Counts:
-        return Counts(self.hits.sum(), self.predicted.sum(), self.true.sum())
+    def pooled(self, weights: Array | int = 1) -> Counts:
+        return Counts(*((part * weights).sum() for part in (self.hits, self.predicted, self.true)))
 
     def precision(self, undefined: float) -> Array:
         return quotient(self.hits, self.predicted, undefined)
@@ -61,8 +73,24 @@ class Counts:
         return np.asarray((self.hits == self.predicted) & (self.hits == self.true))
 
 
+def _parts(truth: Matrix, prediction: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+    return truth.multiply(prediction), prediction, truth
+
+
+def realised(loss: Loss, truth: BoundTruth, prediction: Matrix) -> Array:
+    """Each row's loss on the labels whose truth is known."""
+    return loss(truth.labels, truth.where_known(prediction), truth.hierarchy)
+
+
+def pooled_counts(truth: BoundTruth, prediction: Matrix, weights: Array) -> Array:
+    """(3, nodes): the `NodeCounts` of macro and micro F, which are no means over rows."""
+    return np.array(
+        [weights @ part for part in _parts(truth.labels, truth.where_known(prediction))]
+    )
+
+
 def precision(
-    y_true: LabelsLike,
+    y_true: TruthLike,
     y_pred: LabelsLike | Decision,
     h: Hierarchy | None = None,
     *,
@@ -73,8 +101,9 @@ def precision(
     """The share of predicted labels that are true, with the ancestors of both.
 
     Args:
-        y_true: Indicators of shape (rows, nodes), label sets, single labels or level columns.
-        y_pred: The predicted labels in any of those forms, or a `Decision`.
+        y_true: Indicators of shape (rows, nodes), label sets, single labels or level columns; or
+            a `PartialTruth`. Unknown labels are left out, and rows are weighted for coarse ones.
+        y_pred: The predicted labels in any of the first four forms, or a `Decision`.
         h: Without it, level columns give their own tree and other labels are flat.
         average: "micro" pools all counts; the others take the mean over rows, nodes or levels.
         per: Return an array instead, with a value for each row, node or level.
@@ -89,12 +118,12 @@ def precision(
         >>> metrics.precision(["cat"], ["dog"], h)
         0.5
     """
-    counts = _counts(y_true, y_pred, h, average, per)
-    return _summary(counts.precision(checked_zero_division(zero_division)), per)
+    counts, weights = _counts(y_true, y_pred, h, average, per)
+    return _summary(counts.precision(checked_zero_division(zero_division)), weights, per)
 
 
 def recall(
-    y_true: LabelsLike,
+    y_true: TruthLike,
     y_pred: LabelsLike | Decision,
     h: Hierarchy | None = None,
     *,
@@ -113,12 +142,12 @@ def recall(
         >>> metrics.recall(["cat"], ["dog"], h, per="level").tolist()
         [1.0, 0.0]
     """
-    counts = _counts(y_true, y_pred, h, average, per)
-    return _summary(counts.recall(checked_zero_division(zero_division)), per)
+    counts, weights = _counts(y_true, y_pred, h, average, per)
+    return _summary(counts.recall(checked_zero_division(zero_division)), weights, per)
 
 
 def f_score(
-    y_true: LabelsLike,
+    y_true: TruthLike,
     y_pred: LabelsLike | Decision,
     h: Hierarchy | None = None,
     *,
@@ -139,12 +168,12 @@ def f_score(
         0.5
     """
     checked_beta(beta)
-    counts = _counts(y_true, y_pred, h, average, per)
-    return _summary(counts.f_score(checked_zero_division(zero_division), beta), per)
+    counts, weights = _counts(y_true, y_pred, h, average, per)
+    return _summary(counts.f_score(checked_zero_division(zero_division), beta), weights, per)
 
 
 def exact_match(
-    y_true: LabelsLike, y_pred: LabelsLike | Decision, h: Hierarchy | None = None
+    y_true: TruthLike, y_pred: LabelsLike | Decision, h: Hierarchy | None = None
 ) -> float:
     """The share of rows whose labels, with their ancestors, are exactly the true ones.
 
@@ -156,7 +185,8 @@ def exact_match(
         >>> metrics.exact_match(["cat", "dog"], ["cat", "cat"])
         0.5
     """
-    return float(_counts(y_true, y_pred, h, "row", None).exact().mean())
+    counts, weights = _counts(y_true, y_pred, h, "row", None)
+    return weighted_mean(counts.exact(), weights)
 
 
 def invalid_share(y_pred: LabelsLike | Decision, h: Hierarchy) -> float:
@@ -175,7 +205,7 @@ def invalid_share(y_pred: LabelsLike | Decision, h: Hierarchy) -> float:
 
 
 def mean_loss(
-    y_true: LabelsLike, y_pred: LabelsLike | Decision, h: Hierarchy | None = None, *, loss: Loss
+    y_true: TruthLike, y_pred: LabelsLike | Decision, h: Hierarchy | None = None, *, loss: Loss
 ) -> float:
     """The mean realised loss. Given `h`, matrices and sets are scored without added ancestors.
 
@@ -188,19 +218,22 @@ def mean_loss(
         >>> metrics.mean_loss(["cat"], ["dog"], h, loss=losses.Hamming())
         2.0
     """
-    truth, prediction, known = label_pair(y_true, y_pred, h)
+    truth, prediction, _ = checked_pair(y_true, label_pair(y_true, y_pred, h))
     if h is not None:
         prediction = as_given(y_pred, h)
-    return float(checked_loss(loss)(truth, prediction, known).mean())
+    if isinstance(loss, PooledF):
+        return loss.of_counts(NodeCounts(*pooled_counts(truth, prediction, truth.row_weights)))
+    return weighted_mean(realised(checked_loss(loss), truth, prediction), truth.row_weights)
 
 
 def _counts(
-    y_true: LabelsLike,
+    y_true: TruthLike,
     y_pred: LabelsLike | Decision,
     h: Hierarchy | None,
     average: Average,
     per: Unit | None,
-) -> Counts:
+) -> tuple[Counts, Array]:
+    """The counts of each unit, and what it weighs in a mean: 0 if nothing is known of it."""
     check_choice("average", average, Average)
     if per is not None:
         check_choice("per", per, Unit)
@@ -213,16 +246,26 @@ def _counts(
             )
     decoded_tags = isinstance(y_pred, SequenceDecision) and y_pred.retained is not None
     if h is None and (decoded_tags or looks_like_tags(y_true)):
-        warn(
-            "these labels look like tags, but are measured without regard to spans; "
-            "for entities, use metrics.span_f_score"
+        raise HieriskError(
+            "these labels are tags, which would be measured without regard to their positions; "
+            "use metrics.span_f_score for entities, or give one flat list of tags for tokens"
         )
-    truth, prediction, h = label_pair(y_true, y_pred, h)
-    unit = per or average
-    counts = Counts.of(truth, prediction, "row" if unit == "row" else "node")
-    if unit == "level":
-        return counts.by_level(h)
-    return counts.pooled() if unit == "micro" else counts
+    truth, prediction, h = pair = label_pair(y_true, y_pred, h)
+    if per not in ("node", "level"):
+        checked_pair(y_true, pair)
+    if (unit := per or average) in ("row", "micro"):
+        counts, weights = Counts.by_row(truth, prediction), truth.row_weights
+        if unit == "row":
+            return counts, weights
+        return counts.pooled(weights), np.asarray(weights.any())
+    counts, is_known = Counts.by_node(truth, np.arange(len(truth)), prediction), known_nodes(truth)
+    if unit == "node":
+        return counts, is_known
+    return counts.by_level(h), np.bincount(h.graph.depths - 1, is_known) > 0
+
+
+def known_nodes(truth: BoundTruth) -> Array:
+    return truth.node_weights() > 0 if truth.is_partial.any() else truth.stated_rows > 0
 
 
 def checked_beta(beta: float) -> float:
@@ -239,7 +282,5 @@ def checked_zero_division(zero_division: float) -> float:
     return zero_division
 
 
-def _summary(values: Array, per: Unit | None) -> Any:
-    if per is not None:
-        return values
-    return float(quotient(np.nansum(values), np.sum(~np.isnan(values)), np.nan))
+def _summary(values: Array, weights: Array, per: Unit | None) -> Any:
+    return weighted_mean(values, weights) if per is None else np.where(weights > 0, values, np.nan)

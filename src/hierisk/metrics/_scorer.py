@@ -7,11 +7,12 @@ from inspect import signature
 from typing import Any
 
 from hierisk.errors import HieriskError, Option
+from hierisk.inputs.partial import stated_labels
 from hierisk.losses import Loss
 from hierisk.metrics._bootstrap import OF_SCORES, Metric, check_metric
 from hierisk.metrics._labels import mean_loss
 from hierisk.metrics._scores import brier_score, calibration_error, smin
-from hierisk.metrics.inputs import read_beyond, read_labels, widened
+from hierisk.metrics.inputs import measurable, read_beyond, read_labels, true_labels, widened
 from hierisk.spaces.hierarchy import Hierarchy
 
 _LOWER_IS_BETTER = (mean_loss, smin, brier_score, calibration_error)
@@ -55,7 +56,7 @@ class _Scorer:
         output = estimator.predict_proba(X) if takes_scores else estimator.predict(X)
         if hasattr(model, "form_"):
             arguments = self._in_nodes_of(model, y, output)
-        elif takes_scores and read_labels(y, self.hierarchy, "y")[2] != "matrix":
+        elif takes_scores and true_labels(y, self.hierarchy)[1] != "matrix":
             raise HieriskError(
                 f"the columns of {type(model).__name__}.predict_proba are not known to be nodes; "
                 "wrap it in DecodedClassifier, or pass y as an indicator matrix"
@@ -71,11 +72,11 @@ class _Scorer:
             raise HieriskError("the scorer and the estimator have different hierarchies")
         if self.metric not in OF_SCORES:
             output = read_labels(output, h, "the prediction", like=kind)[0]
-        if model.hierarchy is not None or kind == "matrix":
-            return read_labels(y, h, "y", like=kind)[0], output, h
-        # A label that the training fold never showed is a miss, not an error.
-        truth, wider, _ = read_beyond(y, h, "y", like=kind)
-        return truth, widened(output, len(wider)), wider
+        if model.hierarchy is None and kind != "matrix":
+            # A label that the training fold never showed is a miss, not an error.
+            h = read_beyond(stated_labels(y), h, "y", like=kind)[1]
+            output = widened(output, len(h))
+        return measurable(true_labels(y, h, model.form_.ends, like=kind)[0]), output, h
 
 
 def _innermost(estimator: Any) -> Any:

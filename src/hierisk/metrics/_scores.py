@@ -9,17 +9,24 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hierisk._core.arrays import Array
-from hierisk._core.types import LabelsLike, MatrixLike
+from hierisk._core.arrays import Array, quotient
+from hierisk._core.types import MatrixLike, TruthLike
 from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.metrics._cells import BINS, Reliability, ScoredCells, ScoreHistogram, bins_by_level
 from hierisk.metrics._curves import STEP, Sums, decimal_grid
-from hierisk.metrics.inputs import Weights, check_count, node_weights, score_pair
+from hierisk.metrics.inputs import (
+    Weights,
+    check_count,
+    node_weights,
+    on_nodes,
+    score_pair,
+    weighted_mean,
+)
 from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
 
 
 def precision_at_k(
-    y_true: LabelsLike, scores: MatrixLike, h: Hierarchy | None = None, *, k: int
+    y_true: TruthLike, scores: MatrixLike, h: Hierarchy | None = None, *, k: int
 ) -> float:
     """The mean share of true nodes among each row's `k` best. Tied nodes share their places.
 
@@ -34,12 +41,13 @@ def precision_at_k(
     truth, values, h = score_pair(y_true, scores, h)
     if check_count("k", k) > len(h):
         raise HieriskError(Option("k"), f" is {k:,}, but there are only {len(h):,} nodes")
-    parts = ScoredCells.chunks(truth, values, h, k)
-    return float(np.concatenate([part.precision_at(k) for part in parts]).mean())
+    parts = ScoredCells.chunks(truth, values, k)
+    shares = np.concatenate([part.precision_at(k) for part in parts])
+    return weighted_mean(shares, truth.row_weights)
 
 
 def auprc(
-    y_true: LabelsLike,
+    y_true: TruthLike,
     scores: MatrixLike,
     h: Hierarchy | None = None,
     *,
@@ -56,17 +64,18 @@ def auprc(
         0.833
     """
     truth, values, h = score_pair(y_true, scores, h)
+    weights = truth.row_weights
     if left_out := [h.index(node) for node in ([exclude] if isinstance(exclude, str) else exclude)]:
         kept = np.setdiff1d(np.arange(len(h)), left_out)
-        truth, values, h = truth[:, kept], values[:, kept], flat_hierarchy(len(kept))
+        truth, values = on_nodes(truth, kept, flat_hierarchy(len(kept))), values[:, kept]
     histogram = ScoreHistogram()
-    for part in ScoredCells.chunks(truth, values, h):
+    for part in ScoredCells.chunks(truth, values, weights=weights):
         histogram.add(part)
     return histogram.area()
 
 
 def fmax(
-    y_true: LabelsLike,
+    y_true: TruthLike,
     scores: MatrixLike,
     h: Hierarchy | None = None,
     *,
@@ -77,7 +86,8 @@ def fmax(
 
     Args:
         y_true: True labels in any form that `precision` takes.
-        scores: Probabilities, (rows, nodes): an array, a sparse matrix or a frame.
+        scores: Probabilities, (rows, nodes): an array, a sparse matrix or a frame. A posterior,
+            such as a `Softmax`, stands for its marginals.
         h: Without it, the columns are flat labels.
         weights: (nodes,), or a mapping of nodes; usually their information accretion.
         step: The gap between thresholds. A score of 0.07 reaches the threshold 0.07.
@@ -94,7 +104,7 @@ def fmax(
 
 
 def smin(
-    y_true: LabelsLike,
+    y_true: TruthLike,
     scores: MatrixLike,
     h: Hierarchy | None = None,
     *,
@@ -114,7 +124,7 @@ def smin(
     return float(_curves(y_true, scores, h, weights, step)["s"].min())
 
 
-def brier_score(y_true: LabelsLike, scores: MatrixLike, h: Hierarchy | None = None) -> float:
+def brier_score(y_true: TruthLike, scores: MatrixLike, h: Hierarchy | None = None) -> float:
     """The mean squared error over all rows and nodes.
 
     Returns:
@@ -125,12 +135,14 @@ def brier_score(y_true: LabelsLike, scores: MatrixLike, h: Hierarchy | None = No
         >>> round(metrics.brier_score([[1, 0, 1]], [[0.9, 0.6, 0.3]]), 3)
         0.287
     """
-    parts = ScoredCells.chunks(*score_pair(y_true, scores, h))
-    return float(np.concatenate([part.brier() for part in parts]).mean())
+    parts = ScoredCells.chunks(*score_pair(y_true, scores, h)[:2])
+    sums = [(part.weights @ part.squared_errors(), part.weights @ part.cells) for part in parts]
+    errors, cells = np.sum(sums, axis=0)
+    return float(quotient(errors, cells, np.nan))
 
 
 def reliability(
-    y_true: LabelsLike,
+    y_true: TruthLike,
     scores: MatrixLike,
     h: Hierarchy | None = None,
     *,
@@ -155,13 +167,13 @@ def reliability(
         check_choice("per", per, Literal["level"])
     if not (isinstance(min_score, Real) and 0 <= min_score <= 1):
         raise HieriskError(Option("min_score"), f" must be from 0 to 1, not {min_score!r}")
-    parts = ScoredCells.chunks(*score_pair(y_true, scores, h))
+    parts = ScoredCells.chunks(*score_pair(y_true, scores, h)[:2])
     sums = np.sum([bins_by_level(part, bins, min_score) for part in parts], axis=0)
     return Reliability(*(sums if per else sums.sum(axis=1)))
 
 
 def calibration_error(
-    y_true: LabelsLike,
+    y_true: TruthLike,
     scores: MatrixLike,
     h: Hierarchy | None = None,
     *,
@@ -187,7 +199,7 @@ def calibration_error(
 
 
 def _curves(
-    y_true: LabelsLike,
+    y_true: TruthLike,
     scores: MatrixLike,
     h: Hierarchy | None,
     weights: Weights | None,
@@ -195,6 +207,8 @@ def _curves(
 ) -> dict[str, Array]:
     truth, values, h = score_pair(y_true, scores, h)
     grid, by_node = decimal_grid(step), node_weights(weights, h)
-    parts = ScoredCells.chunks(truth, values, h, len(grid))
-    terms = (part.curve_terms(grid, by_node).sum(axis=0) for part in parts)
+    parts = ScoredCells.chunks(truth, values, len(grid))
+    terms = (
+        np.einsum("i,ijk->jk", part.weights, part.curve_terms(grid, by_node)) for part in parts
+    )
     return Sums(*reduce(np.add, terms)).measures()

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, compressed, quotient, row_range
-from hierisk._core.types import LabelsLike
+from hierisk._core.arrays import Array, quotient, row_range
+from hierisk._core.types import TruthLike
 from hierisk.errors import HieriskError, Option, counted, warn
-from hierisk.spaces.columns import as_labels, holds_sets
-from hierisk.spaces.graph import Graph
+from hierisk.inputs.partial import read_truth
+from hierisk.inputs.truth import BoundTruth
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
-from hierisk.spaces.namespaces import aspects_of, warn_of_implied_truth
+from hierisk.spaces.namespaces import warn_of_implied_truth, within_namespaces
 from hierisk.spaces.propagate import close_upward
 
 if TYPE_CHECKING:
@@ -23,11 +24,12 @@ _CHUNK_ROWS = 2048
 _BATCH_ENTRIES = 2**20
 
 
-def label_frequency(labels: LabelsLike, h: Hierarchy) -> Array:
+def label_frequency(labels: TruthLike, h: Hierarchy) -> Array:
     """The share of rows that have each node, or a descendant of it, in the order of `h.nodes`.
 
-    Given to every row as its scores, this is the baseline that ignores the features. In an
-    ontology such as GO, the share is among the rows that have a label in the node's namespace.
+    Given to every row as its scores, this is the baseline that ignores the features. The share
+    is among the rows that say whether they have the node, which in an ontology such as GO are those
+    with a label in its namespace.
 
     Returns:
         (nodes,). `labels` is an indicator matrix, (rows, nodes), or each row's labels.
@@ -38,17 +40,15 @@ def label_frequency(labels: LabelsLike, h: Hierarchy) -> Array:
         >>> metrics.label_frequency([{"cat"}, {"pet"}], h).tolist()
         [1.0, 0.5, 0.0]
     """
-    closed = _closed(labels, h)
-    return quotient(_uses(closed), _rows_studied(closed, h), 0)
+    return quotient(*_uses(_closed(labels, h)), 0)
 
 
-def information_accretion(labels: LabelsLike, h: Hierarchy, *, pseudocount: float = 0) -> Array:
+def information_accretion(labels: TruthLike, h: Hierarchy, *, pseudocount: float = 0) -> Array:
     """-log2 P(node | all its parents), in bits, in the order of `h.nodes`.
 
     The probability is the share of the rows with all the parents that also have the node; for a
-    root, the share of all rows, or in an ontology such as GO of those with a label in its
-    namespace. `pseudocount` adds that many rows that have every node. Without one, a node that no
-    row has gets 0 and not infinity.
+    root, its `label_frequency`. `pseudocount` adds that many rows that have every node. Without
+    one, a node that no row has gets 0 and not infinity.
 
     Returns:
         (nodes,). `labels` is an indicator matrix, (rows, nodes), or each row's labels.
@@ -63,14 +63,16 @@ def information_accretion(labels: LabelsLike, h: Hierarchy, *, pseudocount: floa
         raise HieriskError(
             Option("pseudocount"), f" must be finite and 0 or more, not {pseudocount!r}"
         )
-    closed = _closed(labels, h)
-    having = _uses(closed) + pseudocount
-    eligible = _rows_with_all_parents(closed, h.graph, _rows_studied(closed, h)) + pseudocount
+    truth = _closed(labels, h)
+    uses, stating = _uses(truth)
+    # With gaps, a node and its parent are counted on different rows, and chance may swap them.
+    eligible = np.maximum(_rows_with_all_parents(truth, uses, stating), uses) + pseudocount
+    having = uses + pseudocount
     bits: Array = np.log2(np.divide(eligible, having, out=np.ones(len(h)), where=having > 0))
     return bits
 
 
-def baseline_scores(labels: LabelsLike, h: Hierarchy, min_score: float) -> pl.DataFrame:
+def baseline_scores(labels: TruthLike, h: Hierarchy, min_score: float) -> pl.DataFrame:
     """The label and frequency of each node that some row has, but for those below `min_score`."""
     import polars as pl
 
@@ -90,32 +92,26 @@ def for_each_target(ids: pl.Series, scores: pl.DataFrame) -> Iterator[pl.DataFra
         yield some.join(scores, how="cross", maintain_order="left_right")
 
 
-def _closed(labels: Any, h: Hierarchy) -> Matrix:
-    h = checked_hierarchy(h)
-    matrix = h.resolver.indicate(labels) if holds_sets(labels) else as_labels(labels, h)
-    if not matrix.shape[0]:
+def _closed(labels: Any, h: Hierarchy) -> BoundTruth:
+    if getattr(labels, "shape", (1,))[:1] == (0,):
         raise HieriskError("the labels have no rows")
-    warn_of_implied_truth(matrix, h)
-    return close_upward(compressed(matrix), h.graph)
+    truth = read_truth(labels, checked_hierarchy(h))[0]
+    if (apart := within_namespaces(h)) is not h:
+        warn_of_implied_truth(read_truth(labels, apart)[0].labels, h)
+    return replace(truth, labels=close_upward(truth.labels, h.graph))
 
 
-def _rows_studied(closed: Matrix, h: Hierarchy) -> Array:
-    """For each node, how many rows say whether they have it."""
-    if (aspects := aspects_of(h)) is None:
-        return np.full(len(h), closed.shape[0])
-    annotated = aspects.annotated(closed)
-    if lacking := aspects.unannotated(annotated):
-        warn(f"left ids out of the namespaces in which they have no label: {lacking}")
-    return np.asarray(annotated.sum(axis=0)[aspects.codes])
+def _uses(truth: BoundTruth) -> tuple[Array, Array]:
+    """For each node, the weight of the rows that have it, and of all that say whether they do."""
+    rows, nodes = truth.labels.nonzero()
+    uses = np.bincount(nodes, truth.cell_weights(rows, nodes), len(truth.hierarchy))
+    return uses, truth.node_weights() if truth.is_partial.any() else truth.stated_rows
 
 
-def _uses(closed: Matrix) -> Array:
-    return np.bincount(closed.indices, minlength=closed.shape[1])
-
-
-def _rows_with_all_parents(closed: Matrix, graph: Graph, studied: Array) -> Array:
-    rows = closed.shape[0]
-    counts = np.where(graph.is_root, studied, _uses(closed)[graph.first_parent])
+def _rows_with_all_parents(truth: BoundTruth, uses: Array, stating: Array) -> Array:
+    graph, rows = truth.hierarchy.graph, len(truth)
+    above = graph.first_parent
+    counts = np.where(graph.is_root, stating, uses[above] * quotient(stating, stating[above], 0))
     joins = np.flatnonzero(graph.parent_count > 1)
     parents, needed = (
         graph.parent_matrix[joins].T.tocsr().astype(np.int32),
@@ -123,7 +119,8 @@ def _rows_with_all_parents(closed: Matrix, graph: Graph, studied: Array) -> Arra
     )
     counts[joins] = 0
     for start in range(0, rows, _CHUNK_ROWS):
-        held = row_range(closed, start, min(rows, start + _CHUNK_ROWS)) @ parents
-        complete = held.indices[held.data == needed[held.indices]]
-        counts[joins] += np.bincount(complete, minlength=len(joins))
+        held = (row_range(truth.labels, start, min(rows, start + _CHUNK_ROWS)) @ parents).tocoo()
+        has_all = held.data == needed[held.col]
+        weights = truth.cell_weights(start + held.row[has_all], joins[held.col[has_all]])
+        counts[joins] += np.bincount(held.col[has_all], weights, len(joins))
     return counts

@@ -17,6 +17,7 @@ from hierisk import losses
 from hierisk._core.arrays import Array, Matrix, compressed, quotient
 from hierisk.errors import HieriskError, Option
 from hierisk.inputs.targets import completed
+from hierisk.inputs.truth import BoundTruth
 from hierisk.losses import Loss
 from hierisk.losses.pooled import NodeCounts, PooledF
 from hierisk.metrics._bootstrap import Difference, Interval, Resampling
@@ -30,7 +31,7 @@ from hierisk.metrics._cells import (
     bins_by_row,
 )
 from hierisk.metrics._curves import Sums, decimal_grid
-from hierisk.metrics._labels import Counts, checked_zero_division
+from hierisk.metrics._labels import Counts, checked_zero_division, pooled_counts, realised
 from hierisk.metrics.inputs import Weights, check_count, node_weights
 from hierisk.spaces.hierarchy import Hierarchy
 
@@ -63,8 +64,9 @@ class Outcome:
     row_counts: Counts
     node_counts: Counts
     row_losses: dict[str, Array]
+    """NaN for a coarse row."""
     row_risks: Array | None
-    """Each row's risk, if the labels were decoded from scores."""
+    """Each row's risk, if the labels were decoded from scores and it is comparable to the loss."""
     scores: ScoreResult | None
 
 
@@ -99,10 +101,9 @@ def _standard_losses(h: Hierarchy, *, slow: bool) -> tuple[dict[str, Loss], list
 
 @dataclass(frozen=True)
 class Plan:
-    """What to measure, against a sparse truth that is closed upward."""
+    """What to measure, and against which truth."""
 
-    truth: Matrix
-    hierarchy: Hierarchy
+    truth: BoundTruth
     losses: dict[str, Loss]
     weights: Array
     thresholds: Array
@@ -115,8 +116,7 @@ class Plan:
     @classmethod
     def of(
         cls,
-        truth: Matrix,
-        h: Hierarchy,
+        truth: BoundTruth,
         loss: Loss,
         *,
         at: int | Iterable[int] | None,
@@ -129,6 +129,7 @@ class Plan:
         seed: int,
     ) -> Plan:
         """Build a plan from the options of `evaluate`, which are checked here."""
+        h = truth.hierarchy
         usual = [k for k in _RANKS if k <= len(h)]
         ranks = tuple(usual if at is None else at if isinstance(at, Iterable) else [at])
         if any(check_count("at", k) > len(h) for k in ranks):
@@ -137,8 +138,7 @@ class Plan:
             )
         others, left_out = _standard_losses(h, slow=all_losses)
         return cls(
-            completed(truth, h),
-            h,
+            truth,
             {"loss": loss} | others,
             node_weights(weights, h),
             decimal_grid(step),
@@ -149,17 +149,21 @@ class Plan:
             weights is not None,
         )
 
+    @property
+    def hierarchy(self) -> Hierarchy:
+        return self.truth.hierarchy
+
     @cached_property
     def groups(self) -> Array:
         """The bootstrap draws random groups of rows, so that curves need not be kept for each."""
         random = np.random.default_rng(self.resampling.seed)
-        return random.permutation(self.truth.shape[0]) % MOST_GROUPS
+        return random.permutation(len(self.truth)) % MOST_GROUPS
 
     def grouping(self, rows: Array) -> Matrix:
-        """(groups, rows), which sums rows into their groups."""
+        """(groups, rows), which sums rows into their groups, each by its weight."""
         shape = (min(MOST_GROUPS, len(self.groups)), len(rows))
         places = (self.groups[rows], np.arange(len(rows)))
-        return sparse.csr_array((np.ones(len(rows)), places), shape)
+        return sparse.csr_array((self.truth.row_weights[rows], places), shape)
 
 
 @dataclass
@@ -177,7 +181,7 @@ class Tally:
     histogram: ScoreHistogram = field(default_factory=lambda: ScoreHistogram(_MOST_DISTINCT_SCORES))
 
     def __post_init__(self) -> None:
-        rows, nodes = self.plan.truth.shape
+        rows, nodes = self.plan.truth.labels.shape
         self.seen = np.zeros(rows, bool)
         self.by_row = defaultdict(lambda: np.full(rows, np.nan))
         self.by_node = Counts(*np.zeros((3, nodes), np.int64))
@@ -187,6 +191,12 @@ class Tally:
     @property
     def has_scores(self) -> bool:
         return bool(self.by_group)
+
+    @property
+    def has_risks(self) -> bool:
+        """Whether every row that has a loss has a risk, so that their means can be compared."""
+        counted = self.seen & (self.plan.truth.row_weights > 0)
+        return "risk" in self.by_row and not np.isnan(self.by_row["risk"][counted]).any()
 
     def add(
         self, rows: Array, labels: Matrix, scores: Matrix | None = None, risk: Array | None = None
@@ -198,26 +208,19 @@ class Tally:
         if risk is not None:
             self.by_row["risk"][rows] = risk
         if scores is not None:
-            done = 0
-            for part in ScoredCells.chunks(
-                truth, scores, self.plan.hierarchy, len(self.plan.thresholds)
-            ):
+            done, weights = 0, self.plan.truth.row_weights[rows]
+            for part in ScoredCells.chunks(truth, scores, len(self.plan.thresholds), weights):
                 self._add_scores(rows[done : done + len(part)], part)
                 done += len(part)
 
-    def add_empty(self, rows: Array) -> None:
-        """Count these rows as having no label, and scores of 0 if the others have scores."""
-        nothing = sparse.csr_array((len(rows), len(self.plan.hierarchy)), dtype=bool)
-        self.add(rows, nothing, nothing if self.has_scores else None)
-
-    def _add_labels(self, rows: Array, truth: Matrix, labels: Matrix) -> None:
+    def _add_labels(self, rows: Array, truth: BoundTruth, labels: Matrix) -> None:
         h = self.plan.hierarchy
         closed = completed(labels, h)
-        self.by_node += Counts.of(truth, closed, "node")
-        values = vars(Counts.of(truth, closed, "row")) | {"invalid": ~h.is_valid(labels)}
-        values |= {name: loss(truth, labels, h) for name, loss in self.plan.losses.items()}
+        self.by_node += Counts.by_node(self.plan.truth, rows, closed)
+        values = vars(Counts.by_row(truth, closed)) | {"invalid": ~h.is_valid(labels)}
+        values |= {name: realised(loss, truth, labels) for name, loss in self.plan.losses.items()}
         if isinstance(self.plan.losses.get("loss"), PooledF):
-            self.loss_counts += NodeCounts.of(truth, labels)
+            self.loss_counts += pooled_counts(truth, labels, self.plan.truth.row_weights[rows])
         for name, value in values.items():
             self.by_row[name][rows] = value
 
@@ -228,7 +231,8 @@ class Tally:
             self.incoherent_rows += part.outscoring_rows()
         self.level_bins += bins_by_level(part, BINS)
         self.scored_bins += bins_by_level(part, BINS, SCORED)
-        self.by_row["brier_score"][rows] = part.brier()
+        self.by_row["squared_errors"][rows] = part.squared_errors()
+        self.by_row["cells"][rows] = part.cells
         for k in plan.ranks:
             self.by_row[f"precision_at_{k}"][rows] = part.precision_at(k)
         tables = {
@@ -251,7 +255,7 @@ def summarise(tally: Tally, other: Tally | None = None) -> Findings:
     plan, rows = tally.plan, np.flatnonzero(tally.seen)
     defined = {name: loss for name, loss in plan.losses.items() if loss.is_defined_for_empty}
     empty = Tally(replace(plan, losses=defined))
-    empty.add_empty(rows)
+    empty.add(rows, sparse.csr_array((len(rows), len(plan.hierarchy)), dtype=bool))
     draws = _draws(plan, rows)
     ours = _measures(tally, rows, draws)
     theirs = {} if other is None else _measures(other, rows, draws)
@@ -293,12 +297,16 @@ def _measures(tally: Tally, rows: Array, draws: Array) -> Replicates:
             [np.nansum(values[occurring])], np.sum(~np.isnan(values[occurring])), np.nan
         )
     found |= {"exact_match": mean(counts.exact()), "invalid_share": mean(by_row["invalid"])}
-    found |= {name: mean(by_row[name]) for name in (*plan.losses, "risk") if name in by_row}
+    found |= {name: mean(by_row[name]) for name in plan.losses}
+    if tally.has_risks:
+        found["risk"] = mean(by_row["risk"])
     if isinstance(loss := plan.losses.get("loss"), PooledF):
         found["loss"] = np.array([loss.of_counts(NodeCounts(*tally.loss_counts))])
     if tally.has_scores:
-        names = [*(f"precision_at_{k}" for k in plan.ranks), "brier_score"]
-        found |= {name: mean(by_row[name]) for name in names} | _score_measures(tally, draws)
+        names = [f"precision_at_{k}" for k in plan.ranks]
+        found |= {name: mean(by_row[name]) for name in names}
+        squares, cells = (total(by_row[name]) for name in ("squared_errors", "cells"))
+        found |= {"brier_score": quotient(squares, cells, np.nan)} | _score_measures(tally, draws)
     return found
 
 
@@ -325,12 +333,13 @@ def _score_measures(tally: Tally, draws: Array) -> Replicates:
 
 def _outcome(tally: Tally, measures: Replicates) -> Outcome:
     plan, by_row = tally.plan, tally.by_row
+    counts = plan.truth.row_weights[tally.seen] > 0
     return Outcome(
         {name: plan.resampling.interval(found[0], found[1:]) for name, found in measures.items()},
         _row_counts(tally),
         tally.by_node,
-        {name: by_row[name][tally.seen] for name in plan.losses},
-        by_row["risk"][tally.seen] if "risk" in by_row else None,
+        {name: np.where(counts, by_row[name][tally.seen], np.nan) for name in plan.losses},
+        by_row["risk"][tally.seen] if tally.has_risks else None,
         _score_result(tally) if tally.has_scores else None,
     )
 

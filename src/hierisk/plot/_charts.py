@@ -14,13 +14,13 @@ from numpy.typing import ArrayLike
 
 from hierisk import metrics
 from hierisk._core.arrays import Array
-from hierisk._core.types import LabelsLike, MatrixLike
+from hierisk._core.types import MatrixLike, TruthLike
 from hierisk.decoding import HAMMING, Decoder
 from hierisk.errors import HieriskError, Row
 from hierisk.losses import Hamming, Loss
 from hierisk.losses.costs import Costs
 from hierisk.metrics import Reliability
-from hierisk.metrics.inputs import label_pair
+from hierisk.metrics.inputs import classes_of, label_pair, measurable
 from hierisk.metrics.tally import SCORED
 from hierisk.plot.base import BLUE, GREY, ORANGE, SERIES, Display, finish_chart
 from hierisk.posterior.kinds import Posterior
@@ -58,7 +58,7 @@ class ReliabilityDisplay(Display):
     @classmethod
     def from_predictions(
         cls,
-        y_true: LabelsLike,
+        y_true: TruthLike,
         scores: MatrixLike,
         h: Hierarchy | None = None,
         *,
@@ -122,7 +122,7 @@ class ExpectedLossDisplay(Display):
     @classmethod
     def from_predictions(
         cls,
-        y_true: LabelsLike,
+        y_true: TruthLike,
         posterior: MatrixLike | Posterior,
         h: Hierarchy | None = None,
         loss: Loss = HAMMING,
@@ -133,8 +133,12 @@ class ExpectedLossDisplay(Display):
     ) -> Self:
         """Draw the risk and the loss of the result of `decode`, which takes the `options`."""
         decision = Decoder(h, loss, constraints, **options).decode(posterior)
-        truth, _, hierarchy = label_pair(y_true, decision, h)
-        return cls(decision.risk, loss(truth, decision.labels, hierarchy)).plot(ax)
+        truth, _, hierarchy = label_pair(y_true, decision, h, classes_of(posterior, h))
+        # A risk is of all labels, so it stands only beside a loss that is too.
+        if (rows := np.flatnonzero(~truth.is_partial)).size == 0:
+            raise HieriskError("no row has a fully known truth, so none has a loss beside its risk")
+        realised = loss(truth.labels[rows], decision.labels[rows], hierarchy)
+        return cls(decision.risk[rows], realised).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
         expected, realised, rows = self.expected, self.realised, len(self.expected)
@@ -224,7 +228,7 @@ class MissWeightDisplay(Display):
     @classmethod
     def from_predictions(
         cls,
-        y_true: LabelsLike,
+        y_true: TruthLike,
         posterior: MatrixLike | Posterior,
         h: Hierarchy | None = None,
         *,
@@ -236,10 +240,11 @@ class MissWeightDisplay(Display):
     ) -> Self:
         """Draw the micro-averages under `Hamming(miss, 1, costs)`. `decode` takes the `options`."""
         (weights,), decoder = _columns(miss=miss), Decoder(h, HAMMING, constraints, **options)
-        precision, recall = [], []
+        precision, recall, classes = [], [], classes_of(posterior, h)
         for weight in weights.tolist():
             decision = decoder.replace(loss=Hamming(miss=weight, costs=costs)).decode(posterior)
-            pair = label_pair(y_true, decision, h)
+            truth, *predicted = label_pair(y_true, decision, h, classes)
+            pair: Any = (measurable(truth), *predicted)
             precision.append(metrics.precision(*pair, zero_division=np.nan))
             recall.append(metrics.recall(*pair, zero_division=np.nan))
         return cls(weights, precision, recall).plot(ax)

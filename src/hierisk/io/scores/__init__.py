@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+import polars as pl
 
 from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, Option, collecting, note
@@ -16,6 +17,7 @@ from hierisk.io.columns import Columns
 from hierisk.io.documents import json_opening
 from hierisk.io.fasttext import is_fasttext
 from hierisk.io.matching import FileLabels
+from hierisk.io.numbers import parse_numbers
 from hierisk.io.scores.blocks import ScoreOptions, Scores
 from hierisk.io.scores.layout import find_layout, is_long, open_score_table
 from hierisk.io.scores.logits import NormalisedScores
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
     from hierisk.spaces.hierarchy import Hierarchy
 
 __all__ = ["ScoreOptions", "Scores", "open_scores", "score_format"]
+
+_BEYOND_CHANCE = 20
 
 
 def score_format(source: Source) -> str:
@@ -63,6 +67,8 @@ def open_scores(
             work.close()
             if is_long(columns):
                 parsed = work.enter_context(parsing(columns, how))
+        if how.scale in ("logit", "percent"):
+            _refuse_probabilities(columns, how.scale)
         scores: Scores
         if is_long(columns):
             columns.note_spare()
@@ -90,6 +96,22 @@ def _find_columns(source: Source, matcher: FileLabels | None, options: ScoreOpti
     else:
         table = (json_pairs if format == "json" else fasttext_pairs)(source, options)
     return find_layout(table, matcher, options)
+
+
+def _refuse_probabilities(columns: Columns, scale: str) -> None:
+    """A stored decoder remembers its scale, so this mistake needs no wrong option."""
+    table, cells = columns.table, 0
+    for at in columns.all("score") or columns.spare:
+        sample = pl.Series(table.sample(at), dtype=pl.String)
+        numbers, cells = parse_numbers(sample), cells + len(sample)
+        if not ((numbers >= 0) & (numbers <= 1)).all() or sample.str.contains("%").any():
+            return
+    if cells >= _BEYOND_CHANCE:
+        raise HieriskError(
+            f"{table.name}: its first {cells:,} scores all lie in [0, 1], so they are "
+            "probabilities, but they are read with ",
+            Option("scale", scale),
+        )
 
 
 def _long_without_hierarchy(source: Source, options: ScoreOptions) -> Columns | None:

@@ -20,7 +20,8 @@ from hierisk.pipeline import Batch
 from hierisk.posterior.validation import ROUNDING
 
 Layout = Literal["auto", "wide", "long"]
-Missing = Literal["error", "zero", "descendants"]
+Missing = Literal["auto", "error", "zero", "descendants"]
+"""With "auto", a lacking inner node is filled from its descendants, and a leaf is an error."""
 Scale = Literal["probability", "logit", "percent", "raw"]
 """With "raw", any number is taken as it stands."""
 Progress = Callable[[str, float], None]
@@ -35,7 +36,7 @@ def no_progress(stage: str, share: float) -> None:
 class ScoreOptions:
     layout: Layout = "auto"
     unknown: Unknown = "error"
-    missing: Missing = "error"
+    missing: Missing = "auto"
     scale: Scale = "probability"
     table: TableOptions = field(default_factory=TableOptions)
     are_classes: bool = False
@@ -46,6 +47,9 @@ class ScoreOptions:
     classes: Classes | None = None
     """What names the columns of a file of arrays, and `array` which of them is meant."""
     array: str | None = None
+    keeps_zeros: bool = False
+    """Whether a table of leaves alone leaves the inner nodes at 0, for a decoder to fill. That
+    shows it which nodes the model scores."""
     absent: float = 0
     """The score of a node that a wide table lacks."""
     complain: Complain = stop_at_fault

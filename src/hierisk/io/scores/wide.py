@@ -85,15 +85,15 @@ class WideScores:
         return columns
 
     def _settle_missing(self) -> None:
-        missing = self._missing
-        if self._options.are_classes and self._hierarchy is not None:
-            missing = missing[self._hierarchy.graph.is_leaf[missing]]
+        missing, options, h = self._missing, self._options, self._hierarchy
+        if h is not None and (options.are_classes or options.missing == "auto"):
+            missing = missing[h.graph.is_leaf[missing]]
         if not missing.size:
             return
         names = listing([self.nodes[at] for at in missing])
         lack = f"{self._table.name} has no column for {counted(len(missing), 'node')}"
-        if self._options.missing == "error":
-            self._options.complain(
+        if options.missing in ("auto", "error"):
+            options.complain(
                 "missing labels",
                 len(missing),
                 f"{lack} of the hierarchy: {names}. Use ",
@@ -102,7 +102,7 @@ class WideScores:
                 Option("missing", "zero"),
             )
             return
-        fill = "0" if self._options.missing == "zero" else "the highest score among descendants"
+        fill = "0" if options.missing == "zero" else "the highest score among descendants"
         note(f"{lack}, filled with {fill}: {names}")
 
     def _check_unique(self, ids: pl.Series, seen: Numbering, block: Block) -> None:
@@ -140,10 +140,20 @@ class WideScores:
             np.maximum.at(ordered.T, self._columns, values.T)
         else:
             ordered[:, self._columns] = values
-        if self._options.missing == "error":
-            ordered[:, self._missing] = np.nan
-        if self._hierarchy and self._missing.size and self._options.missing == "descendants":
-            from hierisk.spaces.propagate import lift  # loads numba
+        options, missing, h = self._options, self._missing, self._hierarchy
+        if options.missing == "error":
+            ordered[:, missing] = np.nan
+        elif h is not None and missing.size and options.missing != "zero":
+            from hierisk.posterior.coherence import repair  # loads numba
+            from hierisk.spaces.propagate import lift
 
-            ordered[:, self._missing] = lift(ordered, self._hierarchy.graph)[:, self._missing]
+            graph, is_auto = h.graph, options.missing == "auto"
+            if not (is_auto and graph.is_leaf[self._columns].all()):
+                # A logit below may be negative.
+                ordered[:, missing] = -np.inf if is_auto else options.absent
+                ordered[:, missing] = lift(ordered, graph)[:, missing]
+            elif not options.keeps_zeros and options.scale != "raw":
+                ordered = repair(ordered, graph, "max")
+            if is_auto:
+                ordered[:, missing[graph.is_leaf[missing]]] = np.nan
         return ordered
