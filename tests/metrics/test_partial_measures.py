@@ -181,6 +181,12 @@ def test_a_scorer_leaves_unknown_cells_out():
     assert metrics.scorer(metrics.precision)(model, X, y) == pytest.approx(y[chosen].mean())
 
 
+def test_a_scorer_takes_a_label_above_the_classes_as_coarse(task):
+    X, full = np.eye(12)[task[1][:300]], np.array(LEAVES)[task[1][:300]]
+    model = hr.HierarchicalClassifier(H).fit(X, full)
+    assert metrics.scorer(metrics.exact_match)(model, X, cut(task[1][:300], EVEN[0])) == 1
+
+
 def test_labels_without_a_hierarchy_may_be_coarse():
     y = hr.PartialTruth([["a", "x"], ["b", "y"], ["a", ""]], coarse=True)
     assert metrics.exact_match(y, [["a", "x"], ["b", "y"], ["a", "z"]]) == 1

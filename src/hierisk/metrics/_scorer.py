@@ -76,7 +76,8 @@ class _Scorer:
             # A label that the training fold never showed is a miss, not an error.
             h = read_beyond(stated_labels(y), h, "y", like=kind)[1]
             output = widened(output, len(h))
-        return measurable(true_labels(y, h, model.form_.ends, like=kind)[0]), output, h
+        classes = h.graph.is_leaf.nonzero()[0] if model.form_.ends_at_leaves else None
+        return measurable(true_labels(y, h, classes, like=kind)[0]), output, h
 
 
 def _innermost(estimator: Any) -> Any:
