@@ -10,7 +10,7 @@ from resource import RUSAGE_SELF, getrusage
 
 import numpy as np
 from common import data_folder, hardware, in_fresh_processes, options, publish, table
-from scipy import sparse
+from scipy import sparse, special
 
 import hierisk as hr
 from hierisk import losses, metrics
@@ -18,7 +18,7 @@ from hierisk import losses, metrics
 PAGE = "decision-quality"
 SPLITS = 3
 NAMESPACES = {"BP": "biological_process", "MF": "molecular_function", "CC": "cellular_component"}
-SETS = ("eisen_FUN", "eisen_GO", "20 Newsgroups", "CIFAR-100", "GORetriever MF")
+SETS = ("eisen_FUN", "eisen_GO", "20 Newsgroups", "CIFAR-100", "intents", "ECG", "GORetriever MF")
 SETS += tuple(f"human {short}" for short in NAMESPACES)
 LOSSES = {
     "Hamming": losses.Hamming(),
@@ -95,6 +95,33 @@ def cifar():
     )
 
 
+def intents(in_scope=True):
+    """The logistic regression's softmax. A row that is out of scope has no label."""
+    folder = data_folder() / "intents"
+    h, data = hr.read_hierarchy(folder / "hierarchy.csv"), np.load(folder / "clinc.npz")
+    truth = h.encode([[] if label == "oos" else [label] for label in data["truth"]], sparse=True)
+    probabilities = special.softmax(data["logits"].astype(np.float64), axis=1)
+    task = Task(h, {"softmax": probabilities}, truth, data["classes"].tolist())
+    return task.take(np.flatnonzero(np.diff(truth.indptr))) if in_scope else task
+
+
+def cells():
+    data = np.load(data_folder() / "cells" / "pbmc.npz")
+    h = hr.read_hierarchy(data_folder() / "hierarchies" / "cl-basic-2019.obo.gz")
+    classes = data["classes"].tolist()
+    return one_class(h, data["probabilities"], classes, list(map(classes.index, data["truth"])))
+
+
+def ecg():
+    """Sigmoids for the leaves, and 0 in the columns of the inner nodes."""
+    folder = data_folder() / "ecg"
+    h, data = hr.read_hierarchy(folder / "hierarchy.csv"), np.load(folder / "ptbxl.npz")
+    scores = np.zeros((len(data["scores"]), len(h)))
+    scores[:, [h.index(leaf) for leaf in data["classes"]]] = data["scores"]
+    truth = h.encode([data["classes"][row].tolist() for row in data["truth"]], sparse=True)
+    return Task(h, {"sigmoids": scores}, truth)
+
+
 @cache
 def ontology(namespace):
     path = data_folder() / "hierarchies" / "go-basic-2021-12-15.obo.gz"
@@ -129,7 +156,8 @@ def load(name):
             )
         if name.startswith("GORetriever"):
             return proteins("goretriever_mf", ("scores",), NAMESPACES["MF"])
-        return {"20 Newsgroups": newsgroups, "CIFAR-100": cifar}.get(name, lambda: eisen(name))()
+        readers = {"20 Newsgroups": newsgroups, "CIFAR-100": cifar, "intents": intents}
+        return (readers | {"cells": cells, "ECG": ecg}).get(name, lambda: eisen(name))()
 
 
 def highest(scores, counts):

@@ -16,6 +16,7 @@ from hierisk.decoding.fitted import Fitted
 from hierisk.guarantees import AllCorrect, AllFound, Precision, Recall
 from hierisk.guarantees.bounds import Bound
 from hierisk.guarantees.family import Family
+from hierisk.inputs.truth import BoundTruth
 from hierisk.posterior.kinds import select_rows
 
 KINDS = (Recall, Precision, AllCorrect, AllFound)
@@ -103,7 +104,7 @@ class Pool:
     def __init__(self, task, guarantee):
         problem = hr.Decoder(task.h, n_jobs=1)._prepared.query(task.posterior).problem
         family = Family(guarantee, task.h, problem.context.space)
-        steps = try_thresholds(problem, family, task.truth)
+        steps = try_thresholds(problem, family, BoundTruth.complete(task.truth, task.h))
         self.steps = replace(steps, levels=steps.levels[:, :0])  # these only give the sizes
         levels = sparse.coo_array(family.levels(problem.posterior))
         order = np.argsort(-levels.data)
@@ -112,7 +113,7 @@ class Pool:
         self.true, self.guarantee = task.truth.sum(axis=1), guarantee
 
     def threshold(self, held_out):
-        curve, guarantee = self.steps.curve(held_out), self.guarantee
+        curve, guarantee = self.steps.curve(1.0 * held_out), self.guarantee
         at = curve.boldest(Bound.of(guarantee).allowance(guarantee.level, held_out.sum()))
         return None if at < 0 else curve.thresholds[at]
 

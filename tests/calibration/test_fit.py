@@ -214,7 +214,8 @@ def test_outcomes_stay_outcomes_if_they_hold_the_truth():
     exact = hr.Outcomes.from_logits(labelings, logits).marginals(TREE)
     assert isinstance(calibrated, hr.Outcomes)
     assert np.abs(calibrated.marginals(TREE) - exact).mean() < 0.02
-    assert isinstance(hr.Decoder(TREE).fit(scores, TRUTH[:500]).calibrate(scores), np.ndarray)
+    wider = truth | TRUTH[:500]
+    assert isinstance(hr.Decoder(TREE).fit(scores, wider).calibrate(scores), np.ndarray)
 
 
 @cache

@@ -119,7 +119,7 @@ def test_the_report_is_a_table_of_held_out_losses():
 
 def test_the_report_does_not_flatter_scores_that_are_noise():
     rng = np.random.default_rng(0)
-    scores, truth = rng.random((60, 40)), rng.random((60, 40)) < 0.5
+    scores, truth = 0.45 + rng.random((60, 40)) / 10, rng.random((60, 40)) < 0.5
     assert hr.Decoder().fit(scores, truth).report_["calibrated"].loss > 19
 
 
@@ -160,7 +160,7 @@ def test_scores_unlike_those_it_was_fitted_on_are_not_decoded_in_silence():
         with pytest.raises(hr.HieriskError, match=message):
             plain().decode(scores)
     on_logs = hr.Decoder(TREE).fit({"a": np.log(SCORES), "b": SCORES}, TRUTH)
-    with pytest.warns(hr.HieriskWarning, match="'a' all lie in .0, 1."):
+    with pytest.raises(hr.HieriskError, match="'a' all lie in"):
         on_logs.decode({"b": SCORES, "a": SCORES})
     with pytest.raises(hr.HieriskError, match="models 'a', 'b', but has one model"):
         on_logs.decode(SCORES)

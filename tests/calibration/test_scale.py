@@ -67,17 +67,50 @@ def only_leaves(scores):
         (CHANCES, top(CHANCES, 10), "a row has about 10 of them, not 48"),
         (CHANCES, top(CHANCES, 10)[:1], "a row has about 10 of them, not 48"),
         (top(CHANCES, 10), CHANCES[:1], "a row has about 48 of them, not 10"),
+        (100 * CHANCES, special.logit(CHANCES), "often negative"),
+        (special.logit(CHANCES), 100 * CHANCES, "never negative"),
+        (special.logit(CHANCES), 100 * CHANCES[:1], "never negative"),
+        (special.logit(CHANCES), CHANCES, r"all lie in \[0, 1\]"),
+        (special.logit(CHANCES), CHANCES[:1], r"all lie in \[0, 1\]"),
+        (100 * CHANCES, CHANCES, r"all lie in \[0, 1\]"),
+    ],
+)
+def test_scores_that_cannot_be_the_fitted_kind_are_refused(fitted_on, given, message, tmp_path):
+    decoder = hr.Decoder(TREE, guarantee=hr.guarantees.Recall(0.9)).fit(fitted_on, TRUTH)
+    hr.save_model(decoder, tmp_path / "decoder")
+    with pytest.raises(hr.HieriskError, match=message):
+        hr.load_model(tmp_path / "decoder").decode(given)
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_a_softmax_in_place_of_its_logits_is_refused(scale):
+    probabilities = scale * special.softmax(LOGITS, axis=1)
+    with pytest.raises(hr.HieriskError, match="same scale"):
+        hr.Decoder(TREE).fit(3 * LOGITS, CLASSES).decode(probabilities)
+    with pytest.raises(hr.HieriskError, match="probabilities already"):
+        hr.decode(hr.Softmax.from_logits(probabilities / scale, TREE.leaves), TREE)
+
+
+@pytest.mark.parametrize(
+    ("fitted_on", "given", "message"),
+    [
         (CHANCES, only_leaves(CHANCES), "a row has about 36 of them"),
-        (100 * CHANCES, special.logit(CHANCES), "unlike those"),
-        (special.logit(CHANCES), 100 * CHANCES, "add up to"),
         ({"a": CHANCES**0.3, "b": CHANCES**4}, {"b": CHANCES**0.3, "a": CHANCES**4}, "unlike"),
         ({"a": CHANCES, "b": CHANCES**2}, {"a": CHANCES, "b": 0 * CHANCES}, "'b' are unlike"),
     ],
 )
-def test_scores_of_another_form_get_a_warning(fitted_on, given, message, tmp_path):
+def test_scores_that_may_be_another_models_get_a_warning(fitted_on, given, message, tmp_path):
     hr.save_model(hr.Decoder(TREE).fit(fitted_on, TRUTH), tmp_path / "decoder")
     with pytest.warns(hr.HieriskWarning, match=message):
         hr.load_model(tmp_path / "decoder").decode(given)
+
+
+@pytest.mark.filterwarnings("error::hierisk.HieriskWarning")
+@pytest.mark.parametrize("scores", [special.logit(CHANCES), 100 * CHANCES])
+def test_no_single_row_of_the_fitted_kind_is_refused(scores):
+    decoder = hr.Decoder(TREE).fit(scores[:200], TRUTH[:200])
+    alone = [decoder.decode(scores[[row]]).labels[0] for row in range(200, 500)]
+    assert np.array_equal(alone, decoder.decode(scores[200:500]).labels)
 
 
 @pytest.mark.filterwarnings("error")
@@ -89,16 +122,32 @@ def test_new_rows_of_the_same_model_get_none(size):
     assert sum(map(len, found)) >= 340
 
 
-def test_columns_that_lost_their_names_are_not_read_in_silence():
-    leaves = pd.DataFrame(LOGITS, columns=TREE.leaves).iloc[:, ::-1]
-    with pytest.raises(hr.HieriskError, match="no column names, but had them"):
-        hr.Decoder(TREE).fit(leaves, CLASSES).decode(leaves.to_numpy())
-    nodes = pd.DataFrame(CHANCES, columns=TREE.nodes).iloc[:, ::-1]
-    with pytest.warns(hr.HieriskWarning, match="read in the order of h.nodes"):
-        hr.Decoder(TREE).fit(nodes, TRUTH).decode(nodes.to_numpy())
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, pd.DataFrame])
+@pytest.mark.parametrize("columns", [TREE.nodes, TREE.leaves])
+def test_columns_that_lost_their_names_are_in_the_fitted_order(form, columns, tmp_path):
+    names = list(np.random.default_rng(0).permutation(columns))
+    frame = pd.DataFrame(CHANCES, columns=TREE.nodes)[names]
+    hr.save_model(hr.Decoder(TREE).fit(frame[KNOWN], TRUTH[KNOWN]), tmp_path / "decoder")
+    decoder = hr.load_model(tmp_path / "decoder")
+    named, bare = decoder.decode(frame[NEW]), decoder.decode(form(frame[NEW].to_numpy()))
+    assert bare.to_sets() == named.to_sets() != [set()] * 1000
+    assert decoder.decode(frame[NEW].iloc[:, ::-1]).to_sets() == named.to_sets()
 
 
-def test_rows_in_another_order_than_the_truth_get_a_warning():
+def test_columns_that_are_plainly_in_node_order_are_not_taken_for_the_fitted_one():
+    decoder = hr.Decoder(TREE).fit(pd.DataFrame(CHANCES, columns=TREE.nodes).iloc[:, ::-1], TRUTH)
+    with pytest.raises(hr.HieriskError, match=r"no column names.*pass a data frame"):
+        decoder.decode(CHANCES)
+
+
+@pytest.mark.parametrize("guarantee", [None, hr.guarantees.Recall(0.8)])
+@pytest.mark.parametrize(("scores", "truth"), [(CHANCES, TRUTH), (LOGITS, np.array(CLASSES))])
+def test_shuffled_truth_is_refused(scores, truth, guarantee):
+    with pytest.raises(hr.HieriskError, match=r"no better than other rows'.*same order"):
+        hr.Decoder(TREE, guarantee=guarantee).fit(scores, np.roll(truth, 1, axis=0))
+
+
+def test_one_of_several_models_in_another_order_gets_a_warning():
     with pytest.warns(hr.HieriskWarning, match="'late' fit their rows' truth no better"):
         hr.Decoder(TREE).fit({"right": CHANCES, "late": np.roll(CHANCES, 1, axis=0)}, TRUTH)
 
@@ -119,4 +168,4 @@ def test_bare_logits_of_an_accurate_model_get_the_risk_that_their_softmax_does()
         hr.Decoder(TREE).fit(form(logits[:150]), classes).decode(form(logits[150:])).risk.mean()
         for form in (np.asarray, lambda part: hr.Softmax.from_logits(part, TREE.leaves))
     ]
-    assert risks[0] == pytest.approx(risks[1], 0.15)
+    assert risks[0] == pytest.approx(risks[1], 1e-6)

@@ -50,5 +50,5 @@ def test_a_decoder_for_files_keeps_its_guarantee_and_leaves_the_original_alone(t
     with warnings.catch_warnings(action="error"):
         assert np.array_equal(loaded.decode(MARGINALS).labels, decoder.decode(frame).labels)
     assert not requirements_of(decoder).reading
-    with pytest.warns(hr.HieriskWarning, match="no column names"):
+    with pytest.raises(hr.HieriskError, match="no column names"):
         decoder.decode(MARGINALS)

@@ -108,8 +108,8 @@ def test_an_unknown_column_is_named(scores, library):
 
 
 def test_a_missing_column_is_named(scores):
-    with pytest.raises(hr.HieriskError, match="no column for node 'left'"):
-        hr.decode(frame(pl, scores).drop("left"), DIAMOND)
+    with pytest.raises(hr.HieriskError, match=f"no column for node {DIAMOND.leaves[0]!r}"):
+        hr.decode(frame(pl, scores).drop(DIAMOND.leaves[0]), DIAMOND)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -0.25, 1.5])

@@ -101,7 +101,7 @@ def test_useless_answers_do_not_pass_in_silence():
         hr.Decoder(PETS, guarantee=AllCorrect(0.9)).fit(alike, TRUTH)
     with refused("only by predicting all 6 labels"):
         hr.Decoder(PETS, guarantee=Recall(0.9)).fit(alike, TRUTH)
-    noise = np.random.default_rng(5).random(SCORES.shape)
+    noise = 0.49 + np.random.default_rng(5).random(SCORES.shape) / 50
     with pytest.warns(hr.HieriskWarning, match="of rows get no label"):
         hr.Decoder(PETS, guarantee=AllCorrect(0.95)).fit(noise, TRUTH)
     with pytest.warns(hr.HieriskWarning, match="of the 6 labels a row"):

@@ -191,11 +191,11 @@ def test_rows_that_fit_the_map_do_not_certify(monkeypatch):
     seen, learn, certify = {}, certifying.learn, certifying.certify
 
     def learning(evidence, n_jobs):
-        seen["map"] = cases.as_sets(evidence.truth)
+        seen["map"] = cases.as_sets(evidence.truth.labels)
         return learn(evidence, n_jobs)
 
     def testing(problem, guarantee, y, *others):
-        seen["certificate"] = cases.as_sets(y)
+        seen["certificate"] = cases.as_sets(y.labels)
         return certify(problem, guarantee, y, *others)
 
     monkeypatch.setattr(certifying, "learn", learning)

@@ -90,6 +90,7 @@ def test_approximate_f_is_the_best_ratio_on_the_repaired_scores(kind, costs, con
         scores = rng.random((8, NODES)) ** 2 * (rng.random((8, NODES)) < 0.7)
         scores[::4], scores[1] = rng.choice([0, 0.25, 0.5, 1], (2, NODES)), 0
         h, loss = cases.hierarchy(parents, rule), losses.FBeta(**settings)
+        scores[[0, *range(2, 8)]] = np.maximum(np.delete(scores, 1, 0), 0.01 * h.graph.is_root)
         d = hr.decode(container(scores), h, loss, rules)
         assert not d.optimal.any()
         assert sparse.issparse(d.labels) == (container is sparse.csr_array)
@@ -106,6 +107,7 @@ def test_raw_scores_give_what_their_repair_gives(shape):
     rng = cases.seeded("raw", shape)
     h = cases.hierarchy(cases.random_graph(rng, shape, 60))
     scores = sparse.csr_array(rng.random((200, 60)) ** 3 * (rng.random((200, 60)) < 0.4))
+    scores = sparse.csr_array(np.maximum(scores.toarray(), 1e-3 * h.graph.is_root))
     raw, repaired = (hr.decode(s, h, losses.FBeta()) for s in (scores, hr.make_coherent(scores, h)))
     assert raw.risk == pytest.approx(repaired.risk, abs=1e-10)
     assert ("repaired" in raw.method, "repaired" in repaired.method) == (True, False)

@@ -8,10 +8,11 @@ from tests import cases, oracle
 
 
 def split_costs(parents):
-    """The library's costs: the risk of predicting nothing when one node is certain."""
-    certain = np.eye(len(parents))
-    nothing = np.zeros_like(certain, dtype=bool)
-    return hr.risk(nothing, certain, cases.hierarchy(parents), loss=losses.Hamming(costs="split"))
+    """The library's costs: the risk of predicting one node when no node is true."""
+    alone = np.eye(len(parents), dtype=bool)
+    return hr.risk(
+        alone, np.zeros(alone.shape), cases.hierarchy(parents), loss=losses.Hamming(costs="split")
+    )
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import hierisk as hr
 from hierisk import metrics, sequences
 from tests.sequences import oracle
 
-IN_SEQEVAL = {name: name.upper() for name in ("iob1", "iob2", "ioe1", "ioe2", "bilou")}
+IN_SEQEVAL = {name: name.upper() for name in ("iob1", "iob2", "ioe2", "bilou")}
 IN_SEQEVAL["bioes"] = "IOBES"
 BIO = ["O", "B-X", "I-X"]
 
@@ -68,6 +68,13 @@ def test_other_letters_give_the_figures_of_bioes(name, strict):
         for each in (name, "bioes")
     ]
     assert reports[0] == reports[1]
+
+
+def test_ioe1_counts_a_span_of_one_word_that_touches_the_next():
+    report = metrics.span_report([["E-X", "I-X", "O"]], [["O", "I-X", "O"]], scheme="ioe1")
+    assert report.micro[:2] == (1, 0.5)
+    true, said = tagged("ioe1", True, False)
+    assert metrics.span_report(true, said, scheme="ioe1").micro == metrics.span_report(true, said).micro
 
 
 def test_padding_is_left_out_however_it_comes():

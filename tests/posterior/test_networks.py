@@ -1,12 +1,12 @@
 """Posteriors as networks give them: logits, mappings, local and partial softmaxes."""
 
 import pickle
-import warnings
 
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy import sparse
 from scipy.special import expit, softmax
@@ -175,17 +175,29 @@ def test_rounding_is_clipped_in_a_copy(container, kind, loss, rule):
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
-def test_scores_for_leaves_alone_get_a_warning_whose_remedies_work(container):
-    scores = container([[0, 0, 0], [0, 0.95, 0]])
-    with pytest.warns(hr.HieriskWarning, match="only leaves.*make_coherent.*Softmax"):
-        assert hr.decode(scores, ANIMALS).to_sets() == [set(), set()]
-    with warnings.catch_warnings(action="error"):
-        for posterior, options in [
-            (hr.make_coherent(scores, ANIMALS, "max"), {}),
-            (hr.Softmax(scores, ANIMALS.nodes, partial=True), {}),
-            (scores, {"loss": losses.HLoss(), "repair": "max"}),
-        ]:
-            assert hr.decode(posterior, ANIMALS, **options).to_sets()[1] == {"animal", "cat"}
+@pytest.mark.filterwarnings("error")
+def test_a_row_in_which_no_root_has_a_score_is_lifted_in_any_batch(container):
+    rows = np.array([[0, 0, 0], [0, 0.95, 0.25], [0.125, 0.75, 0]])
+    lifted = np.array([[0, 0, 0], [0.95, 0.95, 0.25], [0.125, 0.75, 0]])
+    for loss in (losses.Hamming(), losses.HLoss(), losses.FBeta()):
+        scores = container(rows.copy())
+        d, expected = hr.decode(scores, ANIMALS, loss), hr.decode(container(lifted), ANIMALS, loss)
+        assert d.to_sets() == expected.to_sets()
+        assert d.risk == pytest.approx(expected.risk)
+        assert d.to_sets()[1] == hr.decode(scores[[1]], ANIMALS, loss).to_sets()[0]
+        assert "took the highest score below" in d.method
+        assert (scores != container(rows)).sum() == 0
+    assert hr.decode(container(rows), ANIMALS).to_sets() == [set(), {"animal", "cat"}, set()]
+
+
+def test_named_columns_for_the_leaves_alone_are_lifted():
+    d = hr.decode(pl.DataFrame({"dog": [0.25], "cat": [0.75]}), ANIMALS)
+    assert (d.to_sets(), d.risk.tolist()) == ([{"animal", "cat"}], [0.75])
+
+
+def test_a_bad_score_in_a_row_that_is_lifted_is_named():
+    with pytest.raises(hr.HieriskError, match=r"row 0, column .dog. is -0.5"):
+        hr.decode(sparse.csr_array([[0, 0.9, -0.5]]), ANIMALS)
 
 
 def test_probabilities_given_as_logits_get_a_warning():

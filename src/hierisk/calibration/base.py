@@ -12,8 +12,10 @@ import numpy as np
 from hierisk._core.arrays import Array, Matrix, frozen
 from hierisk._core.jit import step
 from hierisk.calibration.sources import Scores
+from hierisk.inputs.truth import BoundTruth
 from hierisk.posterior.bound import BoundPosterior, Marginals
 from hierisk.posterior.coherence import Repair
+from hierisk.spaces.propagate import reachable
 
 SUREST = 1e-7
 """Scores nearer to 0 or 1 than this are not told apart."""
@@ -51,12 +53,16 @@ class Unchanged(Map):
 
     summary = "no map, so the scores stand as given"
     repair: Repair = "isotonic"
+    fills: bool = False
+    """Whether unscored ancestors are lifted. A stored threshold holds only as it was certified."""
 
     def values(self, scores: Scores) -> Matrix:
         return scores[0].values
 
     def posterior(self, values: Matrix, like: BoundPosterior) -> BoundPosterior:
-        return replace(like, repair=self.repair) if isinstance(like, Marginals) else like
+        if not isinstance(like, Marginals):
+            return like
+        return replace(like.filled() if self.fills else like, repair=self.repair)
 
     def cells_per_row(self, scores: Scores) -> int:
         return 1
@@ -67,6 +73,14 @@ class Unchanged(Map):
 
 Learner = Callable[[Array], Map]
 """A function that learns a map from the rows that a mask selects."""
+
+
+def always_true(truth: BoundTruth) -> Array:
+    """The nodes that are true, as their parents are, in every row that states them."""
+    cells, graph = truth.labels.tocoo(), truth.hierarchy.graph
+    counts = np.bincount(cells.col, ~truth.is_unstated(cells.row, cells.col), graph.size)
+    always = (counts == truth.stated_rows) & (counts > 0)
+    return reachable(always[None], graph)[0] if truth.is_partial.any() else always
 
 
 def certainty(rows: int | Array) -> float | Array:

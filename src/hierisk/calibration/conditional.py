@@ -10,7 +10,7 @@ from operator import add, mul
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, dense
-from hierisk.calibration.base import Learner, Map, certainty, logit
+from hierisk.calibration.base import Learner, Map, always_true, certainty, logit
 from hierisk.calibration.logistic import Features, Logistic, LogisticTrainer
 from hierisk.calibration.sources import Evidence, Scores
 from hierisk.posterior import chain_rule
@@ -51,15 +51,18 @@ def learner(evidence: Evidence) -> Learner | None:
     """A learner of a `ConditionalMap`, or None unless every model gives conditionals."""
     if not all(isinstance(posterior, ChainRulePosterior) for posterior in evidence.scores):
         return None
-    graph, truth, count = evidence.hierarchy.graph, evidence.truth, len(evidence)
-    rows, nodes = np.nonzero(dense(chain_rule.parents_allow(truth, graph), bool) | graph.is_root)
+    graph, truth = evidence.hierarchy.graph, evidence.truth
+    is_faced = dense(chain_rule.parents_allow(truth.labels, graph), bool) | graph.is_root
+    rows, nodes = np.nonzero(is_faced)
     given = [dense(posterior.values)[rows, nodes] for posterior in evidence.scores]
-    always = np.bincount(truth.indices, minlength=graph.size) == count
-    true = dense(truth, bool)[rows, nodes]
-    trainer = LogisticTrainer(
-        _Logits.of(given, nodes, graph), true, ~always[nodes], graph.size, 2.0
-    )
-    least = always * certainty(count)
+    always, true = always_true(truth), dense(truth.labels, bool)[rows, nodes]
+    # Given a true parent, leaving out the unknown cells biases nothing, unless only a true child
+    # showed the parent to be true.
+    parents = np.where(graph.is_root, np.arange(graph.size), graph.first_parent)[nodes]
+    is_used = ~(always[nodes] | truth.is_unstated(rows, nodes) | truth.is_unstated(rows, parents))
+    features = _Logits.of(given, nodes, graph)
+    trainer = LogisticTrainer(features, true, is_used.astype(np.float32), graph.size, 2.0)
+    least = always * certainty(truth.stated_rows)
     return lambda chosen: ConditionalMap(trainer.fit(chosen[rows]), least)
 
 

@@ -7,21 +7,21 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, row_dot, stack
+from hierisk._core.arrays import Array, Matrix, compressed, row_dot, stack
 from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.calibration import conditional, marginal, softmax
 from hierisk.calibration.base import Learner, Map
+from hierisk.calibration.checks import FEW_ROWS, lacking_classes, marginals_of, standard_error
 from hierisk.calibration.sources import Evidence, Posteriors, Scores, Source, read_scores
 from hierisk.errors import HieriskError, counted, warn
-from hierisk.posterior.bound import BoundPosterior, Marginals, OutcomeTable
+from hierisk.inputs.truth import BoundTruth
+from hierisk.posterior.bound import BoundPosterior, OutcomeTable
 from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.namespaces import annotated_rows
 
 FOLDS = 5
 LEAST_ROWS = 2 * FOLDS
-FEW_ROWS = 50
-"""With fewer rows than this, the map's weight is limited in proportion to their number."""
 
 _MOST_CELLS = 2**22
 _ENOUGH_ROWS = 1000
@@ -46,7 +46,9 @@ class Calibration:
 
     def in_node_order(self) -> Calibration:
         """The same map, for matrices whose columns are known to follow the hierarchy's nodes."""
-        return replace(self, sources=tuple(replace(s, reordered=False) for s in self.sources))
+        return replace(
+            self, sources=tuple(replace(s, reordered=False, order=None) for s in self.sources)
+        )
 
     def without_profiles(self) -> Calibration:
         """The same map, which no longer compares new scores with those that it was fitted on."""
@@ -60,6 +62,8 @@ class Learnt(NamedTuple):
     held_out: BoundPosterior
     """The out-of-fold probabilities of those rows."""
     notes: tuple[str, ...]
+    lacks_classes: bool
+    """Whether the rows lack so many classes that they cannot stand for new ones."""
 
 
 class _MapTrial(NamedTuple):
@@ -70,35 +74,28 @@ class _MapTrial(NamedTuple):
 
 
 def learn(given: Evidence, n_jobs: int | None = None) -> Learnt:
-    if given.studied and (rows := annotated_rows(given.truth, given.hierarchy)) is not None:
-        given = given.take(rows)
+    told = tuple(filter(None, (given.truth.summary, given.truth.assumption)))
+    if given.truth.is_blank.any():
+        given = given.take(np.flatnonzero(~given.truth.is_blank))
     _check(given)
-    most = max(_ENOUGH_ROWS, _MOST_CELLS // marginal.listed_per_row(given.scores))
+    most = max(_ENOUGH_ROWS, _MOST_CELLS // marginal.listed_per_row(given.scores)) * given.dilution
     evidence = given.take(np.random.default_rng(0).permutation(len(given))[:most])
     evidence = evidence.with_bands_spread()
-    first, *others = (_try(learner, evidence, n_jobs) for learner in _learners(evidence))
+    lacking = lacking_classes(evidence)
+    first, *others = (_try(learner, evidence, n_jobs) for learner in _learners(evidence, lacking))
     # A joint says more than marginals, and is given up only for a clear gain.
     best = next((other for other in others if _is_clearly_less(other.errors, first.errors)), first)
     learnt = replace(best.learner(np.ones(len(evidence), bool)), trust=best.trust)
     if isinstance(learnt, marginal.MarginalMap):
         learnt = marginal.with_emptiness(learnt, best.held_out, evidence.truth)
     held_out = learnt.posterior(best.held_out.values, evidence.scores[0])
-    notes = _notes(learnt, evidence, len(given))
-    return Learnt(Calibration(given.hierarchy, evidence.sources, learnt), evidence, held_out, notes)
+    notes = (*told, *_notes(learnt, evidence, len(given), lacking))
+    calibration = Calibration(given.hierarchy, evidence.sources, learnt)
+    return Learnt(calibration, evidence, held_out, notes, bool(lacking))
 
 
 def folds(rows: int) -> list[slice]:
     return [slice(*ends) for ends in pairwise(np.arange(FOLDS + 1) * rows // FOLDS)]
-
-
-def standard_error(values: Array) -> float:
-    return float(values.std(ddof=1) / np.sqrt(len(values)))
-
-
-def marginals_of(posterior: BoundPosterior) -> Matrix:
-    """The marginals of all rows. Sparse ones omit the floor of the labels that a row leaves out."""
-    is_ready = isinstance(posterior, Marginals)
-    return posterior.values if is_ready else posterior.marginals_by_chunks(1)
 
 
 def _check(evidence: Evidence) -> None:
@@ -107,19 +104,20 @@ def _check(evidence: Evidence) -> None:
             f"too few rows to fit a decoder: it takes at least {LEAST_ROWS} that have both scores "
             f"and truth, not {len(evidence)}; a decoder that is not fitted needs none"
         )
-    if not evidence.truth.nnz:
+    if not evidence.truth.labels.nnz:
         raise HieriskError(
             f"the truth has no positives: none of its {len(evidence):,} rows has a label, so there "
             "is nothing to fit the decoder to"
         )
 
 
-def _learners(evidence: Evidence) -> list[Learner]:
+def _learners(evidence: Evidence, lacking: int) -> list[Learner]:
     """The learners that suit these scores, with the preferred one first."""
-    one_class = softmax.learner(evidence)
-    if one_class and all(isinstance(posterior, OutcomeTable) for posterior in evidence.scores):
+    one_class = softmax.learner(evidence, has_bias=not lacking)
+    are_tables = all(isinstance(posterior, OutcomeTable) for posterior in evidence.scores)
+    if one_class and (are_tables or lacking):
         return [one_class]
-    joint = None if evidence.studied else one_class or conditional.learner(evidence)
+    joint = one_class or conditional.learner(evidence)
     return [*([joint] if joint else []), marginal.learner(evidence)]
 
 
@@ -147,23 +145,33 @@ def _try(learner: Learner, evidence: Evidence, n_jobs: int | None) -> _MapTrial:
             )
             for learnt, part in zip(maps, parts, strict=True)
         ]
-        return replace(maps[0], trust=trust).posterior(
-            evidence.where_known(stack(values)), evidence.scores[0]
-        )
+        return replace(maps[0], trust=trust).posterior(stack(values), evidence.scores[0])
 
     posterior, trust = held_out(1), 1.0
-    if not any(source.squash for source in evidence.sources):
+    if not any(source.is_rescaled for source in evidence.sources):
         trust = _trust(marginals_of(posterior), marginals_of(held_out(0)), evidence.truth)
     posterior = posterior if trust == 1 else held_out(trust)
     found = marginals_of(posterior)
-    errors = row_dot(found, found) - 2 * row_dot(found, evidence.truth)
+    weighted = _weighted(found, evidence.truth)
+    errors = row_dot(weighted, found) - 2 * row_dot(weighted, evidence.truth.labels)
     return _MapTrial(learner, trust, posterior, errors)
 
 
-def _trust(learnt: Matrix, given: Matrix, truth: Matrix) -> float:
+def _weighted(values: Matrix, truth: BoundTruth) -> Matrix:
+    """Each value times what its cell counts for."""
+    if not truth.is_partial.any():
+        return values
+    cells = compressed(values).tocoo()
+    weighted = cells.data * truth.cell_weights(cells.row, cells.col)
+    return sparse.csr_array((weighted, cells.coords), values.shape)
+
+
+def _trust(learnt: Matrix, given: Matrix, truth: BoundTruth) -> float:
     """The weight of the learnt map with the least squared error, shrunk by its uncertainty."""
     change = learnt - given
-    gains, sizes = row_dot(change, truth) - row_dot(change, given), row_dot(change, change)
+    weighted = _weighted(change, truth)
+    gains = row_dot(weighted, truth.labels) - row_dot(weighted, given)
+    sizes = row_dot(weighted, change)
     if gains.sum() <= 0:
         return 0.0
     best = gains.sum() / sizes.sum()
@@ -176,18 +184,9 @@ def _is_clearly_less(errors: Array, than: Array) -> bool:
     return bool((errors - than).mean() + 2 * standard_error(errors - than) < 0)
 
 
-def _is_unrelated(scores: Matrix, truth: Matrix) -> bool:
-    """Whether shuffled rows' scores say no more about their own truth than about another's."""
-    before = np.roll(np.arange(truth.shape[0]), 1)
-    change = scores - scores[before]
-    gains = row_dot(change, truth) - row_dot(change, truth[before])
-    # Two standard errors, and more since each row is in two pairs.
-    return bool(abs(gains.mean()) < 2.5 * standard_error(gains))
-
-
-def _notes(learnt: Map, evidence: Evidence, offered: int) -> tuple[str, ...]:
+def _notes(learnt: Map, evidence: Evidence, offered: int, lacking: int) -> tuple[str, ...]:
     rows, notes = len(evidence), []
-    squashed = [source.title for source in evidence.sources if source.squash]
+    squashed = [source.title for source in evidence.sources if source.is_rescaled]
     if rows < FEW_ROWS:
         effect = "are rough" if squashed else "stay close to the scores as given"
         notes.append(f"with as few as {counted(rows, 'row')}, the probabilities {effect}")
@@ -197,13 +196,20 @@ def _notes(learnt: Map, evidence: Evidence, offered: int) -> tuple[str, ...]:
             f"the map gains little on the scores as given, which keep {1 - learnt.trust:.0%} of "
             "the weight"
         )
-    for source, posterior in zip(evidence.sources, evidence.scores, strict=True):
-        if rows >= FEW_ROWS and _is_unrelated(marginals_of(posterior), evidence.truth):
-            notes.append(f"{source.title} fit their rows' truth no better than other rows'")
-            warn(notes[-1], "; either they are weak, or the rows are in another order")
+    if lacking:
+        notes.append(
+            f"the rows lack {lacking:,} of the classes that the scores point to, as those of a "
+            "sorted file do, so nothing is learnt about single classes, and the least risk stands"
+        )
+    if isinstance(learnt, softmax.SoftmaxMap) and learnt.none is not None:
+        empty = counted(int((np.diff(evidence.truth.labels.indptr) == 0).sum()), "row")
+        notes.append(f'"none of these" is one more class, learnt from {empty} with no label')
     if rows < offered:
         notes.append(f"{rows:,} of the {offered:,} rows were drawn at random and used")
     notes += [f"{title} are not probabilities" for title in squashed]
+    notes += [
+        f"{s.title} are taken as logits of a softmax" for s in evidence.sources if s.is_softmax
+    ]
     notes += [
         f"{source.title} have columns for {len(source.nodes):,} of the nodes"
         for source in evidence.sources
@@ -218,14 +224,10 @@ def _marginal_notes(learnt: marginal.MarginalMap, evidence: Evidence) -> list[st
     notes = []
     if any(source.kind.endswith("Softmax") for source in evidence.sources):
         notes.append("the softmax became marginals, as its classes are many or miss the truth")
-    if evidence.studied:
-        aspects, annotated = evidence.studied
-        lacking = aspects.unannotated(annotated)
-        notes.append(f"rows were left out of the namespaces in which they have no truth: {lacking}")
     if always := int(np.count_nonzero(learnt.least)):
         notes.append(f"true in every row: {counted(always, 'node')}")
     if not learnt.emptiness:
         notes.append("no truth is empty")
-    if learnt.floor is not None and (mass := learnt.trust * learnt.floor.sum()):
+    if learnt.floor is not None and (mass := learnt.floor.sum()):
         notes.append(f"rare labels that have no score share a mass of up to {mass:.3g} in a row")
     return notes

@@ -108,34 +108,42 @@ class LogisticTrainer:
     """Fits a `Logistic` to any part of some cells. What all the fits share is worked out once."""
 
     def __init__(
-        self, features: Features, truth: Array, usable: Array, size: int, ridge: float
+        self, features: Features, truth: Array, counts_for: Array, size: int, ridge: float
     ) -> None:
-        nodes = features.nodes
+        """`counts_for` is the weight of each cell, and 0 for one that is left out."""
+        nodes, usable = features.nodes, counts_for > 0
         self._nodes, self._size, self._ridge = nodes, size, ridge
-        self._truth, self._usable = truth, usable
+        self._truth, self._counts_for = truth, counts_for
         rng = np.random.default_rng(0)
         sample, weights = _draw(truth, usable, np.ones(len(truth), np.float32), rng)
-        first = _solve(_design([features.take(sample).table()]), truth[sample], weights, ridge)
+        first = _solve(
+            _design([features.take(sample).table()]),
+            truth[sample],
+            weights * counts_for[sample],
+            ridge,
+        )
         logit, totals = features.weighed(first[:-1])
         self._probability = _squashed((totals + np.float32(first[-1])).clip(-_FARTHEST, _FARTHEST))
-        certainty = self._probability * (1 - self._probability) * usable
+        certainty = self._probability * (1 - self._probability) * counts_for
         self._centre = self._sum(certainty * logit) / (self._sum(certainty) + 1e-12)
         self._offset = (logit - self._centre[nodes]).astype(np.float32)
         # The cells that the first model finds hard say the most, and are the likeliest to be kept.
         surprise = np.abs(truth - self._probability)
         self._sample, self._weights = _draw(truth, usable, surprise, rng)
+        self._weights *= counts_for[self._sample]
         self._shared = features.take(self._sample).table()
         self._start = np.concatenate([first[:-1], np.zeros(NODE_FEATURES), first[-1:]])
 
     def fit(self, chosen: Array) -> Logistic:
         """Fit a model to the cells that the mask keeps."""
-        kept = chosen & self._usable
+        kept = chosen * self._counts_for
         record = _Record(*(self._sum(term * kept) for term in self._terms(slice(None))))
         taken = chosen[self._sample]
         sample, shared = self._sample[taken], self._shared[taken]
         nodes, score = self._nodes[sample], _squashed(shared[:, 0])
         others = (
-            total[nodes] - own for total, own in zip(record, self._terms(sample), strict=True)
+            total[nodes] - own * kept[sample]
+            for total, own in zip(record, self._terms(sample), strict=True)
         )
         near, far, rate, tilt = _Record(*others).features()
         own = near, far, rate * (1 - score), rate * score, tilt * self._offset[sample]
@@ -163,6 +171,12 @@ class LogisticTrainer:
 
     def _sum(self, values: Array) -> Array:
         return np.bincount(self._nodes, values, self._size)
+
+
+def plain_regression(features: Array, truth: Array) -> Array:
+    """The weights and then the intercept of a logistic regression on standardised features."""
+    design = _design([np.zeros(len(truth)), features])  # the first weight is pulled towards 1
+    return _solve(design, truth, np.ones(len(truth)), 1.0)[1:]
 
 
 def _squashed(logit: Array) -> Array:

@@ -25,11 +25,12 @@ from hierisk._core.arrays import (
     weighted_sums,
 )
 from hierisk._core.jit import kernel
-from hierisk.calibration.base import Learner, Map, certainty, logit
+from hierisk.calibration.base import Learner, Map, always_true, certainty, logit
 from hierisk.calibration.cells import RowCells
 from hierisk.calibration.features import Scales, Surroundings, feature_count, logits_around
 from hierisk.calibration.logistic import Logistic, LogisticTrainer
 from hierisk.calibration.sources import Evidence, Scores
+from hierisk.inputs.truth import BoundTruth
 from hierisk.posterior.bound import BoundPosterior, Marginals
 from hierisk.posterior.coherence import repair
 from hierisk.spaces.graph import Graph
@@ -80,7 +81,7 @@ class Calibrated(Marginals):
         if not self.emptiness:
             return np.zeros(len(self))
         alone = super().probability_of_empty()
-        likeliest = dense(self.values[:, self.graph.is_root]).max(axis=1)
+        likeliest = dense(self.values[:, self.graph.is_root].max(axis=1))
         probability = self.emptiness * alone / (1 - alone + self.emptiness * alone)
         return np.minimum(probability, 1 - likeliest)
 
@@ -128,6 +129,8 @@ class MarginalMap(Map):
     """A lower bound: near 1 for the nodes that were always true, and 0 for the others."""
     floor: Array | None
     emptiness: float = 1.0
+    floor_trust: float | None = None
+    """The weight of the floor, if it is not `trust`. Scores say nothing of what they leave out."""
 
     def values(self, scores: Scores) -> Matrix:
         cells, owns = self.layout.cells(scores)
@@ -180,58 +183,48 @@ class MarginalMap(Map):
     @cached_property
     def _floor(self) -> Array:
         assert self.floor is not None
-        return self.trust * self.floor
+        return self.floor * (self.trust if self.floor_trust is None else self.floor_trust)
 
 
 def learner(evidence: Evidence) -> Learner:
     graph, truth, rows = evidence.hierarchy.graph, evidence.truth, len(evidence)
-    counts = np.bincount(truth.indices, minlength=graph.size)
-    seen = _rows_seen(evidence)
-    always = (counts == seen) & (seen > 0)
+    by_cell = truth.labels.tocoo()
+    counts = np.bincount(by_cell.col, truth.cell_weights(by_cell.row, by_cell.col), graph.size)
+    always = always_true(truth)
     layout = _layout(evidence, counts, always)
     cells, owns = layout.cells(evidence.scores)
-    true = cells.pick(truth) > 0
+    true = cells.pick(truth.labels) > 0
     logits = logits_around(cells, owns)
     scales = Scales.of(logits, true, cells)
     features = Surroundings(logits, cells.nodes, cells.graph, scales)
-    known = _known(evidence, cells)
+    weights = truth.cell_weights(cells.each_of_row(np.arange(rows, dtype=np.int32)), cells.nodes)
     # A row's true nodes come in paths, and so say less than as many separate ones would.
-    ridge = max(2.0, truth.nnz / rows / 2)
-    trainer = LogisticTrainer(features, true, known & ~always[cells.nodes], graph.size, ridge)
-    least = always * certainty(seen)
-    floor = None if layout.common is None else _floor(cells, true, known, counts, seen)
+    ridge = max(2.0, truth.labels.nnz / rows / 2)
+    trainer = LogisticTrainer(features, true, weights * ~always[cells.nodes], graph.size, ridge)
+    least = always * certainty(truth.stated_rows)
+    floor = (
+        None
+        if layout.common is None
+        else _floor(cells, true, weights, counts, truth.node_weights())
+    )
 
     def learn(chosen: Array) -> MarginalMap:
-        return MarginalMap(layout, scales, trainer.fit(cells.each_of_row(chosen)), least, floor)
+        model = trainer.fit(cells.each_of_row(chosen))
+        return MarginalMap(layout, scales, model, least, floor, floor_trust=1.0)
 
     return learn
 
 
-def _rows_seen(evidence: Evidence) -> Array:
-    """For each node, how many rows say whether it is true."""
-    if evidence.studied is None:
-        return np.full(len(evidence.hierarchy), len(evidence))
-    aspects, annotated = evidence.studied
-    return np.asarray(annotated.sum(axis=0)[aspects.codes])
-
-
-def _known(evidence: Evidence, cells: RowCells) -> Array:
-    if evidence.studied is None:
-        return np.ones(len(cells), bool)
-    aspects, annotated = evidence.studied
-    return np.asarray(
-        annotated[cells.each_of_row(np.arange(len(evidence))), aspects.codes[cells.nodes]]
-    )
-
-
-def with_emptiness(learnt: MarginalMap, held_out: BoundPosterior, truth: Matrix) -> MarginalMap:
+def with_emptiness(learnt: MarginalMap, held_out: BoundPosterior, truth: BoundTruth) -> MarginalMap:
     """The odds of an empty truth are scaled until as many are expected as were seen."""
-    empty = int((np.diff(truth.indptr) == 0).sum())
-    if not empty:
+    has_no_label, weights = np.diff(truth.labels.indptr) == 0, truth.complete_weights()[0]
+    if not has_no_label.any():
         return replace(learnt, emptiness=0.0)
+    if not (empty := weights @ has_no_label):
+        return learnt
     logits = logit(held_out.probability_of_empty())
     shifts = np.linspace(-20, 20, 401)
-    expected = np.array([scipy.special.expit(logits + shift).sum() for shift in shifts])
+    expected = np.array([weights @ scipy.special.expit(logits + shift) for shift in shifts])
     return replace(learnt, emptiness=float(np.exp(shifts[np.abs(expected - empty).argmin()])))
 
 
@@ -245,7 +238,7 @@ def listed_per_row(scores: Scores) -> int:
 def _layout(evidence: Evidence, counts: Array, always: Array) -> Layout:
     graph, rows = evidence.hierarchy.graph, len(evidence)
     samples = [compressed(posterior.chunk(0, 200).scores()) for posterior in evidence.scores]
-    most = max(_MOST_LISTED, 10 * evidence.truth.nnz // rows) * samples[0].shape[0]
+    most = max(_MOST_LISTED, 10 * evidence.truth.labels.nnz // rows) * samples[0].shape[0]
     cutoffs = np.array([np.sort(s.data)[-most] if s.nnz > most else 0.0 for s in samples])
     listed = lift(reduce(add, map(_above, samples, cutoffs)), graph)
     common = None
@@ -256,11 +249,11 @@ def _layout(evidence: Evidence, counts: Array, always: Array) -> Layout:
     return Layout(common, cutoffs)
 
 
-def _floor(cells: RowCells, true: Array, known: Array, counts: Array, seen: Array) -> Array:
+def _floor(cells: RowCells, true: Array, weights: Array, counts: Array, seen: Array) -> Array:
     """How often each node was true where it had no cell, scaled to the total that was missed."""
     graph, rows = cells.graph, cells.shape[0]
-    absent = seen - np.bincount(cells.nodes, known, graph.size)
-    missed = counts - np.bincount(cells.nodes, true, graph.size)
+    absent = np.maximum(seen - np.bincount(cells.nodes, weights, graph.size), 0)
+    missed = (counts - np.bincount(cells.nodes, true * weights, graph.size)).round(6)
     floor = lift((missed / (absent + rows / 10))[None], graph)[0]
     return np.minimum(floor * (missed.sum() / (floor @ absent or 1)), 1)
 

@@ -15,6 +15,7 @@ _MOST_SAMPLED = 2**20
 _ROWS_KEPT, _ROWS_CHECKED = 2000, 32
 _TAIL, _SLACK = 0.01, 1.1
 _UNLIKELY = 1e-6
+_LEAST_SHARE, _DRAWS_A_ROW = 0.2, 30
 _LEAST_MASK_GAP = 50
 _BAND = 10
 """Scores are a narrow band if the odds of the highest are under this many times the median's."""
@@ -31,6 +32,8 @@ class Squash:
     """Whether an absent entry, or a 0 in a dense matrix, stands for a label that was left out."""
     outside: float
     """The share of the scores that lay outside [0, 1]."""
+    negative: float | None = None
+    """The share that lay below 0, if it was counted."""
 
     @classmethod
     def of(cls, matrix: Matrix) -> Squash | None:
@@ -59,16 +62,31 @@ class Squash:
         if not values.size:
             return cls(0.0, 1.0, False, False, 0.0)
         has_gaps = (matrix != 0).sum() < 0.9 * matrix.shape[0] * matrix.shape[1]
-        values = _unmasked(values)
+        negative, values = float(np.mean(values < 0)), _unmasked(values)
         outside, logarithmic = np.mean((values < 0) | (values > 1)), bool(values.min() > 0)
         values = np.log(values) if logarithmic else values
         low, centre, high = np.quantile(values, [0.5, 0.9, 0.999])
         spread = (high - low) or np.ptp(values) or 1.0
-        return cls(float(centre), float(spread / 6), logarithmic, bool(has_gaps), float(outside))
+        scale = float(spread / 6)
+        return cls(float(centre), scale, logarithmic, bool(has_gaps), float(outside), negative)
 
-    def is_missed_by(self, values: Array, low: float, high: float) -> bool:
-        """Whether the scores all lie in [0, 1], which so many of the fitted kind hardly would."""
-        return low >= 0 and 0 < high <= 1 and (1 - self.outside) ** values.size < _UNLIKELY
+    def mismatch(self, values: Array, rows: int, low: float, high: float) -> str | None:
+        """In words, why these scores cannot be on the fitted scale; None if they can."""
+
+        def is_missing(share: float) -> bool:
+            # A row's scores rise and fall together, and so count for only a few.
+            draws = min(values.size, _DRAWS_A_ROW * rows)
+            return share >= _LEAST_SHARE and (1 - share) ** draws < _UNLIKELY
+
+        fitted = "of those that the decoder was fitted on"
+        if low >= 0 and 0 < high <= 1 and is_missing(self.outside):
+            return f"all lie in [0, 1], but {self.outside:.0%} {fitted} lay outside"
+        if low >= 0 < high and is_missing(self.negative or 0):
+            return f"are never negative, but {self.negative:.0%} {fitted} were"
+        is_positive = self.negative == 0 and self.outside > _LEAST_SHARE
+        if is_positive and low < 0 and np.mean((values < 0) & (values > -np.inf)) >= _LEAST_SHARE:
+            return f"are often negative, but none {fitted} was"
+        return None
 
     def __call__(self, matrix: Matrix) -> Matrix:
         if is_sparse(matrix) and self.has_gaps:
@@ -113,24 +131,28 @@ class Profile:
         low, high = np.quantile(figures, [_TAIL, 1 - _TAIL], axis=1)
         return cls(low, high, figures.shape[1])
 
-    def difference(self, probabilities: Matrix) -> str | None:
-        """How these scores differ from the profile, in words, or None if chance explains it."""
-        figures, probability = (
-            _figures(probabilities, _ROWS_CHECKED),
-            2 * _TAIL + 2 / (self.rows + 1),
-        )
+    def difference(self, probabilities: Matrix) -> tuple[str, bool] | None:
+        """How these scores differ from the profile, or None if chance explains it.
+
+        It gives the words, and whether they are of another kind, as the top few of all scores are.
+        Other rows from the same model could differ in any other way.
+        """
+        figures = _figures(probabilities, _ROWS_CHECKED)
+        probability = 2 * _TAIL + 2 / (self.rows + 1)
         wordings = "a row has {} of them", "within [0, 1], a row's add up to {}"
         for found, low, high, wording in zip(figures, self.low, self.high, wordings, strict=True):
             outside = np.count_nonzero((found < low / _SLACK) | (found > high * _SLACK))
             if 2 * outside <= len(found):
                 continue
-            is_far = high < _SLACK * low and not ((low / 2 <= found) & (found <= 2 * high)).any()
-            if (
-                is_far
-                or scipy.special.bdtrc(outside - 1, len(found), min(probability, 1)) < _UNLIKELY
-            ):
+            is_far = not ((low / 2 <= found) & (found <= 2 * high)).any()
+            is_fixed = high < _SLACK * low
+            is_sure = scipy.special.bdtrc(outside - 1, len(found), min(probability, 1)) < _UNLIKELY
+            if is_sure or (is_far and is_fixed):
                 usual = " to ".join(dict.fromkeys(map(_rounded, (low, high))))
-                return wording.format(f"about {_rounded(np.median(found))}") + f", not {usual}"
+                told = wording.format(f"about {_rounded(np.median(found))}") + f", not {usual}"
+                is_cut = wording is wordings[0] and found.max() < _SLACK * found.min()
+                is_lone = not is_sure and low < _DRAWS_A_ROW / 3
+                return told, is_far and (is_fixed or is_cut) and found.any() and not is_lone
         return None
 
 

@@ -4,6 +4,9 @@ The result is (1 - e) softmax(weights . features + bias) + e / outcomes, by maxi
 first feature is the log of the score, whose weight is one over a temperature; alone, that is the
 temperature scaling of Guo et al. (2017), "On Calibration of Modern Neural Networks". Without e, a
 few rows whose true class was given a probability near 0 would flatten all the others.
+
+A coarse label has the summed probability of the classes below it. "None of these" is one more
+class, whose probability is a logistic function of how sure the scores are of any other.
 """
 
 from __future__ import annotations
@@ -24,12 +27,16 @@ from hierisk._core.arrays import (
     distinct_sparse_rows,
     indicator,
     quotient,
+    row_sums,
     stack,
+    weighted_sums,
 )
-from hierisk.calibration.base import SUREST, Learner, Map
+from hierisk.calibration.base import SUREST, Learner, Map, logit
+from hierisk.calibration.logistic import plain_regression
 from hierisk.calibration.sources import Evidence, Scores
 from hierisk.errors import HieriskError, listing
 from hierisk.inputs.paths import sole_ends
+from hierisk.inputs.truth import BoundTruth
 from hierisk.posterior.bound import (
     BoundPosterior,
     Marginals,
@@ -48,6 +55,9 @@ _MOST_UNKNOWN = 0.01
 _KNOTS = np.log([1e-3, 0.03])
 _RIDGE = np.array([0.05, 4, 4, 4, 4, 4, 4, 1])
 _FEATURES = len(_RIDGE)
+_SURELY, _LEAST_SPREAD = 20.0, 1e-3
+_LEAST_DOUBLES = 3
+_EM_STEPS, _HABIT_PRIOR, _LEAST_SHARE = 30, 2.0, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,28 +78,39 @@ class SoftmaxMap(Map):
     """The mass that is shared evenly."""
     squashed: Array
     """For each model, whether its scores were not probabilities, and so count by their logits."""
+    none: Array | None = None
+    """The weights of `_sureness`, then an intercept, if some truth was empty."""
 
     @property
     def exclusive_classes(self) -> Array | None:
         return None if self.classes is None else self.classes[self.possible & (self.classes >= 0)]
 
     def values(self, scores: Scores) -> Array:
-        given = reduce(add, map(self._probabilities, scores))
+        each = [self._probabilities(posterior) for posterior in scores]
+        given, even = reduce(add, each), self.possible / self.possible.sum()
         logits = np.where(self.possible | (given > 0), self.bias, -np.inf)
         for weight, feature in zip(self.weights, self.features(scores), strict=True):
             logits += weight * feature
-        even = self.possible / self.possible.sum()
-        learnt = (1 - self.spread) * scipy.special.softmax(logits, axis=1) + self.spread * even
-        if self.trust == 1:
-            return learnt
-        totals = given.sum(axis=1, keepdims=True)
-        given = np.where(totals > 0, quotient(given, totals, 0), even)
-        return self.trust * learnt + (1 - self.trust) * given
+        mixed = learnt = (1 - self.spread) * scipy.special.softmax(
+            logits, axis=1
+        ) + self.spread * even
+        if self.trust != 1:
+            totals = given.sum(axis=1, keepdims=True)
+            given = np.where(totals > 0, quotient(given, totals, 0), even)
+            mixed = self.trust * learnt + (1 - self.trust) * given
+        if self.none is None:
+            return mixed
+        none = scipy.special.expit(
+            weighted_sums(_sureness(each, learnt), self.none[:-1]) + self.none[-1]
+        )
+        return np.column_stack([mixed * (1 - none[:, None]), none])
 
     def posterior(self, values: Matrix, like: BoundPosterior) -> OutcomeTable:
+        extra, h = int(self.none is not None), like.hierarchy
         if self.classes is not None:
-            return OneClass(values, like.hierarchy, like.origin, self.classes)
-        return OutcomeTable(values, like.hierarchy, like.origin, self.labelings)
+            return OneClass(values, h, like.origin, np.append(self.classes, np.full(extra, -1)))
+        nothing = sparse.csr_array((extra, len(h)), dtype=bool)
+        return OutcomeTable(values, h, like.origin, stack([self.labelings, nothing]))
 
     def cells_per_row(self, scores: Scores) -> int:
         return max(posterior.cells_per_row(as_table=False) for posterior in scores)
@@ -104,6 +125,7 @@ class SoftmaxMap(Map):
             (self.weights, (models * _FEATURES,)),
             (self.possible, (outcomes,)),
             (ends, (outcomes,)),
+            *([] if self.none is None else [(self.none, (models + 3,))]),
         ]
         fits = all(array.shape == shape for array, shape in shapes)
         return fits and bool(((ends >= 0) & (ends < size)).all())
@@ -159,6 +181,12 @@ class SoftmaxMap(Map):
         return np.log(sums + SUREST)[:, which]
 
 
+def _sureness(given: list[Array], learnt: Array) -> Array:
+    """For each row: each model's top logit, and the top logit and entropy of the learnt softmax."""
+    tops = [logit(probabilities.max(axis=1)) for probabilities in (*given, learnt)]
+    return np.column_stack([*tops, scipy.special.entr(learnt).sum(axis=1)])
+
+
 def places_among(rows: Matrix, known: Matrix) -> Array:
     """The position of each sparse row among the distinct rows `known`, or -1."""
     kinds = distinct_sparse_rows(sparse.csr_array(stack([known, rows])).sorted_indices())[1]
@@ -166,35 +194,102 @@ def places_among(rows: Matrix, known: Matrix) -> Array:
     return np.where(kinds < known.shape[0], kinds, -1)
 
 
-def learner(evidence: Evidence) -> Learner | None:
+def learner(evidence: Evidence, *, has_bias: bool = True) -> Learner | None:
     """A learner of a `SoftmaxMap`, or None unless the truth of nearly every row is one outcome."""
     if (blank := _blank(evidence)) is None:
         return None
-    true = places_among(evidence.truth, blank.labelings)
-    if np.mean(true < 0) > _MOST_UNKNOWN:
+    truth = evidence.truth
+    allowed, has_label = _allowed(truth, blank.labelings), np.diff(truth.labels.indptr) > 0
+    is_none = ~has_label & (np.diff(blank.labelings.indptr) > 0).all()
+    is_possible = np.diff(allowed.indptr) > 0
+    if np.mean(~(is_possible | is_none)) > _MOST_UNKNOWN * np.mean(~is_none):
         return None
-    blank = _with_possible(blank, evidence.scores, true)
-    step = -(-len(true) // max(_LEAST_ROWS, _MOST_CELLS // int(blank.possible.sum())))
-    used = np.flatnonzero(true >= 0)[::step]
-    scores, true = evidence.take(used).scores, true[used]
+    has_none = (is_none & ~truth.is_partial).any()
+    blank = _with_possible(blank, evidence.scores, allowed[~truth.is_partial].indices)
+    kept = blank.possible
+    allowed = allowed[:, kept]
+    most = max(_LEAST_ROWS, _MOST_CELLS // max(1, int(kept.sum()))) * evidence.dilution
+    used = np.flatnonzero((np.diff(allowed.indptr) > 0) & ~(is_none & has_none))
+    if not len(used := used[:: -(-len(truth) // most)]):
+        return None
+    scores, allowed = evidence.take(used).scores, allowed[used]
     lowest = [(c := blank._probabilities(posterior))[c > 0].min(initial=1) for posterior in scores]
     blank = replace(blank, lowest=np.maximum(lowest, 1e-30))
-    kept = blank.possible
     features = np.array([feature[:, kept] for feature in blank.features(scores)], np.float64)
-    true, start = (np.cumsum(kept) - 1)[true], replace(blank, bias=blank.bias[kept])
 
     def widened(found: SoftmaxMap) -> SoftmaxMap:
         bias = np.zeros(len(kept))
         bias[kept] = found.bias
         return replace(found, bias=bias)
 
-    start = _maximise(start, features, true, np.inf)
-    ridge = _bias_ridge(widened(start).values(scores)[:, kept], true)
+    start = _maximise(replace(blank, bias=blank.bias[kept]), features, allowed, np.inf)
+    if (coarse := np.where(truth.is_coarse, truth.pattern, -1)[used]).max() >= 0:
+        given = reduce(add, map(blank._probabilities, scores))[:, kept]
+        allowed = _weighted_by_habit(allowed, coarse, given)
+        start = _maximise(start, features, allowed, np.inf)
+    ridge = _bias_ridge(widened(start).values(scores)[:, kept], allowed) if has_bias else np.inf
+    # A row whose roots are not all stated shows that it has a label, but never that it has none.
+    is_told = ~truth.lacks(truth.hierarchy.graph.is_root) | truth.is_coarse
 
     def learn(chosen: Array) -> SoftmaxMap:
-        return widened(_maximise(start, features[:, chosen[used]], true[chosen[used]], ridge))
+        found = widened(_maximise(start, features[:, chosen[used]], allowed[chosen[used]], ridge))
+        if not has_none:
+            return found
+        rows = np.flatnonzero(chosen & is_told)
+        return _with_none(found, evidence.take(rows).scores, is_none[rows])
 
     return learn
+
+
+def _allowed(truth: BoundTruth, labelings: Matrix) -> Matrix:
+    """For each row, the outcomes that agree with all that is known of it, as sparse bools."""
+    places = np.where(truth.is_partial, -1, places_among(truth.labels, labelings))
+    allowed = indicator(
+        np.append(0, np.cumsum(places >= 0)), places[places >= 0], labelings.shape[0]
+    )
+    if not len(rows := np.flatnonzero(truth.is_partial)):
+        return allowed
+    some, by_node = truth[rows], labelings.T.astype(np.int32)
+    hits = dense(some.labels @ by_node, np.int32)
+    fits = hits + dense(some.unknown @ by_node, np.int32) == np.diff(labelings.indptr)
+    at, outcomes = np.nonzero(fits & (hits == np.diff(some.labels.indptr)[:, None]))
+    return allowed + sparse.csr_array((at >= 0, (rows[at], outcomes)), allowed.shape)
+
+
+def _weighted_by_habit(allowed: Matrix, coarse: Array, given: Array) -> Matrix:
+    """`allowed`, weighted by how often each class is given the row's coarse label.
+
+    Where "T cell" and "lymphocyte" are both in use, the second is likelier to mean a B cell than
+    its classes' probabilities alone say. EM finds those habits from the scores that were `given`.
+    `coarse` numbers the coarse labels, and is -1 in the other rows.
+    """
+    (rows, classes), kinds = allowed.nonzero(), np.unique(coarse, return_inverse=True)[1]
+    shape, is_coarse = (kinds.max() + 1, allowed.shape[1]), coarse[rows] >= 0
+    cells = kinds[rows] * shape[1] + classes
+    pairs, pair = np.unique(cells, return_inverse=True)
+    kind, of_class = np.divmod(pairs, shape[1])
+    if np.bincount(np.unique(cells[is_coarse]) % shape[1]).max() < 2:  # no label is within another
+        return allowed
+    likelihood, habit = given[rows, classes] + _LEAST_SHARE / shape[1], np.ones(len(pairs))
+    for _ in range(_EM_STEPS):
+        shares = likelihood * habit[pair]
+        counts = np.bincount(pair, shares / np.bincount(rows, shares)[rows])
+        sizes = np.bincount(of_class, counts)[of_class]
+        usual = (np.bincount(kind, counts) / np.bincount(kind, sizes))[kind]
+        habit = (counts + _HABIT_PRIOR * usual) / (sizes + _HABIT_PRIOR)
+    return sparse.csr_array((habit[pair], (rows, classes)), allowed.shape)
+
+
+def _with_none(found: SoftmaxMap, scores: Scores, is_none: Array) -> SoftmaxMap:
+    if not len(is_none):
+        return replace(found, none=np.append(np.zeros(len(scores) + 2), -_SURELY))
+    figures = _sureness(
+        [found._probabilities(posterior) for posterior in scores], found.values(scores)
+    )
+    centre, spread = figures.mean(axis=0), figures.std(axis=0) + _LEAST_SPREAD
+    *weights, intercept = plain_regression((figures - centre) / spread, is_none)
+    weights = weights / spread
+    return replace(found, none=np.append(weights, intercept - weights @ centre))
 
 
 def _blank(evidence: Evidence) -> SoftmaxMap | None:
@@ -204,10 +299,12 @@ def _blank(evidence: Evidence) -> SoftmaxMap | None:
     if tables:
         listed = sparse.csr_array(stack([table.labelings for table in tables]), dtype=bool)
         labelings = distinct_sparse_rows(listed.sorted_indices())[0]
-        if np.diff(evidence.truth.indptr).all():
+        # What a partial softmax leaves over is not its probability that no label is true.
+        is_partial = any(isinstance(table, PartialSoftmax) for table in tables)
+        if is_partial or np.diff(evidence.truth.labels.indptr).all():
             labelings = labelings[np.diff(labelings.indptr) > 0]
         classes = sole_ends(labelings, graph)
-    elif (ends := sole_ends(evidence.truth, graph)) is not None:
+    elif (ends := _exclusive_ends(evidence.truth)) is not None:
         classes = np.union1d(ends, np.flatnonzero(graph.is_leaf))
         labelings = lineages(classes, graph)
     else:
@@ -218,8 +315,22 @@ def _blank(evidence: Evidence) -> SoftmaxMap | None:
         return None
     weights = np.tile(np.eye(1, _FEATURES)[0] / models, models)
     nothing, lowest = np.zeros(outcomes), np.zeros(models)
-    squashed = np.array([source.squash is not None for source in evidence.sources])
+    squashed = np.array([source.is_rescaled for source in evidence.sources])
     return SoftmaxMap(labelings, classes, nothing > 0, lowest, weights, nothing, 0.01, squashed)
+
+
+def _exclusive_ends(truth: BoundTruth) -> Array | None:
+    """The classes of the fully known rows, if the truth shows that no row has two."""
+    has_label = np.diff(truth.labels.indptr) > 0
+    # Labels that are merely rare would be expected to meet in this many rows.
+    doubles = has_label.sum() * has_label.mean() / 2
+    if (truth.is_partial > truth.is_coarse).any() or (
+        doubles < _LEAST_DOUBLES and not has_label.all()
+    ):
+        return None
+    ends = sole_ends(truth.labels[has_label], truth.hierarchy.graph)
+    is_binary = ends is not None and len(np.unique(ends)) < 2 and not has_label.all()
+    return None if ends is None or is_binary else ends[~truth.is_coarse[has_label]]
 
 
 def _with_possible(blank: SoftmaxMap, scores: Scores, true: Array) -> SoftmaxMap:
@@ -234,21 +345,24 @@ def _with_possible(blank: SoftmaxMap, scores: Scores, true: Array) -> SoftmaxMap
     return replace(blank, possible=possible)
 
 
-def _bias_ridge(probabilities: Array, true: Array) -> float:
+def _bias_ridge(probabilities: Array, allowed: Matrix) -> float:
     """One over the variance of the classes' biases, from how far their counts are off."""
-    surplus = np.bincount(true, minlength=probabilities.shape[1]) - probabilities.sum(axis=0)
-    noise = (probabilities * (1 - probabilities)).sum(axis=0) + 1
+    within = probabilities * allowed.toarray()
+    errors = within / within.sum(axis=1, keepdims=True) - probabilities
+    is_exact = np.diff(allowed.indptr)[:, None] == 1
+    noise = np.where(is_exact, probabilities * (1 - probabilities), errors**2).sum(axis=0) + 1
+    surplus = errors.sum(axis=0)
     excess = (surplus**2 / noise).sum() - len(noise)
     return float(noise.sum() / excess) if excess > np.sqrt(2 * len(noise)) else np.inf
 
 
-def _maximise(start: SoftmaxMap, features: Array, true: Array, ridge: float) -> SoftmaxMap:
+def _maximise(start: SoftmaxMap, features: Array, allowed: Matrix, ridge: float) -> SoftmaxMap:
     from scipy.optimize import minimize
 
     count, rows, outcomes = features.shape
     if not rows:
         return start
-    flat, own = features.reshape(count, -1), (np.arange(rows), true)
+    flat, own, choices = features.reshape(count, -1), allowed.tocoo().coords, row_sums(allowed)
     models = count // _FEATURES
     prior = np.tile(np.eye(1, _FEATURES)[0] / models, models)
     penalty = np.append(np.tile(_RIDGE, models), np.full(outcomes, 0 if ridge == np.inf else ridge))
@@ -267,11 +381,12 @@ def _maximise(start: SoftmaxMap, features: Array, true: Array, ridge: float) -> 
         probabilities = scipy.special.softmax(
             (at[:count] @ flat).reshape(rows, -1) + at[count:-1], axis=1
         )
-        sharp = (1 - spread) * probabilities[own]
-        likelihood = sharp + spread / outcomes
-        share = sharp / likelihood
+        sharp = (1 - spread) * probabilities[own] * allowed.data
+        likelihood = np.bincount(own[0], sharp, rows) + spread * choices / outcomes
+        by_outcome = sharp / likelihood[own[0]]
+        share = np.bincount(own[0], by_outcome, rows)
         probabilities *= share[:, None]
-        probabilities[own] -= share
+        probabilities[own] -= by_outcome
         slope = np.append(flat @ probabilities.ravel(), probabilities.sum(axis=0)) + penalty * pull
         # As if half a row more had come from the floor, which keeps it above 0.
         value = -np.log(likelihood).sum() - np.log(spread) / 2 + penalty @ pull**2 / 2

@@ -4,26 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, is_sparse
+from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse, row_range
 from hierisk.calibration.scale import Profile, Squash
 from hierisk.errors import HieriskError, counted, listing, warn
-from hierisk.posterior.bound import BoundPosterior, Marginals, OutcomeTable
+from hierisk.inputs.paths import sole_ends
+from hierisk.inputs.truth import BoundTruth
+from hierisk.posterior.bound import BoundPosterior, Marginals, OneClass
 from hierisk.posterior.kinds import Posterior, PosteriorLike, Softmax, bind
+from hierisk.posterior.softmax import softmax
 from hierisk.posterior.validation import check_probabilities
-from hierisk.spaces.columns import Origin, align, as_labels, as_matrix, first_other_id, first_place
-from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
-from hierisk.spaces.namespaces import (
-    Namespaces,
-    aspects_of,
-    warn_of_implied_truth,
-    within_namespaces,
+from hierisk.spaces.columns import (
+    Origin,
+    align,
+    as_matrix,
+    first_other_id,
+    first_place,
+    lists_labels,
+    take_columns,
 )
+from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
 
 Posteriors: TypeAlias = PosteriorLike | Mapping[Any, PosteriorLike]
 """One model's posterior, or a dict with one for each of several models."""
@@ -32,6 +36,12 @@ Scores: TypeAlias = tuple[BoundPosterior, ...]
 
 PARTIAL = "a partial Softmax"
 MATRIX = "a matrix of scores"
+
+_ROWS_COMPARED = 32
+_MOST_DILUTION = 4
+_TELLING = 0.5
+"""A softmax whose top probability is on average less than this far from even to 1 is of scores
+on another scale, such as cosines."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +56,10 @@ class Source:
     profile: Profile | None = None
     reordered: bool = False
     """Whether the columns had names, in another order than the nodes."""
+    order: Array | None = None
+    """The node of each of those columns, which later ones without names are taken to follow."""
+    is_softmax: bool = False
+    """Whether the columns are the logits of exclusive classes, and so go through a softmax."""
 
     @classmethod
     def of(cls, name: Hashable | None, given: Any, h: Hierarchy) -> Source:
@@ -53,8 +67,8 @@ class Source:
         if isinstance(given, Posterior):
             return source
         matrix, origin = as_matrix(given, source.title, h)
-        if (named := _named_nodes(origin, h)) is not None:
-            source = replace(source, reordered=bool((np.diff(named) < 0).any()))
+        if (named := _named_nodes(origin, h)) is not None and (np.diff(named) < 0).any():
+            source = replace(source, reordered=True, order=named)
         if matrix.shape[1] < len(h):
             return replace(source, nodes=_scored_nodes(matrix, named, h), squash=Squash.of(matrix))
         matrix, leaves = align(matrix, origin, h, source.title), np.flatnonzero(h.graph.is_leaf)
@@ -65,8 +79,13 @@ class Source:
         return replace(source, squash=squash)
 
     def profiled(self, read: BoundPosterior) -> Source:
-        is_plain = self.kind == MATRIX and len(read)
+        is_plain = self.kind == MATRIX and len(read) and not self.is_softmax
         return replace(self, profile=Profile.of(read.values)) if is_plain else self
+
+    @property
+    def is_rescaled(self) -> bool:
+        """Whether the scores became probabilities by a map that means nothing on its own."""
+        return self.squash is not None and not self.is_softmax
 
     @property
     def title(self) -> str:
@@ -81,16 +100,13 @@ class Source:
         if isinstance(given, Posterior):
             return bind(given, h, "isotonic")
         matrix, origin = as_matrix(given, self.title, h)
-        if self.reordered and origin.columns is None and not is_sparse(matrix):
-            self._tell_of_order(matrix.shape[1], len(h))
-        if self.nodes is None:
-            matrix = self._probabilities(align(matrix, origin, h, self.title), h, origin)
-            return Marginals(matrix, h, origin)
-        nodes = self.nodes
-        part = h.graph.remember(
-            ("part", nodes.tobytes()), lambda: flat_hierarchy(0, h.resolver.named(nodes))
-        )
-        if matrix.shape[1] != len(h):
+        if self.reordered and _named_nodes(origin, h) is None and not lists_labels(given):
+            matrix = self._in_fitted_order(matrix, origin, h)
+        nodes, part = self.nodes, h
+        if nodes is not None:
+            key = "part", nodes.tobytes()
+            part = h.graph.remember(key, lambda: flat_hierarchy(0, h.resolver.named(nodes)))
+        if nodes is None or matrix.shape[1] != len(h):
             matrix = align(matrix, origin, part, self.title)
         elif _has_others(matrix := align(matrix, origin, h, self.title), nodes):
             raise HieriskError(
@@ -99,19 +115,23 @@ class Source:
             )
         else:
             matrix = matrix[:, nodes]
-        return Marginals(
-            _spread(self._probabilities(matrix, part, origin), nodes, len(h)), h, origin
-        )
+        values = self._probabilities(matrix, part, origin)
+        if self.is_softmax:
+            return OneClass(values, h, origin, np.arange(len(h)) if nodes is None else nodes)
+        return Marginals(values if nodes is None else _spread(values, nodes, len(h)), h, origin)
 
-    def _tell_of_order(self, width: int, size: int) -> None:
-        fault = (
-            f"{self.title} have no column names, but had them when the decoder was fitted, in "
-            "another order than the hierarchy's"
-        )
-        if width == size and self.nodes is None:
-            warn(fault, "; they are read in the order of h.nodes")
-        elif self.nodes is not None and width == len(self.nodes):
-            raise HieriskError(fault, "; pass a data frame")
+    def _in_fitted_order(self, matrix: Matrix, origin: Origin, h: Hierarchy) -> Matrix:
+        """Columns without names, moved from their places in the fitted frame to node order."""
+        width = len(h) if self.nodes is None else len(self.nodes)
+        if matrix.shape[1] != width or origin.columns not in (None, list(range(width))):
+            return matrix
+        moved = None if self.order is None else take_columns(matrix, np.argsort(self.order))
+        if moved is None or (width == len(h) and 4 * _excess(matrix, h) < _excess(moved, h)):
+            raise HieriskError(
+                f"{self.title} have no column names, and may not follow the order of those that "
+                "the decoder was fitted on, which is not the hierarchy's; pass a data frame"
+            )
+        return moved
 
     def _probabilities(self, matrix: Matrix, space: Hierarchy, origin: Origin) -> Matrix:
         values = matrix.data if is_sparse(matrix) else matrix
@@ -119,24 +139,24 @@ class Source:
         if np.isnan(low) and (place := first_place(matrix, np.isnan(values))):
             column = f", column {space.nodes[place[1]]!r} is NaN"
             raise HieriskError("the score in ", origin.row(place[0]), column)
-        if self.squash is not None and self.squash.is_missed_by(values, low, high):
-            warn(
-                f"{self.title} all lie in [0, 1], but {self.squash.outside:.0%} of those that "
-                "the decoder was fitted on lay outside; pass them on the same scale"
-            )
-            return self.squash(matrix)
+        if self.squash and (fault := self.squash.mismatch(values, matrix.shape[0], low, high)):
+            raise HieriskError(f"{self.title} {fault}; pass them on the same scale, or fit again")
+        if self.is_softmax and is_sparse(matrix) and matrix.nnz < np.prod(matrix.shape) / 2:
+            raise HieriskError(f"{self.title} are sparse, but the decoder was fitted on all logits")
+        if self.is_softmax:
+            return softmax(dense(matrix), origin)
         if self.squash is not None:
             matrix = self.squash(matrix)
         elif low < 0 or high > 1:
             matrix = check_probabilities(matrix, space.nodes, origin)
         elif matrix.dtype.kind != "f":
             matrix = matrix.astype(np.float64)
-        if self.profile is not None and (difference := self.profile.difference(matrix)):
-            warn(
-                f"{self.title} are unlike those that the decoder was fitted on, so its labels and "
-                f"risks may be far off: {difference}; pass the same model's scores in the same "
-                "form, or fit it again"
-            )
+        if self.profile is not None and (found := self.profile.difference(matrix)):
+            fault = f"{self.title} are unlike those that the decoder was fitted on"
+            advice = f": {found[0]}; pass the same model's scores in the same form, or fit it again"
+            if found[1]:
+                raise HieriskError(fault, advice)
+            warn(fault, ", so its labels and risks may be off", advice)
         return matrix
 
 
@@ -146,40 +166,26 @@ class Evidence:
 
     sources: tuple[Source, ...]
     scores: Scores
-    truth: Matrix
-    """Sparse bools, (rows, nodes), valid in every row."""
-    is_complete: bool = False
-    """Whether a namespace in which a row has no truth counts as false, and not as unknown."""
+    truth: BoundTruth
 
     def __len__(self) -> int:
-        return int(self.truth.shape[0])
+        return len(self.truth)
 
     @property
     def hierarchy(self) -> Hierarchy:
         return self.scores[0].hierarchy
 
-    @cached_property
-    def studied(self) -> tuple[Namespaces, Array] | None:
-        """The namespaces, and which each row has truth in; None if nothing is unknown."""
-        aspects = None if self.is_complete else aspects_of(self.hierarchy)
-        # In a table of outcomes, a label in one namespace says something about the others too.
-        if aspects is None or all(isinstance(posterior, OutcomeTable) for posterior in self.scores):
-            return None
-        return None if (annotated := aspects.annotated(self.truth)).all() else (aspects, annotated)
-
-    def where_known(self, values: Matrix) -> Matrix:
-        """`values` of the first rows, with 0 in the namespaces in which a row has no truth."""
-        if self.studied is None:
-            return values
-        aspects, annotated = self.studied
-        return aspects.only(annotated[: values.shape[0]], values)
+    @property
+    def dilution(self) -> int:
+        """How many rows there are for each fully known one. A sample is that many times larger."""
+        return round(1 / max(float(np.mean(~self.truth.is_partial)), 1 / _MOST_DILUTION))
 
     def with_bands_spread(self) -> Evidence:
         """Rescale scores that lie in [0, 1] but that the truth shows not to be probabilities."""
         pairs = []
         for source, posterior in zip(self.sources, self.scores, strict=True):
             is_open = source.kind == MATRIX and source.squash is None
-            if is_open and (squash := Squash.of_band(posterior.values, self.truth)):
+            if is_open and (squash := Squash.of_band(posterior.values, self.truth.labels)):
                 posterior = Marginals(
                     squash(posterior.values), posterior.hierarchy, posterior.origin
                 )
@@ -204,7 +210,15 @@ def read_evidence(posterior: Posteriors, y: Any, h: Hierarchy | None) -> Evidenc
         h = bind(next(iter(models.values())), None, "isotonic").hierarchy
     sources = tuple(Source.of(name, given, h) for name, given in models.items())
     scores = read_scores(posterior, sources, h)
-    truth = _read_truth(y, scores[0])
+    truth = _read_truth(y, scores)
+    if any(
+        flags := [
+            _are_logits(*pair, models[pair[0].name], truth)
+            for pair in zip(sources, scores, strict=True)
+        ]
+    ):
+        sources = tuple(replace(s, is_softmax=f) for s, f in zip(sources, flags, strict=True))
+        scores = read_scores(posterior, sources, h)
     return Evidence(tuple(map(Source.profiled, sources, scores)), scores, truth)
 
 
@@ -225,26 +239,50 @@ def read_scores(posterior: Posteriors, sources: tuple[Source, ...], h: Hierarchy
     return scores
 
 
-def _read_truth(y: Any, posterior: BoundPosterior) -> Matrix:
+def _read_truth(y: Any, scores: Scores) -> BoundTruth:
     # It loads narwhals, which a decoder that only serves can do without.
-    from hierisk.inputs.targets import completed, read_targets
+    from hierisk.inputs.partial import read_truth, stated_labels
 
-    h, names = within_namespaces(posterior.hierarchy), list(getattr(y, "columns", ()))
-    if len(names) == len(h) + 1 and (h.resolver.columns(names[1:]) >= 0).all():
-        truth, ids = completed(as_labels(y, h), h), as_matrix(y, "y")[1].ids
-    else:
-        truth, index = read_targets(y, h)[0], getattr(y, "index", None)
-        ids = None if callable(index) else index
-    if truth.shape[0] != len(posterior):
+    first, each = scores[0], [posterior.classes() for posterior in scores]
+    classes = [nodes for nodes in each if nodes is not None]
+    shared = np.unique(np.concatenate(classes)) if len(classes) == len(each) else None
+    truth, form = read_truth(y, first.hierarchy, classes=shared)
+    if len(truth) != len(first):
         raise HieriskError(
-            f"there are {counted(len(posterior), 'row')} of scores but {truth.shape[0]:,} of "
+            f"there are {counted(len(first), 'row')} of scores but {len(truth):,} of "
             "truth; give the same rows, in the same order"
         )
-    _check_ids(posterior.origin.ids, ids, "the scores", "the true labels")
-    if h is not posterior.hierarchy:
-        warn_of_implied_truth(truth, posterior.hierarchy)
-        truth = completed(truth, posterior.hierarchy)
-    return sparse.csr_array(truth, dtype=bool)
+    ids = getattr(y := stated_labels(y), "index", None)
+    if form.kind == "matrix" and len(getattr(y, "columns", ())) > len(form.container.names):
+        ids = as_matrix(y, "y")[1].ids
+    _check_ids(first.origin.ids, None if callable(ids) else ids, "the scores", "the true labels")
+    return truth
+
+
+def _are_logits(source: Source, read: BoundPosterior, given: Any, truth: BoundTruth) -> bool:
+    """Whether a matrix has a column for each of some exclusive classes, and a telling softmax."""
+    squash, h = source.squash, read.hierarchy
+    if squash is None or squash.logarithmic or squash.has_gaps or read.is_sparse:
+        return False
+    ends = sole_ends(truth.labels, h.graph)
+    nodes = np.arange(len(h)) if source.nodes is None else source.nodes
+    if ends is None or len(nodes) < 2 or (truth.is_partial > truth.is_coarse).any():
+        return False
+    is_class = h.graph.is_leaf[nodes] | np.isin(nodes, ends[~truth.is_coarse])
+    if not (is_class.all() and np.isin(ends[~truth.is_coarse], nodes).all()):
+        return False
+    try:
+        probabilities = replace(source, is_softmax=True).read(given, h).values
+    except HieriskError:  # infinite scores have no softmax
+        return False
+    return bool(probabilities.max(axis=1).mean() > _TELLING + 1 / len(nodes) * (1 - _TELLING))
+
+
+def _excess(scores: Matrix, h: Hierarchy) -> float:
+    """By how much children outscore their parents in the first rows."""
+    some = row_range(scores, 0, min(_ROWS_COMPARED, scores.shape[0])).astype(np.float64)
+    parents, children = h.graph.edges.T
+    return float(compressed(some[:, children] - some[:, parents]).data.clip(0).sum())
 
 
 def _check_ids(one: Any, other: Any, one_title: str, other_title: str) -> None:

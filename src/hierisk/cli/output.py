@@ -67,7 +67,7 @@ class OutputOptions:
         _output(
             None,
             "For a person to check: the most specific labels, with their names, probabilities and "
-            "paths, and each row's doubt.",
+            "paths, and each row's doubt and probability of having no label.",
             "--review",
         ),
     ] = False

@@ -7,15 +7,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hierisk._core.arrays import Array, Matrix
-from hierisk._core.types import LabelsLike
+from hierisk._core.types import TruthLike
 from hierisk.calibration import Posteriors
-from hierisk.calibration.learning import marginals_of
+from hierisk.calibration.checks import marginals_of
 from hierisk.calibration.sources import MATRIX, PARTIAL
 from hierisk.decoding.decision import Decision
 from hierisk.decoding.decoder import Decoder
 from hierisk.decoding.fitted import Fitted
 from hierisk.decoding.prepared import Prepared
 from hierisk.guarantees import Certificate
+from hierisk.inputs.truth import BoundTruth
 from hierisk.spaces.hierarchy import Hierarchy
 
 
@@ -44,7 +45,7 @@ class Requirements:
     """Whether it was fitted on scores for only some of the nodes, such as the leaves."""
     reading: Mapping[str, Any] = field(default_factory=dict)
     """The options for reading score files that `for_files` recorded."""
-    classes: Array | None = None
+    classes: Array | None = field(default=None, compare=False)
     """The nodes among which it takes one to be true, if it does. Truth above them is coarse."""
 
 
@@ -97,12 +98,15 @@ def calibrated_marginals(decoder: Decoder, posterior: Posteriors) -> Matrix:
     return marginals_of(prepared.calibrate(prepared.bind(posterior)))
 
 
-def fit_on_own_scores(decoder: Decoder, posterior: Posteriors, y: LabelsLike) -> Decoder:
+def fit_on_own_scores(
+    decoder: Decoder, posterior: Posteriors, y: TruthLike | BoundTruth
+) -> Decoder:
     """A fitted copy for a classifier, which will only ever be given that classifier's scores.
 
     It keeps no profile of them, since they cannot be mistaken for those of another model.
     """
-    fitted, certificate = fit_state(decoder.replace().fit(posterior, y))
+    prepared = decoder._prepared.fit(posterior, y, may_be_mixed_up=False)
+    fitted, certificate = prepared.fitted, prepared.certificate
     assert fitted is not None
     fitted = replace(fitted, calibration=fitted.calibration.without_profiles())
     return with_fit_state(decoder, fitted, certificate)

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse, stack
 from hierisk._core.display import MOST_SHOWN, Displayed, Listing, abridged, readable
-from hierisk.decoding.review import as_frame, ends_of, label_table
+from hierisk.decoding.review import Support, as_frame, ends_of, label_table
 from hierisk.errors import HieriskError, Option
 from hierisk.guarantees import Certificate
 from hierisk.solvers.table import NAMES
@@ -80,6 +80,9 @@ class Decision(Displayed):
     """With `review`: a `csr_array`, (rows, nodes), that holds the probability of each label."""
     doubt: Array | None = field(default=None, kw_only=True)
     """With `review`: each row's doubt from 0 to 1, which is about 1 minus its expected F1."""
+    none_of_these: Array | None = field(default=None, kw_only=True)
+    """With `review`: each row's probability that no label is true. For a softmax it is 0, unless
+    it was fitted on rows of which some had no label."""
     guarantee: Certificate | None = field(default=None, kw_only=True)
     """What is promised of these labels, if a guarantee chose them."""
     groups: Array | None = field(default=None, kw_only=True)
@@ -141,19 +144,20 @@ class Decision(Displayed):
 
         Returns:
             The columns id, labels, names (if the hierarchy has any), probabilities, paths, doubt,
-            risk and optimal: pandas if pandas came in, and otherwise Polars.
+            risk, optimal and none_of_these: pandas if pandas came in, and otherwise Polars.
 
         Examples:
             >>> import hierisk as hr
             >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
             >>> hr.decode([[1, 0.75, 0.25]], h, review=True).to_review(long=True).row(0)
-            (0, 'cat', 0.75, 'animal > cat', 0.125, 0.5, True)
+            (0, 'cat', 0.75, 'animal > cat', 0.125, 0.5, True, 0.0)
         """
         hierarchy = self._on_hierarchy("to_review")
-        if self.doubt is None:
+        if self.doubt is None or self.none_of_these is None:
             raise HieriskError("to_review needs a decision made with ", Option("review", True))
         table = label_table(self.labels, self.probabilities, hierarchy, most_specific)
         columns = {"doubt": self.doubt, "risk": self.risk, "optimal": self.optimal}
+        columns["none_of_these"] = self.none_of_these
         return as_frame(table, columns, hierarchy, self._origin, long)
 
     def _on_hierarchy(self, user: str) -> Hierarchy:
@@ -262,7 +266,7 @@ def concatenate(parts: Sequence[Decision], origin: Origin = NO_ORIGIN) -> Decisi
     )
     reviewed = {
         name: stack([getattr(part, name) for part in parts])
-        for name in ("probabilities", "doubt")
+        for name in Support._fields
         if first.doubt is not None
     }
     return Decision(
@@ -291,4 +295,5 @@ def _runner_up(part: Decision, rank: int, like: Decision) -> Decision:
     empty = replace(like, labels=labels, risk=none, optimal=none < 0, lower_bound=none)
     if like.doubt is None:
         return empty
-    return replace(empty, probabilities=sparse.csr_array(shape), doubt=np.ones(len(part)))
+    nothing, doubt = sparse.csr_array(shape), np.ones(len(part))
+    return replace(empty, probabilities=nothing, doubt=doubt, none_of_these=part.none_of_these)

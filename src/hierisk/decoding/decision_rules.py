@@ -17,7 +17,7 @@ from scipy import sparse
 from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse
 from hierisk.calibration import Calibration, Scores
 from hierisk.calibration.cells import RowCells
-from hierisk.calibration.learning import marginals_of
+from hierisk.calibration.checks import marginals_of
 from hierisk.calibration.marginal import Calibrated
 from hierisk.decoding.problem import Problem
 from hierisk.losses import Hamming
@@ -56,7 +56,7 @@ class DecisionRule:
         if self.model is not None:
             scores = read[0].title
         level = f" {self.setting:.4g}"
-        if any(source.squash for source in read) and not self.is_calibrated:
+        if any(source.is_rescaled for source in read) and not self.is_calibrated:
             level = ""
         return {
             "bayes": "least risk, calibrated",
@@ -105,7 +105,9 @@ def simple_rules(calibration: Calibration) -> Iterator[DecisionRule]:
     sources = calibration.sources
     for model in (None,) if len(sources) == 1 else (None, *range(len(sources))):
         yield from (DecisionRule(kind, model=model) for kind in ("lifted", "pruned", "argmax"))
-        if not any(source.squash for source in (sources if model is None else [sources[model]])):
+        if not any(
+            source.is_rescaled for source in (sources if model is None else [sources[model]])
+        ):
             yield DecisionRule("given", model=model)
 
 

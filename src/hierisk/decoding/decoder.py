@@ -9,16 +9,13 @@ from typing import Any, Self, TypeAlias
 
 from hierisk._core.arrays import Array
 from hierisk._core.threads import thread_count
-from hierisk._core.types import LabelsLike
-from hierisk.calibration import Posteriors, read_evidence
+from hierisk._core.types import LabelsLike, TruthLike
+from hierisk.calibration import Posteriors
 from hierisk.decoding.certified import check_settings, checked_certificate
-from hierisk.decoding.certifying import fit_and_certify
 from hierisk.decoding.decision import Decision, Ranked, SizePath
 from hierisk.decoding.explanation import Explanation, Nodes
 from hierisk.decoding.fit_report import FitReport
 from hierisk.decoding.fitted import Fitted, NotFitted
-from hierisk.decoding.fitting import fit_decoder
-from hierisk.decoding.policies import Query, only_under_guarantee
 from hierisk.decoding.prepared import Prepared, Settings
 from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.guarantees import Certificate, Guarantee
@@ -162,7 +159,7 @@ class Decoder:
     def fit(
         self,
         posterior: Posteriors,
-        y: LabelsLike,
+        y: TruthLike,
         *,
         groups: Iterable[Hashable] | None = None,
         require: LabelsLike | None = None,
@@ -179,7 +176,8 @@ class Decoder:
                 takes, scores that are not probabilities, scores for the leaves alone, or a dict
                 with the scores of each of several models.
             y: The true labels of the same rows: a label, a set or a path for each, or an
-                indicator matrix. Ancestors are added.
+                indicator matrix. Ancestors are added. A row with no label is "none of these". For
+                labels that are coarse or unknown, see `PartialTruth`.
             groups: Each row's group, if the guarantee is to hold within every one.
             require: Only with a guarantee: the labels that must be on in each of these rows, as in
                 `decode`. Give them if new rows will come with such labels.
@@ -197,18 +195,7 @@ class Decoder:
             >>> decoder.decode([[0.3, 0.001]]).labels
             array([[ True, False]])
         """
-        evidence, unfitted = read_evidence(posterior, y, self.h), Prepared(self._prepared.settings)
-        if self.guarantee is None:
-            only_under_guarantee(groups=groups, require=require, forbid=forbid)
-            fitted, certificate = fit_decoder(evidence, unfitted.pose, self.n_jobs), None
-        else:
-            raw = Query.of(
-                unfitted.pose(evidence.scores[0]), evidence.scores, require, forbid, groups
-            )
-            fitted, certificate = fit_and_certify(
-                self.guarantee, posterior, evidence, raw, self.repair
-            )
-        self._prepared = Prepared(unfitted.settings, fitted, certificate)
+        self._prepared = self._prepared.fit(posterior, y, groups, require, forbid)
         return self
 
     def calibrate(self, posterior: Posteriors) -> Any:
@@ -261,7 +248,8 @@ class Decoder:
             forbid: For each row, labels that must be off, in the same forms. Their descendants are
                 then off too.
             k: How many of the best predictions `k_best` gives for each row.
-            review: Whether to keep each label's probability and each row's doubt, for `to_review`.
+            review: Whether to keep each label's probability, and each row's doubt and probability
+                of having no label, for `to_review`.
             groups: Each row's group, if the guarantee was fitted with groups.
 
         Returns:

@@ -8,14 +8,15 @@ from typing import Any
 from hierisk._core.arrays import Array, compressed
 from hierisk.calibration import Calibration, Posteriors
 from hierisk.calibration.base import Unchanged
-from hierisk.calibration.learning import marginals_of
+from hierisk.calibration.checks import marginals_of
 from hierisk.calibration.marginal import Calibrated
 from hierisk.calibration.softmax import SoftmaxMap
+from hierisk.calibration.sources import MATRIX
 from hierisk.decoding.decision_rules import DecisionRule
 from hierisk.decoding.fit_report import FitReport
 from hierisk.errors import HieriskError, warn
 from hierisk.losses import Loss
-from hierisk.posterior.bound import BoundPosterior, ChainRulePosterior, Marginals
+from hierisk.posterior.bound import BoundPosterior, ChainRulePosterior, OutcomeTable
 from hierisk.posterior.kinds import Conditionals, Outcomes, Softmax
 from hierisk.spaces.columns import like_input
 
@@ -69,10 +70,13 @@ class Fitted:
 
         if isinstance(bound, ChainRulePosterior):
             return Conditionals(named(bound.values, nodes), samples=bound.samples, seed=bound.seed)
-        if isinstance(learnt, SoftmaxMap) and not all(isinstance(b, Marginals) for b in scores):
+        if isinstance(learnt, SoftmaxMap) and any(
+            s.kind != MATRIX for s in self.calibration.sources
+        ):
+            assert isinstance(bound, OutcomeTable)
             if learnt.classes is None:
-                return Outcomes(learnt.labelings, bound.values)
-            classes = bound.hierarchy.resolver.named(learnt.classes)
+                return Outcomes(bound.labelings, bound.values)
+            classes = [None if node < 0 else nodes[node] for node in bound.outcomes.tolist()]
             return Softmax(named(bound.values, classes), classes)
         if scores[0].is_sparse:
             return compressed(marginals_of(bound))

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, compressed, row_range, stack
+from hierisk._core.arrays import Array, Matrix, compressed, stack
 from hierisk.calibration import Calibration, Evidence, Learnt, Scores, learn
-from hierisk.calibration.learning import FEW_ROWS, folds, standard_error
+from hierisk.calibration.checks import FEW_ROWS, standard_error
+from hierisk.calibration.learning import LEAST_ROWS, folds
 from hierisk.calibration.marginal import Calibrated
 from hierisk.calibration.sources import rows_of
 from hierisk.decoding.decision_rules import DecisionRule, frequencies, simple_rules
@@ -21,6 +22,7 @@ from hierisk.decoding.fit_report import FitLine, FitReport
 from hierisk.decoding.fitted import Fitted, densified_for, with_shared_floor
 from hierisk.decoding.pooled import learn_row_loss
 from hierisk.decoding.problem import Problem
+from hierisk.inputs.truth import BoundTruth
 from hierisk.losses import Loss
 from hierisk.losses.pooled import PooledF
 from hierisk.objectives import Interacting
@@ -58,38 +60,61 @@ class RuleTrial(NamedTuple):
 
 def fit_decoder(evidence: Evidence, pose: Pose, n_jobs: int | None) -> Fitted:
     learnt = learn(evidence, n_jobs)
-    whole = pose(learnt.held_out)
-    loss = _row_loss(whole, learnt.evidence.truth)
-    contest = _Contest.of(learnt, whole, loss)
+    whole, truth = pose(learnt.held_out), learnt.evidence.truth
+    weights = truth.complete_weights()[0]
+    known = np.flatnonzero(weights)
+    is_too_partial = len(known) < max(LEAST_ROWS, min(FEW_ROWS, len(truth) / 2))
+    if is_too_partial:
+        known, weights = np.arange(len(truth)), np.ones(len(truth))
+    if is_too_partial and not whole.loss.is_defined_everywhere:  # a part of a row has no cost
+        summary, notes = learnt.calibration.map.summary, (*learnt.notes, "the least risk stands")
+        return Fitted(learnt.calibration, FitReport(len(truth), "calibrated", (), summary, notes))
+    measured = learnt.evidence.take(known)
+    problem = replace(whole, posterior=rows_of(whole.posterior, known))
+    loss = _row_loss(whole if whole.loss.spans_rows else problem, measured.truth)
+    contest = _Contest.of(measured, weights[known], problem, loss)
     trials = list(contest.trials(learnt.calibration, learns=loss is not whole.loss))
     # A small sample misses the rare, costly mistakes that the least risk guards against.
-    is_sample = len(contest.problem.posterior) < min(len(learnt.evidence), _ENOUGH_TO_JUDGE)
-    best = trials[0] if is_sample else _choose(trials[0], trials[1:])
+    is_sample = len(contest.truth) < min(len(known), _ENOUGH_TO_JUDGE)
+    stands = is_sample or is_too_partial or learnt.lacks_classes
+    best = trials[0] if stands else _choose(trials[0], trials[1:])
     loss, risk = whole.loss if best.rule.kind == "given" else loss, best.risk
     if risk is None or not best.rule.is_bayes:
-        risk = contest.risk(best.labels, loss)
-    factor = 1.0 if trials[0].is_proven or is_sample else _risk_factor(best.losses, risk)
-    notes = list(learnt.notes)
+        risk = contest.weighted(replace(contest.problem, loss=loss).risk(best.labels))
+    factor = (
+        1.0 if trials[0].is_proven or stands or risk is None else _risk_factor(best.losses, risk)
+    )
+    said = list(learnt.notes)
+    if is_too_partial:
+        said.append(
+            "few rows are fully known, so the least risk stands, and the losses count only the "
+            "labels that are known"
+        )
+    elif len(known) < len(truth):
+        said.append("the losses are those of the fully known rows, weighted by clade")
     if is_sample:
-        notes.append("this loss is slow here, so the least risk stands and few rows were compared")
+        said.append("this loss is slow here, so the least risk stands and few rows were compared")
     if contest.skips_given:
-        notes.append("this loss is too slow here on the raw scores, so they were not compared")
+        said.append("this loss is too slow here on the raw scores, so they were not compared")
     if not best.rule.is_bayes:
-        notes.append("the rule chosen is not the least risk, so no row is claimed to be optimal")
+        said.append("the rule chosen is not the least risk, so no row is claimed to be optimal")
     if factor != 1:
-        notes.append(f"the risk rests on an assumption, and is scaled by {factor:.3g} to match")
-    lines = _lines(best._replace(risk=risk * factor), trials, contest.constant(), learnt)
+        said.append(f"the risk rests on an assumption, and is scaled by {factor:.3g} to match")
+    best = best._replace(risk=None if risk is None else risk * factor)
+    lines = _lines(best, trials, contest.constant(), learnt)
     calibration = learnt.calibration
     report = FitReport(
-        len(best.losses), _NAMES[best.rule.kind], lines, calibration.map.summary, tuple(notes)
+        len(best.losses), _NAMES[best.rule.kind], lines, calibration.map.summary, tuple(said)
     )
     return Fitted(calibration, report, best.rule, None if loss is whole.loss else loss, factor)
 
 
-def _row_loss(problem: Problem, truth: Matrix) -> Loss:
-    if not problem.loss.spans_rows:
-        return problem.loss.fitted_to(problem.posterior, truth)
-    return learn_row_loss(replace(problem, posterior=with_shared_floor(problem.posterior)))
+def _row_loss(problem: Problem, truth: BoundTruth) -> Loss:
+    if problem.loss.spans_rows:
+        return learn_row_loss(replace(problem, posterior=with_shared_floor(problem.posterior)))
+    if truth.is_partial.any():  # it would learn that the unknown labels are false
+        return problem.loss
+    return problem.loss.fitted_to(problem.posterior, truth.labels)
 
 
 @dataclass(frozen=True)
@@ -98,13 +123,14 @@ class _Contest:
 
     problem: Problem
     scores: Scores
-    truth: Matrix
+    truth: BoundTruth
+    weights: Array
+    """What each row's loss and risk are multiplied by. Their mean is 1."""
     by_programs: bool
     """Whether decoding a row may take an integer program."""
-    evidence: Evidence
 
     @classmethod
-    def of(cls, learnt: Learnt, problem: Problem, loss: Loss) -> _Contest:
+    def of(cls, evidence: Evidence, weights: Array, problem: Problem, loss: Loss) -> _Contest:
         posterior, feasible, rows = (
             densified_for(problem.posterior, loss),
             problem.context.space,
@@ -122,19 +148,9 @@ class _Contest:
             or not (feasible.is_closure or feasible.graph.is_forest)
         ):
             rows, by_programs = min(rows, _MOST_BY_PROGRAMS), True
-        known = learnt.evidence.where_known
-        scores = tuple(given.chunk(0, rows) for given in learnt.evidence.scores)
-        scores = tuple(
-            replace(b, values=known(b.values)) if isinstance(b, Marginals) else b for b in scores
-        )
-        truth = row_range(learnt.evidence.truth, 0, rows)
-        return cls(
-            replace(problem, posterior=posterior.chunk(0, rows)),
-            scores,
-            truth,
-            by_programs,
-            learnt.evidence,
-        )
+        scores = tuple(given.chunk(0, rows) for given in evidence.scores)
+        problem, weights = replace(problem, posterior=posterior.chunk(0, rows)), weights[:rows]
+        return cls(problem, scores, evidence.truth[:rows], weights / weights.mean(), by_programs)
 
     @property
     def skips_given(self) -> bool:
@@ -173,7 +189,7 @@ class _Contest:
     def tune(self, rule: DecisionRule, view: BoundPosterior | None = None) -> RuleTrial:
         """Find the rule's best setting by a coarse grid search, and then a local one."""
         view = rule.view(self.problem.posterior, self.scores) if view is None else view
-        settings = rule.settings(view, self.truth.nnz)
+        settings = rule.settings(view, self.truth.labels.nnz)
         if self.problem.loss.fixes_size:
             settings = settings[len(settings) // 2 :][:1]
         tried: dict[int, RuleTrial] = {}
@@ -201,39 +217,26 @@ class _Contest:
             own = replace(self.problem, posterior=posterior.chunk(fold.start, fold.stop), loss=loss)
             parts.append(own.decide())
         labels = stack([compressed(part.labels) for part in parts])
-        return RuleTrial(
-            DecisionRule(), labels, self._losses(labels), stack([part.risk for part in parts])
-        )
+        risk = self.weighted(stack([part.risk for part in parts]))
+        return RuleTrial(DecisionRule(), labels, self._losses(labels), risk)
 
     def constant(self) -> RuleTrial:
         posterior, rows = self.problem.posterior, np.arange(len(self.problem.posterior))
         values = [
-            frequencies(self.truth[np.delete(rows, fold)], len(rows[fold]), posterior)
+            frequencies(self.truth.labels[np.delete(rows, fold)], len(rows[fold]), posterior)
             for fold in folds(len(rows))
         ]
         view = Calibrated(stack(values), posterior.hierarchy, posterior.origin)
         return self.tune(DecisionRule("threshold"), view)
 
-    def risk(self, labels: Matrix, loss: Loss) -> Array:
-        """The labels' risk, without the floor in namespaces where a row's truth is unknown."""
-        problem, posterior = replace(self.problem, loss=loss), self.problem.posterior
-        floor = posterior.floor if isinstance(posterior, Calibrated) else None
-        if self.evidence.studied is None or floor is None:
-            return problem.risk(labels)
-        assert isinstance(posterior, Calibrated)
-        (aspects, annotated), risk = self.evidence.studied, np.empty(len(posterior))
-        for pattern in np.unique(annotated[: len(posterior)], axis=0):
-            rows = np.flatnonzero((annotated[: len(posterior)] == pattern).all(axis=1))
-            own = replace(posterior, floor=floor * pattern[aspects.codes])
-            risk[rows] = replace(problem, posterior=rows_of(own, rows)).risk(labels[rows])
-        return risk
+    def weighted(self, risk: Array) -> Array | None:
+        """The risks to set beside the losses; None if those leave out labels that risks count."""
+        return None if self.truth.is_partial.any() else risk * self.weights
 
     def _run(self, rule: DecisionRule, view: BoundPosterior) -> RuleTrial:
         decision = rule.steer(self.problem, view).decide()
-        labels = self.evidence.where_known(compressed(decision.labels))
-        risk = decision.risk if rule.kind in ("bayes", "given") else None
-        if rule.is_bayes and self.evidence.studied:
-            risk = self.risk(labels, self.problem.loss)
+        labels = compressed(decision.labels)
+        risk = self.weighted(decision.risk) if rule.kind in ("bayes", "given") else None
         return RuleTrial(rule, labels, self._losses(labels), risk, bool(decision.optimal.any()))
 
     def _nested(self, best: RuleTrial, tried: list[RuleTrial]) -> RuleTrial:
@@ -245,9 +248,10 @@ class _Contest:
         return RuleTrial(best.rule, labels, self._losses(labels))
 
     def _losses(self, labels: Matrix) -> Array:
-        if isinstance(self.problem.loss, PooledF):
-            return self.problem.loss.influence(self.truth, labels)
-        return self.problem.loss(self.truth, labels, self.problem.posterior.hierarchy)
+        loss, truth, known = self.problem.loss, self.truth, self.truth.where_known(labels)
+        if isinstance(loss, PooledF):
+            return self.weights * loss.influence(truth.labels, known)
+        return self.weights * loss(truth.labels, known, truth.hierarchy)
 
 
 def _choose(first: RuleTrial, others: list[RuleTrial]) -> RuleTrial:

@@ -9,22 +9,25 @@ caller's scores and gets back a `Query` for the policy.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, cast
 
-from hierisk._core.types import LabelsLike
-from hierisk.calibration import Posteriors, Scores, is_by_model
+from hierisk._core.types import LabelsLike, TruthLike
+from hierisk.calibration import Posteriors, Scores, is_by_model, read_evidence
+from hierisk.calibration.checks import check_related
 from hierisk.decoding.certified import CertifiedThreshold
+from hierisk.decoding.certifying import fit_and_certify
 from hierisk.decoding.fitted import Fitted, NotFitted, densified_for
-from hierisk.decoding.policies import LeastRisk, Policy, Query, TunedRule
+from hierisk.decoding.fitting import fit_decoder
+from hierisk.decoding.policies import LeastRisk, Policy, Query, TunedRule, only_under_guarantee
 from hierisk.decoding.problem import Problem
 from hierisk.guarantees import Certificate, Guarantee
+from hierisk.inputs.truth import BoundTruth
 from hierisk.losses import Loss
 from hierisk.posterior.bound import BoundPosterior, Marginals
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import PosteriorLike, bind
-from hierisk.posterior.validation import warn_if_namespaces_conflict, warn_if_only_leaves
 from hierisk.solvers import table
 from hierisk.solvers.base import Method, SolverContext, checked_seconds
 from hierisk.spaces.constraints import Constraint
@@ -87,6 +90,32 @@ class Prepared:
             return LeastRisk(factor, remarks)
         return TunedRule(factor, remarks, fitted.rule, fitted.rule.described(fitted.calibration))
 
+    def fit(
+        self,
+        given: Posteriors,
+        y: TruthLike | BoundTruth,
+        groups: Iterable[Hashable] | None = None,
+        require: LabelsLike | None = None,
+        forbid: LabelsLike | None = None,
+        *,
+        may_be_mixed_up: bool = True,
+    ) -> Prepared:
+        """The same settings, fitted on these rows, whose order is checked unless it is known."""
+        settings, unfitted, certificate = self.settings, Prepared(self.settings), None
+        evidence = read_evidence(given, y, settings.h)
+        doubts = check_related(evidence) if may_be_mixed_up else ()
+        if settings.guarantee is None:
+            only_under_guarantee(groups=groups, require=require, forbid=forbid)
+            fitted = fit_decoder(evidence, unfitted.pose, settings.n_jobs)
+        else:
+            scores = evidence.scores
+            raw = Query.of(unfitted.pose(scores[0]), scores, require, forbid, groups)
+            fitted, certificate = fit_and_certify(
+                settings.guarantee, given, evidence, raw, settings.repair
+            )
+        report = replace(fitted.report, notes=(*doubts, *fitted.report.notes))
+        return Prepared(settings, replace(fitted, report=report), certificate)
+
     def query(
         self,
         given: Posteriors,
@@ -104,13 +133,8 @@ class Prepared:
             return self.fitted.calibration.read(given)
         if is_by_model(given):
             raise NotFitted("a dict of models needs a fitted decoder; call fit(posterior, y) first")
-        repair = self.settings.repair
-        bound = bind(cast(PosteriorLike, given), self.settings.h, repair)
-        if isinstance(bound, Marginals):
-            if self.loss.takes_raw_scores or repair != "max":
-                warn_if_only_leaves(bound.values, bound.graph)
-            warn_if_namespaces_conflict(bound.values, bound.hierarchy, bound.origin)
-        return (bound,)
+        bound = bind(cast(PosteriorLike, given), self.settings.h, self.settings.repair)
+        return (bound.filled() if isinstance(bound, Marginals) else bound,)
 
     def calibrate(self, scores: Scores) -> BoundPosterior:
         """The posterior to decode. A decoder that is not fitted takes the scores as they are."""

@@ -27,6 +27,7 @@ class Support(NamedTuple):
     probabilities: Matrix
     """A sparse matrix with an entry for each chosen label, even if its probability is 0."""
     doubt: Array
+    none_of_these: Array
 
 
 def support(labels: Matrix, posterior: BoundPosterior, raw: bool) -> Support:
@@ -43,7 +44,8 @@ def support(labels: Matrix, posterior: BoundPosterior, raw: bool) -> Support:
     values = values.clip(0, 1)
     mistakes = sizes + expected - 2 * np.bincount(rows, values, len(sizes))
     doubt = np.clip(mistakes / np.maximum(sizes + expected, 1), 0, 1)
-    return Support(sparse.csr_array((values, marks.indices, marks.indptr), marks.shape), doubt)
+    probabilities = sparse.csr_array((values, marks.indices, marks.indptr), marks.shape)
+    return Support(probabilities, doubt, posterior.probability_of_empty())
 
 
 class Chosen:

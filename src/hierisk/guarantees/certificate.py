@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hierisk._core.arrays import Array
+from hierisk._core.arrays import Array, quotient
 from hierisk._core.display import Displayed, Listing
 from hierisk.errors import HieriskError, Option, Part, counted, warn
-from hierisk.guarantees.bounds import Bound
+from hierisk.guarantees.bounds import DECIMALS, Bound
 from hierisk.guarantees.curves import Curve
 from hierisk.guarantees.kinds import Guarantee, percent
 
@@ -51,6 +51,8 @@ class Certificate(Displayed):
     points: tuple[Point, ...]
     pins: tuple[str, ...]
     """Which of "require" and "forbid" the held-out rows came with."""
+    proviso: str = ""
+    """What is assumed or left out because some held-out truth was partial, in sentences."""
 
     @property
     def rows(self) -> int:
@@ -101,8 +103,9 @@ class Certificate(Displayed):
             scope += f", in each of {counted(len(self.points), 'group')}"
         return (
             f"{lead}, {guarantee.claim.format(percent(guarantee.level))}{scope}, if new rows are "
-            f"drawn like the {counted(self.rows, 'held-out row')} that certified it."
-        )
+            f"drawn like the {counted(self.rows, 'held-out row')} that certified it. "
+            f"{self.proviso}"
+        ).rstrip()
 
     def __repr__(self) -> str:
         return f"<Certificate: {self}>"
@@ -120,16 +123,39 @@ class Certificate(Displayed):
 
 @dataclass(frozen=True)
 class GroupTest:
-    """The test of a guarantee on one group's rows, or on all rows."""
+    """The test of a guarantee on one group's rows, or on all rows.
+
+    Weighted rows are worth their total weight over the largest. With that number of rows, the
+    bound in expectation is that of weighted conformal prediction (Tibshirani et al. 2019), and the
+    bounds for losses between 0 and 1 hold, since each weighted loss is one.
+    """
 
     guarantee: Guarantee
     bound: Bound
     group: Hashable
     rows: int
+    """What the rows are worth."""
+    weights: Array
+    """Each row's weight, at most 1, and 0 outside the group. They add up to `rows`."""
 
-    def check_rows(self, kept_for_calibration: bool) -> None:
+    @classmethod
+    def of(cls, guarantee: Guarantee, groups: int, name: Hashable, weights: Array) -> GroupTest:
+        weights, bound = (
+            quotient(weights, weights.max(), 0).round(DECIMALS),
+            Bound.of(guarantee, groups),
+        )
+        rows = int(weights.sum())
+        if (weights % 1).any():
+            weights, bound = weights * rows / weights.sum(), bound._replace(all_or_nothing=False)
+        return cls(guarantee, bound, name, rows, weights)
+
+    @property
+    def has_enough_rows(self) -> bool:
+        return self.bound.allowance(self.guarantee.level, self.rows) >= 0
+
+    def check_rows(self, *, kept_for_calibration: bool, is_partial: bool) -> None:
         """Refuse a level that so few rows could not certify even without a mistake."""
-        if self.bound.allowance(self.guarantee.level, self.rows) >= 0:
+        if self.has_enough_rows:
             return
         needed = self.bound.rows_needed(self.guarantee.level)
         best = self.bound.best_level(0, self.rows)
@@ -138,6 +164,8 @@ class GroupTest:
             self._name,
             f" needs at least {needed or 10**9:,} held-out rows{besides}{self._within}, and has "
             f"{self.rows:,}" + (f"; those allow a level of {best:g} at most" if best else ""),
+            ". Only the rows whose truth is fully known count, and for less where their clades "
+            "must be weighted" * is_partial,
         )
 
     def point(self, curve: Curve, open_labels: tuple[int, int]) -> Point:
@@ -153,7 +181,8 @@ class GroupTest:
             self._check_not_full(curve, at, *open_labels)
         else:
             self._check_not_empty(curve, at)
-        return Point(self.group, self.rows, float(curve.thresholds[at]), self._tradeoff(curve))
+        rows = int(np.count_nonzero(self.weights))
+        return Point(self.group, rows, float(curve.thresholds[at]), self._tradeoff(curve))
 
     @property
     def _name(self) -> Option:

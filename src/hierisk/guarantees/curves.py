@@ -59,9 +59,11 @@ class Steps:
     """(steps, 2): how each step changes the row's loss, and the row's worst loss so far."""
 
     @classmethod
-    def of(cls, family: Family, levels: Matrix, truth: Matrix, telling: Array) -> Self:
-        guarantee, levels = family.guarantee, compressed(levels)
-        weights, count = guarantee.weights(family.hierarchy), levels.shape[0]
+    def of(
+        cls, family: Family, levels: Matrix, truth: Matrix, weights: Array, telling: Array
+    ) -> Self:
+        """`weights` are what each node counts for."""
+        guarantee, levels, count = family.guarantee, compressed(levels), levels.shape[0]
         row = np.repeat(np.arange(count), np.diff(levels.indptr))
         order = np.lexsort((-levels.data, row))
         order = order[levels.data[order] > 0]
@@ -104,25 +106,32 @@ class Steps:
         order = np.argsort(-level, kind="stable")
         return cls(parts[0].family, levels, start, top, row[order], level[order], change[order])
 
-    def curve(self, rows: Array) -> Curve:
-        """The curve over the rows that this mask selects."""
-        guarantee, kept, count = self.family.guarantee, rows[self.row], rows.sum()
+    def curve(self, weights: Array) -> Curve:
+        """The curve over the rows, each of which counts for its weight."""
+        guarantee, kept, count = self.family.guarantee, weights[self.row] > 0, weights.sum()
         level = self.level[kept].astype(np.float64)
         last = np.diff(level, append=-1) != 0
-        sums = np.vstack([np.zeros(2), np.cumsum(self.change[kept], axis=0)[last]])
-        total, worst = (sums + self.start[rows].sum(axis=0)).T
+        changes = self.change[kept] * weights[self.row[kept], None]
+        sums = np.vstack([np.zeros(2), np.cumsum(changes, axis=0)[last]])
+        total, worst = (sums + weights @ self.start).T
         # Point k holds the k highest levels. Of its thresholds, take the boldest.
         if guarantee.wants_more:
             thresholds = np.append(1, np.nextafter(level[last], 0))
         else:
             thresholds = np.append(level[last], 0)
-        size, answered = (
-            len(values) - np.searchsorted(np.sort(values), thresholds, side="right")
-            for values in (self.levels[rows].data, self.top[rows])
-        )
+        rows = np.flatnonzero(weights)
+        levels = self.levels[rows]
+        size = _weight_above(levels.data, weights[rows].repeat(np.diff(levels.indptr)), thresholds)
+        answered = _weight_above(self.top[rows], weights[rows], thresholds)
         worst = worst if guarantee.confidence is None else total
         columns = thresholds, total, worst, size / count, answered / count
         return Curve.of(*(c[::-1] if guarantee.wants_more else c for c in columns))
+
+
+def _weight_above(values: Array, weights: Array, thresholds: Array) -> Array:
+    order = np.argsort(values)
+    from_here = np.append(np.cumsum(weights[order][::-1])[::-1], 0)
+    return from_here[np.searchsorted(values[order], thresholds, side="right")]
 
 
 @dataclass(frozen=True)
@@ -137,11 +146,16 @@ class Trials:
 
     @classmethod
     def of(
-        cls, family: Family, levels: Matrix, truth: Matrix, telling: Array, context: SolverContext
+        cls,
+        family: Family,
+        levels: Matrix,
+        truth: Matrix,
+        weights: Array,
+        telling: Array,
+        context: SolverContext,
     ) -> Self:
         guarantee, levels, truth = family.guarantee, dense(levels), dense(truth, bool)
-        weights, count = guarantee.weights(family.hierarchy), len(levels)
-        true = weighted_sums(truth, weights)
+        true, count = weighted_sums(truth, weights), len(levels)
         results, proven = np.empty((count, len(GRID), 3)), np.ones(count, dtype=bool)
         for place, threshold in enumerate(GRID):
             check_stop()
@@ -158,12 +172,13 @@ class Trials:
         results, proven = stack([p.results for p in parts]), stack([p.proven for p in parts])
         return cls(parts[0].family, results, proven)
 
-    def curve(self, rows: Array) -> Curve:
-        """The curve over the rows that this mask selects."""
-        guarantee = self.family.guarantee
+    def curve(self, weights: Array) -> Curve:
+        """The curve over the rows, each of which counts for its weight."""
+        guarantee, rows = self.family.guarantee, weights > 0
         safest_first = slice(None, None, 1 if guarantee.wants_more else -1)
         loss, size, answered = np.moveaxis(self.results[rows][:, safest_first], 2, 0)
         # Control in expectation needs a loss that never falls, so a row counts at its worst so far.
         worst = np.maximum.accumulate(loss, axis=1) if guarantee.confidence is None else loss
-        sums = loss.sum(axis=0), worst.sum(axis=0), size.mean(axis=0), answered.mean(axis=0)
+        own, shares = weights[rows], weights[rows] / weights.sum()
+        sums = own @ loss, own @ worst, shares @ size, shares @ answered
         return Curve.of(GRID[safest_first], *sums)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, distinct_sparse_rows, indicator, row_sums
+from hierisk._core.arrays import Array, Matrix, distinct_sparse_rows, row_sums
 from hierisk._core.tensors import from_tensor
 from hierisk._core.types import LabelsLike
 from hierisk.errors import HieriskError, Option, counted
@@ -164,8 +164,7 @@ def bind_truth(
     # On a DAG, a class that may be true brings its other parents with it.
     patterns = gaps[first] + (close_upward(below, graph) > labels[first])
     if aspects is not None:
-        members = indicator(np.arange(len(h) + 1), aspects.codes, len(aspects.names))
-        patterns = patterns + sparse.csr_array(lacking[first]) @ members.T
+        patterns = patterns + sparse.csr_array(lacking[first]) @ aspects.members.T
     patterns = sparse.csr_array(patterns, dtype=bool).sorted_indices()
     return BoundTruth(labels.sorted_indices(), h, patterns, pattern, coarse_depth)
 

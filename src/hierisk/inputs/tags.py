@@ -180,8 +180,5 @@ def _strict_spans(tagging: Tagging, labels: Array, starts: Array) -> Spans:
         # A misplaced B is passed over, and a lone B before another type's B is dropped.
         first, opens = first + ~opens, opens | (end - first > 1)
         closes &= (role[tail] == INSIDE) | (role[after[end - 1]] != BEGIN) | touches_after
-    elif tagging.name == "ioe1":
-        # A lone E counts only after another E of its type.
-        opens = (role[head] == INSIDE) | touches_before
     counted = opens & closes
     return Spans(first[counted], end[counted], kind[counted])

@@ -94,6 +94,10 @@ class BoundTruth:
         """For each of these cells, whether its truth is not stated."""
         return _entries(self.patterns, self.pattern[rows], nodes)
 
+    def lacks(self, nodes: Array) -> Array:
+        """For each row, whether it leaves unstated any of the nodes that this mask selects."""
+        return np.asarray((self.patterns @ nodes.astype(np.int64) > 0)[self.pattern])
+
     def where_known(self, values: Matrix) -> Matrix:
         """Labels or scores of shape (rows, nodes), with 0 wherever the truth is unknown."""
         if not self.is_partial.any():
@@ -118,7 +122,7 @@ class BoundTruth:
         """
         wanted = self.stated_rows > 0
         wanted = wanted if counted_nodes is None else wanted & counted_nodes
-        is_whole = (self.patterns @ wanted.astype(np.int64) == 0)[self.pattern]
+        is_whole = ~self.lacks(wanted)
         return self._weighted(is_whole, np.where(is_whole, WHOLE, self._reach(wanted)))
 
     def cell_weights(self, rows: Array, nodes: Array) -> Array:

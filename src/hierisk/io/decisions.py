@@ -93,7 +93,8 @@ class Detail:
         table = table.with_columns(column=label_names(h.nodes, table["column"].to_numpy()))
         lists = by_row(table.rename({"column": "label"}), len(ids))
         doubt = {} if decision.doubt is None else {"doubt": decision.doubt}
-        return lists.select(ids.alias("id"), pl.all(), **doubt, **_assessment(decision))
+        none = {"none_of_these": decision.none_of_these} if doubt else {}
+        return lists.select(ids.alias("id"), pl.all(), **doubt, **_assessment(decision), **none)
 
 
 def most_doubtful_first(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:

@@ -30,7 +30,7 @@ from hierisk._core.arrays import (
 from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.errors import Option
 from hierisk.posterior import chain_rule
-from hierisk.posterior.coherence import Repair, repair
+from hierisk.posterior.coherence import Repair, filled, repair
 from hierisk.posterior.validation import check_probabilities
 from hierisk.spaces.columns import Origin
 from hierisk.spaces.graph import Graph
@@ -193,6 +193,9 @@ class OutcomeTable(BoundPosterior):
         measured = stack(map_chunks(measure_some, pairs.nnz, DENSE_CELLS // self.graph.size, 1))
         return np.bincount(pairs.row, pairs.data * measured, len(self))
 
+    def probability_of_empty(self) -> Array:
+        return row_sums(self.values[:, self.totals(np.ones(self.graph.size)) == 0])
+
     def parents_allow(self) -> Array:
         allowed = self.expect(chain_rule.parents_allow(self.labelings, self.graph))
         return np.minimum(dense(allowed) + self.graph.is_root, 1)
@@ -255,6 +258,10 @@ class PartialSoftmax(OneClass):
     def missing(self) -> Array:
         """The mass that each row lacks."""
         return dense(self.values[:, [-1]])[:, 0]
+
+    def probability_of_empty(self) -> Array:
+        """Nothing is known of the missing mass, so it does not count as that of no label."""
+        return row_sums(self.values[:, :-1][:, self.outcomes[:-1] < 0])
 
     def listed(self) -> OneClass:
         """The posterior given that one of the listed classes is true, in the rows that list any."""
@@ -325,6 +332,18 @@ class Marginals(BoundPosterior):
     """`values` is a model's score for each node, coherent or not."""
 
     repair: Repair = "isotonic"
+    is_filled: bool = field(default=False, kw_only=True)
+
+    def filled(self) -> Marginals:
+        """With the scores that the model does not give lifted from their descendants."""
+        values = filled(self.values, self.hierarchy, self.origin)
+        return self if values is self.values else replace(self, values=values, is_filled=True)
+
+    def chunk(self, start: int, stop: int) -> Self:
+        chunk = super().chunk(start, stop)
+        if self.is_filled:
+            chunk.trace.remarks.add("unscored ancestors took the highest score below them")
+        return chunk
 
     def cells_per_row(self, as_table: bool) -> int:
         chain = ChainRulePosterior(self.values, self.hierarchy, self.origin)

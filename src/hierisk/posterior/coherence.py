@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
+from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse, row_range, stack
 from hierisk._core.jit import kernel
@@ -14,9 +16,10 @@ from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.posterior.isotonic_dag import isotonic_on_dag
 from hierisk.posterior.isotonic_tree import isotonic_on_forest
 from hierisk.posterior.validation import check_probabilities
-from hierisk.spaces.columns import like_input
+from hierisk.spaces.columns import NO_ORIGIN, Origin, like_input
 from hierisk.spaces.graph import Graph, Links
 from hierisk.spaces.hierarchy import Hierarchy, bind_columns
+from hierisk.spaces.namespaces import aspects_of
 from hierisk.spaces.propagate import cap, lift
 
 Repair = Literal["isotonic", "max", "min"]
@@ -53,6 +56,56 @@ def make_coherent(
         n_jobs,
     )
     return like_input(stack(parts), h.nodes, origin) if origin.columns else stack(parts)
+
+
+def filled(scores: Matrix, h: Hierarchy, origin: Origin = NO_ORIGIN) -> Matrix:
+    """The scores, with those that a model does not give lifted from their descendants.
+
+    A row in which no root has a score has only leaves scored, and is lifted whole. So is a
+    namespace in which a row has no score, where another namespace's terms lie below it. If no row
+    is such, the result is `scores` itself.
+    """
+    graph = h.graph
+    roots = graph.remember("inner roots", lambda: np.flatnonzero(graph.is_root & ~graph.is_leaf))
+    if not len(roots):
+        return scores
+    if is_sparse(scores):
+        is_root = graph.remember("is inner root", lambda: 1.0 * (graph.is_root & ~graph.is_leaf))
+        bare = np.flatnonzero((scores @ is_root == 0) & (np.diff(scores.indptr) > 0))
+    elif len(bare := np.flatnonzero(scores[:, roots[0]] == 0)):
+        bare = bare[~scores[np.ix_(bare, roots)].any(axis=1)]
+    if len(bare):
+        scores = _lifted(check_probabilities(scores, h.nodes, origin), bare, graph)
+    if (aspects := aspects_of(h)) is None or aspects.apart is h:
+        return scores
+    is_unscored = dense(scores @ aspects.members) == 0
+    if len(rows := np.flatnonzero(is_unscored.any(axis=1) & (scores @ aspects.crosses > 0))):
+        scores = check_probabilities(scores, h.nodes, origin)
+        scores = _lifted(
+            scores, rows, graph, lambda at, nodes: is_unscored[at, aspects.codes[nodes]]
+        )
+    return scores
+
+
+def _lifted(
+    scores: Matrix, rows: Array, graph: Graph, is_open: Callable[..., Array] | None = None
+) -> Matrix:
+    """The scores with these rows lifted, in all their cells or in those that are open."""
+    own = scores[rows]
+    lifted = lift(own, graph)
+    if is_open is None and not is_sparse(scores):
+        if np.array_equal(lifted, own):
+            return scores
+        scores = scores.copy()
+        scores[rows] = lifted
+        return scores
+    raised = sparse.coo_array(compressed(lifted).multiply(lifted > own))
+    kept = slice(None) if is_open is None else is_open(rows[raised.row], raised.col)
+    cells = rows[raised.row[kept]], raised.col[kept]
+    if not len(cells[0]):
+        return scores
+    raised = sparse.csr_array((raised.data[kept], cells), scores.shape, scores.dtype)
+    return scores.maximum(raised) if is_sparse(scores) else np.maximum(scores, raised.toarray())
 
 
 def repair(scores: Matrix, graph: Graph, method: Repair) -> Matrix:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from copy import copy
 from dataclasses import replace
@@ -85,7 +86,9 @@ class Posterior(ABC):
 
     def _checked(self, matrix: Matrix, columns: Sequence[Hashable], origin: Origin) -> Matrix:
         if self._has_logits:
-            return softmax.checked_logits(matrix, columns, origin)
+            return softmax.checked_logits(
+                matrix, columns, origin, isinstance(self, Softmax | Outcomes)
+            )
         advice = f"give logits to {type(self).__name__}.from_logits"
         return check_probabilities(matrix, columns, origin, advice)
 
@@ -208,7 +211,8 @@ class Softmax(Posterior):
     Args:
         probabilities: (rows, classes), dense or sparse; or what `torch.topk` returns of them.
         classes: The node of each column, inner nodes included: a list, or a mapping such as a
-            model's `label2id` or `id2label`. A data frame names its own.
+            model's `label2id` or `id2label`. A data frame names its own. In a list, None stands
+            for "none of these".
         partial: Rows may sum to less than 1, as the top k do. The missing mass may belong to any
             node or to none: `risk` is then the most that it can be, `lower_bound` holds wherever
             that mass lies, and so does the proof of a row that is `optimal`.
@@ -248,7 +252,8 @@ class Softmax(Posterior):
     def _bind(self, h: Hierarchy | None) -> BoundPosterior:
         matrix, classes, origin = self._by_class(h)
         if h is None:
-            h = flat_hierarchy(len(classes), None if isinstance(classes, range) else classes)
+            named = None if isinstance(classes, range) else [c for c in classes if c is not None]
+            h = flat_hierarchy(len(classes), named)
         nodes, totals = _nodes_of(classes, checked_hierarchy(h)), row_sums(matrix)
         if not self.partial:
             check_sums(totals, origin.row, "; for the top k alone, use ", softmax.PARTIAL)
@@ -278,9 +283,10 @@ def _named(
 
 def _nodes_of(classes: Sequence[Hashable], h: Hierarchy) -> Array:
     def locate() -> Array:
-        nodes = [h.resolver.locate(label, "Softmax has the unknown class") for label in classes]
+        unknown = "Softmax has the unknown class"
+        nodes = [-1 if label is None else h.resolver.locate(label, unknown) for label in classes]
         if len(set(nodes)) < len(nodes):
-            repeated = h.nodes[int(np.bincount(nodes).argmax())]
+            repeated = (*h.nodes, None)[Counter(nodes).most_common(1)[0][0]]
             raise HieriskError(f"Softmax has several columns for the class {repeated!r}")
         return np.array(nodes, dtype=np.int64)
 

@@ -52,7 +52,9 @@ def _families(graph: Graph) -> Families:
     return Families(np.argsort(of_node, kind="stable"), np.cumsum(sizes) - sizes, parents, of_node)
 
 
-def checked_logits(matrix: Matrix, columns: Sequence[Hashable], origin: Origin) -> Array:
+def checked_logits(
+    matrix: Matrix, columns: Sequence[Hashable], origin: Origin, of_classes: bool
+) -> Array:
     """Logits as float64. Minus infinity stands for a probability of 0."""
     if is_sparse(matrix):
         raise HieriskError(
@@ -63,18 +65,20 @@ def checked_logits(matrix: Matrix, columns: Sequence[Hashable], origin: Origin) 
     if (place := first_place(matrix, np.isnan(matrix))) is not None:
         row, column = origin.row(place[0]), columns[place[1]]
         raise HieriskError("the logit in ", row, f", column {column!r} is NaN")
-    warn_if_probabilities(matrix)
+    refuse_probabilities(matrix, of_classes=of_classes)
     return dense(matrix)
 
 
-def warn_if_probabilities(logits: Array) -> None:
+def refuse_probabilities(logits: Array, *, of_classes: bool = True) -> None:
+    """Refuse probabilities. Other scores of classes, such as cosines, may lie in [0, 1] too."""
     if logits.size and logits.min() >= 0 and logits.max() <= 1 and (logits % 1).any():
         sum_to_one = (np.abs(logits.sum(axis=1) - 1) <= SUM_TOLERANCE).all()
+        fault = "every logit lies between 0 and 1"
+        advice = Option("scale", "logit", python="from_logits")
+        if logits.size >= _ENOUGH_TO_TELL and (sum_to_one or not of_classes):
+            raise HieriskError(fault, ", so these are probabilities already; leave out ", advice)
         if sum_to_one or logits.size >= _ENOUGH_TO_TELL:
-            warn(
-                "every logit lies between 0 and 1; if they are probabilities, leave out ",
-                Option("scale", "logit", python="from_logits"),
-            )
+            warn(fault, "; if they are probabilities, leave out ", advice)
 
 
 def softmax(logits: Array, origin: Origin) -> Array:

@@ -76,7 +76,7 @@ def as_matrix(data: Any, what: str, space: Labelled | None = None) -> tuple[Matr
         matrix = _canonical(data)
     elif hasattr(data, "columns"):
         matrix, origin = _from_frame(data, what)
-    elif _lists_labels(data):
+    elif lists_labels(data):
         matrix, origin = _from_listed(data, what, space)
     else:
         matrix = _from_nested(data, what)
@@ -161,7 +161,11 @@ def align(
         key, needed = ("column order", typed_names(names), fills), space.graph.is_leaf | (not fills)
         order = space.graph.remember(key, lambda: _order(names, resolver, needed, what))
         if order is not None:
-            return _filled(matrix, order, space.graph) if order.min() < 0 else _taken(matrix, order)
+            return (
+                _filled(matrix, order, space.graph)
+                if order.min() < 0
+                else take_columns(matrix, order)
+            )
     if matrix.shape[1] != len(resolver.nodes):
         raise HieriskError(
             f"{what} have shape {matrix.shape}, so {matrix.shape[1]:,} columns, "
@@ -170,7 +174,7 @@ def align(
     return matrix
 
 
-def _taken(matrix: Matrix, order: Array) -> Matrix:
+def take_columns(matrix: Matrix, order: Array) -> Matrix:
     return matrix[:, order].sorted_indices() if is_sparse(matrix) else matrix.take(order, 1)
 
 
@@ -297,7 +301,7 @@ def _from_outputs(parts: list[Array], what: str) -> Array:
     return np.column_stack([part[:, 1] for part in parts])
 
 
-def _lists_labels(data: Any) -> bool:
+def lists_labels(data: Any) -> bool:
     """Whether it is the output of a Hugging Face pipeline: each row's labels and scores."""
     if not isinstance(data, list):
         return False

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, compressed, is_sparse
+from hierisk._core.arrays import Array, Matrix, compressed, indicator
 from hierisk.errors import HieriskError, Option, counted, warn
 from hierisk.spaces.hierarchy import Hierarchy, induced
 
@@ -52,6 +51,20 @@ class Namespaces:
             return False
         return bool((self.apart.graph.is_root == h.graph.is_root).all())
 
+    @cached_property
+    def members(self) -> Matrix:
+        """Sparse bools, (nodes, namespaces), if every node is in one."""
+        return indicator(np.arange(len(self.codes) + 1), self.codes, len(self.names))
+
+    @cached_property
+    def crosses(self) -> Array:
+        """For each node, 1 if it has an ancestor in another namespace, and otherwise 0."""
+        from hierisk.spaces.propagate import cap  # loads numba
+
+        graph, others = self.hierarchy.graph, np.ones((1, len(self.codes)))
+        others[0, graph.edges[self.crossing, 1]] = 0
+        return np.asarray(1 - cap(others, graph)[0])
+
     def part(self, code: int) -> Hierarchy:
         return induced(self.hierarchy, self.codes == code)
 
@@ -61,20 +74,6 @@ class Namespaces:
         found = np.zeros((truth.shape[0], len(self.names)), bool)
         found[rows, self.codes[nodes]] = True
         return found
-
-    def only(self, annotated: Array, values: Matrix) -> Matrix:
-        """`values`, with 0 in the namespaces in which a row is not annotated."""
-        if not is_sparse(values):
-            return values * annotated[:, self.codes]
-        rows = np.repeat(np.arange(len(annotated)), np.diff(values.indptr))
-        kept = annotated[rows, self.codes[values.indices]]
-        pointers = np.append(0, np.cumsum(kept))[values.indptr].astype(values.indptr.dtype)
-        return sparse.csr_array((values.data[kept], values.indices[kept], pointers), values.shape)
-
-    def unannotated(self, annotated: Array) -> str:
-        """In words, how many rows each namespace lacks; empty if none does."""
-        lacking = zip(self.names, (~annotated).sum(axis=0).tolist(), strict=True)
-        return ", ".join(f"{count:,} in {name}" for name, count in lacking if count)
 
 
 def namespaces_of(h: Hierarchy) -> Namespaces | None:

@@ -99,14 +99,15 @@ KINDS = {
     ),
     "calibration": Kind("calibration:Calibration", "hierarchy sources map"),
     "calibration.source": Kind(
-        "calibration.sources:Source", "name kind nodes squash profile reordered"
+        "calibration.sources:Source", "name kind nodes squash profile reordered order is_softmax"
     ),
     "calibration.profile": Kind("calibration.scale:Profile", "low high rows"),
     "calibration.squash": Kind(
-        "calibration.scale:Squash", "centre scale logarithmic has_gaps outside"
+        "calibration.scale:Squash", "centre scale logarithmic has_gaps outside negative"
     ),
     "calibration.marginals": Kind(
-        "calibration.marginal:MarginalMap", "layout scales model least floor emptiness trust"
+        "calibration.marginal:MarginalMap",
+        "layout scales model least floor emptiness trust floor_trust",
     ),
     "calibration.layout": Kind("calibration.marginal:Layout", "common cutoffs"),
     "calibration.scales": Kind("calibration.features:Scales", "lowest knots usual"),
@@ -114,15 +115,15 @@ KINDS = {
     "calibration.conditionals": Kind("calibration.conditional:ConditionalMap", "model least trust"),
     "calibration.softmax": Kind(
         "calibration.softmax:SoftmaxMap",
-        "labelings classes possible lowest weights bias spread squashed trust",
+        "labelings classes possible lowest weights bias spread squashed trust none",
     ),
     "loss.cost_matrix": Kind("losses:CostMatrix", "costs classes predictions abstain"),
-    "calibration.unchanged": Kind("calibration.base:Unchanged", "repair trust"),
+    "calibration.unchanged": Kind("calibration.base:Unchanged", "repair trust fills"),
     "guarantee.all_correct": Kind("guarantees:AllCorrect", _GUARANTEE),
     "guarantee.all_found": Kind("guarantees:AllFound", _GUARANTEE),
     "guarantee.precision": Kind("guarantees:Precision", _GUARANTEE),
     "guarantee.recall": Kind("guarantees:Recall", _GUARANTEE),
-    "certificate": Kind("guarantees:Certificate", "guarantee points pins"),
+    "certificate": Kind("guarantees:Certificate", "guarantee points pins proviso"),
     "certificate.point": Kind(
         "guarantees.certificate:Point",
         "group rows threshold prices",

@@ -35,7 +35,7 @@ class NormalisedScores:
     def _normalised(self, logits: Array, origin: Origin) -> Array:
         from hierisk.posterior import softmax  # loads numba
 
-        softmax.warn_if_probabilities(logits[:, ~np.isneginf(logits).all(axis=0)])
+        softmax.refuse_probabilities(logits[:, ~np.isneginf(logits).all(axis=0)])
         if self._options.are_classes or self._h is None:
             return softmax.softmax(logits, origin)
         return softmax.local_softmax(logits, self._h, origin, self._options.stop)
