@@ -13,6 +13,7 @@ from sklearn.model_selection import StratifiedKFold
 
 import hierisk as hr
 from hierisk.estimators.calibration import calibrate_out_of_fold
+from hierisk.inputs.partial import read_truth
 
 METHODS = ["sigmoid", "isotonic", "beta"]
 TREE = hr.Hierarchy.from_paths(["a", "a/x", "a/y", "b"])
@@ -144,9 +145,8 @@ def test_out_of_fold_scores_meet_their_own_rows(cv):
         assert sorted([*train, *test]) == list(range(900))
         return distort(p[test])
 
-    found = calibrate_out_of_fold(
-        fit_and_score, sparse.csr_array(y), np.ones(900), TREE, "sigmoid", cv, 0
-    )
+    truth = read_truth(y, TREE)[0]
+    found = calibrate_out_of_fold(fit_and_score, truth, np.ones(900), "sigmoid", cv, 0)
     expected = hr.Calibrator("sigmoid", TREE).fit_transform(distort(p), y)
     np.testing.assert_allclose(found.transform(distort(p)), expected, atol=1e-5)
 

@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.naive_bayes import GaussianNB
@@ -133,15 +133,26 @@ def test_weights_are_refused_rather_than_dropped():
         model.fit(X, y, np.arange(len(X)) + 1)
 
 
-@pytest.mark.parametrize(
-    ("estimator", "message"),
-    [(LinearSVC(), "margins"), (OutputCodeClassifier(GaussianNB(), code_size=8), "votes")],
-)
-def test_an_estimator_without_probabilities_works_and_says_so(estimator, message):
-    X, ends = single_path("axybz")
-    with pytest.warns(UserWarning, match=message):
-        model = hr.ChainRuleClassifier(estimator, TREE, random_state=0).fit(X, ends)
-    assert (model.predict(X) == ends).mean() > 0.8
+@pytest.mark.parametrize("wrapper", [hr.ChainRuleClassifier, hr.DecodedClassifier])
+@pytest.mark.parametrize("estimator", [LinearSVC(), RidgeClassifier()], ids=["svm", "ridge"])
+def test_margins_are_calibrated_unasked(wrapper, estimator):
+    rng = np.random.default_rng(0)
+    kind = rng.integers(3, size=3000)
+    X, y = 3 * np.eye(3)[kind] + rng.normal(size=(3000, 3)), np.array(["p", "q", "r"])[kind]
+    model = wrapper(estimator, random_state=0).fit(X[:1000], y[:1000])
+    accuracy = (model.predict(X[1000:]) == y[1000:]).mean()
+    assert accuracy > 0.95
+    assert model.predict_proba(X[1000:]).max(axis=1).mean() == pytest.approx(accuracy, abs=0.015)
+
+
+def test_votes_are_calibrated_unasked():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=1000)
+    X = (y ^ (rng.random(1000) < 0.2))[:, None] + rng.normal(0, 0.01, (1000, 1))
+    voter = OutputCodeClassifier(GaussianNB(), code_size=8)
+    found = hr.ChainRuleClassifier(voter, random_state=0).fit(X, y).predict_proba([[0], [1]])
+    rates = [y[X[:, 0].round() == vote].mean() for vote in (0, 1)]
+    assert found[:, 1] == pytest.approx(rates, abs=0.02)
 
 
 def test_calibration_mends_an_overconfident_model():

@@ -30,7 +30,6 @@ LEAF = np.array(["b", "c", "d"])[CLASS]
 Y = H.encode([{leaf, "d"} if row[0] > 4 else {leaf} for leaf, row in zip(LEAF, X, strict=True)])
 
 
-@pytest.mark.filterwarnings("ignore:.*has no predict_proba")
 @pytest.mark.parametrize("y", [Y, LEAF], ids=["matrix", "labels"])
 @pytest.mark.parametrize("calibration", [None, "sigmoid"])
 @pytest.mark.parametrize(
@@ -154,9 +153,11 @@ def test_grid_search_over_the_estimator_and_the_loss():
     assert search.best_params_ == {"estimator__C": 1, "loss": losses.FBeta()}
 
 
-def test_margins_are_not_taken_for_probabilities_in_silence():
-    with pytest.warns(UserWarning, match="calibration='sigmoid'"):
-        hr.DecodedClassifier(LinearSVC()).fit(X, LEAF)
+def test_frozen_margins_need_rows_that_are_declared_held_out():
+    model = hr.DecodedClassifier(FrozenEstimator(LinearSVC().fit(X[::2], LEAF[::2])))
+    with pytest.raises(hr.HieriskError, match=r"calibration='sigmoid'.*not trained on"):
+        model.fit(X, LEAF)
+    assert model.set_params(calibration="sigmoid").fit(X[1::2], LEAF[1::2]).score(X, LEAF) > 0.9
 
 
 @pytest.mark.parametrize(

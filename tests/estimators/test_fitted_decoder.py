@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import KFold
 from sklearn.naive_bayes import GaussianNB
@@ -60,13 +61,19 @@ def test_a_frozen_estimator_gets_the_decoder_of_the_rows_given():
     assert model.decide(X).risk == pytest.approx(decoder.decode(scores).risk)
 
 
-def test_a_class_that_a_fold_lacks_and_weights():
+def test_a_class_that_a_fold_lacks_and_rows_of_no_weight():
     X, y = draw(90, 0, False)
     order = np.argsort(y)
     model = hr.DecodedClassifier(GaussianNB(), TREE, calibration="decoder", cv=KFold(2))
-    with pytest.warns(hr.HieriskWarning, match="every row of positive weight once"):
-        model.fit(X[order], y[order], np.arange(90) % 9)
-    assert model.decoder_.report_.rows == 80
+    assert model.fit(X[order], y[order], np.arange(90) % 9 > 0).decoder_.report_.rows == 80
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_decoder_keeps_the_class_mix_of_the_weights():
+    y = LEAVES[np.arange(900) % 3]
+    model = hr.DecodedClassifier(DummyClassifier(), TREE, calibration="decoder", random_state=0)
+    found = model.fit(np.zeros((900, 1)), y, np.where(y == "oak", 6, 1)).predict_proba([[0]])
+    assert found[0, TREE.index("oak")] == pytest.approx(6 / 8, abs=0.03)
 
 
 @pytest.mark.parametrize("several", [False, True])

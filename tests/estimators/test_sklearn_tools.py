@@ -79,10 +79,11 @@ def test_cross_val_predict_gives_probabilities_where_renumbering_is_harmless(y, 
     assert found == pytest.approx(hr.cross_val_marginals(model, X, y, cv=KFold(3))[0])
 
 
-def test_a_root_that_cross_val_predict_has_erased_is_named():
-    h = hr.Hierarchy.from_edges([("all", "animal"), ("animal", "cat")])
+@pytest.mark.parametrize("parent", ["animal", "all"])
+def test_a_root_that_cross_val_predict_has_erased_is_refused(parent):
+    h = hr.Hierarchy.from_edges([("all", "animal"), (parent, "cat")])
     y = h.encode(np.array(["all", "animal", "cat"])[KIND])
-    with pytest.warns(hr.HieriskWarning, match="'all' may have been"):
+    with pytest.raises(hr.HieriskError, match="'all' may have been"):
         cross_val_predict(hr.ChainRuleClassifier(hierarchy=h), X, y, cv=2, method="predict_proba")
 
 

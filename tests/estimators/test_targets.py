@@ -155,9 +155,10 @@ RAGGED = [["toys"], ["women", "shoes"], ["men", "shoes", "boots"]] * 3
 ONE_HOT = np.tile(9 * np.eye(3), (3, 1))
 
 
-def test_rows_that_may_be_paths_get_a_warning_and_an_option():
-    with pytest.warns(hr.HieriskWarning, match="may be paths; set paths=True"):
-        assert len(hr.ChainRuleClassifier().fit(ONE_HOT, RAGGED).hierarchy_.edges) == 0
+def test_rows_that_may_be_paths_need_the_option():
+    for fit in (hr.ChainRuleClassifier.fit, hr.cross_val_marginals):
+        with pytest.raises(hr.HieriskError, match=r"may be paths or sets.*set paths=True"):
+            fit(hr.ChainRuleClassifier(), ONE_HOT, RAGGED)
     model = hr.ChainRuleClassifier(paths=True).fit(ONE_HOT, RAGGED)
     nodes = "men men/shoes men/shoes/boots toys women women/shoes"
     assert model.hierarchy_.nodes == tuple(nodes.split())
@@ -179,7 +180,7 @@ def test_rows_that_may_be_paths_get_a_warning_and_an_option():
         ([["a"], ["a", "b"], ["b"]] * 3, None),
     ],
 )
-def test_rows_that_are_plainly_sets_get_no_warning(rows, paths):
+def test_rows_that_are_plainly_sets_need_none(rows, paths):
     model = hr.ChainRuleClassifier(paths=paths).fit(ONE_HOT, rows)
     assert model.hierarchy_.nodes == tuple(sorted(set().union(*rows)))
     assert model.score(ONE_HOT, rows) == 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from itertools import count, pairwise, starmap
@@ -16,11 +17,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
 from hierisk._core.arrays import (
     Array,
-    Matrix,
     compressed,
     dense,
     quotient,
@@ -28,15 +28,18 @@ from hierisk._core.arrays import (
     row_sums,
     stack,
 )
-from hierisk._core.types import LabelsLike, MatrixLike
+from hierisk._core.types import LabelsLike, MatrixLike, TruthLike
 from hierisk.decoding import HAMMING, Decision, Decoder, concatenate, requirements_of
 from hierisk.decoding.access import fit_on_own_scores
-from hierisk.errors import HieriskError, Option, counted_from, renaming_rows, warn
-from hierisk.estimators.folds import Folds, read_training_targets
+from hierisk.errors import HieriskError, Option, check_choice, counted_from, renaming_rows
+from hierisk.estimators.folds import Folds, read_training_truth
+from hierisk.estimators.imputation import resampled
 from hierisk.inputs.forms import typed
+from hierisk.inputs.partial import read_truth, stated_labels
 from hierisk.inputs.pins import read_pins
 from hierisk.inputs.table import as_rows, by_name, take_rows
-from hierisk.inputs.targets import may_be_paths, read_targets, read_weights
+from hierisk.inputs.targets import NoLabels, read_stated, read_weights
+from hierisk.inputs.truth import BoundTruth
 from hierisk.losses import Loss
 from hierisk.losses.base import checked_loss
 from hierisk.posterior.kinds import Posterior, numbers_of, select_rows, with_numbers
@@ -124,17 +127,24 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         decoder = decoder_of(self, loss, constraints, **options)
         return self._decide(X, decoder, sparse=sparse, pins=pins, k=k, review=review)
 
-    def score(self, X: MatrixLike, y: LabelsLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return the mean hierarchical F1 over rows. For flat single labels it is accuracy."""
-        X = self._checked(X)
-        truth, sizes = self._truth(y)
+    def score(self, X: MatrixLike, y: TruthLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the mean hierarchical F1 over rows. For flat single labels it is accuracy.
+
+        Unknown labels are left out, and the fully known rows of a clade stand for its coarse ones.
+        """
+        X, truth = self._checked(X), self._truth(y)
         _check_lengths(X, truth)
+        weights = read_weights(sample_weight, len(truth)) * truth.row_weights
+        if not weights.any():
+            raise HieriskError("every row of y is coarse or unknown, so none can be scored")
         chosen = self._decide(X, decoder_of(self), sparse=True).labels
         if self.form_.holds_one_path:
             # Under the rule "or" a path omits ancestors that the label it ends at stands for.
             chosen = close_upward(chosen, self.hierarchy_.graph)
-        f1 = quotient(2 * row_dot(truth, chosen), sizes + row_sums(chosen), 1)
-        return float(np.average(f1, weights=read_weights(sample_weight, len(f1))))
+        chosen.resize(truth.labels.shape)
+        true, chosen = truth.labels, truth.where_known(chosen)
+        f1 = quotient(2 * row_dot(true, chosen), row_sums(true) + row_sums(chosen), 1)
+        return float(np.average(f1, weights=weights))
 
     def get_metadata_routing(self) -> MetadataRequest:
         """Unless told otherwise, `fit` asks for what its `estimator` and its `cv` ask for."""
@@ -161,25 +171,23 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
     def _posterior(self, X: Any, loss: Loss) -> Any:
         return self._marginals(X)
 
+    def _classes(self) -> Array | None:
+        """The nodes that can be a row's one class, if it has one. Truth above them is coarse."""
+        if not (self.form_.single_path or self.form_.holds_one_path):
+            return None
+        return np.flatnonzero(self.hierarchy_.graph.is_leaf | (not self.form_.ends_at_leaves))
+
     def _begin_fit(
         self, X: Any, y: Any, sample_weight: Any, hierarchy: Hierarchy | None = None
-    ) -> tuple[Any, Matrix, Array]:
-        """X with rows that `take_rows` can take, the labels, and a weight for each row."""
+    ) -> tuple[Any, BoundTruth, Array]:
+        """X with rows that `take_rows` can take, the truth, and a weight for each row."""
         X = self._validated(as_rows(X), reset=True)
         given = self.hierarchy if hierarchy is None else hierarchy
         if self.paths not in (None, True, False):
             raise HieriskError(Option("paths"), f" must be True, False or None, not {self.paths!r}")
-        labels, self.hierarchy_, self.form_ = read_training_targets(y, given, self.paths)
-        self.decoder_ = None
-        _check_lengths(X, labels)
-        if self.form_.kind == "sets" and given is None and self.paths is None and may_be_paths(y):
-            warn(
-                "the rows of y are read as sets of unrelated labels, but may be paths; set ",
-                Option("paths", True),
-                " if they are, and ",
-                Option("paths", False),
-                " if not",
-            )
+        truth, self.form_ = read_training_truth(y, given, self.paths)
+        self.hierarchy_, self.decoder_ = truth.hierarchy, None
+        _check_lengths(X, truth)
         if self.form_.kind == "labels":
             self.classes_ = typed(self.form_.spellings, self.form_.container.dtype)
         else:
@@ -187,29 +195,34 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         # A mistake in these should not wait until the model is trained.
         self._loss()
         feasible_set(self.hierarchy_, self._constraints())
-        return X, labels, read_weights(sample_weight, labels.shape[0])
+        return X, truth, read_weights(sample_weight, len(truth))
+
+    def _begin_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, BoundTruth, Array]:
+        """`_begin_fit` for a model that has yet to learn its classes."""
+        X, truth, weights = self._begin_fit(X, y, sample_weight)
+        if truth.is_coarse.any() and not self.hierarchy_.graph.is_leaf[truth.labels.indices].any():
+            raise HieriskError(
+                "no row is labelled down to a leaf; if the labels are the classes, leave out ",
+                Option("coarse"),
+            )
+        return X, truth, weights
 
     def _fit_decoder_out_of_fold(
         self,
         score: Callable[[Array, Array], Any],
         folds: list[tuple[Array, Array]],
-        labels: Matrix,
+        truth: BoundTruth,
         weights: Array,
     ) -> None:
         """`score(train_rows, test_rows)` gives a posterior with the same columns in every fold."""
         parts, rows = list(starmap(score, folds)), np.concatenate([test for _, test in folds])
         joined = with_numbers(parts[0], stack([numbers_of(part) for part in parts]))
-        self._fit_decoder(joined, labels[rows], weights[rows])
+        self._fit_decoder(joined, truth[rows], weights[rows])
 
-    def _fit_decoder(self, posterior: Any, labels: Matrix, weights: Array) -> None:
-        kept = np.flatnonzero(weights)
-        if len(np.unique(weights[kept])) > 1:
-            warn(
-                Option("calibration", "decoder"),
-                " counts every row of positive weight once; only the model is fitted with weights",
-            )
+    def _fit_decoder(self, posterior: Any, truth: BoundTruth, weights: Array) -> None:
+        rows = resampled(weights * ~truth.is_blank)
         self.decoder_ = fit_on_own_scores(
-            decoder_of(self), select_rows(posterior, kept), labels[kept]
+            decoder_of(self), select_rows(posterior, rows), truth[rows]
         )
 
     def _seed(self) -> int:
@@ -244,19 +257,19 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         except (TypeError, ValueError) as error:
             raise HieriskError(str(error)) from None
 
-    def _truth(self, y: Any) -> tuple[Matrix, Array]:
-        """The true nodes, and each row's count of them with those that training never showed."""
-        h, kind = self.hierarchy_, self.form_.kind
-        inferred = self.hierarchy is None and kind != "matrix"
+    def _truth(self, y: Any) -> BoundTruth:
+        """The truth on the model's nodes, followed by any that training never showed."""
+        h, kind, classes = self.hierarchy_, self.form_.kind, self._classes()
         paths = self.paths if kind in ("levels", "sets") else None
-        labels, own, form = read_targets(y, None if inferred else h, like=kind, paths=paths)
-        if inferred and form.kind == "matrix":
-            labels, own, _ = read_targets(y, h)
-        sizes = row_sums(labels)
-        if own is not h:
-            labels.resize((labels.shape[0], len(own) + 1))
-            labels = labels[:, [own.resolver.position.get(node, len(own)) for node in h.nodes]]
-        return labels, sizes
+        if self.hierarchy is None and kind != "matrix":
+            with suppress(NoLabels):
+                _, own, form, _ = read_stated(stated_labels(y), None, like=kind, paths=paths)
+                nodes = dict.fromkeys(h.nodes + own.nodes)
+                if form.kind != "matrix" and len(nodes) > len(h):
+                    if classes is not None:
+                        classes = np.append(classes, np.arange(len(h), len(nodes)))
+                    h = Hierarchy.from_edges(h.edges + own.edges, nodes=nodes)
+        return read_truth(y, h, classes=classes, like=kind, paths=paths)[0]
 
     def _decide(
         self, X: Any, decoder: Decoder, *, sparse: bool, pins: Pins | None = None, **options: Any
@@ -327,6 +340,16 @@ def weight_arguments(estimator: Any, weights: Array) -> dict[str, Array]:
     return {_weight_keyword(estimator): weights}
 
 
+def takes_weights(estimator: Any) -> bool:
+    """Whether weights that the user did not ask for are sure to be accepted."""
+    if get_config()["enable_metadata_routing"]:
+        return _request_of(estimator, "fit", "sample_weight") is True
+    if isinstance(estimator, Pipeline):
+        return takes_weights(estimator[-1])
+    inner = getattr(estimator, "estimator", None)
+    return has_fit_parameter(estimator, "sample_weight") and (inner is None or takes_weights(inner))
+
+
 def fit_classes(
     fit: Callable[[Array], Any], template: Any, names: Array, which: Array
 ) -> tuple[Any, Array]:
@@ -370,23 +393,20 @@ def _weight_keyword(estimator: Any) -> str:
     )
 
 
-def without_zero_weights(X: Any, labels: Matrix, weights: Array) -> tuple[Any, Matrix, Array]:
-    if len(kept := np.flatnonzero(weights)) == len(weights):
-        return X, labels, weights
-    return take_rows(X, kept), labels[kept], weights[kept]
+def rows_that_teach(X: Any, truth: BoundTruth, weights: Array) -> tuple[Any, BoundTruth, Array]:
+    """Without the rows of weight 0, and those of which nothing is known."""
+    if len(kept := np.flatnonzero(weights * ~truth.is_blank)) == len(weights):
+        return X, truth, weights
+    if not len(kept):
+        raise HieriskError("no training row has both a known label and a positive weight")
+    return take_rows(X, kept), truth[kept], weights[kept]
 
 
-def warn_without_probabilities(estimator: Any) -> None:
-    """For an estimator whose scores will not be calibrated."""
-    if hasattr(estimator, "predict_proba"):
-        return
-    has_margins = hasattr(estimator, "decision_function")
-    stand_in = "margins are read as logits" if has_margins else "votes are read as certain"
-    warn(
-        f"{type(estimator).__name__} has no predict_proba, so its {stand_in}; set ",
-        Option("calibration", "sigmoid"),
-        " for probabilities and risks that can be trusted",
-    )
+def calibration_of(asked: Calibration | None, estimator: Any) -> Calibration | None:
+    """Margins and votes are no probabilities, so they are calibrated unasked."""
+    if asked is not None:
+        check_choice("calibration", asked, Calibration)
+    return asked or (None if hasattr(estimator, "predict_proba") else "sigmoid")
 
 
 def _origin_of(X: Any) -> Origin:
@@ -398,6 +418,6 @@ def _index_of(X: Any) -> Any:
     return X.index if hasattr(X, "iloc") else None
 
 
-def _check_lengths(X: Any, labels: Matrix) -> None:
-    if X.shape[0] != labels.shape[0]:
-        raise HieriskError(f"X has {X.shape[0]:,} rows, but y has {labels.shape[0]:,}")
+def _check_lengths(X: Any, truth: BoundTruth) -> None:
+    if X.shape[0] != len(truth):
+        raise HieriskError(f"X has {X.shape[0]:,} rows, but y has {len(truth):,}")

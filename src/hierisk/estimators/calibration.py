@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from itertools import pairwise
 from numbers import Real
 from typing import Any, Self
 
@@ -24,11 +23,13 @@ from hierisk._core.arrays import (
     stack,
 )
 from hierisk._core.threads import ONE_PASS_CELLS, map_chunks
-from hierisk._core.types import LabelsLike, MatrixLike
+from hierisk._core.types import MatrixLike, TruthLike
 from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.estimators.curves import EMPTY_TALLY, Curve, LogitHistogram, Method, fit_curve
 from hierisk.estimators.folds import Folds, folds_of
-from hierisk.inputs.targets import read_targets, read_weights
+from hierisk.inputs.partial import read_truth
+from hierisk.inputs.targets import read_weights
+from hierisk.inputs.truth import BoundTruth
 from hierisk.posterior.coherence import Repair, make_coherent
 from hierisk.posterior.validation import check_probabilities
 from hierisk.spaces.columns import NO_ORIGIN, Origin, align, as_matrix, like_input
@@ -81,27 +82,28 @@ class Calibrator(TransformerMixin, BaseEstimator):
         self.min_examples = min_examples
         self.repair = repair
 
-    def fit(self, X: MatrixLike, y: LabelsLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: MatrixLike, y: TruthLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the maps.
 
         Args:
             X: Scores in [0, 1], (rows, nodes). A frame's columns are matched by name.
-            y: The truth, in any form that the classifiers take.
+            y: The truth, in any form that the classifiers take. Unknown labels are left out.
             sample_weight: A weight for each row, (rows,).
 
         Returns:
             The fitted calibrator.
         """
         matrix, origin = as_matrix(X, "the scores")
-        labels, hierarchy, _ = read_targets(y, self.hierarchy)
+        truth = read_truth(y, self.hierarchy)[0]
+        hierarchy = truth.hierarchy
         if self.hierarchy is None and hierarchy == flat_hierarchy(matrix.shape[1]):
             hierarchy = flat_hierarchy(matrix.shape[1], origin.columns)
-        if matrix.shape[0] != labels.shape[0]:
+        if matrix.shape[0] != len(truth):
             raise HieriskError(
-                f"the scores have {matrix.shape[0]:,} rows, but y has {labels.shape[0]:,}"
+                f"the scores have {matrix.shape[0]:,} rows, but y has {len(truth):,}"
             )
-        weights = read_weights(sample_weight, labels.shape[0])
-        return self._learn(_checked(matrix, origin, hierarchy), labels, weights, hierarchy)
+        weights = read_weights(sample_weight, len(truth))
+        return self._learn(_checked(matrix, origin, hierarchy), truth, weights, hierarchy)
 
     def transform(self, X: MatrixLike) -> Any:
         """Return calibrated marginals, (rows, nodes): dense, sparse or a frame, like `X`."""
@@ -121,17 +123,21 @@ class Calibrator(TransformerMixin, BaseEstimator):
         tags.target_tags.required = True
         return tags
 
-    def _learn(self, scores: Matrix, labels: Matrix, weights: Array, hierarchy: Hierarchy) -> Self:
+    def _learn(
+        self, scores: Matrix, truth: BoundTruth, weights: Array, hierarchy: Hierarchy
+    ) -> Self:
         check_choice("method", self.method, Method)
         check_choice("repair", self.repair, Repair)
         if not isinstance(self.min_examples, Real) or not self.min_examples > 0:
             raise HieriskError(
                 Option("min_examples"), f" must be a positive number, not {self.min_examples!r}"
             )
+        if truth.is_blank.all():
+            raise HieriskError("every label in y is unknown, so there is nothing to learn from")
         weights = weights / min(1, weights[weights > 0].mean())
         own: dict[int, Curve] = {}
         rare = every = EMPTY_TALLY
-        for node, tally in enumerate(_tallies(scores, labels, weights)):
+        for node, tally in enumerate(_tallies(scores, truth, weights, np.arange(len(hierarchy)))):
             every = every.plus(tally)
             if tally.rarer_class >= self.min_examples:
                 own[node] = fit_curve(tally, self.method)
@@ -140,12 +146,12 @@ class Calibrator(TransformerMixin, BaseEstimator):
         shared = self._fit_shared(rare, every)
         # The furthest off go first, as they pull the map away from the others.
         for share in (0.5, 0.1, 0):
-            surprise = _surprise(scores, labels, weights, shared)
+            surprise = _surprise(scores, truth, weights, shared)
             surprise[list(own)] = 0
             least = max(np.log(len(surprise) / _FALSE_OUTLIERS), share * min(surprise.max(), 1e9))
             if not len(strays := np.flatnonzero(surprise > least)):
                 break
-            tallies = _tallies(scores[:, strays], labels[:, strays], weights)
+            tallies = _tallies(scores, truth, weights, strays)
             for node, tally in zip(strays.tolist(), tallies, strict=True):
                 own[node] = fit_curve(tally, "sigmoid")
                 rare, every = rare.minus(tally), every.minus(tally)
@@ -189,19 +195,18 @@ class Calibrator(TransformerMixin, BaseEstimator):
 
 def calibrate_out_of_fold(
     fit_and_score: Callable[[Array, Array], Matrix],
-    labels: Matrix,
+    truth: BoundTruth,
     weights: Array,
-    hierarchy: Hierarchy,
     method: Method,
     cv: Folds,
     random_state: Any,
     groups: ArrayLike | None = None,
 ) -> Calibrator:
     """A calibrator of the marginals that `fit_and_score(train_rows, test_rows)` gives."""
-    folds = folds_of(labels, cv, random_state, groups)
+    folds, h = folds_of(truth.labels, cv, random_state, groups), truth.hierarchy
     scores = stack([fit_and_score(train, test) for train, test in folds])
     rows = np.concatenate([test for _, test in folds])
-    return Calibrator(method, hierarchy)._learn(scores, labels[rows], weights[rows], hierarchy)
+    return Calibrator(method, h)._learn(scores, truth[rows], weights[rows], h)
 
 
 def _checked(matrix: Matrix, origin: Origin, hierarchy: Hierarchy) -> Matrix:
@@ -215,16 +220,21 @@ def _stored_by_node(scores: Matrix) -> Matrix:
     return by_node
 
 
-def _surprise(scores: Matrix, labels: Matrix, weights: Array, shared: Curve) -> Array:
+def _surprise(scores: Matrix, truth: BoundTruth, weights: Array, shared: Curve) -> Array:
     """Under the map, so large an error in a node's count has a probability below exp(-this)."""
 
     def count(start: int, stop: int) -> Array:
-        part, true = (row_range(matrix, start, stop) for matrix in (scores, labels))
+        part, true = (row_range(matrix, start, stop) for matrix in (scores, truth.labels))
         if is_sparse(part):
             mapped = _stored_by_node(part)
             stored, mapped.data = mapped > 0, shared(mapped.data)
         else:
             mapped, stored = shared(part), np.ones(part.shape)
+        if truth.is_partial.any():
+            rows, nodes = stored.nonzero()
+            cells = truth.cell_weights(rows + start, nodes)
+            stored = sparse.csr_array((cells, (rows, nodes)), part.shape)
+            mapped = stored * mapped
         return np.array([weights[start:stop] @ each for each in (stored * true, mapped, stored)])
 
     step = len(weights) if is_sparse(scores) else ONE_PASS_CELLS // scores.shape[1]
@@ -234,16 +244,22 @@ def _surprise(scores: Matrix, labels: Matrix, weights: Array, shared: Curve) -> 
     return np.where(np.abs(found - expected) > 1, chernoff, 0)
 
 
-def _tallies(scores: Matrix, labels: Matrix, weights: Array) -> Iterator[LogitHistogram]:
+def _tallies(
+    scores: Matrix, truth: BoundTruth, weights: Array, nodes: Array
+) -> Iterator[LogitHistogram]:
     """A histogram for each node. Absent entries are not mapped, and so not learnt from either."""
-    true = sparse.csc_array(labels)
+    true, rows = sparse.csc_array(truth.labels), np.arange(len(truth))
     stored = _stored_by_node(scores) if is_sparse(scores) else None
-    for node, (start, stop) in enumerate(pairwise(true.indptr)):
-        truth = np.zeros(len(weights), dtype=bool)
-        truth[true.indices[start:stop]] = True
+    is_partial = truth.is_partial.any()
+    for node in nodes.tolist():
+        is_true = np.zeros(len(truth), dtype=bool)
+        is_true[true.indices[slice(*true.indptr[node : node + 2])]] = True
         if stored is None:
-            yield LogitHistogram.of(dense(scores[:, node]), truth, weights)
+            values, own = dense(scores[:, node]), weights
         else:
             entries = slice(*stored.indptr[node : node + 2])
             rows = stored.indices[entries]
-            yield LogitHistogram.of(stored.data[entries], truth[rows], weights[rows])
+            values, is_true, own = stored.data[entries], is_true[rows], weights[rows]
+        if is_partial:
+            own = own * truth.cell_weights(rows, np.full(len(rows), node))
+        yield LogitHistogram.of(values, is_true, own)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -10,21 +10,22 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.linear_model import LogisticRegression
 
-from hierisk._core.arrays import Array, Matrix, dense
+from hierisk._core.arrays import Array, dense
 from hierisk._core.threads import thread_count
-from hierisk._core.types import LabelsLike, MatrixLike
+from hierisk._core.types import MatrixLike, TruthLike
 from hierisk.errors import HieriskError, Option, Part, Row, check_choice
 from hierisk.estimators.base import (
     Calibration,
     Constraints,
     DecisionClassifier,
     Seed,
-    warn_without_probabilities,
-    without_zero_weights,
+    calibration_of,
+    rows_that_teach,
 )
 from hierisk.estimators.calibration import calibrate_out_of_fold
 from hierisk.estimators.features import ScaledEncoder, Selection, takes_as_it_is
-from hierisk.estimators.folds import Folds, folds_of
+from hierisk.estimators.folds import Folds, folds_of, hides_no_branch
+from hierisk.estimators.imputation import derived_nodes, with_inner_nodes
 from hierisk.estimators.local import (
     LocalModel,
     LocalTrainer,
@@ -34,9 +35,10 @@ from hierisk.estimators.local import (
     step_table,
 )
 from hierisk.inputs.table import take_rows
+from hierisk.inputs.truth import BoundTruth
 from hierisk.losses import Loss
 from hierisk.posterior.kinds import Posterior
-from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
 
 Local = Literal["auto", "node", "parent"]
 
@@ -78,7 +80,7 @@ class ChainRuleClassifier(DecisionClassifier):
         text_features: Columns to encode as free text.
         categorical_features: Columns of numbers to encode as categories.
         calibration: What is fitted on out-of-fold scores: None, "decoder" for `Decoder.fit`, or
-            a method of `Calibrator`.
+            a method of `Calibrator`. Without `predict_proba`, None means "sigmoid".
         cv: The folds for calibration: a number, a splitter or (train, test) pairs.
         paths: Whether a list in `y` is one path, of any length, or a set of labels.
         n_jobs: Parallel fits, as in joblib, and threads for decoding.
@@ -135,7 +137,7 @@ class ChainRuleClassifier(DecisionClassifier):
     def fit(
         self,
         X: MatrixLike,
-        y: LabelsLike,
+        y: TruthLike,
         sample_weight: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
@@ -145,54 +147,54 @@ class ChainRuleClassifier(DecisionClassifier):
         Args:
             X: The features, (rows, columns), or a list of texts.
             y: Each row's labels: an indicator matrix, label sets, single labels or level columns.
+                Some may be unknown; see `PartialTruth`.
             sample_weight: A weight for each row, (rows,).
             groups: Each row's group, (rows,), for the folds of `calibration`.
 
         Returns:
             The fitted classifier.
         """
-        X, labels, weights = self._begin_fit(X, y, sample_weight)
+        X, truth, weights = self._begin_training(X, y, sample_weight)
         h = self.hierarchy_
         thread_count(self.n_jobs)
-        if self.calibration is not None:
-            check_choice("calibration", self.calibration, Calibration)
-        scheme = self._scheme(labels, weights)
+        scheme = self._scheme(truth, weights)
         trainer = LocalTrainer(self._template(), h, self._min_examples(scheme))
+        calibration = calibration_of(self.calibration, trainer.estimator)
         self.local_ = "node" if isinstance(scheme, PerNode) else "parent"
         self.encoded_ = self._encodes(X)
 
-        def fit_chain(X: Any, labels: Matrix, weights: Array) -> FittedChain:
-            X, labels, weights = without_zero_weights(X, labels, weights)
+        def fit_chain(X: Any, truth: BoundTruth, weights: Array) -> FittedChain:
+            X, truth, weights = rows_that_teach(X, truth, weights)
             encoder = None
             if self.encoded_:
                 encoder = ScaledEncoder.fit(
                     X, weights, text=self.text_features, categorical=self.categorical_features
                 )
                 X = encoder.transform(X)
-            problems = list(scheme.problems(labels))
+            if isinstance(scheme, PerNode) and derived_nodes(truth).any():
+                truth = _with_parents(X, truth, weights, trainer, self.n_jobs)
+            problems = list(scheme.problems(truth))
             return FittedChain(encoder, trainer.fit_all(problems, X, weights, self.n_jobs), scheme)
 
         def fit_and_score(train: Array, test: Array) -> Any:
-            chain = fit_chain(take_rows(X, train), labels[train], weights[train])
-            score = chain.posterior if self.calibration == "decoder" else chain.marginals
+            chain = fit_chain(take_rows(X, train), truth[train], weights[train])
+            score = chain.posterior if calibration == "decoder" else chain.marginals
             return score(take_rows(X, test))
 
         self.calibrator_ = None
-        if self.calibration == "decoder":
-            folds = folds_of(labels, self.cv, self.random_state, groups)
-            self._fit_decoder_out_of_fold(fit_and_score, folds, labels, weights)
-        elif (method := self.calibration) is not None:
+        if calibration == "decoder":
+            folds = folds_of(truth.labels, self.cv, self.random_state, groups)
+            self._fit_decoder_out_of_fold(fit_and_score, folds, truth, weights)
+        elif calibration is not None:
             self.calibrator_ = calibrate_out_of_fold(
-                fit_and_score, labels, weights, h, method, self.cv, self.random_state, groups
+                fit_and_score, truth, weights, calibration, self.cv, self.random_state, groups
             )
-        self.chain_ = fit_chain(X, labels, weights)
+        self.chain_ = fit_chain(X, truth, weights)
         self.estimators_ = {
             None if local.node < 0 else h.nodes[local.node]: local.model
             for local in self.chain_.models
             if local.model is not None
         }
-        if self.estimators_ and self.calibration is None:
-            warn_without_probabilities(next(iter(self.estimators_.values())))
         return self
 
     def _posterior(self, X: Any, loss: Loss) -> Any:
@@ -202,17 +204,17 @@ class ChainRuleClassifier(DecisionClassifier):
         marginals = self.chain_.marginals(X)
         return marginals if self.calibrator_ is None else self.calibrator_._apply(marginals)
 
-    def _scheme(self, labels: Matrix, weights: Array) -> PerNode | PerParent:
+    def _scheme(self, truth: BoundTruth, weights: Array) -> PerNode | PerParent:
         check_choice("local", self.local, Local)
         h = self.hierarchy_
         if self.local == "node":
             return PerNode(h)
         if not h.is_tree:
             obstacle: list[Part] = ["the hierarchy is a DAG"]
-        elif len(branching := branching_rows(labels, h.graph)):
+        elif len(branching := branching_rows(truth.labels, h.graph)):
             obstacle = [Row(int(branching[0])), " has several"]
-        else:
-            return PerParent.of(labels[weights > 0], h)
+        elif self.local == "parent" or hides_no_branch(truth, self.form_):
+            return PerParent.of(truth.labels[(weights > 0) & ~truth.is_partial], h)
         if self.local == "parent":
             raise HieriskError(
                 Option("local", "parent"),
@@ -269,3 +271,16 @@ class ChainRuleClassifier(DecisionClassifier):
                 Option("encode", True),
             )
         return bool(self.encode)
+
+
+def _with_parents(
+    X: Any, truth: BoundTruth, weights: Array, trainer: LocalTrainer, n_jobs: int | None
+) -> BoundTruth:
+    """Too few rows state some parents to condition on them, so unconditional models impute them."""
+    h, derived = truth.hierarchy, derived_nodes(truth)
+    flat = flat_hierarchy(len(h))
+    problems = PerNode(flat).problems(replace(truth, hierarchy=flat))
+    models = trainer.fit_all([p for p in problems if not derived[p.node]], X, weights, n_jobs)
+    return with_inner_nodes(
+        truth, lambda rows: step_table(models, take_rows(X, rows), h)[: len(h)].T
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,25 +13,28 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 
-from hierisk._core.arrays import Array, Matrix, dense, is_sparse
-from hierisk._core.types import LabelsLike, MatrixLike
-from hierisk.errors import HieriskError, Option, check_choice
+from hierisk._core.arrays import Array, Matrix, dense, is_sparse, stack
+from hierisk._core.types import MatrixLike, TruthLike
+from hierisk.errors import HieriskError, Option
 from hierisk.estimators.base import (
     Calibration,
     Constraints,
     DecisionClassifier,
     Seed,
+    calibration_of,
     fit_classes,
-    warn_without_probabilities,
+    takes_weights,
     weight_arguments,
 )
 from hierisk.estimators.calibration import Calibrator, calibrate_out_of_fold
 from hierisk.estimators.features import FeatureEncoder
-from hierisk.estimators.folds import Folds, folds_of
+from hierisk.estimators.folds import Folds, folds_of, read_training_truth
+from hierisk.estimators.imputation import completions, derived_nodes, resampled, with_inner_nodes
 from hierisk.inputs.forms import Form, typed
-from hierisk.inputs.paths import end_probabilities, path_marginals, sole_ends
+from hierisk.inputs.partial import read_truth
+from hierisk.inputs.paths import end_nodes, end_probabilities, path_marginals, sole_ends
 from hierisk.inputs.table import FeatureTable, take_rows
-from hierisk.inputs.targets import read_targets
+from hierisk.inputs.truth import BoundTruth
 from hierisk.losses import Loss
 from hierisk.posterior.coherence import make_coherent
 from hierisk.posterior.kinds import Softmax
@@ -48,7 +51,8 @@ class DecodedClassifier(DecisionClassifier):
         loss: What `predict` minimises; `losses.Hamming()` by default.
         constraints: Further rules from `hierisk.constraints`.
         calibration: What is fitted on out-of-fold scores: None, "decoder" for `Decoder.fit`, or
-            a method of `Calibrator`. A frozen estimator is calibrated on the rows given to `fit`.
+            a method of `Calibrator`. Without `predict_proba`, None means "sigmoid". A frozen
+            estimator is calibrated on the rows given to `fit`.
         cv: The folds for calibration: a number, a splitter or (train, test) pairs.
         paths: Whether a list in `y` is one path, of any length, or a set of labels.
         random_state: Seeds the folds.
@@ -95,7 +99,7 @@ class DecodedClassifier(DecisionClassifier):
     def fit(
         self,
         X: MatrixLike,
-        y: LabelsLike,
+        y: TruthLike,
         sample_weight: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
@@ -105,6 +109,7 @@ class DecodedClassifier(DecisionClassifier):
         Args:
             X: The features, (rows, columns), or a list of texts.
             y: Each row's labels: an indicator matrix, label sets, single labels or level columns.
+                Some may be unknown; see `PartialTruth`.
             sample_weight: A weight for each row, (rows,).
             groups: Each row's group, (rows,), for the folds of `calibration`.
 
@@ -114,10 +119,10 @@ class DecodedClassifier(DecisionClassifier):
         self._check_estimator()
         self.calibrator_: Calibrator | None = None
         if isinstance(self.estimator, FrozenEstimator):
-            self._adopt(*self._begin_fit(X, y, sample_weight, self._frozen_hierarchy(y)))
+            self._adopt(y, *self._begin_fit(X, y, sample_weight, self._frozen_hierarchy(y)))
         else:
             weighted = sample_weight is not None
-            self._train(*self._begin_fit(X, y, sample_weight), groups, weighted=weighted)
+            self._train(*self._begin_training(X, y, sample_weight), groups, weighted=weighted)
         self.estimators_ = list(self.wrapped_.estimators)
         self.encoded_ = self.wrapped_.encoder is not None
         return self
@@ -131,10 +136,14 @@ class DecodedClassifier(DecisionClassifier):
                 " must be a classifier with predict_proba or decision_function, "
                 f"such as LogisticRegression(), not {estimator!r}",
             )
-        if self.calibration is not None:
-            check_choice("calibration", self.calibration, Calibration)
-        else:
-            warn_without_probabilities(estimator)
+        is_needed = calibration_of(self.calibration, estimator) != self.calibration
+        if is_needed and isinstance(estimator, FrozenEstimator):
+            raise HieriskError(
+                "the frozen estimator has no predict_proba, and its margins are no probabilities; "
+                "set ",
+                Option("calibration", "sigmoid"),
+                ", and give fit rows that it was not trained on",
+            )
 
     def _frozen_hierarchy(self, y: Any) -> Hierarchy | None:
         """The hierarchy of a frozen estimator. Flat classes are its own, since y may lack some."""
@@ -143,45 +152,49 @@ class DecodedClassifier(DecisionClassifier):
         classes = self.estimator.classes_
         if self.hierarchy is not None or isinstance(classes, list):
             return None
-        flat = read_targets(y, None, paths=self.paths)[2].kind == "labels"
+        flat = read_truth(y, None, paths=self.paths)[1].kind == "labels"
         return flat_hierarchy(len(classes), classes.tolist()) if flat else None
 
-    def _adopt(self, X: Any, labels: Matrix, weights: Array) -> None:
+    def _adopt(self, y: Any, X: Any, truth: BoundTruth, weights: Array) -> None:
         h = self.hierarchy_
         self.wrapped_ = _wrap_fitted(self.estimator, X, h, self.form_)
-        if self.wrapped_.constants is None and self.form_.ends_at_leaves:
-            at_leaves = bool(h.graph.is_leaf[self.wrapped_.nodes].all())
-            self.form_ = replace(self.form_, ends_at_leaves=at_leaves)
+        if self.wrapped_.constants is None:
+            truth, form = read_training_truth(y, h, self.paths, self.wrapped_.nodes)
+            at_leaves = form.ends_at_leaves and bool(h.graph.is_leaf[self.wrapped_.nodes].all())
+            self.form_ = replace(self.form_, ends=form.ends, ends_at_leaves=at_leaves)
         if self.calibration == "decoder":
-            self._fit_decoder(self._posterior_by(self.wrapped_, X), labels, weights)
+            self._fit_decoder(self._posterior_by(self.wrapped_, X), truth, weights)
         elif self.calibration is not None:
             scores = self.wrapped_.marginals(X, h)
-            self.calibrator_ = Calibrator(self.calibration, h)._learn(scores, labels, weights, h)
+            self.calibrator_ = Calibrator(self.calibration, h)._learn(scores, truth, weights, h)
 
     def _train(
-        self, X: Any, labels: Matrix, weights: Array, groups: Any, *, weighted: bool
+        self, X: Any, truth: BoundTruth, weights: Array, groups: Any, *, weighted: bool
     ) -> None:
-        h = self.hierarchy_
+        h, calibration = self.hierarchy_, calibration_of(self.calibration, self.estimator)
 
-        def fit(X: Any, labels: Matrix, weights: Array) -> Wrapped:
-            return _fit_and_wrap(
-                self.estimator, X, labels, weights if weighted else None, h, self.form_
-            )
+        def fit(X: Any, truth: BoundTruth, weights: Array) -> Wrapped:
+            sample = _Sample(self.estimator, X, truth.labels, weights if weighted else None)
+            return _fit_and_wrap(sample, truth, self.form_)
 
         def fit_and_score(seen: Array, unseen: Array) -> Any:
-            wrapped = fit(take_rows(X, seen), labels[seen], weights[seen])
-            if self.calibration == "decoder":
+            wrapped = fit(take_rows(X, seen), truth[seen], weights[seen])
+            if calibration == "decoder":
                 return self._posterior_by(wrapped, take_rows(X, unseen))
             return wrapped.marginals(take_rows(X, unseen), h)
 
-        self.wrapped_ = fit(X, labels, weights)
-        if self.calibration == "decoder":
-            folds = folds_of(labels, self.cv, self.random_state, groups)
-            self._fit_decoder_out_of_fold(fit_and_score, folds, labels, weights)
-        elif (method := self.calibration) is not None:
+        self.wrapped_ = fit(X, truth, weights)
+        if calibration == "decoder":
+            folds = folds_of(truth.labels, self.cv, self.random_state, groups)
+            self._fit_decoder_out_of_fold(fit_and_score, folds, truth, weights)
+        elif calibration is not None:
             self.calibrator_ = calibrate_out_of_fold(
-                fit_and_score, labels, weights, h, method, self.cv, self.random_state, groups
+                fit_and_score, truth, weights, calibration, self.cv, self.random_state, groups
             )
+
+    def _classes(self) -> Array | None:
+        is_given = isinstance(self.estimator, FrozenEstimator) and self.wrapped_.constants is None
+        return self.wrapped_.nodes if is_given else super()._classes()
 
     def _marginals(self, X: Any) -> Array:
         if (ends := self._ends()) is None:
@@ -237,6 +250,8 @@ class Wrapped:
     """The encoder that every X goes through, if any."""
     imputer: FeatureEncoder | None = None
     """It fills an X that the estimators refuse, as training may have had no missing value."""
+    widths: tuple[int, ...] = ()
+    """How many of `nodes` each estimator of labels scores; () if they all score equally many."""
 
     def class_probabilities(self, X: Any) -> Array:
         """For exclusive classes, the probability of each of `nodes`."""
@@ -255,10 +270,13 @@ class Wrapped:
             return path_marginals(self.class_probabilities(X), self.nodes, h.graph)
         marginals = np.tile(self.constants, (X.shape[0], 1))
         if self.estimators:
-            scores = np.hstack(self._scores(X, _label_probabilities))
+            count = len(self.estimators)
+            widths = self.widths or (len(self.nodes) // count,) * count
+            parts = zip(self._scores(X, _label_probabilities), widths, strict=True)
             # An estimator of one label is binary, and gives its absence first.
-            binary = scores.shape[1] == 2 * len(self.nodes)
-            marginals[:, self.nodes] = scores[:, 1::2] if binary else scores
+            marginals[:, self.nodes] = np.hstack(
+                [part[:, 1::2] if part.shape[1] == 2 * width else part for part, width in parts]
+            )
         return marginals
 
     def _scores(self, X: Any, read: Callable[[Any, Any], Array]) -> list[Array]:
@@ -296,24 +314,54 @@ def _wrap_fitted(estimator: Any, X: Any, h: Hierarchy, form: Form) -> Wrapped:
     return Wrapped((estimator,), np.arange(len(h)), np.zeros(len(h)))
 
 
-def _fit_and_wrap(
-    template: Any, X: Any, labels: Matrix, weights: Array | None, h: Hierarchy, form: Form
-) -> Wrapped:
+@dataclass(frozen=True, eq=False)
+class _Sample:
+    """An estimator to copy, and the rows to fit it on."""
+
+    template: Any
+    X: Any
+    labels: Matrix
+    weights: Array | None
+
+    def fit(self, target: Array) -> Any:
+        options = {} if self.weights is None else weight_arguments(self.template, self.weights)
+        return clone(self.template).fit(self.X, target, **options)
+
+    def take(self, rows: Array, counts: Array | None = None) -> _Sample:
+        weights = None if self.weights is None else self.weights[rows]
+        if counts is not None:
+            weights = counts if weights is None else weights * counts
+        return _Sample(self.template, take_rows(self.X, rows), self.labels[rows], weights)
+
+    def counting(self, counts: Array) -> _Sample:
+        """Each row so many times: by weights if the estimator takes them, or else by resampling."""
+        rows = np.flatnonzero(counts)
+        if np.allclose(counts[rows], 1) or not takes_weights(self.template):
+            return self.take(resampled(counts))
+        return self.take(rows, counts[rows])
+
+
+def _fit_and_wrap(sample: _Sample, truth: BoundTruth, form: Form) -> Wrapped:
     """Fit on X as it is, or encoded if the estimator refuses it. Only an attempt can tell."""
-    options = {} if weights is None else weight_arguments(template, weights)
+    template, X, tags = sample.template, sample.X, get_tags(sample.template)
+    if sample.weights is not None:
+        weight_arguments(template, sample.weights)  # no encoding mends this refusal
+    takes_matrix = tags.target_tags.multi_output or (
+        tags.classifier_tags is not None and tags.classifier_tags.multi_label
+    )
+    takes_column = tags.target_tags.single_output
 
     def fit_on(features: Any) -> Wrapped:
-        def fit(target: Array) -> Any:
-            return clone(template).fit(features, target, **options)
-
-        tags = get_tags(template)
-        takes_matrix = tags.target_tags.multi_output or (
-            tags.classifier_tags is not None and tags.classifier_tags.multi_label
-        )
-        takes_column = tags.target_tags.single_output
+        own, h = replace(sample, X=features), truth.hierarchy
         if form.single_path and takes_column and (form.holds_one_path or not takes_matrix):
-            return _fit_ends(fit, template, labels, h)
-        return _fit_labels(fit, labels, takes_matrix, takes_column)
+            return _fit_ends(_imputed(own, truth, form.ends), h)
+        wrapped = _fit_labels(own, truth, takes_matrix, takes_column)
+        if not derived_nodes(truth).any():
+            return wrapped
+        filled = with_inner_nodes(
+            truth, lambda rows: wrapped.marginals(take_rows(features, rows), h)
+        )
+        return _fit_labels(replace(own, labels=filled.labels), filled, takes_matrix, takes_column)
 
     try:
         return replace(fit_on(X), imputer=_imputer(X))
@@ -329,9 +377,27 @@ def _fit_and_wrap(
             raise HieriskError(f"{name} cannot be fitted: {refusal}") from refusal
 
 
-def _fit_ends(fit: Callable[[Array], Any], template: Any, labels: Matrix, h: Hierarchy) -> Wrapped:
+def _imputed(sample: _Sample, truth: BoundTruth, ends: Array | None) -> _Sample:
+    """The rows with a class each. A partial row is shared among those that it may have."""
+    if truth.is_blank.any():
+        stated = np.flatnonzero(~truth.is_blank)
+        sample, truth = sample.take(stated), truth[stated]
+    if not truth.is_partial.any():
+        return sample
+    h = truth.hierarchy
+    first = _fit_ends(sample.counting(truth.complete_weights()[0] * ~truth.is_partial), h)
+    drawn = completions(truth, lambda rows: first.marginals(take_rows(sample.X, rows), h), ends, 0)
+    if not takes_weights(sample.template):
+        return replace(sample, labels=drawn[0])
+    labels, rows = stack(drawn), np.tile(np.arange(len(truth)), len(drawn))
+    pairs = rows * len(h) + end_nodes(labels, h.graph).indices
+    _, places, counts = np.unique(pairs, return_index=True, return_counts=True)
+    return replace(sample.take(rows[places], counts / len(drawn)), labels=labels[places])
+
+
+def _fit_ends(sample: _Sample, h: Hierarchy) -> Wrapped:
     """One class for each end node."""
-    ends = sole_ends(labels, h.graph)
+    ends = sole_ends(sample.labels, h.graph)
     assert ends is not None
     nodes, which = np.unique(ends, return_inverse=True)
     if len(nodes) == 1:
@@ -339,19 +405,39 @@ def _fit_ends(fit: Callable[[Array], Any], template: Any, labels: Matrix, h: Hie
     names = typed(h.resolver.named(nodes))
     if names.dtype.kind not in "biuU":
         names = nodes
-    estimator, places = fit_classes(fit, template, names, which)
+    estimator, places = fit_classes(sample.fit, sample.template, names, which)
     return Wrapped((estimator,), nodes[places], None)
 
 
 def _fit_labels(
-    fit: Callable[[Array], Any], labels: Matrix, takes_matrix: bool, takes_column: bool
+    sample: _Sample, truth: BoundTruth, takes_matrix: bool, takes_column: bool
 ) -> Wrapped:
     """Nodes that are always on or always off are left out, as many estimators refuse them."""
-    share = labels.sum(axis=0) / labels.shape[0]
-    nodes = np.flatnonzero((share > 0) & (share < 1))
-    target = dense(labels[:, nodes], np.int8)
-    together = takes_matrix and len(nodes) > takes_column
-    return Wrapped((fit(target),) if together else tuple(map(fit, target.T)), nodes, share)
+    constants, columns = np.zeros(len(truth.hierarchy)), []
+    estimators: list[Any] = []
+    for own, nodes in _known_together(sample, truth):
+        constants[nodes] = share = own.labels.sum(axis=0)[nodes] / own.labels.shape[0]
+        nodes = nodes[(share > 0) & (share < 1)]
+        target = dense(own.labels[:, nodes], np.int8)
+        together = takes_matrix and len(nodes) > takes_column
+        estimators += [own.fit(target)] if together else map(own.fit, target.T)
+        columns += [nodes] if together else list(nodes[:, None])
+    nodes = np.concatenate([np.zeros(0, int), *columns])
+    return Wrapped(tuple(estimators), nodes, constants, widths=tuple(map(len, columns)))
+
+
+def _known_together(sample: _Sample, truth: BoundTruth) -> Iterator[tuple[_Sample, Array]]:
+    """The nodes that are known in the same rows, such as those of a namespace, with those rows."""
+    nodes, rows = np.unique(truth.labels.indices), np.arange(len(truth))
+    if not truth.is_partial.any():
+        yield sample, nodes
+        return
+    groups: dict[bytes, list[int]] = {}
+    for node in nodes[~derived_nodes(truth)[nodes]].tolist():
+        if (counts := truth.cell_weights(rows, np.full(len(rows), node))).any():
+            groups.setdefault(counts.astype(np.float32).round(4).tobytes(), []).append(node)
+    for key, group in groups.items():
+        yield sample.counting(np.frombuffer(key, np.float32).astype(np.float64)), np.array(group)
 
 
 def _class_probabilities(estimator: Any, X: Any) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -13,12 +14,17 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import BaseCrossValidator, GroupKFold, KFold, check_cv, cross_validate
 from sklearn.pipeline import Pipeline
 
-from hierisk._core.arrays import Array, Matrix, distinct_sparse_rows
-from hierisk._core.types import LabelsLike, MatrixLike
-from hierisk.errors import HieriskError, Option, listing, warn
+from hierisk._core.arrays import Array, Matrix, distinct_sparse_rows, sparse_labels
+from hierisk._core.types import MatrixLike, TruthLike
+from hierisk.errors import HieriskError, Option, listing
+from hierisk.inputs.forms import Form
+from hierisk.inputs.partial import read_truth, stated_labels
+from hierisk.inputs.paths import end_nodes, sole_ends
 from hierisk.inputs.table import as_rows, take_rows
-from hierisk.inputs.targets import Targets, read_targets
+from hierisk.inputs.targets import may_be_paths
+from hierisk.inputs.truth import BoundTruth
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.propagate import close_downward, close_upward
 
 Folds: TypeAlias = int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLike]] | None
 """A number of folds, a scikit-learn splitter, or (train, test) pairs of rows."""
@@ -48,7 +54,7 @@ def folds_of(
 def cross_val_marginals(
     model: BaseEstimator,
     X: MatrixLike,
-    y: LabelsLike,
+    y: TruthLike,
     *,
     cv: Folds = 5,
     groups: ArrayLike | None = None,
@@ -88,7 +94,8 @@ def cross_val_marginals(
             f"cross_val_marginals takes a classifier of hierisk, not {type(last).__name__}; "
             "wrap it in DecodedClassifier"
         )
-    labels, h, _ = read_targets(y, last.hierarchy, paths=last.paths)
+    truth = read_training_truth(y, last.hierarchy, last.paths)[0]
+    labels, h = truth.labels, truth.hierarchy
     last.set_params(hierarchy=h)
     folds = folds_of(labels, cv, 0, groups)
     tested = np.sort(np.concatenate([test for _, test in folds]))
@@ -106,19 +113,70 @@ def _none(estimator: Any, X: Any, y: Any) -> float:
     return 0.0
 
 
-def read_training_targets(y: Any, h: Hierarchy | None, paths: bool | None) -> Targets:
-    """`read_targets`, which refuses labels that `cross_val_predict` has spoilt."""
+def read_training_truth(
+    y: Any, h: Hierarchy | None, paths: bool | None, classes: Array | None = None
+) -> tuple[BoundTruth, Form]:
+    """The truth, and the form that y would have if all of it were known.
+
+    `classes` are those of a model that is fitted already.
+    """
+    truth, form = _read_unspoilt(y, h, paths, classes)
+    if form.kind == "sets" and h is None and paths is None and may_be_paths(stated_labels(y)):
+        raise HieriskError(
+            "the rows of y may be paths or sets of unrelated labels; set ",
+            Option("paths", True),
+            " if they are paths, and ",
+            Option("paths", False),
+            " if not",
+        )
+    h = truth.hierarchy
+    if form.holds_one_path and h.namespaces and classes is None:
+        # A row's one class rules out those of the other namespaces.
+        truth = read_truth(y, h, classes=np.arange(len(h)), paths=paths)[0]
+    if truth.is_blank.all():
+        raise HieriskError("every label in y is unknown, so there is nothing to learn from")
+    if truth.is_partial.any() or isinstance(y, BoundTruth):
+        ends = _ends_of(truth, form)
+        at_leaves = ends is not None and bool(h.graph.is_leaf[ends].all())
+        form = replace(form, ends=ends, ends_at_leaves=at_leaves)
+    return truth, form
+
+
+def hides_no_branch(truth: BoundTruth, form: Form) -> bool:
+    """Whether a row that shows one path can be taken to have no second among its unknown labels."""
+    is_cut = truth.is_coarse | truth.is_blank
+    return form.holds_one_path or not (is_cut.all() or (truth.is_partial & ~is_cut).any())
+
+
+def _ends_of(truth: BoundTruth, form: Form) -> Array | None:
+    """If each row has one class: those of the known rows, and the leaves of clades with none."""
+    graph, stated = truth.hierarchy.graph, truth.labels[~truth.is_blank]
+    is_single = form.single_path or sole_ends(stated, graph) is not None
+    if not is_single or not hides_no_branch(truth, form):
+        return None
+    is_class, is_stop = (
+        end_nodes(truth.labels[rows], graph).sum(axis=0)[None] > 0
+        for rows in (~truth.is_partial, truth.is_partial)
+    )
+    unseen = close_downward(sparse_labels(is_stop & ~close_upward(is_class, graph)), graph)
+    return np.flatnonzero(is_class | (unseen.toarray() & graph.is_leaf))
+
+
+def _read_unspoilt(
+    y: Any, h: Hierarchy | None, paths: bool | None, classes: Array | None
+) -> tuple[BoundTruth, Form]:
+    """`read_truth`, which refuses labels that `cross_val_predict` has spoilt."""
     if not _is_renumbered():
-        return read_targets(y, h, paths=paths)
+        return read_truth(y, h, classes=classes, paths=paths)
     try:
-        labels, own, form = targets = read_targets(y, h, paths=paths)
+        truth, form = read_truth(y, h, classes=classes, paths=paths)
     except HieriskError:
         pass
     else:
         if form.kind == "matrix":
-            _warn_of_erased_roots(y, labels, own)
+            _refuse_erased_roots(y, truth.labels, truth.hierarchy)
         if form.kind == "matrix" or (form.kind == "labels" and _keeps_numbers(y, h)):
-            return targets
+            return truth, form
     raise HieriskError(
         "for probabilities, scikit-learn's cross_val_predict replaces the labels by numbers, "
         f"which say nothing of their hierarchy; {_INSTEAD}"
@@ -140,12 +198,12 @@ def _is_renumbered() -> bool:
     return frame is not None and frame.f_locals.get("method") == "predict_proba"
 
 
-def _warn_of_erased_roots(y: Any, labels: Matrix, h: Hierarchy) -> None:
+def _refuse_erased_roots(y: Any, labels: Matrix, h: Hierarchy) -> None:
     """Renumbering turns a column of ones into zeros, and only some rows' labels bring it back."""
     marked, counts = np.asarray(y).any(axis=0), labels.sum(axis=0)
     erased = h.graph.is_root & ~marked & (counts > 0) & (counts < labels.shape[0])
-    if erased.any() and (marked & ~h.graph.is_leaf).any():
-        warn(
+    if erased.any() and (h.graph.is_root.sum() == 1 or (marked & ~h.graph.is_leaf).any()):
+        raise HieriskError(
             "cross_val_predict erases a column of y that is true in every row, as "
             f"{listing(h.resolver.named(np.flatnonzero(erased)))} may have been; {_INSTEAD}"
         )

@@ -8,16 +8,17 @@ from typing import Any, Literal, Self
 
 from numpy.typing import ArrayLike
 
-from hierisk._core.arrays import Array, Matrix
-from hierisk._core.types import LabelsLike, MatrixLike
+from hierisk._core.arrays import Array
+from hierisk._core.types import MatrixLike, TruthLike
 from hierisk.errors import HieriskError, Option, check_choice
-from hierisk.estimators.base import Constraints, DecisionClassifier, Seed, without_zero_weights
+from hierisk.estimators.base import Constraints, DecisionClassifier, Seed, rows_that_teach
 from hierisk.estimators.builtin.model import Model, Progress
 from hierisk.estimators.builtin.plans import DEFAULT, FAST
 from hierisk.estimators.features import FeatureEncoder, Selection
 from hierisk.estimators.folds import Folds, folds_of
 from hierisk.inputs.paths import end_probabilities, path_marginals
 from hierisk.inputs.table import take_rows
+from hierisk.inputs.truth import BoundTruth
 from hierisk.losses import Loss
 from hierisk.posterior.kinds import Outcomes, Softmax
 from hierisk.spaces.hierarchy import Hierarchy
@@ -87,7 +88,7 @@ class HierarchicalClassifier(DecisionClassifier):
     def fit(
         self,
         X: MatrixLike,
-        y: LabelsLike,
+        y: TruthLike,
         sample_weight: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
@@ -98,6 +99,7 @@ class HierarchicalClassifier(DecisionClassifier):
         Args:
             X: The features, (rows, columns), or a list of texts.
             y: Each row's labels: an indicator matrix, label sets, single labels or level columns.
+                Some may be unknown; see `PartialTruth`.
             sample_weight: A weight for each row, (rows,).
             groups: Each row's group, (rows,), for the folds of `calibration`.
             progress: Called as `progress(done, total)` as the steps of training finish.
@@ -106,17 +108,19 @@ class HierarchicalClassifier(DecisionClassifier):
             The fitted classifier.
         """
         self._check_options()
-        X, labels, weights = self._begin_fit(X, y, sample_weight)
-        folds = folds_of(labels, self.cv, self.random_state, groups) if self.calibration else []
+        X, truth, weights = self._begin_training(X, y, sample_weight)
+        folds = []
+        if self.calibration:
+            folds = folds_of(truth.labels, self.cv, self.random_state, groups)
         shares = (_share_of(progress, part, len(folds) + 1) for part in count())
 
         def fit_and_score(train: Array, test: Array) -> Any:
-            rest = take_rows(X, train), labels[train], weights[train]
+            rest = take_rows(X, train), truth[train], weights[train]
             return self._estimate(*self._train(*rest, next(shares)), take_rows(X, test))
 
-        self.encoder_, self.model_ = self._train(X, labels, weights, next(shares))
+        self.encoder_, self.model_ = self._train(X, truth, weights, next(shares))
         if folds:
-            self._fit_decoder_out_of_fold(fit_and_score, folds, labels, weights)
+            self._fit_decoder_out_of_fold(fit_and_score, folds, truth, weights)
         return self
 
     def _check_options(self) -> None:
@@ -126,16 +130,17 @@ class HierarchicalClassifier(DecisionClassifier):
             check_choice("calibration", self.calibration, Literal["decoder"])
 
     def _train(
-        self, X: Any, labels: Matrix, weights: Array, progress: Progress
+        self, X: Any, truth: BoundTruth, weights: Array, progress: Progress
     ) -> tuple[FeatureEncoder, Model]:
-        X, labels, weights = without_zero_weights(X, labels, weights)
+        X, truth, weights = rows_that_teach(X, truth, weights)
         encoder = FeatureEncoder.fit(
             X, text=self.text_features, categorical=self.categorical_features
         )
         return encoder, Model.fit(
             encoder.transform(X),
-            labels,
+            truth,
             weights,
+            ends=self.form_.ends,
             seed=self._seed(),
             n_jobs=self.n_jobs,
             plan=FAST if self.fast else DEFAULT,

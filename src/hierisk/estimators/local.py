@@ -2,6 +2,8 @@
 
 They fill a table of steps. Its row `node` is the probability of entering the node, and its row
 `size + node` that of the alternative: passing the node over, or stopping at it.
+
+Each model learns a conditional, so it needs no weights to leave out rows whose choice is unknown.
 """
 
 from __future__ import annotations
@@ -22,6 +24,7 @@ from hierisk._core.arrays import Array, Matrix, is_sparse
 from hierisk.errors import HieriskError, Option
 from hierisk.estimators.base import fit_classes, weight_arguments
 from hierisk.inputs.table import take_rows
+from hierisk.inputs.truth import BoundTruth
 from hierisk.posterior.chain_rule import parents_allow
 from hierisk.posterior.kinds import Conditionals, Outcomes, Posterior, Softmax
 from hierisk.spaces.graph import Graph
@@ -51,14 +54,19 @@ class PerNode:
     hierarchy: Hierarchy
     min_examples = 2
 
-    def problems(self, labels: Matrix) -> Iterator[LocalProblem]:
-        graph = self.hierarchy.graph
-        allowed = sparse.csc_array(parents_allow(labels, graph))
+    def problems(self, truth: BoundTruth) -> Iterator[LocalProblem]:
+        graph, labels, is_partial = self.hierarchy.graph, truth.labels, truth.is_partial.any()
+        # A parent that is known only through its children would let in their true rows alone.
+        stated = labels.copy()
+        stated.data &= ~truth.is_unstated(*labels.nonzero())
+        allowed = sparse.csc_array(parents_allow(stated, graph))
         allowed.eliminate_zeros()
         on, everyone = sparse.csc_array(labels), np.arange(labels.shape[0])
         siblings = np.append(graph.child_count, graph.is_root.sum())[graph.first_parent]
         for node in range(graph.size):
             rows = everyone if graph.is_root[node] else _rows_of(allowed, node)
+            if is_partial:
+                rows = rows[~truth.is_unstated(rows, np.full(len(rows), node))]
             classes = np.isin(rows, _rows_of(on, node)).astype(np.int8)
             prior = np.array([siblings[node], 1]) / (siblings[node] + 1)
             yield LocalProblem(node, np.array([graph.size + node, node]), prior, rows, classes)
@@ -82,18 +90,23 @@ class PerParent:
         lengths, leaves = np.diff(labels.indptr), hierarchy.graph.is_leaf[labels.indices].sum()
         return cls(hierarchy, bool(leaves < np.count_nonzero(lengths)), not lengths.all())
 
-    def problems(self, labels: Matrix) -> Iterator[LocalProblem]:
-        graph, on = self.hierarchy.graph, sparse.csc_array(labels)
+    def problems(self, truth: BoundTruth) -> Iterator[LocalProblem]:
+        graph, on = self.hierarchy.graph, sparse.csc_array(truth.labels)
+        patterns = sparse.csc_array(truth.patterns)
 
         def problem(node: int, rows: Array, children: Array, stop: int | None) -> LocalProblem:
             steps = children if stop is None else np.append(children, stop)
             classes = np.full(len(rows), len(children), dtype=np.int32)
             for position, child in enumerate(children):
                 classes[np.searchsorted(rows, _rows_of(on, child))] = position
+            if patterns.nnz:
+                may_go_on = np.isin(truth.pattern[rows], patterns[:, children].indices)
+                known = (classes < len(children)) | (~may_go_on & (stop is not None))
+                rows, classes = rows[known], classes[known]
             return LocalProblem(node, steps, np.full(len(steps), 1 / len(steps)), rows, classes)
 
         nothing = 2 * graph.size if self.has_empty_rows else None
-        yield problem(-1, np.arange(labels.shape[0]), np.flatnonzero(graph.is_root), nothing)
+        yield problem(-1, np.arange(len(truth)), np.flatnonzero(graph.is_root), nothing)
         for node in np.flatnonzero(~graph.is_leaf).tolist():
             stop = graph.size + node if self.stops_inside else None
             yield problem(node, _rows_of(on, node), graph.children_of(node), stop)

@@ -50,7 +50,7 @@ class Blend:
 
         scores = MemberScores(*(member[:_MOST_ROWS] for member in scores))
         truth, weights = truth[:_MOST_ROWS], weights[:_MOST_ROWS]
-        slope, shift = _calibrate(blend._logits(scores), truth, weights)
+        slope, shift = fit_line(blend._logits(scores), truth, weights[:, None])
         blend = replace(blend, slope=slope, shift=shift)
         logits = blend._logits(scores)
         alone, trials = sigmoid(logits), []
@@ -80,10 +80,10 @@ def _compete(logits: Array, labelings: Matrix) -> Array:
     return softmax(logits @ labelings.T, axis=1) @ labelings
 
 
-def _calibrate(logits: Array, truth: Array, weights: Array) -> tuple[float, float]:
-    """Cells are pooled in narrow bins of the logit, since there are millions of them."""
+def fit_line(logits: Array, truth: Array, weights: Array) -> tuple[float, float]:
+    """Platt scaling. Cells are pooled in narrow bins of the logit, since there are millions."""
     bins = np.round((logits - logits.min()) * 20).astype(np.int32).ravel()
-    by_cell = np.broadcast_to(weights[:, None], logits.shape).ravel()
+    by_cell = np.broadcast_to(weights, logits.shape).ravel()
     total, on = np.bincount(bins, by_cell), np.bincount(bins, by_cell * truth.ravel())
     centres = logits.min() + np.arange(len(total)) / 20
 

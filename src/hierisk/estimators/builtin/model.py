@@ -12,24 +12,37 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from hierisk._core.arrays import Array, Matrix, dense, distinct_sparse_rows, is_sparse, stack
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    dense,
+    distinct_sparse_rows,
+    is_sparse,
+    quotient,
+    stack,
+)
 from hierisk._core.threads import map_chunks, thread_count, thread_map
-from hierisk.estimators.builtin.blend import Blend, MemberScores
+from hierisk.estimators.builtin.blend import Blend, MemberScores, fit_line
 from hierisk.estimators.builtin.forest import Forest, tilted
-from hierisk.estimators.builtin.network import Family, Network
+from hierisk.estimators.builtin.network import Family, Network, Recipe, sigmoid
 from hierisk.estimators.builtin.plans import DEFAULT, TrainingPlan
 from hierisk.estimators.builtin.ridge import KernelRidge, LinearRidge
 from hierisk.estimators.builtin.training import Training, Views, held_out_folds
+from hierisk.estimators.imputation import completions
+from hierisk.inputs.truth import BoundTruth
 from hierisk.posterior.coherence import repair
 from hierisk.spaces.graph import Graph
 
 _LEAST_ROWS_TO_BLEND = 20
 _CHUNK_ROWS = 256
+_MOST_ROWS_FOR_IMPUTER = 20_000
 
 Setting = TypeVar("Setting")
 Result = TypeVar("Result")
 Progress = Callable[[int, int], None]
 """Called with the steps done and the steps in all."""
+Imputer = Callable[[Array], Array]
+"""Gives the marginals of some of the training rows."""
 
 
 @dataclass(frozen=True)
@@ -60,27 +73,35 @@ class Model:
     def fit(
         cls,
         features: Matrix,
-        labels: Matrix,
+        truth: BoundTruth,
         weights: Array,
         *,
+        ends: Array | None,
         seed: int,
         n_jobs: int | None,
         plan: TrainingPlan = DEFAULT,
         progress: Progress = lambda done, total: None,
     ) -> Model:
-        """`features` are finite, `labels` valid sparse rows, and `weights` positive."""
+        """`features` are finite, and `weights` positive. `ends` are as for `completions`."""
         rng, threads = np.random.default_rng(seed), thread_count(n_jobs)
-        labelings, outcome = distinct_sparse_rows(labels)
         weights = (weights / weights.mean()).astype(np.float32)
-        frequency = (weights @ labels + 0.05) / (len(weights) + 0.1)
-        column, modelled = _modelled_columns(labels, plan.columns)
-        targets = labelings[:, modelled if len(modelled) else slice(None)].astype(np.float32)
         with threadpool_limits(threads):
             views = Views.fit(features, plan.components, rng)
             full = views.full(features)
-            data = Training(
-                full, views.compact(full), targets[outcome], outcome, targets.shape[0], weights
-            )
+            compact, drawn = views.compact(full), [truth.labels]
+            if truth.is_partial.any():
+                imputer = _by_whole_rows(features, truth, weights, plan, seed, threads)
+                imputer = imputer or _by_cells(compact, truth, weights, plan, rng, threads)
+                drawn = completions(truth, imputer, ends, seed)
+            # The forest's leaves hold one draw, and the other members learn the mean of them all.
+            labelings, outcome = distinct_sparse_rows(drawn[0])
+            mean: Matrix = sum(labels * np.float32(1 / len(drawn)) for labels in drawn)
+            frequency = (weights @ mean + 0.05) / (len(weights) + 0.1)
+            column, modelled = _modelled_columns(drawn[0], plan.columns)
+            learnt = modelled if len(modelled) else slice(None)
+            targets = labelings[:, learnt].astype(np.float32)
+            mean = mean[:, learnt].sorted_indices()
+            data = Training(full, compact, mean, outcome, targets.shape[0], weights)
             if len(data) < _LEAST_ROWS_TO_BLEND or not len(modelled):
                 return cls(
                     views, Forest.fit(data, 100, 1, seed, threads), labelings, frequency, None
@@ -130,6 +151,63 @@ class Model:
             marginals[:, modelled] = blended[:, members.column[modelled]]
         # Both repairs are coherent, and so is their mean, which is near the isotonic one.
         return (repair(marginals, graph, "max") + repair(marginals, graph, "min")) / 2, weights
+
+
+def _by_whole_rows(
+    features: Matrix, truth: BoundTruth, weights: Array, plan: TrainingPlan, seed: int, threads: int
+) -> Imputer | None:
+    """A model of the fully known rows, if they are at least half of those that could fill a gap."""
+    rows, stated = np.flatnonzero(~truth.is_partial), truth[~truth.is_coarse].stated_rows
+    gaps = np.count_nonzero(~truth.is_coarse) - stated
+    if not len(rows) or gaps @ (stated - 2 * len(rows)) > 0:
+        return None
+    own = (weights * truth.complete_weights()[0])[rows]
+    model = Model.fit(
+        features[rows], truth[rows], own, ends=None, seed=seed, n_jobs=threads, plan=plan
+    )
+    return lambda rows: model.marginals(features[rows], truth.hierarchy.graph, threads)
+
+
+def _by_cells(
+    compact: Array,
+    truth: BoundTruth,
+    weights: Array,
+    plan: TrainingPlan,
+    rng: np.random.Generator,
+    threads: int,
+) -> Imputer:
+    """Networks, which are the only members that can leave out single cells."""
+    graph, (rows, nodes) = truth.hierarchy.graph, truth.labels.nonzero()
+    counts = np.bincount(nodes, truth.cell_weights(rows, nodes), graph.size)
+    frequency = quotient(counts, truth.node_weights(), 0).clip(0, 1)
+    learnt = np.argsort(-counts, kind="stable")[: min(plan.columns, np.count_nonzero(counts))]
+    rows = rng.permutation(len(truth))[:_MOST_ROWS_FOR_IMPUTER]
+    cells = np.empty((len(rows), len(learnt)), np.float32)
+    for place, node in enumerate(learnt):
+        cells[:, place] = truth.cell_weights(rows, np.full(len(rows), node))
+    sample, targets = compact[rows], truth.labels[rows][:, learnt].astype(np.float32)
+    data = Training(sample, sample, targets, rows, len(truth), weights[rows], cells)
+    fold, lacking = np.arange(len(rows) // 4), 1 - truth.stated_rows[learnt] / len(truth)
+
+    def calibrated(recipe: Recipe, seed: int) -> Imputer:
+        """With few known cells a network is far too sure, and would impute too few rare labels."""
+        network, slope, shift = Network.fit(data, recipe, seed), 1.0, 0.0
+        if len(rows) >= _LEAST_ROWS_TO_BLEND and len(learnt):
+            trial = Network.fit(data.without(fold), recipe, seed).logits(sample[fold])
+            counted = data.weights[fold, None] * cells[fold] * lacking
+            slope, shift = fit_line(trial, targets[fold].toarray(), counted)
+        return lambda rows: sigmoid(slope * network.logits(compact[rows]) + shift)
+
+    tasks = [(family[0], int(rng.integers(2**31))) for family in plan.families]
+    with threadpool_limits(1):
+        members = list(thread_map(lambda task: calibrated(*task), tasks, threads))
+
+    def marginals_of(rows: Array) -> Array:
+        marginals = np.tile(frequency, (len(rows), 1))
+        marginals[:, learnt] = np.mean([member(rows) for member in members], axis=0)
+        return marginals
+
+    return marginals_of
 
 
 def _modelled_columns(labels: Matrix, most: int) -> tuple[Array, Array]:

@@ -59,9 +59,12 @@ class Network:
         return network
 
     def predict(self, compact: Array) -> Array:
+        return sigmoid(self.logits(compact))
+
+    def logits(self, compact: Array) -> Array:
         for weights, bias in zip(self.weights[:-1], self.biases, strict=False):
             compact = np.maximum(compact @ weights + bias, 0)
-        return sigmoid(compact @ self.weights[-1] + self.biases[-1])
+        return np.asarray(compact @ self.weights[-1] + self.biases[-1])
 
     @classmethod
     def _initial(cls, widths: list[int], prior: Array, rng: np.random.Generator) -> Network:
@@ -80,7 +83,9 @@ class Network:
             layers.append(_drop(np.maximum(layers[-1] @ weights + bias, 0), recipe.dropout, rng))
         error = sigmoid(layers[-1] @ self.weights[-1] + self.biases[-1])
         targets = data.targets
-        _compare(error, rows, targets.indptr, targets.indices, data.weights)
+        _compare(error, rows, targets.indptr, targets.indices, targets.data, data.weights)
+        if data.cell_weights is not None:
+            error *= data.cell_weights[rows]
         of_weights, of_biases = [], []
         for layer, weights in zip(layers[::-1], self.weights[::-1], strict=True):
             of_weights.append(layer.T @ error)
@@ -104,11 +109,13 @@ def _drop(values: Array, share: float, rng: np.random.Generator) -> Array:
 
 
 @summing_step
-def _compare(error: Array, rows: Array, pointers: Array, columns: Array, weights: Array) -> None:
+def _compare(
+    error: Array, rows: Array, pointers: Array, columns: Array, values: Array, weights: Array
+) -> None:
     """From probabilities to the gradient of the weighted log loss."""
     for place, row in enumerate(rows):
         for entry in range(pointers[row], pointers[row + 1]):
-            error[place, columns[entry]] -= 1
+            error[place, columns[entry]] -= values[entry]
         share = np.float32(weights[row] / len(rows))
         for column in range(error.shape[1]):
             error[place, column] *= share

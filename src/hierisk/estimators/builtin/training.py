@@ -25,12 +25,14 @@ class Training:
     full: Matrix
     compact: Array
     targets: Matrix
-    """Sparse float32, (rows, modelled columns)."""
+    """Sparse float32, (rows, modelled columns). An imputed label is a probability."""
     outcome: Array
     """Which distinct labeling each row has."""
     outcome_count: int
     weights: Array
     """Positive, with a mean of 1."""
+    cell_weights: Array | None = None
+    """What each of the targets counts for, if some are unknown. Only a network heeds it."""
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -39,7 +41,8 @@ class Training:
         compact = self.compact[rows]
         full = compact if self.full is self.compact else self.full[rows]
         parts = self.targets[rows], self.outcome[rows], self.outcome_count, self.weights[rows]
-        return Training(full, compact, *parts)
+        cells = None if self.cell_weights is None else self.cell_weights[rows]
+        return Training(full, compact, *parts, cells)
 
     def without(self, rows: Array) -> Training:
         return self.take(np.setdiff1d(np.arange(len(self)), rows))
@@ -47,7 +50,10 @@ class Training:
     @property
     def prior(self) -> Array:
         """Each column's frequency, kept away from 0 and 1."""
-        return ((self.weights @ self.targets + 0.5) / (self.weights.sum() + 1)).astype(np.float32)
+        on, total = self.targets, self.weights.sum()
+        if self.cell_weights is not None:
+            on, total = on.multiply(self.cell_weights), self.weights @ self.cell_weights
+        return ((self.weights @ on + 0.5) / (total + 1)).astype(np.float32)
 
 
 def held_out_folds(rows: int, most: int, rng: np.random.Generator) -> list[Array]:
