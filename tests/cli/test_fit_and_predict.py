@@ -38,6 +38,30 @@ def test_fit_then_predict(fit, run):
     assert predicted["id"][1] == "001"
 
 
+def test_coarse_and_unknown_labels(run):
+    labels = ["animal/cat", "animal/dog", "plant/oak"]
+    given = labels * 6 + ["animal", "animal", "plant"] * 20 + ["?"] * 90
+    rows = [f"{n % 3},{label}\n" for n, label in enumerate(given)]
+    Path("d.csv").write_text("size,label\n" + "".join(rows))
+
+    def answers(*options):
+        fitted = run("fit", "d.csv", "-o", "m", "--fast", *options)
+        predicted = table(run("predict", "m", "d.csv"))["labels"].head(3)
+        return fitted.err, [row.split("|")[-1] for row in predicted]
+
+    said, found = answers("--coarse")
+    assert found == labels
+    assert "150 of 168 rows (60 coarse, 90 with unknown labels)" in said
+    assert answers()[1] == ["animal", "animal", "plant"]
+
+
+def test_the_weights_of_arff_rows_count(run):
+    header = "@relation r\n@attribute a numeric\n@attribute class hierarchical x,y\n@data\n"
+    Path("d.arff").write_text(header + "1,x\n" * 6 + "1,y,{9}\n" * 2)
+    assert run("fit", "d.arff", "-o", "m").status == 0
+    assert hr.load_model("m").predict_proba([[1]])[0] == pytest.approx([0.25, 0.75], abs=0.01)
+
+
 def test_columns_are_found_by_name_in_any_format(fit, run):
     fit()
     row = {"remark": ["barks at", "the door"], "extra": 1, "code": "1", "size": None}

@@ -1,5 +1,6 @@
 """libsvm, MEKA and the corners of ARFF; grouped digits and stray quotes in tables."""
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -113,6 +114,25 @@ def test_a_0_ends_a_path_unless_it_is_declared_as_a_node(read_text, entries, nod
     assert set(read_text(f"@relation r\n@attribute c hierarchical {entries}\n").nodes) == nodes
 
 
+@pytest.mark.parametrize(
+    ("text", "second"),
+    [
+        (f"{NUMERIC}{CLUS}1,x/y\n2,?\n3,z\n", [np.nan] * 3),
+        ("a,label\n1,x/y\n2,?\n3,z\n", [np.nan] * 3),
+        ("a,label\n1,x/y\n2,\n3,z\n", [0, 0, 0]),
+        ("MEKA?,1,2", [np.nan, np.nan, 1]),
+        ("MEKA1,?,2", [1, 1, np.nan]),
+    ],
+)
+def test_a_question_mark_is_an_unknown_label(text, second, tmp_path):
+    if text.startswith("MEKA"):
+        text = f"@relation 'p: -C 2'\n{LABELS}@attribute a real\n@data\n1,0,1\n{text[4:]}\n0,1,3\n"
+    (tmp_path / "data").write_text(text)
+    _, y, h = hr.read_dataset(tmp_path / "data")
+    assert h.nodes == ("x", "x/y", "z")
+    np.testing.assert_array_equal(y, [[1, 1, 0], second, [0, 0, 1]])
+
+
 def test_libsvm(read):
     rows, labels = [[0.5, 0, 0.25], [0, 1, 0], [2, 0, 0]], [{0, 2}, {1}, set()]
     assert read("# made by hand\n0,2 1:0.5 3:0.25\n1 qid:4 2:1 # x\n 1:2\n") == (rows, labels)
@@ -140,7 +160,6 @@ def test_an_always_empty_list_is_left_out(read, notes):
         ("1 1:1\n0.5 1:1\n", "line 2: labels must be whole"),
         ("3 1 2\n1 0:1\n", "declares 3 rows"),
         ("1 2000000000:1\n", "HIERISK_MAX_FEATURES"),
-        (f"@relation 'p: -C 2'\n{LABELS}@attribute a real\n@data\n?,1,2\n", "labels are missing"),
         (
             "@relation 'p: -C 1'\n@attribute l {a,b}\n@attribute a real\n@data\na,2\n",
             "multi-target",

@@ -122,7 +122,7 @@ def test_a_stray_word_among_numbers_is_reported(read):
         ([HEADER + "1,oops,x"], {}, "line 7: 'c' is numeric, but holds 'oops'"),
         ([HEADER + "{1 oops}"], {}, "line 7: 'c' is numeric, but holds 'oops'"),
         ([HEADER + "1,2,x\n1,2,z"], {}, "line 8: the hierarchy has no label 'z'"),
-        ([HEADER + "1,2,?"], {}, "line 7: the labels are missing"),
+        ([HEADER + "1,2,x@?"], {}, "line 7: . says that a row's labels are unknown"),
         ([HEADER + "{0 1,9 x}"], {}, "line 7: '9 x' must be an index"),
         ([HEADER + "{0 1}\n{0 1"], {}, "line 8: a sparse row"),
         ([HEADER.replace("REAL", "{p,q}") + "1,r,x"], {}, "line 7: 'r' is not among"),

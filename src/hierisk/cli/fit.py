@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -44,6 +44,14 @@ Jobs = Annotated[
 Fast = Annotated[
     bool,
     Option("--fast", help="Train several times quicker, for a smaller, slightly weaker model."),
+]
+Coarse = Annotated[
+    bool,
+    Option(
+        "--coarse",
+        help="Nothing is known below a row's most specific labels. Default: its paths stop there.",
+        rich_help_panel="Reading data",
+    ),
 ]
 
 _SECONDS_BETWEEN_LOG_LINES = 5
@@ -102,14 +110,20 @@ def fit(
     hierarchy_options: HierarchyOptions,
     loss_options: LossOptions,
     rules: ConstraintOptions,
+    coarse: Coarse = False,
     fast: Fast = False,
     seed: Seed = 0,
     n_jobs: Jobs = None,
 ) -> None:
     """Train the built-in model. The loss and constraints become the defaults of predict."""
+    from hierisk.inputs.partial import bind_truth
+
     check_model_destination(output_path(output))
     examples = dataset.read(data_files, hierarchy_options, file_options)
     hierarchy = examples.hierarchy
+    truth: Any = bind_truth(examples.labels, hierarchy, examples.gaps, coarse=coarse)
+    if truth.summary:
+        terminal.note(f"{truth.summary}; {truth.assumption}")
     model = hr.HierarchicalClassifier(
         hierarchy,
         loss=loss_options.build(hierarchy),
@@ -121,7 +135,7 @@ def fit(
         n_jobs=n_jobs,
     )
     with _progress_bar() if sys.stderr.isatty() else nullcontext(_progress_log()) as progress:
-        model.fit(examples.features, examples.labels, progress=progress)
+        model.fit(examples.features, truth, examples.weights, progress=progress)
     hr.save_model(model, output)
     rows = counted(examples.labels.shape[0], "row")
     terminal.report(f"Fitted {rows} over {counted(len(hierarchy), 'label')}; wrote {output}.")

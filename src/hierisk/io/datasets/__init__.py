@@ -13,7 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from hierisk.errors import HieriskError, collecting, listing, note
+from hierisk.errors import HieriskError, collecting, listing, note, warn
 from hierisk.io.columns import Columns
 from hierisk.io.datasets.features import (
     FeatureReader,
@@ -42,8 +42,9 @@ class Dataset(NamedTuple):
     X: NDArray[np.float64] | csr_array | pl.DataFrame
     """(rows, features): floats, with NaN for a missing value, if every feature is a number; a
     sparse array for libsvm and sparse ARFF; and otherwise a Polars frame."""
-    y: NDArray[np.bool_]
-    """(rows, nodes): the labels of each row, with all their ancestors."""
+    y: NDArray[np.bool_] | NDArray[np.float32]
+    """(rows, nodes): the labels of each row, with all their ancestors. They are bools, or floats
+    with NaN if the file marks some as unknown."""
     hierarchy: Hierarchy
     """Its nodes are the columns of `y`."""
 
@@ -120,23 +121,31 @@ def read_dataset(
             options,
             [drop] if isinstance(drop, str) else drop,
         )
+        if (examples.weights != 1).any():
+            warn("X and y leave out the weights of the rows, which hierisk fit uses")
     X = examples.features
     if isinstance(X, pl.DataFrame) and pl.String not in X.dtypes:
         X = X.to_numpy(order="c", writable=True)
-    return Dataset(X, examples.labels.toarray(), examples.hierarchy)
+    y = examples.labels.toarray()
+    if examples.gaps.nnz:
+        y = np.where(examples.gaps.toarray(), np.float32("nan"), y)
+    return Dataset(X, y, examples.hierarchy)
 
 
 @dataclass(frozen=True)
 class Examples:
     features: Features
     labels: csr_array
+    gaps: csr_array
+    """The labels that are marked as unknown."""
     hierarchy: Hierarchy
+    weights: NDArray[np.float64]
 
     def cut(self, depth: int) -> Examples:
         """Only the nodes whose longest path from a root has at most `depth` nodes."""
         top = self.hierarchy.cut(depth)
         kept = self.hierarchy.resolver.columns(top.nodes)
-        return Examples(self.features, self.labels[:, kept], top)
+        return Examples(self.features, self.labels[:, kept], self.gaps[:, kept], top, self.weights)
 
 
 def read_examples(
@@ -165,11 +174,17 @@ def read_examples(
             note(f"{sources[0].name}: left out {listing(empty)}, which is empty in every row")
         names = find_features(files, {*others, *empty})
         features = FeatureReader(names, options.decimal, words).read(parts)
-        truth, h = labels.read(parts, columns)
-    rows = annotated_rows(truth, h) if h.elsewhere else None
-    return (
-        Examples(features, truth, h) if rows is None else Examples(features[rows], truth[rows], h)
-    )
+        truth, gaps, h = labels.read(parts, columns)
+    weights = np.concatenate([_weights(rows) for rows in parts])
+    if h.elsewhere and (rows := annotated_rows(truth, h)) is not None:
+        return Examples(features[rows], truth[rows], gaps[rows], h, weights[rows])
+    return Examples(features, truth, gaps, h, weights)
+
+
+def _weights(rows: FileRows) -> NDArray[np.float64]:
+    weights = np.ones(len(rows.block))
+    weights[list(rows.file.weights)] = list(rows.file.weights.values())
+    return weights
 
 
 def _no_features(columns: Columns) -> set[str]:

@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 
 from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError, Line, counted, listing, note
-from hierisk.io.datasets.table import DataFile
+from hierisk.io.datasets.table import MISSING, DataFile
 from hierisk.io.hierarchy.arff import (
     CELL,
     PADDING,
@@ -31,23 +31,25 @@ from hierisk.io.source import Lines, Source
 from hierisk.io.tables import Block, Table, typed_head
 
 _SPARSE_ENTRY = rf"\s*\d+\s+(?:{QUOTED})\s*|[^,]+"
-_WEIGHT = r"\s*,\s*\{\s*[\d.eE+-]+\s*\}$"
+_WEIGHT = r"\s*,\s*\{\s*([\d.eE+-]+)\s*\}$"
 
 
 def read_arff_rows(source: Source, first_index: int | None) -> DataFile:
     header = read_header(source)
     attributes = _named_apart(header.attributes, source.name)
-    is_weighted = False
+    weights: dict[int, float] = {}
 
     def bodies() -> Iterator[_ArffRows]:
-        nonlocal is_weighted
+        done = 0
         for block in source.line_blocks():
             numbers, lines = _data_lines(block, header.lines)
-            if not is_weighted and (is_weighted := lines.str.contains(_WEIGHT).any()):
-                note(f"{source.name}: left out the weights of the rows, so each counts the same")
+            if len(weighted := lines.str.contains(_WEIGHT).arg_true()):
+                found = lines.gather(weighted).str.extract(_WEIGHT).cast(pl.Float64, strict=False)
+                weights.update(zip(weighted + done, found.fill_null(np.nan), strict=True))
+                lines = lines.str.replace(_WEIGHT, "")
+            done += len(lines)
             if len(lines):
-                bare = lines.str.replace(_WEIGHT, "") if is_weighted else lines
-                yield _ArffRows(source.name, attributes, block.share, numbers, bare)
+                yield _ArffRows(source.name, attributes, block.share, numbers, lines)
 
     if (first := next(bodies(), None)) is None:
         raise HieriskError(f"{source.name} has no rows after @data")
@@ -84,7 +86,7 @@ def read_arff_rows(source: Source, first_index: int | None) -> DataFile:
     features = (
         [each for each in sparse_names if each not in set(labels)] if labels else sparse_names
     )
-    return DataFile(table, name, hierarchy, labels, numeric, features)
+    return DataFile(table, name, hierarchy, labels, numeric, features, weights=weights)
 
 
 def _is_numeric(attribute: Attribute) -> bool:
@@ -125,7 +127,7 @@ def _meka_labels(attributes: Sequence[Attribute], count: int, file: str) -> list
 
 
 def _with_label_lists(block: Block, labels: list[str], name: str, sparse: list[str]) -> Block:
-    """One column of lists in place of a column of 0 and 1 for each label. A missing one is "?"."""
+    """One column of lists in place of a column of 0 and 1 for each label."""
     rows, names = [], []
     for label in labels:
         if label in sparse:
@@ -137,7 +139,7 @@ def _with_label_lists(block: Block, labels: list[str], name: str, sparse: list[s
             raise HieriskError(block.place(row), f": the label {label!r} must be 0 or 1")
         on = marks.ne_missing(0).arg_true()
         rows += on.to_list()
-        names += ["?" if mark is None else label for mark in marks.gather(on)]
+        names += [MISSING + label if mark is None else label for mark in marks.gather(on)]
     lists: list[list[str]] = [[] for _ in range(len(block))]
     for row, label in zip(rows, names, strict=True):
         lists[row].append(label)
@@ -264,7 +266,7 @@ class _ArffRows:
                     f"{attribute.name!r}: {listing(attribute.values)}",
                 )
         if attribute.kind == "hierarchical":
-            cells = cells.fill_null("?").str.extract_all("[^@]+")
+            cells = cells.fill_null(MISSING).str.extract_all("[^@]+")
         return cells.alias(attribute.name)
 
     def _numbers(self, cells: pl.Series, locate: Callable[[int], tuple[int, Attribute]]) -> Array:

@@ -13,11 +13,11 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from hierisk._core.arrays import Array
+from hierisk._core.arrays import indicator
 from hierisk.errors import HieriskError, Option, counted, note, suggestion
 from hierisk.io.columns import Columns
 from hierisk.io.datasets.features import FileRows
-from hierisk.io.datasets.table import DataFile
+from hierisk.io.datasets.table import MISSING, DataFile
 from hierisk.io.hierarchy.paths import check_depth, find_separator
 from hierisk.io.labels import label_lists
 from hierisk.spaces.hierarchy import Hierarchy
@@ -42,12 +42,24 @@ class LabelReader:
 
     def read(
         self, parts: Sequence[FileRows], columns: Sequence[Columns]
-    ) -> tuple[sparse.csr_array, Hierarchy]:
-        """Each row's labels with all their ancestors."""
-        files, lists = [rows.file for rows in parts], list(map(self._lists, parts, columns))
-        hierarchy = self.hierarchy or _declared(files) or self._inferred(lists, files)
-        matrices = [self._encode(*pair, hierarchy) for pair in zip(parts, lists, strict=True)]
-        return sparse.vstack(matrices, format="csr"), hierarchy
+    ) -> tuple[sparse.csr_array, sparse.csr_array, Hierarchy]:
+        """Each row's labels with all their ancestors, and those that are marked as unknown."""
+        files = [rows.file for rows in parts]
+        lists, missing = zip(*map(self._lists, parts, columns), strict=True)
+        h = self.hierarchy or _declared(files) or self._inferred(lists, files)
+        labels, gaps = [], []
+        for rows, true, unknown in zip(parts, lists, missing, strict=True):
+            labels.append(self._encode(rows, true, h))
+            gaps.append(self._gaps(rows, unknown, h))
+            for row in (unknown.list.contains(MISSING) & (true.list.len() > 0)).arg_true().head(1):
+                cause = f": {MISSING} says that a row's labels are unknown, but this row has some"
+                raise HieriskError(rows.block.place(row), cause)
+            if empty := int((true.list.len() + unknown.list.len() == 0).sum()):
+                note(
+                    f"{rows.file.table.name}: took {counted(empty, 'row')} to have no true label; "
+                    f"{MISSING} marks a row whose labels are unknown"
+                )
+        return sparse.vstack(labels, format="csr"), sparse.vstack(gaps, format="csr"), h
 
     def is_node(self, label: str) -> bool:
         return self.hierarchy is not None and self._nodes(label, self.hierarchy) is not None
@@ -60,11 +72,30 @@ class LabelReader:
         ends = {label: str(nodes[-1]) for label, nodes in found if nodes and len(nodes) > 1}
         return labels.replace(ends) if ends else labels
 
-    def _lists(self, rows: FileRows, columns: Columns) -> pl.Series:
+    def _lists(self, rows: FileRows, columns: Columns) -> tuple[pl.Series, pl.Series]:
+        """The true labels of each row, and its marks for unknown ones."""
         is_node = None if self.hierarchy is None else self.is_node
         how = columns.table, columns.options, is_node, self.path_separator
         first, *others = (label_lists(rows.block, at, *how) for at in columns.all("label"))
-        return first.list.concat(others) if others else first
+        lists = first.list.concat(others) if others else first
+        marks = [MISSING + label for label in ("", *rows.file.labels)]
+        marks = [mark for mark in marks if not (mark in rows.file.labels or self.is_node(mark))]
+        if lists.dtype != pl.List(pl.String):
+            return lists, lists.list.head(0).cast(pl.List(pl.String))
+        is_mark = pl.element().is_in(marks)
+        return lists.list.filter(~is_mark), lists.list.filter(is_mark)
+
+    def _gaps(self, rows: FileRows, marks: pl.Series, h: Hierarchy) -> sparse.csr_array:
+        if not (found := _distinct(marks)).len():
+            return sparse.csr_array((len(marks), len(h)), dtype=bool)
+        ends = {MISSING + x: (self._nodes(x, h) or [])[-1:] for x in rows.file.labels}
+        # An ancestor with no column of its own follows from its descendants, and shares their gaps.
+        meanings = h.encode([ends.get(mark, h.nodes) for mark in found])
+        declared = h.resolver.columns([node for end in ends.values() for node in end])
+        for meaning, mark in zip(meanings, found, strict=True):
+            if mark != MISSING:
+                meaning[np.setdiff1d(declared, h.resolver.columns(ends[mark]))] = False
+        return (_listed(marks, found) @ sparse.csr_array(meanings)).sorted_indices()
 
     def _inferred(self, lists: Sequence[pl.Series], files: Sequence[DataFile]) -> Hierarchy:
         declared, name = [label for file in files for label in file.labels], files[0].table.name
@@ -95,25 +126,15 @@ class LabelReader:
         for label in distinct:
             if (nodes := self._nodes(label, hierarchy)) is None:
                 place = rows.block.place(lists.list.contains(label).arg_true()[0])
-                if label == "?":
-                    raise HieriskError(place, ": the labels are missing; remove the row")
                 raise HieriskError(
                     place, f": the hierarchy has no label {label!r}{suggestion(label, hierarchy)}"
                 )
             meanings.append(nodes)
         if others := meanings.count([]):
             note(f"{rows.file.table.name}: left out {counted(others, 'term')} of other namespaces")
-        sizes = lists.list.len().to_numpy().astype(np.int64)
-        if empty := int((sizes == 0).sum()):
-            note(f"{rows.file.table.name}: took {counted(empty, 'row')} to have no true label")
         if distinct.is_empty():
             return sparse.csr_array((len(lists), len(hierarchy)), dtype=bool)
-        codes = _positions(lists.explode(empty_as_null=False), distinct)
-        named = sparse.csr_array(
-            (np.ones(len(codes), bool), codes, np.r_[0, sizes.cumsum()]),
-            shape=(len(lists), len(distinct)),
-        )
-        return (named @ hierarchy.encode(meanings, sparse=True)).sorted_indices()
+        return (_listed(lists, distinct) @ hierarchy.encode(meanings, sparse=True)).sorted_indices()
 
     def _nodes(self, label: Any, hierarchy: Hierarchy) -> list[Hashable] | None:
         """The node that a label names, those of a path through plain names, or no node for a term
@@ -149,8 +170,11 @@ def _distinct(lists: pl.Series) -> pl.Series:
     return lists.explode(empty_as_null=False).unique(maintain_order=True)
 
 
-def _positions(values: pl.Series, distinct: pl.Series) -> Array:
-    return values.replace_strict(distinct, range(len(distinct)), return_dtype=pl.Int64).to_numpy()
+def _listed(lists: pl.Series, distinct: pl.Series) -> sparse.csr_array:
+    """Which of the distinct labels each row has."""
+    values, width = lists.explode(empty_as_null=False), len(distinct)
+    codes = values.replace_strict(distinct, range(width), return_dtype=pl.Int64).to_numpy()
+    return indicator(np.r_[0, lists.list.len().to_numpy().astype(np.int64).cumsum()], codes, width)
 
 
 def _numbers_first(label: Any) -> tuple[bool, Any]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from scipy.sparse import csr_array
@@ -15,6 +15,9 @@ from hierisk.io.tables import Block, Table
 from hierisk.spaces.hierarchy import Hierarchy
 
 _SURE_ID, _FILE_NAME = 0, 2  # tiers of the header names for ids
+
+MISSING = "?"
+"""Alone, it says that a row's labels are unknown, and before a declared label that this one is."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +46,8 @@ class DataFile:
     sparse_names: Sequence[str] = ()
     indices: range | None = None
     """Where the sparse features are known by index, and those that the file lacks are 0."""
+    weights: Mapping[int, float] = field(default_factory=dict)
+    """The weight of each row that declares one. It fills as the table is read."""
 
     @cached_property
     def names(self) -> list[str]:
