@@ -49,6 +49,7 @@ nav:
       - Decide:
           - decoding.md
           - Calibration: calibration.md
+          - Partial truth: partial-truth.md
           - guarantees.md
           - hierarchies.md
           - posteriors.md

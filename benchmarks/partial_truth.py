@@ -45,7 +45,9 @@ def spoilt(task, how, share, by_clade, rng):
     h, truth = task.h, task.truth.toarray()
     if task.classes is not None:
         own = h.encode([[label] for label in task.classes])
-        true = (2.0 * truth @ own.T - own.sum(axis=1)).argmax(axis=1)  # the class that differs least
+        true = (2.0 * truth @ own.T - own.sum(axis=1)).argmax(
+            axis=1
+        )  # the class that differs least
         labels, above = np.array(task.classes)[true], clades_of(h, task.classes)[true]
         rows = chosen_rows(above, share, by_clade, rng)
         return np.where(rows, above, labels).tolist(), rows

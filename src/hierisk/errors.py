@@ -113,7 +113,7 @@ class HieriskError(_Message, ValueError):
 
 
 class HieriskWarning(_Message, UserWarning):
-    """What is probably a mistake, or what a reader dropped, merged or remapped.
+    """A result that is right but may surprise, or what a reader dropped, merged or remapped.
 
     It has the fields of `HieriskError`. The command line prints it as a note.
     """

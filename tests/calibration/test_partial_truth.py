@@ -132,7 +132,29 @@ def test_the_report_measures_the_loss_on_full_truth_though_the_hard_clade_is_mos
     logits[np.flatnonzero(~is_hard), columns[~is_hard]] += rng.uniform(3, 9, (~is_hard).sum())
     decoder = hr.Decoder(TREE).fit(softmax(logits), cut(CLASSES, np.where(is_hard, 0.85, 0.05)))
     realised = mistakes(TREE.encode(CLASSES), decoder.decode(softmax(logits)))
-    assert decoder.report_["calibrated"].loss == pytest.approx(realised, 0.1)
+    line = decoder.report_["calibrated"]
+    assert abs(line.loss - realised) < line.margin < 0.25 * realised
+
+
+@pytest.mark.parametrize("inner", ["zero", "max", "sum"])
+def test_inner_columns_that_come_from_the_leaves_make_no_classes(inner):
+    scores = softmax(3 * LOGITS).marginals(TREE) * (TREE.graph.is_leaf | (inner == "sum"))
+    scores = hr.make_coherent(scores, TREE, "max") if inner == "max" else scores
+    decision = hr.Decoder(TREE).fit(scores[KNOWN], cut(CLASSES[KNOWN], 0.6)).decode(scores[NEW])
+    truth = TREE.encode(CLASSES[NEW])
+    best = mistakes(truth, hr.decode(softmax(LOGITS[NEW]), TREE))
+    assert mistakes(truth, decision) < 1.02 * best
+    measured = hr.evaluate(cut(CLASSES[NEW], 0.5), decision, TREE, resamples=0)["loss"]
+    assert measured == pytest.approx(best, 0.08)
+
+
+def test_a_coarse_label_that_only_some_of_its_classes_get_biases_none():
+    """The classes under a/x are cut to that, and so a bare "a" is always one of the others."""
+    rng = np.random.default_rng(0)
+    above = [label[: 3 if label.startswith("a/x") else 1] for label in CLASSES]
+    y = np.where(rng.random(3000) < 0.9, above, CLASSES)
+    found = hr.Decoder(TREE).fit(softmax(LOGITS), y).calibrate(softmax(LOGITS)).marginals(TREE)
+    assert found[:, TREE.index("a/x")].mean() == pytest.approx(1 / 9, 0.1)
 
 
 def spoilt(how, share):

@@ -82,6 +82,13 @@ def test_scores_that_cannot_be_the_fitted_kind_are_refused(fitted_on, given, mes
         hr.load_model(tmp_path / "decoder").decode(given)
 
 
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.csr_array.toarray])
+def test_the_top_logits_in_place_of_all_are_refused(form):
+    logs = special.log_softmax(3 * LOGITS, axis=1)
+    with pytest.raises(hr.HieriskError, match="mostly 0"):
+        hr.Decoder(TREE).fit(logs, CLASSES).decode(form(top(logs, 10)))
+
+
 @pytest.mark.parametrize("scale", [1, 100])
 def test_a_softmax_in_place_of_its_logits_is_refused(scale):
     probabilities = scale * special.softmax(LOGITS, axis=1)

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -58,31 +57,23 @@ def apart():
     return hr.read_hierarchy("go.obo", within_namespaces=True)
 
 
-def test_a_veto_from_another_namespace_is_noted(run):
+def test_a_namespace_that_has_no_score_holds_no_term_back(run):
     done = run("decode", "kinase.tsv", *GO, "--format", "tsv")
-    assert terms(done) == ["F:0|F:1"]
-    assert done.err.count("score higher than an ancestor in another namespace") == 1
-    assert "--within-namespaces" in done.err
+    assert terms(done) == ["|".join([*KINASE, "P:0", "P:1", "P:2"])]
+    assert terms(done, "b") == ["F:0"]
     done = run("decode", "kinase.tsv", *GO, "--within-namespaces", "--format", "tsv")
     assert terms(done) == ["|".join(KINASE)]
     assert "dropped 1 edge between namespaces" in done.err
-    assert "another namespace" not in done.err
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_python_warns_of_every_row_that_such_an_edge_changes(apart, form):
-    h, rng, loss = hr.read_hierarchy("go.obo"), np.random.default_rng(0), hr.losses.Hamming(miss=3)
-    scores = rng.random((60, len(h))) * (rng.random((60, len(h))) < 0.7)
-    scores = hr.make_coherent(scores, apart, "min")
-    with pytest.warns(hr.HieriskWarning, match="edges between namespaces"):
-        labels = hr.decode(scores, h, loss).labels
-    changed = (labels != hr.decode(scores, apart, loss).labels).any(axis=1)
-    assert 0 < changed.sum() < 60
-    for row in scores[changed]:
-        with pytest.warns(hr.HieriskWarning, match="edges between namespaces"):
-            hr.decode(form([row]), h, loss)
-    with warnings.catch_warnings(action="error"):
-        hr.decode(form(hr.make_coherent(scores, h)), h, loss)
+def test_a_namespace_that_has_scores_keeps_them(form):
+    h = hr.read_hierarchy("go.obo")
+    scores = 0.75 * h.resolver.indicate([KINASE] * 2).toarray()
+    scores[1, h.index("P:0")] = 0.125
+    decision = hr.decode(form(scores), h)
+    assert decision.to_sets() == [{*KINASE, "P:0", "P:1", "P:2"}, {"F:0", "F:1"}]
+    assert decision.risk.tolist() == [6 * 0.25, 2 * 0.25 + 0.75 + 0.125]
 
 
 def test_a_submission_uses_no_edge_between_namespaces(run):
@@ -220,18 +211,17 @@ def test_fit_takes_a_namespace_without_truth_as_unknown(apart, as_sparse):
         for row in zip(true, studied, strict=True)
     ]
     scores = sparse.csr_array(scores) if as_sparse else scores
-    with pytest.warns(hr.HieriskWarning, match="with no truth in function or process"):
-        decoder = hr.Decoder(apart).fit(scores, truth)
+    decoder = hr.Decoder(apart).fit(scores, truth)
+    assert f"partial in {(~studied).any(axis=1).sum()} of 1,200 rows" in decoder.report_.notes[0]
     found = sparse.csr_array(decoder.calibrate(scores)).toarray()
     assert np.abs(found[:, columns] - chances).mean(axis=0).max() < 0.06
     assert found[:, apart.index("P:0")].min() > 0.99
     line = decoder.report_["calibrated"]
-    # A uniform chance is decided wrongly a quarter of the time.
-    expected = studied.sum() / studied.any(axis=1).sum() / 4
-    assert [line.loss, line.risk] == pytest.approx([expected] * 2, abs=0.05)
+    # Each of the two uniform chances is decided wrongly a quarter of the time.
+    assert [line.loss, line.risk] == pytest.approx([0.5, 0.5], abs=0.06)
 
 
-def test_a_guarantee_is_not_wasted_on_the_root_of_a_namespace_that_often_lacks_truth(apart):
+def test_a_guarantee_takes_the_root_of_a_namespace_to_be_true_where_it_is_known(apart):
     rng, rows = np.random.default_rng(0), 900
     scores = np.zeros((rows, len(apart)))
     scores[:, apart.index("F:1")] = chances = rng.random(rows)
@@ -239,19 +229,19 @@ def test_a_guarantee_is_not_wasted_on_the_root_of_a_namespace_that_often_lacks_t
     truth = [{term} if row % 4 else {term, "P:0"} for row, term in enumerate(function)]
     decoder = hr.Decoder(apart, guarantee=hr.guarantees.AllCorrect(0.9)).fit(scores, truth)
     found = decoder.decode(scores).labels.mean(axis=0)
-    assert found[apart.index("P:0")] < 0.05
+    assert found[apart.index("P:0")] == 1
     assert found[apart.index("F:1")] > 0.3
 
 
-def test_the_expected_loss_leaves_out_the_rare_terms_of_an_unknown_namespace():
+def test_the_report_is_of_the_rows_that_are_annotated_in_every_namespace():
     rare = {f"P:{n}": ["P:0"] for n in range(1, 400)}
     write_ontology({"F:0": [], "F:1": ["F:0"], "P:0": []} | rare)
     h, rng = hr.read_hierarchy("go.obo"), np.random.default_rng(0)
     truth = [{"F:0", f"P:{rng.integers(1, 400)}"} if n % 4 == 0 else {"F:0"} for n in range(400)]
     scores = h.encode([{"F:1", "P:0"}] * 400, sparse=True) * 0.9
     line = hr.Decoder(h).fit(scores, truth).report_["calibrated"]
-    # The map learns that F:1 is false. One row in four misses one rare term.
-    assert [line.loss, line.risk] == pytest.approx([0.25, 0.25], abs=0.03)
+    # The map learns that F:1 is false. Each fully known row misses one rare term.
+    assert [line.loss, line.risk] == pytest.approx([1, 1], abs=0.03)
 
 
 def gaf_row(id, term, qualifier="", evidence="EXP"):

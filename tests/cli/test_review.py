@@ -26,23 +26,23 @@ def files(run):
 
 def test_review_as_csv(run):
     assert run(*DECODE, "--sort-by-doubt").out.splitlines() == [
-        "id,labels,names,probabilities,paths,doubt,risk,optimal,lower_bound",
-        "none,,,,,0.625,0.625,true,0.625",
+        "id,labels,names,probabilities,paths,doubt,risk,optimal,lower_bound,none_of_these",
+        "none,,,,,0.625,0.625,true,0.625,0.625",
         r"both,T:2|T:3,cat|=dog\|wolf,0.625|0.75,animal > cat|animal > =dog\|wolf,"
-        "0.1163,0.625,true,0.625",
-        "sure,T:2,cat,0.875,animal > cat,0.0625,0.25,true,0.25",
+        "0.1163,0.625,true,0.625,0.0",
+        "sure,T:2,cat,0.875,animal > cat,0.0625,0.25,true,0.25,0.0",
     ]
 
 
 def test_review_with_a_line_for_each_label(run):
     lines = run(*DECODE, "--review", "--with-ancestors", "--format", "long").out.splitlines()
     assert lines[:3] == [
-        "id,label,name,probability,path,doubt",
-        "sure,T:1,animal,1.0,animal,0.0625",
-        "sure,T:2,cat,0.875,animal > cat,0.0625",
+        "id,label,name,probability,path,doubt,none_of_these",
+        "sure,T:1,animal,1.0,animal,0.0625,0.0",
+        "sure,T:2,cat,0.875,animal > cat,0.0625,0.0",
     ]
     assert lines[5].startswith("both,T:3,'=dog|wolf,0.75,")
-    assert lines[6:] == ["none,,,,,0.625"]
+    assert lines[6:] == ["none,,,,,0.625,0.625"]
 
 
 def test_most_specific_changes_only_the_labels(run):

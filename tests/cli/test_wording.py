@@ -20,6 +20,7 @@ SOURCE = Path(hr.__file__).parent
 COMMANDS = get_command(app).commands
 # The keywords of functions and classes that no command calls, or never with a wrong value.
 PYTHON_ONLY = {
+    "lower_bound",
     *("calibration", "cv", "encode", "estimator", "local", "min_examples", "sample_weight"),
     *("depth", "ids", "missing_ids", "overwrite", "paths", "predictions"),
     *("logits", "mask", "tags", "word_ids"),

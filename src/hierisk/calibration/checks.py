@@ -16,7 +16,7 @@ FEW_ROWS = 50
 _MOST_CELLS, _ENOUGH_ROWS = 2**21, 1000
 _WEAKEST_USEFUL = 0.15
 """The correlation with the truth that unrelated scores must be shown to stay below."""
-_LEAST_LACKING = 0.25
+_LEAST_LACKING = 0.1
 """Fewer classes than this share may well never occur, and their biases should say so."""
 
 
@@ -47,7 +47,8 @@ def check_related(evidence: Evidence) -> tuple[str, ...]:
         # Calibrated scores would gain their own spread, and no scores can gain more than `most`.
         claimed = row_dot(change, change).mean()
         most = np.sqrt(claimed * row_dot(turn, turn).mean())
-        refuted.append(gain < 4 * error < min(claimed / 2, _WEAKEST_USEFUL * most) - gain)
+        is_bounded = gain + 4 * error < min(claimed / 2, _WEAKEST_USEFUL * most)
+        refuted.append(is_bounded and gain < 3 * error)
         if gain < 2.5 * error:
             notes.append(f"{source.title} fit their rows' truth no better than other rows'")
     if all(refuted):

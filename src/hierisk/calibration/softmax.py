@@ -57,7 +57,7 @@ _RIDGE = np.array([0.05, 4, 4, 4, 4, 4, 4, 1])
 _FEATURES = len(_RIDGE)
 _SURELY, _LEAST_SPREAD = 20.0, 1e-3
 _LEAST_DOUBLES = 3
-_EM_STEPS, _HABIT_PRIOR, _LEAST_SHARE = 30, 2.0, 0.05
+_EM_STEPS, _HABIT_PRIOR, _LEAST_SHARE, _FAINT = 30, 2.0, 0.05, 1 / 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -277,6 +277,10 @@ def _weighted_by_habit(allowed: Matrix, coarse: Array, given: Array) -> Matrix:
         sizes = np.bincount(of_class, counts)[of_class]
         usual = (np.bincount(kind, counts) / np.bincount(kind, sizes))[kind]
         habit = (counts + _HABIT_PRIOR * usual) / (sizes + _HABIT_PRIOR)
+    # The model's own mistakes look like faint habits, and must not be explained away.
+    strongest = np.zeros(shape[0])
+    np.maximum.at(strongest, kind, habit)
+    habit[(habit < _FAINT * strongest[kind]) & np.isin(pairs, cells[is_coarse])] = SUREST
     return sparse.csr_array((habit[pair], (rows, classes)), allowed.shape)
 
 

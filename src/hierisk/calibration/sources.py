@@ -141,8 +141,8 @@ class Source:
             raise HieriskError("the score in ", origin.row(place[0]), column)
         if self.squash and (fault := self.squash.mismatch(values, matrix.shape[0], low, high)):
             raise HieriskError(f"{self.title} {fault}; pass them on the same scale, or fit again")
-        if self.is_softmax and is_sparse(matrix) and matrix.nnz < np.prod(matrix.shape) / 2:
-            raise HieriskError(f"{self.title} are sparse, but the decoder was fitted on all logits")
+        if self.is_softmax and 0 < np.count_nonzero(values) < np.prod(matrix.shape) / 2 - 2:
+            raise HieriskError(f"{self.title} are mostly 0, but were all the logits in fitting")
         if self.is_softmax:
             return softmax(dense(matrix), origin)
         if self.squash is not None:

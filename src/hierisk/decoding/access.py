@@ -71,8 +71,8 @@ def requirements_of(decoder: Decoder) -> Requirements:
 
 
 def classes_behind(decision: Decision) -> Array | None:
-    """The classes of the softmax that a decision was made from, if it was made from one."""
-    return None if (ends := decision._classes) is None else ends[ends >= 0]
+    """The classes of the model that a decision was made from, if it scores only some nodes."""
+    return decision._classes
 
 
 def for_files(decoder: Decoder, reading: Mapping[str, Any] | None = None) -> Decoder:

@@ -88,7 +88,7 @@ class Decision(Displayed):
     groups: Array | None = field(default=None, kw_only=True)
     """Each row's group, if the guarantee was held within groups."""
     _classes: Array | None = field(default=None, kw_only=True)
-    """The classes of the softmax that was decoded. A true label above them is coarse."""
+    """The classes of the model, if it scores only some nodes. A true label above them is coarse."""
 
     def __len__(self) -> int:
         return len(self.risk)
@@ -264,6 +264,7 @@ def concatenate(parts: Sequence[Decision], origin: Origin = NO_ORIGIN) -> Decisi
         concatenate([_runner_up(part, rank, like) for part in parts], origin)
         for rank, like in enumerate(deepest.runners_up)
     )
+    classes = [part._classes for part in parts if part._classes is not None]
     reviewed = {
         name: stack([getattr(part, name) for part in parts])
         for name in Support._fields
@@ -280,7 +281,7 @@ def concatenate(parts: Sequence[Decision], origin: Origin = NO_ORIGIN) -> Decisi
         guarantee=parts[0].guarantee,
         groups=None if parts[0].groups is None else stack([part.groups for part in parts]),
         hierarchy=first.hierarchy,
-        _classes=first._classes,
+        _classes=reduce(np.union1d, classes) if classes else None,
         runners_up=tuple(runners_up),
         **reviewed,
     )

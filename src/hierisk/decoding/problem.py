@@ -171,8 +171,8 @@ class Problem:
         """The decisions of all chunks as one, with these further `fields` of `Decision`."""
         whole = parts[0] if len(parts) == 1 else concatenate(parts)
         shared: dict[str, Any] = {"method": method, "_origin": self.posterior.origin}
-        if isinstance(self.posterior, OneClass):
-            shared["_classes"] = self.posterior.outcomes
+        if isinstance(self.posterior, OneClass) or getattr(self.posterior, "is_filled", False):
+            shared["_classes"] = self.posterior.classes()
         runners_up = tuple(replace(each, **shared) for each in whole.runners_up)
         decision = replace(whole, runners_up=runners_up, **shared, **fields)
         self.loss.check_objective(decision.labels, self.posterior.hierarchy, self.context.space)

@@ -31,7 +31,7 @@ from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.errors import Option
 from hierisk.posterior import chain_rule
 from hierisk.posterior.coherence import Repair, filled, repair
-from hierisk.posterior.validation import check_probabilities
+from hierisk.posterior.validation import ROUNDING, check_probabilities
 from hierisk.spaces.columns import Origin
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
@@ -39,6 +39,7 @@ from hierisk.spaces.propagate import (
     ancestor_products,
     ancestor_sums,
     descendant_sums,
+    lift,
     lineages,
     over_parents,
 )
@@ -353,8 +354,16 @@ class Marginals(BoundPosterior):
         return self.values
 
     def classes(self) -> Array | None:
-        is_scored = self.values.sum(axis=0) > 0
-        return None if is_scored[self.graph.is_root].all() else np.flatnonzero(is_scored)
+        graph, is_scored = self.graph, self.values.sum(axis=0) > 0
+        if not is_scored[graph.is_root].all():
+            return np.flatnonzero(is_scored)
+        if not len(graph.edges):
+            return None
+        # Inner scores that are only the highest, or the sum, of their leaves' are no model's own.
+        some = dense(row_range(self.values, 0, min(len(self), 1 + DENSE_CELLS // graph.size)))
+        derived = (how(some * graph.is_leaf, graph) for how in (lift, descendant_sums))
+        is_derived = any(np.allclose(inner, some, atol=ROUNDING) for inner in derived)
+        return np.flatnonzero(is_scored & graph.is_leaf) if is_derived else None
 
     def check(self) -> Matrix:
         return check_probabilities(self.values, self.hierarchy.nodes, self.origin)
