@@ -74,7 +74,10 @@ def test_ioe1_counts_a_span_of_one_word_that_touches_the_next():
     report = metrics.span_report([["E-X", "I-X", "O"]], [["O", "I-X", "O"]], scheme="ioe1")
     assert report.micro[:2] == (1, 0.5)
     true, said = tagged("ioe1", True, False)
-    assert metrics.span_report(true, said, scheme="ioe1").micro == metrics.span_report(true, said).micro
+    assert (
+        metrics.span_report(true, said, scheme="ioe1").micro
+        == metrics.span_report(true, said).micro
+    )
 
 
 def test_padding_is_left_out_however_it_comes():

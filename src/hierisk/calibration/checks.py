@@ -16,6 +16,7 @@ FEW_ROWS = 50
 _MOST_CELLS, _ENOUGH_ROWS = 2**21, 1000
 _WEAKEST_USEFUL = 0.15
 """The correlation with the truth that unrelated scores must be shown to stay below."""
+_LEAST_CLAIM = 0.05
 _LEAST_LACKING = 0.1
 """Fewer classes than this share may well never occur, and their biases should say so."""
 
@@ -44,11 +45,12 @@ def check_related(evidence: Evidence) -> tuple[str, ...]:
         gains = row_dot(change, turn)
         # The bounds are wider than usual, since each row is in two pairs.
         gain, error = abs(gains.mean()), standard_error(gains)
-        # Calibrated scores would gain their own spread, and no scores can gain more than `most`.
-        claimed = row_dot(change, change).mean()
-        most = np.sqrt(claimed * row_dot(turn, turn).mean())
-        is_bounded = gain + 4 * error < min(claimed / 2, _WEAKEST_USEFUL * most)
-        refuted.append(is_bounded and gain < 3 * error)
+        # Calibrated scores would gain their own spread, and none can gain more than a correlation
+        # of 1 gives. Scores that hardly vary claim too little to be refuted.
+        claimed, spread = row_dot(change, change).mean(), row_dot(turn, turn).mean()
+        least = min(claimed / 2, _WEAKEST_USEFUL * np.sqrt(claimed * spread))
+        is_nil = gain < 3 * error and gain + 4 * error < least
+        refuted.append(is_nil and claimed > _LEAST_CLAIM * spread)
         if gain < 2.5 * error:
             notes.append(f"{source.title} fit their rows' truth no better than other rows'")
     if all(refuted):
