@@ -11,7 +11,7 @@ from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, compressed, row_dot, stack
 from hierisk._core.threads import DENSE_CELLS, map_chunks
-from hierisk.calibration import conditional, marginal, softmax
+from hierisk.calibration import conditional, marginal, softmax, softmax_fit
 from hierisk.calibration.base import Learner, Map
 from hierisk.calibration.checks import FEW_ROWS, lacking_classes, marginals_of, standard_error
 from hierisk.calibration.sources import Evidence, Posteriors, Scores, Source, read_scores
@@ -113,7 +113,7 @@ def _check(evidence: Evidence) -> None:
 
 def _learners(evidence: Evidence, lacking: int) -> list[Learner]:
     """The learners that suit these scores, with the preferred one first."""
-    one_class = softmax.learner(evidence, has_bias=not lacking)
+    one_class = softmax_fit.learner(evidence, has_bias=not lacking)
     are_tables = all(isinstance(posterior, OutcomeTable) for posterior in evidence.scores)
     if one_class and (are_tables or lacking):
         return [one_class]

@@ -5,14 +5,14 @@ first feature is the log of the score, whose weight is one over a temperature; a
 temperature scaling of Guo et al. (2017), "On Calibration of Modern Neural Networks". Without e, a
 few rows whose true class was given a probability near 0 would flatten all the others.
 
-A coarse label has the summed probability of the classes below it. "None of these" is one more
-class, whose probability is a logistic function of how sure the scores are of any other.
+"None of these" is one more class, whose probability is a logistic function of how sure the scores
+are of any other.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from operator import add
 
@@ -27,37 +27,21 @@ from hierisk._core.arrays import (
     distinct_sparse_rows,
     indicator,
     quotient,
-    row_sums,
     stack,
     weighted_sums,
 )
-from hierisk.calibration.base import SUREST, Learner, Map, logit
-from hierisk.calibration.logistic import plain_regression
-from hierisk.calibration.sources import Evidence, Scores
+from hierisk.calibration.base import SUREST, Map, logit
+from hierisk.calibration.sources import Scores
 from hierisk.errors import HieriskError, listing
-from hierisk.inputs.paths import sole_ends
-from hierisk.inputs.truth import BoundTruth
 from hierisk.posterior.bound import (
     BoundPosterior,
-    Marginals,
     OneClass,
     OutcomeTable,
-    PartialSoftmax,
 )
-from hierisk.spaces.propagate import lineages
 
-_MOST_CELLS = 2**19
-_LEAST_ROWS = 1000
-_MOST_WRITTEN_OUT = 2000
-"""Sparse scores over more outcomes than this are calibrated as marginals."""
-_MOST_UNKNOWN = 0.01
-"""The largest share of rows whose truth may be none of the outcomes."""
 _KNOTS = np.log([1e-3, 0.03])
-_RIDGE = np.array([0.05, 4, 4, 4, 4, 4, 4, 1])
-_FEATURES = len(_RIDGE)
-_SURELY, _LEAST_SPREAD = 20.0, 1e-3
-_LEAST_DOUBLES = 3
-_EM_STEPS, _HABIT_PRIOR, _LEAST_SHARE, _FAINT = 30, 2.0, 0.05, 1 / 3
+FEATURES = 8
+"""How many `SoftmaxMap.features` gives for each model."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,14 +63,14 @@ class SoftmaxMap(Map):
     squashed: Array
     """For each model, whether its scores were not probabilities, and so count by their logits."""
     none: Array | None = None
-    """The weights of `_sureness`, then an intercept, if some truth was empty."""
+    """The weights of `sureness_features`, then an intercept, if some truth was empty."""
 
     @property
     def exclusive_classes(self) -> Array | None:
         return None if self.classes is None else self.classes[self.possible & (self.classes >= 0)]
 
     def values(self, scores: Scores) -> Array:
-        each = [self._probabilities(posterior) for posterior in scores]
+        each = [self.outcome_probabilities(posterior) for posterior in scores]
         given, even = reduce(add, each), self.possible / self.possible.sum()
         logits = np.where(self.possible | (given > 0), self.bias, -np.inf)
         for weight, feature in zip(self.weights, self.features(scores), strict=True):
@@ -101,7 +85,7 @@ class SoftmaxMap(Map):
         if self.none is None:
             return mixed
         none = scipy.special.expit(
-            weighted_sums(_sureness(each, learnt), self.none[:-1]) + self.none[-1]
+            weighted_sums(sureness_features(each, learnt), self.none[:-1]) + self.none[-1]
         )
         return np.column_stack([mixed * (1 - none[:, None]), none])
 
@@ -122,7 +106,7 @@ class SoftmaxMap(Map):
             (self.labelings, (outcomes, size)),
             (self.lowest, (models,)),
             (self.squashed, (models,)),
-            (self.weights, (models * _FEATURES,)),
+            (self.weights, (models * FEATURES,)),
             (self.possible, (outcomes,)),
             (ends, (outcomes,)),
             *([] if self.none is None else [(self.none, (models + 3,))]),
@@ -132,7 +116,7 @@ class SoftmaxMap(Map):
 
     def features(self, scores: Scores) -> Iterator[Array]:
         for posterior, lowest, squashed in zip(scores, self.lowest, self.squashed, strict=True):
-            probabilities = self._probabilities(posterior)
+            probabilities = self.outcome_probabilities(posterior)
             logs, top = (
                 np.log(np.maximum(probabilities, lowest)),
                 probabilities.max(axis=1, keepdims=True),
@@ -145,7 +129,7 @@ class SoftmaxMap(Map):
             yield self._of_parents(posterior, probabilities)
             yield probabilities == 0
 
-    def _probabilities(self, posterior: BoundPosterior) -> Array:
+    def outcome_probabilities(self, posterior: BoundPosterior) -> Array:
         if not isinstance(posterior, OutcomeTable):
             return dense(posterior.scores()[:, self.classes])
         mine, theirs = self.labelings, posterior.labelings
@@ -181,7 +165,7 @@ class SoftmaxMap(Map):
         return np.log(sums + SUREST)[:, which]
 
 
-def _sureness(given: list[Array], learnt: Array) -> Array:
+def sureness_features(given: list[Array], learnt: Array) -> Array:
     """For each row: each model's top logit, and the top logit and entropy of the learnt softmax."""
     tops = [logit(probabilities.max(axis=1)) for probabilities in (*given, learnt)]
     return np.column_stack([*tops, scipy.special.entr(learnt).sum(axis=1)])
@@ -192,222 +176,3 @@ def places_among(rows: Matrix, known: Matrix) -> Array:
     kinds = distinct_sparse_rows(sparse.csr_array(stack([known, rows])).sorted_indices())[1]
     kinds = kinds[known.shape[0] :]
     return np.where(kinds < known.shape[0], kinds, -1)
-
-
-def learner(evidence: Evidence, *, has_bias: bool = True) -> Learner | None:
-    """A learner of a `SoftmaxMap`, or None unless the truth of nearly every row is one outcome."""
-    if (blank := _blank(evidence)) is None:
-        return None
-    truth = evidence.truth
-    allowed, has_label = _allowed(truth, blank.labelings), np.diff(truth.labels.indptr) > 0
-    is_none = ~has_label & (np.diff(blank.labelings.indptr) > 0).all()
-    is_possible = np.diff(allowed.indptr) > 0
-    if np.mean(~(is_possible | is_none)) > _MOST_UNKNOWN * np.mean(~is_none):
-        return None
-    has_none = (is_none & ~truth.is_partial).any()
-    blank = _with_possible(blank, evidence.scores, allowed[~truth.is_partial].indices)
-    kept = blank.possible
-    allowed = allowed[:, kept]
-    most = max(_LEAST_ROWS, _MOST_CELLS // max(1, int(kept.sum()))) * evidence.dilution
-    used = np.flatnonzero((np.diff(allowed.indptr) > 0) & ~(is_none & has_none))
-    if not len(used := used[:: -(-len(truth) // most)]):
-        return None
-    scores, allowed = evidence.take(used).scores, allowed[used]
-    lowest = [(c := blank._probabilities(posterior))[c > 0].min(initial=1) for posterior in scores]
-    blank = replace(blank, lowest=np.maximum(lowest, 1e-30))
-    features = np.array([feature[:, kept] for feature in blank.features(scores)], np.float64)
-
-    def widened(found: SoftmaxMap) -> SoftmaxMap:
-        bias = np.zeros(len(kept))
-        bias[kept] = found.bias
-        return replace(found, bias=bias)
-
-    start = _maximise(replace(blank, bias=blank.bias[kept]), features, allowed, np.inf)
-    if (coarse := np.where(truth.is_coarse, truth.pattern, -1)[used]).max() >= 0:
-        given = reduce(add, map(blank._probabilities, scores))[:, kept]
-        allowed = _weighted_by_habit(allowed, coarse, given)
-        start = _maximise(start, features, allowed, np.inf)
-    ridge = _bias_ridge(widened(start).values(scores)[:, kept], allowed) if has_bias else np.inf
-    # A row whose roots are not all stated shows that it has a label, but never that it has none.
-    is_told = ~truth.lacks(truth.hierarchy.graph.is_root) | truth.is_coarse
-
-    def learn(chosen: Array) -> SoftmaxMap:
-        found = widened(_maximise(start, features[:, chosen[used]], allowed[chosen[used]], ridge))
-        if not has_none:
-            return found
-        rows = np.flatnonzero(chosen & is_told)
-        return _with_none(found, evidence.take(rows).scores, is_none[rows])
-
-    return learn
-
-
-def _allowed(truth: BoundTruth, labelings: Matrix) -> Matrix:
-    """For each row, the outcomes that agree with all that is known of it, as sparse bools."""
-    places = np.where(truth.is_partial, -1, places_among(truth.labels, labelings))
-    allowed = indicator(
-        np.append(0, np.cumsum(places >= 0)), places[places >= 0], labelings.shape[0]
-    )
-    if not len(rows := np.flatnonzero(truth.is_partial)):
-        return allowed
-    some, by_node = truth[rows], labelings.T.astype(np.int32)
-    hits = dense(some.labels @ by_node, np.int32)
-    fits = hits + dense(some.unknown @ by_node, np.int32) == np.diff(labelings.indptr)
-    at, outcomes = np.nonzero(fits & (hits == np.diff(some.labels.indptr)[:, None]))
-    return allowed + sparse.csr_array((at >= 0, (rows[at], outcomes)), allowed.shape)
-
-
-def _weighted_by_habit(allowed: Matrix, coarse: Array, given: Array) -> Matrix:
-    """`allowed`, weighted by how often each class is given the row's coarse label.
-
-    Where "T cell" and "lymphocyte" are both in use, the second is likelier to mean a B cell than
-    its classes' probabilities alone say. EM finds those habits from the scores that were `given`.
-    `coarse` numbers the coarse labels, and is -1 in the other rows.
-    """
-    (rows, classes), kinds = allowed.nonzero(), np.unique(coarse, return_inverse=True)[1]
-    shape, is_coarse = (kinds.max() + 1, allowed.shape[1]), coarse[rows] >= 0
-    cells = kinds[rows] * shape[1] + classes
-    pairs, pair = np.unique(cells, return_inverse=True)
-    kind, of_class = np.divmod(pairs, shape[1])
-    if np.bincount(np.unique(cells[is_coarse]) % shape[1]).max() < 2:  # no label is within another
-        return allowed
-    likelihood, habit = given[rows, classes] + _LEAST_SHARE / shape[1], np.ones(len(pairs))
-    for _ in range(_EM_STEPS):
-        shares = likelihood * habit[pair]
-        counts = np.bincount(pair, shares / np.bincount(rows, shares)[rows])
-        sizes = np.bincount(of_class, counts)[of_class]
-        usual = (np.bincount(kind, counts) / np.bincount(kind, sizes))[kind]
-        habit = (counts + _HABIT_PRIOR * usual) / (sizes + _HABIT_PRIOR)
-    # The model's own mistakes look like faint habits, and must not be explained away.
-    strongest = np.zeros(shape[0])
-    np.maximum.at(strongest, kind, habit)
-    habit[(habit < _FAINT * strongest[kind]) & np.isin(pairs, cells[is_coarse])] = SUREST
-    return sparse.csr_array((habit[pair], (rows, classes)), allowed.shape)
-
-
-def _with_none(found: SoftmaxMap, scores: Scores, is_none: Array) -> SoftmaxMap:
-    if not len(is_none):
-        return replace(found, none=np.append(np.zeros(len(scores) + 2), -_SURELY))
-    figures = _sureness(
-        [found._probabilities(posterior) for posterior in scores], found.values(scores)
-    )
-    centre, spread = figures.mean(axis=0), figures.std(axis=0) + _LEAST_SPREAD
-    *weights, intercept = plain_regression((figures - centre) / spread, is_none)
-    weights = weights / spread
-    return replace(found, none=np.append(weights, intercept - weights @ centre))
-
-
-def _blank(evidence: Evidence) -> SoftmaxMap | None:
-    """A map that changes nothing, over the outcomes of these scores; None if there are none."""
-    graph, models = evidence.hierarchy.graph, len(evidence.scores)
-    tables = [posterior for posterior in evidence.scores if isinstance(posterior, OutcomeTable)]
-    if tables:
-        listed = sparse.csr_array(stack([table.labelings for table in tables]), dtype=bool)
-        labelings = distinct_sparse_rows(listed.sorted_indices())[0]
-        # What a partial softmax leaves over is not its probability that no label is true.
-        is_partial = any(isinstance(table, PartialSoftmax) for table in tables)
-        if is_partial or np.diff(evidence.truth.labels.indptr).all():
-            labelings = labelings[np.diff(labelings.indptr) > 0]
-        classes = sole_ends(labelings, graph)
-    elif (ends := _exclusive_ends(evidence.truth)) is not None:
-        classes = np.union1d(ends, np.flatnonzero(graph.is_leaf))
-        labelings = lineages(classes, graph)
-    else:
-        return None
-    outcomes = labelings.shape[0]
-    too_wide = outcomes > _MOST_WRITTEN_OUT and (evidence.scores[0].is_sparse or not tables)
-    if too_wide or not outcomes or (classes is None and len(tables) < models):
-        return None
-    weights = np.tile(np.eye(1, _FEATURES)[0] / models, models)
-    nothing, lowest = np.zeros(outcomes), np.zeros(models)
-    squashed = np.array([source.is_rescaled for source in evidence.sources])
-    return SoftmaxMap(labelings, classes, nothing > 0, lowest, weights, nothing, 0.01, squashed)
-
-
-def _exclusive_ends(truth: BoundTruth) -> Array | None:
-    """The classes of the fully known rows, if the truth shows that no row has two."""
-    has_label = np.diff(truth.labels.indptr) > 0
-    # Labels that are merely rare would be expected to meet in this many rows.
-    doubles = has_label.sum() * has_label.mean() / 2
-    if (truth.is_partial > truth.is_coarse).any() or (
-        doubles < _LEAST_DOUBLES and not has_label.all()
-    ):
-        return None
-    ends = sole_ends(truth.labels[has_label], truth.hierarchy.graph)
-    is_binary = ends is not None and len(np.unique(ends)) < 2 and not has_label.all()
-    return None if ends is None or is_binary else ends[~truth.is_coarse[has_label]]
-
-
-def _with_possible(blank: SoftmaxMap, scores: Scores, true: Array) -> SoftmaxMap:
-    possible = np.isin(np.arange(len(blank.bias)), true)
-    for posterior in scores:
-        for start in range(0, len(posterior), _LEAST_ROWS):
-            possible |= blank._probabilities(posterior.chunk(start, start + _LEAST_ROWS)).any(
-                axis=0
-            )
-        if blank.classes is not None and isinstance(posterior, PartialSoftmax | Marginals):
-            possible |= posterior.graph.is_leaf[blank.classes]
-    return replace(blank, possible=possible)
-
-
-def _bias_ridge(probabilities: Array, allowed: Matrix) -> float:
-    """One over the variance of the classes' biases, from how far their counts are off."""
-    within = probabilities * allowed.toarray()
-    errors = within / within.sum(axis=1, keepdims=True) - probabilities
-    is_exact = np.diff(allowed.indptr)[:, None] == 1
-    noise = np.where(is_exact, probabilities * (1 - probabilities), errors**2).sum(axis=0) + 1
-    surplus = errors.sum(axis=0)
-    excess = (surplus**2 / noise).sum() - len(noise)
-    return float(noise.sum() / excess) if excess > np.sqrt(2 * len(noise)) else np.inf
-
-
-def _maximise(start: SoftmaxMap, features: Array, allowed: Matrix, ridge: float) -> SoftmaxMap:
-    from scipy.optimize import minimize
-
-    count, rows, outcomes = features.shape
-    if not rows:
-        return start
-    flat, own, choices = features.reshape(count, -1), allowed.tocoo().coords, row_sums(allowed)
-    models = count // _FEATURES
-    prior = np.tile(np.eye(1, _FEATURES)[0] / models, models)
-    penalty = np.append(np.tile(_RIDGE, models), np.full(outcomes, 0 if ridge == np.inf else ridge))
-    centre = np.append(prior, np.zeros(outcomes))
-    origin = np.concatenate([start.weights, start.bias, [scipy.special.logit(start.spread)]])
-    # In these units every direction matters about as much, and the search takes few steps.
-    turn = _whitening(features, start, penalty[:count])
-    unit = np.append(np.full(outcomes, (rows / outcomes / 2 + ridge) ** -0.5), 0.3)
-
-    def parameters(moved: Array) -> Array:
-        return origin + np.append(turn @ moved[:count], unit * moved[count:])
-
-    def cost(moved: Array) -> tuple[float, Array]:
-        at = parameters(moved)
-        spread, pull = scipy.special.expit(at[-1]), at[:-1] - centre
-        probabilities = scipy.special.softmax(
-            (at[:count] @ flat).reshape(rows, -1) + at[count:-1], axis=1
-        )
-        sharp = (1 - spread) * probabilities[own] * allowed.data
-        likelihood = np.bincount(own[0], sharp, rows) + spread * choices / outcomes
-        by_outcome = sharp / likelihood[own[0]]
-        share = np.bincount(own[0], by_outcome, rows)
-        probabilities *= share[:, None]
-        probabilities[own] -= by_outcome
-        slope = np.append(flat @ probabilities.ravel(), probabilities.sum(axis=0)) + penalty * pull
-        # As if half a row more had come from the floor, which keeps it above 0.
-        value = -np.log(likelihood).sum() - np.log(spread) / 2 + penalty @ pull**2 / 2
-        to_spread = (spread - (1 - share)).sum() - (1 - spread) / 2
-        return value, np.append(slope[:count] @ turn, unit * np.append(slope[count:], to_spread))
-
-    bounds = [(None, None)] * (len(origin) - 1) + [(None, -origin[-1] / unit[-1])]
-    options = {"maxiter": 100, "gtol": 0.03, "ftol": 1e-8}
-    at = parameters(minimize(cost, 0 * origin, jac=True, bounds=bounds, options=options).x)
-    return replace(start, weights=at[:count], bias=at[count:-1], spread=scipy.special.expit(at[-1]))
-
-
-def _whitening(features: Array, start: SoftmaxMap, penalty: Array) -> Array:
-    """The inverse square root of the likelihood's curvature in the weights, at the start."""
-    some = features[:, :: 1 + features[0].size // 2**15]
-    probabilities = scipy.special.softmax(np.tensordot(start.weights, some, 1) + start.bias, axis=1)
-    centred = (some - (some * probabilities).sum(axis=2, keepdims=True)) * np.sqrt(probabilities)
-    flat = centred.reshape(len(some), -1)
-    curvature = flat @ flat.T * (features.shape[1] / some.shape[1]) + np.diag(penalty)
-    return np.linalg.inv(np.linalg.cholesky(curvature)).T

@@ -152,6 +152,8 @@ def bind_truth(
     # In a softmax, a class in one namespace rules out those in the others.
     aspects = aspects_of(h) if classes is None else None
     lacking = np.zeros((rows, 0), bool) if aspects is None else ~aspects.annotated(listed)
+    if not (gaps.nnz or stops.nnz or lacking.any()):
+        return BoundTruth.complete(labels, h)
 
     # Rows that say the same are worked out once.
     known = labels.multiply(coarse_depth[:, None] < WHOLE)
