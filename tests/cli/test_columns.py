@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import hierisk as hr
+
 ODD = "Protein,GO/EC,sure,name\np,pet,0.9,x\np,cat,0.8,y\nq,pet,0.9,x\nq,dog,0.7,z\n"
 NAMED = "--label-column", "GO/EC", "--score-column", "sure"
 H = "--hierarchy", "h.csv"
@@ -71,6 +73,58 @@ def test_libsvm_is_predicted_at_the_width_of_the_model_and_files_appear_together
         assert run("predict", "m", "new", "-o", output, "--probabilities", probabilities).status
         assert Path("old.csv").read_text() == "as it was"
         assert set(Path().iterdir()) == before
+
+
+def test_a_model_remembers_where_its_indices_start(run):
+    Path("train").write_text("0 0:1 3:1\n1 1:1 3:1\n2 2:1 3:1\n" * 10)
+    Path("new").write_text("0 1:1 3:1\n0 2:1 3:1\n")
+    assert run("fit", "train", "-o", "m").status == 0
+    assert decided(run, "predict", "m", "new") == [["1"], ["2"]]
+    Path("shifted").write_text("0 1:1 4:1\n0 2:1 4:1\n")
+    assert "seem to count from 1, and the model's from 0" in run("predict", "m", "shifted").err
+    assert decided(run, "predict", "m", "shifted", "--first-index", "1") == [["0"], ["1"]]
+    assert run("fit", "shifted", "shifted", "-o", "from1").status == 0
+    assert "seem to count from 0, and the model's from 1" in run("predict", "from1", "train").err
+
+
+def test_a_model_that_does_not_know_its_first_index_asks_where_both_fit(run):
+    X, y = [[1, 0, 0], [0, 1, 0], [0, 0, 1]] * 10, ["a", "b", "c"] * 10
+    hr.save_model(hr.HierarchicalClassifier(fast=True).fit(X, y), "m")
+    Path("new").write_text("0 1:1\n0 2:1\n")
+    assert "can count from 0 or from 1" in run("predict", "m", "new").err
+    assert decided(run, "predict", "m", "new", "--first-index", "0") == [["b"], ["c"]]
+    Path("new").write_text("0 1:1\n0 3:1\n")
+    assert decided(run, "predict", "m", "new") == [["a"], ["c"]]
+
+
+@pytest.mark.filterwarnings("ignore:truth has no ids")
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("id,label\n1,cat\n2,?\n3,\n", ["110", "???", "000"]),
+        (
+            "@relation r\n@attribute w numeric\n@attribute class hierarchical pet/cat,pet/dog\n"
+            "@data\n1,pet/cat\n2,?\n3,pet/dog\n",
+            ["110", "???", "101"],
+        ),
+        (
+            "@relation 'r: -C 2'\n@attribute cat {0,1}\n@attribute dog {0,1}\n"
+            "@attribute w numeric\n@data\n1,?,1\n?,0,2\n0,0,3\n",
+            ["?1?", "??0", "000"],
+        ),
+    ],
+)
+def test_a_question_mark_in_a_file_of_truth_is_a_gap(text, expected):
+    Path("truth").write_text(text)
+    h = hr.read_hierarchy("h.csv")
+    marks = hr.read_labels("truth", h, unknown="drop")[1].y.toarray()
+    assert ["".join("?" if x != x else str(int(x)) for x in row) for row in marks] == expected
+
+
+def test_a_question_mark_beside_labels_is_refused():
+    Path("truth").write_text("id,label\na,cat\na,?\n")
+    with pytest.raises(hr.HieriskError, match=r"line 3: \? says"):
+        hr.read_labels("truth", hr.read_hierarchy("h.csv"))
 
 
 def test_fit_takes_the_decimal_mark(run):

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Annotated, Any
@@ -136,6 +136,7 @@ def fit(
     )
     with _progress_bar() if sys.stderr.isatty() else nullcontext(_progress_log()) as progress:
         model.fit(examples.features, truth, examples.weights, progress=progress)
+    model.encoder_ = replace(model.encoder_, first_index=examples.first_index)
     hr.save_model(model, output)
     rows = counted(examples.labels.shape[0], "row")
     terminal.report(f"Fitted {rows} over {counted(len(hierarchy), 'label')}; wrote {output}.")

@@ -134,6 +134,8 @@ class FeatureEncoder:
     numbers: Numbers
     categories: tuple[Categories, ...]
     words: tuple[Words, ...]
+    first_index: int | None = None
+    """The index of the first feature, if they came from a file that knows them by index."""
 
     @classmethod
     def fit(

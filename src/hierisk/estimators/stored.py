@@ -88,6 +88,7 @@ def _check_encoder(encoder: FeatureEncoder, encoded_width: int) -> None:
     require(encoder.width == len(numbers.columns) + len(others), what)
     require(sorted([*numbers.columns.tolist(), *others]) == list(range(encoder.width)), what)
     require(encoder.names is None or len(encoder.names) == encoder.width, what)
+    require(encoder.first_index in (None, 0, 1), what)
     require(numbers.means.shape == numbers.columns.shape, what)
     require(all(part.idf.shape == (len(part.terms),) for part in encoder.words), what)
     check_indices(numbers.flagged, len(numbers.columns), what)

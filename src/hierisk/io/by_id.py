@@ -194,8 +194,8 @@ def read_labels(
 
     Returns:
         ids: The id of each row, as text, in order of first appearance.
-        y: A `csr_array` of bools, of shape (rows, nodes), in the order of `h.nodes`. A wide table
-            with empty cells gives a `PartialTruth`, whose `y` has NaN for those unknown labels.
+        y: A `csr_array` of bools, of shape (rows, nodes), in the order of `h.nodes`. A file with
+            `?` or empty cells gives a `PartialTruth`, whose `y` has NaN for those unknown labels.
 
     Examples:
         >>> import pathlib, tempfile, hierisk as hr

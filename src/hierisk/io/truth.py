@@ -28,7 +28,8 @@ from hierisk.errors import (
 from hierisk.io.arrays import Classes, array_table
 from hierisk.io.columns import TableOptions, find_columns, is_fraction, is_heading, is_number
 from hierisk.io.datasets.formats import open_declared
-from hierisk.io.datasets.labels import LabelReader
+from hierisk.io.datasets.labels import MISSING_BESIDE_LABELS, LabelReader
+from hierisk.io.datasets.table import MISSING
 from hierisk.io.documents import json_opening, json_values
 from hierisk.io.fasttext import has_probabilities, is_fasttext
 from hierisk.io.gaf import gaf_pairs, is_gaf
@@ -185,6 +186,7 @@ def _pairs(
             Option("evidence"),
             f" applies only to a GAF file, GPAD, gene2go or HPOA, and {source.name} is not one",
         )
+    declared = None
     if source.holds_arrays:
         options.refuse(source.name, "an array")
         columns = label_columns(array_table(source, None, classes, named=True), matcher, options)
@@ -198,7 +200,26 @@ def _pairs(
         columns = label_columns(table, matcher, options)
     reader = LabelReader(matcher.hierarchy)
     pairs = label_pairs(columns, matcher, reader.is_node, gaps)
+    if gaps and pairs.columns is None:
+        pairs = _with_marked_gaps(pairs, declared.labels if declared else (), matcher)
     return replace(pairs, frame=pairs.frame.with_columns(reader.last_nodes(pairs.frame["label"])))
+
+
+def _with_marked_gaps(pairs: Pairs, declared: Sequence[str], matcher: FileLabels) -> Pairs:
+    """A mark for unknown labels becomes a gap in each label that it stands for."""
+    frame, label = pairs.frame, pl.col("label")
+    meanings = {MISSING + name: [name] for name in declared}
+    found = frame.filter(label.is_in([MISSING, *meanings]))["label"].unique()
+    if not (marks := [mark for mark in found if not matcher.is_node(mark)]):
+        return pairs
+    names = meanings[MISSING] = list(declared or map(str, matcher.hierarchy.nodes))
+    frame = frame.with_columns(is_gap=label.is_in(marks).fill_null(False))
+    has_labels = (~pl.col("is_gap") & (label != "")).any().over("id")
+    for row in frame.filter("is_gap", label == MISSING, has_labels)["row"].head(1):
+        raise HieriskError(pairs.place(row), MISSING_BESIDE_LABELS)
+    each = pl.when("is_gap").then(label.replace_strict(meanings, default=None))
+    frame = frame.with_columns(label=each.otherwise(pl.concat_list(label)))
+    return replace(pairs, frame=frame.explode("label", empty_as_null=True), columns=names)
 
 
 def _open_table(source: Source, matcher: FileLabels, options: TableOptions, shape: Shape) -> Table:

@@ -63,7 +63,9 @@ KINDS = {
         "kind container ends ends_at_leaves spellings above shape padding collection gaps",
     ),
     "form.container": Kind("inputs.forms:Container", "library dtype names native_dtype categories"),
-    "encoder": Kind("estimators.features:FeatureEncoder", "names width numbers categories words"),
+    "encoder": Kind(
+        "estimators.features:FeatureEncoder", "names width numbers categories words first_index"
+    ),
     "encoder.numbers": Kind("estimators.features:Numbers", "columns means flagged"),
     "encoder.categories": Kind("estimators.features:Categories", "column values"),
     "encoder.words": Kind("estimators.features:Words", "column terms idf"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -140,12 +140,14 @@ class Examples:
     """The labels that are marked as unknown."""
     hierarchy: Hierarchy
     weights: NDArray[np.float64]
+    first_index: int | None
+    """That of the first feature, where the files know them by index."""
 
     def cut(self, depth: int) -> Examples:
         """Only the nodes whose longest path from a root has at most `depth` nodes."""
         top = self.hierarchy.cut(depth)
         kept = self.hierarchy.resolver.columns(top.nodes)
-        return Examples(self.features, self.labels[:, kept], self.gaps[:, kept], top, self.weights)
+        return replace(self, labels=self.labels[:, kept], gaps=self.gaps[:, kept], hierarchy=top)
 
 
 def read_examples(
@@ -177,8 +179,9 @@ def read_examples(
         truth, gaps, h = labels.read(parts, columns)
     weights = np.concatenate([_weights(rows) for rows in parts])
     if h.elsewhere and (rows := annotated_rows(truth, h)) is not None:
-        return Examples(features[rows], truth[rows], gaps[rows], h, weights[rows])
-    return Examples(features, truth, gaps, h, weights)
+        features, truth, gaps, weights = features[rows], truth[rows], gaps[rows], weights[rows]
+    indices = files[0].indices
+    return Examples(features, truth, gaps, h, weights, indices.start if indices else None)
 
 
 def _weights(rows: FileRows) -> NDArray[np.float64]:

@@ -23,6 +23,7 @@ from hierisk.io.labels import label_lists
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.labels import UNKNOWN, Resolver
 
+MISSING_BESIDE_LABELS = f": {MISSING} says that a row's labels are unknown, but this row has some"
 _LEAST_SHARE_OF_PATHS = 0.25
 _PATH_MARK = re.compile(r"[/>|\\]|::")
 
@@ -52,8 +53,7 @@ class LabelReader:
             labels.append(self._encode(rows, true, h))
             gaps.append(self._gaps(rows, unknown, h))
             for row in (unknown.list.contains(MISSING) & (true.list.len() > 0)).arg_true().head(1):
-                cause = f": {MISSING} says that a row's labels are unknown, but this row has some"
-                raise HieriskError(rows.block.place(row), cause)
+                raise HieriskError(rows.block.place(row), MISSING_BESIDE_LABELS)
             if empty := int((true.list.len() + unknown.list.len() == 0).sum()):
                 note(
                     f"{rows.file.table.name}: took {counted(empty, 'row')} to have no true label; "

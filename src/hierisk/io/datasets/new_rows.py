@@ -20,6 +20,7 @@ class FittedColumns(NamedTuple):
     names: Sequence[str] | None
     """None if the model knows its columns by position."""
     numeric: Collection[int]
+    first_index: int | None
 
 
 class NewRows:
@@ -32,7 +33,7 @@ class NewRows:
             options = replace(options, header=True)
         file = open_data(source, options, fitted.names or ())
         if file.indices is not None and fitted.names is None:
-            file = _at_width(file, fitted.width + len(drop), options)
+            file = _at_width(file, fitted.width + len(drop), fitted.first_index, options)
         check_columns(file, drop, "to drop")
         columns = file.columns(options, ["id"], [*(fitted.names or ()), *drop])
         self._file, self._id = file, columns["id"]
@@ -58,15 +59,30 @@ class NewRows:
             raise HieriskError(f"{table.name} has no rows")
 
 
-def _at_width(file: DataFile, width: int, options: DataOptions) -> DataFile:
-    """A file of libsvm ends at the last feature that one of its rows has."""
+def _at_width(file: DataFile, width: int, first: int | None, options: DataOptions) -> DataFile:
+    """A file of libsvm ends at the last feature that one of its rows has, and may lack the first.
+
+    `first` is the index at which the model's features began, if that is known.
+    """
     own, name = file.indices or range(0), file.table.name
-    if own.start and len(own) != width and options.first_index is None:
-        advice = Option("first_index", 0), " if the model's data had the index 0"
-        note(f"{name}: counted the features from 1; give ", *advice)
-    if len(own) > width:
-        note(f"{name}: left out {counted(len(own) - width, 'feature')} past the model's last")
-    return file.over(range(own.start, own.start + width))
+    if options.first_index is not None:
+        first = own.start
+    elif first != own.start:
+        can_start_at_0 = not own.start or own.stop <= width
+        if first is None and not (own.start and can_start_at_0):
+            first = own.start
+        elif first != 0 or not can_start_at_0:
+            cause = (
+                "its indices can count from 0 or from 1"
+                if first is None
+                else f"its indices seem to count from {own.start}, and the model's from {first}"
+            )
+            raise HieriskError(
+                f"{name}: {cause}; say where they start with ", Option("first_index")
+            )
+    if (past := own.stop - first - width) > 0:
+        note(f"{name}: left out {counted(past, 'feature')} past the model's last")
+    return file.over(range(first, first + width))
 
 
 def _by_position(file: DataFile, width: int, others: set[str]) -> Sequence[str]:
