@@ -73,11 +73,8 @@ def posterior_and_risks(rng, name, parents, rule, valid):
     costs, ones = costs_of(rng, count), [1] * count
     if name == "hamming":
         scores, on = scores_of(rng, (ROWS, count)), cases.as_matrix(valid, count)
-        return (
-            losses.Hamming(costs=costs),
-            scores,
-            (np.where(on, 1 - scores[:, None], scores[:, None]) @ costs),
-        )
+        meant = np.array([oracle.as_meant(parents, row) for row in scores.tolist()])[:, None]
+        return losses.Hamming(costs=costs), scores, np.where(on, 1 - meant, meant) @ costs
     if name == "zero-one":
         values = scores_of(rng, (ROWS, count))
         chances = np.array(

@@ -29,6 +29,14 @@ def with_ancestors(parents, nodes):
     return frozenset(nodes).union(*(with_ancestors(parents, parents[node]) for node in nodes))
 
 
+def as_meant(parents, row):
+    """Marginals in which no root above another node has a score are those of a model of leaves."""
+    nodes = range(len(row))
+    if any(row[node] for node in nodes if not parents[node] and children(parents, node)):
+        return row
+    return [max(row[n] for n in nodes if node in with_ancestors(parents, [n])) for node in nodes]
+
+
 def children(parents, node):
     return [child for child, above in enumerate(parents) if node in above]
 

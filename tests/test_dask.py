@@ -226,10 +226,12 @@ def test_decode_command(client, command, options):
 
 
 def test_the_warnings_of_workers_reach_the_user(client, command):
-    wide(SCORES * [0, 0, 0, 1, 1]).to_csv("s.csv", index=False)
-    arguments = "decode", "s.csv", "--hierarchy", "h.csv"
-    result = command(*arguments, "--scheduler", client.scheduler.address)
-    assert result.err.count("only leaves have scores") == 1
+    wide().to_csv("s.csv", index=False)
+    truth = np.random.default_rng(1).random(SCORES.shape) < SCORES
+    decoder = hr.Decoder(H, guarantee=hr.guarantees.Recall(0.7))
+    hr.save_model(decoder.fit(SCORES, truth, groups=["a", "b"] * 60), "d")
+    result = command("decode", "s.csv", "--decoder", "d", "--scheduler", client.scheduler.address)
+    assert result.err.count("safest group's threshold") == 1
 
 
 def test_commands_read_a_folder(client, command, model):

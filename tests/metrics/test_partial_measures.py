@@ -80,8 +80,9 @@ def test_leaf_scores_show_the_classes_in_any_form(task):
     padded = np.pad(leaves, ((0, 0), (4, 0)))
     lifted = np.hstack([leaves.reshape(-1, 4, 3).max(axis=2), leaves])
     wanted = metrics.brier_score(hr.PartialTruth(y, coarse=True), lifted, H)
-    assert wanted != pytest.approx(metrics.brier_score(y, lifted, H), rel=0.05)
-    for scores in (pd.DataFrame(leaves, columns=LEAVES), padded, sparse.csr_array(padded)):
+    stops = hr.PartialTruth(y, coarse=False)
+    assert wanted != pytest.approx(metrics.brier_score(stops, lifted, H), rel=0.05)
+    for scores in (pd.DataFrame(leaves, columns=LEAVES), padded, sparse.csr_array(padded), lifted):
         assert metrics.brier_score(y, scores, H) == pytest.approx(wanted)
         assert hr.evaluate(y, scores, H, resamples=0)["brier_score"] == pytest.approx(wanted)
 

@@ -31,7 +31,8 @@ def test_agrees_with_enumeration(shape, container):
         decision = hr.decode(container(scores), h, loss=loss)
         assert decision.optimal.all()
         answers = map(cases.as_set, dense(decision.labels))
-        for row, answer, risk in zip(scores.tolist(), answers, decision.risk, strict=True):
+        meant = [oracle.as_meant(parents, row) for row in scores.tolist()]
+        for row, answer, risk in zip(meant, answers, decision.risk, strict=True):
             risks = {on: oracle.hamming_risk(row, on, **weights) for on in valid}
             least = min(risks.values())
             assert [risks[answer], risk] == pytest.approx([least, least], abs=1e-9)
@@ -59,7 +60,7 @@ def test_ties_go_to_the_smaller_prediction(shape, dtype, steps, container):
         smallest_first = oracle.valid_labelings(parents)
         decision = hr.decode(container((marks / steps).astype(dtype)), cases.hierarchy(parents))
         for row, labels in zip(marks.tolist(), dense(decision.labels), strict=True):
-            exact = [Fraction(mark, steps) for mark in row]
+            exact = [Fraction(mark, steps) for mark in oracle.as_meant(parents, row)]
             risks = [oracle.hamming_risk(exact, on, **weights) for on in smallest_first]
             assert cases.as_set(labels) == smallest_first[risks.index(min(risks))], (parents, row)
             ties += risks.count(min(risks)) > 1

@@ -131,7 +131,9 @@ def _open_rows(
     from hierisk.io.records import as_one_file
 
     encoder = model.encoder_
-    fitted = FittedColumns(encoder.width, encoder.names, encoder.numbers.columns, encoder.first_index)
+    fitted = FittedColumns(
+        encoder.width, encoder.names, encoder.numbers.columns, encoder.first_index
+    )
     with as_one_file(file) as data, open_source(data) as source:
         rows = NewRows(source, fitted, file_options.build(id_column=id_column), drop)
 

@@ -47,6 +47,8 @@ from hierisk.spaces.propagate import (
 SAMPLES = 4000
 # Lineages no longer than this on average are written out, so that sparse rows stay sparse.
 _SHORT_LINEAGE = 64
+# Fewer distinct inner scores than this could follow from their leaves' by chance.
+_MORE_THAN_CHANCE = 5
 JOINT_POSTERIORS = Option(
     "posterior",
     "conditionals, softmax or outcomes",
@@ -361,6 +363,8 @@ class Marginals(BoundPosterior):
             return None
         # Inner scores that are only the highest, or the sum, of their leaves' are no model's own.
         some = dense(row_range(self.values, 0, min(len(self), 1 + DENSE_CELLS // graph.size)))
+        if len(np.unique(some[:, ~graph.is_leaf])) < _MORE_THAN_CHANCE:
+            return None
         derived = (how(some * graph.is_leaf, graph) for how in (lift, descendant_sums))
         is_derived = any(np.allclose(inner, some, atol=ROUNDING) for inner in derived)
         return np.flatnonzero(is_scored & graph.is_leaf) if is_derived else None

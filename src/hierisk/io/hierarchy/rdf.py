@@ -39,7 +39,9 @@ def read_rdf(request: Request) -> Hierarchy:
         raise request.error(" is RDF, but has no SKOS concept and no OWL or RDFS class")
     if left := len(others.keys() - links.keys()):
         request.note(f"left out {counted(left, 'OWL class name' if is_skos else 'SKOS concept')}")
-    if len(links) > 1 and not any(links.values()):
+    # Classes that are only restricted, as by "at most one", are flat by their own account.
+    is_restricted = not is_skos and any(triples.pairs(_RDFS + "subClassOf"))
+    if len(links) > 1 and not any(links.values()) and not is_restricted:
         request.implausible(
             "no skos:broader, skos:narrower or rdfs:subClassOf links its nodes; to read them as "
             "flat labels, pass ",
