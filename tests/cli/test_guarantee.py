@@ -1,15 +1,17 @@
 """`calibrate --guarantee` and the commands that use its decoder, against the same in Python."""
 
 import json
+import warnings
 
+import numpy as np
+import polars as pl
 import pytest
 
 import hierisk as hr
-from hierisk.guarantees import AllCorrect, Precision, Recall
+from hierisk.guarantees import AllCorrect, Precision, Recall, SelectiveAccuracy
 from tests.guarantees.worlds import PETS, measures, pets
 
 SCORES, TRUTH = pets(120)
-TRUTH[~TRUTH.any(axis=1), 0] = True
 IDS, SIDES = [f"{row:03}" for row in range(120)], ["01", "NA", "NA"] * 40
 FIT = ("calibrate", "s.csv", "--truth", "y.csv", "--hierarchy", "h.txt", "-o", "d")
 
@@ -41,6 +43,10 @@ def decoded(run, *options):
         (["recall=0.8", "--costs", "split"], Recall(0.8, costs="split")),
         (["all_correct=85%", "--confidence", 0.8, "--depth", 1], AllCorrect(0.85, 0.8, depth=1)),
         (["precision=0.8", "--as-given"], Precision(0.8, calibrate=False)),
+        (["precision=0.7", "--average", "micro"], Precision(0.7, average="micro")),
+        (["recall=0.9", "--average", "each", "--plot", "p.svg"], Recall(0.9, average="each")),
+        (["recall=0.9", "--labels", "dog", "--labels", "cat"], Recall(0.9, labels=["dog", "cat"])),
+        (["selective-accuracy=0.8", "--min-depth", 1], SelectiveAccuracy(0.8, min_depth=1)),
     ],
 )
 def test_the_commands_give_what_python_does(run, options, guarantee):
@@ -73,6 +79,39 @@ def test_groups_are_joined_by_id(run, tmp_path):
     assert {node["node"] for node in nodes if node["on"]} == expected.to_sets()[4]
 
 
+@pytest.mark.parametrize("output", ["out.csv", "out.jsonl", "out.parquet"])
+@pytest.mark.parametrize("options", [[], ["--sort-by-doubt"], ["--k-best", 2, "--review"]])
+def test_accepted_rows_are_marked_and_the_others_have_suggestions(run, output, options):
+    assert run(*FIT, "--guarantee", "selective-accuracy=0.7", "--plot", "p.svg").status == 0
+    expected = hr.load_model("d").decode(SCORES)
+    result = run("decode", "s.csv", "--decoder", "d", "-o", output, *options)
+    assert f"; {expected.accepted.sum()} accepted." in result.err
+    read = {"csv": pl.read_csv, "jsonl": pl.read_ndjson, "parquet": pl.read_parquet}
+    frame = read[output[4:]](output)
+    if "rank" in frame.columns:
+        assert not frame.filter(rank=2)["accepted"].any()
+        frame = frame.filter(rank=1)
+    frame = frame.sort("id")
+    assert frame["accepted"].to_list() == expected.accepted.tolist()
+    assert [bool(row) for row in frame["suggestions"].to_list()] == (~expected.accepted).tolist()
+    found = json.loads(
+        run("evaluate", "s.csv", "--decoder", "d", "--truth", "y.csv", "--format", "json").out
+    )["guarantee"]
+    right = np.nanmean(measures(SelectiveAccuracy, TRUTH, expected.labels))
+    assert (found["achieved"], found["accepted"]) == pytest.approx(
+        (right, expected.accepted.mean())
+    )
+    with warnings.catch_warnings(action="ignore" if options else "error"):
+        assert (hr.read_labels(output, PETS, ids=IDS)[1].toarray() == expected.labels).all()
+
+
+def test_the_table_shows_the_suggestions(run):
+    run(*FIT, "--guarantee", "selective-accuracy=0.7")
+    shown = run("decode", "s.csv", "--decoder", "d", "--review", "--format", "table")
+    assert shown.status == 0, shown.err
+    assert "accepted" in shown.out
+
+
 def test_pins_at_fitting(run):
     assert run(*FIT, "--guarantee", "precision=0.8", "--require-file", "known.csv").status == 0
     dog = PETS.index("dog")
@@ -92,6 +131,8 @@ def test_pins_at_fitting(run):
         (["--guarantee", "recall=0.9", "--groups", "short.csv"], "no group for 1 id: '000'"),
         (["--guarantee", "recall=0.9", "--groups", "twice.csv"], "line 121: '000' has a group"),
         (["--guarantee", "recall=0.9", "--groups", "s.csv"], "needs two: id and group"),
+        (["--guarantee", "all-found=0.9", "--average", "each"], "--average does not apply to all-"),
+        (["--guarantee", "recall=0.9", "--labels", "dgo"], "--labels names the unknown node 'dgo'"),
         (["--confidence", 0.9], "--confidence applies only with --guarantee"),
         (["--require-file", "known.csv"], "only with --guarantee"),
     ],
@@ -105,7 +146,6 @@ def test_mistakes_write_nothing(run, tmp_path, options, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--k-best", 2], "runners-up of --k-best 2"),
         (["--by-size"], "does not cover"),
         (["--forbid-file", "known.csv"], "--forbid-file could break"),
         (["--method", "cssa"], "not certified"),

@@ -13,7 +13,7 @@ import hierisk as hr
 from hierisk.decoding.problem import Problem
 from hierisk.guarantees import AllCorrect, AllFound, Guarantee, Precision, Recall
 from tests import cases
-from tests.guarantees.worlds import KINDS, PETS, measures, pets
+from tests.guarantees.worlds import EVERY_KIND, KINDS, PETS, measures, pets
 
 SCORES, TRUTH = pets(200)
 NEW, NEW_TRUTH = pets(50, seed=1)
@@ -30,11 +30,13 @@ def refused(match):
 
 def test_the_sentence():
     assert str(fitted(Recall(0.8)).guarantee_) == (
-        "In expectation, a new row gets at least 80% of its true labels on average, if new rows "
-        "are drawn like the 200 held-out rows that certified it."
+        "In expectation, a new row that has true labels gets at least 80% of them on average, if "
+        "new rows are drawn like the 200 held-out rows that certified it. "
+        f"{fitted(Recall(0.8)).decode(SCORES).labels.any(axis=1).mean():.0%} of the held-out rows "
+        "were answered."
     )
     said = str(fitted(Precision(0.7, costs="split", depth=1), groups=SIDES).guarantee_)
-    assert said.startswith("With 90% confidence, at least 70% of a new row's labels are true")
+    assert said.startswith("With 90% confidence, at least 70% of the labels of a new row that is")
     assert "down to level 1, weighted by node costs, in each of 2 groups, if" in said
 
 
@@ -80,24 +82,24 @@ def test_the_rows_needed_are_exact(guarantee, needed):
 
 
 @pytest.mark.parametrize("confidence", [None, 0.9])
+@pytest.mark.filterwarnings("ignore::hierisk.HieriskWarning")
 def test_the_best_level_available_is_exact(confidence):
-    truncated = sparse.csr_array(SCORES * (SCORES > 0.8))
-
     def fit(level):
-        return hr.Decoder(PETS, guarantee=Recall(level, confidence)).fit(truncated, TRUTH)
+        return fitted(
+            Recall(level, confidence), hr.losses.Hamming(), hr.constraints.Forbid(["cat"])
+        )
 
     with refused("cannot be reached") as caught:
         fit(0.95)
     best = float(re.search(r"best level available is (0\.\d+)", str(caught.value))[1])
     fit(best)
-    with refused("cannot be reached"):
+    with refused("cannot be reached|may be out of reach"):
         fit(best + 0.001)
 
 
 def test_useless_answers_do_not_pass_in_silence():
     alike = np.full(SCORES.shape, 0.5)
-    assert TRUTH.all(axis=1).sum() == 2  # so all six labels are right at the level 2 / 201
-    with refused("only by answers that are empty.*best level available is 0.009"):
+    with refused("only by answers that are empty.*no level is available"):
         hr.Decoder(PETS, guarantee=AllCorrect(0.9)).fit(alike, TRUTH)
     with refused("only by predicting all 6 labels"):
         hr.Decoder(PETS, guarantee=Recall(0.9)).fit(alike, TRUTH)
@@ -164,14 +166,13 @@ def test_replace_keeps_the_certificate_only_if_the_answers_stay():
 
 def test_other_answers_are_refused():
     decoder = fitted(Recall(0.8))
-    for use in (lambda: decoder.decode(NEW, k=3), lambda: decoder.decode_by_size(NEW)):
-        with refused("does not cover"):
-            use()
+    with refused("does not cover"):
+        decoder.decode_by_size(NEW)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EVERY_KIND)
 def test_pins_are_taken_only_where_they_cannot_hurt(kind):
-    decoder, pins = fitted(kind(0.8)), [{"dog"}] * len(NEW)
+    decoder, pins = fitted(kind(0.75)), [{"dog"}] * len(NEW)
     helps = {Recall: "require", AllFound: "require", AllCorrect: "forbid"}.get(kind)
     for name in ("require", "forbid"):
         if name != helps:
@@ -242,9 +243,9 @@ def test_groups_that_were_not_fitted():
         fitted(Recall(0.8)).decode(SCORES, groups=SIDES)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EVERY_KIND)
 def test_an_explanation_is_of_the_certified_labels(kind):
-    decoder = fitted(kind(0.8))
+    decoder = fitted(kind(0.75))
     for row, labels in enumerate(decoder.decode(NEW[:8]).to_sets()):
         assert {r.node for r in decoder.explain(NEW, row=row, nodes="all") if r.on} == labels
 
@@ -272,7 +273,7 @@ def test_margins_and_several_models_are_calibrated_first():
             hr.Decoder(PETS, guarantee=Recall(0.8, calibrate=False)).fit(given, TRUTH)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [Recall, AllCorrect, AllFound])
 def test_the_prices_are_those_of_fitting_at_each_level(kind):
     prices = fitted(kind(0.8)).guarantee_.to_frame().filter(level=0.9).row(0, named=True)
     decoder = fitted(kind(0.9))

@@ -1,34 +1,42 @@
 """Guarantees hold in finite samples, and would not without their correction."""
 
 import math
+from contextlib import suppress
 from fractions import Fraction
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy import sparse, stats
 
 import hierisk as hr
-from hierisk.guarantees import AllCorrect, AllFound, Recall
-from hierisk.guarantees.bounds import Bound
+from hierisk.guarantees import AllCorrect, AllFound, Precision, Recall, SelectiveAccuracy
+from hierisk.guarantees.bounds import Bound, Sums
 from hierisk.guarantees.curves import GRID
 from hierisk.posterior.kinds import select_rows
 from tests import cases, oracle
-from tests.guarantees.worlds import KINDS, PETS, drawn, measures, pets
+from tests.guarantees.worlds import PETS, drawn, measures, pets
+
+IN_EXPECTATION = [Recall, AllCorrect, AllFound]
 
 pytestmark = pytest.mark.filterwarnings("ignore::hierisk.HieriskWarning")
 
 
 @pytest.fixture
 def uncorrected(monkeypatch):
+    def passes(_, level, seen, foreseen=None):
+        return (seen.w > 0) & (seen.wl <= (1 - level) * seen.w + 1e-9)
+
     def remove():
-        monkeypatch.setattr(Bound, "allowance", lambda _, level, rows: (1 - level) * rows)
+        monkeypatch.setattr(Bound, "passes", passes)
+        monkeypatch.setattr(Bound, "rows_needed", lambda *_: 1)
 
     return remove
 
 
 @pytest.fixture(autouse=True)
 def few_prices(monkeypatch):
-    monkeypatch.setattr("hierisk.guarantees.certificate.LEVELS", [])
+    monkeypatch.setattr("hierisk.guarantees.testing.LEVELS", [])
 
 
 def left_out(decoder, posterior, truth, costs=None):
@@ -49,7 +57,7 @@ def left_out(decoder, posterior, truth, costs=None):
     return np.array(found)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", IN_EXPECTATION)
 def test_a_left_out_row_meets_the_level_only_with_the_correction(kind, uncorrected):
     samples = [pets(15, seed, noise=1.5) for seed in range(4)]
     decoder = hr.Decoder(PETS, guarantee=kind(0.85, None))
@@ -68,38 +76,110 @@ def test_every_posterior_and_hierarchy_with_costs(shape, name):
     posterior, joints = cases.random_posterior(rng, name, parents, rule, 14, container)
     truth, costs = drawn(rng, joints, 6), rng.permutation([0, 0.5, 1, 1, 2, 7])
     answered = 0
-    for kind in KINDS:
+    for kind in IN_EXPECTATION:
         decoder = hr.Decoder(cases.hierarchy(parents, rule), guarantee=kind(0.6, None, costs=costs))
         found = left_out(decoder, posterior, truth, costs)
-        assert np.nansum(1 - found) <= 0.4 * len(found) + 1e-9
-        answered += np.isfinite(found).all()
+        counts = (truth @ costs > 0) | (kind is AllCorrect)
+        assert np.nansum(1 - found) <= 0.4 * counts.sum() + 1e-9
+        answered += np.isfinite(found[counts]).all()
     assert answered >= 2
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", IN_EXPECTATION)
 def test_a_family_that_is_not_nested(kind):
-    scores, truth = pets(12, seed=3)
-    rule = hr.constraints.Size(max=4) if kind.wants_more else hr.constraints.SinglePath()
+    scores, truth = pets(30, seed=3)
+    rule = hr.constraints.Size(max=5) if kind.wants_more else hr.constraints.SinglePath()
     found = left_out(hr.Decoder(PETS, constraints=rule, guarantee=kind(0.6, None)), scores, truth)
     assert 0.6 <= found.mean() < 1
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_the_confidence_holds_with_100_rows_only_with_the_correction(kind, uncorrected):
+def worst(decoder, scores, truth):
+    """The measure on a whole population; of several promises, the lowest."""
+    guarantee, labels = decoder.guarantee, decoder.decode(scores).labels
+    assert PETS.is_valid(labels).all()
+    whole = truth if guarantee.wants_more else labels
+    if guarantee.average == "micro":
+        return (truth & labels).sum() / whole.sum()
+    columns = [slice(None)]
+    if guarantee.average == "each":
+        promised = (
+            decoder.guarantee_.to_frame().with_row_index().filter(pl.col("promise") != "none")
+        )
+        columns = promised.group_by(pl.coalesce("pool", "label")).agg("index")["index"].to_list()
+    return min(np.nanmean(measures(type(guarantee), truth[:, at], labels[:, at])) for at in columns)
+
+
+@pytest.mark.parametrize(
+    "guarantee",
+    [
+        *(kind(0.85, 0.9) for kind in (*IN_EXPECTATION, Precision, SelectiveAccuracy)),
+        *(kind(0.8, 0.9, average=how) for kind in (Recall, Precision) for how in ("micro", "each")),
+    ],
+    ids=repr,
+)
+def test_the_confidence_holds_with_few_rows_only_with_the_correction(guarantee, uncorrected):
     """The rows are drawn from a population, on which the true level is known."""
-    scores, truth = pets(400, noise=1.5)
-    decoder, rng = hr.Decoder(PETS, guarantee=kind(0.85, 0.9)), np.random.default_rng(0)
+    scores, truth = pets(400, noise=1.5 if guarantee.wants_more else 0.8, empty=0.3)
+    decoder, rng = hr.Decoder(PETS, guarantee=guarantee), np.random.default_rng(0)
 
     def short(draws):
-        fits = (decoder.fit(scores[at], truth[at]) for at in rng.integers(400, size=(draws, 100)))
-        return sum(measures(kind, truth, fit.decode(scores).labels).mean() < 0.85 for fit in fits)
+        found = []
+        for at in rng.integers(400, size=(draws, 200)):
+            with suppress(hr.HieriskError):
+                found.append(worst(decoder.fit(scores[at], truth[at]), scores, truth))
+        assert len(found) > draws / 2
+        return sum(each < guarantee.level for each in found)
 
-    assert short(60) <= stats.binom.ppf(0.99, 60, 0.1)
+    assert short(50) <= stats.binom.ppf(0.99, 50, 0.1)
     uncorrected()
-    assert short(30) > stats.binom.ppf(0.99, 30, 0.1)
+    assert short(40) > stats.binom.ppf(0.99, 40, 0.1)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+def test_each_label_of_a_left_out_row_is_found_only_with_the_correction(uncorrected):
+    scores, truth = pets(30, noise=1.5)
+    decoder, rows = hr.Decoder(PETS, guarantee=Recall(0.7, average="each")), np.arange(30)
+
+    def recalls():
+        fits = (decoder.fit(scores[rows != row], truth[rows != row]) for row in rows)
+        labels = np.vstack([fit.decode(scores[[row]]).labels for row, fit in enumerate(fits)])
+        return (labels & truth).sum(axis=0) / truth.sum(axis=0)
+
+    assert recalls().min() >= 0.7
+    uncorrected()
+    assert recalls().min() < 0.7
+
+
+@pytest.mark.parametrize(
+    "guarantee",
+    [Recall(0.8, average="micro"), Precision(0.75, None), SelectiveAccuracy(0.7, None)],
+    ids=repr,
+)
+def test_a_ratio_holds_in_expectation(guarantee):
+    scores, truth = pets(400, noise=0.7, empty=0.3)
+    decoder, draws = hr.Decoder(PETS, guarantee=guarantee), np.random.default_rng(0).integers
+    fits = (decoder.fit(scores[at], truth[at]) for at in draws(400, size=(30, 200)))
+    assert 0 <= np.mean([worst(fit, scores, truth) for fit in fits]) - guarantee.level < 0.2
+
+
+@pytest.mark.parametrize("rule", [(), hr.constraints.Size(max=5)], ids=["nested", "constrained"])
+def test_short_lists_hold_or_are_not_certified(rule):
+    """An eighth of the true classes have no score, so no threshold on scores reaches 90%."""
+    rng, rows = np.random.default_rng(0), np.arange(400)
+    true, truth, scores = rng.integers(20, size=400), np.zeros((400, 20), bool), np.zeros((400, 20))
+    truth[rows, true], scores[rows, (true + 1) % 20] = True, rng.uniform(0.1, 0.5, 400)
+    scores[rows, true] = rng.uniform(0.3, 0.9, 400) * (rows >= 50)
+    decoder, found = hr.Decoder(None, constraints=rule, guarantee=AllFound(0.9)), []
+    for at in rng.integers(400, size=(15 if rule else 80, 100)):
+        with suppress(hr.HieriskError):
+            labels = decoder.fit(sparse.csr_array(scores[at]), truth[at]).decode(
+                sparse.csr_array(scores)
+            )
+            found.append(labels.labels[rows, true].mean())
+    assert not found if rule else len(found) == 80
+    assert rule or np.mean(found) >= 0.9 - 2 * stats.sem(found)
+
+
+@pytest.mark.parametrize("kind", IN_EXPECTATION)
 @pytest.mark.parametrize("decimals", [1, 9])
 def test_the_threshold_is_the_boldest_that_passes(kind, decimals):
     scores, truth = pets(60, seed=decimals)
@@ -125,11 +205,11 @@ def test_constrained_answers_are_allowed_and_heaviest(shape, constraint):
         parents, rule = cases.graph_of_kind(rng, shape, 5)
         described = [cases.random_constraint(rng, constraint, 5)]
         allowed = oracle.allowed_labelings(parents, rule, described)
-        posterior, joints = cases.random_posterior(rng, "outcomes", parents, rule, 8)
+        posterior, joints = cases.random_posterior(rng, "outcomes", parents, rule, 20)
         costs, h = rng.uniform(0.5, 2, 5), cases.hierarchy(parents, rule)
         try:
             decoder = hr.Decoder(
-                h, constraints=cases.constraints(described), guarantee=Recall(0.4, costs=costs)
+                h, constraints=cases.constraints(described), guarantee=Recall(0.2, costs=costs)
             ).fit(posterior, drawn(rng, joints, 5))
         except hr.HieriskError:
             continue
@@ -167,7 +247,7 @@ def test_a_softmax_stops_where_specificity_is_no_longer_worth_its_risk(container
 
 @pytest.mark.parametrize("rows", [1, 22, 100, 700])
 @pytest.mark.parametrize("level", [0.5, 0.9, 0.99])
-def test_allowances_agree_with_the_published_p_values(rows, level):
+def test_the_bounds_agree_with_the_published_p_values(rows, level):
     rate = 1 - level
 
     def p_value(total, binary):
@@ -176,15 +256,16 @@ def test_allowances_agree_with_the_published_p_values(rows, level):
         hoeffding = math.exp(-rows * stats.entropy([mean, 1 - mean], [rate, level]))
         return tail if binary else min(hoeffding, math.e * tail)
 
-    for binary, step in ((True, 1), (False, 1e-4)):
-        allowance = Bound(binary, 0.1).allowance(level, rows)
-        assert allowance < 0 or p_value(allowance, binary) <= 0.1
-        assert p_value(max(0, allowance + step), binary) > 0.1
     exact = (1 - Fraction(str(level))) * (rows + 1) - 1
-    assert Bound(True, None).allowance(level, rows) == float(exact)
+    for total in np.linspace(0, rows, min(4 * rows, 350) + 1):
+        sums = Sums(rows, total)
+        assert Bound(True, None).passes(level, sums) == (total <= exact)
+        for binary in (True, False):
+            assert Bound(binary, 0.1).passes(level, sums) == (p_value(total, binary) <= 0.1)
 
 
-def test_rows_that_fit_the_map_do_not_certify(monkeypatch):
+@pytest.mark.parametrize("kind", [Recall, Precision])
+def test_rows_that_fit_the_map_do_not_certify(monkeypatch, kind):
     from hierisk.decoding import certifying
 
     scores, truth = pets(300)
@@ -194,16 +275,16 @@ def test_rows_that_fit_the_map_do_not_certify(monkeypatch):
         seen["map"] = cases.as_sets(evidence.truth.labels)
         return learn(evidence, n_jobs)
 
-    def testing(problem, guarantee, y, *others):
-        seen["certificate"] = cases.as_sets(y.labels)
-        return certify(problem, guarantee, y, *others)
+    def testing(problem, family, sample):
+        seen["certificate"] = cases.as_sets(sample.truth.labels[np.flatnonzero(sample.weights)])
+        return certify(problem, family, sample)
 
     monkeypatch.setattr(certifying, "learn", learning)
     monkeypatch.setattr(certifying, "certify", testing)
     # Nine more labels spell out each row's number.
     bits = (np.arange(300)[:, None] >> np.arange(9) & 1).astype(bool)
     scores, truth = np.hstack([scores, 0.2 + 0.6 * bits]), np.hstack([truth, bits])
-    decoder = hr.Decoder(guarantee=Recall(0.8)).fit(scores, truth)
+    decoder = hr.Decoder(guarantee=kind(0.8)).fit(scores, truth)
     assert (len(seen["map"]), decoder.guarantee_.rows) == (100, 200)
     assert len({*seen["map"], *seen["certificate"]}) == 300
 

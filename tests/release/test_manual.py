@@ -76,8 +76,8 @@ def submission_differences(then, now):
 def report_differences(then, now):
     """A report must still be printed. One line is a value or a sentence, and keeps its numbers."""
     if len(then) == 1:
-        numbers = ([*map(float, NUMBER.findall(" ".join(lines)))] for lines in (then, now))
-        yield from differences(*numbers, "the printed numbers")
+        old, new = ([*map(float, NUMBER.findall(" ".join(lines)))] for lines in (then, now))
+        yield from differences(old, new[: len(old)], "the printed numbers")
 
 
 @pytest.mark.parametrize(("data", "steps"), list(frozen_pages()))

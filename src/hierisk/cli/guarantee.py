@@ -1,8 +1,8 @@
 """The options that ask for a guarantee, and the file that gives the rows their groups."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import hierisk as hr
 from hierisk.cli.options import given, panel, refuse
@@ -16,6 +16,7 @@ _KINDS = {
     "precision": "Precision",
     "all-correct": "AllCorrect",
     "all-found": "AllFound",
+    "selective-accuracy": "SelectiveAccuracy",
 }
 
 _option = panel("Guarantee")
@@ -32,20 +33,35 @@ class GuaranteeOptions:
         str | None,
         _option(
             "NAME=LEVEL",
-            "What to promise of new rows, such as recall=0.9: recall, precision, all-correct or "
-            "all-found. With --costs, labels count by their cost.",
+            "What to promise of new rows, such as recall=0.9: selective-accuracy, recall, "
+            "precision, all-correct or all-found. With --costs, labels count by their cost.",
         ),
     ] = None
     confidence: Annotated[
         float | None,
-        _option("C", "The probability that it holds. Default: 0.9 for precision, else on average."),
+        _option(
+            "C",
+            "The probability that it holds. Default: 0.9 for selective-accuracy and precision, "
+            "else on average.",
+        ),
+    ] = None
+    average: Annotated[
+        Literal["row", "micro", "each"] | None,
+        _option(None, "recall, precision: over rows (the default), over all labels, or for each."),
+    ] = None
+    labels: Annotated[
+        list[str] | None, _option("NODE", "recall, precision: count only this label. Repeatable.")
+    ] = None
+    min_depth: Annotated[
+        int | None,
+        _option("D", "selective-accuracy: the level to reach. Default: one of the classes.", min=1),
     ] = None
     depth: Annotated[
         int | None, _option("D", "Predict and count only down to this level.", min=1)
     ] = None
     as_given: Annotated[
         bool,
-        _option(None, "Do not calibrate the scores, so that every row certifies.", "--as-given"),
+        _option(None, "Do not calibrate the scores, so that more rows certify.", "--as-given"),
     ] = False
     groups: GroupFile = None
     plot: Annotated[
@@ -68,6 +84,11 @@ class GuaranteeOptions:
             level = float(f"{text[:-1]}e-2" if text.endswith("%") else text)
         except ValueError:
             raise HieriskError(f"--guarantee needs a level, such as {name}=0.9") from None
-        settings = given(self, "confidence", "depth") | {"calibrate": not self.as_given}
-        made: Guarantee = getattr(hr.guarantees, kind)(level, costs=costs, **settings)
+        settings = given(self, "confidence", "depth", "average", "labels", "min_depth")
+        make = getattr(hr.guarantees, kind)
+        taken = {field.name for field in fields(make)}
+        refuse({k: v for k, v in settings.items() if k not in taken}, f"does not apply to {name}")
+        if kind != "SelectiveAccuracy":  # where the costs are only those of the loss
+            settings["costs"] = costs
+        made: Guarantee = make(level, calibrate=not self.as_given, **settings)
         return made

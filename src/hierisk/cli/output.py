@@ -213,7 +213,7 @@ def _show_first_rows(frames: Iterable["pl.DataFrame"]) -> None:
     hidden = rows - len(shown)
     more = f"and {counted(hidden, 'more row')}; -o FILE or a pipe gets them all" if hidden else ""
     numeric = {name for name, dtype in schema.items() if name != "id" and dtype.is_numeric()}
-    wrapping = set(schema) - numeric - {"optimal"}
+    wrapping = set(schema) - numeric - {"optimal", "accepted", "guaranteed"}
     table = Listing(list(schema), shown, more, numeric=numeric, wrapping=wrapping)
     terminal.show(table.as_rich(boxed=True))
 
@@ -226,7 +226,7 @@ def _narrowed(frame: "pl.DataFrame") -> "pl.DataFrame":
         pairs = (zip(*row, strict=True) for row in frame["paths", "probabilities"].iter_rows())
         labels = [[f"{path} ({probability:.2f})" for path, probability in row] for row in pairs]
         frame = frame.with_columns(labels=pl.Series(labels, dtype=pl.List(pl.String)))
-    return frame.drop("lower_bound", "names", "probabilities", "paths", strict=False)
+    return frame.drop("lower_bound", "names", "paths", "^.*probabilities$", strict=False)
 
 
 def _cell(value: object) -> str:

@@ -52,6 +52,8 @@ class Summary:
         self.add(decision.method, risk=float(decision.risk.sum()))
         if isinstance(decision, Decision):
             self.totals.update(predictions=len(decision), proven=int(decision.optimal.sum()))
+            if decision.suggestions is not None:
+                self.totals.update(accepted=int(decision.accepted.sum()))
 
     def __str__(self) -> str:
         lines = [self._headline()]
@@ -72,6 +74,8 @@ class Summary:
             return f"Ranked {extent}."
         if predictions > self.rows:
             extent += f" into {predictions:,} predictions, one for each size"
+        if "accepted" in self.totals:
+            return f"Decoded {extent}; {self.totals['accepted']:,} accepted."
         return f"Decoded {extent}; {self.totals['proven']:,} proven optimal."
 
 

@@ -108,8 +108,9 @@ def decode(
     by_row = {"require": require, "forbid": forbid, "groups": groups}
     # Decoding no rows finds a wrong column, or pins that void a guarantee, before any task runs.
     of_no_rows = {name: () for name, given in by_row.items() if given is not None}
-    h = checked_hierarchy(step(Partition(partitions.sample, None, of_no_rows).as_batch()).hierarchy)
-    return LazyDecision(with_row_options(partitions, h, **by_row), step, h)
+    empty = step(Partition(partitions.sample, None, of_no_rows).as_batch())
+    h, selects = checked_hierarchy(empty.hierarchy), empty.suggestions is not None
+    return LazyDecision(with_row_options(partitions, h, **by_row), step, h, selects=selects)
 
 
 def predict(

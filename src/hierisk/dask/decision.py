@@ -45,6 +45,7 @@ class _Job:
     read: Callable[[Any], Partition]
     work: Callable[[Batch], Decision]
     hierarchy: Hierarchy
+    selects: bool
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,15 @@ class LazyDecision:
     """
 
     def __init__(
-        self, partitions: Partitions, work: Callable[[Batch], Decision], hierarchy: Hierarchy
+        self,
+        partitions: Partitions,
+        work: Callable[[Batch], Decision],
+        hierarchy: Hierarchy,
+        *,
+        selects: bool = False,
     ) -> None:
         self._partitions, self._token = partitions, uuid4().hex
-        self._job = _Job(partitions.read, work, hierarchy)
+        self._job = _Job(partitions.read, work, hierarchy, selects)
         self._job_key = self._name("job")
         self._graph = dict(partitions.graph)
         # A task, unlike scattered data, outlives the workers that hold its result.
@@ -110,6 +116,11 @@ class LazyDecision:
         return self._column("optimal", np.bool_)
 
     @property
+    def accepted(self) -> da.Array:
+        """For each row, whether its labels stand, as they all do but under `SelectiveAccuracy`."""
+        return self._column("accepted", np.bool_)
+
+    @property
     def lower_bound(self) -> da.Array:
         """For each row, a risk that no valid prediction can beat."""
         return self._column("lower_bound", np.float64)
@@ -135,7 +146,10 @@ class LazyDecision:
         return _recast(whole, form, self._job.hierarchy)
 
     def to_frame(self) -> dd.DataFrame:
-        """A Dask data frame of id, labels (a list of text), risk, optimal and lower_bound."""
+        """A Dask data frame of id, labels (a list of text), risk, optimal and lower_bound.
+
+        Under `SelectiveAccuracy`, accepted and suggestions follow.
+        """
         name = self._name("frame")
         as_frame = partial(_as_frame, id_type=self._partitions.id_type)
         tasks = self._each(name, as_frame, self._job_key)
@@ -213,7 +227,8 @@ def _recast(decision: Decision, form: Callable[[Any], Any], h: Hierarchy | None)
 
 def _no_decision(job: _Job) -> Decision:
     labels = sparse.csr_array((0, len(job.hierarchy)), dtype=bool)
-    return Decision(labels, np.empty(0), np.empty(0, dtype=bool), np.empty(0), Provenance(), ())
+    empty = Decision(labels, np.empty(0), np.empty(0, dtype=bool), np.empty(0), Provenance(), ())
+    return replace(empty, suggestions=labels.astype(float)) if job.selects else empty
 
 
 def _end_of(part: _Part, start: int) -> int:
@@ -243,7 +258,11 @@ def _as_frame(job: _Job, part: _Part, *, id_type: Any) -> pd.DataFrame:
 
 def _schema(meta: pd.DataFrame) -> pa.Schema:
     """Dask cannot infer what a column of Python objects holds."""
-    of_objects = {"id": pa.string(), "labels": pa.list_(pa.string())}
+    of_objects = {
+        "id": pa.string(),
+        "labels": pa.list_(pa.string()),
+        "suggestions": pa.list_(pa.string()),
+    }
     return pa.schema(
         (name, of_objects[name] if column.dtype == object else pa.array(column).type)
         for name, column in meta.items()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, compressed, dense, stack
+from hierisk._core.arrays import Array, Matrix, compressed, dense, scale_rows, stack
 from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.decoding.decision import Decision, Provenance
 from hierisk.decoding.explanation import Explanation, Nodes, checked_row, explain_row
@@ -18,15 +18,19 @@ from hierisk.decoding.pooled import linearized
 from hierisk.decoding.problem import Problem
 from hierisk.errors import HieriskError, Option, Part, warn
 from hierisk.guarantees import Certificate, Guarantee
-from hierisk.guarantees.family import AtThreshold, Family, above
+from hierisk.guarantees.by_label import check_family
+from hierisk.guarantees.family import AtThreshold, Family
 from hierisk.guarantees.groups import Groups
+from hierisk.guarantees.selection import Selection, family_for
 from hierisk.losses import Loss
 from hierisk.posterior.bound import BoundPosterior
-from hierisk.solvers.base import ROUNDING, SolverContext
+from hierisk.solvers.base import ROUNDING
 
 # Where sparse rows must be written out for their levels, a chunk is done in this many pieces.
 # A chunk as small as one piece would spend its time setting up the solver for the least risk.
 _PIECES = 16
+_LEAST_SUGGESTED = 3
+_OUTSIDE = Provenance((), ["a suggestion, outside the guarantee"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,23 +47,25 @@ class CertifiedThreshold(Policy):
         checked_certificate(self.guarantee, self.certificate)
 
     def decide(self, query: Query, k: int) -> Decision:
-        if k > 1:
-            raise not_covered("the runners-up of ", Option("k_best", k, python="k"))
         certificate = checked_certificate(self.guarantee, self.certificate)
         problem, family = linearized(query.problem), self._family(certificate, query)
         thresholds, groups = _thresholds(certificate, query.groups, problem.posterior)
 
         def work(chunk: BoundPosterior, rows: slice) -> Decision:
-            best = problem.least_risk(chunk, rows)
-            chunk.trace.solvers.clear()  # `method` names only the solvers that chose the labels
-            labels = _labels(problem, chunk, rows, family, thresholds)
-            return _in_place_of(best, labels, problem.risk_in_chunk(chunk, labels))
+            own = thresholds if certificate.by_label else thresholds[rows]
+            return _decided(problem, chunk, rows, family, own, k)
 
-        chunk_rows = problem.chunk_rows(family.dense_cells(problem.posterior))
-        if problem.posterior.is_sparse:
-            chunk_rows = min(_PIECES * max(1, chunk_rows), problem.chunk_rows())
+        cells = family.dense_cells(problem.posterior)
+        if k > 1:
+            chunk_rows = problem.chunk_rows(problem.posterior.graph.size * k)
+        elif problem.posterior.is_sparse and not certificate.is_selective:
+            chunk_rows = min(_PIECES * max(1, problem.chunk_rows(cells)), problem.chunk_rows())
+        else:
+            chunk_rows = problem.chunk_rows(cells)
         parts, method = problem.map(work, chunk_rows)
-        at = "each group's threshold" if groups else f"the threshold {certificate.threshold:.4g}"
+        at = f"the threshold {certificate.threshold:.4g}"
+        if groups or certificate.by_label:
+            at = f"each {'group' if groups else 'label'}'s threshold"
         remark = f"chosen for {self.guarantee!r} at {at}, not for the least risk"
         decision = problem.joined(
             parts,
@@ -67,20 +73,22 @@ class CertifiedThreshold(Policy):
             guarantee=certificate,
             groups=None if groups is None else groups.by_row,
         )
-        return self._reported(decision, query)
+        others = (replace(each, method=method | _OUTSIDE) for each in decision.runners_up)
+        return self._reported(replace(decision, runners_up=tuple(others)), query)
 
     def explain(self, query: Query, row: int, nodes: Nodes) -> Explanation:
         """The reasons are those of the loss for which the certified labels are the best."""
         certificate, problem = checked_certificate(self.guarantee, self.certificate), query.problem
         row, family = checked_row(row, len(problem.posterior)), self._family(certificate, query)
-        threshold = float(_thresholds(certificate, query.groups, problem.posterior)[0][row])
+        thresholds = _thresholds(certificate, query.groups, problem.posterior)[0]
+        own = thresholds if certificate.by_label else thresholds[[row]]
         pins = None if problem.pins is None else problem.pins.take(np.array([row]))
-        posterior, loss = with_shared_floor(problem.posterior), AtThreshold(family, threshold, pins)
+        posterior, loss = with_shared_floor(problem.posterior), AtThreshold(family, own, pins)
         found = explain_row(replace(problem, posterior=posterior, loss=loss), row, nodes)
-        remark = (
-            f"risk and regrets are those of {self.guarantee!r}, in the units of its threshold, "
-            f"{threshold:.4g}"
+        unit = (
+            "each label's threshold" if certificate.by_label else f"its threshold, {own[0, 0]:.4g}"
         )
+        remark = f"risk and regrets are those of {self.guarantee!r}, in the units of {unit}"
         return replace(found, method=found.method | Provenance((), [remark]))
 
     def rank(self, query: Query) -> NoReturn:
@@ -92,8 +100,10 @@ class CertifiedThreshold(Policy):
     def _family(self, certificate: Certificate, query: Query) -> Family:
         """A certified decoder is fitted, so all its calls have one hierarchy and feasible set."""
         if (family := self._families.get(query.pins)) is None:
-            hierarchy, feasible = query.problem.posterior.hierarchy, query.problem.context.space
-            family = Family(self.guarantee, hierarchy, feasible, query.pins)
+            hierarchy, context = query.problem.posterior.hierarchy, query.problem.context
+            family = family_for(self.guarantee, hierarchy, context, query.pins, certificate.scored)
+            if certificate.by_label:
+                check_family(family, has_groups=False)
             _check_pins(family, certificate)
             self._families[query.pins] = family
         return family
@@ -122,16 +132,44 @@ def checked_certificate(guarantee: Guarantee, certificate: Certificate | None) -
     return certificate
 
 
-def check_finished(proven: Array, chunk: BoundPosterior, context: SolverContext) -> None:
-    """Refuse a row whose search stopped at the time limit."""
-    # CSSA proves little, but gives the same answer every time.
-    if context.method == "auto" and not proven.all():
-        raise HieriskError(
-            chunk.origin.row(int(proven.argmin())),
-            " ran out of time, and a guarantee cannot cover an answer that depends on the clock; "
-            "raise ",
-            Option("time_limit"),
-        )
+def _decided(
+    problem: Problem, chunk: BoundPosterior, rows: slice, family: Family, thresholds: Array, k: int
+) -> Decision:
+    """The decision for the chunk that holds these `rows`, with `k - 1` suggestions after it."""
+    selects = isinstance(family, Selection)
+    best = problem.least_risk(chunk, rows, 1 if selects else k)
+    chunk.trace.solvers.clear()  # `method` names only the solvers that chose the labels
+    labels = _labels(problem, chunk, rows, family, thresholds)
+    decision = _in_place_of(best, labels, problem.risk_in_chunk(chunk, labels))
+    others = [(each.labels, each.risk) for each in (best, *best.runners_up)]
+    if isinstance(family, Selection):
+        given, pins = with_shared_floor(chunk), problem.context_for(rows).pins
+        is_open = labels.sum(axis=1) == 0
+        listed = scale_rows(family.suggestions(given, pins, max(k, _LEAST_SUGGESTED)), is_open)
+        listed.eliminate_zeros()
+        # Constraints may not allow an empty row, which is then no prediction at all.
+        is_allowed = ~is_open | (family.feasible.is_closure and pins is None)
+        decision = replace(decision, optimal=decision.optimal & is_allowed, suggestions=listed)
+        others = []
+        for answer in family.answers(given, pins, k) if k > 1 else ():
+            risk = np.where(answer.any(axis=1), problem.risk_in_chunk(chunk, answer), np.inf)
+            others.append((compressed(answer) if chunk.is_sparse else answer, risk))
+    return replace(decision, runners_up=_runners_up(decision, others) if k > 1 else ())
+
+
+def _runners_up(chosen: Decision, ranked: Sequence[tuple[Matrix, Array]]) -> tuple[Decision, ...]:
+    """One fewer than the `ranked` labels and risks, without those that a row has already."""
+    count, (labels, risks) = len(chosen), zip(*ranked, strict=True)
+    is_new = np.isfinite(risks)
+    for place, (own, previous) in enumerate(zip(labels, (chosen.labels, *labels), strict=False)):
+        for earlier in (chosen.labels, previous):
+            is_new[place] &= (own != earlier).sum(axis=1) > 0
+    every, risk = stack(labels), np.where(is_new, risks, np.inf).ravel()
+    blank = replace(chosen, optimal=np.zeros(count, bool), suggestions=None, is_suggestion=True)
+    return tuple(
+        replace(blank, labels=every[at], risk=risk[at])
+        for at in np.argsort(~is_new, axis=0, kind="stable")[:-1] * count + np.arange(count)
+    )
 
 
 def _labels(
@@ -142,15 +180,8 @@ def _labels(
     def of_piece(start: int, stop: int) -> Matrix:
         is_whole, own = stop - start == len(chunk), slice(rows.start + start, rows.start + stop)
         piece = chunk if is_whole else replace(chunk.chunk(start, stop), trace=chunk.trace)
-        context = problem.context_for(own)
-        levels = family.levels(with_shared_floor(piece), context.pins)
-        if family.is_nested:
-            labels = above(levels, thresholds[own])
-        else:
-            solution = context.maximise(family.weights(levels, thresholds[own]))
-            check_finished(solution.bound <= solution.value, piece, context)
-            chunk.trace.solvers |= solution.solvers
-            labels = solution.labels
+        its = thresholds if family.guarantee.average == "each" else thresholds[start:stop]
+        labels = family.predict(with_shared_floor(piece), problem.context_for(own).pins, its)
         return compressed(labels) if chunk.is_sparse else dense(labels, bool)
 
     cells = family.dense_cells(chunk)
@@ -170,31 +201,39 @@ def _in_place_of(best: Decision, labels: Matrix, risk: Array) -> Decision:
 def _thresholds(
     certificate: Certificate, given: Iterable[Hashable] | None, posterior: BoundPosterior
 ) -> tuple[Array, Groups | None]:
-    """Each row's threshold, and its group if groups are given."""
-    by_group, origin = certificate.thresholds, posterior.origin
+    """The thresholds as `Family.predict` takes them, and each row's group if groups are given."""
+    known, origin = certificate.groups, posterior.origin
+    if given is None and certificate.by_label:
+        return certificate.by_label.thresholds[None], None
     if given is None:
+        if known and certificate.guarantee.needs_pilot and not certificate.counts_all_rows:
+            raise HieriskError(
+                f"{certificate.guarantee!r} was certified at each group's own threshold, and no "
+                "other is known to hold there; pass ",
+                Option("groups"),
+            )
         # Each group passed every threshold on the safe side of its own.
-        if by_group:
+        if known:
             warn(
                 "this decoder was fitted with ",
                 Option("groups"),
                 " and is given none, so every row gets the safest group's threshold; the guarantee "
                 "holds for rows of the groups that it saw, with less useful answers",
             )
-        return np.full(len(posterior), certificate.threshold), None
-    if not by_group:
+        return np.full((len(posterior), 1), certificate.threshold), None
+    if not known:
         raise HieriskError(
             "this guarantee holds over all rows together; to hold it in each group, fit with ",
             Option("groups"),
         )
-    groups = Groups.read(given, len(posterior), origin).among(tuple(by_group), origin)
-    return np.array(list(by_group.values()))[groups.codes], groups
+    groups = Groups.read(given, len(posterior), origin).among(known, origin)
+    return np.array([[point.threshold] for point in certificate.points])[groups.codes], groups
 
 
 def _check_pins(family: Family, certificate: Certificate) -> None:
     """Pins may differ from those at fitting only where no row's loss can rise by it."""
     guarantee, now, then = certificate.guarantee, set(family.pins), set(certificate.pins)
-    is_monotone = guarantee.wants_more or guarantee.all_or_nothing
+    is_monotone = guarantee.counts != "answered"
     helps, hurts = ("require", "forbid") if guarantee.wants_more else ("forbid", "require")
     if is_monotone and family.is_nested and replace(family, pins=certificate.pins).is_nested:
         now, then = now - ({helps} - then), then - ({hurts} - now)

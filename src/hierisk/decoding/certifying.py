@@ -8,33 +8,52 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, row_range
+from hierisk._core.arrays import Array, Matrix, compressed, row_range, stack
 from hierisk.calibration import Calibration, Evidence, Posteriors, is_by_model, learn, read_evidence
 from hierisk.calibration.base import Unchanged
 from hierisk.calibration.sources import rows_of
-from hierisk.decoding.certified import check_finished
 from hierisk.decoding.fit_report import FitReport
 from hierisk.decoding.fitted import Fitted, with_shared_floor
 from hierisk.decoding.policies import Query
 from hierisk.decoding.problem import Problem
-from hierisk.errors import HieriskError, Option, counted, renaming_rows
+from hierisk.errors import HieriskError, Option, counted, renaming_rows, warn
 from hierisk.guarantees import Certificate, Guarantee
-from hierisk.guarantees.certificate import GroupTest
-from hierisk.guarantees.curves import Steps, Trials
+from hierisk.guarantees.bounds import Bound
+from hierisk.guarantees.by_label import certify_each, check_family
+from hierisk.guarantees.certificate import ByLabel, Point
+from hierisk.guarantees.curves import Cells, Sizes, Steps, Trials
 from hierisk.guarantees.family import Family
 from hierisk.guarantees.groups import Groups
+from hierisk.guarantees.kinds import SelectiveAccuracy
+from hierisk.guarantees.selection import family_for
+from hierisk.guarantees.testing import GroupTest, option_of
 from hierisk.inputs.truth import BoundTruth
 from hierisk.losses import Hamming
-from hierisk.posterior.bound import BoundPosterior
+from hierisk.posterior.bound import BoundPosterior, OneClass
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import PosteriorLike, select_rows
+from hierisk.spaces.propagate import close_upward
 
 _LEAST_TO_CALIBRATE = 100
+_ENOUGH_TO_RANK = 200
+"""Where only the order of the rows matters, further rows are of more use in certifying."""
+_LEAST_PILOT, _ENOUGH_FOR_A_LEAF = 10, 30
 _SEED = 0
+
+
+class Sample(NamedTuple):
+    """The rows on which thresholds are tried."""
+
+    truth: BoundTruth
+    groups: Groups
+    weights: Array
+    """What each row counts for in the test. It is 0 for those that the calibration has seen."""
+    pilot: Array
+    """What each of those others counts for in planning the test."""
 
 
 def fit_and_certify(
@@ -47,23 +66,47 @@ def fit_and_certify(
     if not (truth.labels @ counts).any():
         raise HieriskError("the truth has no label that the guarantee counts, in any row")
     groups = Groups.read(query.groups, len(evidence), origin)
-    weights = _complete_weights(truth, counts > 0, groups)
-    for_map = _calibrating_rows(guarantee, groups, weights, _needs_map(evidence, guarantee))
-    calibration, notes = _calibration(posterior, evidence, np.flatnonzero(for_map), repair, n_jobs)
-    rows = np.flatnonzero(~for_map & (weights > 0))
+    scored = _scored(evidence) if isinstance(guarantee, SelectiveAccuracy) else None
+    family = family_for(guarantee, evidence.hierarchy, whole.context, query.pins, scored)
+    if guarantee.average == "each":
+        check_family(family, query.groups is not None)
+    if guarantee.average == "each" and not truth.is_coarse.any():
+        weights = 1.0 * ~truth.is_blank  # each label counts the rows that state it
+    else:
+        weights = _complete_weights(truth, counts > 0, groups)
+    is_counted = (truth.labels @ counts > 0) | (guarantee.counts != "true")
+    must, are_lists = _needs_map(evidence, guarantee), evidence.scores[0].is_sparse
+    aside, calibrates = _set_aside(
+        guarantee, groups, weights, is_counted, must=must, are_lists=are_lists
+    )
+    for_map = np.flatnonzero(aside & calibrates)
+    calibration, notes = _calibration(posterior, evidence, for_map, repair, n_jobs)
+    rows = np.flatnonzero((~aside | guarantee.needs_pilot) & (weights > 0))
     problem = replace(
         whole,
-        posterior=rows_of(calibration.bind(posterior, n_jobs), rows),
+        posterior=with_shared_floor(rows_of(calibration.bind(posterior, n_jobs), rows)),
+        loss=Hamming(),  # the decoder's loss must have no say in how the scores are read
         pins=None if whole.pins is None else whole.pins.take(rows),
     )
+    sample = Sample(
+        truth[rows], groups.take(rows), *(w[rows] for w in (weights * ~aside, weights * aside))
+    )
     with renaming_rows(lambda row: origin.row(int(rows[row.index]))):
-        certificate = certify(
-            problem, guarantee, truth[rows], weights[rows], groups.take(rows), query.pins
-        )
-    certificate = replace(certificate, proviso=_proviso(truth, counts > 0, weights))
+        certificate = certify(problem, family, sample)
+    certificate = replace(certificate, proviso=_proviso(truth, counts > 0, weights), scored=scored)
     notes += (str(certificate).removesuffix("."),)
     report = FitReport(len(evidence), "calibrated", (), calibration.map.summary, notes)
     return Fitted(calibration, report), certificate
+
+
+def _scored(evidence: Evidence) -> Array:
+    """The nodes that some model has a class or a column for, with their ancestors."""
+    graph = evidence.hierarchy.graph
+    scored = np.zeros((1, graph.size), bool)
+    for source, scores in zip(evidence.sources, evidence.scores, strict=True):
+        nodes = scores.classes() if isinstance(scores, OneClass) else source.nodes
+        scored[0, slice(None) if nodes is None else nodes] = True
+    return np.asarray(close_upward(scored, graph)[0])
 
 
 def _complete_weights(truth: BoundTruth, is_counted: Array, groups: Groups) -> Array:
@@ -91,6 +134,8 @@ def _proviso(truth: BoundTruth, is_counted: Array, weights: Array) -> str:
         said.append(f"It does not count the {counted(never, 'label')} that no held-out row states.")
     if partial := int((weights == 0).sum()):
         said.append(f"{counted(partial, 'other row')} had partial truth; {truth.assumption}.")
+    elif not never and truth.lacks(is_counted).any():
+        said.append(f"A label counts only where it is stated; {truth.assumption}.")
     return " ".join(said)
 
 
@@ -122,80 +167,137 @@ def _calibration(
     return learnt.calibration, (shared, *learnt.notes)
 
 
-def _calibrating_rows(guarantee: Guarantee, groups: Groups, weights: Array, must: bool) -> Array:
-    """A mask of the rows that fit the map, and so may not certify.
+def _set_aside(
+    guarantee: Guarantee,
+    groups: Groups,
+    weights: Array,
+    is_counted: Array,
+    *,
+    must: bool,
+    are_lists: bool,
+) -> tuple[Array, bool]:
+    """A mask of the rows that may not certify, and whether they fit a map.
 
-    They are the partial rows and a third of each group's others, drawn without a look at scores or
-    labels. There are none if the rows are too few to share, unless the scores `must` be calibrated
-    to be probabilities at all.
+    They are the partial rows and some of each group's others, drawn without a look at scores or
+    labels. If the rows are too few to share, no map is fitted unless the scores `must` be
+    calibrated to be probabilities at all, and just a small pilot is kept if the test needs one.
     """
-    # The partial rows are one more group, all of which goes to the map.
+    # The partial rows are one more group, all of which is set aside.
     count = len(groups.names)
-    codes = np.where(weights > 0, groups.codes, count)
-    sizes, lots = (
-        np.bincount(codes, minlength=count + 1),
-        np.random.default_rng(_SEED).random(len(codes)),
-    )
+    codes, bound = np.where(weights > 0, groups.codes, count), Bound.of(guarantee, count)
+    sizes = np.bincount(codes, minlength=count + 1)
+    lots = np.random.default_rng(_SEED).random(len(codes))
     places = np.lexsort((lots, codes)).argsort() - (sizes.cumsum() - sizes)[codes]
-    for_map = places < np.append(sizes[:-1] // 3, sizes[-1])[codes]
 
-    def tests() -> Iterator[GroupTest]:
+    def first(least: float) -> Array:
+        """A third of each group, or this many if that is fewer, but at least a tenth."""
+        shares = np.maximum(sizes // 10, np.minimum(sizes // 3, least))
+        return np.asarray(places < np.append(shares[:-1], sizes[-1])[codes])
+
+    def tests(aside: Array) -> Iterator[GroupTest]:
         for code, name in enumerate(groups.names):
-            yield GroupTest.of(guarantee, count, name, weights * ~for_map * (groups.codes == code))
+            own = weights * ~aside * (groups.codes == code)
+            yield GroupTest.of(guarantee, bound, name, own, is_counted)
 
-    is_worth = guarantee.calibrate and for_map.sum() >= _LEAST_TO_CALIBRATE
-    if not (must or (is_worth and all(test.has_enough_rows for test in tests()))):
-        for_map[:] = False
-    for test in tests():
-        test.check_rows(kept_for_calibration=must, is_partial=bool(sizes[-1]))
-    return np.asarray(for_map)
+    is_by_class = guarantee.average == "each" and guarantee.wants_more
+    only_ranks = is_by_class or isinstance(guarantee, SelectiveAccuracy)
+    aside = first(_ENOUGH_TO_RANK / count if only_ranks else np.inf)
+    # A label's own threshold calibrates it. Only short lists gain, by an order for what they omit.
+    is_worth = guarantee.calibrate and (are_lists or not is_by_class)
+    is_worth &= bool(aside.sum() >= _LEAST_TO_CALIBRATE)
+    calibrates = must or (is_worth and all(test.has_enough_rows for test in tests(aside)))
+    if not calibrates:
+        aside = first(_LEAST_PILOT) if guarantee.needs_pilot else weights == 0
+    purpose = "calibrate the scores" if must else "plan the test" * guarantee.needs_pilot
+    for test in tests(aside):
+        test.check_rows(purpose and f" besides those that {purpose}", is_partial=bool(sizes[-1]))
+    return aside, calibrates
 
 
-def try_thresholds(problem: Problem, family: Family, truth: BoundTruth) -> Steps | Trials:
-    """What every threshold does in each row. The labels that no row states do not count."""
-    counts = family.guarantee.weights(family.hierarchy) * (truth.stated_rows > 0)
-    telling = (counts > 0) & ~_in_every_row(family, truth.labels)
+def certify(problem: Problem, family: Family, sample: Sample) -> Certificate:
+    """Find each group's threshold, or each label's. The labels that no row states do not count."""
+    guarantee, h, truth, feasible = (
+        family.guarantee,
+        family.hierarchy,
+        sample.truth,
+        family.feasible,
+    )
+    if family.pins:
+        problem.decide()  # names a row that its pins make impossible
+    counts = guarantee.weights(h) * (truth.stated_rows > 0)
+    common = _in_every_row(family, sample)
+    telling, tail = (counts > 0) & ~common, family.tail(problem.posterior)
+    by_label, points = None, []
 
     def work(chunk: BoundPosterior, rows: slice) -> Any:
-        context, true = problem.context_for(rows), row_range(truth.labels, rows.start, rows.stop)
-        levels = family.levels(chunk, context.pins)
-        if family.is_nested:
-            return Steps.of(family, levels, true, counts, telling)
-        trials = Trials.of(family, levels, true, counts, telling, context)
-        check_finished(trials.proven, chunk, context)
-        return trials
+        pins, true = problem.context_for(rows).pins, row_range(truth.labels, rows.start, rows.stop)
+        levels = family.levels(chunk, pins)
+        if not family.is_nested:
 
-    problem = _for_levels(problem)
-    parts = problem.map(work, problem.chunk_rows(family.dense_cells(problem.posterior)))[0]
-    return (Steps if family.is_nested else Trials).joined(parts)
+            def decode(threshold: float) -> Matrix:
+                return family.heaviest(family.weights(levels, np.array(threshold)), chunk, pins)
+
+            return Trials.of(guarantee, decode, true, counts, telling), None
+        if guarantee.average == "each":
+            return None, compressed(levels)
+        cells = Cells.of(guarantee, levels, true, tail)
+        return Steps.of(guarantee, cells, len(chunk), counts, telling), compressed(levels)
+
+    chunk_rows = problem.chunk_rows(family.dense_cells(problem.posterior))
+    parts, levels = zip(*problem.map(work, chunk_rows)[0], strict=True)
+    if guarantee.average == "each":
+        cells = Cells.of(guarantee, stack(levels), truth.labels, tail)
+        by_label = certify_each(family, cells, truth, counts, sample.weights, sample.pilot)
+        points.append(_summary(family, by_label, stack(levels), tail, telling, sample.weights))
+    else:
+        tried = type(parts[0]).joined(parts)
+        answers = Sizes(stack(levels), tail, telling) if family.is_nested else tried.answers
+        possible = (guarantee.reach(h) & ~feasible.forbidden) | feasible.required
+        extremes = int((possible & common).sum()), int(possible.sum())
+        is_counted = (truth.labels @ counts > 0) | (guarantee.counts != "true")
+        bound = Bound.of(guarantee, len(sample.groups.names))
+        for code, name in enumerate(sample.groups.names):
+            own = sample.groups.codes == code
+            test = GroupTest.of(guarantee, bound, name, sample.weights * own, is_counted)
+            points.append(test.point(tried, answers, sample.pilot * own, extremes))
+    named = h.resolver.named(np.flatnonzero(common & (counts > 0)))
+    return Certificate(
+        guarantee,
+        tuple(points),
+        family.pins,
+        counts_all_rows=False,
+        common=named,
+        by_label=by_label,
+    )
 
 
-def certify(
-    problem: Problem,
-    guarantee: Guarantee,
-    truth: BoundTruth,
-    weights: Array,
-    groups: Groups,
-    pins: tuple[str, ...],
-) -> Certificate:
-    """Find each group's threshold. These rows must have played no part in the calibration."""
-    family = Family(guarantee, problem.posterior.hierarchy, problem.context.space, pins)
-    if pins:
-        _for_levels(problem).decide()  # names a row that its pins make impossible
-    tried, feasible = try_thresholds(problem, family, truth), family.feasible
-    possible = (guarantee.reach(family.hierarchy) & ~feasible.forbidden) | feasible.required
-    extremes = int((possible & _in_every_row(family, truth.labels)).sum()), int(possible.sum())
-    points = []
-    for code, name in enumerate(groups.names):
-        test = GroupTest.of(guarantee, len(groups.names), name, weights * (groups.codes == code))
-        points.append(test.point(tried.curve(test.weights), extremes))
-    return Certificate(guarantee, tuple(points), pins)
+def _summary(
+    family: Family, each: ByLabel, levels: Matrix, tail: Array, telling: Array, weights: Array
+) -> Point:
+    """What the thresholds of all labels give together."""
+    guarantee, thresholds = family.guarantee, each.thresholds
+    labels = family.above(levels, thresholds[None], lambda: tail)
+    size, answered = (
+        np.average(of, weights=weights) for of in (labels.sum(axis=1), labels @ telling)
+    )
+    if forced := int((tail > thresholds).sum()):
+        warn(
+            option_of(guarantee),
+            f" predicts {counted(forced, 'label')} in every row, since too many true ones have no "
+            "score; longer lists of scores, or a lower level, would need fewer",
+        )
+    promised = thresholds[each.promise >= 0]
+    safest = float(promised.min() if guarantee.wants_more else promised.max())
+    line = guarantee.level, safest, each.table[:, 3].min(), size, answered
+    return Point(None, int(np.count_nonzero(weights)), safest, np.array([line]))
 
 
-def _for_levels(problem: Problem) -> Problem:
-    """The problem without the decoder's loss, which must have no say in how the scores are read."""
-    return replace(problem, posterior=with_shared_floor(problem.posterior), loss=Hamming())
-
-
-def _in_every_row(family: Family, truth: Matrix) -> Array:
-    return family.feasible.required | (truth.sum(axis=0) == truth.shape[0])
+def _in_every_row(family: Family, sample: Sample) -> Array:
+    """The labels that are no answer. Where that decides which rows count, the pilot tells."""
+    guarantee, graph = family.guarantee, family.hierarchy.graph
+    if isinstance(guarantee, SelectiveAccuracy) or guarantee.average == "each":
+        return np.zeros(graph.size, bool)
+    rows = np.flatnonzero(sample.pilot if guarantee.counts == "answered" else sample.weights)
+    always = (sample.truth.labels[rows].sum(axis=0) == len(rows)) & (len(rows) > 0)
+    always &= ~graph.is_leaf | (len(rows) >= _ENOUGH_FOR_A_LEAF)
+    return np.asarray(always | family.feasible.required)

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse, stack
 from hierisk._core.display import MOST_SHOWN, Displayed, Listing, abridged, readable
-from hierisk.decoding.review import Support, as_frame, ends_of, label_table
+from hierisk.decoding.review import Support, as_frame, ends_of, label_table, suggested
 from hierisk.errors import HieriskError, Option
 from hierisk.guarantees import Certificate
 from hierisk.solvers.table import NAMES
@@ -87,6 +87,11 @@ class Decision(Displayed):
     """What is promised of these labels, if a guarantee chose them."""
     groups: Array | None = field(default=None, kw_only=True)
     """Each row's group, if the guarantee was held within groups."""
+    suggestions: Matrix | None = field(default=None, kw_only=True)
+    """Under `SelectiveAccuracy`: a `csr_array`, (rows, nodes), with the probabilities of the three
+    likeliest classes, or the `k` likeliest, of each row that is not accepted."""
+    is_suggestion: bool = field(default=False, kw_only=True)
+    """Whether these are the runners-up of a guaranteed decision. Nothing is promised of them."""
     _classes: Array | None = field(default=None, kw_only=True)
     """The classes of the model, if it scores only some nodes. A true label above them is coarse."""
 
@@ -96,7 +101,15 @@ class Decision(Displayed):
     def __repr__(self) -> str:
         mean = f"mean risk {self.risk.mean():.6g}, " if len(self) else ""
         proven = f"{self.optimal.sum():,} proven optimal"
+        proven += "" if self.suggestions is None else f", {self.accepted.sum():,} accepted"
         return f"<Decision: {len(self):,} rows, {mean}{proven}; {self.method}>"
+
+    @property
+    def accepted(self) -> Array:
+        """For each row, whether its labels stand. Only `SelectiveAccuracy` leaves some open."""
+        if self.suggestions is None:
+            return np.full(len(self), not self.is_suggestion)
+        return np.asarray(self.labels.sum(axis=1) > 0)
 
     def to_sets(self) -> list[set[Hashable]]:
         """The labels of each row, by name."""
@@ -120,6 +133,7 @@ class Decision(Displayed):
         """A row's best valid predictions, best first: as many as `k` asked for, or all there are.
 
         Each has its `labels` as bools of shape (nodes,), their names as `symbols`, and its `risk`.
+        Under a guarantee the first is the decision, and the others are outside the promise.
 
         Examples:
             >>> import hierisk as hr
@@ -144,7 +158,8 @@ class Decision(Displayed):
 
         Returns:
             The columns id, labels, names (if the hierarchy has any), probabilities, paths, doubt,
-            risk, optimal and none_of_these: pandas if pandas came in, and otherwise Polars.
+            risk, optimal and none_of_these: pandas if pandas came in, and otherwise Polars. Under
+            `SelectiveAccuracy`, accepted, suggestions and suggestion_probabilities follow.
 
         Examples:
             >>> import hierisk as hr
@@ -156,8 +171,10 @@ class Decision(Displayed):
         if self.doubt is None or self.none_of_these is None:
             raise HieriskError("to_review needs a decision made with ", Option("review", True))
         table = label_table(self.labels, self.probabilities, hierarchy, most_specific)
-        columns = {"doubt": self.doubt, "risk": self.risk, "optimal": self.optimal}
+        columns: dict[str, Any] = {"doubt": self.doubt, "risk": self.risk, "optimal": self.optimal}
         columns["none_of_these"] = self.none_of_these
+        if self.suggestions is not None:
+            columns |= {"accepted": self.accepted} | suggested(self.suggestions, self.nodes)
         return as_frame(table, columns, hierarchy, self._origin, long)
 
     def _on_hierarchy(self, user: str) -> Hierarchy:
@@ -191,7 +208,8 @@ class Decision(Displayed):
 
     def _describe(self, row: int) -> str:
         columns = self.labels[row : row + 1].nonzero()[1]
-        return abridged([self.nodes[column] for column in columns], ", ") or "(none)"
+        blank = "(none)" if self.suggestions is None else "(not accepted)"
+        return abridged([self.nodes[column] for column in columns], ", ") or blank
 
     def _long_frame(self) -> Any:
         rows, columns = self.labels.nonzero()
@@ -267,8 +285,8 @@ def concatenate(parts: Sequence[Decision], origin: Origin = NO_ORIGIN) -> Decisi
     classes = [part._classes for part in parts if part._classes is not None]
     reviewed = {
         name: stack([getattr(part, name) for part in parts])
-        for name in Support._fields
-        if first.doubt is not None
+        for name in (*Support._fields, "suggestions")
+        if getattr(first, name) is not None
     }
     return Decision(
         stack([part.labels for part in parts]),
@@ -283,6 +301,7 @@ def concatenate(parts: Sequence[Decision], origin: Origin = NO_ORIGIN) -> Decisi
         hierarchy=first.hierarchy,
         _classes=reduce(np.union1d, classes) if classes else None,
         runners_up=tuple(runners_up),
+        is_suggestion=first.is_suggestion,
         **reviewed,
     )
 

@@ -247,7 +247,8 @@ class Decoder:
                 (rows, nodes). Their ancestors are then on too.
             forbid: For each row, labels that must be off, in the same forms. Their descendants are
                 then off too.
-            k: How many of the best predictions `k_best` gives for each row.
+            k: How many of the best predictions `k_best` gives for each row. A guarantee covers
+                only the first.
             review: Whether to keep each label's probability, and each row's doubt and probability
                 of having no label, for `to_review`.
             groups: Each row's group, if the guarantee was fitted with groups.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -148,6 +148,23 @@ def by_row(table: pl.DataFrame, rows: int) -> pl.DataFrame:
     return lists.select(pl.exclude("row").fill_null([])).rename(PLURALS, strict=False)
 
 
+def suggested(suggestions: Matrix, nodes: Sequence[Hashable]) -> dict[str, pl.Series]:
+    """The suggestions of each row and their probabilities, as lists with the likeliest first."""
+    import polars as pl
+
+    cells = suggestions.tocoo()
+    used, which = np.unique(cells.col, return_inverse=True)
+    names = pl.Series([nodes[column] for column in used.tolist() or [0]], strict=False)
+    table = pl.DataFrame(
+        {
+            "row": cells.row.astype(np.int64),
+            "suggestions": names.gather(which),
+            "suggestion_probabilities": cells.data.astype(np.float64),
+        }
+    )
+    return by_row(table[np.lexsort((cells.col, -cells.data))], cells.shape[0]).to_dict()
+
+
 def by_label(frame: pl.DataFrame) -> pl.DataFrame:
     """The inverse of `by_row`. A row without labels keeps one line, of nulls."""
     names = {many: one for one, many in PLURALS.items() if many in frame.columns}
@@ -155,7 +172,7 @@ def by_label(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def as_frame(
-    table: pl.DataFrame, columns: dict[str, Array], h: Hierarchy, origin: Origin, long: bool
+    table: pl.DataFrame, columns: dict[str, Any], h: Hierarchy, origin: Origin, long: bool
 ) -> Any:
     """A `label_table` and the `columns` of its rows, in the caller's kind of frame."""
     import polars as pl

@@ -123,23 +123,42 @@ def guarantee(run: Run) -> Section | None:
     if (promise := run.measured[0].promise) is None:
         return None
     certificate, found = promise.certificate, list(promise.achieved())
-    measure, level = certificate.guarantee.measure, certificate.guarantee.level
+    guarantee, is_each = certificate.guarantee, certificate.by_label is not None
+    measure, level, verb = guarantee.measure, guarantee.level, certificate.verb
+    if is_each:
+        found.sort(key=lambda each: (not each.falls_short, np.nan_to_num(each.mean.value, nan=2)))
     interval = f"{run.found.plan.resampling.confidence * 100:g}% interval"
-    head, rows, records = ["guarantee", "rows", "promised", "achieved", interval], [], []
-    remarks: list[tuple[Part, ...]] = [(str(certificate),)]
-    for group, count, mean, falls_short in found:
-        name = measure if group is None else f"{measure} in {group}"
-        rows.append([name, f"{count:,}", number(level), number(mean.value), span(mean)])
+    head, rows, records = ["guarantee", "rows", "promised", "achieved", interval, verb], [], []
+    key, word = ("label", "of") if is_each else ("group", "in")
+    short = []
+    for own, count, mean, falls_short, answered in found:
+        name = measure if own is None else f"{measure} {word} {own}"
+        rows.append(
+            [name, f"{count:,}", number(level), number(mean.value), span(mean), number(answered)]
+        )
         figures = {"rows": count, "achieved": mean.value, "low": mean.low, "high": mean.high}
-        records.append({"group": group, **figures, "falls_short": falls_short})
-        if falls_short:
-            doubt = "these rows may not be drawn like the held-out ones"
-            remarks.append((printable(f"{name} is below the promise beyond chance: {doubt}."),))
-    del records[0]["group"]
+        records.append({key: own, **figures, "falls_short": falls_short, verb: answered})
+        short += [name] * falls_short
+    doubt = "these rows may not be drawn like the held-out ones"
+    if certificate.has_older_count:
+        doubt = "it was certified with the rows that are not counted here; fit the decoder again"
+    remarks: list[tuple[Part, ...]] = [(str(certificate),)]
+    for name in short[:MOST_LISTED]:
+        remarks.append((printable(f"{name} is below the promise beyond chance: {doubt}."),))
     data = {"statement": str(certificate), "measure": measure, "promised": level} | records[0]
-    lead = "A mean over rows. It is a fair test only on rows that the decoder was not fitted on."
-    table = Listing(head, rows, numeric=head[1:])
-    return Section("Guarantee", lead, table, remarks, {"guarantee": data | {"groups": records[1:]}})
+    data.pop("group", None)
+    data |= {"groups": [] if is_each else records[1:]} | ({"labels": records} if is_each else {})
+    among = {
+        "true": "the rows with a true label",
+        "answered": f"the rows {verb}",
+        "all": "all rows",
+    }
+    lead = (
+        f"{'The labels that are worst off. ' * is_each}It counts {among[guarantee.counts]}, and is "
+        "a fair test only on rows that the decoder was not fitted on."
+    )
+    table = Listing(head, rows[:MOST_LISTED] if is_each else rows, numeric=head[1:])
+    return Section("Guarantee", lead, table, remarks, {"guarantee": data})
 
 
 def levels(run: Run) -> Section:

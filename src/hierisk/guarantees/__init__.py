@@ -1,6 +1,21 @@
 """Statistical guarantees about new rows, which `Decoder.fit` certifies on held-out ones."""
 
 from hierisk.guarantees.certificate import Certificate
-from hierisk.guarantees.kinds import AllCorrect, AllFound, Guarantee, Precision, Recall
+from hierisk.guarantees.kinds import (
+    AllCorrect,
+    AllFound,
+    Guarantee,
+    Precision,
+    Recall,
+    SelectiveAccuracy,
+)
 
-__all__ = ["AllCorrect", "AllFound", "Certificate", "Guarantee", "Precision", "Recall"]
+__all__ = [
+    "AllCorrect",
+    "AllFound",
+    "Certificate",
+    "Guarantee",
+    "Precision",
+    "Recall",
+    "SelectiveAccuracy",
+]

@@ -1,28 +1,31 @@
-"""From held-out rows to a threshold, and the statement of what it guarantees."""
+"""The thresholds that held-out rows certified, and the statement of what they guarantee."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hierisk._core.arrays import Array, quotient
-from hierisk._core.display import Displayed, Listing
-from hierisk.errors import HieriskError, Option, Part, counted, warn
-from hierisk.guarantees.bounds import DECIMALS, Bound
-from hierisk.guarantees.curves import Curve
-from hierisk.guarantees.kinds import Guarantee, percent
+from hierisk._core.arrays import Array
+from hierisk._core.display import MOST_SHOWN, Displayed, Listing
+from hierisk.errors import counted, listing
+from hierisk.guarantees.kinds import Guarantee, SelectiveAccuracy, percent
 
 if TYPE_CHECKING:
     import polars as pl
 
-LEVELS = np.concatenate([np.arange(5, 100) / 100, [0.995, 0.999]])
-"""The levels for which a certificate keeps the threshold and the size of the answers."""
 TRADEOFF_COLUMNS = ("level", "threshold", "observed", "labels", "answered")
+NO_PROMISE, UNCOUNTED = -1, -2
 
-_MOSTLY_EMPTY, _NEARLY_FULL = 0.5, 0.8
+_OVER_ALL_ROWS = {
+    "recall": "a new row gets at least {} of its true labels on average (a row that has none "
+    "counts as fully found)",
+    "all found": "at least {} of all new rows get every true label (as does a row that has none)",
+    "precision": "at least {} of a new row's labels are true on average (an empty answer counts "
+    "as true)",
+}
 
 
 class Point(NamedTuple):
@@ -33,11 +36,36 @@ class Point(NamedTuple):
     threshold: float
     tradeoff: Array
     """A column for each of `TRADEOFF_COLUMNS`, and a row for each level that could be certified."""
+    cap: float = 1
+    """Under a micro average, the most labels that one row counts for."""
+
+
+class ByLabel(NamedTuple):
+    """The promises of `average="each"`."""
+
+    nodes: Sequence[Hashable]
+    thresholds: Array
+    promise: Array
+    """For each node, its row of `table`, or `NO_PROMISE` or `UNCOUNTED`."""
+    table: Array
+    """Of each promise: its node, or its pool's ancestor (-1 for none); whether it is a pool; the
+    rows that it counted; and the mean of the measure on them."""
+
+    def name(self, promise: int) -> str:
+        node, is_pool = map(int, self.table[promise, :2])
+        if not is_pool:
+            return str(self.nodes[node])
+        return "the other rare labels" if node < 0 else f"the rare labels under {self.nodes[node]}"
+
+    @property
+    def kinds(self) -> Array:
+        """For each node: "own", "shared", "none", or "" if it is not counted."""
+        return np.append(np.where(self.table[:, 1], "shared", "own"), ["", "none"])[self.promise]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Certificate(Displayed):
-    """What a fitted decoder guarantees. It prints as one sentence.
+    """What a fitted decoder guarantees. It prints as a statement of what is counted.
 
     Examples:
         >>> import hierisk as hr
@@ -53,6 +81,13 @@ class Certificate(Displayed):
     """Which of "require" and "forbid" the held-out rows came with."""
     proviso: str = ""
     """What is assumed or left out because some held-out truth was partial, in sentences."""
+    counts_all_rows: bool = True
+    """Whether it counted the rows with nothing to count as perfect, as some stored ones did."""
+    common: tuple[Hashable, ...] = ()
+    """The labels that every row has. A row that gets no others is not answered."""
+    by_label: ByLabel | None = None
+    scored: Array | None = None
+    """For selective accuracy, a mask of the model's classes and their ancestors."""
 
     @property
     def rows(self) -> int:
@@ -60,198 +95,163 @@ class Certificate(Displayed):
         return sum(point.rows for point in self.points)
 
     @property
+    def groups(self) -> tuple[Hashable, ...]:
+        """The groups within which it holds; empty without groups."""
+        return tuple(point.group for point in self.points if point.group is not None)
+
+    @property
     def thresholds(self) -> dict[Hashable, float]:
-        """The threshold of each group; empty without groups."""
+        """The threshold of each group, or under `average="each"` of each label; else empty."""
+        if self.by_label is not None:
+            return dict(zip(self.by_label.nodes, self.by_label.thresholds.tolist(), strict=True))
         return {p.group: p.threshold for p in self.points if p.group is not None}
 
     @property
     def threshold(self) -> float:
-        """The threshold, from 0 to 1; a higher one gives fewer labels. With groups, it is the
-        safest of their thresholds.
+        """The threshold, or the safest of `thresholds`. A higher one gives fewer labels.
+
+        It is at most 1, and below 0 where labels that have no score are predicted.
         """
         safest = min if self.guarantee.wants_more else max
         return safest(point.threshold for point in self.points)
 
+    @property
+    def answered(self) -> float:
+        """The share of the certifying rows that are answered, or accepted."""
+        shares = [self._chosen(point)[-1] for point in self.points]
+        return float(np.average(shares, weights=[point.rows for point in self.points]))
+
+    @property
+    def is_selective(self) -> bool:
+        """Whether it accepts some rows, and leaves the others for review."""
+        return isinstance(self.guarantee, SelectiveAccuracy)
+
+    @property
+    def has_older_count(self) -> bool:
+        """Whether it counted rows that its kind of guarantee leaves out."""
+        return self.counts_all_rows and self.guarantee.counts != "all"
+
+    @property
+    def verb(self) -> str:
+        """The word for a row that gets labels: "accepted" or "answered"."""
+        return "accepted" if self.is_selective else "answered"
+
     def to_frame(self) -> pl.DataFrame:
         """What each level costs on the certifying rows, as a Polars frame.
 
-        Its columns are `level`; its `threshold`; the mean of the measure there, `observed`; the
-        mean number of `labels`; and the share of rows `answered` with more than the labels that
-        every row has. With groups, `group` comes first.
+        Its columns are `level`; its `threshold`; the measure there, `observed`; the mean number of
+        `labels`; and the share of rows `answered` with more than the labels that every row has, or
+        `accepted`. With groups, `group` comes first.
+
+        Under `average="each"` it has a line for each `label` instead: whether its `promise` is
+        "own", "shared" or "none"; the `pool` that it shares it with; its `threshold`; and the
+        `rows` that the promise counted, with the measure that was `observed` on them.
         """
         import polars as pl
 
-        frame = pl.DataFrame(
-            np.vstack([p.tradeoff for p in self.points]), TRADEOFF_COLUMNS, orient="row"
-        )
-        if self.thresholds:
+        if (each := self.by_label) is not None:
+            at, kinds = each.promise.clip(NO_PROMISE), each.kinds
+            pools = [
+                each.name(n) if is_pool else None for n, is_pool in enumerate(each.table[:, 1])
+            ]
+            rows, observed = np.vstack([each.table[:, 2:], [np.nan] * 2])[at].T
+            frame = pl.DataFrame(
+                {
+                    "label": pl.Series(list(each.nodes), strict=False),
+                    "promise": kinds,
+                    "pool": pl.Series([*pools, None], dtype=pl.String).gather(at),
+                    "threshold": each.thresholds,
+                    "rows": pl.Series(rows.round(), nan_to_null=True).cast(pl.Int64),
+                    "observed": pl.Series(observed, nan_to_null=True),
+                }
+            )
+            return frame.filter(kinds != "")
+        columns = *TRADEOFF_COLUMNS[:-1], self.verb
+        frame = pl.DataFrame(np.vstack([p.tradeoff for p in self.points]), columns, orient="row")
+        if self.groups:
             groups = [point.group for point in self.points for _ in point.tradeoff]
             frame.insert_column(0, pl.Series("group", groups, strict=False))
         return frame
 
     def __str__(self) -> str:
-        guarantee = self.guarantee
-        probability = guarantee.confidence
+        guarantee, probability = self.guarantee, self.guarantee.confidence
         lead = (
             "In expectation" if probability is None else f"With {percent(probability)} confidence"
         )
-        scope = "" if guarantee.depth is None else f", down to level {guarantee.depth}"
-        if guarantee.costs != "uniform":
-            counts = "counting only labels with a cost" if guarantee.all_or_nothing else None
-            scope += f", {counts or 'weighted by node costs'}"
-        if self.thresholds:
-            scope += f", in each of {counted(len(self.points), 'group')}"
-        return (
-            f"{lead}, {guarantee.claim.format(percent(guarantee.level))}{scope}, if new rows are "
-            f"drawn like the {counted(self.rows, 'held-out row')} that certified it. "
-            f"{self.proviso}"
-        ).rstrip()
+        claim = guarantee.claims[guarantee.average]
+        claim = _OVER_ALL_ROWS[guarantee.measure] if self.has_older_count else claim
+        beyond = f" with more than {listing(self.common)}" if self.common else ""
+        sentences = (
+            f"{lead}, {claim.format(percent(guarantee.level))}{''.join(self._scope)}, if new rows "
+            f"are drawn like the {counted(self.rows, 'held-out row')} that certified it.",
+            f"{self.answered:.0%} of the held-out rows were {self.verb}{beyond}.",
+            self._promises,
+            self.proviso,
+        )
+        return " ".join(filter(None, sentences))
 
     def __repr__(self) -> str:
         return f"<Certificate: {self}>"
 
+    @property
+    def _scope(self) -> list[str]:
+        guarantee, scope = self.guarantee, []
+        if isinstance(guarantee, SelectiveAccuracy) and not guarantee.depth:
+            end = f"level {guarantee.min_depth}" if guarantee.min_depth else "one of the classes"
+            scope.append(f", with answers that reach {end}")
+        if guarantee.depth is not None:
+            scope.append(f", down to level {guarantee.depth}")
+        if guarantee.labels is not None:
+            scope.append(f", counting only {listing(guarantee.labels)}")
+        if guarantee.costs != "uniform":
+            counts = "counting only labels with a cost" if guarantee.all_or_nothing else None
+            scope.append(f", {counts or 'weighted by node costs'}")
+        if guarantee.average == "micro":
+            cap = min(point.cap for point in self.points)
+            scope.append(f", where no row counts for more than {cap:,.4g} of them")
+        if self.groups:
+            scope.append(f", in each of {counted(len(self.points), 'group')}")
+        return scope
+
+    @property
+    def _promises(self) -> str:
+        if (each := self.by_label) is None:
+            return ""
+        own, shared, none = (
+            np.flatnonzero(each.kinds == kind) for kind in ("own", "shared", "none")
+        )
+        said = [f"{len(own):,} with a promise of their own"]
+        if len(shared):
+            mix = " in the mix of the held-out rows" * self.guarantee.wants_more
+            pools = counted(int(each.table[:, 1].sum()), "pool")
+            said.append(f"{len(shared):,} that share one in {pools}{mix}")
+        if len(none):
+            never = "" if self.guarantee.wants_more else ", which are never predicted"
+            said.append(
+                f"{len(none):,} with none{never}: {listing([each.nodes[n] for n in none.tolist()])}"
+            )
+        return f"Labels: {'; '.join(said)}."
+
+    def _chosen(self, point: Point) -> Array:
+        """The line of the tradeoff for the guarantee's own level."""
+        return np.asarray(point.tradeoff[point.tradeoff[:, 0] == self.guarantee.level][0])
+
     def _listing(self) -> Listing:
-        """The operating point of each group, with the sentence as its caption."""
-        rows = []
-        for group, count, threshold, tradeoff in self.points:
-            [(*_, observed, labels, answered)] = tradeoff[tradeoff[:, 0] == self.guarantee.level]
-            figures = f"{threshold:.4g}", f"{observed:.4f}", f"{labels:,.2f}", f"{answered:.1%}"
-            rows.append(("all" if group is None else str(group), f"{count:,}", *figures))
-        columns = "group", "rows", "threshold", self.guarantee.measure, "labels a row", "answered"
+        """The operating point of each group or promise, with the statement as its caption."""
+        measure, rows = self.guarantee.measure, []
+        if (each := self.by_label) is not None:
+            for promise, (*_, count, observed) in enumerate(each.table[:MOST_SHOWN]):
+                threshold = each.thresholds[each.promise == promise][0]
+                rows.append(
+                    [each.name(promise), f"{count:,.0f}", f"{threshold:.4g}", f"{observed:.4f}"]
+                )
+            hidden = f" The first {MOST_SHOWN} promises are shown." * (len(each.table) > MOST_SHOWN)
+            columns = ["label", "rows", "threshold", measure]
+            return Listing(columns, rows, f"{self}{hidden}", numeric=columns[1:])
+        for point in self.points:
+            *_, observed, labels, answered = self._chosen(point)
+            name = "all" if point.group is None else str(point.group)
+            figures = f"{point.threshold:.4g}", f"{observed:.4f}", f"{labels:,.2f}"
+            rows.append([name, f"{point.rows:,}", *figures, f"{answered:.1%}"])
+        columns = ["group", "rows", "threshold", measure, "labels a row", self.verb]
         return Listing(columns, rows, str(self), numeric=columns[1:])
-
-
-@dataclass(frozen=True)
-class GroupTest:
-    """The test of a guarantee on one group's rows, or on all rows.
-
-    Weighted rows are worth their total weight over the largest. With that number of rows, the
-    bound in expectation is that of weighted conformal prediction (Tibshirani et al. 2019), and the
-    bounds for losses between 0 and 1 hold, since each weighted loss is one.
-    """
-
-    guarantee: Guarantee
-    bound: Bound
-    group: Hashable
-    rows: int
-    """What the rows are worth."""
-    weights: Array
-    """Each row's weight, at most 1, and 0 outside the group. They add up to `rows`."""
-
-    @classmethod
-    def of(cls, guarantee: Guarantee, groups: int, name: Hashable, weights: Array) -> GroupTest:
-        weights, bound = (
-            quotient(weights, weights.max(), 0).round(DECIMALS),
-            Bound.of(guarantee, groups),
-        )
-        rows = int(weights.sum())
-        if (weights % 1).any():
-            weights, bound = weights * rows / weights.sum(), bound._replace(all_or_nothing=False)
-        return cls(guarantee, bound, name, rows, weights)
-
-    @property
-    def has_enough_rows(self) -> bool:
-        return self.bound.allowance(self.guarantee.level, self.rows) >= 0
-
-    def check_rows(self, *, kept_for_calibration: bool, is_partial: bool) -> None:
-        """Refuse a level that so few rows could not certify even without a mistake."""
-        if self.has_enough_rows:
-            return
-        needed = self.bound.rows_needed(self.guarantee.level)
-        best = self.bound.best_level(0, self.rows)
-        besides = " besides those that calibrate the scores" if kept_for_calibration else ""
-        raise HieriskError(
-            self._name,
-            f" needs at least {needed or 10**9:,} held-out rows{besides}{self._within}, and has "
-            f"{self.rows:,}" + (f"; those allow a level of {best:g} at most" if best else ""),
-            ". Only the rows whose truth is fully known count, and for less where their clades "
-            "must be weighted" * is_partial,
-        )
-
-    def point(self, curve: Curve, open_labels: tuple[int, int]) -> Point:
-        """The most useful threshold that holds.
-
-        `open_labels` are the fewest and the most labels that a row's prediction can have.
-        """
-        guarantee = self.guarantee
-        at = curve.boldest(self.bound.allowance(guarantee.level, self.rows))
-        if at < 0:
-            raise self._out_of_reach(curve)
-        if guarantee.wants_more:
-            self._check_not_full(curve, at, *open_labels)
-        else:
-            self._check_not_empty(curve, at)
-        rows = int(np.count_nonzero(self.weights))
-        return Point(self.group, rows, float(curve.thresholds[at]), self._tradeoff(curve))
-
-    @property
-    def _name(self) -> Option:
-        guarantee = self.guarantee
-        spelt = f"{guarantee.measure.replace(' ', '-')}={guarantee.level:g}"
-        return Option("guarantee", spelt, python=repr(guarantee))
-
-    @property
-    def _within(self) -> str:
-        return "" if self.group is None else f" in the group {self.group!r}"
-
-    def _tradeoff(self, curve: Curve) -> Array:
-        levels = np.union1d(LEVELS, self.guarantee.level)
-        at = np.array([curve.boldest(self.bound.allowance(x, self.rows)) for x in levels])
-        observed = 1 - curve.total[at] / self.rows
-        columns = levels, curve.thresholds[at], observed, curve.size[at], curve.answered[at]
-        return np.column_stack(columns)[at >= 0]
-
-    def _best_at(self, curve: Curve, at: int) -> str:
-        best = self.bound.best_level(curve.tested[at], self.rows)
-        return f"the best level available is {best:g}" if best else "no level is available"
-
-    def _out_of_reach(self, curve: Curve) -> HieriskError:
-        guarantee, mean = self.guarantee, curve.tested[0] / self.rows
-        safest = "every label that has a score" if guarantee.wants_more else "the fewest labels"
-        parts: list[Part] = [
-            self._name,
-            f" cannot be reached{self._within}: with {safest}, as far as the constraints allow, "
-            f"{guarantee.measure} is {1 - mean:.3g} on {counted(self.rows, 'row')}, so "
-            f"{self._best_at(curve, 0)}",
-        ]
-        if needed := self.bound.rows_needed(guarantee.level, mean):
-            parts.append(f"; about {needed:,} certifying rows like these would reach it")
-        return HieriskError(*parts)
-
-    def _check_not_empty(self, curve: Curve, at: int) -> None:
-        answered, name = curve.answered[at], self._name
-        if not answered:
-            telling = np.flatnonzero(curve.answered)
-            best = self._best_at(curve, telling[0]) if len(telling) else "no level is available"
-            raise HieriskError(
-                name,
-                f" is met{self._within} only by answers that are empty, or hold just the labels "
-                f"that every row has; for answers that say more, {best}",
-            )
-        if answered < _MOSTLY_EMPTY:
-            rest = max(0, 1 - curve.total[at] / self.rows / answered)
-            warn(
-                name,
-                f" holds{self._within} largely because {1 - answered:.1%} of rows get no label, or "
-                f"just those that every row has; among the other rows, {self.guarantee.measure} is "
-                f"about {rest:.2f}",
-            )
-
-    def _check_not_full(self, curve: Curve, at: int, least: int, most: int) -> None:
-        size, name = curve.size[at], self._name
-        if most > least and size >= most - 1e-9:
-            fewer = np.flatnonzero(curve.size < most - 1e-9)
-            best = self._best_at(curve, fewer[0]) if len(fewer) else "no level is available"
-            raise HieriskError(
-                name,
-                f" is met{self._within} only by predicting all {counted(most, 'label')} in every "
-                f"row; with fewer, {best}",
-            )
-        if size - least > _NEARLY_FULL * (most - least) > 0:
-            warn(name, f" holds{self._within} only with {size:,.1f} of the {most:,} labels a row")
-        elif not curve.answered[at]:
-            warn(
-                name,
-                f" is met{self._within} by answers that are empty, or hold just the labels that "
-                "every row has; a higher level would say more",
-            )

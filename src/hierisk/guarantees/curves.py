@@ -2,130 +2,174 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, compressed, dense, stack, weighted_sums
 from hierisk._core.threads import check_stop
-from hierisk.guarantees.bounds import DECIMALS
-from hierisk.guarantees.family import Family
-from hierisk.solvers.base import SolverContext
+from hierisk.guarantees.bounds import Sums
+from hierisk.guarantees.family import NEVER
+from hierisk.guarantees.kinds import Guarantee
 
 # Fixed before any row is seen. It is finest where calibrated scores put the threshold.
 _LOGITS = np.concatenate([np.arange(-14, -5), np.arange(-50, 51) / 10, np.arange(6, 15)])
 GRID = np.concatenate([[0], 1 / (1 + np.exp(-_LOGITS)), [1]])
+_QUANTILES = np.linspace(0, 1, 400)
 
 
 class Curve(NamedTuple):
     thresholds: Array
-    total: Array
-    """The sum of the rows' losses."""
-    tested: Array
-    """The loss that the bound is compared with. It is at least `total`, and never falls."""
+    sums: Sums
+
+
+class Answers(NamedTuple):
+    """What the rows get at each threshold."""
+
     size: Array
     """The mean number of labels."""
     answered: Array
     """The share of rows with a telling label: one that counts, and is not on in every row."""
 
-    @classmethod
-    def of(cls, thresholds: Array, total: Array, worst: Array, *costs: Array) -> Curve:
-        """Fixed-sequence testing stops at its first failure, hence the running maximum."""
-        tested = np.maximum.accumulate(worst.round(DECIMALS).clip(0))
-        return cls(thresholds, total.clip(0), tested, *costs)
 
-    def boldest(self, allowance: float) -> int:
-        """The last point that the allowance covers, or -1."""
-        return int(np.searchsorted(self.tested, allowance, side="right")) - 1
+class Cells(NamedTuple):
+    """The labels that can change a row's loss, each with the level at which it comes on."""
+
+    row: Array
+    column: Array
+    level: Array
+    is_true: Array
+
+    @classmethod
+    def of(cls, guarantee: Guarantee, levels: Matrix, truth: Matrix, tail: Array) -> Cells:
+        """`tail` has the level of each node in the rows that do not score it."""
+        if guarantee.wants_more:
+            row, column = truth.nonzero()
+            own = levels[row, column] if len(row) else np.zeros(0)
+            return cls(row, column, np.where(own > 0, own, tail[column]), np.ones(len(row), bool))
+        row, column = levels.nonzero()
+        level, is_true = (of[row, column] if len(row) else np.zeros(0) for of in (levels, truth))
+        return cls(row, column, level, is_true)
+
+    def take(self, places: Array) -> Cells:
+        return Cells(*(each[places] for each in self))
+
+
+def _moments(guarantee: Guarantee, terms: Array, weights: Array, cap: float) -> Iterator[Array]:
+    """What each row adds to the `Sums`. It counts for at most `cap`, the unit; 0 is no cap."""
+    weight, loss = np.moveaxis(terms, -1, 0)
+    weight = weights * (np.minimum(weight, cap) / cap if cap else weight)
+    yield from (weight, weight * loss)
+    if guarantee.average == "micro":
+        yield from (weight**2 * loss**power for power in range(3))
 
 
 @dataclass(frozen=True)
 class Steps:
-    """The exact losses of a nested family: each level at which the loss of a row changes."""
+    """The exact losses of a nested family: each level at which the terms of a row change."""
 
-    family: Family
-    levels: Matrix
-    """The level of each node, as a sparse matrix of shape (rows, nodes)."""
+    guarantee: Guarantee
     start: Array
-    """The loss of each row with its required labels alone, in both columns of `change`."""
-    top: Array
-    """The highest level of a telling label in each row."""
+    """The `Guarantee.terms` of each row with its required labels alone."""
     row: Array
     level: Array
-    """The level of each step, in descending order."""
-    change: Array
-    """(steps, 2): how each step changes the row's loss, and the row's worst loss so far."""
+    before: Array
+    after: Array
 
     @classmethod
     def of(
-        cls, family: Family, levels: Matrix, truth: Matrix, weights: Array, telling: Array
+        cls, guarantee: Guarantee, cells: Cells, count: int, weights: Array, telling: Array
     ) -> Self:
-        """`weights` are what each node counts for."""
-        guarantee, levels, count = family.guarantee, compressed(levels), levels.shape[0]
-        row = np.repeat(np.arange(count), np.diff(levels.indptr))
-        order = np.lexsort((-levels.data, row))
-        order = order[levels.data[order] > 0]
-        row, column, level = row[order], levels.indices[order], levels.data[order]
-        first = np.searchsorted(row, row)
+        """`weights` are what each node counts for, in `count` rows."""
+        true = np.bincount(cells.row, weights[cells.column] * cells.is_true, count)
+        order = np.lexsort((-cells.level, cells.row))
+        row, column, level, is_true = cells.take(order[cells.level[order] > NEVER])
+        first, weight = np.searchsorted(row, row), weights[column]
 
         def so_far(values: Array) -> Array:
             before = np.concatenate([[0], np.cumsum(values)])
             return before[1:] - before[first]
 
-        is_true = truth[row, column] if len(row) else np.zeros(0)
-        true = weighted_sums(truth, weights)
-        loss = guarantee.loss(so_far(weights[column] * is_true), so_far(weights[column]), true[row])
-        after = np.column_stack([loss, loss])
-        top = np.zeros(count, np.float32)
-        np.maximum.at(top, row, level * (telling[column] & (level <= 1)))
-
+        # Rounding must not make a row with no counted label seem to have one.
+        predicted = so_far(weight) * (so_far(weight > 0) > 0)
+        answered = so_far(telling[column]) > 0
+        after = guarantee.terms(so_far(weight * is_true), predicted, true[row], answered)
         # Tied labels come on together, so only the last of them is a step.
         last = np.append((np.diff(row) != 0) | (np.diff(level) != 0), True)[: len(row)]
-        row, level, after = row[last], level[last], after[last]
-        if not guarantee.wants_more:  # losses are at most 1, so adding 2 a row keeps rows apart
-            after[:, 1] = np.maximum.accumulate(after[:, 1] + 2 * row) - 2 * row
-        empty = guarantee.loss(np.zeros(count), np.zeros(count), true)
-        start = np.column_stack([empty, empty])
+        row, level, after = row[last], level[last].astype(np.float64), after[last]
+        start = guarantee.terms(np.zeros(count), np.zeros(count), true, np.zeros(count, bool))
         opens = np.diff(row, prepend=-1) != 0
-        change = after - np.where(opens[:, None], start[row], np.roll(after, 1, axis=0))
+        before = np.where(opens[:, None], start[row], np.roll(after, 1, axis=0))
         start[row[level > 1]] = after[level > 1]
-        kept = (level <= 1) & change.any(axis=1)
-        return cls(family, levels, start, top, row[kept], level[kept], change[kept])
+        kept = (level <= 1) & (after != before).any(axis=1)
+        return cls(guarantee, start, row[kept], level[kept], before[kept], after[kept])
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        """The steps of consecutive chunks as one, in descending order of level."""
-        firsts = np.cumsum([0, *(len(part.top) for part in parts)])
-        row = stack([part.row + first for part, first in zip(parts, firsts, strict=False)])
-        levels, start, top, level, change = (
-            stack([getattr(part, name) for part in parts])
-            for name in ("levels", "start", "top", "level", "change")
-        )
-        order = np.argsort(-level, kind="stable")
-        return cls(parts[0].family, levels, start, top, row[order], level[order], change[order])
+        """The steps of consecutive chunks as one."""
+        whole = {f.name: stack([getattr(p, f.name) for p in parts]) for f in fields(cls)[1:]}
+        firsts = np.cumsum([0, *(len(part.start) for part in parts[:-1])])
+        whole["row"] = whole["row"] + firsts.repeat([len(part.row) for part in parts])
+        return cls(parts[0].guarantee, **whole)
 
-    def curve(self, weights: Array) -> Curve:
-        """The curve over the rows, each of which counts for its weight."""
-        guarantee, kept, count = self.family.guarantee, weights[self.row] > 0, weights.sum()
-        level = self.level[kept].astype(np.float64)
-        last = np.diff(level, append=-1) != 0
-        changes = self.change[kept] * weights[self.row[kept], None]
-        sums = np.vstack([np.zeros(2), np.cumsum(changes, axis=0)[last]])
-        total, worst = (sums + weights @ self.start).T
-        # Point k holds the k highest levels. Of its thresholds, take the boldest.
-        if guarantee.wants_more:
-            thresholds = np.append(1, np.nextafter(level[last], 0))
-        else:
-            thresholds = np.append(level[last], 0)
-        rows = np.flatnonzero(weights)
-        levels = self.levels[rows]
-        size = _weight_above(levels.data, weights[rows].repeat(np.diff(levels.indptr)), thresholds)
-        answered = _weight_above(self.top[rows], weights[rows], thresholds)
-        worst = worst if guarantee.confidence is None else total
-        columns = thresholds, total, worst, size / count, answered / count
-        return Curve.of(*(c[::-1] if guarantee.wants_more else c for c in columns))
+    def grid(self, weights: Array) -> Array:
+        """Thresholds that lie close wherever these rows gain a true label, to try on others."""
+        gains = (self.after[:, 1] < self.before[:, 1]) | (self.after[:, 0] > self.before[:, 0])
+        levels = self.level[gains & (weights[self.row] > 0)]
+        return np.union1d(
+            np.append(GRID, -1 if self.guarantee.wants_more else 0),
+            np.quantile(levels, _QUANTILES) if len(levels) else [],
+        )
+
+    def curve(self, weights: Array, thresholds: Array | None = None, cap: float = 1) -> Curve:
+        """Over rows with these weights; by default at each threshold where the loss changes."""
+        guarantee, steps = self.guarantee, np.flatnonzero(weights[self.row])
+        steps = steps[np.argsort(-self.level[steps], kind="stable")]
+        level, own = self.level[steps], weights[self.row[steps]]
+        if thresholds is None:
+            # Of the thresholds that give the same loss, take the boldest.
+            distinct = np.unique(level)
+            below = np.append(np.nextafter(distinct, -np.inf), 1)
+            thresholds = below if guarantee.wants_more else np.append(0, distinct)
+        thresholds = thresholds if guarantee.wants_more else thresholds[::-1]
+        passed = np.searchsorted(-level, -thresholds)
+        parts = zip(
+            _moments(guarantee, self.start, weights, cap),
+            *(_moments(guarantee, each[steps], own, cap) for each in (self.before, self.after)),
+            strict=True,
+        )
+        sums = (at_1.sum() + np.append(0, np.cumsum(new - old))[passed] for at_1, old, new in parts)
+        return Curve(thresholds, Sums(*(each.clip(0) for each in sums)))
+
+    def largest(self, weights: Array, threshold: float) -> float:
+        """The most that one of these rows counts for at a threshold."""
+        passed = self.after[(self.level > threshold) & (weights[self.row] > 0), 0]
+        return float(np.append(passed, self.start[weights > 0, 0]).max(initial=0))
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """How much a nested family says at any threshold."""
+
+    levels: Matrix
+    tail: Array
+    telling: Array
+
+    def __call__(self, weights: Array, thresholds: Array) -> Answers:
+        rows, tail = np.flatnonzero(weights), self.tail
+        levels, shares = compressed(self.levels[rows]), weights[rows] / weights.sum()
+        row, scored = np.repeat(np.arange(len(rows)), np.diff(levels.indptr)), thresholds.clip(0)
+        top = np.zeros(len(rows), np.float32)
+        np.maximum.at(top, row, levels.data * self.telling[levels.indices])
+        unscored = 1 - np.bincount(levels.indices, shares[row] * (levels.data > 0), len(tail))
+        size = _weight_above(levels.data, shares[row], scored)
+        is_forced = tail[self.telling].max(initial=NEVER) > thresholds
+        return Answers(
+            size + _weight_above(tail, unscored, thresholds),
+            np.where(is_forced, 1, _weight_above(top, shares, scored)),
+        )
 
 
 def _weight_above(values: Array, weights: Array, thresholds: Array) -> Array:
@@ -138,47 +182,51 @@ def _weight_above(values: Array, weights: Array, thresholds: Array) -> Array:
 class Trials:
     """The losses of any family, found by decoding at each threshold of `GRID`."""
 
-    family: Family
+    guarantee: Guarantee
     results: Array
-    """(rows, thresholds, 3): the loss, the number of labels, and whether one is telling."""
-    proven: Array
-    """For each row, whether no solver ran out of time."""
+    """(rows, thresholds, 4): the terms, the number of labels, and whether one is telling."""
 
     @classmethod
     def of(
         cls,
-        family: Family,
-        levels: Matrix,
+        guarantee: Guarantee,
+        decode: Callable[[float], Matrix],
         truth: Matrix,
         weights: Array,
         telling: Array,
-        context: SolverContext,
     ) -> Self:
-        guarantee, levels, truth = family.guarantee, dense(levels), dense(truth, bool)
-        true, count = weighted_sums(truth, weights), len(levels)
-        results, proven = np.empty((count, len(GRID), 3)), np.ones(count, dtype=bool)
+        truth = dense(truth, bool)
+        true, results = weighted_sums(truth, weights), np.empty((len(truth), len(GRID), 4))
         for place, threshold in enumerate(GRID):
             check_stop()
-            solution = context.maximise(family.weights(levels, np.full(count, threshold)))
-            labels = dense(solution.labels, bool)
+            labels = dense(decode(threshold), bool)
             hits, predicted = (weighted_sums(on, weights) for on in (labels & truth, labels))
-            loss = guarantee.loss(hits, predicted, true)
-            results[:, place] = np.c_[loss, labels.sum(axis=1), labels[:, telling].any(axis=1)]
-            proven &= solution.bound <= solution.value
-        return cls(family, results, proven)
+            answered = np.asarray(labels[:, telling].any(axis=1))
+            terms = guarantee.terms(hits, predicted, true, answered)
+            results[:, place] = np.c_[terms, labels.sum(axis=1), answered]
+        return cls(guarantee, results)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        results, proven = stack([p.results for p in parts]), stack([p.proven for p in parts])
-        return cls(parts[0].family, results, proven)
+        return cls(parts[0].guarantee, stack([part.results for part in parts]))
 
-    def curve(self, weights: Array) -> Curve:
-        """The curve over the rows, each of which counts for its weight."""
-        guarantee, rows = self.family.guarantee, weights > 0
+    def grid(self, weights: Array) -> Array:
+        return GRID
+
+    def curve(self, weights: Array, thresholds: Array | None = None, cap: float = 1) -> Curve:
+        """Over rows with these weights, always at the thresholds of `GRID`."""
+        guarantee, rows = self.guarantee, weights > 0
         safest_first = slice(None, None, 1 if guarantee.wants_more else -1)
-        loss, size, answered = np.moveaxis(self.results[rows][:, safest_first], 2, 0)
-        # Control in expectation needs a loss that never falls, so a row counts at its worst so far.
-        worst = np.maximum.accumulate(loss, axis=1) if guarantee.confidence is None else loss
-        own, shares = weights[rows], weights[rows] / weights.sum()
-        sums = own @ loss, own @ worst, shares @ size, shares @ answered
-        return Curve.of(GRID[safest_first], *sums)
+        terms = self.results[rows, safest_first, :2]
+        if guarantee.confidence is None and guarantee.counts != "answered":
+            # Control in expectation needs a loss that never falls: take each row's worst so far.
+            terms[..., 1] = np.maximum.accumulate(terms[..., 1], axis=1)
+        parts = _moments(guarantee, terms, weights[rows, None], cap)
+        return Curve(GRID[safest_first], Sums(*(part.sum(axis=0) for part in parts)))
+
+    def largest(self, weights: Array, threshold: float) -> float:
+        return float(self.results[weights > 0, np.searchsorted(GRID, threshold), 0].max(initial=0))
+
+    def answers(self, weights: Array, thresholds: Array) -> Answers:
+        means = np.tensordot(weights / weights.sum(), self.results[..., 2:], 1)
+        return Answers(*means[np.searchsorted(GRID, thresholds)].T)

@@ -5,13 +5,17 @@ serves the guarantee better, a function of it. Under pins alone the prediction i
 level exceeds the threshold, so the predictions are valid and nested. Under other constraints it is
 the allowed set of greatest weight, where a node weighs cost * (probability - threshold).
 
+A guarantee in expectation needs a family that ends with no loss in any row. So below a threshold
+of 0 a nested family goes on to the labels that have no score, in one order for all rows.
+
 A model file holds only the threshold, so a change to the levels would void stored guarantees.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import NoReturn
 
 import numpy as np
@@ -27,19 +31,33 @@ from hierisk._core.arrays import (
     scale_rows,
     weighted_sums,
 )
+from hierisk.errors import HieriskError, Option
 from hierisk.guarantees.kinds import Guarantee
 from hierisk.losses import Loss
 from hierisk.losses.costs import per_node
 from hierisk.objectives import LinearObjective
 from hierisk.posterior.bound import BoundPosterior, OneClass
+from hierisk.solvers.base import SolverContext
 from hierisk.spaces.feasible import FeasibleSet
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.pins import Pins, masks
-from hierisk.spaces.propagate import ancestor_sums, descendant_sums, lift, lineages, widest_paths
+from hierisk.spaces.propagate import (
+    ancestor_sums,
+    cap,
+    close_upward,
+    descendant_sums,
+    lift,
+    lineages,
+    widest_paths,
+)
 
 REQUIRED = 2.0
 """The level of a required node, which no threshold reaches."""
+NEVER = -2.0
+"""The level of a node that no threshold switches on."""
+LIKELY = 0.5
+"""The probability above which a label is predicted, where no guarantee decides."""
 _TIE_BREAK = 1e-6
 _GAIN_OF_A_STEP = 0.01
 """It is added to each step, so that going down to an only child is worth something too."""
@@ -49,22 +67,36 @@ _GAIN_OF_A_STEP = 0.01
 class Family:
     guarantee: Guarantee
     hierarchy: Hierarchy
-    feasible: FeasibleSet
+    context: SolverContext[FeasibleSet]
     pins: tuple[str, ...] = ()
     """Which of "require" and "forbid" the rows bring."""
 
+    @property
+    def feasible(self) -> FeasibleSet:
+        return self.context.space
+
     @cached_property
-    def is_nested(self) -> bool:
+    def only_pins(self) -> bool:
+        """Whether the levels can hold all the constraints."""
         # On an OR-DAG a required node leaves open which of its parents comes with it.
         requires = "require" in self.pins or self.feasible.required.any()
         return self.feasible.only_pins and not (self.feasible.graph.any_parent and requires)
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether the prediction is the nodes whose level exceeds the threshold."""
+        return self.only_pins
+
+    @property
+    def forbids(self) -> bool:
+        return "forbid" in self.pins or bool(self.feasible.forbidden.any())
 
     @cached_property
     def stays_sparse(self) -> bool:
         """Whether a sparse row is never written out."""
         feasible = self.feasible
         return feasible.is_closure and not (
-            self.pins or (feasible.required | feasible.forbidden).any()
+            self.pins or (feasible.required | feasible.forbidden).any() or self._has_others
         )
 
     def levels(self, posterior: BoundPosterior, pins: Pins | None = None) -> Matrix:
@@ -72,24 +104,98 @@ class Family:
 
         In a nested family the levels include the pins.
         """
-        levels = (
-            self._pinned(self._worth(posterior), pins) if self.is_nested else posterior.marginals
-        )
+        levels = posterior.marginals
+        if self.is_nested:
+            levels = self._with_others(self._pinned(self._worth(posterior), pins), levels)
         # In single precision, tied scores stay tied whatever type or rounding they come with.
         return levels.astype(np.float32)
 
+    def tail(self, posterior: BoundPosterior) -> Array:
+        """The level of each node in a row that does not score it: below 0, the likeliest first."""
+        graph, tail = posterior.graph, np.full(posterior.graph.size, NEVER)
+        if self.guarantee.wants_more and self.is_nested and not self.forbids:
+            floor = getattr(posterior, "floor", None)
+            prior = np.zeros(graph.size) if floor is None else lift(floor[None], graph)[0]
+            order = np.lexsort((graph.depths, -prior))
+            order = order[close_upward(self._relative_weights[None] > 0, graph)[0, order]]
+            tail[order] = -np.arange(1, len(order) + 1) / (len(order) + 1)
+        return tail
+
+    def predict(self, posterior: BoundPosterior, pins: Pins | None, thresholds: Array) -> Matrix:
+        """The labels for a column of thresholds, or for a row with a threshold for each node."""
+        levels = self.levels(posterior, pins)
+        if not self.is_nested:
+            return self.heaviest(self.weights(levels, thresholds), posterior, pins)
+        return self.above(levels, thresholds, partial(self.tail, posterior))
+
+    def above(self, levels: Matrix, thresholds: Array, tail: Callable[[], Array]) -> Matrix:
+        """The prediction of a nested family, for thresholds as in `predict`."""
+        labels = _above(levels, thresholds.clip(0))
+        if thresholds.min(initial=0) < 0:
+            distinct, which = np.unique(thresholds, return_inverse=True)
+            if self._is_by_label:
+                forced = sparse.csr_array(tail() > thresholds)[np.zeros(labels.shape[0], int)]
+            else:
+                forced = sparse.csr_array(tail() > distinct[:, None])[which.ravel()]
+            labels = compressed(labels) + forced
+        return close_upward(labels, self.hierarchy.graph) if self._is_by_label else labels
+
+    def heaviest(self, weights: Array, posterior: BoundPosterior, pins: Pins | None) -> Matrix:
+        """The allowed labels of greatest weight. No search may stop at the time limit."""
+        solution = replace(self.context, pins=pins).maximise(weights)
+        # CSSA proves little, but gives the same answer every time.
+        if self.context.method == "auto" and (late := solution.bound > solution.value).any():
+            raise HieriskError(
+                posterior.origin.row(int(late.argmax())),
+                " ran out of time, and a guarantee cannot cover an answer that depends on the "
+                "clock; raise ",
+                Option("time_limit"),
+            )
+        posterior.trace.solvers |= solution.solvers
+        return solution.labels
+
     def weights(self, levels: Matrix, thresholds: Array) -> Array:
-        """What the solvers maximise, for a threshold in each row."""
+        """What the solvers maximise, for a column of thresholds."""
         levels = dense(levels)
         if self.is_nested:
-            return np.minimum(levels, 1) - thresholds[:, None]
+            return np.minimum(levels, 1) - thresholds
         # A node that does not count is on only if a constraint needs one, and then the likeliest.
-        filler = _TIE_BREAK * self._costs[self._costs > 0].min() * (levels - 1 - _TIE_BREAK)
-        return np.where(self._costs > 0, self._costs * (levels - thresholds[:, None]), filler)
+        bar = np.where(self._others, LIKELY, 1 + _TIE_BREAK)
+        filler = _TIE_BREAK * self._costs[self._costs > 0].min() * (levels - bar)
+        return np.where(self._costs > 0, self._costs * (levels - thresholds), filler)
+
+    @property
+    def _is_by_label(self) -> bool:
+        return self.guarantee.average == "each"
+
+    @cached_property
+    def _others(self) -> Array:
+        """The nodes that `labels` leaves out."""
+        return self._reach & ~self.guarantee.chosen(self.hierarchy)
+
+    @property
+    def _has_others(self) -> bool:
+        return self.guarantee.labels is not None and not self._is_by_label
+
+    def _with_others(self, levels: Matrix, marginals: Matrix) -> Matrix:
+        """A node that `labels` leaves out is on where it is likely, or a chosen node needs it."""
+        graph, others = self.hierarchy.graph, self._others
+        if self._is_by_label and graph.any_parent:  # thresholds that differ need all the parents
+            return lift(levels, graph)
+        if not self._has_others:
+            return levels
+        held = dense(levels)
+        is_likely = (dense(marginals) > LIKELY) & (held > 0)
+        # Under precision, it must not bring in a chosen ancestor.
+        most = 1 if self.guarantee.wants_more else cap(np.where(others, 1, held), graph)
+        wanted = lift(np.where(others & (held < REQUIRED), is_likely * most, held), graph)
+        held = widest_paths(wanted * (held > 0), graph)
+        return compressed(held) if is_sparse(levels) else held
 
     @cached_property
     def _costs(self) -> Array:
-        return per_node(self.guarantee.costs, "costs", self.hierarchy) * self._reach
+        costs = per_node(self.guarantee.costs, "costs", self.hierarchy)
+        return costs * (self._reach & ~self._others)
 
     @cached_property
     def _reach(self) -> Array:
@@ -105,7 +211,7 @@ class Family:
         if self.follows_one_class(posterior):
             assert isinstance(posterior, OneClass)
             return _by_specificity(posterior, self._reach)
-        if guarantee.all_or_nothing or not guarantee.wants_more:
+        if guarantee.all_or_nothing or not guarantee.wants_more or guarantee.average != "row":
             return posterior.marginals
         # A true label adds more to the recall of a row that has few.
         marginals = posterior.marginals.astype(np.float32)
@@ -181,11 +287,11 @@ def _hull_slopes(x: Array, y: Array) -> Array:
     return slopes
 
 
-def above(levels: Matrix, thresholds: Array) -> Matrix:
-    """The nested family's prediction, for a threshold in each row."""
+def _above(levels: Matrix, thresholds: Array) -> Matrix:
     if not is_sparse(levels):
-        return levels > thresholds[:, None]
-    passed = levels.data > np.repeat(thresholds, np.diff(levels.indptr))
+        return levels > thresholds
+    rows = np.repeat(np.arange(levels.shape[0]), np.diff(levels.indptr))
+    passed = levels.data > np.broadcast_to(thresholds, levels.shape)[rows, levels.indices]
     labels = sparse.csr_array((passed, levels.indices, levels.indptr), levels.shape, copy=True)
     labels.eliminate_zeros()
     labels.sort_indices()
@@ -197,17 +303,19 @@ class AtThreshold(Loss):
     """The loss that a family's prediction minimises: 1 - t for a miss, t for a false positive."""
 
     family: Family
-    threshold: float
+    thresholds: Array
+    """Of the one row that is being explained, as for `Family.predict`."""
     pins: Pins | None
-    """The pins of the one row that is being explained."""
 
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> NoReturn:
         raise NotImplementedError("this loss only explains a prediction")
 
     def objective(self, posterior: BoundPosterior) -> LinearObjective:
-        levels = self.family.levels(posterior, self.pins)
-        weights = self.family.weights(levels, np.full(len(posterior), self.threshold))
-        missed = self.family.weights(levels, np.zeros(len(posterior))).clip(0) * (
-            1 - self.threshold
-        )
+        family, thresholds = self.family, self.thresholds.clip(0)
+        levels = family.levels(posterior, self.pins)
+        weights = family.weights(levels, thresholds)
+        if family.is_nested:  # a label may be on without a score, or for a descendant's sake
+            on = dense(family.predict(posterior, self.pins, self.thresholds), bool)
+            weights = np.where(on, weights.clip(_TIE_BREAK), weights.clip(max=0))
+        missed = family.weights(levels, 0 * thresholds).clip(0) * (1 - thresholds)
         return LinearObjective(weights, missed.sum(axis=1))

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, MISSING, dataclass, fields
+from collections.abc import Hashable, Iterable
+from dataclasses import KW_ONLY, MISSING, dataclass, field, fields
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, compressed, quotient, weighted_sums
-from hierisk.errors import HieriskError, Option
+from hierisk._core.arrays import Array, quotient
+from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.losses.costs import Costs, checked, per_node
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.labels import plain
+
+Average = Literal["row", "micro", "each"]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Guarantee:
     """A promise about new rows that are drawn like the held-out ones.
 
@@ -28,8 +32,8 @@ class Guarantee:
         costs: What each node counts for: "split", an array of shape (nodes,) or a mapping. A node
             of cost 0 does not count.
         depth: Predict and count only down to this level of the hierarchy. Roots are at 1.
-        calibrate: Whether a third of the rows may go to calibrating the scores. With False, the
-            scores are taken as they come and every row certifies.
+        calibrate: Whether some rows may go to calibrating the scores. With False, the scores are
+            taken as they come, and those rows certify too.
 
     Examples:
         >>> import hierisk as hr
@@ -44,9 +48,15 @@ class Guarantee:
     depth: int | None = None
     calibrate: bool = True
 
+    # Not fields: only some kinds take these as arguments.
+    average = "row"
+    labels = cast(Any, None)
+
     measure: ClassVar[str]
-    claim: ClassVar[str]
-    """What holds of new rows, with a place for the level."""
+    claims: ClassVar[dict[str, str]]
+    """What holds of new rows under each `average`, with a place for the level."""
+    counts: ClassVar[Literal["true", "answered", "all"]]
+    """Which rows are counted: those with a true label, those that get a label, or all."""
     wants_more: ClassVar[bool]
     """Whether more labels are the safer side."""
     all_or_nothing: ClassVar[bool]
@@ -63,14 +73,14 @@ class Guarantee:
                     Option("confidence", round(1 - self.confidence, 12)),
                     "?",
                 )
-        depth = self.depth
-        if depth is not None and (
-            isinstance(depth, bool) or not isinstance(depth, Integral) or depth < 1
-        ):
-            raise HieriskError(
-                Option("depth"), f" must be a whole number of at least 1, not {depth!r}"
-            )
+        _check_depth(self.depth, "depth")
         object.__setattr__(self, "costs", checked(self.costs, "costs"))
+
+    def __eq__(self, other: object) -> bool:
+        names = (field.name for field in fields(self))
+        return type(other) is type(self) and all(
+            getattr(self, name) == getattr(other, name) for name in names
+        )
 
     def __hash__(self) -> int:
         return hash((self.level, self.confidence, self.depth))
@@ -84,36 +94,73 @@ class Guarantee:
         ]
         return f"{type(self).__name__}({', '.join([repr(self.level), *given])})"
 
+    @property
+    def needs_pilot(self) -> bool:
+        """Whether its test must be planned on rows that do not certify, as that of a ratio must."""
+        return self.counts == "answered" or self.average == "micro"
+
     def weights(self, hierarchy: Hierarchy) -> Array:
         """What each node counts for in the measure, (nodes,)."""
         weights = per_node(self.costs, "costs", hierarchy) * self.reach(hierarchy)
         if not weights.any():
             raise HieriskError(Option("costs"), " are 0 for every node that the guarantee counts")
+        if not (weights := weights * self.chosen(hierarchy)).any():
+            raise HieriskError(Option("labels"), " has no node with a cost within the depth")
         # Whole numbers add up exactly, so that no wrong label is lost to rounding.
         return (weights > 0).astype(np.float64) if self.all_or_nothing else weights
+
+    def chosen(self, hierarchy: Hierarchy) -> Array:
+        """Which nodes `labels` selects, (nodes,)."""
+        chosen, complaint = np.full(len(hierarchy), self.labels is None), " names the unknown node"
+        for label in self.labels or ():
+            chosen[hierarchy.resolver.locate(label, Option("labels"), complaint)] = True
+        return chosen
 
     def reach(self, hierarchy: Hierarchy) -> Array:
         """Which nodes lie within `depth`, (nodes,)."""
         return hierarchy.graph.depths <= (self.depth or len(hierarchy))
 
-    def losses(self, truth: Matrix, labels: Matrix, hierarchy: Hierarchy) -> Array:
-        """1 minus the measure of each row, from bool matrices."""
-        weights, truth = self.weights(hierarchy), compressed(truth)
-        hits = weighted_sums(compressed(truth.multiply(labels)), weights)
-        return self.loss(hits, weighted_sums(labels, weights), weighted_sums(truth, weights))
+    def terms(self, hits: Array, predicted: Array, true: Array, answered: Array) -> Array:
+        """What each row counts for, and its loss, as two columns.
 
-    def loss(self, hits: Array, predicted: Array, true: Array) -> Array:
-        """Each row's loss, from the total weight of its right, predicted and true labels."""
+        The arguments are the total weights of its right, predicted and true labels, and whether it
+        has a label that not every row has.
+        """
         whole = true if self.wants_more else predicted
-        if self.all_or_nothing:
-            return (hits < whole).astype(np.float64)
-        return np.clip(1 - quotient(hits, whole, 1), 0, 1)
+        loss = hits < whole if self.all_or_nothing else (1 - quotient(hits, whole, 1)).clip(0, 1)
+        weight = whole if self.average == "micro" else (whole > 0) | (self.counts == "all")
+        return np.stack([weight * (answered | (self.counts != "answered")), loss], -1, dtype=float)
 
 
-class Recall(Guarantee):
-    """A row gets this share of its true labels on average, with as few labels as possible.
+@dataclass(frozen=True, repr=False, eq=False)
+class _Averaged(Guarantee):
+    """A guarantee on a share of labels, which can be averaged in several ways."""
 
-    A row with no true label counts as fully found. The arguments are those of `Guarantee`.
+    _: KW_ONLY
+    average: Average = "row"
+    labels: Iterable[Hashable] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("average", self.average, Average)
+        if (labels := self.labels) is not None:
+            listed = [labels] if isinstance(labels, str) or not np.iterable(labels) else labels
+            if not (nodes := tuple(dict.fromkeys(map(plain, listed)))):
+                raise HieriskError(Option("labels"), " is empty; leave it out to count every label")
+            if any(isinstance(node, bool) for node in nodes):
+                raise HieriskError(Option("labels"), " must name nodes, and not be a mask")
+            object.__setattr__(self, "labels", nodes)
+
+
+class Recall(_Averaged):
+    """This share of the true labels is found, with as few labels as possible.
+
+    Rows with no true label are not counted. The other arguments are those of `Guarantee`.
+
+    Args:
+        average: "row" for the mean over rows, "micro" for the share of all true labels, or "each"
+            for every label on its own. Rare labels are then pooled under an ancestor.
+        labels: Count only these nodes. The others are predicted where they are likely.
 
     Examples:
         >>> import hierisk as hr
@@ -124,14 +171,19 @@ class Recall(Guarantee):
     """
 
     measure = "recall"
-    claim = "a new row gets at least {} of its true labels on average"
-    wants_more, all_or_nothing = True, False
+    claims: ClassVar = {
+        "row": "a new row that has true labels gets at least {} of them on average",
+        "micro": "at least {} of all the true labels of new rows are found",
+        "each": "a label is found in at least {} of the new rows in which it is true",
+    }
+    counts, wants_more, all_or_nothing = "true", True, False
 
 
 class AllFound(Guarantee):
     """This share of the rows get every true label, with as few labels as possible.
 
-    For a softmax, that is a conformal prediction set. The arguments are those of `Guarantee`.
+    For a softmax, that is a conformal prediction set. Rows with no true label are not counted.
+    The arguments are those of `Guarantee`.
 
     Examples:
         >>> import hierisk as hr
@@ -140,14 +192,15 @@ class AllFound(Guarantee):
     """
 
     measure = "all found"
-    claim = "at least {} of new rows get every true label"
-    wants_more, all_or_nothing = True, True
+    claims: ClassVar = {"row": "at least {} of the new rows that have true labels get all of them"}
+    counts, wants_more, all_or_nothing = "true", True, True
 
 
 class AllCorrect(Guarantee):
-    """This share of the rows get no wrong label, with answers as deep as possible.
+    """This share of all rows get no wrong label, with answers as deep as possible.
 
-    A row with no label counts as correct. The arguments are those of `Guarantee`.
+    A row with no label counts as correct; `SelectiveAccuracy` counts only the rows that it
+    accepts. The arguments are those of `Guarantee`.
 
     Examples:
         >>> import hierisk as hr
@@ -156,29 +209,74 @@ class AllCorrect(Guarantee):
     """
 
     measure = "all correct"
-    claim = "at least {} of new rows get no wrong label (an empty answer has none)"
-    wants_more, all_or_nothing = False, True
+    claims: ClassVar = {
+        "row": "at least {} of all new rows get no wrong label (an empty answer has none)"
+    }
+    counts, wants_more, all_or_nothing = "all", False, True
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Precision(Guarantee):
-    """This share of a row's labels are true on average, with as many labels as possible.
+class Precision(_Averaged):
+    """This share of the predicted labels is true, with as many labels as possible.
 
-    A row with no label counts as correct. The arguments are those of `Guarantee`. Precision can
-    rise again as labels are added, so `confidence=None` must count each row at its worst so far,
-    which usually gives fewer labels than the default does.
+    Rows that get no label are not counted. The other arguments are those of `Guarantee`, but
+    `confidence=None` is met through a high confidence, and so gives fewer labels than the default.
+
+    Args:
+        average: "row" for the mean over rows, "micro" for the share of all predicted labels, or
+            "each" for every label on its own. Rare labels are then pooled under an ancestor.
+        labels: Count only these nodes. The others are predicted where they are likely.
 
     Examples:
         >>> import hierisk as hr
-        >>> hr.guarantees.Precision(0.8).confidence
+        >>> hr.guarantees.Precision(0.8, average="micro").confidence
         0.9
     """
 
     confidence: float | None = 0.9
 
     measure = "precision"
-    claim = "at least {} of a new row's labels are true on average (an empty answer counts as true)"
-    wants_more, all_or_nothing = False, False
+    claims: ClassVar = {
+        "row": "at least {} of the labels of a new row that is answered are true on average",
+        "micro": "at least {} of all the labels of the new rows that are answered are true",
+        "each": "a label is true in at least {} of the new rows that get it",
+    }
+    counts, wants_more, all_or_nothing = "answered", False, False
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class SelectiveAccuracy(Guarantee):
+    """Of the rows that are accepted, this share have no wrong label. As many as possible are.
+
+    `Decision.accepted` marks them. The others have no labels, but `suggestions` for a reviewer.
+    The other arguments are those of `Guarantee`, which has no `costs` here.
+
+    Args:
+        min_depth: The level that an accepted answer reaches, unless it ends at one of the model's
+            classes before. With None, it always goes down to one of those.
+
+    Examples:
+        >>> import hierisk as hr
+        >>> scores, y = [[0.9, 0.1], [0.5, 0.5], [0.5, 0.5]] * 50, [[1, 0], [0, 1], [1, 0]] * 50
+        >>> decoder = hr.Decoder(guarantee=hr.guarantees.SelectiveAccuracy(0.9)).fit(scores, y)
+        >>> decoder.decode([[0.95, 0.05], [0.5, 0.5]]).accepted
+        array([ True, False])
+    """
+
+    confidence: float | None = 0.9
+    min_depth: int | None = field(default=None, kw_only=True)
+
+    measure = "selective accuracy"
+    claims: ClassVar = {"row": "at least {} of the new rows that are accepted have no wrong label"}
+    counts, wants_more, all_or_nothing = "answered", False, True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_depth(self.min_depth, "min_depth")
+        if self.costs != "uniform":
+            raise HieriskError(Option("costs"), " do not apply where any wrong label is an error")
+        if self.depth and (self.min_depth or 0) > self.depth:
+            raise HieriskError(Option("min_depth"), " cannot be greater than ", Option("depth"))
 
 
 def checked_guarantee(given: Any) -> Guarantee | None:
@@ -193,6 +291,13 @@ def checked_guarantee(given: Any) -> Guarantee | None:
 
 def percent(share: float) -> str:
     return f"{100 * share:.10g}%"
+
+
+def _check_depth(depth: Any, name: str) -> None:
+    if depth is not None and (
+        isinstance(depth, bool) or not isinstance(depth, Integral) or depth < 1
+    ):
+        raise HieriskError(Option(name), f" must be a whole number of at least 1, not {depth!r}")
 
 
 def _share(value: Any, name: str | Option) -> float:

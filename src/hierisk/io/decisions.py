@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -64,6 +64,7 @@ def decision_frame(ids: pl.Series, decision: Decision) -> pl.DataFrame:
         pl.DataFrame({"row": np.arange(len(ids), dtype=np.int64)})
         .join(labels, on="row", how="left", maintain_order="left")
         .select(id=ids, labels=pl.col("labels").fill_null([]), **_assessment(decision))
+        .with_columns(**_selection(decision))
     )
 
 
@@ -80,7 +81,14 @@ class Detail:
         frames = [self._of_rank(ids, each) for each in (decision, *decision.runners_up)]
         if self.k == 1:
             return frames[0]
-        return _together(dict(enumerate(frames, 1)), "rank").filter(pl.col("risk").is_finite())
+        frame = _together(dict(enumerate(frames, 1)), "rank").filter(pl.col("risk").is_finite())
+        if decision.guarantee is None:
+            return frame
+        if decision.suggestions is None:
+            return frame.with_columns(guaranteed=pl.col("rank") == 1)
+        return frame.with_columns(
+            pl.col("accepted").fill_null(False), pl.col("^suggestion.*$").fill_null([])
+        )
 
     def _of_rank(self, ids: pl.Series, decision: Decision) -> pl.DataFrame:
         from hierisk.decoding.review import by_row, label_table  # loads numba
@@ -92,9 +100,10 @@ class Detail:
         table = label_table(labels, decision.probabilities, h, self.most_specific)
         table = table.with_columns(column=label_names(h.nodes, table["column"].to_numpy()))
         lists = by_row(table.rename({"column": "label"}), len(ids))
-        doubt = {} if decision.doubt is None else {"doubt": decision.doubt}
+        doubt: dict[str, Any] = {} if decision.doubt is None else {"doubt": decision.doubt}
         none = {"none_of_these": decision.none_of_these} if doubt else {}
-        return lists.select(ids.alias("id"), pl.all(), **doubt, **_assessment(decision), **none)
+        columns = doubt | _assessment(decision) | none | _selection(decision)
+        return lists.select(ids.alias("id"), pl.all(), **columns)
 
 
 def most_doubtful_first(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
@@ -107,6 +116,18 @@ def most_doubtful_first(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
 
 def _assessment(decision: Decision) -> dict[str, pl.Series]:
     return {name: pl.Series(getattr(decision, name)) for name in ("risk", "optimal", "lower_bound")}
+
+
+def _selection(decision: Decision) -> dict[str, pl.Series]:
+    """Whether each row is accepted, and its suggestions; for review, with their probabilities."""
+    if decision.suggestions is None:
+        return {}
+    from hierisk.decoding.review import suggested  # loads numba
+
+    columns = suggested(decision.suggestions, list(map(str, decision.nodes)))
+    if decision.doubt is None:
+        del columns["suggestion_probabilities"]
+    return {"accepted": pl.Series(decision.accepted)} | columns
 
 
 def ranking_frame(ids: pl.Series, ranked: Ranked) -> pl.DataFrame:
@@ -128,7 +149,7 @@ def _together(numbered: Mapping[int, pl.DataFrame], name: str) -> pl.DataFrame:
         frame.select("id", pl.lit(number, pl.Int64).alias(name), pl.exclude("id")).with_row_index()
         for number, frame in numbered.items()
     ]
-    return pl.concat(frames).sort("index", name).drop("index")
+    return pl.concat(frames, how="diagonal").sort("index", name).drop("index")
 
 
 def label_names(nodes: Sequence[Hashable], columns: Array) -> pl.Series:

@@ -31,6 +31,7 @@ _UNKNOWN = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?")
 _WRITTEN_BY_DECODE = (
     *("size", "rank", "score", "risk", "optimal", "lower_bound", "doubt", "none_of_these"),
     *("name", "names", "probability", "probabilities", "path", "paths"),
+    *("accepted", "guaranteed", "suggestions", "suggestion_probabilities"),
 )
 # Commas and spaces are so common inside names that only a hierarchy can show them to separate.
 _SEPARATORS, _WEAK_SEPARATORS = ("|", ";", "@"), (",", " ")

@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from hierisk.decoding import Decoder
 from hierisk.errors import HieriskError, counted
 from hierisk.guarantees import Certificate
-from hierisk.guarantees.certificate import TRADEOFF_COLUMNS
+from hierisk.guarantees.certificate import TRADEOFF_COLUMNS, ByLabel
 from hierisk.guarantees.kinds import percent
 from hierisk.plot.base import GREY, SERIES, Display, finish_chart
 
@@ -22,7 +22,8 @@ class GuaranteeDisplay(Display):
     """The labels a row gets at each level that could be certified, with the chosen one marked.
 
     There is a line for each group. Without groups, a guarantee that allows empty answers also
-    shows the share of rows that are answered.
+    shows the share of rows that are answered, and selective accuracy shows only the share accepted.
+    Under `average="each"`, a dot shows what each label or pool reached on its certifying rows.
 
     Examples:
         >>> import hierisk as hr
@@ -45,15 +46,22 @@ class GuaranteeDisplay(Display):
 
     def _draw(self, ax: Axes) -> None:
         certificate, guarantee = self.certificate, self.certificate.guarantee
+        if certificate.by_label is not None:
+            self._draw_labels(ax, certificate.by_label)
+            return
+        column, name = "labels", "labels a row"
+        if certificate.is_selective:
+            column, name = "answered", "rows accepted"
+            ax.yaxis.set_major_formatter(PercentFormatter(1))
         self.lines_ = []
         for point, (color, marker) in zip(certificate.points, cycle(SERIES)):
             tradeoff = dict(zip(TRADEOFF_COLUMNS, point.tradeoff.T, strict=True))
-            name = "labels a row" if point.group is None else str(point.group)
-            self.lines_ += ax.plot(tradeoff["level"], tradeoff["labels"], color=color, label=name)
+            own = name if point.group is None else str(point.group)
+            self.lines_ += ax.plot(tradeoff["level"], tradeoff[column], color=color, label=own)
             chosen = tradeoff["level"] == guarantee.level
-            ax.plot(tradeoff["level"][chosen], tradeoff["labels"][chosen], marker, color=color)
+            ax.plot(tradeoff["level"][chosen], tradeoff[column][chosen], marker, color=color)
         handles: list[Any] = self.lines_[:_MOST_NAMED]
-        if not (guarantee.wants_more or certificate.thresholds):
+        if not (guarantee.wants_more or certificate.groups or certificate.is_selective):
             handles += self._draw_answered(ax.twinx(), tradeoff)
         label = f"promised: {percent(guarantee.level)}"
         handles.append(ax.axvline(guarantee.level, color=GREY, linestyle="--", label=label))
@@ -67,7 +75,20 @@ class GuaranteeDisplay(Display):
         probability = guarantee.confidence
         how = "in expectation" if probability is None else f"with {percent(probability)} confidence"
         rows = counted(certificate.rows, "row")
-        finish_chart(ax, f"Level of {guarantee.measure}, {how} ({rows})", "Labels a row")
+        finish_chart(ax, f"Level of {guarantee.measure}, {how} ({rows})", name.capitalize())
+
+    def _draw_labels(self, ax: Axes, each: ByLabel) -> None:
+        guarantee, self.lines_ = self.certificate.guarantee, []
+        for is_pool, name in enumerate(("a label", "a pool of rare labels")):
+            rows, observed = each.table[each.table[:, 1] == is_pool, 2:].T
+            color, marker = SERIES[is_pool]
+            self.lines_ += ax.plot(rows, observed, marker, color=color, label=name)
+        label = f"promised: {percent(guarantee.level)}"
+        ax.axhline(guarantee.level, color=GREY, linestyle="--", label=label)
+        ax.set(xscale="log")
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+        ax.legend(fontsize="small")
+        finish_chart(ax, "Certifying rows", guarantee.measure.capitalize())
 
     def _draw_answered(self, ax: Any, tradeoff: dict[str, Any]) -> list[Any]:
         ax.set(ylim=(0, 1.05), ylabel="Rows answered")

@@ -13,6 +13,7 @@ from hierisk.decoding.decision_rules import RuleKind
 from hierisk.decoding.fitted import Fitted
 from hierisk.decoding.prepared import Settings
 from hierisk.guarantees import Certificate, Guarantee
+from hierisk.guarantees.certificate import UNCOUNTED
 from hierisk.losses import Loss
 from hierisk.posterior.coherence import Repair
 from hierisk.spaces.hierarchy import Hierarchy
@@ -58,10 +59,25 @@ def put_together(
         gap=gap,
     )
     if certificate is not None:
-        in_range = [0 <= point.threshold <= 1 for point in certificate.points]
+        in_range = [-1 <= point.threshold <= 1 for point in certificate.points]
         is_its_own = fitted is not None and certificate.guarantee == decoder.guarantee
         require(is_its_own and bool(in_range) and all(in_range), "the guarantee's parts")
+        assert fitted is not None
+        _check_labels(certificate, len(fitted.calibration.hierarchy))
     return with_fit_state(decoder, fitted, certificate)
+
+
+def _check_labels(certificate: Certificate, size: int) -> None:
+    each, what = certificate.by_label, "the promises of the labels"
+    require((each is not None) == (certificate.guarantee.average == "each"), what)
+    if certificate.is_selective:
+        scored = certificate.scored
+        require(scored is not None and (scored.shape, scored.dtype) == ((size,), bool), what)
+    if each is not None:
+        require(each.thresholds.shape == each.promise.shape == (len(each.nodes),) == (size,), what)
+        require(each.table.shape[1:] == (4,) and bool((abs(each.thresholds) <= 1).all()), what)
+        check_indices(each.promise - UNCOUNTED, len(each.table) - UNCOUNTED, what)
+        check_indices(each.table[:, 0].astype(int) + 1, size + 1, what)
 
 
 def _check(fitted: Fitted) -> None:

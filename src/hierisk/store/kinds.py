@@ -123,12 +123,19 @@ KINDS = {
     "calibration.unchanged": Kind("calibration.base:Unchanged", "repair trust fills"),
     "guarantee.all_correct": Kind("guarantees:AllCorrect", _GUARANTEE),
     "guarantee.all_found": Kind("guarantees:AllFound", _GUARANTEE),
-    "guarantee.precision": Kind("guarantees:Precision", _GUARANTEE),
-    "guarantee.recall": Kind("guarantees:Recall", _GUARANTEE),
-    "certificate": Kind("guarantees:Certificate", "guarantee points pins proviso"),
+    "guarantee.precision": Kind("guarantees:Precision", f"{_GUARANTEE} average labels"),
+    "guarantee.recall": Kind("guarantees:Recall", f"{_GUARANTEE} average labels"),
+    "guarantee.selective_accuracy": Kind("guarantees:SelectiveAccuracy", f"{_GUARANTEE} min_depth"),
+    "certificate": Kind(
+        "guarantees:Certificate",
+        "guarantee points pins proviso counts_all_rows common by_label scored",
+    ),
+    "certificate.by_label": Kind(
+        "guarantees.certificate:ByLabel", "nodes thresholds promise table"
+    ),
     "certificate.point": Kind(
         "guarantees.certificate:Point",
-        "group rows threshold prices",
+        "group rows threshold prices cap",
         renamed={"prices": "tradeoff"},
     ),
     "loss.fbeta": Kind("losses:FBeta", "beta method costs empty"),
