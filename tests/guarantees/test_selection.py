@@ -36,7 +36,7 @@ def test_accepted_rows_have_their_likeliest_class_and_the_others_nothing():
     assert 0.92 < right < 0.97
     found = hr.evaluate(TRUTH, decision, resamples=0).to_dict()["guarantee"]
     assert (found["achieved"], found["accepted"]) == pytest.approx((right, accepted.mean()))
-    assert f"{DECODER.guarantee_.answered:.0%} of the held-out rows were accepted" in str(
+    assert f"{DECODER.guarantee_.answered:.0%} of all held-out rows were accepted" in str(
         DECODER.guarantee_
     )
     assert DECODER.guarantee_.answered == pytest.approx(accepted.mean(), abs=0.04)

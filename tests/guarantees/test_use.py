@@ -32,7 +32,7 @@ def test_the_sentence():
     assert str(fitted(Recall(0.8)).guarantee_) == (
         "In expectation, a new row that has true labels gets at least 80% of them on average, if "
         "new rows are drawn like the 200 held-out rows that certified it. "
-        f"{fitted(Recall(0.8)).decode(SCORES).labels.any(axis=1).mean():.0%} of the held-out rows "
+        f"{fitted(Recall(0.8)).decode(SCORES).labels.any(axis=1).mean():.0%} of all held-out rows "
         "were answered."
     )
     said = str(fitted(Precision(0.7, costs="split", depth=1), groups=SIDES).guarantee_)

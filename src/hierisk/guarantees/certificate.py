@@ -184,7 +184,7 @@ class Certificate(Displayed):
         sentences = (
             f"{lead}, {claim.format(percent(guarantee.level))}{''.join(self._scope)}, if new rows "
             f"are drawn like the {counted(self.rows, 'held-out row')} that certified it.",
-            f"{self.answered:.0%} of the held-out rows were {self.verb}{beyond}.",
+            f"{self.answered:.0%} of all held-out rows were {self.verb}{beyond}.",
             self._promises,
             self.proviso,
         )
