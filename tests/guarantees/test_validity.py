@@ -36,7 +36,7 @@ def uncorrected(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def few_prices(monkeypatch):
-    monkeypatch.setattr("hierisk.guarantees.testing.LEVELS", [])
+    monkeypatch.setattr("hierisk.guarantees.thresholds.LEVELS", [])
 
 
 def left_out(decoder, posterior, truth, costs=None):

@@ -20,17 +20,16 @@ from hierisk.decoding.fit_report import FitReport
 from hierisk.decoding.fitted import Fitted, with_shared_floor
 from hierisk.decoding.policies import Query
 from hierisk.decoding.problem import Problem
-from hierisk.errors import HieriskError, Option, counted, renaming_rows, warn
+from hierisk.errors import HieriskError, Option, counted, renaming_rows
 from hierisk.guarantees import Certificate, Guarantee
 from hierisk.guarantees.bounds import Bound
-from hierisk.guarantees.by_label import certify_each, check_family
-from hierisk.guarantees.certificate import ByLabel, Point
+from hierisk.guarantees.by_label import certify_each, check_family, overall_point
 from hierisk.guarantees.curves import Cells, Sizes, Steps, Trials
 from hierisk.guarantees.family import Family
 from hierisk.guarantees.groups import Groups
 from hierisk.guarantees.kinds import SelectiveAccuracy
 from hierisk.guarantees.selection import family_for
-from hierisk.guarantees.testing import GroupTest, option_of
+from hierisk.guarantees.thresholds import GroupTest
 from hierisk.inputs.truth import BoundTruth
 from hierisk.losses import Hamming
 from hierisk.posterior.bound import BoundPosterior, OneClass
@@ -54,6 +53,8 @@ class Sample(NamedTuple):
     """What each row counts for in the test. It is 0 for those that the calibration has seen."""
     pilot: Array
     """What each of those others counts for in planning the test."""
+    is_counted: Array
+    """Which rows the guarantee can count: for recall, those with a true label."""
 
 
 def fit_and_certify(
@@ -88,9 +89,8 @@ def fit_and_certify(
         loss=Hamming(),  # the decoder's loss must have no say in how the scores are read
         pins=None if whole.pins is None else whole.pins.take(rows),
     )
-    sample = Sample(
-        truth[rows], groups.take(rows), *(w[rows] for w in (weights * ~aside, weights * aside))
-    )
+    certifying, pilot = (weights * ~aside)[rows], (weights * aside)[rows]
+    sample = Sample(truth[rows], groups.take(rows), certifying, pilot, is_counted[rows])
     with renaming_rows(lambda row: origin.row(int(rows[row.index]))):
         certificate = certify(problem, family, sample)
     certificate = replace(certificate, proviso=_proviso(truth, counts > 0, weights), scored=scored)
@@ -216,12 +216,8 @@ def _set_aside(
 
 def certify(problem: Problem, family: Family, sample: Sample) -> Certificate:
     """Find each group's threshold, or each label's. The labels that no row states do not count."""
-    guarantee, h, truth, feasible = (
-        family.guarantee,
-        family.hierarchy,
-        sample.truth,
-        family.feasible,
-    )
+    guarantee, h, feasible = family.guarantee, family.hierarchy, family.feasible
+    truth = sample.truth
     if family.pins:
         problem.decide()  # names a row that its pins make impossible
     counts = guarantee.weights(h) * (truth.stated_rows > 0)
@@ -248,17 +244,16 @@ def certify(problem: Problem, family: Family, sample: Sample) -> Certificate:
     if guarantee.average == "each":
         cells = Cells.of(guarantee, stack(levels), truth.labels, tail)
         by_label = certify_each(family, cells, truth, counts, sample.weights, sample.pilot)
-        points.append(_summary(family, by_label, stack(levels), tail, telling, sample.weights))
+        points.append(overall_point(family, by_label, stack(levels), tail, telling, sample.weights))
     else:
         tried = type(parts[0]).joined(parts)
         answers = Sizes(stack(levels), tail, telling) if family.is_nested else tried.answers
         possible = (guarantee.reach(h) & ~feasible.forbidden) | feasible.required
         extremes = int((possible & common).sum()), int(possible.sum())
-        is_counted = (truth.labels @ counts > 0) | (guarantee.counts != "true")
         bound = Bound.of(guarantee, len(sample.groups.names))
         for code, name in enumerate(sample.groups.names):
             own = sample.groups.codes == code
-            test = GroupTest.of(guarantee, bound, name, sample.weights * own, is_counted)
+            test = GroupTest.of(guarantee, bound, name, sample.weights * own, sample.is_counted)
             points.append(test.point(tried, answers, sample.pilot * own, extremes))
     named = h.resolver.named(np.flatnonzero(common & (counts > 0)))
     return Certificate(
@@ -269,27 +264,6 @@ def certify(problem: Problem, family: Family, sample: Sample) -> Certificate:
         common=named,
         by_label=by_label,
     )
-
-
-def _summary(
-    family: Family, each: ByLabel, levels: Matrix, tail: Array, telling: Array, weights: Array
-) -> Point:
-    """What the thresholds of all labels give together."""
-    guarantee, thresholds = family.guarantee, each.thresholds
-    labels = family.above(levels, thresholds[None], lambda: tail)
-    size, answered = (
-        np.average(of, weights=weights) for of in (labels.sum(axis=1), labels @ telling)
-    )
-    if forced := int((tail > thresholds).sum()):
-        warn(
-            option_of(guarantee),
-            f" predicts {counted(forced, 'label')} in every row, since too many true ones have no "
-            "score; longer lists of scores, or a lower level, would need fewer",
-        )
-    promised = thresholds[each.promise >= 0]
-    safest = float(promised.min() if guarantee.wants_more else promised.max())
-    line = guarantee.level, safest, each.table[:, 3].min(), size, answered
-    return Point(None, int(np.count_nonzero(weights)), safest, np.array([line]))
 
 
 def _in_every_row(family: Family, sample: Sample) -> Array:

@@ -9,12 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, indicator, quotient
-from hierisk.errors import HieriskError, Option
+from hierisk.errors import HieriskError, Option, counted, warn
 from hierisk.guarantees.bounds import Bound
-from hierisk.guarantees.certificate import NO_PROMISE, UNCOUNTED, ByLabel
+from hierisk.guarantees.certificate import NO_PROMISE, UNCOUNTED, ByLabel, Point
 from hierisk.guarantees.curves import GRID, Cells, Steps
 from hierisk.guarantees.family import LIKELY, Family
-from hierisk.guarantees.testing import FixedSequence, GroupTest, option_of
+from hierisk.guarantees.thresholds import FixedSequence, GroupTest, option_of
 from hierisk.inputs.truth import BoundTruth
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.propagate import cap
@@ -89,10 +89,29 @@ def certify_each(
         if (number := promise[node]) >= 0 and is_promised[number]:
             at = int(np.abs(tests[number].curve.thresholds - thresholds[node]).argmin())
             table[number, 2:] = tests[number].curve.sums.w[at], tests[number].observed(at)
-    kept = np.append(
-        np.where(is_promised, is_promised.cumsum() - 1, NO_PROMISE), [UNCOUNTED, NO_PROMISE]
-    )
+    kept = np.append(_numbered(is_promised, 0), [UNCOUNTED, NO_PROMISE])
     return ByLabel(family.hierarchy.nodes, thresholds, kept[promise], table[is_promised])
+
+
+def overall_point(
+    family: Family, each: ByLabel, levels: Matrix, tail: Array, telling: Array, weights: Array
+) -> Point:
+    """What the thresholds of all labels give together."""
+    guarantee, thresholds = family.guarantee, each.thresholds
+    labels = family.above(levels, thresholds[None], lambda: tail)
+    size, answered = (
+        np.average(of, weights=weights) for of in (labels.sum(axis=1), labels @ telling)
+    )
+    if forced := int((tail > thresholds).sum()):
+        warn(
+            option_of(guarantee),
+            f" predicts {counted(forced, 'label')} in every row, since too many true ones have no "
+            "score; longer lists of scores, or a lower level, would need fewer",
+        )
+    promised = thresholds[each.promise >= 0]
+    safest = float(promised.min() if guarantee.wants_more else promised.max())
+    line = guarantee.level, safest, each.table[:, 3].min(), size, answered
+    return Point(None, int(np.count_nonzero(weights)), safest, np.array([line]))
 
 
 def _by_promise(cells: Cells, promise: Array, count: int) -> Iterator[Cells]:
@@ -129,12 +148,14 @@ def _pools(
         anchors, which = np.unique(under[members], return_inverse=True)
         pooled = labels[:, members] @ indicator(np.arange(len(members) + 1), which, len(anchors))
         is_enough = worth((pooled > 0).multiply(weights[:, None]).tocsc()) >= together
-        promise[members] = np.where(is_enough, len(heads) + is_enough.cumsum() - 1, NO_PROMISE)[
-            which
-        ]
+        promise[members] = _numbered(is_enough, len(heads))[which]
         heads += anchors[is_enough].tolist()
         under[members] = above[under[members]]
     return promise, np.array(heads, int), np.arange(len(heads)) >= own
+
+
+def _numbered(is_promised: Array, first: int) -> Array:
+    return np.where(is_promised, first + is_promised.cumsum() - 1, NO_PROMISE)
 
 
 def _deepest_parents(graph: Graph) -> Array:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 TRADEOFF_COLUMNS = ("level", "threshold", "observed", "labels", "answered")
 NO_PROMISE, UNCOUNTED = -1, -2
+"""In place of a promise's number. As indices, they pick two values appended to those of each."""
 
 _OVER_ALL_ROWS = {
     "recall": "a new row gets at least {} of its true labels on average (a row that has none "
