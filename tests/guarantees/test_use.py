@@ -93,13 +93,14 @@ def test_the_best_level_available_is_exact(confidence):
         fit(0.95)
     best = float(re.search(r"best level available is (0\.\d+)", str(caught.value))[1])
     fit(best)
-    with refused("cannot be reached|may be out of reach"):
+    with refused("cannot be reached"):
         fit(best + 0.001)
 
 
 def test_useless_answers_do_not_pass_in_silence():
     alike = np.full(SCORES.shape, 0.5)
-    with refused("only by answers that are empty.*no level is available"):
+    assert TRUTH.all(axis=1).sum() == 2  # so all six labels are right at the level 2 / 201
+    with refused("only by answers that are empty.*best level available is 0.009"):
         hr.Decoder(PETS, guarantee=AllCorrect(0.9)).fit(alike, TRUTH)
     with refused("only by predicting all 6 labels"):
         hr.Decoder(PETS, guarantee=Recall(0.9)).fit(alike, TRUTH)

@@ -179,6 +179,16 @@ def test_short_lists_hold_or_are_not_certified(rule):
     assert rule or np.mean(found) >= 0.9 - 2 * stats.sem(found)
 
 
+def test_a_level_that_chance_alone_would_refuse_is_certified_with_empty_answers():
+    """The surest label is wrong in 11% of rows. Refusing the unlucky would leave those at 89%."""
+    scores, truth = np.tile([0.9, 0.1], (100, 1)), np.c_[np.arange(100) >= 11, np.arange(100) < 11]
+    decoder, draws = hr.Decoder(guarantee=AllCorrect(0.9)), np.random.default_rng(0).integers
+    fits = (decoder.fit(scores[at], truth[at]) for at in draws(100, size=(30, 100)))
+    found = [measures(AllCorrect, truth, fit.decode(scores).labels).mean() for fit in fits]
+    assert set(found) == {0.89, 1}
+    assert np.mean(found) > 0.9
+
+
 @pytest.mark.parametrize("kind", IN_EXPECTATION)
 @pytest.mark.parametrize("decimals", [1, 9])
 def test_the_threshold_is_the_boldest_that_passes(kind, decimals):

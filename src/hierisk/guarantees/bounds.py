@@ -50,8 +50,8 @@ class Bound(NamedTuple):
     delta: float | None
     """The probability that the guarantee may fail; None if it holds in expectation."""
     is_micro: bool = False
-    is_selective: bool = False
-    """Whether the threshold decides which rows count, so that the loss is no mean over all rows."""
+    by_confidence: bool = False
+    """Whether even a guarantee in expectation needs a test, as where a threshold selects rows."""
     is_fixed_mix: bool = False
     """Whether a new row is like one of these, drawn at random, rather than like all of them."""
 
@@ -66,7 +66,7 @@ class Bound(NamedTuple):
     def passes(self, level: float, seen: Sums, foreseen: Sums | None = None) -> Any:
         """Whether these sums certify `level`. `foreseen` are the sums that other rows suggest."""
         rate, delta = 1 - level, self.delta
-        if delta is None and not self.is_selective:
+        if delta is None and not self.by_confidence:
             rows = seen.w + (not self.is_fixed_mix)
             return np.round(rate * rows - 1 - seen.wl, DECIMALS) >= 0
         if delta is None:

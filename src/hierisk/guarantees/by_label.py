@@ -69,9 +69,11 @@ def certify_each(
             # The rows chose the pool, so it is promised only in their mix, which costs one row.
             mix = test.bound._replace(is_fixed_mix=bool(is_pool[number]))
             sequence = FixedSequence(mix, steps.curve(test.weights))
-        if test.holds(sequence, guarantee.level, 0):
-            passed, tests[number] = sequence.passed(guarantee.level), sequence
-            found[number, :2] = sequence.curve.thresholds[[passed[0], passed[-1]]]
+        if passed := sequence.passed(guarantee.level):
+            tests[number], found[number] = (
+                sequence,
+                sequence.curve.thresholds[[passed[0], passed[-1]]],
+            )
     if guarantee.wants_more:
         thresholds, is_promised = _for_recall(promise, found[:, 1])
     else:
@@ -135,7 +137,7 @@ def _pools(
 
     # As in a test, weighted rows are worth their total over the largest, unless they are a pilot's.
     def worth(rows: Matrix) -> Array:
-        largest = 1 if bound.is_selective else rows.max(axis=0).toarray()
+        largest = 1 if bound.by_confidence else rows.max(axis=0).toarray()
         return quotient(rows.sum(axis=0), largest, 0).round(6)
 
     heads = np.flatnonzero(is_counted & (worth(labels) >= alone)).tolist()

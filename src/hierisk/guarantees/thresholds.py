@@ -22,7 +22,7 @@ LEVELS = np.concatenate([np.arange(5, 100) / 100, [0.995, 0.999]])
 
 _MOSTLY_EMPTY, _NEARLY_FULL = 0.5, 0.8
 _STEPS_OF_A_LEVEL = 1000
-_BEYOND_DOUBT = 0.01
+_BEYOND_DOUBT, _FAR = 1e-4, 3
 _NONE = "no level is available"
 
 
@@ -59,7 +59,7 @@ class FixedSequence:
         only halfway there, in rows, but at twice the fewest rows that could pass if the pilot still
         meets the level there.
         """
-        if self.foreseen is None or not self.bound.is_selective:
+        if self.foreseen is None or not self.bound.by_confidence:
             return 0
         rows, needed = self.foreseen.w, self.bound.rows_needed(level) or np.inf
         evidence = quotient((1 - level) * rows - self.foreseen.wl, np.sqrt(rows), -np.inf)
@@ -69,27 +69,35 @@ class FixedSequence:
 
     def passed(self, level: float) -> range:
         """The places of the thresholds that hold."""
-        sums, bound, start = self.curve.sums, self.bound, self.start(level)
-        if self.foreseen is not None:
-            rows, delta = (
-                self.foreseen.w,
-                bound.delta and bound.delta / (1 + len(self.other_starts)),
-            )
-            starts = {
-                start,
-                *(
-                    int((rows >= min(n * rows[start], rows.max())).argmax())
-                    for n in self.other_starts
-                ),
-            }
-            holds = np.append(bound._replace(delta=delta).passes(level, sums, self.foreseen), False)
-            runs = (range(at, at + int(holds[at:].argmin())) for at in sorted(starts))
-            return max(runs, key=lambda run: run.stop if run else 0)
-        # The rows are the same at every threshold, so the worst loss so far decides.
-        places = range(len(sums.wl))
-        return range(
-            bisect_left(places, True, key=lambda at: not bound.passes(level, self._worst.at(at)))
-        )
+        sums, bound, start = self.curve.sums, self._bound_for(level), self.start(level)
+        if self.foreseen is None:
+            # The rows are the same at every threshold, so the worst loss so far decides.
+            def fails(at: int) -> bool:
+                return not bound.passes(level, self._worst.at(at))
+
+            return range(bisect_left(range(len(sums.wl)), True, key=fails))
+        rows, starts = self.foreseen.w, {start}
+        for multiple in self.other_starts:
+            starts.add(int((rows >= min(multiple * rows[start], rows.max())).argmax()))
+        bound = bound._replace(delta=bound.delta and bound.delta / (1 + len(self.other_starts)))
+        holds = np.append(bound.passes(level, sums, self.foreseen), False)
+        runs = (range(at, at + int(holds[at:].argmin())) for at in sorted(starts))
+        return max(runs, key=lambda run: run.stop if run else 0)
+
+    def boldest(self, level: float) -> int:
+        """The place of the boldest threshold that holds, or -1."""
+        return max(self.passed(level)[-1:], default=-1)
+
+    def _bound_for(self, level: float) -> Bound:
+        """A guarantee in expectation is a mean over all samples, so none may be refused.
+
+        Where chance could decide that, only the lucky ones would be certified, and all fall short.
+        """
+        bound, safest = self.bound, self.curve.sums.at(0)
+        if bound.delta is not None or bound.by_confidence or safest.wl < 10**-DECIMALS:
+            return bound
+        is_safe = bound._replace(delta=_BEYOND_DOUBT).passes(level, safest)
+        return bound._replace(by_confidence=not is_safe)
 
     @cached_property
     def _worst(self) -> Sums:
@@ -190,7 +198,7 @@ class GroupTest:
 
     def _tradeoff(self, tests: FixedSequence, answers: Answers) -> Array:
         levels = np.union1d(LEVELS, self.guarantee.level)
-        at = np.array([max(tests.passed(level)[-1:], default=-1) for level in levels])
+        at = np.array([tests.boldest(level) for level in levels])
         columns = tests.curve.thresholds[at], tests.observed(at), *(of[at] for of in answers)
         return np.column_stack([levels, *columns])[at >= 0]
 
@@ -202,14 +210,18 @@ class GroupTest:
         first = int(useful[0]) if len(useful) else len(is_full)
 
         def best(beyond: int) -> str:
-            level = _highest(lambda x: x < guarantee.level and self.holds(tests, x, beyond))
+            level = _highest(lambda x: x < guarantee.level and tests.boldest(x) >= beyond)
             return f"the best level available is {level:g}" if level else _NONE
 
         if not passed:
             raise HieriskError(
                 name, f" cannot be reached{within}", *self._shortfall(tests, best(first))
             )
-        if (at := passed[-1]) < first:
+        # A refusal that chance decides would bias a guarantee in expectation, as in `_bound_for`.
+        margin = _FAR * np.sqrt(guarantee.level * (1 - guarantee.level) / self.rows)
+        is_near = len(useful) and tests.observed(first) > guarantee.level - margin
+        is_mean = self.bound.delta is None and not self.bound.by_confidence
+        if (at := passed[-1]) < first and not (is_mean and is_near):
             raise HieriskError(
                 name,
                 f" is met{within} only by predicting all {counted(most, 'label')} in every row; "
@@ -218,28 +230,8 @@ class GroupTest:
                 else f" is met{within} only by answers that are empty, or hold just the labels "
                 f"that every row has; for answers that say more, {best(first)}",
             )
-        if not self.holds(tests, guarantee.level, first):
-            raise HieriskError(
-                name,
-                f" may be out of reach{within}: with the safest answers that are of use, "
-                f"{guarantee.measure} is {tests.observed(first):.3g} on "
-                f"{counted(int(self.rows), 'row')}, which could be luck, so {best(first)}",
-            )
         self._warn(tests, at, answers, least, most)
         return at
-
-    def holds(self, tests: FixedSequence, level: float, first: int) -> bool:
-        """Whether the level is certified at the first useful threshold.
-
-        A guarantee in expectation is an average over all samples. If some were refused, the luckier
-        rest could all fall short. So where this threshold has a loss, it must pass beyond doubt.
-        """
-        if max(tests.passed(level)[-1:], default=-1) < first:
-            return False
-        bound, sums = self.bound, tests.curve.sums.at(first)
-        if bound.delta is not None or bound.is_selective or sums.wl < 10**-DECIMALS:
-            return True
-        return bool(bound._replace(delta=_BEYOND_DOUBT).passes(level, sums))
 
     def _shortfall(self, tests: FixedSequence, best: str) -> list[Part]:
         guarantee, at = self.guarantee, tests.start(self.guarantee.level)
@@ -265,7 +257,13 @@ class GroupTest:
     def _warn(self, tests: FixedSequence, at: int, answers: Answers, least: int, most: int) -> None:
         guarantee, name, within = self.guarantee, option_of(self.guarantee), self._within
         size, answered = answers.size[at], answers.answered[at]
-        if guarantee.counts == "all" and answered < _MOSTLY_EMPTY:
+        if not answered:
+            warn(
+                name,
+                f" is met{within} by answers that are empty, or hold just the labels that every "
+                f"row has; a {'higher' if guarantee.wants_more else 'lower'} level would say more",
+            )
+        elif guarantee.counts == "all" and answered < _MOSTLY_EMPTY:
             rest = max(0, 1 - (1 - tests.observed(at)) / answered)
             warn(
                 name,
@@ -281,12 +279,6 @@ class GroupTest:
             )
         elif guarantee.wants_more and size - least > _NEARLY_FULL * (most - least) > 0:
             warn(name, f" holds{within} only with {size:,.1f} of the {most:,} labels a row")
-        elif guarantee.wants_more and not answered:
-            warn(
-                name,
-                f" is met{within} by answers that are empty, or hold just the labels that "
-                "every row has; a higher level would say more",
-            )
 
 
 def option_of(guarantee: Guarantee) -> Option:
