@@ -24,6 +24,7 @@ def frame_of(ids, labels, nodes, container=np.asarray):
         nodes=nodes,
         risk=risk,
         optimal=np.ones(len(ids), dtype=bool),
+        suggestions=None,
         lower_bound=risk,
     )
     return decision_frame(pl.Series(ids), decision)
