@@ -188,9 +188,7 @@ class MarginalMap(Map):
 
 def learner(evidence: Evidence) -> Learner:
     graph, truth, rows = evidence.hierarchy.graph, evidence.truth, len(evidence)
-    by_cell = truth.labels.tocoo()
-    counts = np.bincount(by_cell.col, truth.cell_weights(by_cell.row, by_cell.col), graph.size)
-    always = always_true(truth)
+    counts, always = truth.true_weights(), always_true(truth)
     layout = _layout(evidence, counts, always)
     cells, owns = layout.cells(evidence.scores)
     true = cells.pick(truth.labels) > 0

@@ -19,7 +19,6 @@ from hierisk.errors import counted
 from hierisk.io.decisions import Detail, decision_frame, ranking_frame, size_frame
 from hierisk.io.submission import submission_frame
 from hierisk.pipeline import Batch, RowOptions, Step, run_batches, with_row_options
-from hierisk.posterior.bound import Marginals
 from hierisk.posterior.coherence import Repair, filled
 from hierisk.posterior.kinds import bind
 
@@ -153,8 +152,7 @@ class Stream:
             return submission_frame(
                 ids, decision, calibrated_marginals(self.decoder, posterior), self.max_terms
             )
-        bound = bind(posterior, self.hierarchy, self.decoder.repair)
-        bound = bound.filled() if isinstance(bound, Marginals) else bound
+        bound = bind(posterior, self.hierarchy, self.decoder.repair).filled()
         frame = submission_frame(ids, decision, bound.marginals, self.max_terms)
         summary.add(Provenance(remarks=bound.trace.remarks))
         return frame

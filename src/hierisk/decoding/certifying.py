@@ -242,9 +242,10 @@ def certify(problem: Problem, family: Family, sample: Sample) -> Certificate:
     chunk_rows = problem.chunk_rows(family.dense_cells(problem.posterior))
     parts, levels = zip(*problem.map(work, chunk_rows)[0], strict=True)
     if guarantee.average == "each":
-        cells = Cells.of(guarantee, stack(levels), truth.labels, tail)
+        whole = stack(levels)
+        cells = Cells.of(guarantee, whole, truth.labels, tail)
         by_label = certify_each(family, cells, truth, counts, sample.weights, sample.pilot)
-        points.append(overall_point(family, by_label, stack(levels), tail, telling, sample.weights))
+        points.append(overall_point(family, by_label, whole, tail, telling, sample.weights))
     else:
         tried = type(parts[0]).joined(parts)
         answers = Sizes(stack(levels), tail, telling) if family.is_nested else tried.answers

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import pairwise
 from operator import or_
 from typing import Any, NamedTuple, Self
@@ -14,7 +14,7 @@ from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse, stack
 from hierisk._core.display import MOST_SHOWN, Displayed, Listing, abridged, readable
-from hierisk.decoding.review import Support, as_frame, ends_of, label_table, suggested
+from hierisk.decoding.review import Support, as_frame, ends_of, label_table, node_series, suggested
 from hierisk.errors import HieriskError, Option
 from hierisk.guarantees import Certificate
 from hierisk.solvers.table import NAMES
@@ -174,7 +174,8 @@ class Decision(Displayed):
         columns: dict[str, Any] = {"doubt": self.doubt, "risk": self.risk, "optimal": self.optimal}
         columns["none_of_these"] = self.none_of_these
         if self.suggestions is not None:
-            columns |= {"accepted": self.accepted} | suggested(self.suggestions, self.nodes)
+            columns["accepted"] = self.accepted
+            columns |= suggested(self.suggestions, partial(node_series, self.nodes))
         return as_frame(table, columns, hierarchy, self._origin, long)
 
     def _on_hierarchy(self, user: str) -> Hierarchy:

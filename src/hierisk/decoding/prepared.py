@@ -25,7 +25,7 @@ from hierisk.decoding.problem import Problem
 from hierisk.guarantees import Certificate, Guarantee
 from hierisk.inputs.truth import BoundTruth
 from hierisk.losses import Loss
-from hierisk.posterior.bound import BoundPosterior, Marginals
+from hierisk.posterior.bound import BoundPosterior
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import PosteriorLike, bind
 from hierisk.solvers import table
@@ -133,8 +133,7 @@ class Prepared:
             return self.fitted.calibration.read(given)
         if is_by_model(given):
             raise NotFitted("a dict of models needs a fitted decoder; call fit(posterior, y) first")
-        bound = bind(cast(PosteriorLike, given), self.settings.h, self.settings.repair)
-        return (bound.filled() if isinstance(bound, Marginals) else bound,)
+        return (bind(cast(PosteriorLike, given), self.settings.h, self.settings.repair).filled(),)
 
     def calibrate(self, scores: Scores) -> BoundPosterior:
         """The posterior to decode. A decoder that is not fitted takes the scores as they are."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -148,17 +148,23 @@ def by_row(table: pl.DataFrame, rows: int) -> pl.DataFrame:
     return lists.select(pl.exclude("row").fill_null([])).rename(PLURALS, strict=False)
 
 
-def suggested(suggestions: Matrix, nodes: Sequence[Hashable]) -> dict[str, pl.Series]:
+def node_series(nodes: Sequence[Hashable], columns: Array) -> pl.Series:
+    """The node of each column, in the nodes' own type even if there is no column."""
+    import polars as pl
+
+    used, which = np.unique(columns, return_inverse=True)
+    return pl.Series([nodes[at] for at in used.tolist() or [0]], strict=False).gather(which)
+
+
+def suggested(suggestions: Matrix, named: Callable[[Array], pl.Series]) -> dict[str, pl.Series]:
     """The suggestions of each row and their probabilities, as lists with the likeliest first."""
     import polars as pl
 
     cells = suggestions.tocoo()
-    used, which = np.unique(cells.col, return_inverse=True)
-    names = pl.Series([nodes[column] for column in used.tolist() or [0]], strict=False)
     table = pl.DataFrame(
         {
             "row": cells.row.astype(np.int64),
-            "suggestions": names.gather(which),
+            "suggestions": named(cells.col),
             "suggestion_probabilities": cells.data.astype(np.float64),
         }
     )
@@ -178,8 +184,7 @@ def as_frame(
     import polars as pl
 
     rows = len(columns["risk"])
-    used, which = np.unique(table["column"].to_numpy(), return_inverse=True)
-    labels = pl.Series(h.resolver.named(used) or h.nodes[:1], strict=False).gather(which)
+    labels = node_series(h.nodes, table["column"].to_numpy())
     lists = by_row(table.with_columns(column=labels).rename({"column": "label"}), rows)
     frame = lists.with_row_index("id").cast({"id": pl.Int64}).with_columns(**columns)
     frame = by_label(frame) if long else frame

@@ -36,9 +36,10 @@ class Promise:
         self.certificate, self._plan = certificate, plan
         truth, h, each = plan.truth, plan.hierarchy, certificate.by_label
         costs = certificate.guarantee.weights(h)
-        self._weights = truth.complete_weights(costs > 0)[0]
         if each is not None and not truth.is_coarse.any():
             self._weights = np.ones(len(truth))  # each label counts the rows that state it
+        else:
+            self._weights = truth.complete_weights(costs > 0)[0]
         costs = costs * (truth.stated_rows > 0)
         self._telling = (costs > 0) & ~np.isin(
             np.arange(len(h)), h.resolver.columns(certificate.common)

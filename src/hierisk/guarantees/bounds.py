@@ -63,10 +63,15 @@ class Bound(NamedTuple):
         kind = guarantee.average == "micro", guarantee.counts == "answered"
         return cls(guarantee.all_or_nothing, delta, *kind)
 
+    @property
+    def is_conformal(self) -> bool:
+        """Whether it is conformal risk control, rather than a test."""
+        return self.delta is None and not self.by_confidence
+
     def passes(self, level: float, seen: Sums, foreseen: Sums | None = None) -> Any:
         """Whether these sums certify `level`. `foreseen` are the sums that other rows suggest."""
         rate, delta = 1 - level, self.delta
-        if delta is None and not self.by_confidence:
+        if self.is_conformal:
             rows = seen.w + (not self.is_fixed_mix)
             return np.round(rate * rows - 1 - seen.wl, DECIMALS) >= 0
         if delta is None:

@@ -132,10 +132,10 @@ class Family:
         """The prediction of a nested family, for thresholds as in `predict`."""
         labels = _above(levels, thresholds.clip(0))
         if thresholds.min(initial=0) < 0:
-            distinct, which = np.unique(thresholds, return_inverse=True)
             if self._is_by_label:
                 forced = sparse.csr_array(tail() > thresholds)[np.zeros(labels.shape[0], int)]
             else:
+                distinct, which = np.unique(thresholds, return_inverse=True)
                 forced = sparse.csr_array(tail() > distinct[:, None])[which.ravel()]
             labels = compressed(labels) + forced
         return close_upward(labels, self.hierarchy.graph) if self._is_by_label else labels

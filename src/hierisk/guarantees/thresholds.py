@@ -94,7 +94,7 @@ class FixedSequence:
         Where chance could decide that, only the lucky ones would be certified, and all fall short.
         """
         bound, safest = self.bound, self.curve.sums.at(0)
-        if bound.delta is not None or bound.by_confidence or safest.wl < 10**-DECIMALS:
+        if not bound.is_conformal or safest.wl < 10**-DECIMALS:
             return bound
         is_safe = bound._replace(delta=_BEYOND_DOUBT).passes(level, safest)
         return bound._replace(by_confidence=not is_safe)
@@ -220,8 +220,7 @@ class GroupTest:
         # A refusal that chance decides would bias a guarantee in expectation, as in `_bound_for`.
         margin = _FAR * np.sqrt(guarantee.level * (1 - guarantee.level) / self.rows)
         is_near = len(useful) and tests.observed(first) > guarantee.level - margin
-        is_mean = self.bound.delta is None and not self.bound.by_confidence
-        if (at := passed[-1]) < first and not (is_mean and is_near):
+        if (at := passed[-1]) < first and not (self.bound.is_conformal and is_near):
             raise HieriskError(
                 name,
                 f" is met{within} only by predicting all {counted(most, 'label')} in every row; "

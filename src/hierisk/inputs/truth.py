@@ -132,8 +132,15 @@ class BoundTruth:
         weights = self._by_depth[self.hierarchy.graph.depths[nodes] - 1, rows]
         return np.asarray(weights * ~self.is_unstated(rows, nodes))
 
+    def true_weights(self) -> Array:
+        """For each node, the sum of `cell_weights` over the rows in which it is true."""
+        rows, nodes = self.labels.nonzero()
+        return np.bincount(nodes, self.cell_weights(rows, nodes), len(self.hierarchy))
+
     def node_weights(self) -> Array:
         """For each node, the sum of `cell_weights` over all rows."""
+        if not self.is_partial.any():
+            return self.stated_rows.astype(np.float64)
         depths, totals = self.hierarchy.graph.depths - 1, self._by_depth.sum(axis=1, dtype=float)
         gaps = self.patterns.tocoo()
         by_pattern = np.array([np.bincount(self.pattern, w, gaps.shape[0]) for w in self._by_depth])

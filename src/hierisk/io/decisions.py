@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -124,7 +125,7 @@ def _selection(decision: Decision) -> dict[str, pl.Series]:
         return {}
     from hierisk.decoding.review import suggested  # loads numba
 
-    columns = suggested(decision.suggestions, list(map(str, decision.nodes)))
+    columns = suggested(decision.suggestions, partial(label_names, decision.nodes))
     if decision.doubt is None:
         del columns["suggestion_probabilities"]
     return {"accepted": pl.Series(decision.accepted)} | columns

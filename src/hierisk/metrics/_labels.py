@@ -258,14 +258,11 @@ def _counts(
         if unit == "row":
             return counts, weights
         return counts.pooled(weights), np.asarray(weights.any())
-    counts, is_known = Counts.by_node(truth, np.arange(len(truth)), prediction), known_nodes(truth)
+    counts = Counts.by_node(truth, np.arange(len(truth)), prediction)
+    is_known = truth.node_weights() > 0
     if unit == "node":
         return counts, is_known
     return counts.by_level(h), np.bincount(h.graph.depths - 1, is_known) > 0
-
-
-def known_nodes(truth: BoundTruth) -> Array:
-    return truth.node_weights() > 0 if truth.is_partial.any() else truth.stated_rows > 0
 
 
 def checked_beta(beta: float) -> float:

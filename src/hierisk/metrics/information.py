@@ -40,7 +40,8 @@ def label_frequency(labels: TruthLike, h: Hierarchy) -> Array:
         >>> metrics.label_frequency([{"cat"}, {"pet"}], h).tolist()
         [1.0, 0.5, 0.0]
     """
-    return quotient(*_uses(_closed(labels, h)), 0)
+    truth = _closed(labels, h)
+    return quotient(truth.true_weights(), truth.node_weights(), 0)
 
 
 def information_accretion(labels: TruthLike, h: Hierarchy, *, pseudocount: float = 0) -> Array:
@@ -64,7 +65,7 @@ def information_accretion(labels: TruthLike, h: Hierarchy, *, pseudocount: float
             Option("pseudocount"), f" must be finite and 0 or more, not {pseudocount!r}"
         )
     truth = _closed(labels, h)
-    uses, stating = _uses(truth)
+    uses, stating = truth.true_weights(), truth.node_weights()
     # With gaps, a node and its parent are counted on different rows, and chance may swap them.
     eligible = np.maximum(_rows_with_all_parents(truth, uses, stating), uses) + pseudocount
     having = uses + pseudocount
@@ -99,13 +100,6 @@ def _closed(labels: Any, h: Hierarchy) -> BoundTruth:
     if (apart := within_namespaces(h)) is not h:
         warn_of_implied_truth(read_truth(labels, apart)[0].labels, h)
     return replace(truth, labels=close_upward(truth.labels, h.graph))
-
-
-def _uses(truth: BoundTruth) -> tuple[Array, Array]:
-    """For each node, the weight of the rows that have it, and of all that say whether they do."""
-    rows, nodes = truth.labels.nonzero()
-    uses = np.bincount(nodes, truth.cell_weights(rows, nodes), len(truth.hierarchy))
-    return uses, truth.node_weights() if truth.is_partial.any() else truth.stated_rows
 
 
 def _rows_with_all_parents(truth: BoundTruth, uses: Array, stating: Array) -> Array:

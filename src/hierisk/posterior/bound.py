@@ -128,6 +128,10 @@ class BoundPosterior(ABC):
         with np.errstate(divide="ignore"):
             return np.exp(row_sums((-roots).log1p()))
 
+    def filled(self) -> BoundPosterior:
+        """With a score for every ancestor, which only marginals can lack."""
+        return self
+
     def classes(self) -> Array | None:
         """The nodes that the model scores, if it leaves out some. Truth above them is coarse."""
         return None

@@ -177,8 +177,7 @@ def _by_cells(
     threads: int,
 ) -> Imputer:
     """Networks, which are the only members that can leave out single cells."""
-    graph, (rows, nodes) = truth.hierarchy.graph, truth.labels.nonzero()
-    counts = np.bincount(nodes, truth.cell_weights(rows, nodes), graph.size)
+    counts = truth.true_weights()
     frequency = quotient(counts, truth.node_weights(), 0).clip(0, 1)
     learnt = np.argsort(-counts, kind="stable")[: min(plan.columns, np.count_nonzero(counts))]
     rows = rng.permutation(len(truth))[:_MOST_ROWS_FOR_IMPUTER]
