@@ -64,6 +64,7 @@ nav:
           - plots.md
       - Sequences:
           - sequences.md
+          - tagger.md
           - spans.md
           - patterns.md
       - Train:

@@ -101,7 +101,7 @@ def test_a_fitted_decoder_serves_one_row_as_it_does_many(average, tmp_path):
 @pytest.mark.parametrize("average", GOALS)
 def test_influence_gives_the_spread_of_f_over_fresh_draws(average):
     loss, samples = GOALS[average](), [draw(1000, seed) for seed in range(60)]
-    found = [loss.influence(y, scores > 0.2) for scores, y in samples]
+    found = [loss.influence(y * (scores > 0.2), scores > 0.2, y) for scores, y in samples]
     means = [each.mean() for each in found]
     assert means[0] == pytest.approx(loss(samples[0][1], samples[0][0] > 0.2).mean())
     assert np.mean(np.std(found, axis=1)) / 1000**0.5 == pytest.approx(np.std(means), rel=0.3)

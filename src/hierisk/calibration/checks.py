@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, compressed, row_dot
@@ -33,14 +35,19 @@ def marginals_of(posterior: BoundPosterior) -> Matrix:
 
 def check_related(evidence: Evidence) -> tuple[str, ...]:
     """Refuse truth that beyond doubt belongs to other rows. Gives notes on the doubtful models."""
-    if len(evidence) < FEW_ROWS:
-        return ()
     rows = max(_ENOUGH_ROWS, _MOST_CELLS // len(evidence.hierarchy))
     some = evidence.take(np.random.default_rng(0).permutation(len(evidence))[:rows])
-    before, truth = np.roll(np.arange(len(some)), 1), some.truth.labels.astype(np.float64)
+    titles = (source.title for source in some.sources)
+    return check_fit(zip(titles, map(marginals_of, some.scores), strict=True), some.truth.labels)
+
+
+def check_fit(models: Iterable[tuple[str, Matrix]], labels: Matrix) -> tuple[str, ...]:
+    """`check_related` for each model's title and marginals, with the rows in random order."""
+    if labels.shape[0] < FEW_ROWS:
+        return ()
+    before, truth = np.roll(np.arange(labels.shape[0]), 1), labels.astype(np.float64)
     turn, notes, refuted = truth - truth[before], [], []
-    for source, posterior in zip(some.sources, some.scores, strict=True):
-        scores = marginals_of(posterior)
+    for title, scores in models:
         change = scores - scores[before]
         gains = row_dot(change, turn)
         # The bounds are wider than usual, since each row is in two pairs.
@@ -52,7 +59,7 @@ def check_related(evidence: Evidence) -> tuple[str, ...]:
         is_nil = gain < 3 * error and gain + 4 * error < least
         refuted.append(is_nil and claimed > _LEAST_CLAIM * spread)
         if gain < 2.5 * error:
-            notes.append(f"{source.title} fit their rows' truth no better than other rows'")
+            notes.append(f"{title} fit their rows' truth no better than other rows'")
     if all(refuted):
         raise HieriskError(
             "the scores fit their rows' truth no better than other rows', so nothing can be learnt "

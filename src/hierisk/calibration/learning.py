@@ -12,7 +12,7 @@ from scipy import sparse
 from hierisk._core.arrays import Array, Matrix, compressed, row_dot, stack
 from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.calibration import conditional, marginal, softmax, softmax_fit
-from hierisk.calibration.base import Learner, Map
+from hierisk.calibration.base import Learner, Map, Unchanged
 from hierisk.calibration.checks import FEW_ROWS, lacking_classes, marginals_of, standard_error
 from hierisk.calibration.sources import Evidence, Posteriors, Scores, Source, read_scores
 from hierisk.errors import HieriskError, counted, warn
@@ -34,6 +34,14 @@ class Calibration:
     hierarchy: Hierarchy
     sources: tuple[Source, ...]
     map: Map
+
+    @property
+    def is_unchanged(self) -> bool:
+        return isinstance(self.map, Unchanged)
+
+    @property
+    def summary(self) -> str:
+        return self.map.summary
 
     def read(self, posterior: Posteriors) -> Scores:
         return read_scores(posterior, self.sources, self.hierarchy)
@@ -98,12 +106,16 @@ def folds(rows: int) -> list[slice]:
     return [slice(*ends) for ends in pairwise(np.arange(FOLDS + 1) * rows // FOLDS)]
 
 
+def too_few_rows(rows: int) -> HieriskError:
+    return HieriskError(
+        f"too few rows to fit a decoder: it takes at least {LEAST_ROWS} that have both scores "
+        f"and truth, not {rows}; a decoder that is not fitted needs none"
+    )
+
+
 def _check(evidence: Evidence) -> None:
     if len(evidence) < LEAST_ROWS:
-        raise HieriskError(
-            f"too few rows to fit a decoder: it takes at least {LEAST_ROWS} that have both scores "
-            f"and truth, not {len(evidence)}; a decoder that is not fitted needs none"
-        )
+        raise too_few_rows(len(evidence))
     if not evidence.truth.labels.nnz:
         raise HieriskError(
             f"the truth has no positives: none of its {len(evidence):,} rows has a label, so there "

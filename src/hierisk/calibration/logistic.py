@@ -116,7 +116,7 @@ class LogisticTrainer:
         self._truth, self._counts_for = truth, counts_for
         rng = np.random.default_rng(0)
         sample, weights = _draw(truth, usable, np.ones(len(truth), np.float32), rng)
-        first = _solve(
+        first = regress(
             _design([features.take(sample).table()]),
             truth[sample],
             weights * counts_for[sample],
@@ -151,7 +151,7 @@ class LogisticTrainer:
         # could profit from that, and none is allowed.
         positive = np.arange(NODE_FEATURES) + shared.shape[1]
         design, truth = _design([shared, *own]), self._truth[sample]
-        found = _solve(design, truth, self._weights[taken], self._ridge, self._start, positive)
+        found = regress(design, truth, self._weights[taken], self._ridge, self._start, positive)
         self._start = found
         near, far, rate, tilt = record.features()
         to_near, to_far, to_low, to_high, to_tilt = found[positive]
@@ -176,7 +176,7 @@ class LogisticTrainer:
 def plain_regression(features: Array, truth: Array) -> Array:
     """The weights and then the intercept of a logistic regression on standardised features."""
     design = _design([np.zeros(len(truth)), features])  # the first weight is pulled towards 1
-    return _solve(design, truth, np.ones(len(truth)), 1.0)[1:]
+    return regress(design, truth, np.ones(len(truth)), 1.0)[1:]
 
 
 def _squashed(logit: Array) -> Array:
@@ -202,7 +202,7 @@ def _draw(
     return sample, 1 / rate[sample].astype(np.float64)
 
 
-def _solve(
+def regress(
     design: Array,
     truth: Array,
     weights: Array,

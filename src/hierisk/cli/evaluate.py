@@ -14,9 +14,9 @@ from hierisk.cli import document, figures, options, terminal
 from hierisk.cli.evaluate_tags import TagOptions
 from hierisk.cli.guarantee import GroupFile
 from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
-from hierisk.cli.options import given, output_path, refuse, with_groups
+from hierisk.cli.options import given, given_among, output_path, refuse, with_groups
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
-from hierisk.cli.stored import DecoderFile, Setting, open_models
+from hierisk.cli.stored import DecoderFile, Setting, load_decoder, open_models
 from hierisk.errors import HieriskError
 from hierisk.io.columns import TableOptions
 from hierisk.io.output import all_or_none
@@ -195,6 +195,7 @@ def evaluate(
     """Measure scores, decided labels or tags against the truth."""
     from hierisk.cli.stream import Summary
     from hierisk.decoding import requirements_of
+    from hierisk.decoding.access import is_for_sequences
     from hierisk.evaluation.result import evaluate_batches
     from hierisk.evaluation.stream import Evaluator
     from hierisk.io.truth import read_groups
@@ -203,24 +204,27 @@ def evaluate(
     path = output_path(output)
     if page is not None:
         figures.check_destination(page, "--report")
+    stored = None if decoder_file is None else load_decoder(decoder_file, {}, for_sequences=None)
+    groups = truth, form, measuring, loss_options, posterior_options, rules, solver, reading
+    unused = {name: file for name, file in (("report", page), ("groups", group_file)) if file}
+    unused |= given_among(groups, but=("truth", "zero_division"))
+    if stored is not None and is_for_sequences(stored):
+        scale = unused.pop("scale", None)
+        refuse(unused | given(hierarchy_options), "does not apply to a decoder of sequences")
+        if truth.truth is None or len(prediction_files) > 1:
+            raise HieriskError("a decoder of sequences needs one file of scores, and --truth")
+        text, measured = tags.of_decoder(
+            stored, prediction_files[0], truth.truth, scale, measuring.zero_division
+        )
+        if document.wants_json(path, output_format):
+            return document.write_json(measured, path)
+        return document.write_text(text, path)
     setting = Setting(
         hierarchy_options, loss_options, rules, solver, posterior_options, reading
-    ).with_file(decoder_file)
+    ).with_file(decoder_file, stored)
     models = setting.files(prediction_files)
     if (h := setting.hierarchy()) is None:
         report = tags.report(prediction_files[0], truth.truth, measuring.zero_division)
-        unused = {name: file for name, file in (("report", page), ("groups", group_file)) if file}
-        for group in (
-            truth,
-            form,
-            measuring,
-            loss_options,
-            posterior_options,
-            rules,
-            solver,
-            reading,
-        ):
-            unused |= {k: v for k, v in given(group).items() if k not in ("truth", "zero_division")}
         refuse(unused, "needs --hierarchy, and does not apply to tags")
         return _write(report, path, output_format)
     refuse(given(tags), "applies only to tags, which take no --hierarchy")

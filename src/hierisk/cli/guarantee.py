@@ -17,6 +17,7 @@ _KINDS = {
     "all-correct": "AllCorrect",
     "all-found": "AllFound",
     "selective-accuracy": "SelectiveAccuracy",
+    "span-coverage": "SpanCoverage",
 }
 
 _option = panel("Guarantee")
@@ -34,7 +35,8 @@ class GuaranteeOptions:
         _option(
             "NAME=LEVEL",
             "What to promise of new rows, such as recall=0.9: selective-accuracy, recall, "
-            "precision, all-correct or all-found. With --costs, labels count by their cost.",
+            "precision, all-correct, all-found or, for tags, span-coverage. With --costs, labels "
+            "count by their cost.",
         ),
     ] = None
     confidence: Annotated[
@@ -50,7 +52,7 @@ class GuaranteeOptions:
         _option(None, "recall, precision: over rows (the default), over all labels, or for each."),
     ] = None
     labels: Annotated[
-        list[str] | None, _option("NODE", "recall, precision: count only this label. Repeatable.")
+        list[str] | None, _option("NODE", "Count only this label or type of span. Repeatable.")
     ] = None
     min_depth: Annotated[
         int | None,

@@ -1,7 +1,7 @@
 """What the commands' options share: their grouping, a few declarations, and checks of files."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import fields, is_dataclass
 from functools import wraps
 from inspect import Parameter, Signature, signature
@@ -128,6 +128,10 @@ def given(group: Any, *names: str) -> dict[str, Any]:
         if (not names or field.name in names)
         and (value := getattr(group, field.name)) != field.default
     }
+
+
+def given_among(groups: Iterable[Any], but: Container[str] = ()) -> dict[str, Any]:
+    return {k: v for group in groups for k, v in given(group).items() if k not in but}
 
 
 def refuse(options: dict[str, Any], reason: str) -> None:

@@ -1,30 +1,32 @@
 """hierisk sequence"""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument
 
 import hierisk as hr
 from hierisk._core.display import listing_of
 from hierisk.cli import document, options, terminal
-from hierisk.cli.evaluate_tags import SchemeChoice
 from hierisk.cli.explain import heading, unknown_id, write_listing
-from hierisk.cli.options import given, output_path, panel, refuse, with_groups
-from hierisk.errors import HieriskError, blaming, counted, renaming_rows
+from hierisk.cli.options import given, output_path, panel, with_groups
+from hierisk.cli.sequence_options import (
+    LinearRules,
+    RuleOptions,
+    SequenceLossOptions,
+    TokenScoreOptions,
+    decoded,
+)
+from hierisk.cli.stored import DecoderFile, load_decoder
+from hierisk.errors import HieriskError, counted
 
 if TYPE_CHECKING:
     from hierisk.decoding import SequenceDecision, SequenceExplanation
-    from hierisk.io.sequences import SequenceOptions, Sequences
+    from hierisk.io.sequences import Sequences
     from hierisk.sequences import Rule
 
-_Number = TypeVar("_Number", int, float)
-
-
-_rule, _loss, _reading, _output = map(panel, ("Rules", "Loss", "Reading scores", "Output"))
+_output = panel("Output")
 
 _File = Annotated[
     str,
@@ -54,155 +56,14 @@ _Explain = Annotated[
 ]
 
 
-@dataclass(frozen=True)
-class RuleOptions:
-    scheme: Annotated[
-        SchemeChoice | None,
-        _rule("NAME", "A tag scheme: bio (or iob2), iob1, ioe1, ioe2, bioes, bilou, bmes or io."),
-    ] = None
-    parity: Annotated[Literal["even", "odd"] | None, _rule(None, "The number of ones.")] = None
-    checksum: Annotated[str | None, _rule("NAME|MODULUS", "luhn, isbn10, isbn13 or a modulus.")] = (
-        None
-    )
-    checksum_weights: Annotated[
-        str | None, _rule("W,W,...|FILE", "For a modulus. They repeat from the left. Default: 1.")
-    ] = None
-    remainder: Annotated[int | None, _rule("N", "For a modulus. Default: 0.")] = None
-    count: Annotated[
-        list[str] | None, _rule("RULE", "Such as 'a <= 2' or '1 <= a + b <= 3'. Repeatable.")
-    ] = None
-    transitions: Annotated[str | None, _rule("FILE", "Which symbol may follow which.")] = None
-    regex: Annotated[
-        list[str] | None, _rule("PATTERN", "The whole output must match. Repeatable.")
-    ] = None
-    automaton: Annotated[list[str] | None, _rule("FILE", "A finite automaton. Repeatable.")] = None
-    grammar: Annotated[str | None, _rule("FILE", "A context-free grammar.")] = None
-    one_of: Annotated[str | None, _rule("FILE", "The allowed outputs, one a line.")] = None
-    linear: Annotated[
-        list[str] | None,
-        _rule("RULE|FILE", "Such as '2*x1 + x2 - a@3 <= 2', or a file of them. Repeatable."),
-    ] = None
-
-    def __post_init__(self) -> None:
-        if not (self.checksum or "").isdecimal():
-            refuse(given(self, "checksum_weights", "remainder"), "needs --checksum MODULUS")
-
-    def build(self, sequences: "Sequences") -> Iterator["Rule"]:
-        from hierisk.io.sequences import rules
-
-        symbols = sequences.symbols
-        if self.scheme:
-            with blaming("--scheme reads the tags from the file or from --symbols"):
-                yield hr.sequences.scheme(symbols, self.scheme)
-        if self.parity:
-            yield hr.sequences.parity(even=self.parity == "even")
-        if self.checksum is not None:
-            yield self._checksum(self.checksum)
-        yield from map(rules.parse_count, self.count or ())
-        if self.transitions is not None:
-            yield rules.read_transitions(self.transitions, symbols)
-        yield from map(hr.sequences.regex, self.regex or ())
-        yield from (rules.read_automaton(path) for path in self.automaton or ())
-        if self.grammar is not None:
-            yield rules.read_grammar(self.grammar)
-        if self.one_of is not None:
-            yield rules.read_one_of(self.one_of, symbols)
-        for text in self.linear or ():
-            yield from rules.read_linear(text, sequences)
-
-    def _checksum(self, name: str) -> "Rule":
-        if name == "luhn":
-            return hr.sequences.luhn()
-        if name in ("isbn10", "isbn13"):
-            return hr.sequences.isbn(int(name.removeprefix("isbn")))
-        if not name.isdecimal():
-            raise HieriskError(f"--checksum is luhn, isbn10, isbn13 or a modulus, not {name!r}")
-        weights = _numbers(self.checksum_weights or "1", int, "--checksum-weights")
-        return hr.sequences.checksum(int(name), weights, self.remainder or 0)
-
-
-@dataclass(frozen=True)
-class SequenceLossOptions:
-    loss: Annotated[
-        Literal["hamming", "zero-one", "span"],
-        _loss(None, "Count wrong symbols, wrong sequences, or missed and false spans."),
-    ] = "hamming"
-    normalize: Annotated[
-        bool, _loss(None, "Divide by the length, or the sum of the weights.", "--normalize")
-    ] = False
-    position_weights: Annotated[
-        str | None, _loss("W,W,...|FILE", "What a mistake costs at each position.")
-    ] = None
-    symbol_costs: Annotated[
-        str | None, _loss("FILE", "The cost of each pair of true and predicted symbol.")
-    ] = None
-    miss: Annotated[float | None, _loss("A", "The cost of a missed span. Default: 1.", min=0)] = (
-        None
-    )
-    false_alarm: Annotated[
-        float | None, _loss("B", "The cost of a false span. Default: 1.", min=0)
-    ] = None
-
-    def __post_init__(self) -> None:
-        if self.loss != "hamming":
-            unused = given(self, "normalize", "position_weights", "symbol_costs")
-            refuse(unused, f"does not apply to --loss {self.loss}")
-        if self.loss != "span":
-            refuse(given(self, "miss", "false_alarm"), "needs --loss span")
-
-    def build(self, symbols: Sequence[str]) -> Any:
-        from hierisk.io.sequences.rules import read_symbol_costs
-
-        if self.loss == "zero-one":
-            return hr.losses.ZeroOne()
-        if self.loss == "span":
-            return hr.losses.Span(**given(self, "miss", "false_alarm"))
-        weights, costs = self.position_weights, self.symbol_costs
-        return hr.losses.SymbolHamming(
-            position_weights=_numbers(weights, float, "--position-weights") if weights else None,
-            symbol_costs=read_symbol_costs(costs, symbols) if costs else None,
-            normalize=self.normalize,
-        )
-
-
-@dataclass(frozen=True)
-class TokenScoreOptions:
-    symbols: Annotated[
-        str | None, _reading("A,B,...|FILE", "The symbols, in the order of the columns.")
-    ] = None
-    scale: options.Scale = "probability"
-    transition_scores: Annotated[
-        str | None, _reading("FILE", "With --scale logit: a CRF's score for each pair of symbols.")
-    ] = None
-
-    def __post_init__(self) -> None:
-        if self.scale != "logit":
-            refuse(given(self, "transition_scores"), "needs emission scores and --scale logit")
-
-    def build(self) -> "SequenceOptions":
-        from hierisk.io.sequences import SequenceOptions
-
-        return SequenceOptions(_items(self.symbols) if self.symbols else None, self.scale)
-
-    def posterior(self, sequences: "Sequences") -> Any:
-        from hierisk.io.sequences.rules import read_links
-        from hierisk.posterior.sequence.kinds import check_not_probabilities
-
-        if self.scale != "logit":
-            return sequences.by_row()
-        check_not_probabilities(sequences.values)
-        if self.transition_scores is None:
-            return hr.sequences.Chain(sequences.by_row())
-        links, start, end = read_links(self.transition_scores, sequences.symbols, absent=0, free=0)
-        return hr.sequences.Chain(sequences.by_row(), links, start=start, end=end)
-
-
 @with_groups
 def sequence(
     file: _File,
     rules: RuleOptions,
     loss_options: SequenceLossOptions,
     reading: TokenScoreOptions,
+    linear: LinearRules = None,
+    decoder_file: DecoderFile = None,
     output: _Output = None,
     output_format: _Format = None,
     k_best: _KBest = 1,
@@ -212,11 +73,13 @@ def sequence(
     n_jobs: options.Jobs = None,
 ) -> None:
     """Give each sequence the valid string of symbols with the least expected loss."""
-    from hierisk.io.sequences import read_sequences
     from hierisk.io.sequences.results import write_sequences, write_spans
-    from hierisk.spaces.sequence.rule import as_rule
 
-    if time_limit is not None and not rules.linear:
+    stored = None
+    if decoder_file is not None:
+        fixed = given(rules) | given(loss_options) | ({"linear": linear} if linear else {})
+        stored = load_decoder(decoder_file, fixed, for_sequences=True)
+    elif time_limit is not None and not linear:
         raise HieriskError("--time-limit applies only to --linear")
     path = output_path(output)
     format = _format(path, output_format, explaining=explain is not None)
@@ -225,21 +88,19 @@ def sequence(
     if spans and (explain is not None or k_best > 1 or format == "npy"):
         raise HieriskError("--spans does not go with --explain, --k-best or the format npy")
 
-    with (
-        read_sequences(file, reading.build()) as sequences,
-        renaming_rows(sequences.name),
-    ):
-        rule = as_rule(list(rules.build(sequences)))
-        problem = reading.posterior(sequences), rule, sequences.symbols
-        loss = loss_options.build(sequences.symbols)
+    with reading.open(file, stored) as (sequences, posterior):
+        decoder = stored or hr.Decoder(
+            list(rules.build(sequences, linear)), loss_options.build(sequences.symbols)
+        )
+        decoder = decoder.replace(time_limit=time_limit or decoder.time_limit, n_jobs=n_jobs)
         if explain is not None:
             row = _row_of(sequences, explain)
-            found = hr.explain_sequence(*problem, row=row, loss=loss, time_limit=time_limit)
+            found: Any = decoder.explain(
+                posterior, row=row, symbols=sequences.symbols, logits=False
+            )
             return _write_explanation(found, sequences, row, path, format)
-        decision = hr.decode_sequences(
-            *problem, loss=loss, k=k_best, time_limit=time_limit, n_jobs=n_jobs
-        )
-        summary = _summary(sequences, rule, decision)
+        sequences, decision = decoded(decoder, sequences, posterior, k_best)
+        summary = _summary(sequences, decoder.h, decision)
         if spans:
             write_spans(sequences, decision, path, format)
         else:
@@ -262,18 +123,23 @@ def _format(path: Path | None, asked: str | None, *, explaining: bool) -> str:
     return format
 
 
-def _summary(sequences: "Sequences", rule: "Rule | None", decision: "SequenceDecision") -> str:
+def _summary(sequences: "Sequences", rule: "Rule", decision: "SequenceDecision") -> str:
     from hierisk.decoding import invalid_argmax
+    from hierisk.spaces.sequence.rule import AnySequence
 
     tokens, symbols = sequences.values.shape
     lines = [
         f"Decoded {counted(len(decision), 'sequence')} of {counted(tokens, 'token')} in all, "
         f"over {counted(symbols, 'symbol')}; {decision.optimal.sum():,} proven optimal."
     ]
-    if rule is not None:
+    if not isinstance(rule, AnySequence):
         invalid = invalid_argmax(sequences.values, sequences.starts, rule, decision)
         lines.append(f"The argmax would have left {counted(invalid, 'sequence')} invalid.")
     lines += [f"Mean risk: {decision.risk.mean():.6f}", f"Method: {decision.method}"]
+    if decision.is_selective:
+        lines.append(f"Accepted {decision.accepted.sum():,}; the others are only suggestions.")
+    if decision.guarantee is not None:
+        lines.append(f"Guarantee: {decision.guarantee}")
     return "\n".join(lines)
 
 
@@ -304,28 +170,3 @@ def _write_explanation(
             for cells, *place in zip(table.rows, *places.values(), strict=True)
         ]
         write_listing(table._replace(columns=[*places, *table.columns[1:]], rows=rows), path)
-
-
-def _file_in(text: str | None) -> str | None:
-    """The text, if it names a file and is not a list itself."""
-    if text is None or "," in text or " " in text:
-        return text if text and len(text) < 256 and Path(text).is_file() else None
-    return None if text.replace(".", "", 1).isdecimal() else text
-
-
-def _items(text: str) -> list[str]:
-    """A list separated by commas or spaces, or a file with one item a line."""
-    from hierisk.io.sequences.rules import read_text
-
-    if _file_in(text):
-        text = read_text(text).strip()
-    parts = text.split("\n" if "\n" in text else "," if "," in text else None)
-    return [part.strip() for part in parts if part.strip()]
-
-
-def _numbers(text: str, kind: Callable[[str], _Number], flag: str) -> list[_Number]:
-    listed = _items(text)
-    try:
-        return [kind(item) for item in listed]
-    except ValueError as error:
-        raise HieriskError(f"{flag} needs numbers such as 1,3,1 ({error})") from None

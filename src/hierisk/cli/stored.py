@@ -37,7 +37,7 @@ DecoderFile = Annotated[
     Option(
         "--decoder",
         metavar="FILE",
-        help="What hierisk calibrate wrote. It holds the hierarchy, the loss and the constraints.",
+        help="What hierisk calibrate wrote. It holds the loss, and the hierarchy or the rules.",
     ),
 ]
 
@@ -99,6 +99,26 @@ def open_models(
         yield Input(inputs[0].hierarchy, joined, SideBySide(models), omits_empty, lacks)
 
 
+def load_decoder(
+    path: str,
+    fixed: dict[str, Any],
+    loaded: "hr.Decoder | None" = None,
+    *,
+    for_sequences: bool | None,
+) -> "hr.Decoder":
+    """`fixed` are the options given that the decoder settles. With None, either kind will do."""
+    from hierisk.decoding.access import is_for_sequences
+
+    refuse(fixed, "does not go with --decoder, which has its own; give it to hierisk calibrate")
+    decoder = loaded or hr.load_model(path)
+    if not isinstance(decoder, hr.Decoder):
+        raise HieriskError(f"{path} holds a classifier, not a decoder; use hierisk predict")
+    if for_sequences not in (None, is_for_sequences(decoder)):
+        kind, command = ("labels", "decode") if for_sequences else ("sequences", "sequence")
+        raise HieriskError(f"{path} holds a decoder of {kind}; use hierisk {command}")
+    return decoder
+
+
 @dataclass(frozen=True)
 class Setting:
     """What a command decodes with: a stored decoder, or the options that make one."""
@@ -112,7 +132,7 @@ class Setting:
     stored: "hr.Decoder | None" = None
     for_cafa: bool = False
 
-    def with_file(self, path: str | None) -> "Setting":
+    def with_file(self, path: str | None, loaded: "hr.Decoder | None" = None) -> "Setting":
         """With the decoder that --decoder names, and the way in which its scores were read."""
         if path is None:
             posterior_options, reading = as_the_model_says(self.posterior_options, self.reading)
@@ -122,10 +142,7 @@ class Setting:
         fixed = (
             given(self.loss_options) | given(self.rules) | given(self.posterior_options, "repair")
         )
-        refuse(fixed, "does not go with --decoder, which has its own; give it to hierisk calibrate")
-        decoder = hr.load_model(path)
-        if not isinstance(decoder, hr.Decoder):
-            raise HieriskError(f"{path} holds a classifier, not a decoder; use hierisk predict")
+        decoder = load_decoder(path, fixed, loaded, for_sequences=False)
         if (other := self.hierarchy_options.read()) is not None:
             _check_hierarchy(decoder, other, path, self.hierarchy_options.hierarchy_file)
         how = _reading_of(decoder)

@@ -28,10 +28,10 @@ from hierisk.decoding.explanation import (
 )
 from hierisk.decoding.fit_report import FitLine, FitReport
 from hierisk.decoding.sequence_decision import Entity, SequenceDecision
+from hierisk.decoding.sequence_problem import invalid_argmax
 from hierisk.decoding.sequences import (
     decode_sequences,
     explain_sequence,
-    invalid_argmax,
     sequence_risk,
 )
 from hierisk.solvers.base import Method

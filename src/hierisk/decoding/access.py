@@ -14,10 +14,12 @@ from hierisk.calibration.sources import MATRIX, PARTIAL
 from hierisk.decoding.decision import Decision
 from hierisk.decoding.decoder import Decoder
 from hierisk.decoding.fitted import Fitted
-from hierisk.decoding.prepared import Prepared
+from hierisk.decoding.prepared import prepare
 from hierisk.guarantees import Certificate
 from hierisk.inputs.truth import BoundTruth
+from hierisk.posterior.sequence.rows import as_symbols
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.sequence.rule import Rule, Symbols
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,8 @@ class Requirements:
 
 def requirements_of(decoder: Decoder) -> Requirements:
     """What kind of scores the decoder takes, and whether it can take them in batches."""
-    fitted, needs_all_rows = decoder._prepared.fitted, decoder._prepared.loss.spans_rows
+    prepared = decoder._on_hierarchy("this")
+    fitted, needs_all_rows = prepared.fitted, prepared.loss.spans_rows
     if fitted is None:
         return Requirements(decoder.h, needs_all_rows)
     sources = fitted.calibration.sources
@@ -70,6 +73,18 @@ def requirements_of(decoder: Decoder) -> Requirements:
     )
 
 
+def is_for_sequences(decoder: Decoder) -> bool:
+    return isinstance(decoder.h, Rule)
+
+
+def sequence_scores_of(decoder: Decoder) -> tuple[Symbols | None, str]:
+    """The symbols of a decoder of sequences, if it knows them, and the scale of its scores."""
+    if (fitted := decoder._prepared.fitted) is None:
+        return decoder.h.own_symbols, "probability"
+    scale = "logit" if fitted.calibration.logits else "probability"
+    return as_symbols(fitted.calibration.symbols)[0], fitted.reading.get("scale", scale)
+
+
 def classes_behind(decision: Decision) -> Array | None:
     """The classes of the model that a decision was made from, if it scores only some nodes."""
     return decision._classes
@@ -84,7 +99,8 @@ def for_files(decoder: Decoder, reading: Mapping[str, Any] | None = None) -> Dec
     fitted, certificate = fit_state(decoder)
     if fitted is None:
         return decoder
-    calibration, kept = fitted.calibration.in_node_order(), {**fitted.reading, **(reading or {})}
+    calibration, kept = fitted.calibration, {**fitted.reading, **(reading or {})}
+    calibration = calibration if is_for_sequences(decoder) else calibration.in_node_order()
     fitted = replace(fitted, calibration=calibration, reading=kept)
     return with_fit_state(decoder, fitted, certificate)
 
@@ -94,7 +110,7 @@ def calibrated_marginals(decoder: Decoder, posterior: Posteriors) -> Matrix:
 
     The matrix is sparse where the decoder holds short lists, and then omits the unlisted labels.
     """
-    prepared = decoder._prepared
+    prepared = decoder._on_hierarchy("this")
     return marginals_of(prepared.calibrate(prepared.bind(posterior)))
 
 
@@ -122,5 +138,5 @@ def with_fit_state(
 ) -> Decoder:
     """A copy with this state in place of its own. It must have been fitted for these settings."""
     other = Decoder.__new__(Decoder)
-    other._prepared = Prepared(decoder._prepared.settings, fitted, certificate)
+    other._prepared = prepare(decoder._prepared.settings, fitted, certificate)
     return other

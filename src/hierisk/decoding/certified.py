@@ -25,6 +25,7 @@ from hierisk.guarantees.selection import Selection, family_for
 from hierisk.losses import Loss
 from hierisk.posterior.bound import BoundPosterior
 from hierisk.solvers.base import ROUNDING
+from hierisk.spaces.columns import Origin
 
 # Where sparse rows must be written out for their levels, a chunk is done in this many pieces.
 # A chunk as small as one piece would spend its time setting up the solver for the least risk.
@@ -49,7 +50,9 @@ class CertifiedThreshold(Policy):
     def decide(self, query: Query, k: int) -> Decision:
         certificate = checked_certificate(self.guarantee, self.certificate)
         problem, family = linearized(query.problem), self._family(certificate, query)
-        thresholds, groups = _thresholds(certificate, query.groups, problem.posterior)
+        thresholds, groups = thresholds_for(
+            certificate, query.groups, len(problem.posterior), problem.posterior.origin
+        )
 
         def work(chunk: BoundPosterior, rows: slice) -> Decision:
             own = thresholds if certificate.by_label else thresholds[rows]
@@ -63,13 +66,9 @@ class CertifiedThreshold(Policy):
         else:
             chunk_rows = problem.chunk_rows(cells)
         parts, method = problem.map(work, chunk_rows)
-        at = f"the threshold {certificate.threshold:.4g}"
-        if groups or certificate.by_label:
-            at = f"each {'group' if groups else 'label'}'s threshold"
-        remark = f"chosen for {self.guarantee!r} at {at}, not for the least risk"
         decision = problem.joined(
             parts,
-            method | Provenance((), [remark]),
+            method | self._chosen_at(certificate, groups),
             guarantee=certificate,
             groups=None if groups is None else groups.by_row,
         )
@@ -80,7 +79,9 @@ class CertifiedThreshold(Policy):
         """The reasons are those of the loss for which the certified labels are the best."""
         certificate, problem = checked_certificate(self.guarantee, self.certificate), query.problem
         row, family = checked_row(row, len(problem.posterior)), self._family(certificate, query)
-        thresholds = _thresholds(certificate, query.groups, problem.posterior)[0]
+        thresholds = thresholds_for(
+            certificate, query.groups, len(problem.posterior), problem.posterior.origin
+        )[0]
         own = thresholds if certificate.by_label else thresholds[[row]]
         pins = None if problem.pins is None else problem.pins.take(np.array([row]))
         posterior, loss = with_shared_floor(problem.posterior), AtThreshold(family, own, pins)
@@ -96,6 +97,12 @@ class CertifiedThreshold(Policy):
 
     def size_path(self, query: Query) -> NoReturn:
         raise not_covered("answers of a given size")
+
+    def _chosen_at(self, certificate: Certificate, groups: Groups | None) -> Provenance:
+        at = f"the threshold {certificate.threshold:.4g}"
+        if groups or certificate.by_label:
+            at = f"each {'group' if groups else 'label'}'s threshold"
+        return Provenance((), [f"chosen for {self.guarantee!r} at {at}, not for the least risk"])
 
     def _family(self, certificate: Certificate, query: Query) -> Family:
         """A certified decoder is fitted, so all its calls have one hierarchy and feasible set."""
@@ -198,11 +205,11 @@ def _in_place_of(best: Decision, labels: Matrix, risk: Array) -> Decision:
     return replace(best, labels=labels, risk=risk, optimal=optimal, lower_bound=lower_bound)
 
 
-def _thresholds(
-    certificate: Certificate, given: Iterable[Hashable] | None, posterior: BoundPosterior
+def thresholds_for(
+    certificate: Certificate, given: Iterable[Hashable] | None, rows: int, origin: Origin
 ) -> tuple[Array, Groups | None]:
     """The thresholds as `Family.predict` takes them, and each row's group if groups are given."""
-    known, origin = certificate.groups, posterior.origin
+    known = certificate.groups
     if given is None and certificate.by_label:
         return certificate.by_label.thresholds[None], None
     if given is None:
@@ -220,13 +227,13 @@ def _thresholds(
                 " and is given none, so every row gets the safest group's threshold; the guarantee "
                 "holds for rows of the groups that it saw, with less useful answers",
             )
-        return np.full((len(posterior), 1), certificate.threshold), None
+        return np.full((rows, 1), certificate.threshold), None
     if not known:
         raise HieriskError(
             "this guarantee holds over all rows together; to hold it in each group, fit with ",
             Option("groups"),
         )
-    groups = Groups.read(given, len(posterior), origin).among(known, origin)
+    groups = Groups.read(given, rows, origin).among(known, origin)
     return np.array([[point.threshold] for point in certificate.points])[groups.codes], groups
 
 

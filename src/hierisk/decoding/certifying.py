@@ -37,7 +37,7 @@ from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import PosteriorLike, select_rows
 from hierisk.spaces.propagate import close_upward
 
-_LEAST_TO_CALIBRATE = 100
+_LEAST_TO_CALIBRATE, _LEAST_SEQUENCES = 100, 30
 _ENOUGH_TO_RANK = 200
 """Where only the order of the rows matters, further rows are of more use in certifying."""
 _LEAST_PILOT, _ENOUGH_FOR_A_LEAF = 10, 30
@@ -77,7 +77,7 @@ def fit_and_certify(
         weights = _complete_weights(truth, counts > 0, groups)
     is_counted = (truth.labels @ counts > 0) | (guarantee.counts != "true")
     must, are_lists = _needs_map(evidence, guarantee), evidence.scores[0].is_sparse
-    aside, calibrates = _set_aside(
+    aside, calibrates = set_aside(
         guarantee, groups, weights, is_counted, must=must, are_lists=are_lists
     )
     for_map = np.flatnonzero(aside & calibrates)
@@ -167,7 +167,7 @@ def _calibration(
     return learnt.calibration, (shared, *learnt.notes)
 
 
-def _set_aside(
+def set_aside(
     guarantee: Guarantee,
     groups: Groups,
     weights: Array,
@@ -175,6 +175,7 @@ def _set_aside(
     *,
     must: bool,
     are_lists: bool,
+    unit: str = "row",
 ) -> tuple[Array, bool]:
     """A mask of the rows that may not certify, and whether they fit a map.
 
@@ -204,7 +205,7 @@ def _set_aside(
     aside = first(_ENOUGH_TO_RANK / count if only_ranks else np.inf)
     # A label's own threshold calibrates it. Only short lists gain, by an order for what they omit.
     is_worth = guarantee.calibrate and (are_lists or not is_by_class)
-    is_worth &= bool(aside.sum() >= _LEAST_TO_CALIBRATE)
+    is_worth &= bool(aside.sum() >= (_LEAST_TO_CALIBRATE if unit == "row" else _LEAST_SEQUENCES))
     calibrates = must or (is_worth and all(test.has_enough_rows for test in tests(aside)))
     if not calibrates:
         aside = first(_LEAST_PILOT) if guarantee.needs_pilot else weights == 0

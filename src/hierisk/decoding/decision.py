@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from itertools import pairwise
 from operator import or_
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -20,6 +20,9 @@ from hierisk.guarantees import Certificate
 from hierisk.solvers.table import NAMES
 from hierisk.spaces.columns import NO_ORIGIN, Origin, like_input
 from hierisk.spaces.hierarchy import Hierarchy
+
+if TYPE_CHECKING:
+    from hierisk.decoding.sequence_decision import Entity
 
 _ORDER = {name: place for place, name in enumerate(NAMES)}
 
@@ -95,13 +98,15 @@ class Decision(Displayed):
     _classes: Array | None = field(default=None, kw_only=True)
     """The classes of the model, if it scores only some nodes. A true label above them is coarse."""
 
+    _RISKS: ClassVar[tuple[str, ...]] = ("risk", "lower_bound")
+
     def __len__(self) -> int:
         return len(self.risk)
 
     def __repr__(self) -> str:
         mean = f"mean risk {self.risk.mean():.6g}, " if len(self) else ""
         proven = f"{self.optimal.sum():,} proven optimal"
-        proven += "" if self.suggestions is None else f", {self.accepted.sum():,} accepted"
+        proven += f", {self.accepted.sum():,} accepted" if self.is_selective else ""
         return f"<Decision: {len(self):,} rows, {mean}{proven}; {self.method}>"
 
     @property
@@ -110,6 +115,19 @@ class Decision(Displayed):
         if self.suggestions is None:
             return np.full(len(self), not self.is_suggestion)
         return np.asarray(self.labels.sum(axis=1) > 0)
+
+    @property
+    def is_selective(self) -> bool:
+        """Whether it was made under `SelectiveAccuracy`."""
+        return self.suggestions is not None
+
+    def to_symbols(self) -> list[list[Hashable]]:
+        """Only for sequences; see `SequenceDecision`."""
+        raise HieriskError("to_symbols needs a decision on sequences; use to_sets")
+
+    def to_spans(self) -> list[list[Entity]]:
+        """Only for sequences; see `SequenceDecision`."""
+        raise HieriskError("to_spans needs a decision on sequences")
 
     def to_sets(self) -> list[set[Hashable]]:
         """The labels of each row, by name."""

@@ -25,7 +25,7 @@ from hierisk.posterior.bound import BoundPosterior, Marginals, OutcomeTable
 from hierisk.posterior.coherence import repair
 from hierisk.spaces.propagate import close_upward, lineages
 
-RuleKind = Literal["bayes", "tilted", "threshold", "given", "lifted", "pruned", "argmax"]
+RuleKind = Literal["bayes", "tilted", "threshold", "given", "lifted", "pruned", "argmax", "viterbi"]
 
 _ODDS = 2.0 ** (np.arange(-6, 7) / 2)
 _SIZES = 2.0 ** (np.arange(-10, 13) / 2.5)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from inspect import signature
 from operator import attrgetter
 from typing import Any, Self, TypeAlias
@@ -16,21 +16,27 @@ from hierisk.decoding.decision import Decision, Ranked, SizePath
 from hierisk.decoding.explanation import Explanation, Nodes
 from hierisk.decoding.fit_report import FitReport
 from hierisk.decoding.fitted import Fitted, NotFitted
-from hierisk.decoding.prepared import Prepared, Settings
+from hierisk.decoding.prepared import OnHierarchy, Options, Settings, prepare
 from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.guarantees import Certificate, Guarantee
 from hierisk.guarantees.kinds import checked_guarantee
+from hierisk.inputs.tags import TagsLike
 from hierisk.losses import Hamming, Loss, Ranking
 from hierisk.losses.base import checked_loss
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import PosteriorLike
+from hierisk.posterior.sequence.kinds import SequencePosterior
+from hierisk.posterior.sequence.rows import SequencesLike, SymbolsLike
+from hierisk.posterior.sequence.selection import PositionsLike
 from hierisk.solvers.base import Method, checked_gap, checked_seconds
 from hierisk.solvers.k_best import checked_k
 from hierisk.spaces.constraints import Constraint, Size
 from hierisk.spaces.feasible import as_constraints
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
+from hierisk.spaces.sequence.rule import AnySequence, Rule, as_rule
 
 Constraints: TypeAlias = Constraint | Iterable[Constraint]
+ScoresLike: TypeAlias = Posteriors | SequencesLike | SequencePosterior
 
 HAMMING = Hamming()
 _RANKING = Ranking()
@@ -59,7 +65,8 @@ class Decoder:
     decoder can serve several threads at once.
 
     Args:
-        h: The hierarchy. Without one, the labels are unrelated.
+        h: The hierarchy; without one, the labels are unrelated. Or, to decode sequences, a rule
+            from `hierisk.sequences` or a list of them, which may be empty.
         loss: What a mistake costs.
         constraints: Further rules from `hierisk.constraints`.
         guarantee: A promise from `hierisk.guarantees`, which `fit` certifies. It then chooses the
@@ -79,7 +86,7 @@ class Decoder:
         array([[ True,  True, False]])
     """
 
-    h: Hierarchy | None = _setting("h")
+    h: Any = _setting("h")
     loss: Loss = _setting("loss")
     constraints: tuple[Constraint, ...] = _setting("constraints")
     guarantee: Guarantee | None = _setting("guarantee")
@@ -91,7 +98,7 @@ class Decoder:
 
     def __init__(
         self,
-        h: Hierarchy | None = None,
+        h: Hierarchy | Rule | Sequence[Rule] | None = None,
         loss: Loss = HAMMING,
         constraints: Constraints = (),
         *,
@@ -110,11 +117,12 @@ class Decoder:
             check_settings(loss, gap)
         if n_jobs is not None:
             thread_count(n_jobs)
-        h, rules = None if h is None else checked_hierarchy(h), as_constraints(constraints)
-        settings = Settings(h, loss, rules, guarantee, method, repair, time_limit, gap, n_jobs)
-        self._prepared = Prepared(settings)
-        if h is not None:
-            self._prepared.setup_for(h)  # a mistake in the constraints should not wait for scores
+        space, rules = _checked_space(h), as_constraints(constraints)
+        if rules and isinstance(space, Rule):
+            raise HieriskError(Option("constraints"), " need a hierarchy; on sequences, add a rule")
+        settings = Settings(space, loss, rules, guarantee, method, repair, time_limit, gap, n_jobs)
+        self._prepared = prepare(settings)
+        self._prepared.check()
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the settings and what `fit` learnt, and nothing derived from them."""
@@ -126,7 +134,7 @@ class Decoder:
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = {"fitted": None, "certificate": None} | state
         settings = Settings(*map(state.pop, Settings._fields))
-        self._prepared = Prepared(settings, state.pop("fitted"), state.pop("certificate"))
+        self._prepared = prepare(settings, state.pop("fitted"), state.pop("certificate"))
         vars(self).update(state)
 
     def __repr__(self) -> str:
@@ -148,28 +156,39 @@ class Decoder:
         other = Decoder(**own.settings._asdict() | changes)
         if (fitted := own.fitted) is None:
             return other
+        if other.h is not self.h and isinstance(self.h, Rule):
+            raise HieriskError("the decoder was fitted for another rule; fit a new one")
         if other.h is not self.h and other.h != fitted.calibration.hierarchy:
             raise HieriskError("the decoder was fitted for another hierarchy; fit a new one")
         if (other.loss, other.constraints) != (self.loss, self.constraints):
             fitted = fitted.for_another_problem()
         certificate = own.certificate if _CERTIFIED_WITH(other) == _CERTIFIED_WITH(self) else None
-        other._prepared = Prepared(other._prepared.settings, fitted, certificate)
+        other._prepared = prepare(other._prepared.settings, fitted, certificate)
         return other
 
     def fit(
         self,
-        posterior: Posteriors,
-        y: TruthLike,
+        posterior: ScoresLike,
+        y: TruthLike | TagsLike,
         *,
         groups: Iterable[Hashable] | None = None,
         require: LabelsLike | None = None,
         forbid: LabelsLike | None = None,
+        symbols: SymbolsLike | None = None,
+        logits: bool | None = None,
+        mask: PositionsLike | None = None,
+        word_ids: PositionsLike | None = None,
+        documents: Iterable[Hashable] | None = None,
     ) -> Self:
         """Calibrate the scores on held-out rows, and choose how best to decode them.
 
         A softmax gets temperature scaling with a bias for each class, and other scores a logistic
-        model. Cross-validation then compares the least risk with simpler rules, such as a tuned
-        threshold. With a `guarantee`, a threshold is certified instead.
+        model. Sequences get matrix scaling of each position, and a map for spans. Cross-validation
+        then compares the least risk with simpler rules, such as a tuned threshold. With a
+        `guarantee`, a threshold is certified instead.
+
+        `symbols`, `logits`, `mask`, `word_ids` and `documents` are for sequences, as in
+        `decode_sequences`. The fitted decoder remembers the first two.
 
         Args:
             posterior: Scores of rows that the model was not trained on: anything that `decode`
@@ -177,7 +196,9 @@ class Decoder:
                 with the scores of each of several models.
             y: The true labels of the same rows: a label, a set or a path for each, or an
                 indicator matrix. Ancestors are added. A row with no label is "none of these". For
-                labels that are coarse or unknown, see `PartialTruth`.
+                labels that are coarse or unknown, see `PartialTruth`. For sequences, each row's
+                true symbols or their indices: one for each position that is kept, or padded as the
+                scores are.
             groups: Each row's group, if the guarantee is to hold within every one.
             require: Only with a guarantee: the labels that must be on in each of these rows, as in
                 `decode`. Give them if new rows will come with such labels.
@@ -195,19 +216,33 @@ class Decoder:
             >>> decoder.decode([[0.3, 0.001]]).labels
             array([[ True, False]])
         """
-        self._prepared = self._prepared.fit(posterior, y, groups, require, forbid)
+        options = Options(groups, require, forbid, symbols, logits, mask, word_ids, documents)
+        self._prepared = self._prepared.fit(posterior, y, options)
         return self
 
-    def calibrate(self, posterior: Posteriors) -> Any:
+    def calibrate(
+        self,
+        posterior: ScoresLike,
+        *,
+        symbols: SymbolsLike | None = None,
+        logits: bool | None = None,
+        mask: PositionsLike | None = None,
+        word_ids: PositionsLike | None = None,
+        documents: Iterable[Hashable] | None = None,
+    ) -> Any:
         """Return the calibrated posterior that a fitted decoder decodes for these scores.
 
         Returns:
             A `Softmax` for any softmax, and coherent marginals of shape (rows, nodes) for a matrix:
             dense, sparse or a frame, as it came. Sparse rows leave out the small mass of rare
             labels that have no score, which `risk` counts. `Conditionals` and `Outcomes` stay so
-            unless marginals fit the truth better.
+            unless marginals fit the truth better. Sequences give the marginals of the positions
+            that are kept, or a `Chain` for one; the map for spans is not part of those.
         """
-        return self._fitted_for("calibrate").posterior(posterior, self.n_jobs)
+        self._fitted_for("calibrate")
+        return self._prepared.calibrated(
+            posterior, Options(None, None, None, symbols, logits, mask, word_ids, documents)
+        )
 
     @property
     def report_(self) -> FitReport:
@@ -225,20 +260,28 @@ class Decoder:
     def models(self) -> tuple[Hashable, ...] | None:
         """The keys of the dict that the decoder was fitted on, if it was fitted on one."""
         fitted = self._prepared.fitted
-        sources = fitted.calibration.sources if fitted else ()
+        sources = fitted.calibration.sources if fitted and not isinstance(self.h, Rule) else ()
         return tuple(source.name for source in sources if source.name is not None) or None
 
     def decode(
         self,
-        posterior: Posteriors,
+        posterior: ScoresLike,
         *,
         require: LabelsLike | None = None,
         forbid: LabelsLike | None = None,
         k: int = 1,
         review: bool = False,
         groups: Iterable[Hashable] | None = None,
+        symbols: SymbolsLike | None = None,
+        logits: bool | None = None,
+        mask: PositionsLike | None = None,
+        word_ids: PositionsLike | None = None,
+        documents: Iterable[Hashable] | None = None,
     ) -> Decision:
         """The valid labels with the least expected loss, for each row.
+
+        Under a rule on sequences, the scores and the last five arguments are those of
+        `decode_sequences`, and the result is a `SequenceDecision`.
 
         Args:
             posterior: Marginals of shape (rows, nodes) as an array, sparse matrix or data frame,
@@ -258,23 +301,36 @@ class Decoder:
         """
         prepared = self._prepared
         prepared.policy.check(groups)
-        query = prepared.query(posterior, require, forbid, groups)
+        if review:
+            self._on_hierarchy("review")
+        query = prepared.query(
+            posterior, Options(groups, require, forbid, symbols, logits, mask, word_ids, documents)
+        )
         decision = prepared.policy.decide(query, checked_k(k))
         return query.problem.reviewed(decision) if review else decision
 
-    def risk(self, labels: LabelsLike, posterior: Posteriors) -> Array:
-        """The expected loss of each row of `labels`, (rows,). See `hierisk.risk`."""
-        prepared = self._prepared
-        query = prepared.query(posterior)
-        prediction = self.loss.as_prediction(labels, query.problem.posterior.hierarchy)
-        return prepared.policy.risk(query, prediction)
+    def risk(
+        self,
+        labels: LabelsLike | TagsLike,
+        posterior: ScoresLike,
+        *,
+        symbols: SymbolsLike | None = None,
+        logits: bool | None = None,
+        mask: PositionsLike | None = None,
+        word_ids: PositionsLike | None = None,
+        documents: Iterable[Hashable] | None = None,
+    ) -> Array:
+        """The expected loss of each row of `labels`, (rows,). See `risk` and `sequence_risk`."""
+        return self._prepared.risk(
+            labels, posterior, Options(None, None, None, symbols, logits, mask, word_ids, documents)
+        )
 
     def decode_by_size(self, posterior: Posteriors, max_size: int | None = None) -> SizePath:
         """The least risk at each size up to `max_size`. See `hierisk.decode_by_size`."""
-        prepared = self._prepared
+        prepared = self._on_hierarchy("decode_by_size")
         if max_size is not None:
             capped = prepared.settings._replace(constraints=(*self.constraints, Size(max=max_size)))
-            prepared = Prepared(capped, prepared.fitted)
+            prepared = OnHierarchy(capped, prepared.fitted)
         return prepared.policy.size_path(prepared.query(posterior))
 
     def rank(self, posterior: Posteriors) -> Ranked:
@@ -285,29 +341,47 @@ class Decoder:
             )
         if self.constraints:
             raise HieriskError("rank orders all labels, and takes no constraints; use decode")
-        prepared = self._prepared
+        prepared = self._on_hierarchy("rank")
         return prepared.policy.rank(prepared.query(posterior))
 
     def explain(
         self,
-        posterior: Posteriors,
+        posterior: ScoresLike,
         *,
         row: int = 0,
         nodes: Nodes = (),
         require: LabelsLike | None = None,
         forbid: LabelsLike | None = None,
         groups: Iterable[Hashable] | None = None,
+        symbols: SymbolsLike | None = None,
+        logits: bool | None = None,
+        mask: PositionsLike | None = None,
+        word_ids: PositionsLike | None = None,
+        documents: Iterable[Hashable] | None = None,
     ) -> Explanation:
-        """The reason for each node's decision in one row. See `hierisk.explain`."""
+        """The reason for each decision in one row. See `explain` and `explain_sequence`."""
         prepared = self._prepared
         prepared.policy.check(groups)
-        query = prepared.query(posterior, require, forbid, groups)
+        query = prepared.query(
+            posterior, Options(groups, require, forbid, symbols, logits, mask, word_ids, documents)
+        )
         return prepared.policy.explain(query, row, nodes)
+
+    def _on_hierarchy(self, user: str) -> OnHierarchy:
+        if not isinstance(self._prepared, OnHierarchy):
+            raise HieriskError(f"{user} needs a decoder of labels, and this one is for sequences")
+        return self._prepared
 
     def _fitted_for(self, user: str) -> Fitted:
         if (fitted := self._prepared.fitted) is None:
             raise NotFitted(f"{user} needs a fitted decoder; call fit(posterior, y) first")
         return fitted
+
+
+def _checked_space(h: Any) -> Hierarchy | Rule | None:
+    if isinstance(h, list | tuple) and all(isinstance(each, Rule) for each in h):
+        return as_rule(h) or AnySequence()
+    return h if h is None or isinstance(h, Rule) else checked_hierarchy(h)
 
 
 def decode(

@@ -14,8 +14,8 @@ class FitLine:
     """One decision rule in a `FitReport`, with its loss on rows that it was not tuned on."""
 
     name: str
-    """One of "calibrated", "tilted", "calibrated threshold", "raw scores", "threshold", "argmax"
-    and "constant"."""
+    """One of "calibrated", "tilted", "calibrated threshold", "raw scores", "threshold", "argmax",
+    "constant" and, for sequences, "viterbi"."""
     rule: str
     """The rule and its setting, in words."""
     loss: float

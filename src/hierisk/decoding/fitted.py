@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hierisk._core.arrays import Array, compressed
-from hierisk.calibration import Calibration, Posteriors
+from hierisk.calibration import Posteriors
 from hierisk.calibration.base import Unchanged
 from hierisk.calibration.checks import marginals_of
 from hierisk.calibration.marginal import Calibrated
@@ -27,7 +27,8 @@ class NotFitted(HieriskError, AttributeError):
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    calibration: Calibration
+    calibration: Any
+    """A `Calibration`, or a `SequenceCalibration`."""
     report: FitReport
     rule: DecisionRule = field(default_factory=DecisionRule)
     loss: Loss | None = None
@@ -40,8 +41,7 @@ class Fitted:
     @property
     def remarks(self) -> tuple[str, ...]:
         """What the `method` of each result says about the fit."""
-        is_calibrated = not isinstance(self.calibration.map, Unchanged)
-        remarks = ["calibrated on held-out rows"] if is_calibrated else []
+        remarks = [] if self.calibration.is_unchanged else ["calibrated on held-out rows"]
         if self.risk_factor != 1:
             remarks.append(f"scaled the risk by {self.risk_factor:.3g}, as on the held-out rows")
         return tuple(remarks)

@@ -1,24 +1,21 @@
-"""Choosing a decoder's rule by cross-validation on the rows that it is calibrated on.
-
-The least risk under the calibrated scores is the rule unless another does clearly better.
-"""
+"""Choosing a decoder's rule by cross-validation on the rows that it is calibrated on."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, compressed, stack
-from hierisk.calibration import Calibration, Evidence, Learnt, Scores, learn
-from hierisk.calibration.checks import FEW_ROWS, standard_error
+from hierisk.calibration import Calibration, Evidence, Scores, learn
+from hierisk.calibration.checks import FEW_ROWS
 from hierisk.calibration.learning import LEAST_ROWS, folds
 from hierisk.calibration.marginal import Calibrated
 from hierisk.calibration.sources import rows_of
+from hierisk.decoding.contest import Contest, RuleTrial, choose, report_of, risk_factor
 from hierisk.decoding.decision_rules import DecisionRule, frequencies, simple_rules
-from hierisk.decoding.fit_report import FitLine, FitReport
+from hierisk.decoding.fit_report import FitReport
 from hierisk.decoding.fitted import Fitted, densified_for, with_shared_floor
 from hierisk.decoding.pooled import learn_row_loss
 from hierisk.decoding.problem import Problem
@@ -30,32 +27,11 @@ from hierisk.posterior.bound import BoundPosterior, Marginals
 
 Pose = Callable[[BoundPosterior], Problem]
 
-_NAMES = {
-    "bayes": "calibrated",
-    "tilted": "tilted",
-    "threshold": "calibrated threshold",
-    "given": "raw scores",
-    "lifted": "threshold",
-    "pruned": "threshold",
-    "argmax": "argmax",
-}
 _CELLS = 2**23
 """The budget for trying one rule: the number of rows times the cells of a row."""
 _COSTLY_CELLS, _CELLS_AS_GIVEN = 2**22, 2**18
 _LEAST_COMPARED, _MOST_BY_PROGRAMS = 50, 400
 _ENOUGH_TO_JUDGE = 150
-_STRIDE = 4
-_Z95 = 1.96
-
-
-class RuleTrial(NamedTuple):
-    """A rule with its best setting, and each row's result under a setting chosen without it."""
-
-    rule: DecisionRule
-    labels: Matrix
-    losses: Array
-    risk: Array | None = None
-    is_proven: bool = False
 
 
 def fit_decoder(evidence: Evidence, pose: Pose, n_jobs: int | None) -> Fitted:
@@ -77,12 +53,12 @@ def fit_decoder(evidence: Evidence, pose: Pose, n_jobs: int | None) -> Fitted:
     # A small sample misses the rare, costly mistakes that the least risk guards against.
     is_sample = len(contest.truth) < min(len(known), _ENOUGH_TO_JUDGE)
     stands = is_sample or is_too_partial or learnt.lacks_classes
-    best = trials[0] if stands else _choose(trials[0], trials[1:])
+    best = trials[0] if stands else choose(trials[0], trials[1:])
     loss, risk = whole.loss if best.rule.kind == "given" else loss, best.risk
     if risk is None or not best.rule.is_bayes:
         risk = contest.weighted(replace(contest.problem, loss=loss).risk(best.labels))
     factor = (
-        1.0 if trials[0].is_proven or stands or risk is None else _risk_factor(best.losses, risk)
+        1.0 if trials[0].is_proven or stands or risk is None else risk_factor(best.losses, risk)
     )
     said = list(learnt.notes)
     if is_too_partial:
@@ -96,16 +72,11 @@ def fit_decoder(evidence: Evidence, pose: Pose, n_jobs: int | None) -> Fitted:
         said.append("this loss is slow here, so the least risk stands and few rows were compared")
     if contest.skips_given:
         said.append("this loss is too slow here on the raw scores, so they were not compared")
-    if not best.rule.is_bayes:
-        said.append("the rule chosen is not the least risk, so no row is claimed to be optimal")
     if factor != 1:
         said.append(f"the risk rests on an assumption, and is scaled by {factor:.3g} to match")
     best = best._replace(risk=None if risk is None else risk * factor)
-    lines = _lines(best, trials, contest.constant(), learnt)
     calibration = learnt.calibration
-    report = FitReport(
-        len(best.losses), _NAMES[best.rule.kind], lines, calibration.map.summary, tuple(said)
-    )
+    report = report_of(best, trials, contest.constant(), calibration, said)
     return Fitted(calibration, report, best.rule, None if loss is whole.loss else loss, factor)
 
 
@@ -118,7 +89,7 @@ def _row_loss(problem: Problem, truth: BoundTruth) -> Loss:
 
 
 @dataclass(frozen=True)
-class _Contest:
+class _Contest(Contest):
     """The rows on which rules are compared. `problem` holds their out-of-fold probabilities."""
 
     problem: Problem
@@ -187,25 +158,11 @@ class _Contest:
         )
 
     def tune(self, rule: DecisionRule, view: BoundPosterior | None = None) -> RuleTrial:
-        """Find the rule's best setting by a coarse grid search, and then a local one."""
         view = rule.view(self.problem.posterior, self.scores) if view is None else view
         settings = rule.settings(view, self.truth.labels.nnz)
         if self.problem.loss.fixes_size:
             settings = settings[len(settings) // 2 :][:1]
-        tried: dict[int, RuleTrial] = {}
-
-        def mean(place: int) -> float:
-            if place not in tried:
-                tried[place] = self._run(replace(rule, setting=float(settings[place])), view)
-            return float(tried[place].losses.mean())
-
-        stride = min(_STRIDE, 1 + len(settings) // 6)
-        best = min(range(len(settings) // 2 % stride, len(settings), stride), key=mean)
-        while stride > 1:
-            stride = (stride + 1) // 2
-            near = (best, max(best - stride, 0), min(best + stride, len(settings) - 1))
-            best = min(near, key=mean)
-        return tried[best] if len(tried) == 1 else self._nested(tried[best], [*tried.values()])
+        return self.search(rule, view, settings)
 
     def with_learnt_loss(self) -> RuleTrial:
         """The trial of a loss that learns from data. Each fold learns from the others."""
@@ -218,7 +175,7 @@ class _Contest:
             parts.append(own.decide())
         labels = stack([compressed(part.labels) for part in parts])
         risk = self.weighted(stack([part.risk for part in parts]))
-        return RuleTrial(DecisionRule(), labels, self._losses(labels), risk)
+        return RuleTrial(DecisionRule(), labels, self.losses(labels), risk)
 
     def constant(self) -> RuleTrial:
         posterior, rows = self.problem.posterior, np.arange(len(self.problem.posterior))
@@ -233,75 +190,14 @@ class _Contest:
         """The risks to set beside the losses; None if those leave out labels that risks count."""
         return None if self.truth.is_partial.any() else risk * self.weights
 
-    def _run(self, rule: DecisionRule, view: BoundPosterior) -> RuleTrial:
+    def run(self, rule: DecisionRule, view: BoundPosterior) -> RuleTrial:
         decision = rule.steer(self.problem, view).decide()
         labels = compressed(decision.labels)
         risk = self.weighted(decision.risk) if rule.kind in ("bayes", "given") else None
-        return RuleTrial(rule, labels, self._losses(labels), risk, bool(decision.optimal.any()))
+        return RuleTrial(rule, labels, self.losses(labels), risk, bool(decision.optimal.any()))
 
-    def _nested(self, best: RuleTrial, tried: list[RuleTrial]) -> RuleTrial:
-        parts = folds(len(best.losses))
-        picks = [min(tried, key=lambda t: t.losses.sum() - t.losses[fold].sum()) for fold in parts]
-        if all(pick is best for pick in picks):
-            return best
-        labels = stack([pick.labels[fold] for pick, fold in zip(picks, parts, strict=True)])
-        return RuleTrial(best.rule, labels, self._losses(labels))
-
-    def _losses(self, labels: Matrix) -> Array:
+    def losses(self, labels: Matrix) -> Array:
         loss, truth, known = self.problem.loss, self.truth, self.truth.where_known(labels)
         if isinstance(loss, PooledF):
-            return self.weights * loss.influence(truth.labels, known)
+            return self.weights * loss.influence(truth.labels * known, known, truth.labels)
         return self.weights * loss(truth.labels, known, truth.hierarchy)
-
-
-def _choose(first: RuleTrial, others: list[RuleTrial]) -> RuleTrial:
-    """The least risk, unless another rule is clearly better.
-
-    The margin is wider where the rule would cost a proof or the calibration, or rows are few.
-    """
-
-    def worst_case(trial: RuleTrial) -> float:
-        excess = trial.losses - first.losses
-        if len(excess) < FEW_ROWS:
-            return excess.mean() + 3 * standard_error(excess)
-        if first.is_proven:
-            return excess.mean() + 2 * standard_error(excess) + 0.002 * abs(first.losses.mean())
-        return excess.mean() + (0.75 if trial.rule.is_calibrated else 1.5) * standard_error(excess)
-
-    best = min(others, key=worst_case)
-    return best if worst_case(best) < 0 else first
-
-
-def _risk_factor(losses: Array, risk: Array) -> float:
-    excess = losses - risk
-    if len(excess) < FEW_ROWS:
-        return 1.0
-    is_off = abs(excess.mean()) > max(2 * standard_error(excess), 0.02 * risk.mean())
-    return (
-        float(losses.mean() / risk.mean())
-        if is_off and min(risk.mean(), losses.mean()) > 0
-        else 1.0
-    )
-
-
-def _lines(
-    best: RuleTrial, trials: list[RuleTrial], constant: RuleTrial, learnt: Learnt
-) -> tuple[FitLine, ...]:
-    """The report's lines: the chosen rule, and the best rule of each other kind."""
-
-    def line(name: str, rule: str, trial: RuleTrial) -> FitLine:
-        losses, excess = trial.losses, trial.losses - best.losses
-        figures = (
-            float(figure)
-            for values in (losses, excess)
-            for figure in (values.mean(), _Z95 * standard_error(values))
-        )
-        risk = None if trial.risk is None else float(trial.risk.mean())
-        return FitLine(name, rule, *figures, risk=risk)  # type: ignore[misc]
-
-    by_name = {_NAMES[best.rule.kind]: best}
-    for name in _NAMES.values():
-        if alike := [trial for trial in trials if _NAMES[trial.rule.kind] == name]:
-            by_name.setdefault(name, min(alike, key=lambda trial: trial.losses.mean()))
-    lines = [line(name, t.rule.described(learnt.calibration), t) for name, t in by_name.items()]
-    return (*lines, line("constant", "the same labels in every row", constant))

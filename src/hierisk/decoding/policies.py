@@ -9,28 +9,28 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse
 from hierisk._core.types import LabelsLike
 from hierisk.calibration import Scores
-from hierisk.calibration.sources import rows_of
 from hierisk.decoding.decision import Decision, Provenance, Ranked, SizePath
 from hierisk.decoding.decision_rules import DecisionRule
 from hierisk.decoding.explanation import Explanation, Nodes, checked_row, explain_row
 from hierisk.decoding.pooled import linearized, linearized_at
 from hierisk.decoding.problem import Problem
+from hierisk.decoding.sequence_problem import SequenceProblem
 from hierisk.errors import HieriskError, Option
 
 
 class Query(NamedTuple):
     """The rows of one call, ready for a policy."""
 
-    problem: Problem
-    """It holds the calibrated posterior and each row's pins."""
-    scores: Scores
+    problem: Any
+    """A `Problem` or a `SequenceProblem`. It holds the calibrated posterior and any pins."""
+    scores: Any
     """Each model's scores before calibration."""
     pins: tuple[str, ...]
     """Which of "require" and "forbid" were given, even if no row has any."""
@@ -96,19 +96,19 @@ class Policy(ABC):
     def _at_size(self, query: Query, path: SizePath, size: int) -> Decision:
         return self._reported(path.at(size), query)
 
-    def _reported(self, decision: Decision, query: Query) -> Decision:
+    def _reported(self, decision: Decision, query: Query, *more: str) -> Decision:
         """The decision with its risks scaled, and with sparse labels if the scores were sparse."""
         labels, came_sparse = decision.labels, query.scores[0].is_sparse
-        if self.risk_factor == 1 and not self.remarks and is_sparse(labels) == came_sparse:
+        changes: dict[str, Any] = {}
+        if is_sparse(labels) != came_sparse:
+            changes["labels"] = compressed(labels) if came_sparse else dense(labels, bool)
+        if self.risk_factor != 1:
+            changes |= {n: self._scaled(getattr(decision, n), query) for n in decision._RISKS}
+        if not (changes or self.remarks or more):
             return decision
-        return replace(
-            decision,
-            labels=compressed(labels) if came_sparse else dense(labels, bool),
-            risk=self._scaled(decision.risk, query),
-            lower_bound=self._scaled(decision.lower_bound, query),
-            method=self._remarked(decision.method),
-            runners_up=tuple(self._reported(each, query) for each in decision.runners_up),
-        )
+        runners_up = tuple(self._reported(each, query, *more) for each in decision.runners_up)
+        method = self._remarked(decision.method, *more)
+        return replace(decision, method=method, runners_up=runners_up, **changes)
 
     def _scaled(self, risk: Array, query: Query) -> Array:
         if self.risk_factor == 1:
@@ -127,7 +127,7 @@ class LeastRisk(Policy):
         return self._reported(linearized(query.problem).decide(k), query)
 
     def explain(self, query: Query, row: int, nodes: Nodes) -> Explanation:
-        found = explain_row(linearized(query.problem), row, nodes)
+        found = _explained(linearized(query.problem), row, nodes)
         return replace(
             found,
             reasons=tuple(r._replace(regret=r.regret * self.risk_factor) for r in found.reasons),
@@ -147,14 +147,13 @@ class TunedRule(Policy):
     description: str
 
     def decide(self, query: Query, k: int) -> Decision:
-        return self._with_true_risk(self._steered(query).decide(k), query)
+        decision = query.problem.reassessed(self._steered(query).decide(k))
+        return self._reported(decision, query, self._remark)
 
     def explain(self, query: Query, row: int, nodes: Nodes) -> Explanation:
-        problem = query.problem
-        row = checked_row(row, len(problem.posterior))
-        found = explain_row(self._steered(query), row, nodes)
-        labels = problem.posterior.hierarchy.resolver.indicate([[r.node for r in found if r.on]])
-        risk = replace(problem, posterior=problem.posterior.chunk(row, row + 1)).risk(labels)
+        row, steered = checked_row(row, len(query.problem.posterior)), self._steered(query)
+        found = _explained(steered, row, nodes)
+        risk = query.problem.of_row(row).risk(steered.of_row(row).best_labels())
         method = self._remarked(
             found.method, self._remark, "scores and regrets are those that the rule goes by"
         )
@@ -166,29 +165,14 @@ class TunedRule(Policy):
     def _remark(self) -> str:
         return f"not the least risk, but the rule chosen by cross-validation: {self.description}"
 
-    def _steered(self, query: Query) -> Problem:
+    def _steered(self, query: Query) -> Any:
         return self.rule.steer(query.problem, self.rule.view(query.problem.posterior, query.scores))
 
-    def _with_true_risk(self, decision: Decision, query: Query) -> Decision:
-        """The solver's risks are those of the rule's own objective, and are replaced."""
-        problem, labels = query.problem, decision.labels
-        # Where a row has no more runners-up, its labels are no prediction and have no risk.
-        risk, rows = decision.risk.copy(), np.flatnonzero(np.isfinite(decision.risk))
-        if len(rows) == len(risk):
-            risk = problem.risk(labels)
-        else:
-            risk[rows] = replace(problem, posterior=rows_of(problem.posterior, rows)).risk(
-                labels[rows]
-            )
-        return replace(
-            decision,
-            labels=compressed(labels) if query.scores[0].is_sparse else dense(labels, bool),
-            risk=self._scaled(risk, query),
-            optimal=np.zeros(len(risk), dtype=bool),
-            lower_bound=np.full(len(risk), problem.loss.least),
-            method=self._remarked(decision.method, self._remark),
-            runners_up=tuple(self._with_true_risk(each, query) for each in decision.runners_up),
-        )
+
+def _explained(problem: Problem | SequenceProblem, row: int, nodes: Nodes) -> Any:
+    if isinstance(problem, SequenceProblem):
+        return problem.explain(row)
+    return explain_row(problem, row, nodes)
 
 
 def only_under_guarantee(**options: object) -> None:

@@ -3,32 +3,35 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
-from hierisk._core.arrays import Matrix, compressed, dense, is_sparse, row_range
+from hierisk._core.arrays import Matrix
 from hierisk.decoding.problem import Problem
-from hierisk.errors import HieriskError, counted, warn
-from hierisk.losses import Hamming, Loss
+from hierisk.decoding.sequence_problem import SequenceProblem
+from hierisk.errors import counted, warn
+from hierisk.losses import Loss
 from hierisk.losses.pooled import NodeCounts, PooledF
-from hierisk.posterior.bound import BoundPosterior
+
+AnyProblem = TypeVar("AnyProblem", Problem, SequenceProblem)
 
 _MOST_ROUNDS, _PATIENCE, _LEAST_GAIN = 40, 2, 1e-6
 _FEW_ROWS = 5
 
 
-def learn_row_loss(problem: Problem) -> Loss:
+def learn_row_loss(problem: AnyProblem) -> Loss:
     """The per-row loss whose decisions do best under the problem's macro or micro F.
 
     Each round is Dinkelbach's step for every F at once. That settles micro F; the nodes of macro F
     pull at each other through the hierarchy, so the best round is kept.
     """
     goal, rows = _goal(problem), len(problem.posterior)
-    near = _expected_counts(problem, None)
+    near = problem.expected_counts(None)
     best, idle = None, 0
     for _ in range(_MOST_ROUNDS):
-        labels = replace(problem, loss=goal.linearized_near(near, rows)).decide().labels
-        reached = _expected_counts(problem, labels)
+        labels = replace(problem, loss=goal.linearized_near(near, rows)).best_labels()
+        reached = problem.expected_counts(labels)
         gain = np.inf if best is None else goal.of_counts(best[1]) - goal.of_counts(reached)
         best = (near, reached) if best is None or gain > 0 else best
         idle = 0 if gain > _LEAST_GAIN else idle + 1
@@ -39,7 +42,7 @@ def learn_row_loss(problem: Problem) -> Loss:
     return goal.linearized_near(best[0], rows, best[1])
 
 
-def linearized(problem: Problem) -> Problem:
+def linearized(problem: AnyProblem) -> AnyProblem:
     """The problem with a loss that takes one row at a time, learnt on these rows if need be."""
     if not problem.loss.spans_rows:
         return problem
@@ -51,34 +54,14 @@ def linearized(problem: Problem) -> Problem:
     return replace(problem, loss=learn_row_loss(problem))
 
 
-def linearized_at(problem: Problem, labels: Matrix) -> Problem:
+def linearized_at(problem: AnyProblem, labels: Matrix) -> AnyProblem:
     """The problem with a per-row loss whose mean at these labels is the stated loss."""
     if not problem.loss.spans_rows:
         return problem
-    if (rows := labels.shape[0]) != len(problem.posterior):
-        raise HieriskError(
-            f"there are {rows:,} rows of labels but {len(problem.posterior):,} rows of scores"
-        )
-    counts = _expected_counts(problem, labels)
+    counts, rows = problem.expected_counts(labels), len(problem.posterior)
     return replace(problem, loss=_goal(problem).linearized_near(counts, rows, counts))
 
 
-def _goal(problem: Problem) -> PooledF:
+def _goal(problem: AnyProblem) -> PooledF:
     assert isinstance(problem.loss, PooledF)
     return problem.loss
-
-
-def _expected_counts(problem: Problem, labels: Matrix | None) -> NodeCounts:
-    """The expected counts of these labels, or with None those of labels drawn from the scores."""
-
-    def work(chunk: BoundPosterior, rows: slice) -> NodeCounts:
-        chunk.check()
-        scores, floor = chunk.scores_above_floor()
-        chosen = scores if labels is None else row_range(labels, rows.start, rows.stop)
-        chosen = compressed(chosen) if is_sparse(scores) else dense(chosen, chosen.dtype)
-        hits, predicted, true = NodeCounts.of(scores, chosen)
-        if floor is None:
-            return NodeCounts(hits, predicted, true)
-        return NodeCounts(hits + floor * predicted, predicted, true + floor * len(chunk))
-
-    return NodeCounts(*np.sum(replace(problem, loss=Hamming()).map(work)[0], axis=0))

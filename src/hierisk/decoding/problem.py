@@ -9,15 +9,17 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from hierisk._core import limits, progress
-from hierisk._core.arrays import Array, Matrix, compressed, dense, row_range, stack
+from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse, row_range, stack
 from hierisk._core.threads import DENSE_CELLS, ONE_PASS_CELLS, map_chunks, thread_count
 from hierisk._core.types import LabelsLike
+from hierisk.calibration.sources import rows_of
 from hierisk.decoding.decision import Decision, Provenance, Ranked, SizePath, concatenate
 from hierisk.decoding.partial import as_decided, bracketed, worst_risk
 from hierisk.decoding.review import Support, support
 from hierisk.errors import HieriskError, Option, Part, Row
 from hierisk.inputs.pins import impossible, read_pins
-from hierisk.losses import Loss
+from hierisk.losses import Hamming, Loss
+from hierisk.losses.pooled import NodeCounts
 from hierisk.objectives import LinearObjective, Objective, Scaled
 from hierisk.posterior.bound import BoundPosterior, OneClass, OutcomeTable, PartialSoftmax, Trace
 from hierisk.solvers import table
@@ -149,6 +151,9 @@ class Problem:
         parts, method = self.map(work, self.chunk_rows(0 if k == 1 else size * max(1, k // 8)))
         return self.joined(parts, method) if out is None else self.joined(parts, method, labels=out)
 
+    def best_labels(self) -> Matrix:
+        return self.decide().labels
+
     def least_risk(
         self, chunk: BoundPosterior, rows: slice, k: int = 1, out: Array | None = None
     ) -> Decision:
@@ -207,6 +212,43 @@ class Problem:
             for each, *found in zip(ranked, *parts, strict=True)
         )
         return replace(first, runners_up=tuple(others))
+
+    def reassessed(self, decision: Decision) -> Decision:
+        """Another problem's decision for the same rows, with the risks that it has here."""
+        # Where a row has no more runners-up, its labels are no prediction and have no risk.
+        risk, rows = decision.risk.copy(), np.flatnonzero(np.isfinite(decision.risk))
+        if len(rows) == len(risk):
+            risk = self.risk(decision.labels)
+        else:
+            some = replace(self, posterior=rows_of(self.posterior, rows))
+            risk[rows] = some.risk(decision.labels[rows])
+        return replace(
+            decision,
+            risk=risk,
+            optimal=np.zeros(len(risk), dtype=bool),
+            lower_bound=np.full(len(risk), self.loss.least),
+            runners_up=tuple(map(self.reassessed, decision.runners_up)),
+        )
+
+    def expected_counts(self, labels: Matrix | None) -> NodeCounts:
+        """The expected counts of these labels, or with None of labels drawn from the scores."""
+        if labels is not None and labels.shape[0] != len(self.posterior):
+            raise HieriskError(
+                f"there are {labels.shape[0]:,} rows of labels but {len(self.posterior):,} rows of "
+                "scores"
+            )
+
+        def work(chunk: BoundPosterior, rows: slice) -> NodeCounts:
+            chunk.check()
+            scores, floor = chunk.scores_above_floor()
+            chosen = scores if labels is None else row_range(labels, rows.start, rows.stop)
+            chosen = compressed(chosen) if is_sparse(scores) else dense(chosen, chosen.dtype)
+            hits, predicted, true = NodeCounts.of(scores, chosen)
+            if floor is None:
+                return NodeCounts(hits, predicted, true)
+            return NodeCounts(hits + floor * predicted, predicted, true + floor * len(chunk))
+
+        return NodeCounts(*np.sum(replace(self, loss=Hamming()).map(work)[0], axis=0))
 
     def risk(self, prediction: Matrix) -> Array:
         """The expected loss of each row of `prediction`. One row of scores serves for them all."""

@@ -70,6 +70,23 @@ class SequenceDecision(Decision):
     ranked_labels: Array
     ranked_risks: Array
     retained: Retained | None = None
+    documents: tuple[Hashable, ...] | None = None
+    """With `documents`: the text that each row is."""
+    _accepted: Array | None = None
+
+    _RISKS = (*Decision._RISKS, "ranked_risks")
+
+    @property
+    def accepted(self) -> Array:
+        """For each row, whether its labels stand.
+
+        Under `SelectiveAccuracy`, those of the other rows are only a suggestion.
+        """
+        return np.ones(len(self), bool) if self._accepted is None else self._accepted
+
+    @property
+    def is_selective(self) -> bool:
+        return self._accepted is not None
 
     def to_symbols(self) -> list[list[Hashable]]:
         """Each row's symbols, by name."""
@@ -80,6 +97,7 @@ class SequenceDecision(Decision):
 
         The probabilities are given that the truth is well formed in the rule's tag scheme, and
         marginals alone are taken as independent. Without a scheme, any tag may open a span.
+        A fitted decoder calibrates them.
 
         Examples:
             >>> import hierisk as hr
@@ -135,16 +153,19 @@ class SequenceDecision(Decision):
         import polars as pl
 
         labels = pl.Series("labels", self.to_symbols() or [[]], strict=False).head(len(self))
-        frame = pl.DataFrame({"id": np.arange(len(self)), "labels": labels})
+        ids = np.arange(len(self)) if self.documents is None else list(self.documents)
+        frame = pl.DataFrame({"id": ids, "labels": labels}, strict=False)
+        verdicts = [pl.Series("accepted", self.accepted)] * self.is_selective
         if not long:
-            return frame.with_columns(risk=self.risk, optimal=self.optimal)
+            return frame.with_columns(risk=self.risk, optimal=self.optimal).hstack(verdicts)
         tokens = frame.select(
             "id", position=pl.int_ranges(pl.col("labels").list.len()), label="labels"
-        )
+        ).hstack(verdicts)
         return tokens.explode("position", "label", empty_as_null=False)
 
     def _describe(self, row: int) -> str:
-        return abridged(self._spell(self.labels[row]), " ", most=24)
+        verdict = "" if self.accepted[row] else "(not accepted) "
+        return verdict + abridged(self._spell(self.labels[row]), " ", most=24)
 
     def _spell(self, labels: Array) -> list[Hashable]:
         names: Any = self.nodes

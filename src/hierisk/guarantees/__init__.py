@@ -8,6 +8,7 @@ from hierisk.guarantees.kinds import (
     Precision,
     Recall,
     SelectiveAccuracy,
+    SpanCoverage,
 )
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "Precision",
     "Recall",
     "SelectiveAccuracy",
+    "SpanCoverage",
 ]

@@ -28,6 +28,22 @@ _OVER_ALL_ROWS = {
     "as true)",
 }
 
+_ON_SEQUENCES = {
+    ("recall", "row"): "a new {unit} that has true spans gets at least {} of them on average",
+    ("recall", "micro"): "at least {} of all the true spans of new {unit}s are found",
+    ("precision", "row"): "at least {} of the spans of a new {unit} that gets any are right on "
+    "average",
+    ("precision", "micro"): "at least {} of all the spans predicted in new {unit}s are right",
+    ("all found", "row"): "at least {} of the new {unit}s that have true spans get all of them",
+    ("all correct", "row"): "at least {} of all new {unit}s get no wrong span",
+    ("span coverage", "row"): "at least {} of the true spans of a new {unit} lie wholly inside a "
+    "predicted span on average",
+    ("span coverage", "micro"): "at least {} of all the true spans of new {unit}s lie wholly "
+    "inside a predicted span",
+    ("selective accuracy", "row"): "at least {} of the new {unit}s that are accepted are right at "
+    "every position",
+}
+
 
 class Point(NamedTuple):
     """The operating point of one group, or of all rows."""
@@ -89,6 +105,8 @@ class Certificate(Displayed):
     by_label: ByLabel | None = None
     scored: Array | None = None
     """For selective accuracy, a mask of the model's classes and their ancestors."""
+    unit: str = "row"
+    """What is drawn at random: a "row" of labels, a "sequence", or a "document" of windows."""
 
     @property
     def rows(self) -> int:
@@ -179,13 +197,20 @@ class Certificate(Displayed):
         lead = (
             "In expectation" if probability is None else f"With {percent(probability)} confidence"
         )
-        claim = guarantee.claims[guarantee.average]
-        claim = _OVER_ALL_ROWS[guarantee.measure] if self.has_older_count else claim
+        unit = self.unit
+        if unit != "row":
+            claim = _ON_SEQUENCES[guarantee.measure, guarantee.average]
+        elif self.has_older_count:
+            claim = _OVER_ALL_ROWS[guarantee.measure]
+        else:
+            claim = guarantee.claims[guarantee.average]
+        claim = claim.format(percent(guarantee.level), unit=unit) + "".join(self._scope)
         beyond = f" with more than {listing(self.common)}" if self.common else ""
+        verb = f"were {self.verb}" if unit == "row" or self.is_selective else "got a span"
         sentences = (
-            f"{lead}, {claim.format(percent(guarantee.level))}{''.join(self._scope)}, if new rows "
-            f"are drawn like the {counted(self.rows, 'held-out row')} that certified it.",
-            f"{self.answered:.0%} of all held-out rows were {self.verb}{beyond}.",
+            f"{lead}, {claim}, if new {unit}s are drawn like the "
+            f"{counted(self.rows, f'held-out {unit}')} that certified it.",
+            f"{self.answered:.0%} of all held-out {unit}s {verb}{beyond}.",
             self._promises,
             self.proviso,
         )
@@ -197,7 +222,7 @@ class Certificate(Displayed):
     @property
     def _scope(self) -> list[str]:
         guarantee, scope = self.guarantee, []
-        if isinstance(guarantee, SelectiveAccuracy) and not guarantee.depth:
+        if isinstance(guarantee, SelectiveAccuracy) and not guarantee.depth and self.unit == "row":
             end = f"level {guarantee.min_depth}" if guarantee.min_depth else "one of the classes"
             scope.append(f", with answers that reach {end}")
         if guarantee.depth is not None:
@@ -209,7 +234,7 @@ class Certificate(Displayed):
             scope.append(f", {counts or 'weighted by node costs'}")
         if guarantee.average == "micro":
             cap = min(point.cap for point in self.points)
-            scope.append(f", where no row counts for more than {cap:,.4g} of them")
+            scope.append(f", where no {self.unit} counts for more than {cap:,.4g} of them")
         if self.groups:
             scope.append(f", in each of {counted(len(self.points), 'group')}")
         return scope
@@ -254,5 +279,6 @@ class Certificate(Displayed):
             name = "all" if point.group is None else str(point.group)
             figures = f"{point.threshold:.4g}", f"{observed:.4f}", f"{labels:,.2f}"
             rows.append([name, f"{point.rows:,}", *figures, f"{answered:.1%}"])
-        columns = ["group", "rows", "threshold", measure, "labels a row", self.verb]
+        size = f"{self.guarantee.counted_in(self.unit)}s a {self.unit}"
+        columns = ["group", "rows", "threshold", measure, size, self.verb]
         return Listing(columns, rows, str(self), numeric=columns[1:])

@@ -75,6 +75,13 @@ class Guarantee:
                 )
         _check_depth(self.depth, "depth")
         object.__setattr__(self, "costs", checked(self.costs, "costs"))
+        if (labels := self.labels) is not None:
+            listed = [labels] if isinstance(labels, str) or not np.iterable(labels) else labels
+            if not (nodes := tuple(dict.fromkeys(map(plain, listed)))):
+                raise HieriskError(Option("labels"), " is empty; leave it out to count every label")
+            if any(isinstance(node, bool) for node in nodes):
+                raise HieriskError(Option("labels"), " must name nodes, and not be a mask")
+            object.__setattr__(self, "labels", nodes)
 
     def __eq__(self, other: object) -> bool:
         names = (field.name for field in fields(self))
@@ -98,6 +105,12 @@ class Guarantee:
     def needs_pilot(self) -> bool:
         """Whether its test must be planned on rows that do not certify, as that of a ratio must."""
         return self.counts == "answered" or self.average == "micro"
+
+    def counted_in(self, unit: str) -> str:
+        """What the size of an answer counts, in a row of labels or in a sequence."""
+        if unit == "row":
+            return "label"
+        return {"span coverage": "token", "selective accuracy": "answer"}.get(self.measure, "span")
 
     def weights(self, hierarchy: Hierarchy) -> Array:
         """What each node counts for in the measure, (nodes,)."""
@@ -143,13 +156,6 @@ class _Averaged(Guarantee):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("average", self.average, Average)
-        if (labels := self.labels) is not None:
-            listed = [labels] if isinstance(labels, str) or not np.iterable(labels) else labels
-            if not (nodes := tuple(dict.fromkeys(map(plain, listed)))):
-                raise HieriskError(Option("labels"), " is empty; leave it out to count every label")
-            if any(isinstance(node, bool) for node in nodes):
-                raise HieriskError(Option("labels"), " must name nodes, and not be a mask")
-            object.__setattr__(self, "labels", nodes)
 
 
 class Recall(_Averaged):
@@ -277,6 +283,27 @@ class SelectiveAccuracy(Guarantee):
             raise HieriskError(Option("costs"), " do not apply where any wrong label is an error")
         if self.depth and (self.min_depth or 0) > self.depth:
             raise HieriskError(Option("min_depth"), " cannot be greater than ", Option("depth"))
+
+
+class SpanCoverage(_Averaged):
+    """This share of the true spans lie inside predicted ones, with as few tokens as possible.
+
+    It is for redaction, under a tag scheme. A predicted span may be too long, and may have another
+    of the counted types. The other arguments are those of `Guarantee`.
+
+    Args:
+        average: "row" proves the level for the mean over sequences, and also holds the share of all
+            the held-out spans to it. "micro" proves it for that share, and masks more tokens.
+        labels: Count and predict only spans of these types.
+
+    Examples:
+        >>> import hierisk as hr
+        >>> hr.guarantees.SpanCoverage(0.95, labels=["PER"])
+        SpanCoverage(0.95, labels=...)
+    """
+
+    measure = "span coverage"
+    counts, wants_more, all_or_nothing = "true", True, False
 
 
 def checked_guarantee(given: Any) -> Guarantee | None:

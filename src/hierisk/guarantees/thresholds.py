@@ -69,7 +69,7 @@ class FixedSequence:
 
     def passed(self, level: float) -> range:
         """The places of the thresholds that hold."""
-        sums, bound, start = self.curve.sums, self._bound_for(level), self.start(level)
+        sums, bound, start = self.curve.sums, self.bound_for(level), self.start(level)
         if self.foreseen is None:
             # The rows are the same at every threshold, so the worst loss so far decides.
             def fails(at: int) -> bool:
@@ -88,7 +88,7 @@ class FixedSequence:
         """The place of the boldest threshold that holds, or -1."""
         return max(self.passed(level)[-1:], default=-1)
 
-    def _bound_for(self, level: float) -> Bound:
+    def bound_for(self, level: float) -> Bound:
         """A guarantee in expectation is a mean over all samples, so none may be refused.
 
         Where chance could decide that, only the lucky ones would be certified, and all fall short.
@@ -123,15 +123,23 @@ class GroupTest:
     """Each row's weight, at most 1, and 0 outside the group."""
     is_counted: Array
     """The rows that count under some threshold."""
+    unit: str = "row"
+    """As in `Certificate`."""
 
     @classmethod
     def of(
-        cls, guarantee: Guarantee, bound: Bound, group: Hashable, weights: Array, counts: Array
+        cls,
+        guarantee: Guarantee,
+        bound: Bound,
+        group: Hashable,
+        weights: Array,
+        counts: Array,
+        unit: str = "row",
     ) -> GroupTest:
         weights = quotient(weights, (weights * counts).max(initial=0), 0).round(DECIMALS)
         if (weights[counts] % 1).any():
             bound = bound._replace(all_or_nothing=False)
-        return cls(guarantee, bound, group, weights, counts)
+        return cls(guarantee, bound, group, weights, counts, unit)
 
     @property
     def rows(self) -> float:
@@ -162,7 +170,7 @@ class GroupTest:
         tried: Steps | Trials,
         answers_at: Callable[[Array, Array], Answers],
         pilot: Array,
-        open_labels: tuple[int, int],
+        open_labels: tuple[int, float],
     ) -> Point:
         """The most useful threshold that holds.
 
@@ -202,7 +210,7 @@ class GroupTest:
         columns = tests.curve.thresholds[at], tests.observed(at), *(of[at] for of in answers)
         return np.column_stack([levels, *columns])[at >= 0]
 
-    def _checked(self, tests: FixedSequence, answers: Answers, least: int, most: int) -> int:
+    def _checked(self, tests: FixedSequence, answers: Answers, least: int, most: float) -> int:
         """The place of the boldest threshold that holds, if its answers are of any use."""
         guarantee, name, within = self.guarantee, option_of(self.guarantee), self._within
         passed, is_full = tests.passed(guarantee.level), answers.size >= max(most, least + 1) - 1e-9
@@ -217,14 +225,15 @@ class GroupTest:
             raise HieriskError(
                 name, f" cannot be reached{within}", *self._shortfall(tests, best(first))
             )
-        # A refusal that chance decides would bias a guarantee in expectation, as in `_bound_for`.
+        # A refusal that chance decides would bias a guarantee in expectation, as in `bound_for`.
         margin = _FAR * np.sqrt(guarantee.level * (1 - guarantee.level) / self.rows)
         is_near = len(useful) and tests.observed(first) > guarantee.level - margin
         if (at := passed[-1]) < first and not (self.bound.is_conformal and is_near):
+            everything = f"all {counted(int(most), 'label')} in every row"
+            everything = everything if self.unit == "row" else "every token"
             raise HieriskError(
                 name,
-                f" is met{within} only by predicting all {counted(most, 'label')} in every row; "
-                f"with fewer, {best(first)}"
+                f" is met{within} only by predicting {everything}; with fewer, {best(first)}"
                 if guarantee.wants_more
                 else f" is met{within} only by answers that are empty, or hold just the labels "
                 f"that every row has; for answers that say more, {best(first)}",
@@ -237,23 +246,30 @@ class GroupTest:
         rows, observed = tests.curve.sums.w[at], float(tests.observed(at))
         if not rows:
             return [": no row gets an answer that counts", *self._hint]
-        safest = "the most labels" if guarantee.wants_more else "the fewest labels"
-        how = f"with {safest} that the constraints allow"
+        safest = "most" if guarantee.wants_more else "fewest"
+        how = f"with the {safest} {guarantee.counted_in(self.unit)}s that the constraints allow"
         how = "on the surest answers" if guarantee.counts == "answered" else how
         among = "" if guarantee.average == "micro" else f" on {counted(int(rows), 'row')}"
         parts: list[Part] = [f": {how}, {guarantee.measure} is {observed:.3g}{among}, so {best}"]
-        if needed := self.bound.rows_needed(guarantee.level, 1 - observed):
+        if needed := tests.bound_for(guarantee.level).rows_needed(guarantee.level, 1 - observed):
             needed = int(np.ceil(needed * self.rows / rows))
             parts.append(f"; about {needed:,} certifying rows like these would reach it")
         return parts + self._hint
 
     @property
     def _hint(self) -> list[Part]:
+        if self.unit != "row":
+            hint = (
+                ". Spans that cannot overlap miss some exact ones; span coverage reaches any level"
+            )
+            return [hint] * (self.guarantee.measure == "recall")
         if not isinstance(self.guarantee, SelectiveAccuracy) or self.guarantee.min_depth == 1:
             return []
         return [". A smaller ", Option("min_depth"), " asks for less"]
 
-    def _warn(self, tests: FixedSequence, at: int, answers: Answers, least: int, most: int) -> None:
+    def _warn(
+        self, tests: FixedSequence, at: int, answers: Answers, least: int, most: float
+    ) -> None:
         guarantee, name, within = self.guarantee, option_of(self.guarantee), self._within
         size, answered = answers.size[at], answers.answered[at]
         if not answered:
@@ -270,14 +286,15 @@ class GroupTest:
                 f"those that every row has; about {rest:.0%} of the others have no wrong label. "
                 "A guarantee of selective accuracy counts only those",
             )
-        elif tests.curve.thresholds[at] < 0:
+        elif tests.curve.thresholds[at] < 0 and self.unit == "row":
             warn(
                 name,
                 f" holds{within} only with labels that have no score, {size:,.1f} labels a row in "
                 "all; longer lists of scores, or a lower level, would need fewer",
             )
         elif guarantee.wants_more and size - least > _NEARLY_FULL * (most - least) > 0:
-            warn(name, f" holds{within} only with {size:,.1f} of the {most:,} labels a row")
+            noun = f"{guarantee.counted_in(self.unit)}s a {self.unit}"
+            warn(name, f" holds{within} only with {size:,.1f} of the {most:,.0f} {noun}")
 
 
 def option_of(guarantee: Guarantee) -> Option:

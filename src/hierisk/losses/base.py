@@ -311,5 +311,6 @@ def checked_loss(loss: Any) -> Loss:
 def not_on_sequences(loss: object) -> HieriskError:
     return HieriskError(
         f"{loss!r} is not a loss on sequences; use losses.Hamming(), losses.ZeroOne(), "
-        "losses.Span(), or losses.SymbolHamming for position weights and symbol costs"
+        "losses.Span(), losses.MicroF(), or losses.SymbolHamming for position weights and symbol "
+        "costs"
     )

@@ -8,17 +8,20 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, quotient, weighted_sums
 from hierisk.errors import HieriskError, counted
+from hierisk.inputs.tags import looks_like_tags, read_tag_pair
 from hierisk.losses.base import BuiltInLoss
 from hierisk.losses.fbeta import check_beta
 from hierisk.losses.hamming import Hamming
-from hierisk.objectives import Scaled
-from hierisk.posterior.bound import BoundPosterior, PartialSoftmax
+from hierisk.losses.span import span_counts, span_objective
+from hierisk.objectives import Scaled, Spanned
+from hierisk.posterior.bound import BoundPosterior, PartialSoftmax, Trace
+from hierisk.posterior.sequence.kinds import PerPosition
 from hierisk.spaces.hierarchy import Hierarchy
 
 
@@ -31,7 +34,10 @@ class NodeCounts(NamedTuple):
 
     @classmethod
     def of(cls, truth: Matrix, prediction: Matrix) -> NodeCounts:
-        parts = (truth * prediction, prediction, truth)
+        return cls.summed(truth * prediction, prediction, truth)
+
+    @classmethod
+    def summed(cls, *parts: Matrix) -> NodeCounts:
         return cls(*(np.asarray(part.sum(axis=0, dtype=np.float64)) for part in parts))
 
 
@@ -41,22 +47,43 @@ class LinearizedF(Hamming):
 
     remark: str = ""
 
+    lists_spans = True
+
     def objective(self, posterior: BoundPosterior) -> Scaled:
         if isinstance(posterior, PartialSoftmax):
             raise HieriskError("macro and micro F need a whole softmax, not a partial one")
         posterior.trace.assume(self.remark)
         return super().objective(posterior)
 
+    def sequence_objective(self, posterior: PerPosition, trace: Trace) -> Spanned:
+        trace.assume(self.remark)
+        return span_objective(posterior, trace, *self.by_type)
+
+    @property
+    def by_type(self) -> Array:
+        """On tags, the nodes are the types of span: what a missed one costs, and a false one."""
+        return np.array([self.miss, self.false_alarm]) * np.array(self.costs)
+
 
 @dataclass(frozen=True, eq=False)
 class PooledF(BuiltInLoss):
     beta: float = 1
 
-    counts_sparse = spans_rows = True
+    counts_sparse = spans_rows = lists_spans = True
     _name: ClassVar[str]
 
     def __post_init__(self) -> None:
         check_beta(self.beta)
+
+    def __call__(self, y_true: Any, y_pred: Any, h: Hierarchy | None = None) -> Array:
+        """Each row's share of 1 - F. Lists of tags such as B-PER, with no `h`, count as spans."""
+        if h is not None or not (looks_like_tags(y_true) or looks_like_tags(y_pred)):
+            return super().__call__(y_true, y_pred, h)
+        pair = read_tag_pair(y_true, y_pred)
+        hits, predicted, true = span_counts(*pair.spans(), pair.starts, pair.types)
+        counts = NodeCounts.summed(hits, predicted, true)
+        miss, false_alarm = self.linearized_near(counts, len(hits)).by_type
+        return self._shared_out(counts, (true - hits) @ miss + (predicted - hits) @ false_alarm)
 
     @property
     def takes_raw_scores(self) -> bool:
@@ -85,17 +112,21 @@ class PooledF(BuiltInLoss):
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
         counts, rows = NodeCounts.of(truth, prediction), truth.shape[0]
         shares = self.linearized_near(counts, rows).realised(truth, prediction, hierarchy)
-        return self.of_counts(counts) * quotient(shares * rows, shares.sum(), 1)
+        return self._shared_out(counts, shares)
 
-    def influence(self, truth: Matrix, prediction: Matrix) -> Array:
+    def _shared_out(self, counts: NodeCounts, shares: Array) -> Array:
+        return self.of_counts(counts) * quotient(shares * len(shares), shares.sum(), 1)
+
+    def influence(self, hits: Matrix, prediction: Matrix, truth: Matrix) -> Array:
         """1 - F plus the rows' number times each one's effect on it: the delta method.
 
-        The mean is again 1 - F, and its standard error is that of F over draws of the rows.
+        The arguments are counts, (rows, nodes). The mean is again 1 - F, and its standard error is
+        that of F over draws of the rows.
         """
-        counts = NodeCounts.of(truth, prediction)
+        counts = NodeCounts.summed(hits, prediction, truth)
         f, sizes = self._by_node(counts)
         slope = quotient(truth.shape[0], sizes, 0) / self._terms(len(f))
-        hits = weighted_sums(truth * prediction, (1 + self.beta**2) * slope)
+        hits = weighted_sums(hits, (1 + self.beta**2) * slope)
         true, predicted = (weighted_sums(part, f * slope) for part in (truth, prediction))
         return self.of_counts(counts) + self.beta**2 * true + predicted - hits
 
@@ -150,6 +181,8 @@ class MacroF(PooledF):
 @dataclass(frozen=True, eq=False)
 class MicroF(PooledF):
     """One minus the micro-averaged F, which pools all rows and nodes. It is used as `MacroF` is.
+
+    Under a tag scheme it counts spans, and is one minus the entity F.
 
     Examples:
         >>> import hierisk as hr

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -17,7 +17,7 @@ from hierisk.posterior.bound import BoundPosterior, Trace
 from hierisk.posterior.sequence.kinds import Chained, PerPosition, Tabulated
 from hierisk.posterior.sequence.spans import span_probabilities
 from hierisk.spaces.hierarchy import Hierarchy
-from hierisk.spaces.sequence.tags import tagging_of
+from hierisk.spaces.sequence.tags import Spans, Tagging, tagging_of
 
 _SEQUENCES_ONLY = "Span is a loss for decode_sequences; on a hierarchy use losses.Hamming"
 
@@ -55,12 +55,12 @@ class Span(BuiltInLoss):
         if h is not None:
             raise HieriskError(_SEQUENCES_ONLY)
         pair = read_tag_pair(y_true, y_pred)
-        true, predicted = pair.spans()
-        total = np.zeros(len(pair.starts) - 1)
-        for name, spans, other in (("miss", true, predicted), ("false_alarm", predicted, true)):
-            charges = self._by_type(name, pair.types)[spans.type] * ~spans.among(other)
-            total += spans.sum_by_row(charges, pair.starts)
-        return total
+        return self.of_counts(span_counts(*pair.spans(), pair.starts, pair.types), pair.types)
+
+    def of_counts(self, counts: tuple[Array, Array, Array], types: tuple[str, ...]) -> Array:
+        """The loss of each row, from its `span_counts`."""
+        (hits, predicted, true), (miss, false_alarm) = counts, self._costs(types)
+        return np.asarray((true - hits) @ miss + (predicted - hits) @ false_alarm)
 
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> NoReturn:
         raise HieriskError(_SEQUENCES_ONLY)
@@ -69,26 +69,10 @@ class Span(BuiltInLoss):
         raise HieriskError(_SEQUENCES_ONLY)
 
     def sequence_objective(self, posterior: PerPosition, trace: Trace) -> Spanned:
-        if posterior.scheme is None:
-            raise HieriskError(
-                "the span loss needs to know the tag scheme; name it with ",
-                Option("scheme", python="constraint=sequences.scheme(tags, name)"),
-            )
-        if not isinstance(posterior, Chained | Tabulated):
-            trace.assume("assumed independent positions")
-        trace.remarks.add("given well-formed tags")
-        rows, tagging = posterior.rows, tagging_of(posterior.rows.symbols, posterior.scheme)
-        miss, false_alarm = (self._by_type(name, tagging.types) for name in ("miss", "false_alarm"))
-        spans, weights = span_probabilities(posterior, tagging), np.zeros(rows.values.shape)
-        return Spanned(
-            weights,
-            rows.starts,
-            tagging,
-            spans,
-            miss + false_alarm,
-            false_alarm,
-            rows.sum_by_row(spans.expected(miss, len(weights))),
-        )
+        return span_objective(posterior, trace, *self._costs(tagging_for(posterior).types))
+
+    def _costs(self, types: tuple[str, ...]) -> tuple[Array, Array]:
+        return self._by_type("miss", types), self._by_type("false_alarm", types)
 
     def _by_type(self, name: str, types: tuple[str, ...]) -> Array:
         cost = getattr(self, name)
@@ -97,3 +81,33 @@ class Span(BuiltInLoss):
         if lacking := [kind for kind in types if kind not in cost]:
             raise HieriskError(Option(name), f" has no value for the type {listing(lacking)}")
         return np.array([cost[kind] for kind in types], float)
+
+
+def span_counts(
+    true: Spans, predicted: Spans, starts: Array, types: Sized
+) -> tuple[Array, Array, Array]:
+    """The right, the predicted and the true spans of each row and type, each (rows, types)."""
+    hits, size = predicted.take(predicted.among(true)), len(types)
+    return hits.counts(starts, size), predicted.counts(starts, size), true.counts(starts, size)
+
+
+def tagging_for(posterior: PerPosition, user: str = "the span loss") -> Tagging:
+    if posterior.scheme is None:
+        raise HieriskError(
+            f"{user} needs to know the tag scheme; name it with ",
+            Option("scheme", python="the rule sequences.scheme(tags, name)"),
+        )
+    return tagging_of(posterior.rows.symbols, posterior.scheme)
+
+
+def span_objective(
+    posterior: PerPosition, trace: Trace, miss: Array, false_alarm: Array
+) -> Spanned:
+    """The risk of any tagging, given what a missed and a false span of each type cost."""
+    if not isinstance(posterior, Chained | Tabulated):
+        trace.assume("assumed independent positions")
+    trace.remarks.add("given well-formed tags")
+    rows, tagging = posterior.rows, tagging_for(posterior)
+    spans, weights = span_probabilities(posterior, tagging), np.zeros(rows.values.shape)
+    offset = rows.sum_by_row(spans.expected(miss, len(weights)))
+    return Spanned(weights, rows.starts, tagging, spans, miss + false_alarm, false_alarm, offset)

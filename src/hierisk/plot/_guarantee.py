@@ -49,7 +49,7 @@ class GuaranteeDisplay(Display):
         if certificate.by_label is not None:
             self._draw_labels(ax, certificate.by_label)
             return
-        column, name = "labels", "labels a row"
+        column, name = "labels", f"{guarantee.counted_in(certificate.unit)}s a {certificate.unit}"
         if certificate.is_selective:
             column, name = "answered", "rows accepted"
             ax.yaxis.set_major_formatter(PercentFormatter(1))

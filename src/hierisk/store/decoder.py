@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Any, get_args
 
+import numpy as np
+
 from hierisk.decoding import Constraints, Decoder, Method
 from hierisk.decoding.access import fit_state, with_fit_state
 from hierisk.decoding.decision_rules import RuleKind
@@ -16,7 +18,10 @@ from hierisk.guarantees import Certificate, Guarantee
 from hierisk.guarantees.certificate import UNCOUNTED
 from hierisk.losses import Loss
 from hierisk.posterior.coherence import Repair
+from hierisk.posterior.sequence.kinds import PerPosition
+from hierisk.posterior.sequence.rows import as_rows, as_symbols
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.sequence.rule import Rule
 from hierisk.store.archive import check_indices, require
 
 
@@ -24,7 +29,7 @@ def take_apart(decoder: Decoder) -> dict[str, Any]:
     fitted, certificate = fit_state(decoder)
     return {name: getattr(decoder, name) for name in Settings._fields} | {
         # A fitted decoder's hierarchy is in its calibration, and is written only once.
-        "h": decoder.h if fitted is None else None,
+        "h": decoder.h if fitted is None or isinstance(decoder.h, Rule) else None,
         "hierarchy_was_given": decoder.h is not None,
         "fitted": fitted,
         "certificate": certificate,
@@ -33,7 +38,7 @@ def take_apart(decoder: Decoder) -> dict[str, Any]:
 
 def put_together(
     *,
-    h: Hierarchy | None,
+    h: Hierarchy | Rule | None,
     hierarchy_was_given: bool,
     loss: Loss,
     constraints: Constraints,
@@ -45,7 +50,9 @@ def put_together(
     fitted: Fitted | None,
     certificate: Certificate | None,
 ) -> Decoder:
-    if fitted is not None:
+    if fitted is not None and isinstance(h, Rule):
+        _check_tagger(fitted)
+    elif fitted is not None:
         _check(fitted)
         h = fitted.calibration.hierarchy if hierarchy_was_given else None
     decoder = Decoder(
@@ -63,7 +70,9 @@ def put_together(
         is_its_own = fitted is not None and certificate.guarantee == decoder.guarantee
         require(is_its_own and bool(in_range) and all(in_range), "the guarantee's parts")
         assert fitted is not None
-        _check_labels(certificate, len(fitted.calibration.hierarchy))
+        require((certificate.unit != "row") == isinstance(h, Rule), "the guarantee's parts")
+        if not isinstance(h, Rule):
+            _check_labels(certificate, len(fitted.calibration.hierarchy))
     return with_fit_state(decoder, fitted, certificate)
 
 
@@ -90,3 +99,16 @@ def _check(fitted: Fitted) -> None:
             check_indices(source.nodes, size, "a model's columns")
         if source.profile is not None:
             require(source.profile.low.shape == source.profile.high.shape == (2,), "its ranges")
+
+
+def _check_tagger(fitted: Fitted) -> None:
+    calibration, what = fitted.calibration, "the calibration's arrays"
+    width, rule = len(as_symbols(calibration.symbols)[0] or ()), fitted.rule
+    require(rule.kind in ("bayes", "given", "viterbi", "lifted"), "its rules")
+    if learnt := calibration.positions:
+        row = as_rows(np.full((1, 1, width), 1 / width), None, None, "")
+        require(
+            learnt.logits(PerPosition(row)).shape == learnt.bias[:, None].shape == (width, 1), what
+        )
+    if spans := calibration.spans:
+        require(spans.knots.ndim == 1 and spans.knots.shape == spans.logits.shape, what)

@@ -95,6 +95,9 @@ KINDS = {
         "decoding.fitted:Fitted", "calibration report rule loss risk_factor reading"
     ),
     "decoder.rule": Kind("decoding.decision_rules:DecisionRule", "kind setting model"),
+    "decoder.sequence_rule": Kind(
+        "decoding.sequence_fitting:SequenceRule", "kind setting background"
+    ),
     "decoder.report": Kind("decoding:FitReport", "rows chosen lines calibration notes"),
     "decoder.report_line": Kind(
         "decoding:FitLine", "name rule loss margin excess excess_margin risk"
@@ -121,6 +124,16 @@ KINDS = {
     ),
     "loss.cost_matrix": Kind("losses:CostMatrix", "costs classes predictions abstain"),
     "calibration.unchanged": Kind("calibration.base:Unchanged", "repair trust fills"),
+    "calibration.sequence": Kind(
+        "calibration.sequence:SequenceCalibration", "symbols logits positions spans was_padded"
+    ),
+    "calibration.positions": Kind(
+        "calibration.sequence:PositionMap",
+        "floor keeps_zeros sharpness weights bias coupling context",
+    ),
+    "calibration.context": Kind("calibration.sequence:Context", "is_inside low high"),
+    "calibration.spans": Kind("posterior.sequence.spans:SpanMap", "knots logits unlisted"),
+    "guarantee.span_coverage": Kind("guarantees:SpanCoverage", f"{_GUARANTEE} average labels"),
     "guarantee.all_correct": Kind("guarantees:AllCorrect", _GUARANTEE),
     "guarantee.all_found": Kind("guarantees:AllFound", _GUARANTEE),
     "guarantee.precision": Kind("guarantees:Precision", f"{_GUARANTEE} average labels"),
@@ -128,7 +141,7 @@ KINDS = {
     "guarantee.selective_accuracy": Kind("guarantees:SelectiveAccuracy", f"{_GUARANTEE} min_depth"),
     "certificate": Kind(
         "guarantees:Certificate",
-        "guarantee points pins proviso counts_all_rows common by_label scored",
+        "guarantee points pins proviso counts_all_rows common by_label scored unit",
     ),
     "certificate.by_label": Kind(
         "guarantees.certificate:ByLabel", "nodes thresholds promise table"
@@ -149,6 +162,8 @@ KINDS = {
     "loss.micro_f": Kind("losses:MicroF", "beta"),
     "loss.priced_f": Kind("losses.pooled:LinearizedF", "miss false_alarm costs normalize remark"),
     "loss.ranking": Kind("losses:Ranking", "costs"),
+    "loss.span": Kind("losses:Span", "miss false_alarm"),
+    "loss.symbol_hamming": Kind("losses:SymbolHamming", "position_weights symbol_costs normalize"),
     "loss.top_k": Kind("losses:TopK", "k"),
     "loss.tree_distance": Kind("losses:TreeDistance", "sqrt miss false_alarm costs"),
     "loss.zero_one": Kind("losses:ZeroOne"),

@@ -10,16 +10,19 @@ import datetime
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import and_
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
+from hierisk import sequences
 from hierisk._core.arrays import Array
 from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.sequence.rule import AnySequence, Rule
 from hierisk.store.archive import Damaged, check_indices, read_archive, require, write_archive
 from hierisk.store.kinds import KINDS, tag_of
 
@@ -29,13 +32,22 @@ if TYPE_CHECKING:
 # What a value of the wrong type or shape raises, wherever it is first used.
 _MISFITS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
+# A rule is stored as the public call that made it, which checks its arguments again.
+_MAKERS = "Automaton Grammar Linear OneOf checksum count isbn luhn parity regex scheme"
+_RULES: dict[str, Any] = {
+    **{name: getattr(sequences, name) for name in _MAKERS.split()},
+    "transitions": lambda mask, start, end: sequences.transitions(mask, start=start, end=end),
+    "any": AnySequence,
+    "&": and_,
+}
+
 
 def save_model(model: HierarchicalClassifier | Decoder, path: PathLike) -> None:
     """Write a model or a decoder, whole or not at all. Every later release can open the file.
 
     Args:
-        model: A fitted `HierarchicalClassifier`, or a `Decoder`, fitted or not. Its loss and
-            constraints must be built in.
+        model: A fitted `HierarchicalClassifier`, or a `Decoder`, fitted or not. Its loss, and
+            its constraints or rule, must be built in.
         path: The file to write or replace.
 
     Examples:
@@ -118,6 +130,8 @@ class DocumentWriter:
                 details = {"names": value.names, "namespaces": value.namespaces}
                 others = {"elsewhere": value.elsewhere, "aliases": value.aliases}
                 return "hierarchy", parts | details | others
+            case Rule() if value.recipe and type(value).__module__.startswith("hierisk."):
+                return "rule", {"name": value.recipe[0], "arguments": value.recipe[1:]}
             case Mapping():
                 return "mapping", {"items": tuple(value.items())}
             case list():
@@ -156,6 +170,8 @@ class DocumentReader:
                 return _csr(**parts)
             case "hierarchy":
                 return _hierarchy(**parts)
+            case "rule":
+                return _RULES[parts["name"]](*parts["arguments"])
             case "mapping":
                 return dict(parts["items"])
             case "list":

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
 from hierisk._core.arrays import Array
-from hierisk.errors import HieriskError, Line, Option, Part, counted
+from hierisk.errors import HieriskError, Line, Option, Part, counted, listing, suggestion
 from hierisk.inputs.tags import Tagged
 from hierisk.io.columns import TableOptions
 from hierisk.io.documents import json_opening, json_values
@@ -17,8 +18,11 @@ from hierisk.io.source import Source
 from hierisk.io.tables import open_table
 from hierisk.spaces.sequence.tags import is_padding, is_tag
 
+if TYPE_CHECKING:
+    from hierisk.io.sequences.scores import Sequences
+
 BOUNDARY = r"^-(?:DOCSTART|X)-(?:\s|,|$)"
-_OWN_HEADER = re.compile(r"id([\t,]).*\1label\1risk\1optimal")
+_OWN_HEADER = re.compile(r"id([\t,]).*\1label\1risk\1optimal(?:\1accepted)?")
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,19 @@ def _from_json(source: Source) -> TagFile:
             rows.append(fields["labels"])
     labels = pl.Series("label", [str(label) for row in rows for label in row], pl.String)
     return TagFile(source.name, labels.to_frame(), np.cumsum([0, *map(len, rows)]))
+
+
+def true_symbols(truth: TagFile, column: int, sequences: Sequences) -> Array:
+    """The index of each scored token's true symbol. Empty sequences have no lines in `truth`."""
+    cells, symbols = truth.cells.to_series(column), sequences.symbols
+    check_aligned(truth, TagFile(sequences.file, truth.cells, np.unique(sequences.starts)))
+    for token in (~cells.is_in(symbols)).arg_true().head(1):
+        raise HieriskError(
+            truth.place(token),
+            f": {sequences.file} has no scores for {cells[token]!r}"
+            f"{suggestion(cells[token], symbols)}, only for {listing(symbols, 10)}",
+        )
+    return cells.cast(pl.Enum(symbols)).to_physical().to_numpy().astype(np.int64)
 
 
 def check_aligned(truth: TagFile, predicted: TagFile) -> None:

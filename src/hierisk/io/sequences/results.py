@@ -43,10 +43,10 @@ def write_sequences(
     format: str,
 ) -> None:
     """Write the best outputs of each sequence."""
-    data, ranked = (
-        io.BytesIO(),
-        _Ranked(decision.ranked_labels, decision.ranked_risks, decision.optimal),
-    )
+    data, verdicts = io.BytesIO(), decision.accepted if decision.is_selective else None
+    ranked = _Ranked(decision.ranked_labels, decision.ranked_risks, decision.optimal, verdicts)
+    if format == "npy" and decision.is_selective:
+        raise HieriskError("an array cannot say which sequences are accepted; write a table")
     if format == "npy":
         np.save(data, _padded(sequences, ranked), allow_pickle=False)
     elif format == "jsonl":
@@ -74,6 +74,8 @@ def write_spans(
     if sequences.tokens is not None:
         words = _slices(sequences.tokens, sequences.starts[rows] + first, last - first)
         frame = frame.insert_column(4, words.cast(pl.List(pl.String)).list.join(" ").alias("text"))
+    if decision.is_selective:
+        frame = frame.with_columns(accepted=decision.accepted[rows])
     data = io.BytesIO()
     if format == "jsonl":
         frame.write_ndjson(data)
@@ -89,6 +91,7 @@ class _Ranked(NamedTuple):
     risks: Array
     """(k, sequences), infinite where a sequence has fewer outputs."""
     optimal: Array
+    accepted: Array | None
 
 
 def _padded(sequences: Sequences, ranked: _Ranked) -> Array:
@@ -110,11 +113,14 @@ def _by_sequence(sequences: Sequences, ranked: _Ranked) -> pl.DataFrame:
     if sequences.tokens is not None:
         frame = frame.with_columns(tokens=_slices(sequences.tokens, starts, lengths))
     names = pl.Series(sequences.symbols).gather(ranked.labels.ravel().clip(0))
-    return frame.with_columns(
+    frame = frame.with_columns(
         labels=_slices(names, starts + ranks * len(sequences.values), lengths),
         risk=risks[ranks, rows],
         optimal=ranked.optimal[rows] & (ranks == 0),
-    ).drop([] if len(risks) > 1 else ["rank"])
+    )
+    if ranked.accepted is not None:
+        frame = frame.with_columns(accepted=ranked.accepted[rows] & (ranks == 0))
+    return frame.drop([] if len(risks) > 1 else ["rank"])
 
 
 def _slices(cells: pl.Series, starts: Array, lengths: Array) -> pl.Series:

@@ -31,6 +31,8 @@ class SequenceOptions:
 
     symbols: Sequence[str] | None = None
     scale: Literal["probability", "logit", "percent"] = "probability"
+    expected: Sequence[str] = ()
+    """A decoder's symbols. They name the columns that nothing else names, and rename none."""
 
     def settle(
         self, values: Array, names: Sequence[str] | None, file: str
@@ -41,10 +43,10 @@ class SequenceOptions:
         if values.shape[1] == 1:
             other = np.zeros_like(values) if self.scale == "logit" else 1 - values
             values, names = np.hstack([other, values]), None
-        symbols = tuple(self.symbols or names or map(str, range(values.shape[1])))
+        symbols = tuple(self.symbols or names or self.expected or map(str, range(values.shape[1])))
         if len(symbols) != values.shape[1]:
             raise HieriskError(
-                _SYMBOLS,
+                _SYMBOLS if self.symbols else "the decoder",
                 f" names {counted(len(symbols), 'symbol')}, but {file} has scores for "
                 f"{values.shape[1]}",
             )
@@ -57,6 +59,7 @@ class SequenceOptions:
 class Sequences:
     """Sequence r has the tokens `starts[r]:starts[r + 1]`."""
 
+    file: str
     ids: pl.Series
     starts: Array
     tokens: pl.Series | None
@@ -110,7 +113,7 @@ def _read_array(source: Source, options: SequenceOptions) -> Sequences:
     values, symbols = options.settle(array.reshape(rows * length, width), None, source.name)
     ids = pl.int_range(1, rows + 1, eager=True)
     starts = length * np.arange(rows + 1)
-    return Sequences(ids, starts, None, values, symbols, lambda *_: source.name)
+    return Sequences(source.name, ids, starts, None, values, symbols, lambda *_: source.name)
 
 
 @dataclass(frozen=True)
@@ -138,7 +141,9 @@ def _read_json(source: Source, options: SequenceOptions) -> Sequences:
         ids, tokens = _ids(records), _tokens(records)
     except UnicodeError:
         raise HieriskError(f"{source.name}: an id or token holds half a surrogate pair") from None
-    return Sequences(ids, starts, tokens, values, symbols, lambda row, _: records[row].place)
+    return Sequences(
+        source.name, ids, starts, tokens, values, symbols, lambda row, _: records[row].place
+    )
 
 
 def _objects(source: Source) -> Iterator[tuple[Any, Part]]:
@@ -195,7 +200,8 @@ def _columns(records: list[_Sentence], options: SequenceOptions) -> tuple[Array,
     """All scores in one matrix, with the symbols if mappings name them."""
     filled = [record for record in records if len(record.values)]
     seen = dict.fromkeys(name for record in filled for name in record.names or ())
-    names = list(options.symbols or seen) if seen else None
+    known = options.expected if seen.keys() <= set(options.expected) else seen
+    names = list(options.symbols or known) if seen else None
     width = len(names) if names else filled[0].values.shape[1] if filled else 0
     for record in filled:
         if record.names is None and record.values.shape[1] != width:
@@ -203,7 +209,7 @@ def _columns(records: list[_Sentence], options: SequenceOptions) -> tuple[Array,
         if record.names is None and seen and not options.symbols:
             raise record.refuse("has no symbol names, as others do; order them with ", _SYMBOLS)
     if not filled:
-        return np.empty((0, len(options.symbols or "01"))), None
+        return np.empty((0, len(options.symbols or options.expected or "01"))), None
     return np.concatenate([_in_order(record, names, options) for record in filled]), names
 
 
@@ -233,7 +239,7 @@ def _tokens(records: list[_Sentence]) -> pl.Series | None:
 
 
 def _read_table(source: Source, options: SequenceOptions) -> Sequences:
-    tokens = read_tokens(source, options.symbols or (), options.scale)
+    tokens = read_tokens(source, options.symbols or (), options.scale, options.expected)
     table, place = tokens.table, tokens.block.place
     names = [table.names[at] for at in tokens.scores] if table.has_header else None
     values, symbols = options.settle(tokens.values, names, table.name)
@@ -248,5 +254,11 @@ def _read_table(source: Source, options: SequenceOptions) -> Sequences:
             "the sequence id, and a sequence's tokens must follow one another",
         )
     return Sequences(
-        ids, starts, tokens.words, values, symbols, lambda row, at: place(int(starts[row]) + at)
+        source.name,
+        ids,
+        starts,
+        tokens.words,
+        values,
+        symbols,
+        lambda row, at: place(int(starts[row]) + at),
     )

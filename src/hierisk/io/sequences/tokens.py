@@ -35,8 +35,11 @@ class Tokens(NamedTuple):
     values: Array
 
 
-def read_tokens(source: Source, symbols: Sequence[str], scale: str) -> Tokens:
+def read_tokens(
+    source: Source, symbols: Sequence[str], scale: str, expected: Sequence[str]
+) -> Tokens:
     table = open_table(source, TableOptions(), _known_names, skipped=_NOT_TOKENS)
+    symbols = symbols or (() if table.has_header else expected)
     columns = _find_columns(table, symbols)
     scores = _score_columns(columns, symbols)
     block, id, token = table.read(scores, noun="tokens"), columns["id"], columns["token"]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from hierisk._core.arrays import Array, dense, frozen
 from hierisk._core.jit import kernel, summing_step
 from hierisk._core.tensors import from_tensor
-from hierisk.errors import HieriskError, Option, Row
+from hierisk.errors import HieriskError, Option, Row, listing
 from hierisk.posterior.sequence.forward_backward import Lattice, pooled
 from hierisk.posterior.sequence.rows import (
     SequenceBatch,
@@ -30,6 +30,9 @@ from hierisk.spaces.labels import plain
 from hierisk.spaces.sequence.automaton import Regular
 from hierisk.spaces.sequence.rule import Alphabet, Rule, Symbols
 
+if TYPE_CHECKING:
+    from hierisk.posterior.sequence.spans import SpanMap, SpanProbabilities
+
 # Below any sum of real scores, and far enough from the end of float64 to be added up itself.
 _IMPOSSIBLE = -1e200
 _LINKS = "transitions", "start", "end"
@@ -42,9 +45,42 @@ class PerPosition:
     rows: SequenceBatch
     scheme: str | None = field(default=None, kw_only=True)
     """The tag scheme in which the truth is well formed, if one is known."""
+    span_map: SpanMap | None = field(default=None, kw_only=True)
+    """What calibrates the probabilities of its spans."""
+    spans: SpanProbabilities | None = field(default=None, kw_only=True)
+    """Those probabilities, where they are kept to be used many times."""
 
-    def chunk(self, start: int, stop: int) -> PerPosition:
-        return replace(self, rows=self.rows.chunk(start, stop))
+    is_sparse: ClassVar[bool] = False
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def chunk(self, start: int, stop: int) -> Self:
+        spans = self.spans and self.spans.between(*self.rows.starts[[start, min(stop, len(self))]])
+        return replace(self, rows=self.rows.chunk(start, stop), spans=spans)
+
+    def take(self, rows: Array) -> Self:
+        return replace(self, rows=self.rows.take(rows), spans=None)
+
+    def repeated(self, times: int) -> Self:
+        """A posterior of one row, this many times."""
+        one, many = self.rows, self.take(np.zeros(times, np.int64))
+        if one.given_tokens is None or one.given_lengths is None or one.given_positions is None:
+            return many
+        tokens = (one.given_lengths * np.arange(times)[:, None] + one.given_tokens).ravel()
+        lengths, positions = one.given_lengths.repeat(times), np.tile(one.given_positions, times)
+        rows = replace(
+            many.rows, given_tokens=tokens, given_lengths=lengths, given_positions=positions
+        )
+        return replace(many, rows=rows)
+
+    def with_values(self, values: Array) -> Self:
+        return replace(self, rows=replace(self.rows, values=frozen(values)), spans=None)
+
+    def with_columns(self, places: Array, symbols: Symbols) -> Self:
+        """The columns at these places, under these names."""
+        values = frozen(self.rows.values[:, places])
+        return replace(self, rows=replace(self.rows, values=values, symbols=symbols), spans=None)
 
     @cached_property
     def marginals(self) -> Array:
@@ -62,9 +98,10 @@ class Tabulated(PerPosition):
     """The probability of each outcome, (rows, K)."""
 
     def chunk(self, start: int, stop: int) -> Tabulated:
-        return replace(
-            self, rows=self.rows.chunk(start, stop), probabilities=self.probabilities[start:stop]
-        )
+        return replace(super().chunk(start, stop), probabilities=self.probabilities[start:stop])
+
+    def take(self, rows: Array) -> Tabulated:
+        return replace(super().take(rows), probabilities=self.probabilities[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +122,7 @@ class Chained(PerPosition):
     @cached_property
     def _passes(self) -> tuple[Array, Array]:
         rows = self.rows
-        _check_scores(rows, "emission score")
+        check_scores(rows, "emission score")
         marginals, totals = self.lattice.forward_backward(rows.values, rows.starts)
         if self.rule is not None:
             marginals = pooled(marginals, self.lattice.symbol, len(rows.symbols))
@@ -102,13 +139,30 @@ class Chained(PerPosition):
     def log_partition(self) -> Array:
         return self._passes[1]
 
+    @property
+    def is_linked(self) -> bool:
+        """Whether its positions depend on each other."""
+        return self.rule is not None or any(getattr(self, name).any() for name in _LINKS)
+
+    def with_links_times(self, factor: float) -> Chained:
+        return self._with_links(lambda links: factor * links)
+
+    def with_columns(self, places: Array, symbols: Symbols) -> Chained:
+        if self.rule is not None and self.rule.scheme is None:  # it may go by their order
+            raise HieriskError(f"the chain's columns must be in the order {listing(symbols, 10)}")
+        moved = super().with_columns(places, symbols)
+        return moved._with_links(lambda links: links[np.ix_(*[places] * links.ndim)])
+
+    def _with_links(self, change: Callable[[Array], Array]) -> Chained:
+        transitions, start, end = (frozen(change(getattr(self, name))) for name in _LINKS)
+        return replace(self, transitions=transitions, start=start, end=end)
+
     def floored(self) -> Chained:
         """The chain with finite scores, so that only a forbidden string scores -inf."""
         values = self.rows.values
         if values.min(initial=0) == -np.inf:
             values = np.maximum(values, _IMPOSSIBLE, dtype=np.float64)
-        links = {name: np.maximum(getattr(self, name), _IMPOSSIBLE) for name in _LINKS}
-        return replace(self, rows=replace(self.rows, values=values), **links)
+        return self.with_values(values)._with_links(lambda links: np.maximum(links, _IMPOSSIBLE))
 
     def obeys_rule(self, labels: Array) -> Array:
         """For each row of these labels, whether the chain's own rule allows it."""
@@ -123,6 +177,14 @@ class Chained(PerPosition):
             return np.zeros(len(strings))
         inner = self.transitions[strings[:, :-1], strings[:, 1:]].sum(axis=1)
         return self.start[strings[:, 0]] + inner + self.end[strings[:, -1]]
+
+
+def as_chain(scored: PerPosition) -> Chained:
+    """A chain as it is, or one with no links whose emission scores are these values."""
+    if isinstance(scored, Chained):
+        return scored
+    width = len(scored.rows.symbols)
+    return Chained(scored.rows, np.zeros((width, width)), np.zeros(width), np.zeros(width))
 
 
 class SequencePosterior(ABC):
@@ -323,7 +385,7 @@ def bind(
 def _softmax(rows: SequenceBatch) -> SequenceBatch:
     if not rows.values.size:
         return rows
-    _check_scores(rows, "logit")
+    check_scores(rows, "logit")
     peaks = rows.values.max(axis=1, keepdims=True)
     for token in np.flatnonzero(peaks == -np.inf)[:1]:
         raise HieriskError("every logit in ", rows.name_token(token), " is -inf")
@@ -342,7 +404,7 @@ def check_not_probabilities(logits: Array) -> None:
         )
 
 
-def _check_scores(rows: SequenceBatch, noun: str) -> None:
+def check_scores(rows: SequenceBatch, noun: str) -> None:
     if (wrong := ~(rows.values < np.inf)).any():
         token, symbol = np.argwhere(wrong)[0]
         raise HieriskError(

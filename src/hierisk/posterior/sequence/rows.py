@@ -39,7 +39,11 @@ class SequenceBatch:
     first_row: int = 0
     given_positions: Array | None = None
     """Where each token stood in its row, if some positions were left out."""
+    given_tokens: Array | None = None
+    """Then also each token's place among all those that were given, end to end."""
     given_lengths: Array | None = None
+    documents: tuple[Hashable, ...] | None = None
+    """The name of each row, if the rows were joined from windows."""
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -52,6 +56,11 @@ class SequenceBatch:
     def positions(self) -> Array:
         """Each token's position in its row."""
         return np.arange(len(self.values)) - np.repeat(self.starts[:-1], self.lengths)
+
+    @cached_property
+    def owners(self) -> Array:
+        """Each token's row."""
+        return np.repeat(np.arange(len(self)), self.lengths)
 
     @cached_property
     def own_index(self) -> Array:
@@ -77,9 +86,21 @@ class SequenceBatch:
             self,
             values=self.values[tokens],
             starts=starts - starts[0],
-            first_row=start,
+            first_row=self.first_row + start,
             given_positions=None if given is None else given[tokens],
         )
+
+    def tokens_of(self, rows: Array) -> Array:
+        """The tokens of these rows, end to end."""
+        lengths = self.lengths[rows]
+        return np.arange(lengths.sum()) + (self.starts[rows + 1] - lengths.cumsum()).repeat(lengths)
+
+    def take(self, rows: Array) -> SequenceBatch:
+        values, starts = (
+            self.values[self.tokens_of(rows)],
+            np.append(0, self.lengths[rows].cumsum()),
+        )
+        return SequenceBatch(frozen(values), starts, self.symbols, self.length, self.alphabets)
 
     def name_token(self, token: int) -> Row:
         row = int(np.searchsorted(self.starts, token, "right")) - 1
@@ -88,7 +109,7 @@ class SequenceBatch:
         return Row(self.first_row + row, position=int(position))
 
     def sum_by_row(self, by_token: Array) -> Array:
-        return np.bincount(np.repeat(np.arange(len(self)), self.lengths), by_token, len(self))
+        return np.bincount(self.owners, by_token, len(self))
 
     def split(self, by_token: Array) -> Any:
         """One array if the rows came as one, and otherwise a list."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from scipy import sparse
 
 from hierisk._core import limits
 from hierisk._core.arrays import Array
 from hierisk.errors import HieriskError, Row, warn
 from hierisk.posterior.sequence.forward_backward import Lattice, pooled
-from hierisk.posterior.sequence.kinds import Chained, PerPosition, Tabulated
+from hierisk.posterior.sequence.kinds import Chained, PerPosition, Tabulated, as_chain
 from hierisk.posterior.sequence.rows import SequenceBatch
 from hierisk.spaces.sequence.tags import (
     BEGIN,
@@ -52,6 +53,20 @@ class SpanProbabilities(NamedTuple):
     pointers: Array
     probabilities: Array
     types: int
+    unlisted: float = 0
+    """How many further true spans are expected for each token and type."""
+
+    def between(self, first: int, stop: int) -> SpanProbabilities:
+        """Those of the tokens `first:stop`."""
+        pointers = self.pointers[first * self.types : stop * self.types + 1]
+        probabilities = self.probabilities[pointers[0] : pointers[-1]]
+        return self._replace(pointers=pointers - pointers[0], probabilities=probabilities)
+
+    def listed(self) -> Spans:
+        """The span of each entry."""
+        cells = np.repeat(np.arange(len(self.pointers) - 1), np.diff(self.pointers))
+        start, kind = np.divmod(cells, max(self.types, 1))
+        return Spans(start, start + 1 + np.arange(len(cells)) - self.pointers[cells], kind)
 
     def of(self, spans: Spans) -> Array:
         cells = spans.start * self.types + spans.type
@@ -68,9 +83,29 @@ class SpanProbabilities(NamedTuple):
     def expected(self, rewards: Array, tokens: int) -> Array:
         """The expected reward of the span that starts at each token."""
         entries = np.diff(self.pointers[self.types * np.arange(tokens + 1)])
-        return np.bincount(
-            np.repeat(np.arange(tokens), entries), self.expected_rewards(rewards), tokens
-        )
+        owners = np.repeat(np.arange(tokens), entries)
+        listed = np.bincount(owners, self.expected_rewards(rewards), tokens)
+        return listed + self.unlisted * rewards.sum()
+
+
+class SpanMap(NamedTuple):
+    """Calibrates spans: a rising, piecewise linear map of their logits.
+
+    Spans below the first knot get a probability of 0, and count among the `unlisted`.
+    """
+
+    knots: Array
+    logits: Array
+    unlisted: float
+
+    @property
+    def least(self) -> float:
+        return float(scipy.special.expit(self.knots[0]))
+
+    def __call__(self, spans: SpanProbabilities) -> SpanProbabilities:
+        given = scipy.special.logit(spans.probabilities)
+        mapped = scipy.special.expit(np.interp(given, self.knots, self.logits, left=-np.inf))
+        return spans._replace(probabilities=mapped, unlisted=self.unlisted)
 
 
 def rows_per_chunk(rows: SequenceBatch) -> int:
@@ -80,10 +115,19 @@ def rows_per_chunk(rows: SequenceBatch) -> int:
 
 def span_probabilities(posterior: PerPosition, tagging: Tagging) -> SpanProbabilities:
     """The probability of each span, given well-formed tags. Marginals are taken as independent."""
+    if posterior.spans is not None:
+        return posterior.spans
     if isinstance(posterior, Tabulated):
         return _from_outcomes(posterior, tagging)
+    if (calibrate := posterior.span_map) is not None:
+        return calibrate(spans_above(posterior, tagging, calibrate.least))
+    return spans_above(posterior, tagging, _NEGLIGIBLE)
+
+
+def spans_above(posterior: PerPosition, tagging: Tagging, least: float) -> SpanProbabilities:
+    """The uncalibrated probabilities of all spans above `least`, and of some others."""
     chain, types = _as_markov_chain(posterior, tagging), len(tagging.types)
-    token, node = np.nonzero((chain.opening > _NEGLIGIBLE) & (chain.type >= 0))
+    token, node = np.nonzero((chain.opening > least) & (chain.type >= 0))
     cells, going, ending = token * types + chain.type[node], chain.opening[token, node], 0.0
     longest, by_length, held = np.zeros(len(chain.opening) * types, np.int64), [], 0
     # All spans grow together by one token. `going` is the probability that a span has come as far
@@ -93,7 +137,7 @@ def span_probabilities(posterior: PerPosition, tagging: Tagging) -> SpanProbabil
         by_length.append((cells, ending + going * (1 - stay - end)))
         longest[cells], held = len(by_length), held + len(cells)
         limits.TABLE_CELLS.check(4 * held, "the list of possible spans")
-        alive = going * (stay + end) > _NEGLIGIBLE
+        alive = going * (stay + end) > least
         going, ending = (going * stay)[alive], (going * end)[alive]
         cells, token, node = cells[alive], token[alive] + 1, chain.inside[node[alive]]
     pointers = np.concatenate([[0], np.cumsum(longest)])
@@ -117,13 +161,11 @@ class _MarkovChain(NamedTuple):
 
 def _as_markov_chain(posterior: PerPosition, tagging: Tagging) -> _MarkovChain:
     rows, marginals = posterior.rows, posterior.marginals
-    if isinstance(posterior, Chained):
-        emissions, free = rows.values, posterior.lattice
-    else:
+    scored = posterior
+    if not isinstance(posterior, Chained):
         with np.errstate(divide="ignore"):
-            emissions = np.maximum(np.log(marginals, dtype=np.float64), _LOG_ZERO)
-        width = len(rows.symbols)
-        free = Lattice(np.arange(width), np.zeros((width, width)), *np.zeros((2, width)))
+            scored = scored.with_values(np.maximum(np.log(marginals, dtype=np.float64), _LOG_ZERO))
+    emissions, free = scored.rows.values, as_chain(scored).lattice
     tag, (links, first, last) = free.symbol, tagging.links
     allowed = links[np.ix_(tag, tag)], first[tag], last[tag]
     lattice = Lattice(

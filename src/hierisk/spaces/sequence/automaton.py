@@ -115,10 +115,11 @@ class Regular(Rule):
         symbols: Symbols | None = None,
         *,
         scheme: str | None = None,
+        recipe: tuple[Any, ...] = (),
     ) -> None:
         """`machine` must be a module's function or a partial of one, so that rules pickle."""
         self._name, self._machine, self.own_symbols = name, machine, symbols
-        self.scheme = scheme
+        self.scheme, self.recipe = scheme, recipe
         self._dfas: dict[Symbols, Dfa] = {}
 
     def __repr__(self) -> str:
@@ -229,7 +230,8 @@ class Automaton(Regular):
                 raise HieriskError(f"the automaton has no transition to or from state {state!r}")
         limits.AUTOMATON_STATES.check(len(states), "the automaton")
         name = f"Automaton({len(states):,} states)"
-        super().__init__(name, partial(_from_arcs, arcs, start, ends))
+        recipe = "Automaton", arcs, start, sorted(ends, key=repr)
+        super().__init__(name, partial(_from_arcs, arcs, start, ends), recipe=recipe)
 
 
 def _as_arcs(transitions: Any) -> list[tuple[Hashable, Hashable, Hashable]]:

@@ -38,6 +38,7 @@ class OneOf(Rule):
         if not self._outputs:
             raise HieriskError("OneOf needs a list of one or more sequences of symbols")
         self._filters: tuple[Regular, ...] = ()
+        self.recipe = "OneOf", self._outputs
 
     def __repr__(self) -> str:
         return " & ".join([f"OneOf({len(self._outputs):,} outputs)", *map(repr, self._filters)])
@@ -102,6 +103,7 @@ class Linear(Rule):
                 "Linear needs finite coefficients, and the lower bound at or below the upper"
             )
         self._inequalities = list(zip(rows, low, high, strict=True))
+        self.recipe = "Linear", array, low, high
 
     def __repr__(self) -> str:
         return f"Linear({len(self._inequalities)} constraints)"

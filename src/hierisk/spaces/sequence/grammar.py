@@ -70,6 +70,7 @@ class Grammar(Rule):
     """
 
     def __init__(self, rules: str | Mapping[Any, Any], start: Hashable | None = None) -> None:
+        rules = _copied(rules)
         self._productions = _read_productions(rules)
         self._start = next(iter(self._productions)) if start is None else start
         if not isinstance(self._start, Hashable) or self._start not in self._productions:
@@ -78,6 +79,7 @@ class Grammar(Rule):
                 + suggestion(start, self._productions)
             )
         self._binary: dict[Symbols, BinaryGrammar] = {}
+        self.recipe = "Grammar", rules, start
 
     def __repr__(self) -> str:
         size = sum(map(len, self._productions.values()))
@@ -90,6 +92,16 @@ class Grammar(Rule):
         if symbols not in self._binary:
             self._binary[symbols] = _pack(_shorten(self._productions, self._start, symbols))
         return self._binary[symbols]
+
+
+def _copied(rules: Any) -> Any:
+    """A mapping's alternatives as plain lists, which a model file can hold."""
+
+    def copy(value: Any, depth: int = 2) -> Any:
+        return [copy(v, depth - 1) for v in value] if depth and _is_collection(value) else value
+
+    is_mapping = isinstance(rules, Mapping)
+    return {head: copy(value) for head, value in rules.items()} if is_mapping else rules
 
 
 def _read_productions(rules: Any) -> _Productions:

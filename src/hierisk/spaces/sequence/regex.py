@@ -55,7 +55,8 @@ def regex(pattern: str, symbols: Iterable[Hashable] | None = None) -> Regular:
     alphabet = None if symbols is None else tuple(symbols)
     _Parser(pattern, alphabet).whole()
     name = f"regex({_shortened(pattern)})"
-    return Regular(name, partial(_machine, pattern, f"the rule {name}"), alphabet)
+    machine = partial(_machine, pattern, f"the rule {name}")
+    return Regular(name, machine, alphabet, recipe=("regex", pattern, alphabet))
 
 
 def _machine(pattern: str, place: str, symbols: Symbols) -> Machine:

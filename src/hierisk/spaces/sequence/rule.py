@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from functools import reduce
 from operator import and_
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from hierisk.errors import HieriskError, Option, Part, listing, suggestion
 from hierisk.spaces.columns import Names, column_names
@@ -30,6 +30,8 @@ class Rule:
     """The alphabet, if the rule was made from one; it then need not be given again."""
     scheme: str | None = None
     """The tag scheme that the rule includes, if any."""
+    recipe: tuple[Any, ...] = ()
+    """The public call that makes it again: a name in `hierisk.sequences` or "&", and arguments."""
 
     def __and__(self, other: Rule) -> Rule:
         if not isinstance(other, Rule):
@@ -44,10 +46,20 @@ class Rule:
                 Option("linear", python="Linear"),
                 " only with its own kind",
             )
+        both.recipe = "&", self, other
         return both
 
     def _meet(self, other: Rule) -> Rule | None:
         return None
+
+
+class AnySequence(Rule):
+    """What an empty list of rules stands for in a decoder."""
+
+    recipe = ("any",)
+
+    def __repr__(self) -> str:
+        return "[]"
 
 
 def as_rule(given: Rule | Iterable[Rule] | None) -> Rule | None:

@@ -53,7 +53,8 @@ def scheme(tags: Names | None, name: SchemeName) -> Regular:
     known = checked_scheme(name)
     symbols = None if tags is None else tuple(column_names(tags, "the mapping of tags"))
     shown = f"{known}()" if known in ("bio", "bioes", "bilou") else f"scheme({known!r})"
-    rule = Regular(shown, partial(_tagged, known), symbols, scheme=known)
+    recipe = "scheme", symbols, known
+    rule = Regular(shown, partial(_tagged, known), symbols, scheme=known, recipe=recipe)
     if symbols is not None:
         rule.dfa(symbols)
     return rule
@@ -129,7 +130,8 @@ def transitions(
     )
     if not first.shape == last.shape == (len(mask),):
         raise HieriskError(f"start and end need one bool for each of the {len(mask)} symbols")
-    return Regular(f"transitions({len(mask)} symbols)", partial(_masked, mask, first, last))
+    name, recipe = f"transitions({len(mask)} symbols)", ("transitions", mask, first, last)
+    return Regular(name, partial(_masked, mask, first, last), recipe=recipe)
 
 
 def _tagged(name: str, symbols: Symbols) -> Machine:
@@ -185,7 +187,8 @@ def parity(even: bool = True) -> Regular:
         >>> decode_sequences([[0.64, 0.66, 0.70]], sequences.parity()).to_symbols()
         [[0, 1, 1]]
     """
-    return Regular(f"parity(even={even})", partial(_checksum, 2, (1,), int(not even)))
+    machine = partial(_checksum, 2, (1,), int(not even))
+    return Regular(f"parity(even={even})", machine, recipe=("parity", even))
 
 
 def checksum(modulus: int, weights: Iterable[int] = (1,), remainder: int = 0) -> Regular:
@@ -209,7 +212,8 @@ def checksum(modulus: int, weights: Iterable[int] = (1,), remainder: int = 0) ->
     if modulus < 1:
         raise HieriskError(f"the modulus must be 1 or more, not {modulus}")
     name = f"checksum({modulus}, weights={weights}, remainder={remainder})"
-    return Regular(name, partial(_checksum, modulus, weights, remainder % modulus))
+    machine = partial(_checksum, modulus, weights, remainder % modulus)
+    return Regular(name, machine, recipe=("checksum", modulus, weights, remainder))
 
 
 def luhn() -> Regular:
@@ -223,7 +227,7 @@ def luhn() -> Regular:
         >>> sequences.luhn().accepts("79927398713")
         True
     """
-    return Regular("luhn()", _luhn, _DIGITS)
+    return Regular("luhn()", _luhn, _DIGITS, recipe=("luhn",))
 
 
 def isbn(digits: int = 13) -> Regular:
@@ -239,7 +243,8 @@ def isbn(digits: int = 13) -> Regular:
     """
     if digits not in (10, 13):
         raise HieriskError(f"an ISBN has 10 or 13 digits, not {digits!r}")
-    return Regular(f"isbn({digits})", partial(_isbn, digits), _DIGITS + ("X",) * (digits == 10))
+    symbols = _DIGITS + ("X",) * (digits == 10)
+    return Regular(f"isbn({digits})", partial(_isbn, digits), symbols, recipe=("isbn", digits))
 
 
 def count(
@@ -263,9 +268,9 @@ def count(
     if min is not None and max is not None and min > max:
         raise HieriskError(f"count has a lower bound of {min}, above its upper bound of {max}")
     counted = tuple(symbol) if isinstance(symbol, list | Set) else (symbol,)
-    return Regular(
-        f"count({symbol!r}, min={min}, max={max})", partial(_count, counted, min or 0, max)
-    )
+    name = f"count({symbol!r}, min={min}, max={max})"
+    recipe = "count", list(counted) if isinstance(symbol, list | Set) else symbol, min, max
+    return Regular(name, partial(_count, counted, min or 0, max), recipe=recipe)
 
 
 def _checksum(modulus: int, weights: tuple[int, ...], remainder: int, symbols: Symbols) -> Machine:

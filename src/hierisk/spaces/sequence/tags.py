@@ -67,9 +67,26 @@ class Spans(NamedTuple):
             [mine == theirs[at] for mine, theirs in zip(self, others, strict=True)], axis=0
         )
 
+    def take(self, places: Array) -> Spans:
+        return Spans(*(each[places] for each in self))
+
+    def rows(self, starts: Array) -> Array:
+        return np.searchsorted(starts, self.start, "right") - 1
+
     def sum_by_row(self, by_span: Array, starts: Array) -> Array:
-        rows = np.searchsorted(starts, self.start, "right") - 1
-        return np.bincount(rows, by_span, len(starts) - 1)
+        return np.bincount(self.rows(starts), by_span, len(starts) - 1)
+
+    def counts(self, starts: Array, types: int) -> Array:
+        """How many there are of each type in each row, (rows, types)."""
+        cells, rows = self.rows(starts) * types + self.type, len(starts) - 1
+        return np.bincount(cells, minlength=rows * types).reshape(rows, types)
+
+    def owners(self, tokens: int) -> Array:
+        """For each token, the span that it lies in, or -1. The spans must not overlap."""
+        steps, number = np.zeros(tokens + 1, np.int64), np.arange(1, len(self.start) + 1)
+        steps[self.start] += number
+        steps[self.end] -= number
+        return steps.cumsum()[:-1] - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +143,20 @@ class Tagging:
         first = np.flatnonzero(within & ~self.joins(before, labels))
         last = np.flatnonzero(within & ~self.joins(labels, after))
         return Spans(first, last + 1, self.type[labels[first]])
+
+    def spell(self, spans: Spans, starts: Array) -> Array:
+        """The well-formed tags of disjoint spans, with -1 where a tag that is needed is lacking."""
+        scheme, owner = SCHEMES[str(self.name)], spans.owners(starts[-1])
+        kind, roles = np.append(spans.type, -1), [_ROLES[letter] for letter in scheme.letters]
+        role, edges = np.where(owner < 0, OUTSIDE, INSIDE), []
+        for mark, beside in zip((BEGIN, END), neighbours(owner, starts), strict=True):
+            edges.append((owner >= 0) & (beside != owner))
+            is_needed = (kind[beside] == kind[owner]) | (scheme.divider != mark)
+            role[edges[-1] & is_needed & (mark in roles)] = mark
+        role[edges[0] & edges[1] & (SINGLE in roles)] = SINGLE
+        tag_of = np.full((PADDING + 1, len(self.types) + 1), -1)
+        tag_of[self.role[:EDGE], self.type[:EDGE]] = np.arange(len(self.tags))
+        return tag_of[role, kind[owner]]
 
     def well_formed(self, labels: Array, starts: Array) -> Array:
         """For each token, whether the scheme allows it between its neighbours."""
