@@ -23,7 +23,7 @@ PYTHON_ONLY = {
     "lower_bound",
     *("calibration", "cv", "encode", "estimator", "local", "min_examples", "sample_weight"),
     *("depth", "ids", "missing_ids", "overwrite", "paths", "predictions"),
-    *("logits", "mask", "tags", "word_ids"),
+    *("constraints", "documents", "logits", "mask", "tags", "word_ids"),
     *("average", "ax", "max_nodes", "max_terms", "per"),
 }
 

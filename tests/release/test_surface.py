@@ -14,6 +14,8 @@ SNAPSHOTS = {
 
 NOW_AUTOMATIC = {"missing", "missing_ids", "unpredicted", "--missing", "--unpredicted"}
 """Options whose released default gave wrong results. The changelog has their upgrade steps."""
+FROM_THE_DECODER = {("--scale", "probability", None)}
+"""Defaults that are what they were, unless the command is given a --decoder."""
 
 
 def released(section):
@@ -53,7 +55,8 @@ def signature_breaks(then, now):
 def parameter_breaks(name, then, now):
     if now["required"] and not then["required"]:
         yield f"{name} has become required"
-    if not then["required"] and now["default"] != then["default"] and name not in NOW_AUTOMATIC:
+    is_known = name in NOW_AUTOMATIC or (name, then["default"], now["default"]) in FROM_THE_DECODER
+    if not then["required"] and now["default"] != then["default"] and not is_known:
         yield f"the default of {name} was {then['default']}, and is {now['default']}"
     if now["values"] != then["values"] and (then["values"], now["values"]) != (1, -1):
         yield f"{name} took {then['values']} values, and takes {now['values']}"

@@ -96,7 +96,7 @@ KINDS = {
     ),
     "decoder.rule": Kind("decoding.decision_rules:DecisionRule", "kind setting model"),
     "decoder.sequence_rule": Kind(
-        "decoding.sequence_fitting:SequenceRule", "kind setting background"
+        "decoding.sequence_fitting:SequenceRule", "kind setting model background"
     ),
     "decoder.report": Kind("decoding:FitReport", "rows chosen lines calibration notes"),
     "decoder.report_line": Kind(
