@@ -1,0 +1,218 @@
+"""What unlabelled rows say beside the held-out ones: the new mix, prevalences, and drift."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+from hierisk._core.arrays import Array, dense
+from hierisk._core.display import Displayed, Listing, jsonable
+from hierisk.errors import HieriskError, Option, counted, listing
+from hierisk.shift.adaptation import Adaptation, check_kind
+from hierisk.shift.estimation import Estimate, estimate, old_shares, sampled_marginals
+from hierisk.shift.summary import HeldOut, Tally
+from hierisk.spaces.propagate import cap, lift
+
+LEAST_ROWS = 20
+_EVIDENCE = 0.05
+"""The p-value below which a difference is acted on."""
+_GRAM_ROWS, _MOST_MOVED = 500, 10
+_Z95 = 1.96
+
+
+class Prevalence(NamedTuple):
+    """The columns of a table with a row for each node."""
+
+    node: tuple[Hashable, ...]
+    estimate: Array
+    low: Array
+    high: Array
+
+
+class Move(NamedTuple):
+    node: Hashable
+    old: float
+    new: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Drift(Displayed):
+    """Whether new rows are like the held-out ones.
+
+    Attributes:
+        detected: Whether `p_value` is at most `false_alarm_rate`.
+        p_value: That of the hypothesis that both sets of rows come from one distribution.
+        false_alarm_rate: How often drift is detected where there is none.
+        explained_by_mix: Whether a changed mix accounts for how sure the new scores are. It is
+            None if no drift was detected.
+        moved: The nodes whose shares moved most: node, old, new, and the low and high of the new.
+        rows: The number of new rows.
+        held_out_rows: The number of rows that they were compared with.
+    """
+
+    detected: bool
+    p_value: float
+    false_alarm_rate: float
+    explained_by_mix: bool | None
+    moved: tuple[Move, ...]
+    rows: int
+    held_out_rows: int
+
+    @property
+    def summary(self) -> str:
+        """The verdict in words."""
+        test = f"p = {self.p_value:.2g}, at a false-alarm rate of {self.false_alarm_rate:g}"
+        rows = f"{counted(self.rows, 'new row')} and {counted(self.held_out_rows, 'held-out row')}"
+        if not self.detected:
+            return f"No drift was detected between {rows} ({test})."
+        cause = (
+            "A changed class mix explains it."
+            if self.explained_by_mix
+            else "A changed class mix does not explain it, so the new shares may be wrong too."
+        )
+        return f"Drift was detected between {rows} ({test}). {cause}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as a dict that `json.dumps` takes."""
+        return dict(jsonable(vars(self) | {"moved": [move._asdict() for move in self.moved]}))
+
+    def _listing(self) -> Listing:
+        rows = [[str(node), *(f"{share:.1%}" for share in shares)] for node, *shares in self.moved]
+        return Listing(Move._fields, rows, self.summary, numeric=Move._fields[1:])
+
+
+def adapt(held_out: HeldOut, tally: Tally) -> Adaptation:
+    """The adaptation to these rows. It changes nothing unless a test shows that the mix moved."""
+    _check(held_out, tally, 0, "adapting")
+    rows, old = counted(tally.rows, "new row"), old_shares(held_out, tally.hierarchy.graph)
+    if tally.rows < LEAST_ROWS or (p_value := _mix_p_value(held_out, tally)) > _EVIDENCE:
+        said = (
+            f"it takes at least {LEAST_ROWS} new rows to estimate a mix, not {tally.rows}"
+            if tally.rows < LEAST_ROWS
+            else f"the {rows} show no change in the class mix (p = {p_value:.2g})"
+        )
+        ones = np.ones(len(old) + 1)
+        return Adaptation(held_out.is_softmax, ones, old, old, True, f"not adapted, since {said}")
+    mix = estimate(held_out, tally)
+    found = _prevalence(tally, mix)
+    moved = [move.node for move in _moved(held_out, tally, found)[:3]]
+    said = f"adapted to the class mix estimated from {rows}, in which {listing(moved)} moved most"
+    if _unexplained_p_value(held_out, tally, found) < _EVIDENCE / 5:
+        said += "; a changed mix does not explain all that differs in them"
+    return Adaptation(held_out.is_softmax, mix.factors, old, mix.shares, True, said)
+
+
+def prevalence(held_out: HeldOut, tally: Tally) -> Prevalence:
+    """Each node's share where the new rows come from, with a 95% interval, if only the mix moved."""
+    _check(held_out, tally, LEAST_ROWS, "estimating prevalence")
+    return _prevalence(tally, estimate(held_out, tally))
+
+
+def drift(held_out: HeldOut, tally: Tally, false_alarm_rate: float = 0.05) -> Drift:
+    """Two tests with Bonferroni's correction: of the mean marginals, and of the rows' entropy."""
+    if not isinstance(false_alarm_rate, Real) or not 0 < false_alarm_rate < 1:
+        fault = f" must lie between 0 and 1, not {false_alarm_rate!r}"
+        raise HieriskError(Option("false_alarm_rate"), fault)
+    _check(held_out, tally, LEAST_ROWS, "a test of drift")
+    change, variances = _differences(held_out, tally)
+    noise = variances[-1] * (1 / held_out.rows + 1 / tally.rows)
+    p_value = min(1.0, 2 * _mix_p_value(held_out, tally), 2 * _two_sided(change[-1], noise))
+    found, detected = prevalence(held_out, tally), bool(p_value <= false_alarm_rate)
+    is_explained = _unexplained_p_value(held_out, tally, found) > false_alarm_rate
+    verdict = detected, p_value, float(false_alarm_rate), bool(is_explained) if detected else None
+    return Drift(*verdict, _moved(held_out, tally, found), tally.rows, held_out.rows)
+
+
+def _check(held_out: HeldOut, tally: Tally, least: int, purpose: str) -> None:
+    check_kind(held_out.is_softmax, tally.is_softmax)
+    if tally.rows < least:
+        raise HieriskError(f"{purpose} takes at least {least} new rows, not {tally.rows}")
+
+
+def _two_sided(difference: float, variance: float) -> float:
+    return float(2 * scipy.special.ndtr(-abs(difference) / np.sqrt(variance + 1e-12)))
+
+
+def _differences(held_out: HeldOut, tally: Tally) -> tuple[Array, Array]:
+    """The change in each of the `Moments`, and its variance in a row if nothing has changed."""
+    old, new = held_out.moments, tally.moments
+    change, share = new.means - old.means, new.rows / (old.rows + new.rows)
+    within = share * new.variances + (1 - share) * old.variances
+    return change, within + share * (1 - share) * change**2
+
+
+def _mix_p_value(held_out: HeldOut, tally: Tally) -> float:
+    """The sum of the nodes' squared standardised changes, against a chi-square (Zhang 2005).
+
+    The chi-square matches three cumulants, which a sample's Gram matrix estimates, so the nodes
+    may be correlated and may outnumber the rows.
+    """
+    change, variances = (values[:-1] for values in _differences(held_out, tally))
+    scale = 1 / held_out.rows + 1 / tally.rows
+    # The mean of a node that few rows have is far from normal, so such nodes count for less.
+    weights = 1 / (variances + 2 * scale)
+    some = sampled_marginals(tally.sample[:_GRAM_ROWS], tally.is_softmax, tally.hierarchy.graph)
+    gram, rows = dense(some.multiply(weights) @ some.T), max(3, some.shape[0])
+    gram += gram.mean() - gram.mean(axis=0) - gram.mean(axis=1, keepdims=True)
+    np.fill_diagonal(gram, 0)
+    own = variances * weights
+    if (first := own.sum()) < 1e-12:
+        return 1.0
+    second = max((gram**2).sum() / (rows * (rows - 1)), own @ own)
+    third = (gram @ gram * gram).sum() / (rows * (rows - 1) * (rows - 2))
+    third = np.clip(third, min(second**2 / first, second**1.5), second**1.5)
+    freedom = second**3 / third**2
+    statistic = freedom + (change**2 @ weights / scale - first) * second / third
+    return float(scipy.special.chdtrc(freedom, max(statistic, 0)))
+
+
+def _prevalence(tally: Tally, mix: Estimate) -> Prevalence:
+    h, centres = tally.hierarchy, (mix.shares, mix.unshrunk.clip(0, 1))
+    lows, highs = zip(*(_wilson(centre, mix.worth) for centre in centres), strict=True)
+    low = lift(np.min([*lows, mix.shares], axis=0)[None], h.graph.mandatory)[0]
+    high = cap(np.max([*highs, mix.shares], axis=0)[None], h.graph.mandatory)[0]
+    return Prevalence(tuple(h.nodes), mix.shares, low, high)
+
+
+def _wilson(shares: Array, rows: Array) -> tuple[Array, Array]:
+    """Wilson's interval with a continuity correction (Newcombe 1998), so that a share near 0 can be 0."""
+
+    def end(share: Array, sign: int) -> Array:
+        reach = _Z95 * np.sqrt(share * (1 - share) * rows + _Z95**2 / 4)
+        return ((share * rows + _Z95**2 / 2 + sign * reach) / (rows + _Z95**2)).clip(0, 1)
+
+    return end((shares - 0.5 / rows).clip(0), -1), end((shares + 0.5 / rows).clip(None, 1), 1)
+
+
+def _unexplained_p_value(held_out: HeldOut, tally: Tally, found: Prevalence) -> float:
+    """Whether the rows' entropy is what the held-out rows would have had under the new mix."""
+    old = old_shares(held_out, tally.hierarchy.graph)
+    change = found.estimate - old
+    foreseen = held_out.slopes @ change
+    # Weighting the held-out rows to the new mix leaves fewer that count.
+    parts = change**2 / (old + 1 / held_out.rows)
+    crowding = 1 + np.bincount(tally.hierarchy.graph.depths, parts).max()
+    variances = held_out.moments.variances[-1], tally.moments.variances[-1]
+    noise = variances[0] * crowding / held_out.rows + variances[1] / tally.rows
+    doubt = ((held_out.slopes * (found.high - found.low) / (2 * _Z95)) ** 2).sum()
+    return _two_sided(_differences(held_out, tally)[0][-1] - foreseen, noise + doubt)
+
+
+def _moved(held_out: HeldOut, tally: Tally, found: Prevalence) -> tuple[Move, ...]:
+    """Of a chain of nodes with the same shares, only the most specific is listed."""
+    old, graph = old_shares(held_out, tally.hierarchy.graph), tally.hierarchy.graph
+    change = abs(found.estimate - old)
+    parents, children = graph.edges.T
+    is_same = np.isclose(old[parents], old[children]) & np.isclose(
+        change[parents], change[children]
+    )
+    change[parents[is_same]] = 0
+    nodes = [node for node in np.argsort(-change, kind="stable")[:_MOST_MOVED] if change[node]]
+    return tuple(Move(found.node[n], *(float(of[n]) for of in (old, *found[1:]))) for n in nodes)
