@@ -4,7 +4,7 @@ import sys
 import time
 import warnings
 from collections import defaultdict
-from dataclasses import replace
+from functools import partial
 from itertools import product
 from types import SimpleNamespace
 
@@ -41,6 +41,7 @@ def fit(h, posterior, truth):
         return lambda scores: call(held_out, shift.Tally.of(calibrated(scores)))
 
     calls = {call.__name__: on_tally(call) for call in (shift.adapt, shift.prevalence, shift.drift)}
+    calls["to_priors"] = lambda priors: shift.Adaptation.to_priors(held_out, priors, h)
     return SimpleNamespace(decoder=decoder, calibrated=calibrated, decode=decode, **calls)
 
 
@@ -49,6 +50,8 @@ SETS = ("CIFAR-100", "intents, logits", "intents, similarities", "20 Newsgroups"
 MIXES = ("none", "clades", "Dirichlet 1", "Dirichlet 0.3")
 SIZES = (300, 2000)
 HELD_OUT, LEAST_IN_A_CLASS = 2000, 10
+MOST_FOR_KDEY = 20
+"""With more classes, one estimate by KDEy takes a quarter of a minute."""
 LOSS = hr.losses.Hamming()
 
 
@@ -108,33 +111,20 @@ class Problems:
             return list(dense(task.truth, int).T)
         return [(task.truth @ self.paths.T - self.paths.sum(axis=1) / 2).argmax(axis=1)]
 
-    def mixes(self, shares):
-        if self.classes is None:
-            return [np.array([1 - share, share]) for share in shares]
-        return [np.linalg.lstsq(self.paths.T, shares, rcond=None)[0].clip(0)]
-
     def by_node(self, parts):
         if self.classes is None:
             return np.stack([part[..., 1] for part in parts], axis=-1)
         return np.minimum(parts[0] @ self.paths, 1)
 
 
-def reweighted(probabilities, new, old):
-    scaled = probabilities * (new + 1e-9) / (old + 1e-9)
-    return scaled / scaled.sum(axis=1, keepdims=True)
-
-
 def plain_em(probabilities, old):
-    new = old
+    factors = np.ones(len(old))
     for _ in range(1000):
-        factors = new / (old + 1e-9)
-        last, new = (
-            new,
-            factors * (1 / (probabilities @ factors) @ probabilities) / len(probabilities),
-        )
-        if abs(new - last).max() < 1e-6:
+        new = factors * (1 / (probabilities @ factors) @ probabilities) / len(probabilities)
+        if abs(new - factors * old).max() < 1e-6:
             break
-    return reweighted(probabilities, new, old)
+        factors = new / (old + 1e-12)
+    return probabilities * factors / (probabilities @ factors)[:, None]
 
 
 def quantifiers(scores, truth):
@@ -158,18 +148,11 @@ def quantifiers(scores, truth):
         "fit_classifier": False,
         "val_split": (scores, truth),
     }
-    methods = {
-        "ACC": aggregative.ACC(**settings),
-        "PACC": aggregative.PACC(**settings),
-        "KDEy": aggregative.KDEyML(**settings),
-        "EMQ": aggregative.EMQ(**settings, exact_train_prev=False),
-        "EMQ, TS": aggregative.EMQ(
-            **settings, exact_train_prev=False, calib="ts", on_calib_error="backup"
-        ),
-        "EMQ, BCTS": aggregative.EMQ(
-            **settings, exact_train_prev=False, calib="bcts", on_calib_error="backup"
-        ),
-    }
+    em = partial(aggregative.EMQ, **settings, exact_train_prev=False)
+    methods = {"ACC": aggregative.ACC(**settings), "PACC": aggregative.PACC(**settings)}
+    methods |= {"EMQ": em(), "EMQ, TS": em(calib="ts"), "EMQ, BCTS": em(calib="bcts")}
+    if scores.shape[1] <= MOST_FOR_KDEY:
+        methods["KDEy"] = aggregative.KDEyML(**settings)
     return {name: method.fit(scores, truth) for name, method in methods.items()}
 
 
@@ -187,13 +170,22 @@ class Split:
         self.old = [
             p.mean(axis=0) for p in self.flat.calibrated(self.ours.calibrated(known.posterior))
         ]
-        self.natural = self.flat.mixes(task.truth.mean(axis=0))
-        pairs = zip(smoothed(self.flat.raw(known)), self.flat.truth(known), strict=True)
+        counts = known.truth.sum(axis=0)
+        self.seen = [node for node in task.classes or task.h.nodes if counts[task.h.index(node)]]
+        try:
+            self.fit_quapy(known, self.flat.raw)
+        except RuntimeError as error:
+            print(f"QuaPy gets calibrated scores, since its {error}"[:80], file=sys.stderr)
+            self.fit_quapy(known, lambda t: self.flat.calibrated(self.ours.calibrated(t.posterior)))
+
+    def fit_quapy(self, known, scores):
+        pairs = zip(smoothed(scores(known)), self.flat.truth(known), strict=True)
         self.quapy = [quantifiers(p, y) if y.min() < y.max() else None for p, y in pairs]
+        self.for_quapy = scores
 
     def by_quapy(self, new, name, call):
         """A node that the held-out rows lack keeps its scores."""
-        pairs = zip(self.quapy, smoothed(self.flat.raw(new)), strict=True)
+        pairs = zip(self.quapy, smoothed(self.for_quapy(new)), strict=True)
         kept = (lambda p: p) if call == "predict_proba" else (lambda p: p.mean(axis=0))
         return self.flat.by_node([getattr(q[name], call)(p) if q else kept(p) for q, p in pairs])
 
@@ -203,14 +195,13 @@ class Split:
         marginals = {
             "Plain EM": flat.by_node(list(map(plain_em, parts, self.old))),
             "QuaPy": self.by_quapy(new, "EMQ, BCTS", "predict_proba"),
-            "True mix": flat.by_node(
-                list(map(reweighted, parts, flat.mixes(shares), self.natural))
-            ),
         }
         labels = {
             "Unadapted": ours.decoder.decode(new.posterior).labels,
             "hierisk": ours.decode(new.posterior, ours.adapt(new.posterior)),
         } | {name: hr.decode(values, h, n_jobs=1).labels for name, values in marginals.items()}
+        priors = {node: min(shares[h.index(node)], 1) for node in self.seen}
+        labels["True mix"] = ours.decode(new.posterior, ours.to_priors(priors))
         return {name: LOSS(new.truth, found, h).mean() for name, found in labels.items()}
 
     def errors(self, new, shares):
@@ -254,7 +245,13 @@ def compare(name, seeds, draws):
         worst = max(run["hierisk"] / run["Unadapted"] for run in runs)
         ratios = {method: loss / base for method, loss in found.items()} | {"Worst draw": worst}
         lines.append({"Set": name, "Mix": mix, "Rows": size, "Unadapted": base} | ratios)
-    return lines, {"Set": name} | means(errors)
+    found = means(errors)
+    line = {
+        title: found.pop(title)
+        for title in ("hierisk", "Counting", "Plain EM", "Coverage", "Width")
+    }
+    best = min(found, key=found.get)
+    return lines, {"Set": name} | line | {"QuaPy's best": found[best], "Its method": best}
 
 
 def alarms(name, seeds):
@@ -283,10 +280,11 @@ def out_of_scope(seeds):
             task.take(np.append(inside[-800:], outside[:200])),
         )
         runs.append(fit(task.h, known.posterior, known.truth).drift(new.posterior))
-    return {
-        "Alarms": f"{sum(run.detected for run in runs)} of {len(runs)}",
-        "Not put down to the mix": f"{sum(run.explained_by_mix is False for run in runs)} of {len(runs)}",
+    counts = {
+        "Alarms": sum(run.detected for run in runs),
+        "Not put down to the mix": sum(run.explained_by_mix is False for run in runs),
     }
+    return {title: f"{count} of {len(runs)}" for title, count in counts.items()}
 
 
 def speed(rows, classes):

@@ -93,7 +93,7 @@ def importance_weights(adaptation: Adaptation, truth: BoundTruth, *, least: floa
     """Weights with a mean of 1, under which each node's share changes as it does in the new mix.
 
     They come from entropy balancing (Hainmueller 2012), which with one class a row gives the ratio
-    of new to old shares. Its ridge grows until the effective number of rows (Kish 1965) is the share
+    of new to old shares. Its ridge grows until the effective number of rows is the share
     `least` of all, with a warning. Multiply them by `complete_weights` where the truth is partial.
     """
     if adaptation.is_identity:

@@ -24,7 +24,7 @@ _CONCENTRATIONS = np.geomspace(0.1, 1e4, 41)
 """The strengths of a Dirichlet prior that are tried, in rows for each class."""
 _SIZES = np.geomspace(1e-3, 100, 21)
 """The sizes of a shift that are tried, as the variance of the rows' importance weights."""
-_NONLINEAR = 0.3
+_NONLINEAR = 0.4
 """The error allowed for the linear model, as a share of the change that the scores do not show."""
 
 
@@ -154,8 +154,9 @@ def _class_mix(held_out: HeldOut, tally: Tally) -> Estimate:
     adapted = scale_rows(adapted, 1 / (row_sums(adapted) + (1 - row_sums(tally.sample)).clip(TINY)))
     squares = sampled_marginals(adapted, True, graph).power(2).sum(axis=0) / rows
     signal = (_signals(means, squares) + _signals(held_out.means, held_out.squares)[:-1]) / 2
-    signal /= max(1, held_out.gain)
-    columns = (expected + held_out.offsets + held_out.gain * (counts / rows - expected)).clip(0)
+    gain = max(held_out.gain, 1)  # a gain below 1 would give a share to absent classes
+    signal /= gain**2
+    columns = (expected + held_out.offsets + gain * (counts / rows - expected)).clip(0)
     shares = by_node(columns / columns.sum(), True, graph)
     unshrunk = shares + (means - by_node(new, True, graph)) * (1 / signal - 1)  # a Newton step
     # The mean importance weight of a new row, for each held-out row, with the node and without.
@@ -185,11 +186,12 @@ def _label_mix(held_out: HeldOut, tally: Tally) -> Estimate:
         steps = ((wanted - means - moved) / (slopes + TINY))[nodes].clip(-1, 1)
         factors = inherited(factors[nodes] * np.exp(steps), nodes, graph)
     shares = by_node((np.append(means + moved, 0) + held_out.offsets).clip(0, 1), False, graph)
-    unseen = (shares - old_shares(held_out, graph)) * (
-        1 - _signals(held_out.means, held_out.squares)[:-1]
-    )
+    # A weak score hides a shift, which the prior must not be trusted to rule out.
+    signal = _signals(held_out.means, held_out.squares)[:-1]
+    hidden = (1 - signal) ** 2 / signal * (1 / tally.rows + 1 / held_out.rows)
+    unseen = (shares - old_shares(held_out, graph)) * (1 - signal)
     spread = shares * (1 - shares) + 1 / held_out.rows
-    worth = 1 / (1 / tally.rows + (doubts + (_NONLINEAR * unseen) ** 2) / spread)
+    worth = 1 / (1 / tally.rows + hidden + (doubts + (_NONLINEAR * unseen) ** 2) / spread)
     return Estimate(factors, shares, shares + gaps - kept, worth * (held_out.stated > 0) + TINY)
 
 

@@ -12,7 +12,7 @@ import scipy
 
 from hierisk._core.arrays import Array, dense
 from hierisk._core.display import Displayed, Listing, jsonable
-from hierisk.errors import HieriskError, Option, counted, listing
+from hierisk.errors import HieriskError, Option, counted, listing, warn
 from hierisk.shift.adaptation import Adaptation, check_kind
 from hierisk.shift.estimation import Estimate, estimate, old_shares, sampled_marginals
 from hierisk.shift.summary import HeldOut, Tally
@@ -21,8 +21,10 @@ from hierisk.spaces.propagate import cap, lift
 LEAST_ROWS = 20
 _EVIDENCE = 0.05
 """The p-value below which a difference is acted on."""
+_MARGIN = 4
+"""Bonferroni's factor for two tests, doubled since both rest on approximate distributions."""
 _GRAM_ROWS, _MOST_MOVED = 500, 10
-_Z95 = 1.96
+_Z95, _UNDERCONFIDENT = 1.96, 0.8
 
 
 class Prevalence(NamedTuple):
@@ -110,21 +112,29 @@ def adapt(held_out: HeldOut, tally: Tally) -> Adaptation:
 
 
 def prevalence(held_out: HeldOut, tally: Tally) -> Prevalence:
-    """Each node's share where the new rows come from, with a 95% interval, if only the mix moved."""
+    """Each node's share at the new rows' source, with a 95% interval, if only the mix moved."""
     _check(held_out, tally, LEAST_ROWS, "estimating prevalence")
+    if held_out.is_softmax and held_out.gain < _UNDERCONFIDENT:
+        warn(
+            "the probabilities were underconfident on the held-out rows, so these shares overstate "
+            "the change in the mix; use a decoder that is calibrated"
+        )
     return _prevalence(tally, estimate(held_out, tally))
 
 
 def drift(held_out: HeldOut, tally: Tally, false_alarm_rate: float = 0.05) -> Drift:
-    """Two tests with Bonferroni's correction: of the mean marginals, and of the rows' entropy."""
+    """Two tests against the held-out rows: of the mean marginals, and of the rows' entropy."""
     if not isinstance(false_alarm_rate, Real) or not 0 < false_alarm_rate < 1:
         fault = f" must lie between 0 and 1, not {false_alarm_rate!r}"
         raise HieriskError(Option("false_alarm_rate"), fault)
     _check(held_out, tally, LEAST_ROWS, "a test of drift")
     change, variances = _differences(held_out, tally)
     noise = variances[-1] * (1 / held_out.rows + 1 / tally.rows)
-    p_value = min(1.0, 2 * _mix_p_value(held_out, tally), 2 * _two_sided(change[-1], noise))
-    found, detected = prevalence(held_out, tally), bool(p_value <= false_alarm_rate)
+    p_value = min(1.0, _MARGIN * min(_mix_p_value(held_out, tally), _two_sided(change[-1], noise)))
+    found, detected = (
+        _prevalence(tally, estimate(held_out, tally)),
+        bool(p_value <= false_alarm_rate),
+    )
     is_explained = _unexplained_p_value(held_out, tally, found) > false_alarm_rate
     verdict = detected, p_value, float(false_alarm_rate), bool(is_explained) if detected else None
     return Drift(*verdict, _moved(held_out, tally, found), tally.rows, held_out.rows)
@@ -174,21 +184,16 @@ def _mix_p_value(held_out: HeldOut, tally: Tally) -> float:
 
 
 def _prevalence(tally: Tally, mix: Estimate) -> Prevalence:
-    h, centres = tally.hierarchy, (mix.shares, mix.unshrunk.clip(0, 1))
-    lows, highs = zip(*(_wilson(centre, mix.worth) for centre in centres), strict=True)
-    low = lift(np.min([*lows, mix.shares], axis=0)[None], h.graph.mandatory)[0]
-    high = cap(np.max([*highs, mix.shares], axis=0)[None], h.graph.mandatory)[0]
+    """Each interval spans Wilson's and Wald's, which alone can reach 0, around both estimates."""
+    h, shares, rows = tally.hierarchy, np.array([mix.shares, mix.unshrunk.clip(0, 1)]), mix.worth
+    ends = []
+    for added in (0, _Z95**2):
+        reach = _Z95 * np.sqrt(shares * (1 - shares) * rows + added / 4)
+        ends += [(shares * rows + added / 2 + sign * reach) / (rows + added) for sign in (-1, 1)]
+    spans = np.vstack([*ends, shares]).clip(0, 1)
+    low = lift(spans.min(axis=0)[None], h.graph.mandatory)[0]
+    high = cap(spans.max(axis=0)[None], h.graph.mandatory)[0]
     return Prevalence(tuple(h.nodes), mix.shares, low, high)
-
-
-def _wilson(shares: Array, rows: Array) -> tuple[Array, Array]:
-    """Wilson's interval with a continuity correction (Newcombe 1998), so that a share near 0 can be 0."""
-
-    def end(share: Array, sign: int) -> Array:
-        reach = _Z95 * np.sqrt(share * (1 - share) * rows + _Z95**2 / 4)
-        return ((share * rows + _Z95**2 / 2 + sign * reach) / (rows + _Z95**2)).clip(0, 1)
-
-    return end((shares - 0.5 / rows).clip(0), -1), end((shares + 0.5 / rows).clip(None, 1), 1)
 
 
 def _unexplained_p_value(held_out: HeldOut, tally: Tally, found: Prevalence) -> float:

@@ -52,7 +52,7 @@ class Tally:
     is_softmax: bool
     rows: int
     sums: Array
-    """The sums behind `Moments`; then by column the total, the listed total and the cells listed."""
+    """Those behind `Moments`; then by column the total, the listed total and the listed cells."""
     sample: Matrix
     keys: Array
     """A hash of each sampled row's position, in rising order. The sample has the least ones."""
@@ -94,7 +94,7 @@ class HeldOut:
     offsets: Array
     """By column, how far the true share lay above `expected`, as far as that is beyond chance."""
     gain: float
-    """How far a true share moves for each unit that its estimate does; 1 if well calibrated."""
+    """How far a true share moves for each unit that its estimate does; above 1 if overconfident."""
     positives: Array
     """For each node, the rows in which it was true."""
     stated: Array
@@ -251,7 +251,7 @@ def _miscalibration(
     scale = quotient(shares * (1 - shares), means * (1 - means), 0)
     claimed, real = moments.variances[known] @ scale, (hits - shares * means).sum()
     gain = quotient(claimed, max(real, claimed / _MOST_GAIN), 1)
-    return float(np.clip(trust, 0, 1)), float(max(gain, 1 / _MOST_GAIN))
+    return float(np.clip(trust, 0, 1)), float(gain.clip(1 / _MOST_GAIN))
 
 
 def _covariances(marginals: Array, truth: BoundTruth, nodes: Array) -> Array:
