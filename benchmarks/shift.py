@@ -319,7 +319,7 @@ def main():
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     parser.add_argument("--sets", choices=SETS, nargs="+", default=SETS)
     given = parser.parse_args()
-    sets, splits, draws, runs = (["cells"], 1, 1, 2) if given.quick else (given.sets, 4, 2, 30)
+    sets, splits, draws, runs = (["cells"], 1, 1, 2) if given.quick else (given.sets, 6, 2, 30)
     warnings.simplefilter("ignore")
     if "quality" in given.only:
         by_set, errors = zip(*(compare(name, range(splits), draws) for name in sets), strict=True)
