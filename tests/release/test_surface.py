@@ -14,7 +14,7 @@ SNAPSHOTS = {
 
 NOW_AUTOMATIC = {"missing", "missing_ids", "unpredicted", "--missing", "--unpredicted"}
 """Options whose released default gave wrong results. The changelog has their upgrade steps."""
-FROM_THE_DECODER = {("--scale", "probability", None)}
+FROM_THE_DECODER = {("--scale", "'probability'", "None")}
 """Defaults that are what they were, unless the command is given a --decoder."""
 
 
