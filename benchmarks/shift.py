@@ -4,9 +4,9 @@ import sys
 import time
 import warnings
 from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 from itertools import product
-from types import SimpleNamespace
 
 import numpy as np
 from common import hardware, options, publish, table
@@ -15,35 +15,8 @@ from guarantees import similarities
 from scipy import special
 
 import hierisk as hr
-from hierisk import calibration, shift
 from hierisk._core.arrays import dense
 from hierisk.inputs.paths import end_nodes
-
-
-def fit(h, posterior, truth):
-    """A decoder, and what it does with new scores."""
-    decoder = hr.Decoder(h, n_jobs=1).fit(posterior, truth)
-    learnt, prepared = (
-        calibration.learn(calibration.read_evidence(posterior, truth, h), 1),
-        decoder._prepared,
-    )
-    held_out = shift.HeldOut.of(learnt.held_out, learnt.evidence.truth)
-
-    def calibrated(scores):
-        return prepared.calibrate(prepared.bind(scores))
-
-    def decode(scores, adaptation):
-        query = prepared.query(scores)
-        problem = prepared.pose(adaptation.apply(query.problem.posterior))
-        return prepared.policy.decide(query._replace(problem=problem), 1).labels
-
-    def on_tally(call):
-        return lambda scores: call(held_out, shift.Tally.of(calibrated(scores)))
-
-    calls = {call.__name__: on_tally(call) for call in (shift.adapt, shift.prevalence, shift.drift)}
-    calls["to_priors"] = lambda priors: shift.Adaptation.to_priors(held_out, priors, h)
-    return SimpleNamespace(decoder=decoder, calibrated=calibrated, decode=decode, **calls)
-
 
 PAGE = "shift"
 SETS = ("CIFAR-100", "intents, logits", "intents, similarities", "20 Newsgroups", "cells", "ECG")
@@ -53,6 +26,10 @@ HELD_OUT, LEAST_IN_A_CLASS = 2000, 10
 MOST_FOR_KDEY = 20
 """With more classes, one estimate by KDEy takes a quarter of a minute."""
 LOSS = hr.losses.Hamming()
+
+
+def fit(task, **settings):
+    return hr.Decoder(task.h, n_jobs=1, **settings).fit(task.posterior, task.truth)
 
 
 def task_of(name):
@@ -97,11 +74,13 @@ class Problems:
             return [next(iter(task.models.values()))]
         return self.binary(hr.make_coherent(task.posterior, self.h, "max"))
 
-    def calibrated(self, bound):
+    def calibrated(self, decoder, task):
+        found = decoder.calibrate(task.posterior)
         if self.classes is None:
-            return self.binary(bound.marginals)
-        columns = [bound.outcomes.tolist().index(self.h.index(name)) for name in self.classes]
-        return [bound.values[:, columns]]
+            return self.binary(found)
+        return [
+            np.asarray(found.probabilities)[:, [list(found.classes).index(c) for c in self.classes]]
+        ]
 
     def binary(self, marginals):
         return [np.column_stack([1 - column, column]) for column in dense(marginals).T]
@@ -166,17 +145,15 @@ class Split:
 
     def __init__(self, task, random):
         known, self.pool = split(task, random)
-        self.ours, self.flat = fit(task.h, known.posterior, known.truth), Problems(task)
-        self.old = [
-            p.mean(axis=0) for p in self.flat.calibrated(self.ours.calibrated(known.posterior))
-        ]
+        self.ours, self.flat = fit(known), Problems(task)
+        self.old = [p.mean(axis=0) for p in self.flat.calibrated(self.ours, known)]
         counts = known.truth.sum(axis=0)
         self.seen = [node for node in task.classes or task.h.nodes if counts[task.h.index(node)]]
         try:
             self.fit_quapy(known, self.flat.raw)
         except RuntimeError as error:
             print(f"QuaPy gets calibrated scores, since its {error}"[:80], file=sys.stderr)
-            self.fit_quapy(known, lambda t: self.flat.calibrated(self.ours.calibrated(t.posterior)))
+            self.fit_quapy(known, partial(self.flat.calibrated, self.ours))
 
     def fit_quapy(self, known, scores):
         pairs = zip(smoothed(scores(known)), self.flat.truth(known), strict=True)
@@ -191,26 +168,27 @@ class Split:
 
     def losses(self, new, shares):
         ours, flat, h = self.ours, self.flat, new.h
-        parts = flat.calibrated(ours.calibrated(new.posterior))
+        parts = flat.calibrated(ours, new)
         marginals = {
             "Plain EM": flat.by_node(list(map(plain_em, parts, self.old))),
             "QuaPy": self.by_quapy(new, "EMQ, BCTS", "predict_proba"),
         }
         labels = {
-            "Unadapted": ours.decoder.decode(new.posterior).labels,
-            "hierisk": ours.decode(new.posterior, ours.adapt(new.posterior)),
+            "Unadapted": ours.decode(new.posterior).labels,
+            "hierisk": ours.adapt(new.posterior).decode(new.posterior).labels,
         } | {name: hr.decode(values, h, n_jobs=1).labels for name, values in marginals.items()}
         priors = {node: min(shares[h.index(node)], 1) for node in self.seen}
-        labels["True mix"] = ours.decode(new.posterior, ours.to_priors(priors))
+        labels["True mix"] = ours.adapt(priors=priors).decode(new.posterior).labels
         return {name: LOSS(new.truth, found, h).mean() for name, found in labels.items()}
 
     def errors(self, new, shares):
         """Summed over the classes against the rows' own shares; coverage is of their source's."""
-        found, flat = self.ours.prevalence(new.posterior), self.flat
+        flat = self.flat
+        estimate, low, high = self.ours.prevalence(new.posterior).drop("node").to_numpy().T
         tops = [np.bincount(p.argmax(axis=1), minlength=p.shape[1]) / len(p) for p in flat.raw(new)]
-        parts = flat.calibrated(self.ours.calibrated(new.posterior))
+        parts = flat.calibrated(self.ours, new)
         estimates = {
-            "hierisk": found.estimate,
+            "hierisk": estimate,
             "Counting": flat.by_node(tops),
             "Plain EM": flat.by_node(list(map(plain_em, parts, self.old))).mean(axis=0),
         } | {name: self.by_quapy(new, name, "predict") for name in next(filter(None, self.quapy))}
@@ -218,10 +196,8 @@ class Split:
         classes = np.unique(end_nodes(self.pool.truth, new.h.graph).indices)
         varies = (usual > 0) & (usual < 1 - 1e-9)
         return {name: abs(own - true)[classes].sum() for name, own in estimates.items()} | {
-            "Coverage": ((found.low <= shares + 1e-9) & (shares <= found.high + 1e-9))[
-                varies
-            ].mean(),
-            "Width": (found.high - found.low)[classes].mean(),
+            "Coverage": ((low <= shares + 1e-9) & (shares <= high + 1e-9))[varies].mean(),
+            "Width": (high - low)[classes].mean(),
         }
 
 
@@ -259,7 +235,7 @@ def alarms(name, seeds):
     task, found = task_of(name), defaultdict(list)
     for seed in seeds:
         known, pool = split(task, random := np.random.default_rng(seed))
-        ours = fit(task.h, known.posterior, known.truth)
+        ours = fit(known)
         for size in SIZES:
             new = draw(pool, "none", min(size, len(pool)), random)[0]
             found[f"No drift, {size:,} rows"].append(ours.drift(new.posterior).detected)
@@ -279,12 +255,47 @@ def out_of_scope(seeds):
             task.take(inside[:HELD_OUT]),
             task.take(np.append(inside[-800:], outside[:200])),
         )
-        runs.append(fit(task.h, known.posterior, known.truth).drift(new.posterior))
+        runs.append(fit(known).drift(new.posterior))
     counts = {
         "Alarms": sum(run.detected for run in runs),
         "Not put down to the mix": sum(run.explained_by_mix is False for run in runs),
     }
     return {title: f"{count} of {len(runs)}" for title, count in counts.items()}
+
+
+def guarantees(name, seeds):
+    """What each guarantee delivers on 2,000 further rows of a Dirichlet(0.3) mix."""
+    task, found = task_of(name), defaultdict(list)
+    promises = {"Recall(0.9)": hr.guarantees.Recall(0.9)}
+    if task.classes is not None:
+        promises["SelectiveAccuracy(0.9)"] = hr.guarantees.SelectiveAccuracy(0.9)
+    for seed in seeds:
+        known, pool = split(task, random := np.random.default_rng(seed))
+        both = draw(pool, MIXES[-1], 2 * SIZES[-1], random)[0]
+        new, later = map(both.take, np.split(np.arange(len(both)), 2))
+        for (title, promise), target in product(promises.items(), (None, new.posterior)):
+            decoder = hr.Decoder(task.h, guarantee=promise, n_jobs=1)
+            with suppress(hr.HieriskError):
+                decision = decoder.fit(known.posterior, known.truth, target=target).decode(
+                    later.posterior
+                )
+                labels, true = dense(decision.labels, bool), dense(later.truth, bool)
+                if title.startswith("Recall"):
+                    counted = true.any(axis=1)
+                    level = (
+                        (labels & true).sum(axis=1)[counted] / true.sum(axis=1)[counted]
+                    ).mean()
+                else:
+                    level = (labels <= true).all(axis=1)[decision.accepted].mean()
+                found[title, target is not None].append(level)
+    return [
+        {"Set": name, "Guarantee": title, "Target": "yes" if has_target else "no"}
+        | {"Certified": f"{len(levels)} of {len(seeds)}"}
+        | {"Mean": np.mean(levels) if levels else "", "Worst": min(levels, default="")}
+        | {"Below 0.89": sum(level < 0.89 for level in levels)}
+        for title, has_target in product(promises, (False, True))
+        for levels in [found[title, has_target]]
+    ]
 
 
 def speed(rows, classes):
@@ -298,9 +309,9 @@ def speed(rows, classes):
         logits[np.arange(count), true] += 3.5
         return hr.Softmax(special.softmax(3.5 * logits, axis=1), names), [[names[k]] for k in true]
 
-    ours = fit(h, *simulated(4 * classes, None))
+    ours = hr.Decoder(h, n_jobs=1).fit(*simulated(4 * classes, None))
     new, seconds = simulated(rows, random.dirichlet(np.ones(classes)))[0], {}
-    for title, call in (("Decode", ours.decoder.decode), ("Adapt", ours.adapt)):
+    for title, call in (("Decode", ours.decode), ("Adapt", ours.adapt)):
         started = time.process_time()
         call(new)
         seconds[f"{title}, seconds"] = time.process_time() - started
@@ -315,7 +326,7 @@ def shown(rows):
 
 def main():
     parser = options(__doc__)
-    parts = ["quality", "drift", "speed"]
+    parts = ["quality", "drift", "guarantees", "speed"]
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     parser.add_argument("--sets", choices=SETS, nargs="+", default=SETS)
     given = parser.parse_args()
@@ -332,6 +343,9 @@ def main():
     if "drift" in given.only:
         publish(PAGE, "alarms", table([alarms(name, range(runs)) for name in sets]))
         publish(PAGE, "out-of-scope", table([out_of_scope(range(runs))]))
+    if "guarantees" in given.only:
+        lines = [line for name in sets for line in guarantees(name, range(runs))]
+        publish(PAGE, "guarantees", shown(lines))
     if "speed" in given.only:
         line = speed(*((2000, 100) if given.quick else (100_000, 1000)))
         publish(PAGE, "speed", f"{shown([line])}\n\n{hardware('scipy')}.")

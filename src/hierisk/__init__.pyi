@@ -47,6 +47,7 @@ from .posterior.kinds import Conditionals as Conditionals
 from .posterior.kinds import LocalSoftmax as LocalSoftmax
 from .posterior.kinds import Outcomes as Outcomes
 from .posterior.kinds import Softmax as Softmax
+from .shift import Drift as Drift
 from .spaces.hierarchy import Hierarchy as Hierarchy
 from .store.model_file import load_model as load_model
 from .store.model_file import save_model as save_model

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
@@ -320,14 +321,30 @@ def run_batches(
     mapper: Mapper = map,
 ) -> Iterator[Result]:
     """The result of each batch in turn, or with `together` that of all rows as one."""
+    return mapper(partial(_step, work), _numbered([as_one_batch(batches)] if together else batches))
 
-    def numbered() -> Iterator[tuple[Batch, int]]:
-        start = 0
-        for batch in [as_one_batch(batches)] if together else batches:
-            yield batch, start
-            start += len(batch)
 
-    return mapper(partial(_step, work), numbered())
+def tally_batches(
+    tally: Callable[[Any, int], Any],
+    as_posterior: Callable[[Any], Any],
+    batches: Iterable[Batch],
+    mapper: Mapper = map,
+) -> Any:
+    """What stands for all the scores in `adapt`, `prevalence` or `drift`. See `tallier`."""
+    return reduce(add, mapper(partial(_tally, tally, as_posterior), _numbered(batches)))
+
+
+def _tally(
+    tally: Callable[[Any, int], Any], as_posterior: Callable[[Any], Any], item: tuple[Batch, int]
+) -> Any:
+    return run_batch(lambda batch: tally(as_posterior(batch.values), item[1]), *item)
+
+
+def _numbered(batches: Iterable[Batch]) -> Iterator[tuple[Batch, int]]:
+    start = 0
+    for batch in batches:
+        yield batch, start
+        start += len(batch)
 
 
 def _step(work: Callable[[Batch], Result], item: tuple[Batch, int]) -> Result:

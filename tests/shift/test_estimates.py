@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hierisk import HieriskError, HieriskWarning
-from hierisk.shift import Adaptation, adapt, drift, importance_weights, prevalence
+from hierisk.shift import adapt, drift, importance_weights, prevalence
 from tests.shift import worlds
 from tests.shift.worlds import many_labels, mistakes, one_class, summary, tally
 
@@ -107,14 +107,6 @@ def test_weighted_rows_have_the_new_mix(random, world):
     weights = importance_weights(found, worlds.truth_of(posterior, labels))
     assert weights.mean() == pytest.approx(1)
     assert weights @ labels / len(labels) == pytest.approx(true, abs=0.05)
-
-
-def test_extreme_weights_are_smoothed_with_a_warning(random):
-    posterior, labels = one_class(random, 1000)
-    found = Adaptation.to_priors(summary(posterior, labels), {"a/1": 1.0}, worlds.TREE)
-    with pytest.warns(HieriskWarning, match="smoothed"):
-        weights = importance_weights(found, worlds.truth_of(posterior, labels), least=0.3)
-    assert 0.3 <= 1 / np.mean(weights**2) < 0.9
 
 
 @pytest.mark.parametrize("rows", [0, 19])

@@ -88,6 +88,12 @@ def certainty(rows: int | Array) -> float | Array:
     return 1 - 1 / (rows + 2) ** 2
 
 
+def tilted(probabilities: Array, ratios: Array | float) -> Array:
+    """The probabilities with their odds multiplied by `ratios`."""
+    raised = probabilities * ratios
+    return np.asarray(raised / (1 - probabilities + raised))
+
+
 def logit(probabilities: Array, out: Array | None = None) -> Array:
     """The log-odds in single precision. The subtraction from 1 is done in double precision."""
     odds = np.empty(len(probabilities), np.float32) if out is None else out

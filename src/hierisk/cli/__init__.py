@@ -14,6 +14,7 @@ from hierisk.cli import (
     fit,
     information,
     inspect,
+    monitor,
     predict,
     sequence,
     terminal,
@@ -29,6 +30,7 @@ app = typer.Typer(
 )
 app.command(no_args_is_help=True)(calibrate.calibrate)
 app.command(no_args_is_help=True)(decode.decode)
+app.command(no_args_is_help=True)(monitor.monitor)
 app.command(no_args_is_help=True)(sequence.sequence)
 app.command(no_args_is_help=True)(fit.fit)
 app.command(no_args_is_help=True)(predict.predict)

@@ -39,7 +39,15 @@ from hierisk.cli.sequence_options import (
     TokenScoreOptions,
     TransitionScores,
 )
-from hierisk.cli.stored import REMEMBERED, ScoreFiles, Setting, files_of, named_files, open_models
+from hierisk.cli.stored import (
+    REMEMBERED,
+    ScoreFiles,
+    Setting,
+    files_for,
+    files_of,
+    named_files,
+    open_models,
+)
 from hierisk.errors import HieriskError, counted
 
 _FOR_SEQUENCES = (
@@ -49,6 +57,14 @@ _FOR_SEQUENCES = (
 )
 
 DecoderOutput = Annotated[Path, output_option("The decoder file to write, for --decoder.")]
+_Target = Annotated[
+    list[str] | None,
+    panel(None)(
+        "FILE",
+        "Scores of unlabelled rows, whose class mix the decoder and its guarantee are to be for. "
+        "Give it once for each model.",
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -88,6 +104,7 @@ def calibrate(
     solver: SolverOptions,
     reading: ReadingOptions,
     tagger: TaggerOptions,
+    target: _Target = None,
 ) -> None:
     """Learn from held-out rows what the scores mean, and how best to decode them."""
     if truth.truth is None:
@@ -115,6 +132,8 @@ def calibrate(
             guarantee_options,
         )
         refuse(given_among(groups, but=_FOR_SEQUENCES), "does not apply to sequences")
+        if target:
+            raise HieriskError("--target does not apply to sequences")
         if len(score_files) > 1:
             raise HieriskError("a decoder of sequences takes the scores of one model")
         settings = {"guarantee": guarantee_options.build(), **given(solver)}
@@ -128,7 +147,7 @@ def calibrate(
             hierarchy_options, loss_options, rules, solver, posterior_options, reading
         )
         decoder, extent = _fit_labels(
-            score_files, truth, setting.with_file(None), guarantee_options, pins
+            score_files, truth, setting.with_file(None), guarantee_options, pins, target
         )
     hr.save_model(decoder, output)
     write_listing(
@@ -139,6 +158,8 @@ def calibrate(
         figures.write(
             hr.plot.GuaranteeDisplay(decoder.guarantee_), guarantee_options.plot, picture_format
         )
+    if target:
+        terminal.report(f"The decoder was {decoder.adaptation_}.")
     terminal.report(f"Fitted on {extent}; wrote {output}.")
 
 
@@ -148,9 +169,10 @@ def _fit_labels(
     setting: Setting,
     promise: GuaranteeOptions,
     pins: PinOptions,
+    target: list[str] | None,
 ) -> tuple["hr.Decoder", str]:
     from hierisk.decoding import for_files
-    from hierisk.pipeline import rows_with_truth, run_batch
+    from hierisk.pipeline import as_one_batch, rows_with_truth, run_batch
 
     posterior_options, reading, loss_options = (
         setting.posterior_options,
@@ -162,9 +184,8 @@ def _fit_labels(
     how = replace(reading, scale="raw") if any_number else reading  # type: ignore[arg-type]
 
     how = truth.sharing_classes(how)
-    with open_models(
-        named_files(score_files), setting.hierarchy_options.read, posterior_options, how
-    ) as source:
+    models = named_files(score_files)
+    with open_models(models, setting.hierarchy_options.read, posterior_options, how) as source:
         h = source.hierarchy
         decoder = build_decoder(h, loss_options, setting.rules, setting.solver)
         costs = getattr(decoder.loss, "costs", "uniform") if loss_options.costs else "uniform"
@@ -175,8 +196,14 @@ def _fit_labels(
         fills = true.fills(source.omits_empty)
         batch = rows_with_truth(source.scores.batches(), true, name, fills, per_row)
     labels = y[batch.truth_rows]
+    new = {}
+    if target:
+        files = files_for(tuple(models), target, "--target")
+        with open_models(files, h, posterior_options, how) as other:
+            new["target"] = other.as_posterior(as_one_batch(other.scores.batches()).values)
     run_batch(
-        lambda rows: decoder.fit(source.as_posterior(rows.values), labels, **rows.by_row), batch
+        lambda rows: decoder.fit(source.as_posterior(rows.values), labels, **rows.by_row, **new),
+        batch,
     )
     remembered = {"missing": reading.missing} if source.lacks_columns else {}
     remembered |= given(posterior_options, *REMEMBERED) | given(reading, *REMEMBERED)

@@ -1,6 +1,7 @@
 """hierisk decode"""
 
 from dataclasses import replace
+from typing import Annotated
 
 from hierisk.cli import terminal
 from hierisk.cli.cluster import ClusterOptions
@@ -11,11 +12,16 @@ from hierisk.cli.inputs import (
     ReadingOptions,
     without_collection,
 )
-from hierisk.cli.options import given, with_groups
+from hierisk.cli.options import given, panel, with_groups
 from hierisk.cli.output import SubmissionOptions
 from hierisk.cli.pins import PinOptions
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
-from hierisk.cli.stored import DecoderFile, ScoreFiles, Setting
+from hierisk.cli.stored import DecoderFile, ScoreFiles, Setting, tally_of
+from hierisk.errors import HieriskError
+
+_Adapt = Annotated[
+    bool, panel(None)(None, "First adapt the --decoder to the class mix of these rows.", "--adapt")
+]
 
 
 @with_groups
@@ -32,11 +38,14 @@ def decode(
     cluster: ClusterOptions,
     decoder_file: DecoderFile = None,
     group_file: GroupFile = None,
+    adapt: _Adapt = False,
 ) -> None:
     """Give each row of scores the valid labels with the least expected loss."""
     with without_collection():
         import hierisk.io.scores  # noqa: F401
 
+    if adapt and decoder_file is None:
+        raise HieriskError("--adapt needs a --decoder, from hierisk calibrate")
     destination.check(loss_options if decoder_file is None else None, rules, solver, pins)
     write = destination.writer()
     setting = Setting(
@@ -69,7 +78,11 @@ def decode(
             destination.max_terms,
         )
         per_row = pins.read(h, reading.unknown, group_file)
-        summary = stream.run(source.scores.batches(), per_row, cluster, write)
+        with cluster.open() as mapper:
+            if adapt:
+                adapted = decoder.adapt(tally_of(decoder, "adapt", source, mapper))
+                stream = replace(stream, decoder=adapted)
+            summary = stream.run(source.scores.batches(), per_row, mapper, write)
     terminal.report(str(summary))
     if decoder.guarantee is not None:
         terminal.report(str(decoder.guarantee_))

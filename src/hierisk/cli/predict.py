@@ -113,7 +113,9 @@ def predict(
     ):
         if target:  # first, since what has gone to standard output cannot be taken back
             write_decisions(run_batches(partial(_probabilities, model), batches()), target)
-        summary = stream.run(batches(), pins.read(h, unknown), cluster, write)
+        per_row = pins.read(h, unknown)
+        with cluster.open() as mapper:
+            summary = stream.run(batches(), per_row, mapper, write)
     terminal.report(str(summary))
 
 

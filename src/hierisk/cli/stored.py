@@ -174,20 +174,35 @@ class Setting:
 
     def files(self, arguments: Sequence[str]) -> dict[Hashable, str]:
         """The file of each of the decoder's models."""
-        models = (self.stored and self.stored.models) or (None,)
-        if len(arguments) != len(models):
+        if self.stored is None and len(arguments) > 1:
             amount = counted(len(arguments), "score file")
-            if self.stored is None:
-                raise HieriskError(f"{amount} need a --decoder, from hierisk calibrate, to combine")
-            fitted = "one model" if len(models) == 1 else f"the models {listing(models)}"
-            raise HieriskError(f"the decoder was fitted on {fitted}, but is given {amount}")
-        files = files_of(arguments) if len(models) == 1 else _in_order(models, arguments)
-        return dict(zip(models, files, strict=True))
+            raise HieriskError(f"{amount} need a --decoder, from hierisk calibrate, to combine")
+        return files_for((self.stored and self.stored.models) or (None,), arguments)
 
     def open(self, arguments: Sequence[str]) -> Any:
         return open_models(
             self.files(arguments), self.hierarchy, self.posterior_options, self.reading
         )
+
+
+def files_for(
+    models: Sequence[Hashable], arguments: Sequence[str], noun: str = "score"
+) -> dict[Hashable, str]:
+    if len(arguments) != len(models):
+        fitted = "one model" if len(models) == 1 else f"the models {listing(models)}"
+        amount = counted(len(arguments), f"{noun} file")
+        raise HieriskError(f"the decoder was fitted on {fitted}, but is given {amount}")
+    files = files_of(arguments) if len(models) == 1 else _in_order(models, arguments)
+    return dict(zip(models, files, strict=True))
+
+
+def tally_of(decoder: "hr.Decoder", user: str, source: Input, mapper: Any) -> Any:
+    """One pass over the scores, in flat memory, for the decoder's method that `user` names."""
+    from hierisk.decoding.access import tallier
+    from hierisk.pipeline import tally_batches
+
+    tally = tallier(decoder, user)
+    return tally_batches(tally, source.as_posterior, source.scores.batches(), mapper)
 
 
 def _hierarchy_of(decoder: "hr.Decoder") -> "hr.Hierarchy | None":

@@ -12,13 +12,12 @@ import polars as pl
 
 import hierisk as hr
 from hierisk._core.arrays import Matrix
-from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.output import Form, Writer
 from hierisk.decoding import Decision, Provenance, Ranked, calibrated_marginals, requirements_of
 from hierisk.errors import counted
 from hierisk.io.decisions import Detail, decision_frame, ranking_frame, size_frame
 from hierisk.io.submission import submission_frame
-from hierisk.pipeline import Batch, RowOptions, Step, run_batches, with_row_options
+from hierisk.pipeline import Batch, Mapper, RowOptions, Step, run_batches, with_row_options
 from hierisk.posterior.coherence import Repair, filled
 from hierisk.posterior.kinds import bind
 
@@ -96,7 +95,7 @@ class Stream:
         self,
         batches: Iterable[Batch],
         per_row: Iterable[RowOptions],
-        cluster: ClusterOptions,
+        mapper: Mapper,
         write: Writer,
     ) -> Summary:
         batches = with_row_options(batches, per_row)
@@ -111,8 +110,7 @@ class Stream:
                 summary.add(method, **totals)
                 yield frame
 
-        with cluster.open() as mapper:
-            write(frames())
+        write(frames())
         return summary
 
     def _work_on(self, batch: Batch) -> tuple[pl.DataFrame, Provenance, Counter[str]]:

@@ -6,5 +6,6 @@ require_extra("cluster", "hierisk.dask")
 
 from hierisk.dask.calls import decode, predict  # noqa: E402
 from hierisk.dask.decision import LazyDecision  # noqa: E402
+from hierisk.dask.shift import adapt, drift, prevalence  # noqa: E402
 
-__all__ = ["LazyDecision", "decode", "predict"]
+__all__ = ["LazyDecision", "adapt", "decode", "drift", "predict", "prevalence"]

@@ -1,18 +1,25 @@
-"""The two entry points, and the work that each sends to the workers."""
+"""Decoding and predicting, and the work that each sends to the workers."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from copy import copy
 from functools import partial
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeAlias
 
 import dask.array as da
 
 from hierisk._core.types import LabelsLike
 from hierisk.calibration import is_by_model
 from hierisk.dask.decision import LazyDecision
-from hierisk.dask.partitions import Layout, Partition, Partitioned, features_in, scores_in
+from hierisk.dask.partitions import (
+    Layout,
+    Partition,
+    Partitioned,
+    Partitions,
+    features_in,
+    scores_in,
+)
 from hierisk.dask.row_options import with_row_options
 from hierisk.decoding import HAMMING, Decision, Decoder, Method, requirements_of
 from hierisk.errors import HieriskError, listing
@@ -31,6 +38,8 @@ from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.feasible import as_constraints
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
 
+Scores: TypeAlias = Partitioned | Posterior | Mapping[Any, Partitioned | Posterior]
+
 
 class Classifier(Protocol):
     """A fitted `HierarchicalClassifier`, `ChainRuleClassifier` or `DecodedClassifier`."""
@@ -43,7 +52,7 @@ class Classifier(Protocol):
 
 
 def decode(
-    scores: Partitioned | Posterior | Mapping[Any, Partitioned | Posterior],
+    scores: Scores,
     h: Hierarchy | None = None,
     loss: Loss = HAMMING,
     constraints: Constraint | Iterable[Constraint] = (),
@@ -94,16 +103,7 @@ def decode(
     decoder = (decoder or own).replace(n_jobs=1)
     if requirements_of(decoder).needs_all_rows:
         raise _rows_interact(decoder.loss)
-    kind = None if is_by_model(scores) else with_numbers(scores, None)
-    if is_by_model(scores):
-        rows, as_posterior = _side_by_side(scores)
-    else:
-        rows, as_posterior = numbers_of(scores), partial(with_numbers, kind)
-    partitions = scores_in(rows, decoder.h, layout, id_column)
-    if partitions.by_id and isinstance(kind, Softmax) and kind.partial:
-        as_posterior = partial(Softmax, classes=checked_hierarchy(decoder.h).nodes, partial=True)
-    elif partitions.by_id and isinstance(kind, Softmax | Outcomes):
-        raise HieriskError(f"{type(kind).__name__} needs an array or a wide table, not a long one")
+    partitions, as_posterior = posteriors_in(scores, decoder, layout, id_column)
     step = Step(decoder, as_posterior, k, review)
     by_row = {"require": require, "forbid": forbid, "groups": groups}
     # Decoding no rows finds a wrong column, or pins that void a guarantee, before any task runs.
@@ -173,6 +173,23 @@ def predict(
     h = model.hierarchy_
     partitions = with_row_options(partitions, h, require=require, forbid=forbid)
     return LazyDecision(partitions, partial(_decide, decide), h)
+
+
+def posteriors_in(
+    scores: Scores, decoder: Decoder, layout: Layout, id_column: str | None
+) -> tuple[Partitions, Callable[[Any], Any]]:
+    """The partitions, and what the decoder is given for the values of one."""
+    kind = None if is_by_model(scores) else with_numbers(scores, None)
+    if is_by_model(scores):
+        rows, as_posterior = _side_by_side(scores)
+    else:
+        rows, as_posterior = numbers_of(scores), partial(with_numbers, kind)
+    partitions = scores_in(rows, decoder.h, layout, id_column)
+    if partitions.by_id and isinstance(kind, Softmax) and kind.partial:
+        as_posterior = partial(Softmax, classes=checked_hierarchy(decoder.h).nodes, partial=True)
+    elif partitions.by_id and isinstance(kind, Softmax | Outcomes):
+        raise HieriskError(f"{type(kind).__name__} needs an array or a wide table, not a long one")
+    return partitions, as_posterior
 
 
 def _rows_interact(loss: Loss) -> HieriskError:

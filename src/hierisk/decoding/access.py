@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from hierisk.decoding.prepared import prepare
 from hierisk.guarantees import Certificate
 from hierisk.inputs.truth import BoundTruth
 from hierisk.posterior.sequence.rows import as_symbols
+from hierisk.shift import Tally
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.sequence.rule import Rule, Symbols
 
@@ -112,6 +113,14 @@ def calibrated_marginals(decoder: Decoder, posterior: Posteriors) -> Matrix:
     """
     prepared = decoder._on_hierarchy("this")
     return marginals_of(prepared.calibrate(prepared.bind(posterior)))
+
+
+def tallier(decoder: Decoder, user: str) -> Callable[[Posteriors, int], Tally]:
+    """A function of some scores, and of the place of their first row among all rows.
+
+    The sum of its results stands for all those scores in the decoder's method that `user` names.
+    """
+    return decoder._new_rows(user).tally
 
 
 def fit_on_own_scores(

@@ -16,6 +16,7 @@ from hierisk._core.arrays import Array, Matrix, compressed, row_range, stack
 from hierisk.calibration import Calibration, Evidence, Posteriors, is_by_model, learn, read_evidence
 from hierisk.calibration.base import Unchanged
 from hierisk.calibration.sources import rows_of
+from hierisk.decoding.adapting import Target
 from hierisk.decoding.fit_report import FitReport
 from hierisk.decoding.fitted import Fitted, with_shared_floor
 from hierisk.decoding.policies import Query
@@ -35,6 +36,7 @@ from hierisk.losses import Hamming
 from hierisk.posterior.bound import BoundPosterior, OneClass
 from hierisk.posterior.coherence import Repair
 from hierisk.posterior.kinds import PosteriorLike, select_rows
+from hierisk.shift import HeldOut
 from hierisk.spaces.propagate import close_upward
 
 _LEAST_TO_CALIBRATE, _LEAST_SEQUENCES = 100, 30
@@ -58,7 +60,12 @@ class Sample(NamedTuple):
 
 
 def fit_and_certify(
-    guarantee: Guarantee, posterior: Posteriors, evidence: Evidence, query: Query, repair: Repair
+    guarantee: Guarantee,
+    posterior: Posteriors,
+    evidence: Evidence,
+    query: Query,
+    repair: Repair,
+    new_scores: Posteriors | None = None,
 ) -> tuple[Fitted, Certificate]:
     """Some rows fit the map, and the others certify. `query` holds the raw scores of all rows."""
     whole = query.problem
@@ -75,6 +82,8 @@ def fit_and_certify(
         weights = 1.0 * ~truth.is_blank  # each label counts the rows that state it
     else:
         weights = _complete_weights(truth, counts > 0, groups)
+    target = None if new_scores is None else Target.of(new_scores, evidence, guarantee, n_jobs)
+    weights = weights if target is None else weights * target.weights
     is_counted = (truth.labels @ counts > 0) | (guarantee.counts != "true")
     must, are_lists = _needs_map(evidence, guarantee), evidence.scores[0].is_sparse
     aside, calibrates = set_aside(
@@ -82,10 +91,16 @@ def fit_and_certify(
     )
     for_map = np.flatnonzero(aside & calibrates)
     calibration, notes = _calibration(posterior, evidence, for_map, repair, n_jobs)
+    calibrated = calibration.bind(posterior, n_jobs)
+    # Without the partial rows, which the map has seen, the others would have another mix.
+    unseen = np.flatnonzero(~(aside & calibrates) | truth.is_partial.any())
+    held_out = HeldOut.of(rows_of(calibrated, unseen), truth[unseen])
+    adaptation = target and target.adaptation_of(calibration, n_jobs)
     rows = np.flatnonzero((~aside | guarantee.needs_pilot) & (weights > 0))
+    tried = rows_of(calibrated, rows)
     problem = replace(
         whole,
-        posterior=with_shared_floor(rows_of(calibration.bind(posterior, n_jobs), rows)),
+        posterior=with_shared_floor(adaptation.apply(tried) if adaptation else tried),
         loss=Hamming(),  # the decoder's loss must have no say in how the scores are read
         pins=None if whole.pins is None else whole.pins.take(rows),
     )
@@ -93,10 +108,11 @@ def fit_and_certify(
     sample = Sample(truth[rows], groups.take(rows), certifying, pilot, is_counted[rows])
     with renaming_rows(lambda row: origin.row(int(rows[row.index]))):
         certificate = certify(problem, family, sample)
-    certificate = replace(certificate, proviso=_proviso(truth, counts > 0, weights), scored=scored)
+    proviso, target_rows = _proviso(truth, counts > 0, weights), target.rows if target else 0
+    certificate = replace(certificate, proviso=proviso, scored=scored, target_rows=target_rows)
     notes += (str(certificate).removesuffix("."),)
     report = FitReport(len(evidence), "calibrated", (), calibration.map.summary, notes)
-    return Fitted(calibration, report), certificate
+    return Fitted(calibration, report, held_out=held_out, adaptation=adaptation), certificate
 
 
 def _scored(evidence: Evidence) -> Array:

@@ -16,6 +16,7 @@ from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse
 from hierisk.calibration import Calibration, Scores
+from hierisk.calibration.base import tilted
 from hierisk.calibration.cells import RowCells
 from hierisk.calibration.checks import marginals_of
 from hierisk.calibration.marginal import Calibrated
@@ -159,14 +160,12 @@ def _argmax(posterior: BoundPosterior) -> Matrix:
 
 
 def _tilted(posterior: Calibrated, factor: float) -> Calibrated:
-    def tilt(probabilities: Array) -> Array:
-        return factor * probabilities / (1 - probabilities + factor * probabilities)
-
     values, floor = posterior.values, posterior.floor
     if floor is None:
-        return replace(posterior, values=tilt(values))
-    values = sparse.csr_array((tilt(values.data), values.indices, values.indptr), values.shape)
-    return replace(posterior, values=values, floor=tilt(floor))
+        return replace(posterior, values=tilted(values, factor))
+    parts = tilted(values.data, factor), values.indices, values.indptr
+    values = sparse.csr_array(parts, values.shape)
+    return replace(posterior, values=values, floor=tilted(floor, factor))
 
 
 def frequencies(truth: Matrix, rows: int, posterior: BoundPosterior) -> Matrix:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from inspect import signature
 from operator import attrgetter
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from hierisk._core.arrays import Array
 from hierisk._core.threads import thread_count
 from hierisk._core.types import LabelsLike, TruthLike
 from hierisk.calibration import Posteriors
+from hierisk.decoding.adapting import NewRows
 from hierisk.decoding.certified import check_settings, checked_certificate
 from hierisk.decoding.decision import Decision, Ranked, SizePath
 from hierisk.decoding.explanation import Explanation, Nodes
@@ -28,12 +29,16 @@ from hierisk.posterior.kinds import PosteriorLike
 from hierisk.posterior.sequence.kinds import SequencePosterior
 from hierisk.posterior.sequence.rows import SequencesLike, SymbolsLike
 from hierisk.posterior.sequence.selection import PositionsLike
+from hierisk.shift import Drift
 from hierisk.solvers.base import Method, checked_gap, checked_seconds
 from hierisk.solvers.k_best import checked_k
 from hierisk.spaces.constraints import Constraint, Size
 from hierisk.spaces.feasible import as_constraints
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy
 from hierisk.spaces.sequence.rule import AnySequence, Rule, as_rule
+
+if TYPE_CHECKING:
+    import polars as pl
 
 Constraints: TypeAlias = Constraint | Iterable[Constraint]
 ScoresLike: TypeAlias = Posteriors | SequencesLike | SequencePosterior
@@ -143,7 +148,9 @@ class Decoder:
             for name, parameter in signature(Decoder).parameters.items()
             if getattr(self, name) != parameter.default
         ]
-        return f"Decoder({', '.join(given)}){'' if self._prepared.fitted is None else ', fitted'}"
+        fitted = self._prepared.fitted
+        state = "" if fitted is None else ", fitted" + ", adapted" * fitted.is_adapted
+        return f"Decoder({', '.join(given)}){state}"
 
     def replace(self, **changes: Any) -> Decoder:
         """Return a new decoder with some of this one's arguments changed.
@@ -174,6 +181,7 @@ class Decoder:
         groups: Iterable[Hashable] | None = None,
         require: LabelsLike | None = None,
         forbid: LabelsLike | None = None,
+        target: Posteriors | None = None,
         symbols: SymbolsLike | None = None,
         logits: bool | None = None,
         mask: PositionsLike | None = None,
@@ -203,6 +211,8 @@ class Decoder:
             require: Only with a guarantee: the labels that must be on in each of these rows, as in
                 `decode`. Give them if new rows will come with such labels.
             forbid: Only with a guarantee: the labels that must be off in each of these rows.
+            target: The scores of unlabelled rows with another class mix. The decoder is adapted to
+                that mix, as by `adapt`, and any guarantee is certified for it.
 
         Returns:
             The decoder itself, which from now on takes scores of that kind. See `report_`.
@@ -217,8 +227,66 @@ class Decoder:
             array([[ True, False]])
         """
         options = Options(groups, require, forbid, symbols, logits, mask, word_ids, documents)
-        self._prepared = self._prepared.fit(posterior, y, options)
+        self._prepared = self._prepared.fit(posterior, y, options._replace(target=target))
         return self
+
+    def adapt(
+        self,
+        new_scores: Posteriors | None = None,
+        *,
+        priors: Mapping[Hashable, float] | None = None,
+    ) -> Decoder:
+        """Return a new decoder for another class mix. It needs no labels. See `adaptation_`.
+
+        A decoder with a guarantee refuses, since its certificate is for the mix that it was fitted
+        for; see the `target` of `fit`.
+
+        Args:
+            new_scores: Scores of rows in that mix. The decoder changes only as far as they show
+                that the mix has, and not at all for fewer than 20 rows.
+            priors: Instead, the known share of the rows that have each of some nodes, at any
+                level. With one class a row, the other classes divide what is left.
+
+        Examples:
+            >>> import numpy as np
+            >>> import hierisk as hr
+            >>> rng = np.random.default_rng(0)
+            >>> p = rng.random(500)
+            >>> y = np.where(rng.random(500) < p, "cat", "dog")
+            >>> decoder = hr.Decoder().fit(hr.Softmax(np.c_[p, 1 - p], ["cat", "dog"]), y)
+            >>> adapted = decoder.adapt(priors={"cat": 0.9, "dog": 0.1})
+            >>> adapted.decode(hr.Softmax([[0.3, 0.7]], ["cat", "dog"])).to_sets()
+            [{'cat'}]
+        """
+        if (new_scores is None) == (priors is None):
+            raise HieriskError("adapt takes either the scores of new rows or priors")
+        fitted = self._new_rows("adapt").adapted(new_scores, priors)
+        other = self.replace()
+        other._prepared = prepare(self._prepared.settings, fitted)
+        return other
+
+    def prevalence(self, new_scores: Posteriors) -> pl.DataFrame:
+        """Estimate the share of rows that have each node, where these unlabelled rows come from.
+
+        Returns:
+            A Polars frame of `node`, `estimate`, and the `low` and `high` of a 95% interval that
+            includes the error of the held-out rows. It assumes that only the mix has changed.
+        """
+        frame: pl.DataFrame = self._new_rows("prevalence").prevalence(new_scores)
+        return frame
+
+    def drift(self, new_scores: Posteriors, *, false_alarm_rate: float = 0.05) -> Drift:
+        """Test whether unlabelled rows are like the held-out ones.
+
+        A decoder that was adapted to some rows compares them with those instead.
+
+        Args:
+            false_alarm_rate: The most often that drift is to be detected where there is none.
+
+        Returns:
+            A `Drift`, with `detected` and `p_value`. Print it for an account.
+        """
+        return self._new_rows("drift").drift(new_scores, false_alarm_rate)
 
     def calibrate(
         self,
@@ -248,6 +316,12 @@ class Decoder:
     def report_(self) -> FitReport:
         """What `fit` chose, and its cross-validated loss beside that of simple baselines."""
         return self._fitted_for("report_").report
+
+    @property
+    def adaptation_(self) -> str:
+        """What `adapt`, or the `target` of `fit`, did to this decoder, in words."""
+        adaptation = self._fitted_for("adaptation_").adaptation
+        return "not adapted" if adaptation is None else adaptation.summary
 
     @property
     def guarantee_(self) -> Certificate:
@@ -371,6 +445,9 @@ class Decoder:
         if not isinstance(self._prepared, OnHierarchy):
             raise HieriskError(f"{user} needs a decoder of labels, and this one is for sequences")
         return self._prepared
+
+    def _new_rows(self, user: str) -> NewRows:
+        return self._on_hierarchy(user).new_rows(user)
 
     def _fitted_for(self, user: str) -> Fitted:
         if (fitted := self._prepared.fitted) is None:

@@ -10,7 +10,7 @@ import numpy as np
 from hierisk._core.arrays import Array, Matrix, compressed, stack
 from hierisk.calibration import Calibration, Evidence, Scores, learn
 from hierisk.calibration.checks import FEW_ROWS
-from hierisk.calibration.learning import LEAST_ROWS, folds
+from hierisk.calibration.learning import LEAST_ROWS, Learnt, folds
 from hierisk.calibration.marginal import Calibrated
 from hierisk.calibration.sources import rows_of
 from hierisk.decoding.contest import Contest, RuleTrial, choose, report_of, risk_factor
@@ -24,6 +24,7 @@ from hierisk.losses import Loss
 from hierisk.losses.pooled import PooledF
 from hierisk.objectives import Interacting
 from hierisk.posterior.bound import BoundPosterior, Marginals
+from hierisk.shift import HeldOut
 
 Pose = Callable[[BoundPosterior], Problem]
 
@@ -36,6 +37,11 @@ _ENOUGH_TO_JUDGE = 150
 
 def fit_decoder(evidence: Evidence, pose: Pose, n_jobs: int | None) -> Fitted:
     learnt = learn(evidence, n_jobs)
+    held_out = HeldOut.of(learnt.held_out, learnt.evidence.truth)
+    return replace(_with_best_rule(learnt, pose), held_out=held_out)
+
+
+def _with_best_rule(learnt: Learnt, pose: Pose) -> Fitted:
     whole, truth = pose(learnt.held_out), learnt.evidence.truth
     weights = truth.complete_weights()[0]
     known = np.flatnonzero(weights)

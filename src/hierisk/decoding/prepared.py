@@ -19,6 +19,7 @@ from hierisk._core.types import LabelsLike
 from hierisk.calibration import Posteriors, Scores, is_by_model, read_evidence
 from hierisk.calibration.checks import check_related
 from hierisk.calibration.sequence import checked_truth
+from hierisk.decoding.adapting import NewRows
 from hierisk.decoding.certified import CertifiedThreshold
 from hierisk.decoding.certifying import fit_and_certify
 from hierisk.decoding.fitted import Fitted, NotFitted, densified_for
@@ -80,6 +81,7 @@ class Options(NamedTuple):
     mask: PositionsLike | None = None
     word_ids: PositionsLike | None = None
     documents: Iterable[Hashable] | None = None
+    target: Posteriors | None = None
 
 
 NO_OPTIONS = Options()
@@ -118,7 +120,7 @@ class Prepared(ABC):
         factor, remarks = (1.0, ()) if fitted is None else (fitted.risk_factor, fitted.remarks)
         if guarantee is not None:
             return self._certified(factor, remarks, guarantee, self.certificate)
-        if fitted is None or fitted.rule.is_bayes:
+        if fitted is None or fitted.takes_least_risk:
             return LeastRisk(factor, remarks)
         return TunedRule(factor, remarks, fitted.rule, fitted.rule.described(fitted.calibration))
 
@@ -174,10 +176,24 @@ class OnHierarchy(Prepared):
         _check_for_labels(options)
         settings, evidence = self.settings, read_evidence(given, y, self.settings.h)
         doubts = check_related(evidence) if may_be_mixed_up else ()
-        if settings.guarantee is None:
-            return fit_decoder(evidence, self.pose, settings.n_jobs), None, doubts
+        guarantee, target = settings.guarantee, options.target
+        if guarantee is None:
+            fitted = fit_decoder(evidence, self.pose, settings.n_jobs)
+            if target is not None:
+                fitted = NewRows.of("adapt", fitted, None, settings.n_jobs).adapted(target)
+            return fitted, None, doubts
+        if target is not None and options.groups is not None:
+            raise HieriskError(
+                Option("target"),
+                " does not go with ",
+                Option("groups"),
+                ", since each group has its own mix; fit a decoder for each group",
+            )
         raw = self._query(evidence.scores[0], evidence.scores, options)
-        return *fit_and_certify(settings.guarantee, given, evidence, raw, settings.repair), doubts
+        return *fit_and_certify(guarantee, given, evidence, raw, settings.repair, target), doubts
+
+    def new_rows(self, user: str) -> NewRows:
+        return NewRows.of(user, self.fitted, self.settings.guarantee, self.settings.n_jobs)
 
     def query(self, given: Any, options: Options = NO_OPTIONS) -> Query:
         _check_for_labels(options)
@@ -211,7 +227,7 @@ class OnHierarchy(Prepared):
         """The posterior to decode. A decoder that is not fitted takes the scores as they are."""
         if self.fitted is None:
             return scores[0]
-        return self.fitted.calibration.apply(scores, self.settings.n_jobs)
+        return self.fitted.apply(scores, self.settings.n_jobs)
 
     def pose(self, posterior: BoundPosterior) -> Problem:
         """The problem of decoding this posterior under the decoder's loss and constraints."""
@@ -253,6 +269,8 @@ class OnSequences(Prepared):
             check_on_sequences(settings.guarantee)
 
     def _learn(self, given: Any, y: Any, options: Options, may_be_mixed_up: bool) -> _Learnt:
+        if options.target is not None:
+            raise HieriskError(Option("target"), " needs labels, and does not apply to sequences")
         if isinstance(getattr(self.loss, "position_weights", None), list):
             raise HieriskError(
                 "a fitted decoder needs one vector of ", Option("position_weights"), " for all rows"

@@ -107,6 +107,8 @@ class Certificate(Displayed):
     """For selective accuracy, a mask of the model's classes and their ancestors."""
     unit: str = "row"
     """What is drawn at random: a "row" of labels, a "sequence", or a "document" of windows."""
+    target_rows: int = 0
+    """The number of unlabelled rows whose estimated class mix it is for, if it is for theirs."""
 
     @property
     def rows(self) -> int:
@@ -207,10 +209,14 @@ class Certificate(Displayed):
         claim = claim.format(percent(guarantee.level), unit=unit) + "".join(self._scope)
         beyond = f" with more than {listing(self.common)}" if self.common else ""
         verb = f"were {self.verb}" if unit == "row" or self.is_selective else "got a span"
+        is_moved = self.target_rows > 0
+        mix = f", but in the class mix of the {counted(self.target_rows, 'target row')}"
         sentences = (
             f"{lead}, {claim}, if new {unit}s are drawn like the "
-            f"{counted(self.rows, f'held-out {unit}')} that certified it.",
-            f"{self.answered:.0%} of all held-out {unit}s {verb}{beyond}.",
+            f"{counted(self.rows, f'held-out {unit}')} that certified it{mix * is_moved}.",
+            "That mix is estimated, so the guarantee is approximate." * is_moved,
+            f"{self.answered:.0%} of all held-out {unit}s {verb}{beyond}"
+            f"{', weighted to that mix' * is_moved}.",
             self._promises,
             self.proviso,
         )

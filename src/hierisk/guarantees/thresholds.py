@@ -163,6 +163,8 @@ class GroupTest:
             f"has {int(self.rows):,}" + (f"; those allow a level of {best:g} at most" * bool(best)),
             ". Only the rows whose truth is fully known count, and for less where their clades "
             "must be weighted" * is_partial,
+            ". A row counts for less than one where others must be weighted up to the mix of the "
+            "target" * (not is_partial and bool((self.weights[self.is_counted] % 1).any())),
         )
 
     def point(

@@ -11,10 +11,12 @@ from hierisk.plot._charts import (  # noqa: E402
     RiskSizeDisplay,
 )
 from hierisk.plot._decision import DecisionDisplay  # noqa: E402
+from hierisk.plot._drift import DriftDisplay  # noqa: E402
 from hierisk.plot._guarantee import GuaranteeDisplay  # noqa: E402
 
 __all__ = [
     "DecisionDisplay",
+    "DriftDisplay",
     "ExpectedLossDisplay",
     "GuaranteeDisplay",
     "MissWeightDisplay",

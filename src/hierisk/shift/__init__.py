@@ -1,7 +1,14 @@
 """Label shift: from unlabelled rows to a new class mix, its prevalences and a test of drift."""
 
 from hierisk.shift.adaptation import Adaptation, importance_weights
-from hierisk.shift.monitoring import Drift, Prevalence, adapt, drift, prevalence
+from hierisk.shift.monitoring import (
+    Drift,
+    Prevalence,
+    adapt,
+    adapt_for_guarantee,
+    drift,
+    prevalence,
+)
 from hierisk.shift.summary import HeldOut, Tally
 
 __all__ = [
@@ -11,6 +18,7 @@ __all__ = [
     "Prevalence",
     "Tally",
     "adapt",
+    "adapt_for_guarantee",
     "drift",
     "importance_weights",
     "prevalence",

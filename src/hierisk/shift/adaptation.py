@@ -11,13 +11,14 @@ import scipy
 from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse, quotient, row_sums, scale_rows
+from hierisk.calibration.base import tilted
 from hierisk.calibration.marginal import Calibrated
-from hierisk.errors import HieriskError, Option, counted, listing, warn
+from hierisk.errors import HieriskError, Option, counted, listing
 from hierisk.inputs.truth import BoundTruth
 from hierisk.posterior.bound import BoundPosterior, ChainRulePosterior, OutcomeTable
 from hierisk.posterior.coherence import repair
-from hierisk.shift.estimation import TINY, by_node, inherited, old_mix, old_shares, tilted
-from hierisk.shift.summary import HeldOut, are_finite, classes_of, marginals_and_floor
+from hierisk.shift.estimation import TINY, by_node, inherited, old_mix, old_shares
+from hierisk.shift.summary import HeldOut, Moments, are_finite, classes_of, marginals_and_floor
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import cap, lineages, over_parents
@@ -35,8 +36,9 @@ class Adaptation:
     """By column, what a softmax's probabilities, or else the odds, are multiplied by."""
     old: Array
     new: Array
-    is_estimated: bool
     summary: str
+    rows: Moments | None = None
+    """Those of the rows that it was estimated from, with which later rows are compared."""
 
     @classmethod
     def to_priors(
@@ -53,7 +55,7 @@ class Adaptation:
             factors, new = _label_priors(given, held_out, h.graph)
             others = "any other labels follow them as they did in the held-out rows"
         said = f"adapted to the given shares of {counted(len(priors), 'node')}; {others}"
-        return cls(held_out.is_softmax, factors, old_shares(held_out, h.graph), new, False, said)
+        return cls(held_out.is_softmax, factors, old_shares(held_out, h.graph), new, said)
 
     @property
     def is_identity(self) -> bool:
@@ -62,6 +64,8 @@ class Adaptation:
     def fits(self, size: int) -> bool:
         """Whether the arrays are those of an adaptation for this many nodes."""
         is_sized = are_finite(size + 1, self.factors) and are_finite(size, self.old, self.new)
+        if rows := self.rows:
+            is_sized &= rows.rows > 0 and are_finite(size + 1, rows.means, rows.squares)
         return is_sized and self.factors.min() >= 0
 
     def apply(self, posterior: BoundPosterior) -> BoundPosterior:
@@ -89,12 +93,11 @@ def check_kind(was_softmax: bool, is_softmax: bool) -> None:
         raise HieriskError(f"only the {which} rows have one class a row; pass scores of one kind")
 
 
-def importance_weights(adaptation: Adaptation, truth: BoundTruth, *, least: float = 0.1) -> Array:
+def importance_weights(adaptation: Adaptation, truth: BoundTruth) -> Array:
     """Weights with a mean of 1, under which each node's share changes as it does in the new mix.
 
     They come from entropy balancing (Hainmueller 2012), which with one class a row gives the ratio
-    of new to old shares. Its ridge grows until the effective number of rows is the share
-    `least` of all, with a warning. Multiply them by `complete_weights` where the truth is partial.
+    of new to old shares. Multiply them by `complete_weights` where the truth is partial.
     """
     if adaptation.is_identity:
         return np.ones(len(truth))
@@ -104,16 +107,8 @@ def importance_weights(adaptation: Adaptation, truth: BoundTruth, *, least: floa
     used = np.unique(truth.labels.indices)
     labels, base = truth.labels[:, used].astype(np.float64), base / base.sum()
     target = (base @ labels * quotient(adaptation.new, adaptation.old, 1)[used]).clip(0, 1)
-    for attempt in range(20):
-        weights = _balanced(labels, base, target, 4.0 ** (attempt - 1) / len(truth))
-        if base @ weights**2 * least <= 1:
-            break
-    if attempt:
-        warn(
-            "few held-out rows are like the new mix, so their weights were smoothed until they "
-            f"count as {least:.0%} of the rows; they stand for a mix between the old and the new"
-        )
-    return weights
+    # The ridge keeps the weights finite where no weights could give the shares.
+    return _balanced(labels, base, target, 0.25 / len(truth))
 
 
 def _balanced(labels: Matrix, base: Array, target: Array, ridge: float) -> Array:

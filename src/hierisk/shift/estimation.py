@@ -14,6 +14,7 @@ import numpy as np
 import scipy
 
 from hierisk._core.arrays import Array, Matrix, quotient, row_sums, scale_rows
+from hierisk.calibration.base import tilted
 from hierisk.shift.summary import HeldOut, Tally
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.propagate import descendant_sums, lift, lineages
@@ -63,12 +64,6 @@ def inherited(factors: Array, nodes: Array, graph: Graph) -> Array:
 
 def old_shares(held_out: HeldOut, graph: Graph) -> Array:
     return by_node((held_out.expected + held_out.offsets).clip(0, 1), held_out.is_softmax, graph)
-
-
-def tilted(probabilities: Array, ratios: Array) -> Array:
-    """The probabilities with their odds multiplied by `ratios`."""
-    raised = probabilities * ratios
-    return np.asarray(raised / (1 - probabilities + raised))
 
 
 def estimate(held_out: HeldOut, tally: Tally) -> Estimate:

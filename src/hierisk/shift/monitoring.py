@@ -15,14 +15,18 @@ from hierisk._core.display import Displayed, Listing, jsonable
 from hierisk.errors import HieriskError, Option, counted, listing, warn
 from hierisk.shift.adaptation import Adaptation, check_kind
 from hierisk.shift.estimation import Estimate, estimate, old_shares, sampled_marginals
-from hierisk.shift.summary import HeldOut, Tally
+from hierisk.shift.summary import HeldOut, Moments, Tally
 from hierisk.spaces.propagate import cap, lift
 
 LEAST_ROWS = 20
 _EVIDENCE = 0.05
 """The p-value below which a difference is acted on."""
+_SURE = 0.01
+"""The p-value below which a changed mix is ruled out as the whole of a difference."""
 _MARGIN = 4
 """Bonferroni's factor for two tests, doubled since both rest on approximate distributions."""
+_MOST_LACKING = 0.25
+"""The share of a guarantee's allowed mistakes that new labels with no held-out row may take."""
 _GRAM_ROWS, _MOST_MOVED = 500, 10
 _Z95, _UNDERCONFIDENT = 1.96, 0.8
 
@@ -44,7 +48,7 @@ class Move(NamedTuple):
     high: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Drift(Displayed):
     """Whether new rows are like the held-out ones.
 
@@ -55,8 +59,13 @@ class Drift(Displayed):
         explained_by_mix: Whether a changed mix accounts for how sure the new scores are. It is
             None if no drift was detected.
         moved: The nodes whose shares moved most: node, old, new, and the low and high of the new.
+        shares: The same for every node.
         rows: The number of new rows.
-        held_out_rows: The number of rows that they were compared with.
+        compared_rows: The number of rows that they were compared with.
+        compared_with: "held-out", or "target" for the rows that the decoder was adapted to.
+        guarantee_stands: False if drift was detected, since a guarantee is for rows like those it
+            was certified for. It is None for a decoder without a guarantee.
+        is_calibrated: Whether the scores are. If not, the shares in `moved` are rough.
     """
 
     detected: bool
@@ -64,26 +73,44 @@ class Drift(Displayed):
     false_alarm_rate: float
     explained_by_mix: bool | None
     moved: tuple[Move, ...]
+    shares: tuple[Move, ...]
     rows: int
-    held_out_rows: int
+    compared_rows: int
+    compared_with: str = "held-out"
+    guarantee_stands: bool | None = None
+    is_calibrated: bool = True
 
     @property
     def summary(self) -> str:
         """The verdict in words."""
         test = f"p = {self.p_value:.2g}, at a false-alarm rate of {self.false_alarm_rate:g}"
-        rows = f"{counted(self.rows, 'new row')} and {counted(self.held_out_rows, 'held-out row')}"
-        if not self.detected:
-            return f"No drift was detected between {rows} ({test})."
-        cause = (
-            "A changed class mix explains it."
-            if self.explained_by_mix
-            else "A changed class mix does not explain it, so the new shares may be wrong too."
-        )
-        return f"Drift was detected between {rows} ({test}). {cause}"
+        old = counted(self.compared_rows, f"{self.compared_with} row")
+        verdict = "Drift" if self.detected else "No drift"
+        said = [
+            f"{verdict} was detected between {counted(self.rows, 'new row')} and {old} ({test})."
+        ]
+        if self.detected:
+            said.append(
+                "A changed class mix explains it."
+                if self.explained_by_mix
+                else "A changed class mix does not explain it, so the new shares may be wrong too."
+            )
+        if self.guarantee_stands:
+            said.append("Nothing shows that the guarantee has lost its footing.")
+        elif self.guarantee_stands is not None:
+            cure = "with them as the target" if self.explained_by_mix else "on labelled new rows"
+            said.append(f"The guarantee does not cover these rows; fit again {cure}.")
+        if not self.is_calibrated:
+            said.append("The scores are not calibrated, so the shares are rough.")
+        return " ".join(said)
+
+    def __repr__(self) -> str:
+        return str(self)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as a dict that `json.dumps` takes."""
-        return dict(jsonable(vars(self) | {"moved": [move._asdict() for move in self.moved]}))
+        lists = {key: [m._asdict() for m in getattr(self, key)] for key in ("moved", "shares")}
+        return dict(jsonable({"summary": self.summary} | vars(self) | lists))
 
     def _listing(self) -> Listing:
         rows = [[str(node), *(f"{share:.1%}" for share in shares)] for node, *shares in self.moved]
@@ -94,21 +121,49 @@ def adapt(held_out: HeldOut, tally: Tally) -> Adaptation:
     """The adaptation to these rows. It changes nothing unless a test shows that the mix moved."""
     _check(held_out, tally, 0, "adapting")
     rows, old = counted(tally.rows, "new row"), old_shares(held_out, tally.hierarchy.graph)
-    if tally.rows < LEAST_ROWS or (p_value := _mix_p_value(held_out, tally)) > _EVIDENCE:
+    if tally.rows < LEAST_ROWS or (p_value := _mix_p_value(held_out.moments, tally)) > _EVIDENCE:
         said = (
             f"it takes at least {LEAST_ROWS} new rows to estimate a mix, not {tally.rows}"
             if tally.rows < LEAST_ROWS
             else f"the {rows} show no change in the class mix (p = {p_value:.2g})"
         )
         ones = np.ones(len(old) + 1)
-        return Adaptation(held_out.is_softmax, ones, old, old, True, f"not adapted, since {said}")
+        return Adaptation(held_out.is_softmax, ones, old, old, f"not adapted, since {said}")
     mix = estimate(held_out, tally)
     found = _prevalence(tally, mix)
-    moved = [move.node for move in _moved(held_out, tally, found)[:3]]
+    moved = [found.node[node] for node in _moved(old, tally, found)[:3]]
     said = f"adapted to the class mix estimated from {rows}, in which {listing(moved)} moved most"
-    if _unexplained_p_value(held_out, tally, found) < _EVIDENCE / 5:
+    if _unexplained_p_value(held_out, tally, found) < _SURE:
         said += "; a changed mix does not explain all that differs in them"
-    return Adaptation(held_out.is_softmax, mix.factors, old, mix.shares, True, said)
+        warn(
+            "a changed class mix does not explain all that differs in the new rows, as with new "
+            "classes or another source, so the adapted probabilities may be off; fit on labelled "
+            "new rows if you can"
+        )
+    return Adaptation(held_out.is_softmax, mix.factors, old, mix.shares, said, tally.moments)
+
+
+def adapt_for_guarantee(held_out: HeldOut, tally: Tally, level: float) -> Adaptation:
+    """As `adapt`, but it refuses rows that no weighting of the held-out ones could stand for."""
+    _check(held_out, tally, LEAST_ROWS, "a guarantee for a new mix")
+    if drift(held_out, tally, _SURE).explained_by_mix is False:
+        raise HieriskError(
+            "the rows of ",
+            Option("target"),
+            " differ from the held-out ones by more than their class mix, as with new classes or "
+            "another source, so no guarantee carries over; fit on labelled rows like them",
+        )
+    found, h = adapt(held_out, tally), tally.hierarchy
+    lacking = (found.new - found.old).clip(0) * (held_out.positives == 0) * h.graph.is_leaf
+    if lacking.sum() > _MOST_LACKING * (1 - level) * max(1, float(found.new @ h.graph.is_leaf)):
+        most = np.argsort(-lacking)[: np.count_nonzero(lacking)]
+        raise HieriskError(
+            f"about {min(1, lacking.sum()):.0%} of the rows of ",
+            Option("target"),
+            f" have labels that no held-out row has, such as {listing(h.resolver.named(most))}, so "
+            "no guarantee carries over; add held-out rows that have them",
+        )
+    return found
 
 
 def prevalence(held_out: HeldOut, tally: Tally) -> Prevalence:
@@ -122,22 +177,30 @@ def prevalence(held_out: HeldOut, tally: Tally) -> Prevalence:
     return _prevalence(tally, estimate(held_out, tally))
 
 
-def drift(held_out: HeldOut, tally: Tally, false_alarm_rate: float = 0.05) -> Drift:
-    """Two tests against the held-out rows: of the mean marginals, and of the rows' entropy."""
+def drift(
+    held_out: HeldOut, tally: Tally, false_alarm_rate: float = 0.05, since: Adaptation | None = None
+) -> Drift:
+    """Two tests, of the mean marginals and of the rows' entropy.
+
+    They are against the rows that `since` was estimated from, or else against the held-out ones.
+    """
     if not isinstance(false_alarm_rate, Real) or not 0 < false_alarm_rate < 1:
         fault = f" must lie between 0 and 1, not {false_alarm_rate!r}"
         raise HieriskError(Option("false_alarm_rate"), fault)
     _check(held_out, tally, LEAST_ROWS, "a test of drift")
-    change, variances = _differences(held_out, tally)
-    noise = variances[-1] * (1 / held_out.rows + 1 / tally.rows)
-    p_value = min(1.0, _MARGIN * min(_mix_p_value(held_out, tally), _two_sided(change[-1], noise)))
-    found, detected = (
-        _prevalence(tally, estimate(held_out, tally)),
-        bool(p_value <= false_alarm_rate),
-    )
+    old, shares, name = held_out.moments, old_shares(held_out, tally.hierarchy.graph), "held-out"
+    if since and since.rows:
+        old, shares, name = since.rows, since.new, "target"
+    change, variances = _differences(old, tally)
+    noise = variances[-1] * (1 / old.rows + 1 / tally.rows)
+    p_value = min(1.0, _MARGIN * min(_mix_p_value(old, tally), _two_sided(change[-1], noise)))
+    found = _prevalence(tally, estimate(held_out, tally))
+    detected = bool(p_value <= false_alarm_rate)
     is_explained = _unexplained_p_value(held_out, tally, found) > false_alarm_rate
     verdict = detected, p_value, float(false_alarm_rate), bool(is_explained) if detected else None
-    return Drift(*verdict, _moved(held_out, tally, found), tally.rows, held_out.rows)
+    every = tuple(map(Move, found.node, *(each.tolist() for each in (shares, *found[1:]))))
+    moved = tuple(every[node] for node in _moved(shares, tally, found))
+    return Drift(*verdict, moved, every, tally.rows, old.rows, name)
 
 
 def _check(held_out: HeldOut, tally: Tally, least: int, purpose: str) -> None:
@@ -150,22 +213,22 @@ def _two_sided(difference: float, variance: float) -> float:
     return float(2 * scipy.special.ndtr(-abs(difference) / np.sqrt(variance + 1e-12)))
 
 
-def _differences(held_out: HeldOut, tally: Tally) -> tuple[Array, Array]:
+def _differences(old: Moments, tally: Tally) -> tuple[Array, Array]:
     """The change in each of the `Moments`, and its variance in a row if nothing has changed."""
-    old, new = held_out.moments, tally.moments
+    new = tally.moments
     change, share = new.means - old.means, new.rows / (old.rows + new.rows)
     within = share * new.variances + (1 - share) * old.variances
     return change, within + share * (1 - share) * change**2
 
 
-def _mix_p_value(held_out: HeldOut, tally: Tally) -> float:
+def _mix_p_value(old: Moments, tally: Tally) -> float:
     """The sum of the nodes' squared standardised changes, against a chi-square (Zhang 2005).
 
     The chi-square matches three cumulants, which a sample's Gram matrix estimates, so the nodes
     may be correlated and may outnumber the rows.
     """
-    change, variances = (values[:-1] for values in _differences(held_out, tally))
-    scale = 1 / held_out.rows + 1 / tally.rows
+    change, variances = (values[:-1] for values in _differences(old, tally))
+    scale = 1 / old.rows + 1 / tally.rows
     # The mean of a node that few rows have is far from normal, so such nodes count for less.
     weights = 1 / (variances + 2 * scale)
     some = sampled_marginals(tally.sample[:_GRAM_ROWS], tally.is_softmax, tally.hierarchy.graph)
@@ -207,17 +270,15 @@ def _unexplained_p_value(held_out: HeldOut, tally: Tally, found: Prevalence) -> 
     variances = held_out.moments.variances[-1], tally.moments.variances[-1]
     noise = variances[0] * crowding / held_out.rows + variances[1] / tally.rows
     doubt = ((held_out.slopes * (found.high - found.low) / (2 * _Z95)) ** 2).sum()
-    return _two_sided(_differences(held_out, tally)[0][-1] - foreseen, noise + doubt)
+    return _two_sided(_differences(held_out.moments, tally)[0][-1] - foreseen, noise + doubt)
 
 
-def _moved(held_out: HeldOut, tally: Tally, found: Prevalence) -> tuple[Move, ...]:
+def _moved(old: Array, tally: Tally, found: Prevalence) -> list[int]:
     """Of a chain of nodes with the same shares, only the most specific is listed."""
-    old, graph = old_shares(held_out, tally.hierarchy.graph), tally.hierarchy.graph
     change = abs(found.estimate - old)
-    parents, children = graph.edges.T
+    parents, children = tally.hierarchy.graph.edges.T
     is_same = np.isclose(old[parents], old[children]) & np.isclose(
         change[parents], change[children]
     )
     change[parents[is_same]] = 0
-    nodes = [node for node in np.argsort(-change, kind="stable")[:_MOST_MOVED] if change[node]]
-    return tuple(Move(found.node[n], *(float(of[n]) for of in (old, *found[1:]))) for n in nodes)
+    return [node for node in np.argsort(-change, kind="stable")[:_MOST_MOVED] if change[node]]

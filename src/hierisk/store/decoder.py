@@ -94,6 +94,8 @@ def _check(fitted: Fitted) -> None:
     size, models = len(calibration.hierarchy), len(calibration.sources)
     require(calibration.map.fits(size, models), "the calibration's arrays")
     require(rule.kind in get_args(RuleKind) and rule.model in (None, *range(models)), "its rules")
+    for part in (fitted.held_out, fitted.adaptation):
+        require(part is None or part.fits(size), "the summary of the held-out rows")
     for source in calibration.sources:
         if source.nodes is not None:
             check_indices(source.nodes, size, "a model's columns")

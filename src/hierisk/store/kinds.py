@@ -92,8 +92,16 @@ KINDS = {
         is_model=True,
     ),
     "decoder.fitted": Kind(
-        "decoding.fitted:Fitted", "calibration report rule loss risk_factor reading"
+        "decoding.fitted:Fitted",
+        "calibration report rule loss risk_factor reading held_out adaptation",
     ),
+    "shift.held_out": Kind(
+        "shift:HeldOut",
+        "is_softmax rows means squares expected offsets gain positives stated slopes tracked "
+        "covariances",
+    ),
+    "shift.adaptation": Kind("shift:Adaptation", "is_softmax factors old new summary rows"),
+    "shift.moments": Kind("shift.summary:Moments", "rows means squares"),
     "decoder.rule": Kind("decoding.decision_rules:DecisionRule", "kind setting model"),
     "decoder.sequence_rule": Kind(
         "decoding.sequence_fitting:SequenceRule", "kind setting model background"
@@ -141,7 +149,7 @@ KINDS = {
     "guarantee.selective_accuracy": Kind("guarantees:SelectiveAccuracy", f"{_GUARANTEE} min_depth"),
     "certificate": Kind(
         "guarantees:Certificate",
-        "guarantee points pins proviso counts_all_rows common by_label scored unit",
+        "guarantee points pins proviso counts_all_rows common by_label scored unit target_rows",
     ),
     "certificate.by_label": Kind(
         "guarantees.certificate:ByLabel", "nodes thresholds promise table"

@@ -1,0 +1,111 @@
+"""Adapting, prevalence and drift, from one pass over the partitions."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable
+from functools import partial, reduce
+from operator import add
+from typing import Any
+from uuid import uuid4
+
+import cloudpickle
+import numpy as np
+import polars as pl
+from dask.delayed import Delayed
+
+from hierisk.dask.calls import Scores, posteriors_in
+from hierisk.dask.partitions import Layout, Partition
+from hierisk.decoding import Decoder
+from hierisk.decoding.access import tallier
+from hierisk.errors import HieriskError, Row, renaming_rows
+from hierisk.shift import Drift, Tally
+from hierisk.spaces.labels import plain
+
+_JOINED_AT_ONCE = 8
+_LONGEST = 2**32
+"""What a partition counts for in numbering the rows, where only computing tells its length."""
+
+
+def adapt(
+    scores: Scores, decoder: Decoder, *, layout: Layout = "auto", id_column: str | None = None
+) -> Decoder:
+    """`decoder.adapt(scores)`, computed now. The other arguments are those of `decode`.
+
+    Examples:
+        >>> import dask.array as da, hierisk as hr, numpy as np
+        >>> p, draws = np.random.default_rng(0).random((2, 500, 2))
+        >>> decoder, scores = hr.Decoder().fit(p, draws < p), da.from_array(p**0.3, chunks=100)
+        >>> lazy = hr.dask.decode(scores, decoder=hr.dask.adapt(scores, decoder))
+    """
+    return decoder.adapt(_tally(scores, decoder, "adapt", layout, id_column))
+
+
+def prevalence(
+    scores: Scores, decoder: Decoder, *, layout: Layout = "auto", id_column: str | None = None
+) -> pl.DataFrame:
+    """`decoder.prevalence(scores)`, computed now. The other arguments are those of `decode`."""
+    return decoder.prevalence(_tally(scores, decoder, "prevalence", layout, id_column))
+
+
+def drift(
+    scores: Scores,
+    decoder: Decoder,
+    *,
+    false_alarm_rate: float = 0.05,
+    layout: Layout = "auto",
+    id_column: str | None = None,
+) -> Drift:
+    """`decoder.drift(scores)`, computed now. The other arguments are those of `decode`."""
+    tally = _tally(scores, decoder, "drift", layout, id_column)
+    return decoder.drift(tally, false_alarm_rate=false_alarm_rate)
+
+
+def _tally(
+    scores: Scores, decoder: Decoder, user: str, layout: Layout, id_column: str | None
+) -> Any:
+    if not isinstance(decoder, Decoder):
+        raise HieriskError(
+            f"{user} takes the scores and then a Decoder, not {type(decoder).__name__}"
+        )
+    tally = tallier(decoder.replace(n_jobs=1), user)
+    partitions, as_posterior = posteriors_in(scores, decoder, layout, id_column)
+    tally(as_posterior(partitions.sample), 0)  # finds a wrong column before any task runs
+    name, work = f"hierisk-tally-{uuid4().hex}", partial(_of, partitions.read, as_posterior, tally)
+    # A task, unlike scattered data, outlives the workers that hold its result.
+    graph = {**partitions.graph, name: (partial(pickle.loads, cloudpickle.dumps(work)),)}
+    lengths = np.nan_to_num(partitions.lengths, nan=_LONGEST).astype(np.int64)
+    starts, keys = (lengths.cumsum() - lengths).tolist(), []
+    for at, (key, start) in enumerate(zip(partitions.keys, starts, strict=True)):
+        keys.append((name, at))
+        graph[keys[-1]] = (partial(_call, at, start), name, key)
+    done = 0
+    while done < len(keys) - 1:  # a tree of sums, so that no worker holds many
+        some = keys[done : done + _JOINED_AT_ONCE]
+        done += len(some)
+        keys.append((name, len(keys)))
+        graph[keys[-1]] = (partial(reduce, add), some)
+    return Delayed(keys[-1], graph).compute()
+
+
+def _call(at: int, start: int, work: Callable[..., Tally], partition: Any) -> Tally:
+    return work(partition, at, start)
+
+
+def _of(
+    read: Callable[[Any], Partition],
+    as_posterior: Callable[[Any], Any],
+    tally: Callable[[Any, int], Tally],
+    partition: Any,
+    at: int,
+    start: int,
+) -> Tally:
+    rows = read(partition)
+
+    def named(row: Row) -> str:
+        if rows.ids is None:
+            return f"row {row.index} of partition {at}"
+        return f"id {plain(rows.ids[row.index])!r}"
+
+    with renaming_rows(named):
+        return tally(as_posterior(rows.values), start)
