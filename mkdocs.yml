@@ -41,6 +41,7 @@ nav:
           - guides/product-taxonomy.md
           - guides/softmax.md
           - guides/accept-or-review.md
+          - guides/class-mix.md
           - guides/protein-function.md
           - guides/tagging.md
           - guides/switching.md
@@ -93,6 +94,7 @@ nav:
       - Quality:
           - benchmarks/decision-quality.md
           - benchmarks/guarantees.md
+          - benchmarks/shift.md
           - benchmarks/review.md
           - benchmarks/models.md
           - benchmarks/hiclass.md

@@ -74,7 +74,6 @@ def test_adapting_gains_under_a_shift(random, world):
     found = adapt(summary(*draw(random, 2000)), tally(*draw(random, 1000, shift)))
     posterior, labels = draw(random, 5000, shift)
     assert mistakes(found.apply(posterior), labels) < 0.88 * mistakes(posterior, labels)
-    assert found.is_estimated
     assert "1,000 new rows" in found.summary
 
 

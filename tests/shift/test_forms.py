@@ -109,7 +109,6 @@ def test_priors_at_two_levels_follow_bayes_rule(random):
     np.testing.assert_allclose(found.apply(new).values, expected, atol=0.02)
     assert found.fits(len(TREE))
     assert not found.fits(len(TREE) + 1)
-    assert not found.is_estimated
 
 
 def test_the_prior_of_one_label_moves_its_odds_by_bayes_rule(random):

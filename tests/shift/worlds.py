@@ -16,13 +16,18 @@ EVEN = np.full(len(CLASSES), 1 / len(CLASSES))
 SKEWED = np.array([0.4, 0.25, 0.1, 0.1, 0.05, 0.05, 0.02, 0.02, 0.01, 0, 0, 0])
 
 
-def one_class(random, rows, mix=EVEN, *, power=1.0, unknown=0.0):
+def class_scores(random, rows, mix=EVEN, *, power=1.0, unknown=0.0, strengths=2.2):
     """A softmax that is exact under an even mix, and the labels. `unknown` rows have no class."""
-    true = random.choice(len(CLASSES), rows, p=mix)
+    true, strengths = random.choice(len(CLASSES), rows, p=mix), np.broadcast_to(strengths, len(mix))
     evidence = random.normal(size=(rows, len(CLASSES)))
-    evidence[np.arange(rows), true] += 2.2 * (random.random(rows) >= unknown)
-    scores = special.softmax(power * 2.2 * evidence, axis=1)
-    return bind(hr.Softmax(scores, CLASSES), TREE, "isotonic"), PATHS[true]
+    evidence[np.arange(rows), true] += strengths[true] * (random.random(rows) >= unknown)
+    scores = special.softmax(power * strengths * (evidence - strengths / 2), axis=1)
+    return hr.Softmax(scores, CLASSES), PATHS[true]
+
+
+def one_class(*arguments, **options):
+    scores, labels = class_scores(*arguments, **options)
+    return bind(scores, TREE, "isotonic"), labels
 
 
 FOREST = hr.Hierarchy.from_paths(["a/1", "a/2", "b/1", "b/2"], sep="/")
@@ -37,13 +42,17 @@ def chances(tilt=(0, 0, 0, 0)):
     return special.softmax(STATES @ (np.array(tilt) - 1.5) + 1.5 * STATES[:, 0] * STATES[:, 3])
 
 
-def many_labels(random, rows, tilt=(0, 0, 0, 0)):
+def label_scores(random, rows, tilt=(0, 0, 0, 0)):
     """Marginals that are exact without a tilt, and the labels."""
     true = random.choice(len(STATES), rows, p=chances(tilt))
     evidence = 1.8 * STATES[true] + random.normal(size=(rows, 4))
     joint = special.softmax(np.log(chances()) + 1.8 * (evidence - 0.9) @ STATES.T, axis=1)
-    like = bind(np.zeros((1, len(FOREST))), FOREST, "isotonic")
-    return Calibrated(joint @ LABELINGS, FOREST, like.origin), LABELINGS[true]
+    return joint @ LABELINGS, LABELINGS[true]
+
+
+def many_labels(*arguments):
+    marginals, labels = label_scores(*arguments)
+    return Calibrated(marginals, FOREST, bind(marginals, FOREST, "isotonic").origin), labels
 
 
 def truth_of(posterior, labels):

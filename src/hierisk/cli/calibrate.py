@@ -158,7 +158,7 @@ def calibrate(
         figures.write(
             hr.plot.GuaranteeDisplay(decoder.guarantee_), guarantee_options.plot, picture_format
         )
-    if target:
+    if target and decoder.guarantee is None:
         terminal.report(f"The decoder was {decoder.adaptation_}.")
     terminal.report(f"Fitted on {extent}; wrote {output}.")
 

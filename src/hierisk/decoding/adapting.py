@@ -111,11 +111,14 @@ class Target(NamedTuple):
         found = shift.adapt_for_guarantee(held_out, tally, guarantee.level)
         return cls(scores, tally.rows, found, shift.importance_weights(found, evidence.truth))
 
-    def adaptation_of(self, calibration: Calibration, n_jobs: int | None) -> Adaptation:
-        """The one for the guarantee's own map. It can make the answers more useful, or be none."""
-        found, tally = self.adaptation, Tally.of(calibration.bind(self.scores, n_jobs))
-        if found.is_identity:
-            return replace(found, is_softmax=tally.is_softmax)
-        suits = tally.is_softmax == found.is_softmax and not calibration.is_unchanged
-        factors = found.factors if suits else np.ones_like(found.factors)
-        return replace(found, is_softmax=tally.is_softmax, factors=factors, rows=tally.moments)
+    def reference(self, calibration: Calibration, n_jobs: int | None) -> Adaptation | None:
+        """An adaptation that changes nothing, by which `drift` compares later rows with these.
+
+        Scores that were adapted to the estimate would do better on rows that are weighted to it
+        than in the true mix, and the guarantee would fall short.
+        """
+        if self.adaptation.is_identity:
+            return None
+        tally = Tally.of(calibration.bind(self.scores, n_jobs))
+        ones, found = np.ones_like(self.adaptation.factors), self.adaptation
+        return Adaptation(tally.is_softmax, ones, found.old, found.new, "", tally.moments)

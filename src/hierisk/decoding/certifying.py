@@ -95,12 +95,10 @@ def fit_and_certify(
     # Without the partial rows, which the map has seen, the others would have another mix.
     unseen = np.flatnonzero(~(aside & calibrates) | truth.is_partial.any())
     held_out = HeldOut.of(rows_of(calibrated, unseen), truth[unseen])
-    adaptation = target and target.adaptation_of(calibration, n_jobs)
     rows = np.flatnonzero((~aside | guarantee.needs_pilot) & (weights > 0))
-    tried = rows_of(calibrated, rows)
     problem = replace(
         whole,
-        posterior=with_shared_floor(adaptation.apply(tried) if adaptation else tried),
+        posterior=with_shared_floor(rows_of(calibrated, rows)),
         loss=Hamming(),  # the decoder's loss must have no say in how the scores are read
         pins=None if whole.pins is None else whole.pins.take(rows),
     )
@@ -112,7 +110,8 @@ def fit_and_certify(
     certificate = replace(certificate, proviso=proviso, scored=scored, target_rows=target_rows)
     notes += (str(certificate).removesuffix("."),)
     report = FitReport(len(evidence), "calibrated", (), calibration.map.summary, notes)
-    return Fitted(calibration, report, held_out=held_out, adaptation=adaptation), certificate
+    reference = None if target is None else target.reference(calibration, n_jobs)
+    return Fitted(calibration, report, held_out=held_out, adaptation=reference), certificate
 
 
 def _scored(evidence: Evidence) -> Array:

@@ -211,8 +211,8 @@ class Decoder:
             require: Only with a guarantee: the labels that must be on in each of these rows, as in
                 `decode`. Give them if new rows will come with such labels.
             forbid: Only with a guarantee: the labels that must be off in each of these rows.
-            target: The scores of unlabelled rows with another class mix. The decoder is adapted to
-                that mix, as by `adapt`, and any guarantee is certified for it.
+            target: The scores of unlabelled rows with another class mix. A guarantee is certified
+                for that mix; without one, the decoder is adapted to it, as by `adapt`.
 
         Returns:
             The decoder itself, which from now on takes scores of that kind. See `report_`.
@@ -321,7 +321,7 @@ class Decoder:
     def adaptation_(self) -> str:
         """What `adapt`, or the `target` of `fit`, did to this decoder, in words."""
         adaptation = self._fitted_for("adaptation_").adaptation
-        return "not adapted" if adaptation is None else adaptation.summary
+        return (adaptation and adaptation.summary) or "not adapted"
 
     @property
     def guarantee_(self) -> Certificate:

@@ -59,7 +59,7 @@ class Fitted:
     def remarks(self) -> tuple[str, ...]:
         """What the `method` of each result says about the fit."""
         remarks = [] if self.calibration.is_unchanged else ["calibrated on held-out rows"]
-        if self.adaptation is not None:
+        if self.adaptation and self.adaptation.summary:
             remarks.append(self.adaptation.summary)
         if self.risk_factor != 1:
             remarks.append(f"scaled the risk by {self.risk_factor:.3g}, as on the held-out rows")

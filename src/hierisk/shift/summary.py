@@ -30,6 +30,8 @@ _FAINT = 5e-4
 """The sample lists no probability below this. Their total is kept."""
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _MOST_GAIN, _MOST_TRACKED = 4, 128
+_LEAST_TRACKED_ROWS = 5
+"""The covariances of a label that one row has, or lacks, would give that row away."""
 
 
 class Moments(NamedTuple):
@@ -112,8 +114,10 @@ class HeldOut:
         tally, stated = Tally.of(posterior), truth.node_weights()
         moments, expected = tally.moments, tally.sums[2] / tally.rows
         shares = np.where(stated > 0, quotient(truth.true_weights(), stated, 0), moments.means[:-1])
-        tracked = np.argsort(-shares * (1 - shares), kind="stable")[:_MOST_TRACKED]
-        tracked = tracked[(shares * (1 - shares) * stated > 0)[tracked] & (not tally.is_softmax)]
+        positives = np.bincount(truth.labels.indices, minlength=len(shares))
+        is_common = np.minimum(positives, truth.stated_rows - positives) >= _LEAST_TRACKED_ROWS
+        tracked = np.argsort(-shares * (1 - shares), kind="stable")
+        tracked = tracked[is_common[tracked] & (not tally.is_softmax)][:_MOST_TRACKED]
         hits, entropies, columns = np.zeros(len(shares)), [], []
         for at, part in _chunks(posterior):
             values, floor = marginals_and_floor(part)
@@ -130,7 +134,7 @@ class HeldOut:
             expected,
             trust * (observed - expected),
             gain,
-            np.bincount(truth.labels.indices, minlength=len(shares)),
+            positives,
             truth.stated_rows,
             _slopes(truth, stack(entropies)),
             tracked,
