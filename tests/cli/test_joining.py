@@ -162,8 +162,8 @@ def inputs_of_commands():
 @pytest.mark.parametrize(("command", "flag"), list(inputs_of_commands()))
 def test_no_command_overwrites_an_input(run, command, flag):
     Path("kept.csv").write_text("kept")
-    needed = {"predict": ["d"], "baseline": ["--targets", "t"]}.get(command, [])
-    done = run(command, "s", *needed, flag, "kept.csv", "-o", "kept.csv")
+    needed = {"predict": ["d"], "baseline": ["--targets", "t"], "monitor": ["--decoder", "d"]}
+    done = run(command, "s", *needed.get(command, []), flag, "kept.csv", "-o", "kept.csv")
     assert "kept.csv is an input of this command" in done.err
     assert Path("kept.csv").read_text() == "kept"
 

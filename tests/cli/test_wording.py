@@ -22,7 +22,7 @@ COMMANDS = get_command(app).commands
 PYTHON_ONLY = {
     "lower_bound",
     *("calibration", "cv", "encode", "estimator", "local", "min_examples", "sample_weight"),
-    *("depth", "ids", "missing_ids", "overwrite", "paths", "predictions"),
+    *("depth", "ids", "missing_ids", "overwrite", "paths", "predictions", "priors"),
     *("constraints", "documents", "logits", "mask", "tags", "word_ids"),
     *("average", "ax", "max_nodes", "max_terms", "per"),
 }

@@ -29,7 +29,7 @@ from hierisk.posterior.sequence.spans import SpanMap, SpanProbabilities, spans_a
 from hierisk.spaces.sequence.rule import Alphabet, Symbols
 from hierisk.spaces.sequence.tags import EDGE, Tagging, tagging_of
 
-_MOST_CELLS, _CHUNK_CELLS, _ENOUGH_ROWS = 2**20, 2**15, 100
+_MOST_CELLS, _CHUNK_CELLS, _ENOUGH_ROWS = 2**20, 2**17, 100
 _MOST_MIXED = 64
 """With more symbols than this, each gets only a bias, and no weights for the others' scores."""
 _FLOOR, _RIDGE_PER_SYMBOL, _NUDGE = 1e-17, 3.0, 1e-5
@@ -77,17 +77,23 @@ class PositionMap:
 
     def features(self, probabilities: Array, rows: SequenceBatch) -> Array:
         """The log-probabilities, and then any context."""
-        raised = np.maximum(probabilities, self.floor)
-        context = [self.context.features(raised, rows)] if self.context else []
-        return np.concatenate([np.log(raised, out=raised), *context])
+        symbols, tokens = probabilities.shape
+        found = np.empty((symbols + _CONTEXT * bool(self.context), tokens))
+        raised = np.maximum(probabilities, self.floor, out=found[:symbols])
+        if self.context:
+            found[symbols:] = self.context.features(raised, rows)
+        np.log(raised, out=raised)
+        return found
 
     def logits(self, posterior: PerPosition) -> Array:
         probabilities, rows = _probabilities(posterior), posterior.rows
         features = self.features(probabilities, rows)
-        logits = self.sharpness * features[: len(self.bias)]
-        logits += self.bias[:, None]
         if len(self.weights):  # not by BLAS, whose rounding depends on the number of rows
-            logits += np.einsum("fs,ft->st", self.weights, features)
+            weights = self.weights + self.sharpness * np.eye(*self.weights.shape)
+            logits = np.einsum("fs,ft->st", weights, features)
+        else:
+            logits = self.sharpness * features[: len(self.bias)]
+        logits += self.bias[:, None]
         if self.keeps_zeros and not probabilities.all():
             logits[probabilities == 0] = -np.inf
         return _within_alphabets(logits, rows)

@@ -44,7 +44,15 @@ def adapt(
 def prevalence(
     scores: Scores, decoder: Decoder, *, layout: Layout = "auto", id_column: str | None = None
 ) -> pl.DataFrame:
-    """`decoder.prevalence(scores)`, computed now. The other arguments are those of `decode`."""
+    """`decoder.prevalence(scores)`, computed now. The other arguments are those of `decode`.
+
+    Examples:
+        >>> import dask.array as da, hierisk as hr, numpy as np
+        >>> p, draws = np.random.default_rng(0).random((2, 500, 2))
+        >>> decoder, scores = hr.Decoder().fit(p, draws < p), da.from_array(p**0.3, chunks=100)
+        >>> hr.dask.prevalence(scores, decoder).columns
+        ['node', 'estimate', 'low', 'high']
+    """
     return decoder.prevalence(_tally(scores, decoder, "prevalence", layout, id_column))
 
 
@@ -56,7 +64,15 @@ def drift(
     layout: Layout = "auto",
     id_column: str | None = None,
 ) -> Drift:
-    """`decoder.drift(scores)`, computed now. The other arguments are those of `decode`."""
+    """`decoder.drift(scores)`, computed now. The other arguments are those of `decode`.
+
+    Examples:
+        >>> import dask.array as da, hierisk as hr, numpy as np
+        >>> p, draws = np.random.default_rng(0).random((2, 500, 2))
+        >>> decoder, scores = hr.Decoder().fit(p, draws < p), da.from_array(p**0.3, chunks=100)
+        >>> hr.dask.drift(scores, decoder).detected
+        True
+    """
     tally = _tally(scores, decoder, "drift", layout, id_column)
     return decoder.drift(tally, false_alarm_rate=false_alarm_rate)
 
