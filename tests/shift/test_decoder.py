@@ -93,6 +93,14 @@ def test_a_rule_on_the_raw_scores_gives_way(random, decoder):
     assert "takes the place of the argmax" in adapted.adaptation_
 
 
+@pytest.mark.parametrize("pooled", [hr.losses.MacroF(), hr.losses.MicroF()], ids=repr)
+def test_a_pooled_loss_has_the_risk_of_the_new_mix(random, pooled):
+    scores, labels = draw(random, 4000, (SKEWED + 0.01) / (SKEWED + 0.01).sum())
+    decision = hr.Decoder(TREE, pooled).fit(*draw(random, 2000)).adapt(scores).decode(scores)
+    realised = np.mean(pooled(labels, decision.labels, TREE))
+    assert decision.risk.mean() == pytest.approx(realised, rel=0.15)
+
+
 FORMS = {
     "marginals": lambda p: p,
     "logits": lambda p: np.log(p / (1 - p)),

@@ -112,6 +112,8 @@ class Prepared(ABC):
     @cached_property
     def loss(self) -> Loss:
         """The loss that rows are decoded with: the stated one, or what `fit` made of it."""
+        if self.fitted and self.fitted.is_adapted and self.settings.loss.spans_rows:
+            return self.settings.loss  # the weights that `fit` gave it suit only the old mix
         return (self.fitted and self.fitted.loss) or self.settings.loss
 
     @cached_property
@@ -120,7 +122,7 @@ class Prepared(ABC):
         factor, remarks = (1.0, ()) if fitted is None else (fitted.risk_factor, fitted.remarks)
         if guarantee is not None:
             return self._certified(factor, remarks, guarantee, self.certificate)
-        if fitted is None or fitted.takes_least_risk:
+        if fitted is None or fitted.takes_least_risk or self.loss.spans_rows:
             return LeastRisk(factor, remarks)
         return TunedRule(factor, remarks, fitted.rule, fitted.rule.described(fitted.calibration))
 
