@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -125,6 +125,14 @@ def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
     if not is_sparse(matrix):
         return matrix * factors[:, None]
     values = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
+    return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def by_column(change: Callable[..., Array], matrix: Matrix, operands: Array) -> Matrix:
+    """`change(cell, its column's operand)` for each cell; of a sparse matrix, each stored one."""
+    if not is_sparse(matrix):
+        return change(dense(matrix), operands)
+    values = change(matrix.data, operands[matrix.indices])
     return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
 
 

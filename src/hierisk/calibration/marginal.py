@@ -17,6 +17,7 @@ from scipy import sparse
 from hierisk._core.arrays import (
     Array,
     Matrix,
+    by_column,
     compressed,
     csr_parts,
     dense,
@@ -66,9 +67,7 @@ class Calibrated(Marginals):
     def scores_above_floor(self) -> tuple[Matrix, Array | None]:
         if self.floor is None:
             return self.values, None
-        values = self.values
-        parts = values.data - self.floor[values.indices], values.indices, values.indptr
-        return sparse.csr_array(parts, values.shape), self.floor
+        return by_column(np.subtract, self.values, self.floor), self.floor
 
     def expected_total(self, weights: Array | None = None) -> Array:
         weights = np.ones(self.graph.size) if weights is None else weights

@@ -116,9 +116,7 @@ def calibrate(
     check_model_destination(output_path(output))
     if guarantee_options.build() is None:
         refuse(given(pins), "applies here only with --guarantee")
-    if guarantee_options.plot is not None:
-        figures.check_destination(guarantee_options.plot, "--plot")
-        picture_format = figures.picture_format(guarantee_options.plot, "--plot")
+    figures.check_plot(guarantee_options.plot)
     if given(tagger):
         groups = (
             hierarchy_options,
@@ -155,9 +153,7 @@ def calibrate(
         None,
     )
     if guarantee_options.plot is not None:
-        figures.write(
-            hr.plot.GuaranteeDisplay(decoder.guarantee_), guarantee_options.plot, picture_format
-        )
+        figures.write(hr.plot.GuaranteeDisplay(decoder.guarantee_), guarantee_options.plot)
     if target and decoder.guarantee is None:
         terminal.report(f"The decoder was {decoder.adaptation_}.")
     terminal.report(f"Fitted on {extent}; wrote {output}.")
@@ -196,13 +192,15 @@ def _fit_labels(
         fills = true.fills(source.omits_empty)
         batch = rows_with_truth(source.scores.batches(), true, name, fills, per_row)
     labels = y[batch.truth_rows]
-    new = {}
+    new = None
     if target:
         files = files_for(tuple(models), target, "--target")
         with open_models(files, h, posterior_options, how) as other:
-            new["target"] = other.as_posterior(as_one_batch(other.scores.batches()).values)
+            new = other.as_posterior(as_one_batch(other.scores.batches()).values)
     run_batch(
-        lambda rows: decoder.fit(source.as_posterior(rows.values), labels, **rows.by_row, **new),
+        lambda rows: decoder.fit(
+            source.as_posterior(rows.values), labels, target=new, **rows.by_row
+        ),
         batch,
     )
     remembered = {"missing": reading.missing} if source.lacks_columns else {}

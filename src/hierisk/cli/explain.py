@@ -95,9 +95,7 @@ def explain(
 
     solver = SolverOptions(time_limit=time_limit)
     path = output_path(output)
-    if plot is not None:
-        figures.check_destination(plot, "--plot")
-        picture_format = figures.picture_format(plot, "--plot")
+    figures.check_plot(plot)
 
     setting = Setting(
         hierarchy_options, loss_options, rules, solver, posterior_options, reading
@@ -119,7 +117,7 @@ def explain(
 
     found = run_batch(explained, batch)
     if plot is not None:
-        figures.write(hr.plot.DecisionDisplay(found), plot, picture_format)
+        figures.write(hr.plot.DecisionDisplay(found), plot)
     if document.wants_json(path, output_format):
         records = [
             each._asdict() | {"parents": list(h.parents(each.node)), "name": h.names.get(each.node)}

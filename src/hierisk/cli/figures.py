@@ -20,15 +20,22 @@ def check_destination(path: Path, flag: str) -> None:
         raise HieriskError(f"cannot write {path}: its folder does not exist")
 
 
-def write(display: "Display", path: Path, format: str) -> None:
+def check_plot(path: Path | None) -> None:
+    """The same for --plot, if it is given. The ending of its name is the format."""
+    if path is None:
+        return
+    check_destination(path, "--plot")
+    if _format(path) not in ("png", "svg", "pdf"):
+        raise HieriskError(f"--plot needs a name that ends in .png, .svg or .pdf, not {path}")
+
+
+def write(display: "Display", path: Path) -> None:
     from hierisk.plot.base import picture
 
-    content = picture(display.plot, format, display.figsize)
+    content = picture(display.plot, _format(path), display.figsize)
     with open_output(path) as stream:
         stream.write(content)
 
 
-def picture_format(path: Path, flag: str) -> str:
-    if (format := path.suffix.lower().removeprefix(".")) not in ("png", "svg", "pdf"):
-        raise HieriskError(f"{flag} needs a name that ends in .png, .svg or .pdf, not {path}")
-    return format
+def _format(path: Path) -> str:
+    return path.suffix.lower().removeprefix(".")

@@ -49,9 +49,7 @@ def monitor(
 ) -> None:
     """Test new rows for drift, and estimate their class mix. The exit status is 3 on drift."""
     path, solver = output_path(output), cluster.share(SolverOptions(n_jobs=n_jobs))
-    if plot is not None:
-        figures.check_destination(plot, "--plot")
-        picture_format = figures.picture_format(plot, "--plot")
+    figures.check_plot(plot)
     setting = Setting(
         HierarchyOptions(), LossOptions(), ConstraintOptions(), solver, posterior_options, reading
     ).with_file(decoder_file)
@@ -60,7 +58,7 @@ def monitor(
         tally = tally_of(decoder, "drift", source, mapper)
     found = decoder.drift(tally, false_alarm_rate=false_alarm_rate)
     if plot is not None:
-        figures.write(hr.plot.DriftDisplay(found), plot, picture_format)
+        figures.write(hr.plot.DriftDisplay(found), plot)
     shown = replace(found, moved=found.shares) if every_label else found
     if document.wants_json(path, output_format):
         document.write_json(found.to_dict(), path)

@@ -7,7 +7,6 @@ first, which frees its scores, and a second task numbers its rows or raises its 
 from __future__ import annotations
 
 import os
-import pickle
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -15,7 +14,6 @@ from operator import or_
 from typing import Any
 from uuid import uuid4
 
-import cloudpickle
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -28,7 +26,7 @@ from scipy import sparse
 
 from hierisk._core.arrays import compressed, dense, is_sparse
 from hierisk._core.types import PathLike
-from hierisk.dask.partitions import Partition, Partitions
+from hierisk.dask.partitions import Partition, Partitions, shared
 from hierisk.decoding import Decision, Provenance, concatenate
 from hierisk.errors import HieriskError, Option, Row, renaming_rows
 from hierisk.io.decisions import decision_frame
@@ -83,8 +81,7 @@ class LazyDecision:
         self._job = _Job(partitions.read, work, hierarchy, selects)
         self._job_key = self._name("job")
         self._graph = dict(partitions.graph)
-        # A task, unlike scattered data, outlives the workers that hold its result.
-        self._graph[self._job_key] = (partial(pickle.loads, cloudpickle.dumps(self._job)),)
+        self._graph[self._job_key] = shared(self._job)
         self._parts = self._add_parts()
 
     def __repr__(self) -> str:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import pickle
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import cloudpickle
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -51,6 +53,11 @@ class Partitions:
     id_type: Any = np.int64
     by_id: bool = False
     """Whether rows were gathered by id, so that their positions mean nothing."""
+
+
+def shared(value: Any) -> tuple[Callable[[], Any]]:
+    """A task that gives `value`. Unlike scattered data, it outlives the workers that hold it."""
+    return (partial(pickle.loads, cloudpickle.dumps(value)),)
 
 
 def scores_in(data: Any, h: Hierarchy | None, layout: Layout, id_column: str | None) -> Partitions:

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
 from typing import Any
 from uuid import uuid4
 
-import cloudpickle
 import numpy as np
 import polars as pl
 from dask.delayed import Delayed
 
 from hierisk.dask.calls import Scores, posteriors_in
-from hierisk.dask.partitions import Layout, Partition
+from hierisk.dask.partitions import Layout, Partition, shared
 from hierisk.decoding import Decoder
 from hierisk.decoding.access import tallier
 from hierisk.errors import HieriskError, Row, renaming_rows
@@ -87,14 +86,13 @@ def _tally(
     tally = tallier(decoder.replace(n_jobs=1), user)
     partitions, as_posterior = posteriors_in(scores, decoder, layout, id_column)
     tally(as_posterior(partitions.sample), 0)  # finds a wrong column before any task runs
-    name, work = f"hierisk-tally-{uuid4().hex}", partial(_of, partitions.read, as_posterior, tally)
-    # A task, unlike scattered data, outlives the workers that hold its result.
-    graph = {**partitions.graph, name: (partial(pickle.loads, cloudpickle.dumps(work)),)}
+    name, job = f"hierisk-tally-{uuid4().hex}", _Job(partitions.read, as_posterior, tally)
+    graph = {**partitions.graph, name: shared(job)}
     lengths = np.nan_to_num(partitions.lengths, nan=_LONGEST).astype(np.int64)
     starts, keys = (lengths.cumsum() - lengths).tolist(), []
     for at, (key, start) in enumerate(zip(partitions.keys, starts, strict=True)):
         keys.append((name, at))
-        graph[keys[-1]] = (partial(_call, at, start), name, key)
+        graph[keys[-1]] = (partial(_of, at=at, start=start), name, key)
     done = 0
     while done < len(keys) - 1:  # a tree of sums, so that no worker holds many
         some = keys[done : done + _JOINED_AT_ONCE]
@@ -104,19 +102,15 @@ def _tally(
     return Delayed(keys[-1], graph).compute()
 
 
-def _call(at: int, start: int, work: Callable[..., Tally], partition: Any) -> Tally:
-    return work(partition, at, start)
+@dataclass(frozen=True)
+class _Job:
+    read: Callable[[Any], Partition]
+    as_posterior: Callable[[Any], Any]
+    tally: Callable[[Any, int], Tally]
 
 
-def _of(
-    read: Callable[[Any], Partition],
-    as_posterior: Callable[[Any], Any],
-    tally: Callable[[Any, int], Tally],
-    partition: Any,
-    at: int,
-    start: int,
-) -> Tally:
-    rows = read(partition)
+def _of(job: _Job, partition: Any, *, at: int, start: int) -> Tally:
+    rows = job.read(partition)
 
     def named(row: Row) -> str:
         if rows.ids is None:
@@ -124,4 +118,4 @@ def _of(
         return f"id {plain(rows.ids[row.index])!r}"
 
     with renaming_rows(named):
-        return tally(as_posterior(rows.values), start)
+        return job.tally(job.as_posterior(rows.values), start)

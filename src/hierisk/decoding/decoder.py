@@ -226,8 +226,10 @@ class Decoder:
             >>> decoder.decode([[0.3, 0.001]]).labels
             array([[ True, False]])
         """
-        options = Options(groups, require, forbid, symbols, logits, mask, word_ids, documents)
-        self._prepared = self._prepared.fit(posterior, y, options._replace(target=target))
+        options = Options(
+            groups, require, forbid, symbols, logits, mask, word_ids, documents, target
+        )
+        self._prepared = self._prepared.fit(posterior, y, options)
         return self
 
     def adapt(
@@ -261,7 +263,7 @@ class Decoder:
         if (new_scores is None) == (priors is None):
             raise HieriskError("adapt takes either the scores of new rows or priors")
         fitted = self._new_rows("adapt").adapted(new_scores, priors)
-        other = self.replace()
+        other = Decoder.__new__(Decoder)
         other._prepared = prepare(self._prepared.settings, fitted)
         return other
 

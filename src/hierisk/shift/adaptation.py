@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
 import scipy
-from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, dense, is_sparse, quotient, row_sums, scale_rows
+from hierisk._core.arrays import Array, Matrix, by_column, quotient, row_sums, scale_rows
 from hierisk.calibration.base import tilted
 from hierisk.calibration.marginal import Calibrated
 from hierisk.errors import HieriskError, Option, counted, listing
@@ -77,7 +76,7 @@ class Adaptation:
         # Nothing is ruled out altogether, since it may be all that a row lists.
         factors = np.maximum(self.factors, TINY)
         if classes is not None:
-            values = _each_cell(np.multiply, posterior.values, factors[classes])
+            values = by_column(np.multiply, posterior.values, factors[classes])
             return replace(posterior, values=scale_rows(values, quotient(1, row_sums(values), 0)))
         if isinstance(posterior, OutcomeTable):
             raise HieriskError(
@@ -127,23 +126,16 @@ def _balanced(labels: Matrix, base: Array, target: Array, ridge: float) -> Array
     return weights(best.x * scales)[0]
 
 
-def _each_cell(change: Callable[..., Array], values: Matrix, by_column: Array) -> Matrix:
-    if not is_sparse(values):
-        return change(dense(values), by_column)
-    parts = change(values.data, by_column[values.indices]), values.indices, values.indptr
-    return sparse.csr_array(parts, values.shape)
-
-
 def _shifted(posterior: BoundPosterior, ratios: Array) -> BoundPosterior:
     """Each node's odds are multiplied by its ratio, and parents then rise to their children."""
     graph, (before, floor) = posterior.graph, marginals_and_floor(posterior)
-    values = repair(_each_cell(tilted, before, ratios), graph, "max")
+    values = repair(by_column(tilted, before, ratios), graph, "max")
     if isinstance(posterior, ChainRulePosterior):
         return replace(posterior, values=_conditionals(posterior, values, graph))
     if not isinstance(posterior, Calibrated) or posterior.floor is None:
         return replace(posterior, values=values)
     floor = repair(tilted(floor, ratios)[None], graph, "max")[0]
-    return replace(posterior, values=_each_cell(np.maximum, values, floor), floor=floor)
+    return replace(posterior, values=by_column(np.maximum, values, floor), floor=floor)
 
 
 def _conditionals(posterior: ChainRulePosterior, marginals: Array, graph: Graph) -> Array:

@@ -16,7 +16,7 @@ import numpy as np
 import scipy
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, dense, is_sparse, quotient, stack
+from hierisk._core.arrays import Array, Matrix, by_column, dense, is_sparse, quotient, stack
 from hierisk._core.threads import ONE_PASS_CELLS
 from hierisk.calibration.checks import FEW_ROWS
 from hierisk.calibration.marginal import Calibrated
@@ -111,25 +111,29 @@ class HeldOut:
     @classmethod
     def of(cls, posterior: BoundPosterior, truth: BoundTruth) -> HeldOut:
         """The probabilities must be out of fold, or from a map that did not see these rows."""
-        tally, stated = Tally.of(posterior), truth.node_weights()
-        moments, expected = tally.moments, tally.sums[2] / tally.rows
-        shares = np.where(stated > 0, quotient(truth.true_weights(), stated, 0), moments.means[:-1])
+        stated, is_softmax = truth.node_weights(), classes_of(posterior) is not None
+        shares = quotient(truth.true_weights(), stated, 0)
         positives = np.bincount(truth.labels.indices, minlength=len(shares))
         is_common = np.minimum(positives, truth.stated_rows - positives) >= _LEAST_TRACKED_ROWS
         tracked = np.argsort(-shares * (1 - shares), kind="stable")
-        tracked = tracked[is_common[tracked] & (not tally.is_softmax)][:_MOST_TRACKED]
-        hits, entropies, columns = np.zeros(len(shares)), [], []
+        tracked = tracked[is_common[tracked] & (not is_softmax)][:_MOST_TRACKED]
+        sums, hits = np.zeros((3, len(shares) + 1)), np.zeros(len(shares))
+        entropies, columns = [], []
         for at, part in _chunks(posterior):
             values, floor = marginals_and_floor(part)
             rows, nodes = truth.labels[at : at + len(part)].nonzero()
             found = np.maximum(values[rows, nodes], floor[nodes]) if len(rows) else 0
             hits += np.bincount(nodes, found * truth.cell_weights(at + rows, nodes), len(hits))
             entropies.append(_root_entropy(part))
+            sums += _sums(part, entropies[-1])
             columns.append(np.maximum(dense(values[:, tracked]), floor[tracked]))
+        means, squares, expected = sums / len(posterior)
+        moments = Moments(len(posterior), means, squares)
+        shares = np.where(stated > 0, shares, means[:-1])
         trust, gain = _miscalibration(moments, shares, quotient(hits, stated, 0), stated)
-        observed = _class_shares(truth, expected) if tally.is_softmax else np.append(shares, 0)
+        observed = _class_shares(truth, expected) if is_softmax else np.append(shares, 0)
         return cls(
-            tally.is_softmax,
+            is_softmax,
             *moments,
             expected,
             trust * (observed - expected),
@@ -193,9 +197,9 @@ def _total(of: Callable[[Array], Array], values: Matrix, floor: Array, axis: int
     if not is_sparse(values):
         return np.asarray(of(values).sum(axis=axis, dtype=np.float64))
     base = of(floor)
-    parts = of(values.data) - base[values.indices], values.indices, values.indptr
+    excess = by_column(lambda cell, usual: of(cell) - usual, values, base)
     shared = base.sum() if axis else base * values.shape[0]
-    return np.asarray(sparse.csr_array(parts, values.shape).sum(axis=axis) + shared)
+    return np.asarray(excess.sum(axis=axis) + shared)
 
 
 def _root_entropy(posterior: BoundPosterior) -> Array:
@@ -208,23 +212,30 @@ def _root_entropy(posterior: BoundPosterior) -> Array:
     return np.sqrt(np.maximum(nats, 0))
 
 
-def _tally(posterior: BoundPosterior, first_row: int) -> Tally:
+def _sums(posterior: BoundPosterior, entropies: Array) -> Array:
+    """The sums behind `Moments`, and the total by column."""
     (values, floor), classes = marginals_and_floor(posterior), classes_of(posterior)
-    width, entropies = len(floor) + 1, _root_entropy(posterior)
     sums = np.append(_total(np.asarray, values, floor, 0), entropies.sum())
     squares = np.append(_total(np.square, values, floor, 0), entropies @ entropies)
-    columns, totals = np.arange(width - 1), sums[:-1]
+    totals = np.append(sums[:-1], 0)
     if classes is not None:
-        values, columns, totals = posterior.values, classes % width, posterior.values.sum(axis=0)
+        totals = np.bincount(classes % len(sums), posterior.values.sum(axis=0), len(sums))
+    return np.array([sums, squares, totals])
+
+
+def _tally(posterior: BoundPosterior, first_row: int) -> Tally:
+    classes, width = classes_of(posterior), posterior.graph.size + 1
+    if classes is None:
+        values, columns = marginals_and_floor(posterior)[0], np.arange(width - 1)
+    else:
+        values, columns = posterior.values, classes % width
     cells = sparse.coo_array(
         values.multiply(values > _FAINT) if is_sparse(values) else values * (values > _FAINT)
     )
     shape = len(posterior), width
     listed = sparse.csr_array((cells.data, (cells.row, columns[cells.col])), shape, np.float64)
     counts = np.bincount(listed.indices, minlength=width)
-    every = np.array(
-        [sums, squares, np.bincount(columns, totals, width), listed.sum(axis=0), counts]
-    )
+    every = np.vstack([_sums(posterior, _root_entropy(posterior)), listed.sum(axis=0), counts])
     keys = (np.arange(len(posterior), dtype=np.uint64) + np.uint64(first_row)) * _GOLDEN / 2**64
     kept = _bounded(listed, keys, np.inf)
     return Tally(posterior.hierarchy, classes is not None, len(posterior), every, *kept)
