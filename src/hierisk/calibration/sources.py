@@ -15,7 +15,7 @@ from hierisk.errors import HieriskError, counted, listing, warn
 from hierisk.inputs.paths import sole_ends
 from hierisk.inputs.truth import BoundTruth
 from hierisk.posterior.bound import BoundPosterior, Marginals, OneClass
-from hierisk.posterior.kinds import Posterior, PosteriorLike, Softmax, bind
+from hierisk.posterior.kinds import Posterior, PosteriorLike, Softmax, bind, layout_of
 from hierisk.posterior.softmax import softmax
 from hierisk.posterior.validation import check_probabilities
 from hierisk.spaces.columns import (
@@ -57,13 +57,19 @@ class Source:
     reordered: bool = False
     """Whether the columns had names, in another order than the nodes."""
     order: Array | None = None
-    """The node of each of those columns, which later ones without names are taken to follow."""
+    """The node of each of those columns, which later ones without names are taken to follow. A
+    `Softmax` has one too, in which -1 is the class "none of these"."""
     is_softmax: bool = False
     """Whether the columns are the logits of exclusive classes, and so go through a softmax."""
+    has_logits: bool = False
+    """Whether a `Softmax` was made from logits."""
 
     @classmethod
     def of(cls, name: Hashable | None, given: Any, h: Hierarchy) -> Source:
         source = cls(name, _kind(given))
+        if isinstance(given, Softmax):
+            order, has_logits = layout_of(given, h)
+            return replace(source, order=order, has_logits=has_logits)
         if isinstance(given, Posterior):
             return source
         matrix, origin = as_matrix(given, source.title, h)
@@ -77,6 +83,16 @@ class Source:
         if squash and len(leaves) < len(h) and not _has_others(matrix, leaves):
             return replace(source, nodes=leaves, squash=Squash.of(matrix[:, leaves]))
         return replace(source, squash=squash)
+
+    def classes(self, h: Hierarchy) -> list[Hashable]:
+        """The class of each column of a `Softmax`."""
+        order = self.order
+        assert order is not None
+
+        def named() -> list[Hashable]:
+            return [None if node < 0 else h.nodes[node] for node in order.tolist()]
+
+        return h.graph.remember(("class names", order.tobytes()), named)
 
     def profiled(self, read: BoundPosterior) -> Source:
         is_plain = self.kind == MATRIX and len(read) and not self.is_softmax

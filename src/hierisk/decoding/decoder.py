@@ -17,6 +17,7 @@ from hierisk.decoding.decision import Decision, Ranked, SizePath
 from hierisk.decoding.explanation import Explanation, Nodes
 from hierisk.decoding.fit_report import FitReport
 from hierisk.decoding.fitted import Fitted, NotFitted
+from hierisk.decoding.one_row import as_answer, as_batch, as_row
 from hierisk.decoding.prepared import OnHierarchy, Options, Settings, prepare
 from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.guarantees import Certificate, Guarantee
@@ -384,6 +385,44 @@ class Decoder:
         )
         decision = prepared.policy.decide(query, checked_k(k))
         return query.problem.reviewed(decision) if review else decision
+
+    def decode_one(
+        self,
+        row: Any,
+        *,
+        require: Iterable[Hashable] | None = None,
+        forbid: Iterable[Hashable] | None = None,
+        group: Hashable | None = None,
+    ) -> dict[str, Any]:
+        """Decode one row, as a service does, to a dict that `json.dumps` takes.
+
+        Args:
+            row: Its scores: a list, an array, a mapping from label to score, or a posterior of one
+                row. If the decoder was fitted on a `Softmax`, plain scores stand for one over the
+                same classes. If it was fitted on several models, give a dict with a row for each.
+            require: The labels that must be on.
+            forbid: The labels that must be off.
+            group: The row's group, if the guarantee was fitted with groups.
+
+        Returns:
+            The `labels`, the `most_specific` of them, the `probabilities` of the labels in their
+            order, and the row's `risk`, `optimal` and `accepted`.
+
+        Examples:
+            >>> import hierisk as hr
+            >>> h = hr.Hierarchy.from_edges([("animal", "cat"), ("animal", "dog")])
+            >>> answer = hr.Decoder(h).decode_one({"animal": 1, "cat": 0.75, "dog": 0.25})
+            >>> answer["most_specific"], answer["probabilities"], answer["risk"]
+            (['cat'], [1.0, 0.75], 0.5)
+        """
+        prepared = self._on_hierarchy("decode_one")
+        options = Options(None if group is None else [group], as_row(require), as_row(forbid))
+        prepared.policy.check(options.groups)
+        calibration = prepared.fitted.calibration if prepared.fitted else None
+        query = prepared.query(as_batch(row, calibration), options)
+        if (rows := len(query.problem.posterior)) != 1:
+            raise HieriskError(f"decode_one takes one row, not {rows:,}; for a batch, use decode")
+        return as_answer(prepared.policy.decide(query, 1), query.problem)
 
     def risk(
         self,

@@ -30,18 +30,25 @@ class Support(NamedTuple):
     none_of_these: Array
 
 
-def support(labels: Matrix, posterior: BoundPosterior, raw: bool) -> Support:
-    """The labels' probabilities and each row's doubt. They are `raw` if the loss repairs none."""
+def label_probabilities(rows: Array, columns: Array, posterior: BoundPosterior, raw: bool) -> Array:
+    """The probabilities of these cells. They are `raw` if the loss repairs none."""
+    scores, floor = _scores(posterior, raw)
+    values = np.array(scores[rows, columns] if len(rows) else (), np.float64)
+    return np.minimum(np.maximum(values if floor is None else values + floor[columns], 0), 1)
+
+
+def _scores(posterior: BoundPosterior, raw: bool) -> tuple[Matrix, Array | None]:
     scores, floor = posterior.scores_above_floor()
-    if floor is None and not raw:
-        scores = posterior.marginals
-    marks, expected = sparse_labels(labels), row_sums(scores)
+    return (posterior.marginals, None) if floor is None and not raw else (scores, floor)
+
+
+def support(labels: Matrix, posterior: BoundPosterior, raw: bool) -> Support:
+    """The labels' probabilities and each row's doubt."""
+    (scores, floor), marks = _scores(posterior, raw), sparse_labels(labels)
+    expected = row_sums(scores) + (0 if floor is None else floor.sum())
     sizes = np.diff(marks.indptr)
     rows = np.repeat(np.arange(len(sizes)), sizes)
-    values = np.array(scores[rows, marks.indices] if marks.nnz else (), np.float64)
-    if floor is not None:
-        values, expected = values + floor[marks.indices], expected + floor.sum()
-    values = values.clip(0, 1)
+    values = label_probabilities(rows, marks.indices, posterior, raw)
     mistakes = sizes + expected - 2 * np.bincount(rows, values, len(sizes))
     doubt = np.clip(mistakes / np.maximum(sizes + expected, 1), 0, 1)
     probabilities = sparse.csr_array((values, marks.indices, marks.indptr), marks.shape)

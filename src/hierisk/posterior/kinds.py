@@ -56,6 +56,7 @@ from hierisk.spaces.propagate import is_valid
 
 # What float32 may lose of a whole softmax. It is not missing mass.
 _NEGLIGIBLE = 1e-6
+_OF_CLASSES = "the class probabilities"
 
 
 class Posterior(ABC):
@@ -241,7 +242,7 @@ class Softmax(Posterior):
         return cls(logits, classes)._holding_logits()
 
     def _by_class(self, h: Hierarchy | None) -> tuple[Matrix, Sequence[Hashable], Origin]:
-        matrix, origin = as_matrix(numbers_of(self), "the class probabilities")
+        matrix, origin = as_matrix(numbers_of(self), _OF_CLASSES)
         classes = _named(self, self.classes, matrix, origin)
         if classes is None and h is not None:
             raise HieriskError("Softmax needs classes, the node that each column stands for")
@@ -261,6 +262,12 @@ class Softmax(Posterior):
         missing = np.where(totals < 1 - _NEGLIGIBLE, 1 - totals, 0)
         known = scale_rows(matrix, 1 / check_sums(totals + missing, origin.row))
         return PartialSoftmax(with_column(known, missing), h, origin, np.append(nodes, -1))
+
+
+def layout_of(posterior: Softmax, h: Hierarchy) -> tuple[Array | None, bool]:
+    """The node of each column, if they have names; and whether they hold logits."""
+    classes = _named(posterior, posterior.classes, *as_matrix(numbers_of(posterior), _OF_CLASSES))
+    return None if classes is None else _nodes_of(classes, h), posterior._has_logits
 
 
 def _class_names(classes: Names | None) -> list[Hashable] | None:

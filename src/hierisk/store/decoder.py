@@ -99,6 +99,8 @@ def _check(fitted: Fitted) -> None:
     for source in calibration.sources:
         if source.nodes is not None:
             check_indices(source.nodes, size, "a model's columns")
+        if source.order is not None:
+            check_indices(source.order + 1, size + 1, "a model's columns")
         if source.profile is not None:
             require(source.profile.low.shape == source.profile.high.shape == (2,), "its ranges")
 

@@ -112,7 +112,8 @@ KINDS = {
     ),
     "calibration": Kind("calibration:Calibration", "hierarchy sources map"),
     "calibration.source": Kind(
-        "calibration.sources:Source", "name kind nodes squash profile reordered order is_softmax"
+        "calibration.sources:Source",
+        "name kind nodes squash profile reordered order is_softmax has_logits",
     ),
     "calibration.profile": Kind("calibration.scale:Profile", "low high rows"),
     "calibration.squash": Kind(

@@ -1,0 +1,115 @@
+"""One row in and one JSON object out, as a service needs them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from hierisk._core.arrays import Array, dense
+from hierisk._core.tensors import from_tensor
+from hierisk.calibration import Calibration
+from hierisk.calibration.sources import PARTIAL, Source, is_by_model
+from hierisk.decoding.decision import Decision
+from hierisk.decoding.problem import Problem
+from hierisk.decoding.review import label_probabilities
+from hierisk.errors import HieriskError
+from hierisk.posterior.kinds import Posterior, Softmax, numbers_of, with_numbers
+from hierisk.posterior.validation import SUM_TOLERANCE
+from hierisk.spaces.columns import as_matrix
+from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.propagate import branch_ends
+
+
+def as_batch(row: Any, calibration: Calibration | None) -> Any:
+    """One row as a batch, of the kind that a fitted decoder's calibration takes."""
+    if calibration is None:
+        return _as_matrix_like(row)
+    by_name, h = {source.name: source for source in calibration.sources}, calibration.hierarchy
+    if is_by_model(row) and (len(by_name) > 1 or row.keys() == by_name.keys()):
+        return {name: _of_model(own, by_name.get(name), h) for name, own in row.items()}
+    return _of_model(row, calibration.sources[0], h)
+
+
+def as_row(labels: Iterable[Hashable] | None) -> list[set[Hashable]] | None:
+    """One row's required or forbidden labels as those of a batch. Text is one label."""
+    return None if labels is None else [{labels} if isinstance(labels, str) else set(labels)]
+
+
+def _of_model(row: Any, source: Source | None, h: Hierarchy) -> Any:
+    row = _as_matrix_like(row)
+    if isinstance(row, Posterior) or not source or source.kind not in (Softmax.__name__, PARTIAL):
+        return row
+    return _as_softmax(row, source, h)
+
+
+def _as_matrix_like(row: Any) -> Any:
+    if isinstance(row, Posterior):
+        numbers = numbers_of(row)
+        return row if numbers is None or np.ndim(numbers) == 2 else with_numbers(row, [numbers])
+    row = from_tensor(row)
+    if hasattr(row, "to_frame") and hasattr(row, "index"):  # a row of a pandas frame
+        return row.to_frame().T
+    if is_by_model(row):
+        if not row:
+            raise HieriskError("the row is empty; give the score of at least one label")
+        return [[{"label": label, "score": _score(label, own)} for label, own in row.items()]]
+    if isinstance(row, list | tuple):
+        return row if row and isinstance(row[0], list | tuple | np.ndarray) else [row]
+    if getattr(row, "ndim", 2 if hasattr(row, "columns") else 1) == 1:
+        return row.reshape((1, -1)) if hasattr(row, "ndim") else [row]
+    return row
+
+
+def _score(label: Hashable, given: Any) -> float:
+    try:
+        return float(given)
+    except (TypeError, ValueError):
+        raise HieriskError(f"the score of {label!r} must be a number, not {given!r}") from None
+
+
+def _as_softmax(row: Any, source: Source, h: Hierarchy) -> Softmax:
+    """Plain numbers, read as the softmax that the decoder was fitted on was read."""
+    values, origin = as_matrix(row, source.title)
+    if source.order is None and origin.columns is None:
+        raise HieriskError(
+            "this decoder does not know the order of its model's classes; give a mapping from "
+            "each class to its score, or a Softmax"
+        )
+    classes = origin.columns or source.classes(h)
+    if not source.has_logits or _sums_to_one(values):
+        return Softmax(values, classes, partial=source.kind == PARTIAL)
+    if source.order is not None and values.shape[1] != len(source.order):
+        raise HieriskError(
+            f"the row has {values.shape[1]:,} scores, but the decoder was fitted on the logits of "
+            f"{len(source.order):,} classes; give them all"
+        )
+    return Softmax.from_logits(values, classes)
+
+
+def _sums_to_one(values: Array) -> bool:
+    return bool(values.size and values.min() >= 0 and abs(values.sum() - 1) <= SUM_TOLERANCE)
+
+
+def as_answer(decision: Decision, problem: Problem) -> dict[str, Any]:
+    """The decision for the problem's only row, in plain Python values."""
+    h, on = problem.posterior.hierarchy, dense(decision.labels, bool)
+    rows, columns = on.nonzero()
+    raw = problem.loss.takes_raw_scores
+    names = [_for_json(h.nodes[column]) for column in columns.tolist()]
+    is_end = branch_ends(on, h.graph)[0, columns].tolist()
+    return {
+        "labels": names,
+        "most_specific": [name for name, ends in zip(names, is_end, strict=True) if ends],
+        "probabilities": label_probabilities(rows, columns, problem.posterior, raw).tolist(),
+        "risk": float(decision.risk[0]),
+        "optimal": bool(decision.optimal[0]),
+        "accepted": bool(names) or not decision.is_selective,
+    }
+
+
+def _for_json(label: Hashable) -> Any:
+    if isinstance(label, tuple):
+        return tuple(map(_for_json, label))
+    return label if isinstance(label, str | int | float) else str(label)
