@@ -91,23 +91,11 @@ nav:
       - limits.md
   - Benchmarks:
       - Overview: benchmarks/index.md
-      - Quality:
-          - benchmarks/decision-quality.md
-          - benchmarks/guarantees.md
-          - benchmarks/shift.md
-          - benchmarks/review.md
-          - benchmarks/models.md
-          - benchmarks/hiclass.md
-          - benchmarks/cssa.md
-      - Speed:
-          - benchmarks/hamming.md
-          - benchmarks/losses.md
-          - benchmarks/cliffs.md
-          - benchmarks/scale.md
-          - benchmarks/sequences.md
-          - benchmarks/spans.md
-          - benchmarks/layers.md
-          - benchmarks/cafa.md
+      - benchmarks/decision-quality.md
+      - benchmarks/guarantees.md
+      - benchmarks/speed.md
+      - benchmarks/solvers.md
+      - benchmarks/models.md
   - API:
       - api/decoding.md
       - api/losses.md

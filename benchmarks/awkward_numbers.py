@@ -21,7 +21,7 @@ def main():
             break
     names = "cases", "searched", "nothing allowed", *awkward.FAULTS
     publish(
-        "cliffs", "awkward", table([{name.capitalize(): f"{totals[name]:,}" for name in names}])
+        "solvers", "awkward", table([{name.capitalize(): f"{totals[name]:,}" for name in names}])
     )
     sys.exit(any(totals[fault] for fault in awkward.FAULTS))
 

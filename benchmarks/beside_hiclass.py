@@ -67,5 +67,5 @@ if __name__ == "__main__":
     quick = options(__doc__).parse_args().quick
     with threadpool_limits(1):
         for name in SETS:
-            publish("hiclass", name, compare(name, quick))
-    publish("hiclass", "hardware", hardware("scikit-learn", "hiclass"))
+            publish("models", name, compare(name, quick))
+    publish("models", "hiclass hardware", hardware("scikit-learn", "hiclass"))

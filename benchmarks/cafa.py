@@ -122,8 +122,8 @@ def main():
     if arguments.quick:
         cases = {"dense": lambda: dense_case(10, 100)}
     for name, case in cases.items():
-        publish("cafa", name, compare(commands, *case(), arguments.repeats))
-    publish("cafa", "hardware", hardware("cafaeval"))
+        publish("speed", f"cafa {name}", compare(commands, *case(), arguments.repeats))
+    publish("speed", "cafa hardware", hardware("cafaeval"))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from common import (
     publish,
     some_rows,
     table,
+    timings,
 )
 from scipy import optimize, sparse
 
@@ -41,17 +42,9 @@ RULES = {
     "SinglePath": [constraints.SinglePath()],
     "EndAtLeaves": [constraints.EndAtLeaves()],
 }
-HEADLINES = {
-    ("F1", "none"): 360,
-    ("H-loss", "none"): 144,
-    ("0/1", "none"): 36,
-    ("Hamming", "EndAtLeaves"): 16,
-    ("Matching", "none"): 12,
-    ("F1", "EndAtLeaves"): 8,
-}
 AGAINST_HIGHS = (("Hamming", "EndAtLeaves"), ("0/1", "none"), ("H-loss", "none"))
 ROWS, HIGHS_ROWS = (1, 4, 16), 100
-GAP, TIME_LIMIT, CELL_SECONDS, HEADLINE_SECONDS = 0.01, 1.0, 2.5, 60
+GAP, TIME_LIMIT, CELL_SECONDS = 0.01, 1.0, 2.5
 
 
 def load(name):
@@ -62,12 +55,12 @@ def load(name):
         chances = synthetic_softmax(h, max(ROWS))
         return lambda rows: hr.Softmax(chances[:rows], h.leaves), h
     scores, h = load_scores("eisen_GO")
-    scores = some_rows(scores, max(HEADLINES.values()))
+    scores = some_rows(scores, max(ROWS))
     if name == "go-basic":
         terms, h = h.nodes, hr.read_hierarchy(folder / "go-basic-2021-12-15.obo.gz")
         terms = [term.replace("GO", "GO:") for term in terms]
         moved = np.zeros((max(ROWS), len(h)))
-        for term, column in zip(terms, scores[: max(ROWS)].T, strict=True):
+        for term, column in zip(terms, scores.T, strict=True):
             if term in h:
                 moved[:, h.index(term)] = np.maximum(moved[:, h.index(term)], column)
         scores = sparse.csr_array(moved)
@@ -143,16 +136,12 @@ def warm_up(cells, name):
 
 
 def measure(case):
-    name, cells, headlines = case
+    name, cells = case
     posterior, h = load(name)
-    warm_up(cells + headlines, name)
+    warm_up(cells, name)
     ways = [{"time_limit": TIME_LIMIT}, {"time_limit": TIME_LIMIT, "gap": GAP}]
     return [
-        [[run_cell(posterior, h, cell, ROWS, way, CELL_SECONDS) for way in ways] for cell in cells],
-        [
-            run_cell(posterior, h, cell, (1, HEADLINES[cell]), {}, HEADLINE_SECONDS)
-            for cell in headlines
-        ],
+        [run_cell(posterior, h, cell, ROWS, way, CELL_SECONDS) for way in ways] for cell in cells
     ]
 
 
@@ -169,16 +158,6 @@ def shown(found):
 
 def milliseconds(seconds):
     return f"{1e3 * seconds:,.{2 if seconds < 1e-3 else 1 if seconds < 0.1 else 0}f}"
-
-
-def headline(cell, found):
-    took, rows = [each for each in found if not isinstance(each, str)][-1]
-    return {
-        "Loss": cell[0],
-        "Constraint": cell[1],
-        "Rows": rows,
-        "ms per row": milliseconds(took / rows),
-    }
 
 
 def searches(scores, h, cell):
@@ -262,7 +241,7 @@ def against_highs(rows, repeats):
 
 
 def publish_times(wanted):
-    publish("cliffs", "hardware", hardware("scipy"))
+    publish("speed", "cliffs hardware", hardware("scipy"))
     for name in SETS:
         cells = [
             cell
@@ -270,24 +249,18 @@ def publish_times(wanted):
             if wanted.search("/".join((name, *cell)))
             and (name == "iNat21" or "Tree" not in cell[0])
         ]
-        headlines = list(HEADLINES) if name == SETS[0] and wanted.search("headline") else []
-        if not cells + headlines:
+        if not cells:
             continue
-        [(of_cells, of_headlines)] = in_fresh_processes(measure, [(name, cells, headlines)])
-        if headlines:
-            publish("cliffs", "headlines", table(list(map(headline, headlines, of_headlines))))
+        [of_cells] = in_fresh_processes(measure, [(name, cells)])
         lines = {loss: {"Loss": loss} | dict.fromkeys(RULES, "") for loss, _ in cells}
         for (loss, rule), found in zip(cells, of_cells, strict=True):
             lines[loss][rule] = " / ".join(map(shown, found))
-        if cells:
-            publish("cliffs", name, table(list(lines.values())))
+        publish("speed", name, table(list(lines.values())))
 
 
 def main():
     parser = options(__doc__)
-    parser.add_argument(
-        "--only", default="", help="a pattern for 'SET/LOSS/CONSTRAINT', or 'headline', or 'highs'"
-    )
+    parser.add_argument("--only", default="", help="a pattern for 'SET/LOSS/CONSTRAINT' or 'highs'")
     arguments = parser.parse_args()
     only, quick = arguments.only, arguments.quick
     if arguments.write and only not in ("", "highs"):
@@ -296,7 +269,7 @@ def main():
         publish_times(re.compile("eisen_GO/Hamming/" if quick else only))
     if only in ("", "highs"):
         rows = list(against_highs(8, 1) if quick else against_highs(HIGHS_ROWS, 3))
-        publish("cliffs", "highs", f"{table(rows)}\n\n{hardware('scipy')}.")
+        publish("solvers", "highs", timings(rows, "scipy"))
 
 
 if __name__ == "__main__":

@@ -144,6 +144,11 @@ def publish(page, name, text):
     path.write_text(f"{before}{opening}\n\n{text}\n\n{closing}{after}", encoding="utf-8")
 
 
+def timings(rows, *packages):
+    """A table, with the hardware that it was measured on."""
+    return f"{table(list(rows))}\n\n{hardware(*packages)}."
+
+
 def hardware(*packages):
     """One line on the machine and the versions of Python, NumPy, numba and `packages`."""
     cpuinfo = Path("/proc/cpuinfo")

@@ -43,7 +43,7 @@ def main():
             count = len(scores) if h.is_tree else FEWER_DAG_ROWS.get(case, DAG_ROWS)
             if count:
                 rows.append(against_optimum(some_rows(scores, 2 if quick else count), h, *case))
-        publish("cssa", name, table(rows))
+        publish("solvers", name, table(rows))
 
 
 if __name__ == "__main__":

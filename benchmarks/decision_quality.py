@@ -327,7 +327,9 @@ def cost(case):
 def speed(quick):
     names = ("human, all of GO", "GORetriever MF", "eisen_GO", "eisen_FUN")
     cases = [("eisen_FUN", 60)] if quick else [(name, None) for name in names]
-    publish(PAGE, "speed", f"{table(in_fresh_processes(cost, cases))}\n\n{hardware('scipy')}.")
+    publish(
+        "speed", "fit cost", f"{table(in_fresh_processes(cost, cases))}\n\n{hardware('scipy')}."
+    )
 
 
 def main():

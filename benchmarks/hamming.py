@@ -1,10 +1,6 @@
 """Exact Hamming decoding against a plain threshold, OR-Tools' max-flow and HiGHS."""
 
 import math
-import os
-import subprocess
-import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
@@ -13,32 +9,23 @@ import numpy as np
 from common import (
     SCORE_SETS,
     best_times,
+    data_folder,
     edge_columns,
-    hardware,
     highs_solver,
     load_scores,
     options,
     peer_risks,
     publish,
     some_rows,
-    table,
+    timings,
 )
-from scipy import sparse
 
 import hierisk as hr
 
 MISSES = (1, 4)
-K_BEST_ROWS = 200
+MAX_SIZE = 10
 # OR-Tools takes whole capacities. The scores have four decimals, so nothing is rounded away.
 CAPACITY_SCALE = 10_000
-FIRST_CALL = """
-import time
-start = time.perf_counter()
-import hierisk as hr
-h = hr.Hierarchy.from_edges([(0, 1), (0, 2), (1, 3), (2, 3)])
-hr.decode([[0.9, 0.4, 0.4, 0.9]], h)
-print(time.perf_counter() - start)
-"""
 
 
 def max_flow_solver(h):
@@ -115,53 +102,41 @@ def against_peers(scores, sample, h, miss, repeats):
     return row
 
 
-def some_pins(scores, h):
-    """Two required and two forbidden labels a row, drawn at random so that they do not clash."""
-    rng, nodes = np.random.default_rng(0), np.array(h.nodes)
-    require = [set(row) for row in rng.choice(nodes, (len(scores), 2)).tolist()]
-    needed = h.encode(require)
-    return require, [set(rng.choice(nodes[~row], 2).tolist()) for row in needed]
+def size_limit(scores, h, miss, repeats):
+    ours = partial(decoder(scores, h, miss), constraints=hr.constraints.Size(max=MAX_SIZE))
+    theirs = partial(peer_risks, highs_solver(h, MAX_SIZE), scores, miss)
+    np.testing.assert_allclose(theirs(), ours().risk, rtol=1e-7, err_msg="HiGHS disagrees")
+    seconds = best_times({"hierisk": ours, "HiGHS": theirs}, repeats)
+    binds = decoder(scores, h, miss)().labels.sum(axis=1) > MAX_SIZE
+    return {
+        "miss": miss,
+        "Rows": len(scores),
+        "Limit binds": f"{binds.mean():.0%}",
+        **{f"{name}, µs per row": f"{s / len(scores) * 1e6:,.1f}" for name, s in seconds.items()},
+        "HiGHS / hierisk": f"{seconds['HiGHS'] / seconds['hierisk']:,.0f}",
+    }
 
 
-def against_no_pins(name, scores, copies, h, repeats):
-    """The pins of the distinct rows are repeated with them."""
-    sets = dict(zip(("require", "forbid"), (p * copies for p in some_pins(scores, h)), strict=True))
-    marks = {key: h.resolver.indicate(given) for key, given in sets.items()}
-    forms = {"sets": sets, "sparse": marks, "bools": {k: m.toarray() for k, m in marks.items()}}
-    tiled = np.tile(scores, (copies, 1))
-    for kind, rows in {"dense": tiled, "sparse": sparse.csr_array(tiled)}.items():
-        plain = decoder(rows, h, miss=1)
-        calls = {"none": plain} | {form: partial(plain, **pins) for form, pins in forms.items()}
-        calls["k"] = partial(decoder(rows[:K_BEST_ROWS], h, miss=1), k=5)
-        seconds = best_times(calls, repeats)
-        yield {
-            "Set": name,
-            "Scores": kind,
-            "No pins, µs per row": f"{seconds['none'] / len(tiled) * 1e6:.2f}",
-            **{
-                f"Ratio with pins as {form}": f"{seconds[form] / seconds['none']:.1f}"
-                for form in forms
-            },
-            "`k=5`, ms per row": f"{seconds['k'] / K_BEST_ROWS * 1e3:.2f}",
-        }
-
-
-def publish_pins_table(quick):
-    rows = [
-        row
-        for name, scores, tiled, h in tiled_sets(quick)
-        for row in against_no_pins(name, scores, len(tiled) // len(scores), h, 1 if quick else 5)
-    ]
-    publish("hamming", "pins", table(rows))
-
-
-def first_calls():
-    """Import and decode one row in a new process, twice over one cache that starts empty."""
-    with tempfile.TemporaryDirectory() as cache:
-        command, environment = [sys.executable, "-c", FIRST_CALL], {"NUMBA_CACHE_DIR": cache}
-        for state in ("cold", "warm"):
-            seconds = float(subprocess.check_output(command, env=os.environ | environment))
-            yield {"numba cache": state, "Import and first call, s": f"{seconds:.2f}"}
+def worst_case(quick):
+    """Independent uniform scores. At miss 1 half the weights are positive, and at miss 3 most."""
+    for name, file in (
+        ("go-basic", "go-basic-2021-12-15.obo.gz"),
+        ("WordNet", "wordnet_is_a.txt.gz"),
+    ):
+        h = hr.read_hierarchy(data_folder() / "hierarchies" / file)
+        scores = np.random.default_rng(0).random((1 if quick else 5, len(h))).round(4)
+        solve = max_flow_solver(h)
+        for miss in (1, 3):
+            ours, theirs = decoder(scores, h, miss), partial(peer_risks, solve, scores, miss)
+            np.testing.assert_allclose(theirs(), ours().risk, rtol=1e-9)
+            seconds = best_times({"ours": ours, "theirs": theirs}, 1 if quick else 3)
+            yield {
+                "Hierarchy": name,
+                "miss": miss,
+                "hierisk, ms per row": f"{seconds['ours'] / len(scores) * 1e3:.1f}",
+                "OR-Tools, ms per row": f"{seconds['theirs'] / len(scores) * 1e3:.1f}",
+                "OR-Tools / hierisk": f"{seconds['theirs'] / seconds['ours']:.1f}",
+            }
 
 
 def tiled_sets(quick):
@@ -171,28 +146,26 @@ def tiled_sets(quick):
         yield name, scores, np.tile(scores, (copies, 1)), h
 
 
-def publish_threshold_table(quick):
+def main():
+    quick = options(__doc__).parse_args().quick
+    sample_rows, size_rows, repeats = (4, 2, 1) if quick else (24, 100, 5)
     rows = [
         {"Set": name} | against_threshold(tiled.astype(dtype), h, miss, 1 if quick else 15)
         for name, _, tiled, h in tiled_sets(quick)
         for dtype, miss in product((np.float64, np.float32), MISSES)
     ]
-    publish("hamming", "threshold", table(rows))
-
-
-def main():
-    quick = options(__doc__).parse_args().quick
-    sample_rows, repeats = (4, 1) if quick else (24, 5)
-    publish("hamming", "hardware", hardware("scipy", "ortools"))
-    publish_threshold_table(quick)
-    publish_pins_table(quick)
-    peers = [
+    publish("speed", "threshold", timings(rows))
+    scores, h = load_scores("eisen_FUN")
+    sample = some_rows(scores, size_rows)
+    rows = [size_limit(sample, h, miss, min(repeats, 2)) for miss in (*MISSES, 16)]
+    publish("solvers", "size", timings(rows, "scipy"))
+    rows = [
         {"Set": name} | against_peers(tiled, some_rows(scores, sample_rows), h, miss, repeats)
         for name, scores, tiled, h in tiled_sets(quick)
         for miss in MISSES
     ]
-    publish("hamming", "solvers", table(peers))
-    publish("hamming", "first call", table(list(first_calls())))
+    publish("solvers", "closures", timings(rows, "scipy", "ortools"))
+    publish("solvers", "worst case", timings(worst_case(quick), "ortools"))
 
 
 if __name__ == "__main__":

@@ -63,6 +63,9 @@ FEATURES = {
     "Five best": Feature(options={"k": 5}, flags="--k-best 5"),
     "Pins": Feature(flags="--forbid-file forbid.tsv"),
     "H-loss": unfitted(losses.HLoss()),
+    'H-loss, `repair="max"`': Feature(
+        {"loss": losses.HLoss(), "repair": "max"}, False, needs="marg"
+    ),
     "Matching": unfitted(losses.Matching(), needs="tree"),
     "0/1": unfitted(losses.ZeroOne()),
     "Top 5": unfitted(losses.TopK(5)),

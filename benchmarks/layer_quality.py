@@ -159,8 +159,8 @@ def main():
         row(f"{kind}, mean of {len(each)}", method, np.mean(each, axis=0))
         for (kind, method), each in groups.items()
     ]
-    publish("layers", "means", table(means))
-    publish("layers", "sets", table(rows))
+    publish("models", "means", table(means))
+    publish("models", "sets", table(rows))
 
 
 if __name__ == "__main__":

@@ -138,9 +138,9 @@ def main():
         logits, shape = torch.randn(rows, positions, len(tags)), f"{rows}, {positions}, {len(tags)}"
         case = {"Rows, positions, tags": shape}
         tables["crf"] += compared(tagging(logits, tags), logits, budget, **case)
-    publish("layers", "hardware", hardware("torch", "hierarchicalsoftmax", "pytorch-crf"))
+    publish("models", "layers hardware", hardware("torch", "hierarchicalsoftmax", "pytorch-crf"))
     for name, rows in tables.items():
-        publish("layers", name, table(rows))
+        publish("models", name, table(rows))
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ def main():
             }
             rows[title].append({"Set": name, "Rows": count, **cells})
             print(title, rows[title][-1], flush=True)
-    publish("models", "losses", "\n\n".join(f"### {k}\n\n{table(v)}" for k, v in rows.items()))
+    publish("models", "losses", "\n\n".join(f"#### {k}\n\n{table(v)}" for k, v in rows.items()))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The checkout's time against the release's: Hamming decoding, `decode` on files, and `cafa`."""
+"""The checkout's time against the release's: decoding, fitting, `decode` on files, and `cafa`."""
 
 import json
 import os
@@ -6,12 +6,18 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
+from functools import partial
 from pathlib import Path
 
 import cafa
+import decision_quality
+import generated
 import hamming
 import scale_files
-from common import REPOSITORY, best_times, options, table
+from common import REPOSITORY, best_times, options, publish, timings
+
+import hierisk as hr
 
 RELEASE = "1f56420"
 CALLER = """
@@ -64,6 +70,34 @@ def hamming_seconds(quick):
     return best_times(calls, 1 if quick else 7)
 
 
+def fitted_seconds(quick):
+    """Fitted on one half of eisen_GO's sparse rows, and decoding the other ten times over."""
+    task = decision_quality.eisen("eisen_GO")
+    held = task.take(slice(0, None, 2))
+    new = task.take(list(range(1, len(task), 2)) * (1 if quick else 10))
+    calls = {}
+    for name, guarantee in {"Fitted": None, "`Recall(0.7)`": hr.guarantees.Recall(0.7)}.items():
+        decoder = hr.Decoder(task.h, guarantee=guarantee, n_jobs=1).fit(held.posterior, held.truth)
+        calls[f"{name}, {len(new):,} sparse rows of eisen_GO"] = partial(
+            decoder.decode, new.posterior
+        )
+    rows = decision_quality.cifar().take(slice(5 if quick else 100))
+    calls[f"Five best under F1, {len(rows)} rows of CIFAR-100"] = partial(
+        hr.decode, rows.posterior, rows.h, hr.losses.FBeta(), k=5, n_jobs=1
+    )
+    return best_times(calls, 2 if quick else 3)
+
+
+def fit_seconds(quick):
+    small = generated.softmax(200, 200)
+    hr.Decoder(small.h, n_jobs=1).fit(small.posterior(), small.truth)  # Loads the kernels.
+    rows = small if quick else generated.softmax(11_999, 1000)
+    start = time.perf_counter()
+    hr.Decoder(rows.h, n_jobs=1).fit(rows.posterior(), rows.truth)
+    name = f"`fit`, {len(rows):,} rows of a softmax of {len(rows.classes):,} classes"
+    return {name: time.perf_counter() - start}
+
+
 def decode_seconds(*paths):
     return {f"`decode`, {path.stem}": scale_files.decode(path)[0] for path in map(Path, paths)}
 
@@ -81,16 +115,14 @@ def ratios(measure, *arguments, rounds):
             "Case": case,
             "Checkout, ms": f"{now * 1e3:,.1f}",
             f"{RELEASE}, ms": f"{then * 1e3:,.1f}",
-            "Checkout / release": f"{now / then:.2f}",
+            "Times quicker": f"{then / now:.2f}",
         }
 
 
 def main():
     parser = options(__doc__)
-    parser.add_argument("--rounds", type=int, default=3, help="keep the best of so many runs")
+    parser.add_argument("--rounds", type=int, default=2, help="keep the best of so many runs")
     arguments = parser.parse_args()
-    if arguments.write:
-        parser.error("these ratios have no page in the manual")
     quick = arguments.quick
     rounds, targets = (1, 200) if quick else (arguments.rounds, 10_000)
     with tempfile.TemporaryDirectory() as folder:
@@ -98,11 +130,13 @@ def main():
         scale_files.write_files(files)
         cafa.write_case(Path(folder), *(cafa.dense_case(10, 100) if quick else cafa.real_case()))
         rows = [
+            *ratios(fitted_seconds, quick, rounds=rounds),
+            *ratios(fit_seconds, quick, rounds=1),
             *ratios(hamming_seconds, quick, rounds=rounds),
             *ratios(decode_seconds, *map(str, files.values()), rounds=rounds),
             *ratios(cafa_seconds, folder, rounds=rounds),
         ]
-    print(table(rows))
+    publish("speed", "release", timings(rows))
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def main():
             for fitted in ((False, True) if name in OVERCONFIDENT else (False,))
             for key, loss in LOSSES.items()
         ]
-    publish("review", "doubt", table(rows))
+    publish("decision-quality", "doubt", table(rows))
 
 
 if __name__ == "__main__":

@@ -1,22 +1,18 @@
-"""Speed and scale in one run: the threshold, growth, the worst case, latency and whole files."""
+"""How time and memory grow with rows, nodes, a file's columns, k and the number of models."""
 
-import subprocess
 import sys
+import tempfile
+import time
+import warnings
 from functools import partial
+from pathlib import Path
+from resource import RUSAGE_SELF, getrusage
 
+import generated
 import numpy as np
-import scale_files
-from common import (
-    best_times,
-    data_folder,
-    hardware,
-    load_scores,
-    options,
-    peer_risks,
-    publish,
-    table,
-)
-from hamming import decoder, max_flow_solver, publish_threshold_table
+import polars as pl
+from common import best_times, in_fresh_processes, load_scores, options, publish, timings
+from hamming import decoder
 from scipy import sparse
 
 import hierisk as hr
@@ -70,62 +66,86 @@ def growth(quick):
                 }
 
 
-def worst_case(quick):
-    """Independent uniform scores. At miss 1 half the weights are positive, and at miss 3 most."""
-    for name, file in (
-        ("go-basic", "go-basic-2021-12-15.obo.gz"),
-        ("WordNet", "wordnet_is_a.txt.gz"),
+def wide_file(folder, cells, columns):
+    h = hr.Hierarchy.from_edges([], nodes=[f"n{column}" for column in range(columns)])
+    scores = np.random.default_rng(0).random((cells // columns, columns))
+    frame, path = pl.DataFrame(scores, list(h.nodes), orient="row"), Path(folder, f"{columns}.csv")
+    frame.with_row_index("id").write_csv(path, float_precision=4)
+    return partial(hr.read_scores, path, h)
+
+
+def k_best(loss, k):
+    rows = generated.softmax(120, 2)
+    return partial(hr.decode, rows.posterior(), rows.h, loss, k=k, n_jobs=1)
+
+
+def fit_models(rows, models):
+    held = generated.marginals(500, rows)
+    scores = {seed: generated.other_model(held.scores, seed) for seed in range(models)}
+    return partial(hr.Decoder(held.h, n_jobs=1).fit, scores, held.truth)
+
+
+def other_growths(folder, quick):
+    cells, rows, first = (10**5, 100, slice(2)) if quick else (5 * 10**6, 1000, slice(None))
+    for work, unit, sizes, call_for in (
+        (
+            f"Read a wide CSV of {cells:,} scores",
+            "columns",
+            (500, 5000, 50_000),
+            partial(wide_file, folder, cells),
+        ),
+        (
+            "The k best under Hamming",
+            "predictions",
+            (50, 150, 500),
+            partial(k_best, hr.losses.Hamming()),
+        ),
+        ("The k best under F1", "predictions", (50, 150, 500), partial(k_best, hr.losses.FBeta())),
+        (f"`fit` on {rows:,} rows", "models", (2, 6, 20), partial(fit_models, rows)),
     ):
-        h = hr.read_hierarchy(data_folder() / "hierarchies" / file)
-        scores = np.random.default_rng(0).random((1 if quick else 5, len(h))).round(4)
-        solve = max_flow_solver(h)
-        for miss in (1, 3):
-            ours, theirs = decoder(scores, h, miss), partial(peer_risks, solve, scores, miss)
-            np.testing.assert_allclose(theirs(), ours().risk, rtol=1e-9)
-            seconds = best_times({"ours": ours, "theirs": theirs}, 1 if quick else 3)
+        calls = {size: call_for(size) for size in sizes[first]}
+        calls[sizes[0]]()  # Compiles, or loads the cache.
+        seconds = best_times(calls, 1 if quick else 2)
+        for size, took in seconds.items():
             yield {
-                "Hierarchy": name,
-                "miss": miss,
-                "hierisk, ms per row": f"{seconds['ours'] / len(scores) * 1e3:.1f}",
-                "OR-Tools, ms per row": f"{seconds['theirs'] / len(scores) * 1e3:.1f}",
-                "OR-Tools / hierisk": f"{seconds['theirs'] / seconds['ours']:.1f}",
+                "Work": work,
+                "Size": f"{size:,} {unit}",
+                "ms": f"{took * 1e3:,.0f}",
+                "Times the first": f"{took / seconds[sizes[0]]:.1f}",
             }
 
 
-def latency(quick):
-    scores, h = load_scores("eisen_FUN")
-    rows, go = scores[:, None], data_folder() / "hierarchies" / "go-basic-2021-12-15.obo.gz"
-
-    def command(*arguments):
-        return partial(
-            subprocess.run, [sys.executable, *arguments], check=True, capture_output=True
-        )
-
-    calls = {
-        "rows": lambda: [hr.decode(row, h) for row in rows],
-        "python": command("-c", "pass"),
-        "help": command("-m", "hierisk", "--help"),
-        "go": command("-c", f"import hierisk; hierisk.read_hierarchy({str(go)!r})"),
+def flat_fit(case):
+    """In a process of its own, so that the peak of memory is this fit's."""
+    (rows, empty_rows), rng, labels, listed = case, np.random.default_rng(0), 200_000, 100
+    columns = np.sort([rng.choice(labels, listed, replace=False) for _ in range(rows)]).ravel()
+    chances = rng.random(len(columns)) ** 8
+    scores = sparse.csr_array((chances, columns, listed * np.arange(rows + 1)), (rows, labels))
+    truth = scores.astype(bool)
+    truth.data = rng.random(len(chances)) < chances
+    truth.data[: listed * empty_rows] = False
+    truth.eliminate_zeros()
+    start = time.process_time()
+    hr.Decoder(n_jobs=1).fit(scores, truth)
+    peak = getrusage(RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {
+        "Rows": f"{rows:,}",
+        "Rows with no true label": empty_rows,
+        "CPU, s": f"{time.process_time() - start:.1f}",
+        "Peak, MB": f"{peak / 1e6:,.0f}",
     }
-    seconds = best_times(calls, 1 if quick else 5)
-    one_row = seconds["rows"] / len(rows)
-    times = {
-        "`hr.decode` of one row of the 461-node tree": f"{one_row * 1e6:.0f} µs",
-        "An empty Python process": f"{seconds['python']:.2f} s",
-        "`hierisk --help`": f"{seconds['help']:.2f} s",
-        "A process that reads go-basic": f"{seconds['go']:.2f} s",
-    }
-    return [{"What": what, "Time": time} for what, time in times.items()]
+
+
+def main():
+    quick = options(__doc__).parse_args().quick
+    warnings.simplefilter("ignore", hr.HieriskWarning)
+    # These come first, as a child's peak of memory starts at its parent's.
+    cases = [(100, 1)] if quick else [(400, 0), (400, 1), (1600, 0), (1600, 1)]
+    publish("speed", "fit memory", timings(in_fresh_processes(flat_fit, cases)))
+    publish("speed", "growth", timings(growth(quick)))
+    with tempfile.TemporaryDirectory() as folder:
+        publish("speed", "other growths", timings(other_growths(folder, quick), "polars"))
 
 
 if __name__ == "__main__":
-    quick = options(__doc__).parse_args().quick
-    publish("scale", "hardware", hardware("polars", "ortools"))
-    publish_threshold_table(quick)
-    for name, measure in (
-        ("growth", growth),
-        ("worst case", worst_case),
-        ("latency", latency),
-        ("files", scale_files.measure),
-    ):
-        publish("scale", name, table(list(measure(quick))))
+    main()

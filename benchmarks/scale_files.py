@@ -1,4 +1,4 @@
-"""`hierisk decode` from file to file on go-basic, beside the time Polars takes to read the file."""
+"""Whole processes: start-up, and `hierisk decode` on go-basic beside Polars' read of the file."""
 
 import sys
 import tempfile
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from common import data_folder, options, run_measured, table
+from common import data_folder, options, publish, run_measured, timings
 
 import hierisk as hr
 
@@ -113,5 +113,18 @@ def measure(quick):
     ]
 
 
+def start_up(quick):
+    reads = f"import hierisk; hierisk.read_hierarchy({str(ontology())!r})"
+    for what, arguments in {
+        "An empty Python process": ("-c", "pass"),
+        "`hierisk --help`": ("-m", "hierisk", "--help"),
+        "A process that reads go-basic": ("-c", reads),
+    }.items():
+        seconds = min(run(*arguments)[0] for _ in range(1 if quick else 5))
+        yield {"What": what, "Time": f"{seconds:.2f} s"}
+
+
 if __name__ == "__main__":
-    print(table(measure(options(__doc__).parse_args().quick)))
+    quick = options(__doc__).parse_args().quick
+    publish("speed", "start-up", timings(start_up(quick)))
+    publish("speed", "files", timings(measure(quick), "polars"))

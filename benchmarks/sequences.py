@@ -120,9 +120,9 @@ def main():
             case = {"Tags": len(tags), "Scores": scores.__name__}
             speeds.append(case | against_numpy(marginals, tags, repeats))
             lengths.append(case | against_length(marginals, tags, rng, repeats))
-    publish("sequences", "hardware", hardware())
-    publish("sequences", "speed", table(speeds))
-    publish("sequences", "length", table(lengths))
+    publish("solvers", "viterbi hardware", hardware())
+    publish("solvers", "viterbi", table(speeds))
+    publish("solvers", "length", table(lengths))
 
 
 if __name__ == "__main__":

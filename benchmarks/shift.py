@@ -18,7 +18,7 @@ import hierisk as hr
 from hierisk._core.arrays import dense
 from hierisk.inputs.paths import end_nodes
 
-PAGE = "shift"
+PAGE = "decision-quality"
 SETS = ("CIFAR-100", "intents, logits", "intents, similarities", "20 Newsgroups", "cells", "ECG")
 MIXES = ("none", "clades", "Dirichlet 1", "Dirichlet 0.3")
 SIZES = (300, 2000)
@@ -337,7 +337,7 @@ def main():
         lines = [line for own in by_set for line in own]
         ratios = means([dict(list(line.items())[4:-1]) for line in lines])
         publish(
-            PAGE, "losses", shown([*lines, dict.fromkeys(lines[0], "") | {"Set": "Mean"} | ratios])
+            PAGE, "shift", shown([*lines, dict.fromkeys(lines[0], "") | {"Set": "Mean"} | ratios])
         )
         publish(PAGE, "prevalence", shown(errors))
     if "drift" in given.only:
@@ -345,10 +345,10 @@ def main():
         publish(PAGE, "out-of-scope", table([out_of_scope(range(runs))]))
     if "guarantees" in given.only:
         lines = [line for name in sets for line in guarantees(name, range(runs))]
-        publish(PAGE, "guarantees", shown(lines))
+        publish("guarantees", "shift", shown(lines))
     if "speed" in given.only:
         line = speed(*((2000, 100) if given.quick else (100_000, 1000)))
-        publish(PAGE, "speed", f"{shown([line])}\n\n{hardware('scipy')}.")
+        publish("speed", "adapt", f"{shown([line])}\n\n{hardware('scipy')}.")
 
 
 if __name__ == "__main__":

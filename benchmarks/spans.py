@@ -78,11 +78,11 @@ def growth(lengths):
 def main():
     quick = options(__doc__).parse_args().quick
     z, repeats = dict(np.load(data_folder() / "tagging" / "bert_ner.npz")), 1 if quick else 5
-    publish("spans", "hardware", hardware("seqeval"))
-    publish("spans", "quality", table(list(quality(z, repeats))))
-    publish("spans", "seqeval", table(list(against_seqeval(z, 1 if quick else 20, repeats))))
+    publish("speed", "spans hardware", hardware("seqeval"))
+    publish("decision-quality", "tagger losses", table(list(quality(z, repeats))))
+    publish("speed", "seqeval", table(list(against_seqeval(z, 1 if quick else 20, repeats))))
     lengths = [100] if quick else [1000, 3000, 10_000, 100_000]
-    publish("spans", "growth", table(list(growth(lengths))))
+    publish("speed", "long row", table(list(growth(lengths))))
 
 
 if __name__ == "__main__":

@@ -236,10 +236,16 @@ def main():
     quick = options(__doc__).parse_args().quick
     warnings.simplefilter("ignore")
     few, many = (1, 4) if quick else (40, 200)
-    publish("spans", "fitted", table([line for name in SETS for line in quality(name, few)]))
-    publish("spans", "validity", table([line for name in SETS for line in validity(name, many)]))
-    publish("spans", "redaction", table(list(redaction(many))))
-    publish("spans", "fit-speed", table(list(speed((1,) if quick else (1, 10), 2 if quick else 4))))
+    publish(
+        "decision-quality",
+        "fitted tagger",
+        table([line for name in SETS for line in quality(name, few)]),
+    )
+    publish("guarantees", "spans", table([line for name in SETS for line in validity(name, many)]))
+    publish("guarantees", "redaction", table(list(redaction(many))))
+    publish(
+        "speed", "tagger cost", table(list(speed((1,) if quick else (1, 10), 2 if quick else 4)))
+    )
 
 
 if __name__ == "__main__":
