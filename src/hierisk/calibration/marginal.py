@@ -23,10 +23,11 @@ from hierisk._core.arrays import (
     dense,
     frozen,
     is_sparse,
+    row_sums,
     weighted_sums,
 )
 from hierisk._core.jit import kernel
-from hierisk.calibration.base import Learner, Map, always_true, certainty, logit
+from hierisk.calibration.base import SUREST, Learner, Map, always_true, certainty, logit
 from hierisk.calibration.cells import RowCells
 from hierisk.calibration.features import Scales, Surroundings, feature_count, logits_around
 from hierisk.calibration.logistic import Logistic, LogisticTrainer
@@ -79,10 +80,22 @@ class Calibrated(Marginals):
     def probability_of_empty(self) -> Array:
         if not self.emptiness:
             return np.zeros(len(self))
-        alone = super().probability_of_empty()
-        likeliest = dense(self.values[:, self.graph.is_root].max(axis=1))
+        is_root = self.graph.is_root
+        roots = self.values if is_root.all() else self.values[:, is_root]
+        alone = _probability_of_none(roots, None if self.floor is None else self.floor[is_root])
+        likeliest = dense(roots.max(axis=1))
         probability = self.emptiness * alone / (1 - alone + self.emptiness * alone)
         return np.minimum(probability, 1 - likeliest)
+
+
+def _probability_of_none(probabilities: Matrix, floor: Array | None = None) -> Array:
+    """Of independent events. Those that a sparse row leaves out have the probabilities `floor`."""
+    with np.errstate(divide="ignore"):
+        logs = (-compressed(probabilities)).log1p()
+    if floor is None:
+        return np.exp(row_sums(logs))
+    usual = np.log1p(-np.minimum(floor, 1 - SUREST))
+    return np.exp(np.minimum(row_sums(by_column(np.subtract, logs, usual)) + usual.sum(), 0))
 
 
 @kernel
