@@ -3,27 +3,34 @@
 Once the best prediction of a part is listed, the rest of that part splits into smaller ones: the
 j-th agrees with the prediction on the nodes that come before its j-th branch, and differs there.
 A part is only a set of pins, so the parts of all rows go to the solvers together. Where the
-objective is linear, a bound spares most of them.
+objective is linear, or linear at each size, a bound spares most of them.
+
+A round splits a fixed share more of each row's best parts, so that the rounds are few. Some of
+those turn out not to be among the k best, which wastes a bounded share of the work.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import count
 from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 
-from hierisk._core.arrays import Array, dense, sparse_labels
+from hierisk._core.arrays import Array, dense, row_dot, sparse_labels
 from hierisk._core.threads import ONE_PASS_CELLS
 from hierisk.errors import HieriskError, Option
-from hierisk.objectives import LinearObjective, Objective, Scaled
+from hierisk.objectives import BySize, LinearObjective, Objective, Scaled
 from hierisk.solvers.base import Solution, SolverContext
 from hierisk.spaces.feasible import FeasibleSet
 from hierisk.spaces.pins import Pins
-from hierisk.spaces.propagate import branch_ends, over_parents
+from hierisk.spaces.propagate import branch_ends, descendant_sums, over_parents
 
 _FIRST_WAVE = 4
+_SPLIT_PER_NEW = 4
+"""A round splits one part for each this many that the row has split before, and at least one."""
+_UNSPLIT = np.iinfo(np.int64).max
 _TIED = 1e-12
 
 
@@ -33,9 +40,17 @@ class _Parts(NamedTuple):
     row: Array
     value: Array
     bound: Array
+    turn: Array
+    """The round in which each was split. Of tied predictions, the one split earlier comes first."""
+    size: Array
     labels: Array
     required: Array
     forbidden: Array
+
+    @classmethod
+    def of(cls, row: Array, value: Array, bound: Array, labels: Array, *pins: Array) -> _Parts:
+        turn, size = np.full(len(row), _UNSPLIT), np.count_nonzero(labels, axis=1)
+        return cls(row, value, bound, turn, size, labels, *pins)
 
     def take(self, which: Array) -> _Parts:
         return _Parts(*(field[which] for field in self))
@@ -64,58 +79,68 @@ def k_best(
 
     A bound holds for every prediction that is not listed before that one.
     """
-    listed, found = _whole(best, context), []
-    search = _KBestSearch(objective, replace(context, ran=best.solvers), listed)
-    while len(listed.row):
-        found.append(listed)
-        if len(found) == k:
-            search.give_up(listed.row, listed.bound)
+    if not len(objective):
+        return [best]
+    search = _KBestSearch(objective, replace(context, ran=best.solvers), _whole(best, context), k)
+    for turn in count():
+        if not len((listed := search.next_to_split(turn)).row):
             break
-        search.split(listed, wanted=k - len(found))
-        listed = search.pop()
-    return _in_order(found, search.rest, best) if found else [best]
+        search.split(listed)
+    return search.in_order(best)
 
 
 def _whole(best: Solution, context: SolverContext[FeasibleSet]) -> _Parts:
     labels, pins = dense(best.labels, bool), context.pins
     marks = (pins.required, pins.forbidden) if pins is not None else (np.zeros_like(labels),) * 2
-    required, forbidden = (dense(each, bool) for each in marks)
-    return _Parts(np.arange(len(labels)), best.value, best.bound, labels, required, forbidden)
+    pinned = (dense(each, bool) for each in marks)
+    return _Parts.of(np.arange(len(labels)), best.value, best.bound, labels, *pinned)
 
 
 class _KBestSearch:
     def __init__(
-        self, objective: Objective, context: SolverContext[FeasibleSet], whole: _Parts
+        self, objective: Objective, context: SolverContext[FeasibleSet], whole: _Parts, k: int
     ) -> None:
-        self._objective, self._context = objective, context
+        self._objective, self._context, self._k = objective, context, k
         self._weights = None
         if isinstance(objective, LinearObjective | Scaled):
             self._weights = objective.written_out().weights
-        self._pool = whole.take(whole.row < 0)
-        self.rest = np.full(len(whole.row), -np.inf)
-        """For each row, a bound on the predictions that are neither listed nor in the pool."""
+        terms = objective.shares.shape[1] if isinstance(objective, BySize) else 1
+        self._at_once = max(1, ONE_PASS_CELLS // (whole.labels.shape[1] * terms))
+        self._pool = whole
+        """The best `k` parts so far, split or not, by row and from the best down."""
+        self._rest = np.full(len(whole.row), -np.inf)
+        """For each row, a bound on the predictions that no part in the pool holds."""
 
-    def give_up(self, rows: Array, bounds: Array) -> None:
-        np.maximum.at(self.rest, rows, bounds)
+    def next_to_split(self, turn: int) -> _Parts:
+        """Each row's best parts that are still whole. What is left of the k-th is of no use."""
+        pool = self._pool
+        waiting = np.flatnonzero((pool.turn == _UNSPLIT) & (_ranks(pool.row) < self._k - 1))
+        done = np.bincount(pool.row[pool.turn < _UNSPLIT], minlength=len(self._rest))
+        rows = pool.row[waiting]
+        chosen = waiting[_ranks(rows) < np.maximum(done[rows] // _SPLIT_PER_NEW, 1)]
+        pool.turn[chosen] = turn
+        return pool.take(chosen)
 
-    def pop(self) -> _Parts:
-        """The best of each row's parts."""
-        is_first = _ranks(self._pool.row) == 0
-        best, self._pool = self._pool.take(is_first), self._pool.take(~is_first)
-        return best
-
-    def split(self, listed: _Parts, wanted: int) -> None:
-        """Solve what is left of these parts, as far as it may hold a row's `wanted` next best."""
+    def split(self, listed: _Parts) -> None:
+        """Solve what is left of these parts, as far as it may hold one of a row's k best."""
         branches = self._branches(listed)
         rows, ranks = listed.row[branches.parent], _ranks(branches.parent)
         is_open, reach = np.ones(len(rows), dtype=bool), _FIRST_WAVE
-        at_once = max(1, ONE_PASS_CELLS // listed.labels.shape[1])
-        while (hopeful := is_open & (branches.ceiling > self._to_beat(wanted)[rows])).any():
+        while (hopeful := is_open & (branches.ceiling > self._to_beat()[rows])).any():
             wave = np.flatnonzero(hopeful & (ranks < reach))
-            for start in range(0, len(wave), at_once):
-                self._admit(self._solve(listed, branches, wave[start : start + at_once]), wanted)
+            for start in range(0, len(wave), self._at_once):
+                self._admit(self._solve(listed, branches, wave[start : start + self._at_once]))
             is_open[wave], reach = False, 4 * reach
-        self.give_up(rows[is_open], branches.ceiling[is_open])
+        np.maximum.at(self._rest, rows[is_open], branches.ceiling[is_open])
+
+    def in_order(self, best: Solution) -> list[Solution]:
+        pool, ranks = self._pool, _ranks(self._pool.row)
+        self._give_up(pool, pool.turn == _UNSPLIT)
+        labels = np.zeros((ranks.max() + 1, len(self._rest), pool.labels.shape[1]), dtype=bool)
+        values = np.full(labels.shape[:2], -np.inf)
+        labels[ranks, pool.row], values[ranks, pool.row] = pool.labels, pool.value
+        bounds = np.maximum(values, np.minimum(self._rest, best.bound))
+        return [Solution(*each, best.solvers) for each in zip(labels, values, bounds, strict=True)]
 
     def _branches(self, listed: _Parts) -> _Branches:
         """Another prediction lacks one of these on nodes, or has them all and one of these off."""
@@ -136,13 +161,32 @@ class _KBestSearch:
             slack = np.where(is_on, upside.sum(axis=1)[parent], (upside * ~on).sum(axis=1)[parent])
             hope = gains[parent, node]
             ceiling = np.minimum(ceiling, listed.value[parent] + slack + np.minimum(hope, 0))
+        elif type(self._objective) is BySize:
+            next_weights, at_next = self._worth(listed, 1)
+            hope = next_weights[parent, node]
         # Under the rule "or", parents go first, so that what a part requires is a valid set.
         within = np.where(is_on & graph.any_parent, graph.rank[node], -hope)
         order = np.lexsort((within, ~is_on, parent))
         place = np.full(on.shape, graph.size, np.int32)
         place[parent[order], node[order]] = _ranks(parent[order])
+        if type(self._objective) is BySize:
+            # A part that adds its node alone has a known value. One that adds more takes them
+            # from below the later branches, and weights fall as the size grows.
+            weights, beyond = self._worth(listed, 2)
+            below, at = np.zeros(on.shape), place[parent, node]
+            below[parent, at] = descendant_sums(weights * (free & ~on), graph)[parent, node]
+            later = below[:, ::-1].cumsum(axis=1)[parent, -1 - at]
+            most = np.maximum(at_next[parent] + hope, beyond[parent] + later) * (1 + _TIED)
+            ceiling = np.where(is_on, ceiling, np.minimum(ceiling, most))
         order = np.lexsort((-hope, -ceiling, parent))
         return _Branches(parent[order], node[order], ceiling[order], place)
+
+    def _worth(self, listed: _Parts, more: int) -> tuple[Array, Array]:
+        """The weights in a prediction of `more` further nodes, and their sum over the on nodes."""
+        objective, width = self._objective.take(listed.row), listed.labels.shape[1]
+        assert isinstance(objective, BySize)
+        weights = objective.weights(np.minimum(listed.size + more, width), width)
+        return weights, row_dot(weights, listed.labels)
 
     def _solve(self, listed: _Parts, branches: _Branches, which: Array) -> _Parts:
         parent, node, each = branches.parent[which], branches.node[which], np.arange(len(which))
@@ -162,19 +206,23 @@ class _KBestSearch:
         value = np.minimum(found.value, most)
         bound = np.maximum(value, np.minimum(found.bound, branches.ceiling[which]))
         bound = np.where(found.bound <= found.value, value, bound)
-        parts = _Parts(rows, value, bound, dense(found.labels, bool), required, forbidden)
+        parts = _Parts.of(rows, value, bound, dense(found.labels, bool), required, forbidden)
         return parts.take(value > -np.inf)
 
-    def _admit(self, parts: _Parts, wanted: int) -> None:
-        """Keep the pool sorted by row and from the best down, with `wanted` parts a row at most."""
+    def _admit(self, parts: _Parts) -> None:
         pool = _Parts(*map(np.concatenate, zip(self._pool, parts, strict=True)))
-        order = np.lexsort((np.count_nonzero(pool.labels, axis=1), -pool.value, pool.row))
-        kept = _ranks(pool.row[order]) < wanted
-        self.give_up(pool.row[order[~kept]], pool.bound[order[~kept]])
+        order = np.lexsort((pool.size, pool.turn, -pool.value, pool.row))
+        kept = _ranks(pool.row[order]) < self._k
+        self._give_up(pool, order[~kept])
         self._pool = pool.take(order[kept])
 
-    def _to_beat(self, wanted: int) -> Array:
-        values, is_last = np.full(len(self.rest), -np.inf), _ranks(self._pool.row) == wanted - 1
+    def _give_up(self, parts: _Parts, which: Array) -> None:
+        """Of a part that was split, only its own prediction is in no other."""
+        bounds = np.where(parts.turn == _UNSPLIT, parts.bound, parts.value)
+        np.maximum.at(self._rest, parts.row[which], bounds[which])
+
+    def _to_beat(self) -> Array:
+        values, is_last = np.full(len(self._rest), -np.inf), _ranks(self._pool.row) == self._k - 1
         values[self._pool.row[is_last]] = self._pool.value[is_last]
         return values
 
@@ -182,19 +230,3 @@ class _KBestSearch:
 def _ranks(groups: Array) -> Array:
     """The place of each item in its run of a sorted array."""
     return np.arange(len(groups)) - np.searchsorted(groups, groups)
-
-
-def _in_order(found: list[_Parts], rest: Array, best: Solution) -> list[Solution]:
-    """Where a solver proved nothing, a later part may have held a better prediction."""
-    labels = np.zeros((len(found), *found[0].labels.shape), dtype=bool)
-    values = np.full(labels.shape[:2], -np.inf)
-    for rank, parts in enumerate(found):
-        labels[rank, parts.row], values[rank, parts.row] = parts.labels, parts.value
-    order, rows = np.argsort(-values, axis=0, kind="stable"), np.arange(len(rest))
-    rest = np.minimum(rest, best.bound)
-    return [
-        Solution(
-            labels[at, rows], values[at, rows], np.maximum(values[at, rows], rest), best.solvers
-        )
-        for at in order
-    ]

@@ -10,14 +10,16 @@ from hierisk._core.arrays import (
     Array,
     Matrix,
     dense,
+    frozen,
     quotient,
     row_sums,
 )
-from hierisk._core.jit import kernel, summing_step
+from hierisk._core.jit import inlined_step, kernel, summing_step
 from hierisk.objectives import BySize, Listed, Menu, Offers, Ratio
 from hierisk.solvers.base import ROUNDING, Solution, SolverContext, first_best
 from hierisk.solvers.path import best_end
 from hierisk.spaces.feasible import FeasibleSet, Infeasible
+from hierisk.spaces.pins import Masks, masks
 from hierisk.spaces.propagate import ancestor_sums
 
 # A kernel's cache would not notice a change to a constant of another file.
@@ -81,9 +83,8 @@ def _allowed(labelings: Matrix, feasible: FeasibleSet) -> Array | bool:
 def best_of_each_size(objective: BySize, context: SolverContext[FeasibleSet]) -> Solution:
     """Sorting settles the rows whose best set is allowed; the others are solved size by size."""
     feasible = context.space
-    solution = heaviest_of_any_size(
-        objective, feasible.graph.size, feasible.min_size, feasible.max_size
-    )
+    pinned = masks(feasible, context.pins)
+    solution = heaviest_of_any_size(objective, pinned, feasible.min_size, feasible.max_size)
     rows = np.flatnonzero(~context.allows(solution.labels))
     if not len(rows):
         return solution
@@ -140,12 +141,14 @@ def scan_ends(objective: BySize | Ratio, context: SolverContext[FeasibleSet]) ->
     )
 
 
-def heaviest_of_any_size(objective: BySize, width: int, least: int, most: int) -> Solution:
-    """Heeds only the size limits. Ties go to ancestors, so monotone weights give valid labels."""
-    labels = np.zeros((len(objective.empty), width), dtype=bool)
-    value = objective.empty.copy() if least == 0 else np.full(len(labels), -np.inf)
-    entries = objective.pointers, objective.nodes, objective.shares
-    _search(*entries, objective.basis, least, most, labels, value)
+def heaviest_of_any_size(objective: BySize, pinned: Masks, least: int, most: int) -> Solution:
+    """Heeds only pins and sizes. Ties go to ancestors, so monotone weights give valid labels."""
+    shape = len(objective), pinned.required.shape[1]
+    labels, forbidden = (np.broadcast_to(mask, shape).copy() for mask in pinned)
+    sizes = np.count_nonzero(labels, axis=1)
+    value = np.where((sizes == 0) & (least == 0), objective.empty, -np.inf)
+    entries = frozen(objective.pointers, np.int64), frozen(objective.nodes), objective.shares
+    _search(*entries, objective.basis, max(least, 1), most, forbidden, sizes, labels, value)
     return Solution.proven(labels, value)
 
 
@@ -157,6 +160,12 @@ def _dot(one: Array, other: Array) -> float:
     return total
 
 
+@inlined_step
+def _add(sums: Array, terms: Array) -> None:
+    for index in range(len(sums)):
+        sums[index] += terms[index]
+
+
 @kernel
 def _search(
     pointers: Array,
@@ -165,26 +174,40 @@ def _search(
     basis: Array,
     least: int,
     most: int,
+    forbidden: Array,
+    sizes: Array,
     labels: Array,
     value: Array,
 ) -> None:
+    """Add to `labels`, which come with each row's required nodes, `sizes` in number."""
+    weights, entries = np.empty(len(nodes)), np.empty(labels.shape[1], np.int64)
     for row in range(len(value)):
-        own, first = shares[pointers[row] : pointers[row + 1]], max(least, 1)
-        if first > len(own):
+        first, count = max(least, sizes[row]), 0
+        required, allowed = np.zeros(shares.shape[1]), np.zeros(shares.shape[1])
+        for entry in range(pointers[row], pointers[row + 1]):
+            if labels[row, nodes[entry]]:
+                _add(required, shares[entry])
+            elif not forbidden[row, nodes[entry]]:
+                _add(allowed, shares[entry])
+                entries[count], count = entry, count + 1
+        last = min(most, sizes[row] + count)
+        if first > last:
             continue
-        everything = own.sum(axis=0)
-        weights = np.array([_dot(share, basis[first]) for share in own])
-        order = np.argsort(-weights, kind="mergesort")
+        _add(allowed, required)
+        for entry in entries[:count]:
+            weights[entry] = _dot(shares[entry], basis[first])
+        order = entries[np.argsort(-weights[entries[:count]], kind="mergesort")]
         chosen = order[:0].copy()
-        for size in range(first, min(most, len(own)) + 1):
+        for size in range(first, last + 1):
             # Even with every node at this size's weights, no larger size can do better.
-            if _dot(everything, basis[size]) <= value[row]:
+            if _dot(allowed, basis[size]) <= value[row]:
                 break
-            total = _bring_forward(own, basis[size], weights, order, size)
+            total = _bring_forward(shares, basis[size], weights, order, size - sizes[row])
+            total += _dot(required, basis[size])
             if total > value[row] + _TIED * total:
-                value[row], chosen = total, order[:size].copy()
+                value[row], chosen = total, order[: size - sizes[row]].copy()
         for entry in chosen:
-            labels[row, nodes[pointers[row] + entry]] = True
+            labels[row, nodes[entry]] = True
 
 
 @kernel

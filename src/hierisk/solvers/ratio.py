@@ -30,6 +30,7 @@ from hierisk.posterior.chain_rule import all_labelings
 from hierisk.solvers.base import ROUNDING, Solution, SolverContext, first_best
 from hierisk.solvers.nonlinear import heaviest_of_any_size
 from hierisk.spaces.feasible import FeasibleSet, Infeasible
+from hierisk.spaces.pins import Masks
 from hierisk.spaces.propagate import close_upward
 from hierisk.spaces.shortlist import scores_of, with_ancestors
 
@@ -239,7 +240,8 @@ def _by_count(objective: ByWeight, feasible: FeasibleSet) -> Solution:
     basis = frozen(objective.basis_at(np.arange(most + 1)))
     entries = frozen(pointers), frozen(objective.nodes[counted]), objective.shares[counted]
     by_size = BySize(*entries, basis, objective.empty)
-    solution = heaviest_of_any_size(by_size, feasible.graph.size, 0, most)
+    unpinned = Masks(*np.zeros((2, 1, feasible.graph.size), bool))
+    solution = heaviest_of_any_size(by_size, unpinned, 0, most)
     solution.labels = close_upward(solution.labels, feasible.graph.mandatory)
     return solution
 
