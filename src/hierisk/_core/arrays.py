@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -30,7 +32,7 @@ def compressed(matrix: Matrix) -> Matrix:
 def frozen(array: Array, dtype: DTypeLike | None = None) -> Array:
     """A C-ordered, read-only view: each other layout or flag would compile a kernel again."""
     view = np.ascontiguousarray(array, dtype=dtype).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
@@ -43,17 +45,42 @@ def csr_parts(matrix: Matrix) -> tuple[Array, Array, Array]:
     )
 
 
+def csr(values: Array, columns: Array, pointers: Array, width: int) -> Matrix:
+    """A sparse matrix from parts that are known to fit together."""
+    if len(pointers) != 2:
+        return sparse.csr_array((values, columns, pointers), (len(pointers) - 1, width))
+    # SciPy's checks would take longer than all the rest of a step on one row.
+    row, kind = copy(_empty_row(width)), np.result_type(columns, pointers, np.int32)
+    row.data, row.indices = values, columns.astype(kind, copy=False)
+    row.indptr = pointers.astype(kind, copy=False)
+    return row
+
+
+@lru_cache(maxsize=16)
+def _empty_row(width: int) -> Matrix:
+    return sparse.csr_array((1, width))
+
+
+def with_data(matrix: Matrix, values: Array) -> Matrix:
+    """A sparse matrix with other values in the same cells."""
+    return csr(values, matrix.indices, matrix.indptr, matrix.shape[1])
+
+
+def entry_rows(matrix: Matrix) -> Array:
+    """The row of each stored entry of a sparse matrix."""
+    return np.arange(matrix.shape[0]).repeat(matrix.indptr[1:] - matrix.indptr[:-1])
+
+
 def indicator(pointers: Array, columns: Array, width: int) -> Matrix:
-    values = np.ones(len(columns), dtype=bool)
-    return sparse.csr_array((values, columns, pointers), shape=(len(pointers) - 1, width))
+    return csr(np.ones(len(columns), dtype=bool), np.asarray(columns), np.asarray(pointers), width)
 
 
 def sparse_labels(labels: Matrix) -> Matrix:
     """Bools as a sparse matrix, several times quicker than by SciPy's own conversion."""
     if is_sparse(labels):
         return labels
-    (rows, width), cells = labels.shape, np.flatnonzero(dense(labels, bool))
-    return indicator(np.searchsorted(cells, np.arange(rows + 1) * width), cells % width, width)
+    (rows, width), cells = labels.shape, dense(labels, bool).ravel().nonzero()[0]
+    return indicator(cells.searchsorted(np.arange(rows + 1) * width), cells % width, width)
 
 
 def highest_by_cell(rows: Array, columns: Array, scores: Array, shape: tuple[int, int]) -> Matrix:
@@ -76,8 +103,7 @@ def row_range(matrix: Matrix, start: int, stop: int) -> Matrix:
     # SciPy's own slicing tests every entry, and is several times slower.
     pointers = matrix.indptr[start : stop + 1]
     held = slice(pointers[0], pointers[-1])
-    parts = matrix.data[held], matrix.indices[held], pointers - pointers[0]
-    return sparse.csr_array(parts, (len(pointers) - 1, matrix.shape[1]))
+    return csr(matrix.data[held], matrix.indices[held], pointers - pointers[0], matrix.shape[1])
 
 
 def stack(parts: Sequence[Matrix]) -> Matrix:
@@ -87,7 +113,9 @@ def stack(parts: Sequence[Matrix]) -> Matrix:
 
 
 def row_sums(matrix: Matrix) -> Array:
-    return np.asarray(matrix.sum(axis=1, dtype=np.float64))
+    if is_sparse(matrix):
+        return np.asarray(matrix.sum(axis=1, dtype=np.float64))
+    return np.add.reduce(matrix, 1, np.float64)
 
 
 def quotient(numerator: Any, denominator: Any, otherwise: float) -> Array:
@@ -124,16 +152,14 @@ def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
     """A float64 copy with each row multiplied by its factor."""
     if not is_sparse(matrix):
         return matrix * factors[:, None]
-    values = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
-    return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+    return with_data(matrix, matrix.data * np.repeat(factors, np.diff(matrix.indptr)))
 
 
 def by_column(change: Callable[..., Array], matrix: Matrix, operands: Array) -> Matrix:
     """`change(cell, its column's operand)` for each cell; of a sparse matrix, each stored one."""
     if not is_sparse(matrix):
         return change(dense(matrix), operands)
-    values = change(matrix.data, operands[matrix.indices])
-    return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+    return with_data(matrix, change(matrix.data, operands[matrix.indices]))
 
 
 def distinct_sparse_rows(labels: Matrix) -> tuple[Matrix, Array]:

@@ -25,11 +25,14 @@ from hierisk._core.arrays import (
     Matrix,
     dense,
     distinct_sparse_rows,
+    frozen,
     indicator,
     quotient,
     stack,
     weighted_sums,
 )
+from hierisk._core.exponential import softmax_rows, take_logs
+from hierisk._core.jit import step
 from hierisk.calibration.base import SUREST, Map, logit
 from hierisk.calibration.sources import Scores
 from hierisk.errors import HieriskError, listing
@@ -38,8 +41,10 @@ from hierisk.posterior.bound import (
     OneClass,
     OutcomeTable,
 )
+from hierisk.spaces.graph import Graph
 
-_KNOTS = np.log([1e-3, 0.03])
+_LOW_KNOT, _HIGH_KNOT = np.log([1e-3, 0.03]).tolist()
+_NO_SCORES = frozen(np.empty((0, 0)))
 FEATURES = 8
 """How many `SoftmaxMap.features` gives for each model."""
 
@@ -71,28 +76,29 @@ class SoftmaxMap(Map):
 
     def values(self, scores: Scores) -> Array:
         each = [self.outcome_probabilities(posterior) for posterior in scores]
-        given, even = reduce(add, each), self.possible / self.possible.sum()
-        logits = np.where(self.possible | (given > 0), self.bias, -np.inf)
-        for weight, feature in zip(self.weights, self.features(scores), strict=True):
-            logits += weight * feature
-        mixed = learnt = (1 - self.spread) * scipy.special.softmax(
-            logits, axis=1
-        ) + self.spread * even
+        given, possible = reduce(add, each), self.possible
+        values = np.empty(given.shape)
+        values[:] = self.bias
+        if np.count_nonzero(possible) < len(possible):
+            values[~possible & (given == 0)] = -np.inf
+        for model, own in enumerate(each):
+            weights = self.weights[FEATURES * model : FEATURES * (model + 1)]
+            _add_features(*self._inputs(model, scores[model], own), frozen(weights), values)
+        softmax_rows(values)
+        _mix(values, float(self.spread), _NO_SCORES, frozen(possible))
+        if self.none is not None:
+            figures = sureness_features(each, values)
+            none = scipy.special.expit(weighted_sums(figures, self.none[:-1]) + self.none[-1])
         if self.trust != 1:
-            totals = given.sum(axis=1, keepdims=True)
-            given = np.where(totals > 0, quotient(given, totals, 0), even)
-            mixed = self.trust * learnt + (1 - self.trust) * given
-        if self.none is None:
-            return mixed
-        none = scipy.special.expit(
-            weighted_sums(sureness_features(each, learnt), self.none[:-1]) + self.none[-1]
+            _mix(values, 1.0 - self.trust, frozen(given), frozen(possible))
+        return (
+            values if self.none is None else np.column_stack([values * (1 - none[:, None]), none])
         )
-        return np.column_stack([mixed * (1 - none[:, None]), none])
 
     def posterior(self, values: Matrix, like: BoundPosterior) -> OutcomeTable:
         extra, h = int(self.none is not None), like.hierarchy
-        if self.classes is not None:
-            return OneClass(values, h, like.origin, np.append(self.classes, np.full(extra, -1)))
+        if (classes := self.classes) is not None:
+            return OneClass(values, h, like.origin, np.append(classes, -1) if extra else classes)
         nothing = sparse.csr_array((extra, len(h)), dtype=bool)
         return OutcomeTable(values, h, like.origin, stack([self.labelings, nothing]))
 
@@ -115,27 +121,58 @@ class SoftmaxMap(Map):
         return fits and bool(((ends >= 0) & (ends < size)).all())
 
     def features(self, scores: Scores) -> Iterator[Array]:
-        for posterior, lowest, squashed in zip(scores, self.lowest, self.squashed, strict=True):
+        """The features of each model in turn, each of shape (rows, outcomes)."""
+        for model, posterior in enumerate(scores):
             probabilities = self.outcome_probabilities(posterior)
-            logs, top = (
-                np.log(np.maximum(probabilities, lowest)),
-                probabilities.max(axis=1, keepdims=True),
-            )
-            sureness = -np.log((1 + SUREST) - probabilities)
-            yield logs + sureness if squashed else logs
-            yield from (np.maximum(logs, knot) for knot in _KNOTS)
-            yield from (probabilities == top, np.maximum(logs, _KNOTS[0]) * (1 - top))
-            yield sureness
-            yield self._of_parents(posterior, probabilities)
-            yield probabilities == 0
+            inputs = self._inputs(model, posterior, probabilities)
+            for weights in np.eye(FEATURES):
+                _add_features(*inputs, frozen(weights), feature := np.zeros(probabilities.shape))
+                yield feature
+
+    def _inputs(
+        self, model: int, posterior: BoundPosterior, probabilities: Array
+    ) -> tuple[Array, Array, Array, Array, bool]:
+        """The arguments of `_add_features` that follow from one model's scores."""
+        given, (parents, family) = frozen(probabilities), self._families(posterior.graph)
+        rows, outcomes = given.shape
+        logs, tops = np.empty((rows, 2 * outcomes + len(parents))), np.empty(rows)
+        _before_logs(given, float(self.lowest[model]), SUREST, family, logs, tops)
+        if self.classes is None:
+            logs[:, 2 * outcomes :] = 1
+        elif not isinstance(posterior, OutcomeTable):
+            own = dense(posterior.scores()[:, np.maximum(parents, 0)]) * (parents >= 0)
+            np.copyto(logs[:, 2 * outcomes :], own + SUREST, where=own > 0)
+        take_logs(logs.ravel())
+        return given, logs, tops, family, bool(self.squashed[model])
+
+    def _families(self, graph: Graph) -> tuple[Array, Array]:
+        """The classes' distinct parents, and each class's among them. A root stands alone."""
+        if (classes := self.classes) is None:
+            return np.zeros(1), frozen(np.zeros(len(self.bias), np.uint32))
+
+        def find() -> tuple[Array, Array]:
+            own = graph.first_parent[classes]
+            parents, family = np.unique(np.where(own < 0, -1 - classes, own), return_inverse=True)
+            return parents, frozen(family, np.uint32)
+
+        return graph.remember(("families", classes.tobytes()), find)
 
     def outcome_probabilities(self, posterior: BoundPosterior) -> Array:
         if not isinstance(posterior, OutcomeTable):
             return dense(posterior.scores()[:, self.classes])
+        if isinstance(posterior, OneClass) and self.classes is not None:
+            if posterior.outcomes.tobytes() == self.classes.tobytes():
+                return dense(posterior.values)
+            place_of = np.full(posterior.graph.size + 1, -1)
+            place_of[self.classes] = np.arange(len(self.classes))
+            places = place_of[posterior.outcomes]
+        else:
+            places = places_among(posterior.labelings, self.labelings)
+        if len(places) == len(self.bias) and np.array_equal(
+            np.sort(places), np.arange(len(places))
+        ):
+            return dense(posterior.values).take(np.argsort(places), axis=1)
         mine, theirs = self.labelings, posterior.labelings
-        if np.array_equal(mine.indptr, theirs.indptr) and (mine.indices == theirs.indices).all():
-            return dense(posterior.values)
-        places = places_among(theirs, mine)
         known = places >= 0
         # A file of scores makes every node a class, most of them with a probability of 0.
         if (unknown := ~known & (np.diff(theirs.indptr) > 0) & (posterior.values.sum(0) > 0)).any():
@@ -151,18 +188,72 @@ class SoftmaxMap(Map):
         rest = dense(posterior.values[:, ~known]).sum(axis=1, keepdims=True)
         return probabilities + absent * quotient(rest, absent.sum(axis=1, keepdims=True), 0)
 
-    def _of_parents(self, posterior: BoundPosterior, probabilities: Array) -> Array:
-        """The log of each class's parent's score; failing that, of its children's sum."""
-        if self.classes is None:
-            return np.zeros(probabilities.shape)
-        parents = posterior.graph.first_parent[self.classes]
-        group = np.where(parents < 0, -1 - np.arange(len(parents)), parents)
-        groups, which = np.unique(group, return_inverse=True)
-        sums = dense(probabilities @ indicator(np.arange(len(which) + 1), which, len(groups)))
-        if not isinstance(posterior, OutcomeTable):
-            own = dense(posterior.scores()[:, np.maximum(groups, 0)]) * (groups >= 0)
-            sums = np.where(own > 0, own, sums)
-        return np.log(sums + SUREST)[:, which]
+
+@step
+def _before_logs(
+    given: Array, lowest: float, surest: float, family: Array, logs: Array, tops: Array
+) -> None:
+    """Write each row's scores, their complements and each family's sum, and note its top score."""
+    outcomes = len(family)
+    for row in range(len(given)):
+        own, top = given[row], 0.0
+        scores, rests, sums = logs[row, :outcomes], logs[row, outcomes:], logs[row, 2 * outcomes :]
+        for column in range(outcomes):
+            scores[column], rests[column] = max(own[column], lowest), (1 + surest) - own[column]
+        for group in range(len(sums)):
+            sums[group] = surest
+        for column in range(outcomes):
+            sums[family[column]] += own[column]
+            top = max(top, own[column])
+        tops[row] = top
+
+
+@step
+def _add_features(
+    given: Array,
+    logs: Array,
+    tops: Array,
+    family: Array,
+    squashed: bool,
+    weights: Array,
+    out: Array,
+) -> None:
+    """Add the weighted sum of one model's features to each outcome's logit."""
+    of_log, of_low, of_high, of_top, of_doubt, of_sureness, of_parent, of_zero = weights
+    of_sureness += of_log * squashed
+    outcomes = len(family)
+    for row in range(len(given)):
+        own, logits, top = given[row], out[row], tops[row]
+        scores, rests, sums = logs[row, :outcomes], logs[row, outcomes:], logs[row, 2 * outcomes :]
+        for column in range(outcomes):
+            logits[column] += (
+                of_log * scores[column]
+                + (of_low + of_doubt * (1 - top)) * max(scores[column], _LOW_KNOT)
+                + of_high * max(scores[column], _HIGH_KNOT)
+                - of_sureness * rests[column]
+                + (of_top if own[column] == top else 0.0)
+                + (of_zero if own[column] == 0 else 0.0)
+            )
+        for column in range(outcomes):
+            logits[column] += of_parent * sums[family[column]]
+
+
+@step
+def _mix(values: Array, share: float, given: Array, possible: Array) -> None:
+    """Give a share of each row to its `given` scores, or without any, evenly to the possible."""
+    count = 0
+    for column in range(len(possible)):
+        count += int(possible[column])
+    for row in range(len(values)):
+        own, total = values[row], 0.0
+        for column in range(given.shape[1]):
+            total += given[row, column]
+        if total > 0:
+            for column in range(len(own)):
+                own[column] = (1 - share) * own[column] + share / total * given[row, column]
+        else:
+            for column in range(len(own)):
+                own[column] = (1 - share) * own[column] + share / count * possible[column]
 
 
 def sureness_features(given: list[Array], learnt: Array) -> Array:

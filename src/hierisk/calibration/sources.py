@@ -239,8 +239,10 @@ def read_evidence(posterior: Posteriors, y: Any, h: Hierarchy | None) -> Evidenc
 
 
 def read_scores(posterior: Posteriors, sources: tuple[Source, ...], h: Hierarchy) -> Scores:
+    if len(sources) == 1 and not is_by_model(posterior):
+        return (sources[0].read(posterior, h),)
     models, names = _by_name(posterior), [source.name for source in sources]
-    if len(models) == len(names) == 1 and None in (*models, *names):
+    if len(models) == 1 and names == [None]:
         models = {names[0]: next(iter(models.values()))}
     if set(models) != set(names):
         raise HieriskError(f"the decoder was fitted on {_told(names)}, but has {_told([*models])}")

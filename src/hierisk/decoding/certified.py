@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, compressed, dense, scale_rows, stack
+from hierisk._core.arrays import Array, Matrix, compressed, csr, dense, stack
+from hierisk._core.records import cached_property, replace
 from hierisk._core.threads import DENSE_CELLS, map_chunks
+from hierisk.calibration.sources import rows_of
 from hierisk.decoding.decision import Decision, Provenance
 from hierisk.decoding.explanation import Explanation, Nodes, checked_row, explain_row
 from hierisk.decoding.fitted import NotFitted, with_shared_floor
@@ -26,6 +28,7 @@ from hierisk.losses import Loss
 from hierisk.posterior.bound import BoundPosterior
 from hierisk.solvers.base import ROUNDING
 from hierisk.spaces.columns import Origin
+from hierisk.spaces.pins import Pins
 
 # Where sparse rows must be written out for their levels, a chunk is done in this many pieces.
 # A chunk as small as one piece would spend its time setting up the solver for the least risk.
@@ -72,8 +75,10 @@ class CertifiedThreshold(Policy):
             guarantee=certificate,
             groups=None if groups is None else groups.by_row,
         )
-        others = (replace(each, method=method | _OUTSIDE) for each in decision.runners_up)
-        return self._reported(replace(decision, runners_up=tuple(others)), query)
+        if k > 1:
+            others = (replace(each, method=method | _OUTSIDE) for each in decision.runners_up)
+            decision = replace(decision, runners_up=tuple(others))
+        return self._reported(decision, query)
 
     def explain(self, query: Query, row: int, nodes: Nodes) -> Explanation:
         """The reasons are those of the loss for which the certified labels are the best."""
@@ -102,7 +107,11 @@ class CertifiedThreshold(Policy):
         at = f"the threshold {certificate.threshold:.4g}"
         if groups or certificate.by_label:
             at = f"each {'group' if groups else 'label'}'s threshold"
-        return Provenance((), [f"chosen for {self.guarantee!r} at {at}, not for the least risk"])
+        return Provenance((), [f"chosen for {self._name} at {at}, not for the least risk"])
+
+    @cached_property
+    def _name(self) -> str:
+        return repr(self.guarantee)
 
     def _family(self, certificate: Certificate, query: Query) -> Family:
         """A certified decoder is fitted, so all its calls have one hierarchy and feasible set."""
@@ -152,8 +161,7 @@ def _decided(
     if isinstance(family, Selection):
         given, pins = with_shared_floor(chunk), problem.context_for(rows).pins
         is_open = labels.sum(axis=1) == 0
-        listed = scale_rows(family.suggestions(given, pins, max(k, _LEAST_SUGGESTED)), is_open)
-        listed.eliminate_zeros()
+        listed = _suggestions(family, given, pins, is_open, max(k, _LEAST_SUGGESTED))
         # Constraints may not allow an empty row, which is then no prediction at all.
         is_allowed = ~is_open | (family.feasible.is_closure and pins is None)
         decision = replace(decision, optimal=decision.optimal & is_allowed, suggestions=listed)
@@ -161,7 +169,20 @@ def _decided(
         for answer in family.answers(given, pins, k) if k > 1 else ():
             risk = np.where(answer.any(axis=1), problem.risk_in_chunk(chunk, answer), np.inf)
             others.append((compressed(answer) if chunk.is_sparse else answer, risk))
-    return replace(decision, runners_up=_runners_up(decision, others) if k > 1 else ())
+    return replace(decision, runners_up=_runners_up(decision, others)) if k > 1 else decision
+
+
+def _suggestions(
+    family: Selection, chunk: BoundPosterior, pins: Pins | None, is_open: Array, count: int
+) -> Matrix:
+    """The likeliest classes of the rows that are left open."""
+    rows, before = is_open.nonzero()[0], np.append(0, is_open.cumsum())
+    if not len(rows):
+        return csr(np.empty(0), rows, before, chunk.graph.size)
+    if len(rows) < len(chunk):
+        chunk, pins = rows_of(chunk, rows), None if pins is None else pins.take(rows)
+    listed = family.suggestions(chunk, pins, count)
+    return csr(listed.data, listed.indices, listed.indptr[before], chunk.graph.size)
 
 
 def _runners_up(chosen: Decision, ranked: Sequence[tuple[Matrix, Array]]) -> tuple[Decision, ...]:

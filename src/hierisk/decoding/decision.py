@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, reduce
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache, partial, reduce
 from itertools import pairwise
 from operator import or_
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -14,6 +14,7 @@ from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse, stack
 from hierisk._core.display import MOST_SHOWN, Displayed, Listing, abridged, readable
+from hierisk._core.records import replace
 from hierisk.decoding.review import Support, as_frame, ends_of, label_table, node_series, suggested
 from hierisk.errors import HieriskError, Option
 from hierisk.guarantees import Certificate
@@ -36,11 +37,15 @@ class Provenance(str):
     """What was assumed, sampled or repaired."""
 
     def __new__(cls, solvers: Iterable[str] = (), remarks: Iterable[str] = ()) -> Self:
+        return cls._of(frozenset(solvers), frozenset(remarks))
+
+    @classmethod
+    @lru_cache(maxsize=256)
+    def _of(cls, solvers: frozenset[str], remarks: frozenset[str]) -> Self:
         # In a fixed order, so that the text does not depend on how rows were batched.
-        solvers = tuple(sorted(set(solvers), key=lambda name: _ORDER.get(name, -1)))
-        remarks = tuple(sorted(set(remarks)))
-        self = super().__new__(cls, "; ".join(solvers + remarks))
-        self.solvers, self.remarks = solvers, remarks
+        ran, said = sorted(solvers, key=lambda name: _ORDER.get(name, -1)), sorted(remarks)
+        self = str.__new__(cls, "; ".join(ran + said))
+        self.solvers, self.remarks = tuple(ran), tuple(said)
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:

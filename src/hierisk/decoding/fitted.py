@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from hierisk._core.arrays import Array, compressed
+from hierisk._core.records import replace
 from hierisk.calibration import Posteriors, Scores
 from hierisk.calibration.base import Unchanged
 from hierisk.calibration.checks import marginals_of

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse
+from hierisk._core.records import replace
 from hierisk._core.types import LabelsLike
 from hierisk.calibration import Scores
 from hierisk.decoding.decision import Decision, Provenance, Ranked, SizePath
@@ -45,6 +46,8 @@ class Query(NamedTuple):
         forbid: LabelsLike | None,
         groups: Iterable[Hashable] | None,
     ) -> Query:
+        if require is None and forbid is None:
+            return cls(problem, scores, (), groups)
         given = {"require": require, "forbid": forbid}
         pins = tuple(name for name, labels in given.items() if labels is not None)
         return cls(problem.pinned(require, forbid), scores, pins, groups)
@@ -73,7 +76,8 @@ class Policy(ABC):
 
     def check(self, groups: Iterable[Hashable] | None) -> None:
         """Refuse a call of `decide` or `explain` before its scores are read."""
-        only_under_guarantee(groups=groups)
+        if groups is not None:
+            only_under_guarantee(groups=groups)
 
     def risk(self, query: Query, prediction: Matrix) -> Array:
         """The expected loss of each row of `prediction`."""
@@ -106,9 +110,9 @@ class Policy(ABC):
             changes |= {n: self._scaled(getattr(decision, n), query) for n in decision._RISKS}
         if not (changes or self.remarks or more):
             return decision
-        runners_up = tuple(self._reported(each, query, *more) for each in decision.runners_up)
-        method = self._remarked(decision.method, *more)
-        return replace(decision, method=method, runners_up=runners_up, **changes)
+        if others := decision.runners_up:
+            changes["runners_up"] = tuple(self._reported(each, query, *more) for each in others)
+        return replace(decision, method=self._remarked(decision.method, *more), **changes)
 
     def _scaled(self, risk: Array, query: Query) -> Array:
         if self.risk_factor == 1:

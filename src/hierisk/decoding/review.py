@@ -7,9 +7,8 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, row_sums, sparse_labels
+from hierisk._core.arrays import Array, Matrix, entry_rows, row_sums, sparse_labels, with_data
 from hierisk.inputs.paths import end_nodes
 from hierisk.posterior.bound import BoundPosterior
 from hierisk.spaces.columns import Origin
@@ -34,7 +33,7 @@ def label_probabilities(rows: Array, columns: Array, posterior: BoundPosterior, 
     """The probabilities of these cells. They are `raw` if the loss repairs none."""
     scores, floor = _scores(posterior, raw)
     values = np.array(scores[rows, columns] if len(rows) else (), np.float64)
-    return np.minimum(np.maximum(values if floor is None else values + floor[columns], 0), 1)
+    return np.minimum(np.maximum(values if floor is None else values + floor[columns], 0.0), 1.0)
 
 
 def _scores(posterior: BoundPosterior, raw: bool) -> tuple[Matrix, Array | None]:
@@ -46,13 +45,12 @@ def support(labels: Matrix, posterior: BoundPosterior, raw: bool) -> Support:
     """The labels' probabilities and each row's doubt."""
     (scores, floor), marks = _scores(posterior, raw), sparse_labels(labels)
     expected = row_sums(scores) + (0 if floor is None else floor.sum())
-    sizes = np.diff(marks.indptr)
-    rows = np.repeat(np.arange(len(sizes)), sizes)
+    rows, sizes = entry_rows(marks), marks.indptr[1:] - marks.indptr[:-1]
     values = label_probabilities(rows, marks.indices, posterior, raw)
-    mistakes = sizes + expected - 2 * np.bincount(rows, values, len(sizes))
-    doubt = np.clip(mistakes / np.maximum(sizes + expected, 1), 0, 1)
-    probabilities = sparse.csr_array((values, marks.indices, marks.indptr), marks.shape)
-    return Support(probabilities, doubt, posterior.probability_of_empty())
+    both = sizes + expected
+    mistakes = both - 2 * np.bincount(rows, values, len(sizes))
+    doubt = np.minimum(np.maximum(mistakes, 0.0) / np.maximum(both, 1.0), 1.0)
+    return Support(with_data(marks, values), doubt, posterior.probability_of_empty())
 
 
 class Chosen:
@@ -60,7 +58,7 @@ class Chosen:
 
     def __init__(self, labels: Matrix, graph: Graph) -> None:
         marks = sparse_labels(labels).sorted_indices()
-        self.rows = np.repeat(np.arange(marks.shape[0]), np.diff(marks.indptr))
+        self.rows = entry_rows(marks)
         self.columns = marks.indices.astype(np.int64)
         links = graph.parent_matrix[self.columns].tocoo()
         cells = self.rows * graph.size + self.columns

@@ -14,8 +14,8 @@ A model file holds only the threshold, so a change to the levels would void stor
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
@@ -24,13 +24,17 @@ from scipy import sparse
 from hierisk._core.arrays import (
     Array,
     Matrix,
+    by_column,
     compressed,
     dense,
+    indicator,
     is_sparse,
     quotient,
     scale_rows,
     weighted_sums,
+    with_data,
 )
+from hierisk._core.records import cached_property, replace
 from hierisk.errors import HieriskError, Option
 from hierisk.guarantees.kinds import Guarantee
 from hierisk.losses import Loss
@@ -79,15 +83,18 @@ class Family:
     def only_pins(self) -> bool:
         """Whether the levels can hold all the constraints."""
         # On an OR-DAG a required node leaves open which of its parents comes with it.
-        requires = "require" in self.pins or self.feasible.required.any()
-        return self.feasible.only_pins and not (self.feasible.graph.any_parent and requires)
+        return self.feasible.only_pins and not (self.feasible.graph.any_parent and self._requires)
 
     @property
     def is_nested(self) -> bool:
         """Whether the prediction is the nodes whose level exceeds the threshold."""
         return self.only_pins
 
-    @property
+    @cached_property
+    def _requires(self) -> bool:
+        return "require" in self.pins or bool(self.feasible.required.any())
+
+    @cached_property
     def forbids(self) -> bool:
         return "forbid" in self.pins or bool(self.feasible.forbidden.any())
 
@@ -95,9 +102,7 @@ class Family:
     def stays_sparse(self) -> bool:
         """Whether a sparse row is never written out."""
         feasible = self.feasible
-        return feasible.is_closure and not (
-            self.pins or (feasible.required | feasible.forbidden).any() or self._has_others
-        )
+        return feasible.is_closure and not (self._requires or self.forbids or self._has_others)
 
     def levels(self, posterior: BoundPosterior, pins: Pins | None = None) -> Matrix:
         """Each node's level, (rows, nodes), sparse if the posterior is.
@@ -107,8 +112,7 @@ class Family:
         levels = posterior.marginals
         if self.is_nested:
             levels = self._with_others(self._pinned(self._worth(posterior), pins), levels)
-        # In single precision, tied scores stay tied whatever type or rounding they come with.
-        return levels.astype(np.float32)
+        return _rounded(levels)
 
     def tail(self, posterior: BoundPosterior) -> Array:
         """The level of each node in a row that does not score it: below 0, the likeliest first."""
@@ -123,6 +127,13 @@ class Family:
 
     def predict(self, posterior: BoundPosterior, pins: Pins | None, thresholds: Array) -> Matrix:
         """The labels for a column of thresholds, or for a row with a threshold for each node."""
+        if self._is_plain:
+            # A lifted level is above a threshold just where that of a descendant is.
+            own = _rounded(self._within_reach(self._worth(posterior)))
+            labels = self.above(own, thresholds, partial(self.tail, posterior))
+            is_closed = isinstance(posterior, OneClass) and posterior.graph.is_forest
+            is_closed &= self._reaches_all and not self.follows_one_class(posterior)
+            return labels if is_closed else close_upward(labels, posterior.graph)
         levels = self.levels(posterior, pins)
         if not self.is_nested:
             return self.heaviest(self.weights(levels, thresholds), posterior, pins)
@@ -130,8 +141,8 @@ class Family:
 
     def above(self, levels: Matrix, thresholds: Array, tail: Callable[[], Array]) -> Matrix:
         """The prediction of a nested family, for thresholds as in `predict`."""
-        labels = _above(levels, thresholds.clip(0))
-        if thresholds.min(initial=0) < 0:
+        labels = _above(levels, np.maximum(thresholds, 0.0))
+        if np.count_nonzero(thresholds < 0):
             if self._is_by_label:
                 forced = sparse.csr_array(tail() > thresholds)[np.zeros(labels.shape[0], int)]
             else:
@@ -167,6 +178,18 @@ class Family:
     @property
     def _is_by_label(self) -> bool:
         return self.guarantee.average == "each"
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        """Whether a node's level is just the highest worth at or below it."""
+        return self.stays_sparse and not (self._is_by_label or self.feasible.graph.any_parent)
+
+    @cached_property
+    def _reaches_all(self) -> bool:
+        return bool(self._reach.all())
+
+    def _within_reach(self, levels: Matrix) -> Matrix:
+        return levels if self._reaches_all else by_column(np.multiply, levels, self._reach)
 
     @cached_property
     def _others(self) -> Array:
@@ -214,7 +237,7 @@ class Family:
         if guarantee.all_or_nothing or not guarantee.wants_more or guarantee.average != "row":
             return posterior.marginals
         # A true label adds more to the recall of a row that has few.
-        marginals = posterior.marginals.astype(np.float32)
+        marginals = _rounded(posterior.marginals, np.float64)
         size = weighted_sums(marginals, self._relative_weights)
         return scale_rows(marginals, 1 / (1 + size))
 
@@ -235,13 +258,20 @@ class Family:
     def _pinned(self, levels: Matrix, pins: Pins | None) -> Matrix:
         feasible, reach = self.feasible, self._reach
         if self.stays_sparse and is_sparse(levels):
-            return lift(sparse.csr_array(levels.multiply(reach)), feasible.graph)
+            return lift(self._within_reach(levels), feasible.graph)
         required, forbidden = masks(feasible, pins)
         held = dense(levels) * (reach & ~forbidden)
         # On a tree or AND-DAG this only mends rounding, which can leave a node above its parent.
         held = (widest_paths if feasible.graph.any_parent else lift)(held, feasible.graph)
         np.copyto(held, REQUIRED, where=required)
         return compressed(held) if is_sparse(levels) else held
+
+
+def _rounded(values: Matrix, kind: type = np.float32) -> Matrix:
+    """In single precision, tied scores stay tied whatever type or rounding they come with."""
+    if is_sparse(values):
+        return with_data(values, _rounded(values.data, kind))
+    return values.astype(np.float32).astype(kind, copy=False)
 
 
 def _by_specificity(posterior: OneClass, reach: Array) -> Matrix:
@@ -290,10 +320,13 @@ def _hull_slopes(x: Array, y: Array) -> Array:
 def _above(levels: Matrix, thresholds: Array) -> Matrix:
     if not is_sparse(levels):
         return levels > thresholds
-    rows = np.repeat(np.arange(levels.shape[0]), np.diff(levels.indptr))
-    passed = levels.data > np.broadcast_to(thresholds, levels.shape)[rows, levels.indices]
-    labels = sparse.csr_array((passed, levels.indices, levels.indptr), levels.shape, copy=True)
-    labels.eliminate_zeros()
+    by_entry = (
+        thresholds[0, levels.indices]
+        if thresholds.shape[1] > 1
+        else np.broadcast_to(thresholds[:, 0], levels.shape[0]).repeat(np.diff(levels.indptr))
+    )
+    passed = (levels.data > by_entry).nonzero()[0]
+    labels = indicator(passed.searchsorted(levels.indptr), levels.indices[passed], levels.shape[1])
     labels.sort_indices()
     return labels
 

@@ -12,16 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, compressed, dense, highest_by_cell
+from hierisk._core.arrays import Array, Matrix, csr, dense
 from hierisk.guarantees.family import LIKELY, REQUIRED, Family
 from hierisk.guarantees.kinds import Guarantee, SelectiveAccuracy
-from hierisk.inputs.paths import end_nodes
 from hierisk.posterior.bound import BoundPosterior, OneClass
 from hierisk.solvers.base import SolverContext
 from hierisk.spaces.feasible import FeasibleSet
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.pins import Pins
-from hierisk.spaces.propagate import ancestor_sums, lineages
+from hierisk.spaces.propagate import ancestor_sums, branch_ends, close_upward
 
 _SURE = 0.99
 """Below `min_depth` an answer takes only labels this likely, which cost it next to nothing."""
@@ -51,18 +50,20 @@ class Selection(Family):
     def levels(self, posterior: BoundPosterior, pins: Pins | None = None) -> Matrix:
         options = self._options(posterior, pins)
         labels = self._answer(options, options.ends.argmax(axis=1), posterior, pins)
-        rows, nodes = end_nodes(compressed(labels), posterior.graph).nonzero()
-        chance = np.array((labels & (options.ends > 0)).any(axis=1), np.float64)
-        np.multiply.at(chance, rows, options.chances[rows, nodes].clip(0, 1))
+        rows, nodes = branch_ends(labels, posterior.graph).nonzero()
+        chance = np.zeros(len(labels))
+        chance[(labels & (options.ends > 0)).nonzero()[0]] = 1
+        np.multiply.at(chance, rows, np.minimum(options.chances[rows, nodes], 1.0))
         return labels * chance[:, None].astype(np.float32)
 
     def suggestions(self, posterior: BoundPosterior, pins: Pins | None, count: int) -> Matrix:
         """The probabilities of the `count` likeliest ends of an answer, as a sparse matrix."""
-        ends = self._options(posterior, pins).ends.clip(0, 1)
-        nodes = np.argpartition(-ends, min(count, ends.shape[1]) - 1, axis=1)[:, :count]
-        rows, places = np.take_along_axis(ends, nodes, axis=1).nonzero()
-        nodes = nodes[rows, places]
-        return highest_by_cell(rows, nodes, ends[rows, nodes], ends.shape)
+        ends = np.minimum(self._options(posterior, pins).ends, 1.0)
+        nodes = np.sort((-ends).argpartition(min(count, ends.shape[1]) - 1)[:, :count])
+        values = ends[np.arange(len(ends))[:, None], nodes]
+        rows, places = values.nonzero()
+        pointers = rows.searchsorted(np.arange(len(ends) + 1))
+        return csr(values[rows, places], nodes[rows, places], pointers, ends.shape[1])
 
     def answers(self, posterior: BoundPosterior, pins: Pins | None, count: int) -> Iterator[Array]:
         """The answers that go to each of those ends in turn. They are empty once none is left."""
@@ -86,12 +87,16 @@ class Selection(Family):
     def _options(self, posterior: BoundPosterior, pins: Pins | None) -> _Options:
         graph, (is_end, is_above) = posterior.graph, self._places
         chances = self._pinned(dense(posterior.marginals), pins)
+        ends = chances * is_end
         if not isinstance(posterior, OneClass):
-            return _Options(chances, chances * is_end)
-        own = np.zeros((len(posterior), graph.size + 1))
-        own[:, posterior.outcomes] = dense(posterior.values)
-        ends = np.where(is_end, chances, own[:, :-1] * (is_above & (chances > 0)))
-        if (is_required := chances >= REQUIRED).any():  # a class elsewhere is surely wrong
+            return _Options(chances, ends)
+        outcomes = posterior.outcomes
+        if len(inner := np.flatnonzero((is_above & ~is_end)[outcomes] & (outcomes >= 0))):
+            own, nodes = dense(posterior.values[:, inner]), outcomes[inner]
+            ends[:, nodes] = own * (chances[:, nodes] > 0)
+        if (
+            self._requires and (is_required := chances >= REQUIRED).any()
+        ):  # a class elsewhere is surely wrong
             agreement = ancestor_sums(is_required, graph) * (ends > 0)
             ends *= agreement == agreement.max(axis=1, keepdims=True)
         return _Options(chances, ends)
@@ -102,7 +107,9 @@ class Selection(Family):
         graph, chances = posterior.graph, options.chances
         # On an OR-DAG, the less likely parents are not needed.
         least = chances[np.arange(len(end)), end, None]
-        path = dense(lineages(end, graph), bool) & (chances >= least) & (least > 0)
+        path = np.zeros(chances.shape, bool)
+        path[np.arange(len(end)), end] = least[:, 0] > 0
+        path = close_upward(path, graph) & (chances >= least)
         if isinstance(posterior, OneClass):  # any other path would be wrong
             bar = np.where(least > _SURE, _SURE, 1)
         else:

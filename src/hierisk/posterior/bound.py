@@ -5,10 +5,9 @@ Each kind answers exactly where it can. Where it must assume or sample, it says 
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -27,6 +26,7 @@ from hierisk._core.arrays import (
     stack,
     weighted_sums,
 )
+from hierisk._core.records import cached_property, replace
 from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.errors import Option
 from hierisk.posterior import chain_rule
@@ -71,7 +71,8 @@ class Trace:
 
 
 @dataclass(frozen=True, eq=False)
-class BoundPosterior(ABC):
+class BoundPosterior:
+    # No `ABC`, whose `isinstance` is slow enough to show in a call for one row.
     values: Matrix
     """The numbers that differ from row to row."""
     hierarchy: Hierarchy
@@ -79,7 +80,7 @@ class BoundPosterior(ABC):
     trace: Trace = field(default_factory=Trace, kw_only=True)
 
     def __len__(self) -> int:
-        return int(self.values.shape[0])
+        return self.values.shape[0]
 
     @property
     def graph(self) -> Graph:
@@ -87,7 +88,7 @@ class BoundPosterior(ABC):
 
     @property
     def is_sparse(self) -> bool:
-        return is_sparse(self.values)
+        return not isinstance(self.values, np.ndarray)
 
     def chunk(self, start: int, stop: int) -> Self:
         origin = self.origin
@@ -180,7 +181,7 @@ class OutcomeTable(BoundPosterior):
         if self.is_sparse:
             marginals.sort_indices()
         held = marginals.data if self.is_sparse else marginals
-        np.minimum(held, 1, out=held)
+        np.minimum(held, 1.0, out=held)
         return marginals
 
     def expect(self, by_outcome: Matrix) -> Matrix:
@@ -229,18 +230,24 @@ class OneClass(OutcomeTable):
 
     def classes(self) -> Array:
         # A file of scores makes every node a class, most of them with a probability of 0.
-        return self.outcomes[(self.values.sum(axis=0) > 0) & (self.outcomes >= 0)]
+        values, outcomes = self.values, self.outcomes
+        if self.is_sparse or not len(values) or np.count_nonzero(values[0]) < len(outcomes):
+            outcomes = outcomes[values.sum(axis=0) > 0]
+        return outcomes[outcomes >= 0]
 
     def totals(self, costs: Array) -> Array:
         return np.append(ancestor_sums(costs[None], self.graph), 0)[self.outcomes]
 
     def _node_masses(self) -> Matrix:
-        if self.graph.remember("is shallow", lambda: _is_shallow(self.graph)):
+        graph, values = self.graph, self.values
+        if not self.is_sparse:
+            return descendant_sums(values, graph, self.outcomes)
+        if graph.remember("is shallow", lambda: _is_shallow(graph)):
             return super()._node_masses()
-        own = np.zeros((len(self), self.graph.size + 1))
-        own[:, self.outcomes] = dense(self.values)
-        masses = descendant_sums(own[:, :-1], self.graph)
-        return compressed(masses) if self.is_sparse else masses
+        return compressed(descendant_sums(dense(values), graph, self.outcomes))
+
+    def probability_of_empty(self) -> Array:
+        return row_sums(self.values[:, self.outcomes < 0])
 
     def parents_allow(self) -> Array:
         if not self.graph.is_forest:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from copy import copy
@@ -56,10 +56,11 @@ from hierisk.spaces.propagate import is_valid
 
 # What float32 may lose of a whole softmax. It is not missing mass.
 _NEGLIGIBLE = 1e-6
+_CLASSES = Option("classes")
 _OF_CLASSES = "the class probabilities"
 
 
-class Posterior(ABC):
+class Posterior:
     """A distribution of each row's true labels that says more than its marginals do."""
 
     _row_field: str
@@ -87,9 +88,7 @@ class Posterior(ABC):
 
     def _checked(self, matrix: Matrix, columns: Sequence[Hashable], origin: Origin) -> Matrix:
         if self._has_logits:
-            return softmax.checked_logits(
-                matrix, columns, origin, isinstance(self, Softmax | Outcomes)
-            )
+            return softmax.checked_logits(matrix, columns, origin, not isinstance(self, _OverNodes))
         advice = f"give logits to {type(self).__name__}.from_logits"
         return check_probabilities(matrix, columns, origin, advice)
 
@@ -150,7 +149,7 @@ class Conditionals(_OverNodes):
         if self._has_logits:
             from scipy.special import expit  # slow to load
 
-            matrix = expit(matrix)
+            matrix = expit(dense(matrix))
         return ChainRulePosterior(matrix, h, origin, self.samples, self.seed)
 
 
@@ -255,7 +254,10 @@ class Softmax(Posterior):
         if h is None:
             named = None if isinstance(classes, range) else [c for c in classes if c is not None]
             h = flat_hierarchy(len(classes), named)
-        nodes, totals = _nodes_of(classes, checked_hierarchy(h)), row_sums(matrix)
+        nodes = _nodes_of(classes, checked_hierarchy(h))
+        if self._has_logits:
+            return OneClass(matrix, h, origin, nodes)
+        totals = row_sums(matrix)
         if not self.partial:
             check_sums(totals, origin.row, "; for the top k alone, use ", softmax.PARTIAL)
             return OneClass(scale_rows(matrix, 1 / totals), h, origin, nodes)
@@ -271,9 +273,9 @@ def layout_of(posterior: Softmax, h: Hierarchy) -> tuple[Array | None, bool]:
 
 
 def _class_names(classes: Names | None) -> list[Hashable] | None:
-    if isinstance(classes, set | frozenset) and len(classes) > 1 and str in map(type, classes):
+    if isinstance(classes, (set, frozenset)) and len(classes) > 1 and str in map(type, classes):
         raise HieriskError(Option("classes"), " is a set, which has no order; give a list")
-    return None if classes is None else column_names(classes, Option("classes"))
+    return None if classes is None else column_names(classes, _CLASSES)
 
 
 def _named(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse, quotient
+from hierisk._core.exponential import softmax_rows
 from hierisk.errors import HieriskError, Option, warn
 from hierisk.posterior.validation import SUM_TOLERANCE
 from hierisk.spaces.columns import Origin, first_place
@@ -54,19 +55,21 @@ def _families(graph: Graph) -> Families:
 
 def checked_logits(
     matrix: Matrix, columns: Sequence[Hashable], origin: Origin, of_classes: bool
-) -> Array:
-    """Logits as float64. Minus infinity stands for a probability of 0."""
+) -> Matrix:
+    """Dense logits. Minus infinity stands for a probability of 0."""
     if is_sparse(matrix):
         raise HieriskError(
             "logits cannot be sparse, since an absent one is not known; fill in -inf for what is "
             "impossible, or give the probabilities of the top k to ",
             PARTIAL,
         )
+    if matrix.size and np.minimum.reduce(matrix, None) < 0:  # so none is NaN
+        return matrix
     if (place := first_place(matrix, np.isnan(matrix))) is not None:
         row, column = origin.row(place[0]), columns[place[1]]
         raise HieriskError("the logit in ", row, f", column {column!r} is NaN")
     refuse_probabilities(matrix, of_classes=of_classes)
-    return dense(matrix)
+    return matrix
 
 
 def refuse_probabilities(logits: Array, *, of_classes: bool = True) -> None:
@@ -82,18 +85,19 @@ def refuse_probabilities(logits: Array, *, of_classes: bool = True) -> None:
 
 
 def softmax(logits: Array, origin: Origin) -> Array:
-    highest = logits.max(axis=1, keepdims=True, initial=-np.inf)
-    _refuse_infinite(np.isinf(highest), origin)
-    weights = np.exp(logits - highest)
-    return weights / weights.sum(axis=1, keepdims=True)
+    probabilities = np.array(logits, np.float64, order="C")
+    if (row := softmax_rows(probabilities)) >= 0:
+        raise _no_softmax(origin, row)
+    return probabilities
 
 
 def local_softmax(logits: Array, h: Hierarchy, origin: Origin, stop: bool) -> Array:
     """Each node's probability among its siblings. Stopping at their parent has the logit 0."""
-    families = families_of(h)
+    families, logits = families_of(h), dense(logits)
     stopping = np.where(stop & (families.parents >= 0), 0, -np.inf)
     highest = np.maximum(families.combine(np.maximum, logits), stopping)
-    _refuse_infinite(np.isposinf(highest), origin)
+    if (is_infinite := np.isposinf(highest).any(axis=1)).any():
+        raise _no_softmax(origin, int(is_infinite.argmax()))
     # A family that is all -inf gets zeros, which is right if its parent cannot be reached.
     highest[np.isneginf(highest)] = 0
     weights = np.exp(logits - highest[:, families.of_node])
@@ -101,11 +105,10 @@ def local_softmax(logits: Array, h: Hierarchy, origin: Origin, stop: bool) -> Ar
     return quotient(weights, totals[:, families.of_node], 0)
 
 
-def _refuse_infinite(marked: Array, origin: Origin) -> None:
-    if (place := first_place(marked, marked)) is not None:
-        raise HieriskError(
-            "the logits of ", origin.row(place[0]), " hold inf, or only -inf, and have no softmax"
-        )
+def _no_softmax(origin: Origin, row: int) -> HieriskError:
+    return HieriskError(
+        "the logits of ", origin.row(row), " hold inf, or only -inf, and have no softmax"
+    )
 
 
 def end_probabilities(local: Array, h: Hierarchy, origin: Origin, stop: bool) -> Array:

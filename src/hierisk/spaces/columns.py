@@ -20,6 +20,8 @@ from hierisk.spaces.labels import Resolver, plain, typed_names
 Names: TypeAlias = Iterable[Hashable] | Mapping[Any, Any]
 """The name of each column in order, or a mapping such as `label2id` or `id2label`."""
 
+_PLAIN = frozenset({str, int, type(None)})
+
 
 class Labelled(Protocol):
     """Whatever has a column for each of its nodes, such as a hierarchy."""
@@ -72,7 +74,9 @@ def as_matrix(data: Any, what: str, space: Labelled | None = None) -> tuple[Matr
     Rows that list their labels get a column for each node of `space`, or else for each label.
     """
     origin, data = NO_ORIGIN, from_tensor(data)
-    if is_sparse(data):
+    if type(data) is np.ndarray and data.dtype.kind == "f":
+        matrix = data
+    elif is_sparse(data):
         matrix = _canonical(data)
     elif hasattr(data, "columns"):
         matrix, origin = _from_frame(data, what)
@@ -98,6 +102,8 @@ def column_names(given: Names, what: Part) -> list[Hashable]:
 
     Positions may be text, as in JSON. A model's whole configuration stands for its `id2label`.
     """
+    if type(given) is list and _PLAIN.issuperset(map(type, given)):
+        return given.copy()
     for key in ("id2label", "label2id"):
         inner = given.get(key) if isinstance(given, Mapping) else getattr(given, key, None)
         if isinstance(inner, Mapping):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, csr_parts, dense, frozen, indicator, is_sparse
+from hierisk._core.arrays import Array, Matrix, csr, csr_parts, dense, frozen, indicator, is_sparse
 from hierisk._core.jit import kernel
 from hierisk.spaces.graph import Graph, Links
 
@@ -28,14 +28,14 @@ def lift(values: Matrix, graph: Graph) -> Matrix:
     """Each node's maximum over itself and its descendants. Sparse values must not be negative."""
     if not is_sparse(values):
         return _lift_dense(np.array(values, dtype=np.float64, order="C"), graph.edges_upward)
-    lifted = _lift_sparse(*csr_parts(values), graph.links)
-    return sparse.csr_array(lifted, shape=values.shape)
+    return csr(*_lift_sparse(*csr_parts(values), graph.links), graph.size)
 
 
 def close_upward(labels: Matrix, graph: Graph) -> Matrix:
     """The labels with all their ancestors."""
     if is_sparse(labels):
-        return lift(labels, graph).astype(bool)
+        lifted = lift(labels, graph)
+        return indicator(lifted.indptr, lifted.indices, graph.size)
     return _lift_dense(np.array(labels, dtype=bool, order="C"), graph.edges_upward)
 
 
@@ -112,9 +112,15 @@ def ancestor_products(values: Array, graph: Graph) -> Array:
     return _fold(frozen(values, np.float64), ancestry_of(graph), True)
 
 
-def descendant_sums(values: Array, graph: Graph) -> Array:
-    """Each node's sum over itself and its descendants, each once."""
-    return _fold_upward(frozen(values, np.float64), ancestry_of(graph))
+def descendant_sums(values: Array, graph: Graph, nodes: Array | None = None) -> Array:
+    """Each node's sum over itself and its descendants, each once.
+
+    `nodes` has the node of each column of `values`, or -1, if they are not all nodes in order.
+    """
+    nodes = np.arange(graph.size) if nodes is None else nodes
+    sums, given = np.zeros((len(values), graph.size)), frozen(values, np.float64)
+    _fold_upward(given, frozen(nodes, np.int64), ancestry_of(graph), sums)
+    return sums
 
 
 def lineages(nodes: Array, graph: Graph) -> Matrix:
@@ -334,15 +340,19 @@ def _fold(values: Array, ancestry: Ancestry, multiply: bool) -> Array:
 
 
 @kernel
-def _fold_upward(values: Array, ancestry: Ancestry) -> Array:
+def _fold_upward(values: Array, nodes: Array, ancestry: Ancestry, sums: Array) -> None:
     order, main_parent, start, others = ancestry
-    sums = np.zeros(values.shape)
+    extra = np.zeros(len(order))
     for row in range(len(values)):
-        below, out = values[row].copy(), sums[row]
-        for node in order[::-1]:
-            out[node] += below[node]
+        given, below = values[row], sums[row]
+        for column in range(len(nodes)):
+            if nodes[column] >= 0:
+                below[np.uint32(nodes[column])] = given[column]
+        for place in range(len(order) - 1, -1, -1):
+            node = np.uint32(order[np.uint32(place)])
             if main_parent[node] >= 0:
-                below[main_parent[node]] += below[node]
-            for entry in range(start[node], start[node + 1]):
-                out[others[entry]] += below[node]
-    return sums
+                below[np.uint32(main_parent[node])] += below[node]
+            if len(others):
+                for entry in range(start[node], start[node + 1]):
+                    extra[others[entry]] += below[node]
+                below[node], extra[node] = below[node] + extra[node], 0
