@@ -6,14 +6,12 @@ import polars as pl
 import pytest
 from scipy import sparse
 from scipy.special import expit, logit
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
 
 import hierisk as hr
-from hierisk.estimators.calibration import calibrate_out_of_fold
-from hierisk.inputs.partial import read_truth
 
 METHODS = ["sigmoid", "isotonic", "beta"]
 TREE = hr.Hierarchy.from_paths(["a", "a/x", "a/y", "b"])
@@ -141,12 +139,20 @@ def test_frames_are_matched_by_name_and_y_may_be_sets(frame):
 def test_out_of_fold_scores_meet_their_own_rows(cv):
     p, y = draw(900, 0)
 
-    def fit_and_score(train, test):
-        assert sorted([*train, *test]) == list(range(900))
-        return distort(p[test])
+    class GivenScores(ClassifierMixin, BaseEstimator):
+        def fit(self, X, y):
+            return self
 
-    truth = read_truth(y, TREE)[0]
-    found = calibrate_out_of_fold(fit_and_score, truth, np.ones(900), "sigmoid", cv, 0)
+        def predict_proba(self, X):
+            return X
+
+        def __sklearn_tags__(self):
+            tags = super().__sklearn_tags__()
+            tags.classifier_tags.multi_label = True
+            return tags
+
+    model = hr.DecodedClassifier(GivenScores(), TREE, calibration="sigmoid", cv=cv, random_state=0)
+    found = model.fit(distort(p), y).calibrator_
     expected = hr.Calibrator("sigmoid", TREE).fit_transform(distort(p), y)
     np.testing.assert_allclose(found.transform(distort(p)), expected, atol=1e-5)
 

@@ -24,7 +24,7 @@ from dask.delayed import Delayed
 from fsspec.core import url_to_fs
 from scipy import sparse
 
-from hierisk._core.arrays import compressed, dense, is_sparse
+from hierisk._core.arrays import dense, is_sparse, sparse_labels
 from hierisk._core.types import PathLike
 from hierisk.dask.partitions import Partition, Partitions, shared
 from hierisk.decoding import Decision, Provenance, concatenate
@@ -139,7 +139,7 @@ class LazyDecision:
         ids = parts[0].ids.append([part.ids for part in parts[1:]])
         decisions = [part.decision for part in parts if part.length] or [parts[0].decision]
         whole = concatenate(decisions, Origin("pandas", ids=ids))
-        form = compressed if is_sparse(self._partitions.sample) else partial(dense, dtype=bool)
+        form = sparse_labels if is_sparse(self._partitions.sample) else partial(dense, dtype=bool)
         return _recast(whole, form, self._job.hierarchy)
 
     def to_frame(self) -> dd.DataFrame:
@@ -208,7 +208,7 @@ def _decide(job: _Job, partition: Any) -> _Part:
     except HieriskError as error:
         return replace(part, error=error.with_traceback(None))
     # Concatenating leaves behind the partition's index and column names.
-    return replace(part, decision=concatenate([_recast(decision, compressed, None)]))
+    return replace(part, decision=concatenate([_recast(decision, sparse_labels, None)]))
 
 
 def _recast(decision: Decision, form: Callable[[Any], Any], h: Hierarchy | None) -> Decision:

@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from itertools import count, pairwise, starmap
 from typing import Any, Literal, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,19 +21,12 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
-from hierisk._core.arrays import (
-    Array,
-    compressed,
-    dense,
-    quotient,
-    row_dot,
-    row_sums,
-    stack,
-)
+from hierisk._core.arrays import Array, dense, quotient, row_dot, row_sums, sparse_labels, stack
 from hierisk._core.types import LabelsLike, MatrixLike, TruthLike
 from hierisk.decoding import HAMMING, Decision, Decoder, concatenate, requirements_of
-from hierisk.decoding.access import fit_on_own_scores
+from hierisk.decoding.access import fit_on_own_scores, fit_state
 from hierisk.errors import HieriskError, Option, check_choice, counted_from, renaming_rows
+from hierisk.estimators.calibration import Calibrator
 from hierisk.estimators.folds import Folds, read_training_truth
 from hierisk.estimators.imputation import resampled
 from hierisk.inputs.forms import typed
@@ -57,6 +52,8 @@ Result = TypeVar("Result")
 
 _BATCH_CELLS = 2**22
 _MOST_BATCH_ROWS = 2**14
+# Kept beside the models, since scikit-learn forbids `predict` to change their attributes.
+_LAST_DECODERS: WeakKeyDictionary[Any, tuple[Any, dict[str, Any], Decoder]] = WeakKeyDictionary()
 
 
 class DecisionClassifier(ClassifierMixin, BaseEstimator):
@@ -72,6 +69,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
     cv: Folds = 5
     paths: bool | None = None
     decoder_: Decoder | None = None
+    calibrator_: Calibrator | None
 
     def predict(self, X: MatrixLike) -> Any:
         """Predict the valid labels with the least expected loss.
@@ -83,7 +81,8 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
             A prediction for each row, in the form and type that `y` had in `fit`.
         """
         X = self._checked(X)
-        labels = self._decide(X, decoder_of(self), sparse=True).labels
+        sparse = self.form_.kind != "matrix" or self._is_sparse()
+        labels = self._decide(X, decoder_of(self), sparse=sparse).labels
         return self.form_.restore(labels, self.hierarchy_, _index_of(X))
 
     def predict_proba(self, X: MatrixLike) -> Array:
@@ -122,10 +121,9 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         if constraints is None and getattr(loss or self.loss, "fixes_size", False):
             # The k best nodes are rarely one whole path, which a single label would have to be.
             constraints = self.constraints
-        sparse = self.form_.container.library.endswith(("_array", "_matrix"))
         pins = read_pins(require, forbid, self.hierarchy_, X.shape[0], _origin_of(X))
         decoder = decoder_of(self, loss, constraints, **options)
-        return self._decide(X, decoder, sparse=sparse, pins=pins, k=k, review=review)
+        return self._decide(X, decoder, sparse=self._is_sparse(), pins=pins, k=k, review=review)
 
     def score(self, X: MatrixLike, y: TruthLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean hierarchical F1 over rows. For flat single labels it is accuracy.
@@ -207,23 +205,33 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
             )
         return X, truth, weights
 
-    def _fit_decoder_out_of_fold(
+    def _calibrate_out_of_fold(
         self,
+        calibration: Calibration,
         score: Callable[[Array, Array], Any],
         folds: list[tuple[Array, Array]],
         truth: BoundTruth,
         weights: Array,
     ) -> None:
-        """`score(train_rows, test_rows)` gives a posterior with the same columns in every fold."""
+        """`score(train_rows, test_rows)` gives scores with the same columns in every fold."""
         parts, rows = list(starmap(score, folds)), np.concatenate([test for _, test in folds])
         joined = with_numbers(parts[0], stack([numbers_of(part) for part in parts]))
-        self._fit_decoder(joined, truth[rows], weights[rows])
+        self._calibrate(calibration, joined, truth[rows], weights[rows])
 
-    def _fit_decoder(self, posterior: Any, truth: BoundTruth, weights: Array) -> None:
-        rows = resampled(weights * ~truth.is_blank)
-        self.decoder_ = fit_on_own_scores(
-            decoder_of(self), select_rows(posterior, rows), truth[rows]
-        )
+    def _calibrate(
+        self, calibration: Calibration, scores: Any, truth: BoundTruth, weights: Array
+    ) -> None:
+        """A decoder is fitted on any posterior, and a `Calibrator` on marginals."""
+        if calibration == "decoder":
+            rows = resampled(weights * ~truth.is_blank)
+            held_out = select_rows(scores, rows), truth[rows]
+            self.decoder_ = fit_on_own_scores(decoder_of(self), *held_out)
+        else:
+            h = self.hierarchy_
+            self.calibrator_ = Calibrator(calibration, h)._learn(scores, truth, weights, h)
+
+    def _is_sparse(self) -> bool:
+        return self.form_.container.library.endswith(("_array", "_matrix"))
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -235,7 +243,8 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         return self.form_.constraints_with(as_constraints(self.constraints))
 
     def _checked(self, X: Any) -> Any:
-        check_is_fitted(self, "hierarchy_")
+        if not hasattr(self, "hierarchy_"):
+            check_is_fitted(self, "hierarchy_")
         names = getattr(self, "feature_names_in_", None)
         return self._validated(by_name(as_rows(X), names), reset=False)
 
@@ -252,6 +261,10 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
             raise HieriskError(
                 f"X has shape {X.shape}. Reshape your data to (rows, {self.n_features_in_})"
             )
+        # On one row, scikit-learn takes longer to find nothing wrong than the decoder to decode.
+        is_plain = isinstance(X, np.ndarray) and not (reset or hasattr(self, "feature_names_in_"))
+        if is_plain and X.shape[1:] == (getattr(self, "n_features_in_", None),):
+            return X
         try:
             return validate_data(self, X, reset=reset, skip_check_array=True)
         except (TypeError, ValueError) as error:
@@ -278,7 +291,7 @@ class DecisionClassifier(ClassifierMixin, BaseEstimator):
         batches = starmap(slice, pairwise(count(0, size)))
 
         def in_form(part: Decision) -> Decision:
-            labels = compressed(part.labels) if sparse else dense(part.labels, bool)
+            labels = sparse_labels(part.labels) if sparse else dense(part.labels, bool)
             return replace(part, labels=labels, runners_up=tuple(map(in_form, part.runners_up)))
 
         def decide(rows: Any) -> Decision:
@@ -309,13 +322,21 @@ def decoder_of(
     constraints: Constraints | None = None,
     **options: Any,
 ) -> Decoder:
-    """The decoder that `predict` uses, but for the loss, constraints and options given."""
+    """The decoder that `predict` uses, but for the loss, constraints and options given.
+
+    The last one is used again while its settings hold, and with it all that it has prepared.
+    """
     options.setdefault("n_jobs", model.n_jobs)
     options["loss"] = model._loss() if loss is None else loss
-    options["constraints"] = model._constraints() if constraints is None else constraints
-    if model.decoder_ is not None:
-        return model.decoder_.replace(**options)
-    return Decoder(model.hierarchy_, **options)
+    rules = model._constraints() if constraints is None else as_constraints(constraints)
+    options["constraints"], fitted = rules, model.decoder_
+    source = model.hierarchy_ if fitted is None else fit_state(fitted)[0]
+    last = _LAST_DECODERS.get(model)
+    is_same = last and last[0] is source and last[1]["loss"] is options["loss"]
+    if last is None or not is_same or last[1] != options:
+        make = partial(Decoder, model.hierarchy_) if fitted is None else fitted.replace
+        last = _LAST_DECODERS[model] = source, options, make(**options)
+    return last[2]
 
 
 def posterior_of(model: DecisionClassifier, X: Any, loss: Loss) -> Any:

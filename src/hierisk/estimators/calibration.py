@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from numbers import Real
 from typing import Any, Self
 
@@ -14,19 +14,11 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from hierisk._core.arrays import (
-    Array,
-    Matrix,
-    dense,
-    is_sparse,
-    row_range,
-    stack,
-)
+from hierisk._core.arrays import Array, Matrix, dense, is_sparse, row_range
 from hierisk._core.threads import ONE_PASS_CELLS, map_chunks
 from hierisk._core.types import MatrixLike, TruthLike
 from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.estimators.curves import EMPTY_TALLY, Curve, LogitHistogram, Method, fit_curve
-from hierisk.estimators.folds import Folds, folds_of
 from hierisk.inputs.partial import read_truth
 from hierisk.inputs.targets import read_weights
 from hierisk.inputs.truth import BoundTruth
@@ -191,22 +183,6 @@ class Calibrator(TransformerMixin, BaseEstimator):
             mapped[entries] = curve(by_node.data[entries])
         by_node.data = mapped
         return by_node.tocsr()
-
-
-def calibrate_out_of_fold(
-    fit_and_score: Callable[[Array, Array], Matrix],
-    truth: BoundTruth,
-    weights: Array,
-    method: Method,
-    cv: Folds,
-    random_state: Any,
-    groups: ArrayLike | None = None,
-) -> Calibrator:
-    """A calibrator of the marginals that `fit_and_score(train_rows, test_rows)` gives."""
-    folds, h = folds_of(truth.labels, cv, random_state, groups), truth.hierarchy
-    scores = stack([fit_and_score(train, test) for train, test in folds])
-    rows = np.concatenate([test for _, test in folds])
-    return Calibrator(method, h)._learn(scores, truth[rows], weights[rows], h)
 
 
 def _checked(matrix: Matrix, origin: Origin, hierarchy: Hierarchy) -> Matrix:

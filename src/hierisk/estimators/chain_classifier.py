@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -22,7 +23,6 @@ from hierisk.estimators.base import (
     calibration_of,
     rows_that_teach,
 )
-from hierisk.estimators.calibration import calibrate_out_of_fold
 from hierisk.estimators.features import ScaledEncoder, Selection, takes_as_it_is
 from hierisk.estimators.folds import Folds, folds_of, hides_no_branch
 from hierisk.estimators.imputation import derived_nodes, with_inner_nodes
@@ -31,8 +31,8 @@ from hierisk.estimators.local import (
     LocalTrainer,
     PerNode,
     PerParent,
+    StepScorer,
     branching_rows,
-    step_table,
 )
 from hierisk.inputs.table import take_rows
 from hierisk.inputs.truth import BoundTruth
@@ -51,13 +51,20 @@ class FittedChain:
     models: list[LocalModel]
     scheme: PerNode | PerParent
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_scorer"}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Pickles of release 0.1.0 call the models "answers".
         vars(self).update({"models" if k == "answers" else k: v for k, v in state.items()})
 
+    @cached_property
+    def _scorer(self) -> StepScorer:
+        return StepScorer(self.models, self.scheme.hierarchy)
+
     def posterior(self, X: Any) -> Posterior:
         seen = X if self.encoder is None else self.encoder.transform(X)
-        return self.scheme.posterior(step_table(self.models, seen, self.scheme.hierarchy))
+        return self.scheme.posterior(self._scorer.table(seen))
 
     def marginals(self, X: Any) -> Array:
         return dense(self.posterior(X).marginals(self.scheme.hierarchy))
@@ -182,13 +189,9 @@ class ChainRuleClassifier(DecisionClassifier):
             return score(take_rows(X, test))
 
         self.calibrator_ = None
-        if calibration == "decoder":
+        if calibration is not None:
             folds = folds_of(truth.labels, self.cv, self.random_state, groups)
-            self._fit_decoder_out_of_fold(fit_and_score, folds, truth, weights)
-        elif calibration is not None:
-            self.calibrator_ = calibrate_out_of_fold(
-                fit_and_score, truth, weights, calibration, self.cv, self.random_state, groups
-            )
+            self._calibrate_out_of_fold(calibration, fit_and_score, folds, truth, weights)
         self.chain_ = fit_chain(X, truth, weights)
         self.estimators_ = {
             None if local.node < 0 else h.nodes[local.node]: local.model
@@ -281,6 +284,5 @@ def _with_parents(
     flat = flat_hierarchy(len(h))
     problems = PerNode(flat).problems(replace(truth, hierarchy=flat))
     models = trainer.fit_all([p for p in problems if not derived[p.node]], X, weights, n_jobs)
-    return with_inner_nodes(
-        truth, lambda rows: step_table(models, take_rows(X, rows), h)[: len(h)].T
-    )
+    scorer = StepScorer(models, h)
+    return with_inner_nodes(truth, lambda rows: scorer.table(take_rows(X, rows))[: len(h)].T)

@@ -26,7 +26,6 @@ from hierisk.estimators.base import (
     takes_weights,
     weight_arguments,
 )
-from hierisk.estimators.calibration import Calibrator, calibrate_out_of_fold
 from hierisk.estimators.features import FeatureEncoder
 from hierisk.estimators.folds import Folds, folds_of, read_training_truth
 from hierisk.estimators.imputation import completions, derived_nodes, resampled, with_inner_nodes
@@ -117,7 +116,7 @@ class DecodedClassifier(DecisionClassifier):
             The fitted classifier.
         """
         self._check_estimator()
-        self.calibrator_: Calibrator | None = None
+        self.calibrator_ = None
         if isinstance(self.estimator, FrozenEstimator):
             self._adopt(y, *self._begin_fit(X, y, sample_weight, self._frozen_hierarchy(y)))
         else:
@@ -162,16 +161,13 @@ class DecodedClassifier(DecisionClassifier):
             truth, form = read_training_truth(y, h, self.paths, self.wrapped_.nodes)
             at_leaves = form.ends_at_leaves and bool(h.graph.is_leaf[self.wrapped_.nodes].all())
             self.form_ = replace(self.form_, ends=form.ends, ends_at_leaves=at_leaves)
-        if self.calibration == "decoder":
-            self._fit_decoder(self._posterior_by(self.wrapped_, X), truth, weights)
-        elif self.calibration is not None:
-            scores = self.wrapped_.marginals(X, h)
-            self.calibrator_ = Calibrator(self.calibration, h)._learn(scores, truth, weights, h)
+        if self.calibration is not None:
+            self._calibrate(self.calibration, self._to_calibrate(self.wrapped_, X), truth, weights)
 
     def _train(
         self, X: Any, truth: BoundTruth, weights: Array, groups: Any, *, weighted: bool
     ) -> None:
-        h, calibration = self.hierarchy_, calibration_of(self.calibration, self.estimator)
+        calibration = calibration_of(self.calibration, self.estimator)
 
         def fit(X: Any, truth: BoundTruth, weights: Array) -> Wrapped:
             sample = _Sample(self.estimator, X, truth.labels, weights if weighted else None)
@@ -179,18 +175,17 @@ class DecodedClassifier(DecisionClassifier):
 
         def fit_and_score(seen: Array, unseen: Array) -> Any:
             wrapped = fit(take_rows(X, seen), truth[seen], weights[seen])
-            if calibration == "decoder":
-                return self._posterior_by(wrapped, take_rows(X, unseen))
-            return wrapped.marginals(take_rows(X, unseen), h)
+            return self._to_calibrate(wrapped, take_rows(X, unseen))
 
         self.wrapped_ = fit(X, truth, weights)
-        if calibration == "decoder":
+        if calibration is not None:
             folds = folds_of(truth.labels, self.cv, self.random_state, groups)
-            self._fit_decoder_out_of_fold(fit_and_score, folds, truth, weights)
-        elif calibration is not None:
-            self.calibrator_ = calibrate_out_of_fold(
-                fit_and_score, truth, weights, calibration, self.cv, self.random_state, groups
-            )
+            self._calibrate_out_of_fold(calibration, fit_and_score, folds, truth, weights)
+
+    def _to_calibrate(self, wrapped: Wrapped, X: Any) -> Any:
+        if self.calibration == "decoder":
+            return self._posterior_by(wrapped, X)
+        return wrapped.marginals(X, self.hierarchy_)
 
     def _classes(self) -> Array | None:
         is_given = isinstance(self.estimator, FrozenEstimator) and self.wrapped_.constants is None
@@ -268,15 +263,17 @@ class Wrapped:
         """The probability of each node. Those of a multi-label estimator need not be coherent."""
         if self.constants is None:
             return path_marginals(self.class_probabilities(X), self.nodes, h.graph)
+        if not self.estimators:
+            return np.tile(self.constants, (X.shape[0], 1))
+        count = len(self.estimators)
+        widths = self.widths or (len(self.nodes) // count,) * count
+        parts = zip(self._scores(X, _label_probabilities), widths, strict=True)
+        # An estimator of one label is binary, and gives its absence first.
+        scores = [part[:, 1::2] if part.shape[1] == 2 * width else part for part, width in parts]
+        if np.array_equal(self.nodes, np.arange(len(h))):
+            return np.hstack(scores, dtype=np.float64)
         marginals = np.tile(self.constants, (X.shape[0], 1))
-        if self.estimators:
-            count = len(self.estimators)
-            widths = self.widths or (len(self.nodes) // count,) * count
-            parts = zip(self._scores(X, _label_probabilities), widths, strict=True)
-            # An estimator of one label is binary, and gives its absence first.
-            marginals[:, self.nodes] = np.hstack(
-                [part[:, 1::2] if part.shape[1] == 2 * width else part for part, width in parts]
-            )
+        marginals[:, self.nodes] = np.hstack(scores)
         return marginals
 
     def _scores(self, X: Any, read: Callable[[Any, Any], Array]) -> list[Array]:

@@ -120,7 +120,7 @@ class HierarchicalClassifier(DecisionClassifier):
 
         self.encoder_, self.model_ = self._train(X, truth, weights, next(shares))
         if folds:
-            self._fit_decoder_out_of_fold(fit_and_score, folds, truth, weights)
+            self._calibrate_out_of_fold("decoder", fit_and_score, folds, truth, weights)
         return self
 
     def _check_options(self) -> None:

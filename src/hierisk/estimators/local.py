@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils import check_array
 from sklearn.utils.parallel import Parallel, delayed
 
-from hierisk._core.arrays import Array, Matrix, is_sparse
+from hierisk._core.arrays import Array, Matrix, dense, is_sparse
 from hierisk.errors import HieriskError, Option
 from hierisk.estimators.base import fit_classes, weight_arguments
 from hierisk.inputs.table import take_rows
@@ -115,8 +116,9 @@ class PerParent:
         graph = self.hierarchy.graph
         ends = np.flatnonzero(graph.is_leaf | self.stops_inside)
         reached = steps[: graph.size].copy()
-        for parent, child in graph.edges_upward[::-1].tolist():
-            reached[child] *= reached[parent]
+        for depth in range(2, graph.depths.max() + 1):
+            level = np.flatnonzero(graph.depths == depth)
+            reached[level] *= reached[graph.first_parent[level]]
         inner = np.flatnonzero(~graph.is_leaf)
         reached[inner] *= steps[graph.size + inner]
         ending = np.ascontiguousarray(reached[ends].T)
@@ -124,11 +126,6 @@ class PerParent:
             return Softmax(ending, self.hierarchy.resolver.named(ends))
         paths = sparse.vstack([lineages(ends, graph), sparse.csr_array((1, graph.size))])
         return Outcomes(paths, np.column_stack([ending, steps[-1]]))
-
-
-def step_count(hierarchy: Hierarchy) -> int:
-    """Two for each node, and one for stopping at the implicit root."""
-    return 2 * len(hierarchy) + 1
 
 
 def branching_rows(labels: Matrix, graph: Graph) -> Array:
@@ -159,6 +156,10 @@ class LocalModel:
     @property
     def known(self) -> Array:
         return self.model.classes_ if self.places is None else self.places
+
+    @property
+    def share(self) -> float:
+        return min(1.0, self.constants[self.known].sum())
 
 
 @dataclass(frozen=True)
@@ -218,21 +219,53 @@ class LocalTrainer:
         return LocalModel(node, steps, seen / seen.sum(), model, names[places])
 
 
-def step_table(models: Sequence[LocalModel], X: Any, hierarchy: Hierarchy) -> Array:
-    """The probability of each step, (steps, rows)."""
-    table = np.zeros((step_count(hierarchy), X.shape[0]))
-    for local in models:
-        if local.model is None or len(local.model.classes_) < len(local.steps):
-            table[local.steps] = local.constants[:, None]
-    learnt = [local for local in models if local.model is not None]
-    if learnt and all(_is_plain_logistic(local.model) for local in learnt):
-        shares = _all_at_once([local.model for local in learnt], X)
-    else:
-        shares = (_probabilities(local, X, hierarchy) for local in learnt)
-    for local, share in zip(learnt, shares, strict=True):
-        known = local.known
-        table[local.steps[known]] = share * min(1.0, local.constants[known].sum())
-    return table
+class StepScorer:
+    """Fills the table of steps. Logistic models with equally many classes are scored as one."""
+
+    def __init__(self, models: Sequence[LocalModel], hierarchy: Hierarchy) -> None:
+        # Two steps for each node, and one for stopping at the implicit root.
+        self._hierarchy, self._constants = hierarchy, np.zeros((2 * len(hierarchy) + 1, 1))
+        for local in models:
+            self._constants[local.steps, 0] = local.constants
+        learnt = [local for local in models if local.model is not None]
+        is_logistic = all(_is_plain_logistic(local.model) for local in learnt)
+        alike = groupby(sorted(learnt, key=_class_count), _class_count) if is_logistic else ()
+        self._stacks = [_LogisticStack.of(list(group)) for _, group in alike]
+        self._others = [] if is_logistic else learnt
+
+    def table(self, X: Any) -> Array:
+        """The probability of each step, (steps, rows)."""
+        table = self._constants.repeat(X.shape[0], axis=1)
+        for local in self._others:
+            found = _probabilities(local, X, self._hierarchy)
+            table[local.steps[local.known]] = found * local.share
+        features = _finite(X) if self._stacks else X
+        for steps, shares, weights, intercepts in self._stacks:
+            margins = dense((features @ weights).T).reshape(*intercepts.shape[:2], -1)
+            table[steps] = _from_margins(margins + intercepts) * shares
+        return table
+
+
+class _LogisticStack(NamedTuple):
+    steps: Array
+    """(models, classes)"""
+    shares: Array
+    weights: Array
+    """(features, the margins of one model after another)"""
+    intercepts: Array
+
+    @classmethod
+    def of(cls, models: list[LocalModel]) -> _LogisticStack:
+        return cls(
+            np.array([local.steps[local.known] for local in models]),
+            np.array([local.share for local in models])[:, None, None],
+            dense(np.vstack([local.model.coef_ for local in models]).T),
+            np.array([local.model.intercept_ for local in models])[:, :, None],
+        )
+
+
+def _class_count(local: LocalModel) -> int:
+    return len(local.known)
 
 
 def _is_plain_logistic(model: Any) -> bool:
@@ -245,17 +278,13 @@ def _is_plain_logistic(model: Any) -> bool:
     )
 
 
-def _all_at_once(models: Sequence[Any], X: Any) -> Iterator[Array]:
+def _finite(X: Any) -> Matrix:
     try:
-        features = check_array(X, accept_sparse="csr", ensure_min_samples=0, input_name="X")
+        return check_array(X, accept_sparse="csr", ensure_min_samples=0, input_name="X")
     except ValueError as error:
         raise HieriskError(
             f"{error}\nWith ", Option("encode", True), ", missing values are filled in."
         ) from None
-    margins = np.vstack([model.coef_ for model in models], dtype=np.float64) @ features.T
-    margins += np.concatenate([model.intercept_ for model in models])[:, None]
-    ends = np.cumsum([len(model.coef_) for model in models])
-    return map(_from_margins, np.split(margins, ends[:-1]))
 
 
 def _probabilities(local: LocalModel, X: Any, hierarchy: Hierarchy) -> Array:
@@ -277,12 +306,11 @@ def _probabilities(local: LocalModel, X: Any, hierarchy: Hierarchy) -> Array:
 
 
 def _from_margins(margins: Array) -> Array:
-    if len(margins) > 1:
-        # SciPy's softmax costs more in overhead than these small blocks do in arithmetic.
-        odds = np.exp(margins - margins.max(axis=0))
-        return np.divide(odds, odds.sum(axis=0), out=odds)
+    """Probabilities of shape (..., classes, rows). Two classes have one margin."""
+    if margins.shape[-2] > 1:
+        return special.softmax(margins, axis=-2)
     second = special.expit(margins)
-    return np.vstack([1 - second, second])
+    return np.concatenate([1 - second, second], axis=-2)
 
 
 def _place(node: int, hierarchy: Hierarchy) -> str:

@@ -11,7 +11,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from hierisk._core.arrays import Array, Matrix, compressed, is_sparse
+from hierisk._core.arrays import Array, Matrix, compressed, is_sparse, sparse_labels
 from hierisk._core.tensors import from_tensor
 from hierisk._core.types import LabelsLike, TruthLike
 from hierisk.decoding import HAMMING, Decision, Decoder, Method, Ranked
@@ -43,6 +43,7 @@ from hierisk.posterior.kinds import (
     with_numbers,
 )
 from hierisk.posterior.validation import check_probabilities
+from hierisk.spaces.columns import as_labels
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.hierarchy import Hierarchy, bind_columns, checked_hierarchy
 
@@ -185,7 +186,7 @@ def evaluate(
         seed=seed,
     )
     truth, name = Truth(ids, unpredicted), type(loss).__name__
-    evaluator = Evaluator.of(true, truth, given, plan_for, decoder, name, threshold, repair)
+    evaluator = Evaluator.of(true, truth, given, plan_for, decoder, name, threshold, repair, y)
     return evaluate_batches(evaluator, given)
 
 
@@ -231,8 +232,11 @@ def _values(
         told = found(guarantee=y.guarantee, classes=classes_of(y, h))
         return as_given(y, h, name), replace(told, omits_empty=is_sparse(y.labels))
     if not _holds_scores(y, holds):
-        labels, kind = as_given(y, h, name), read_labels(y, h, name)[2]
-        labels = with_ancestors(labels, h, name) if kind == "sets" else labels
+        labels, _, kind = read_labels(y, h, name)
+        if kind == "sets":
+            labels = with_ancestors(h.resolver.indicate(map(list, y)), h, name)
+        elif kind == "matrix":
+            labels = sparse_labels(as_labels(y, h))
         return labels, found(omits_empty=kind != "matrix" or is_sparse(y))
     if isinstance(y, Posterior):
         _refuse({"repair": repair}, " applies only to marginals")

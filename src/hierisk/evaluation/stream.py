@@ -11,12 +11,13 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, compressed, is_sparse, stack
+from hierisk._core.arrays import Array, Matrix, compressed, is_sparse, sparse_labels, stack
 from hierisk.decoding import Decision, Decoder, Provenance, calibrated_marginals, requirements_of
 from hierisk.errors import HieriskError, Option, counted, renaming_rows, warn
 from hierisk.evaluation.namespaces import Aspect, aspects_for
 from hierisk.evaluation.promise import Promise
 from hierisk.guarantees import Certificate
+from hierisk.inputs.partial import PartialTruth
 from hierisk.inputs.paths import end_nodes
 from hierisk.inputs.targets import completed
 from hierisk.inputs.truth import BoundTruth
@@ -166,11 +167,15 @@ class Evaluator:
         loss_name: str,
         threshold: float | None,
         repair: Repair | None,
+        read: BoundTruth | None = None,
     ) -> Evaluator:
-        """Read `y`, which has a row for each of the truth's ids, as the models' classes suggest."""
+        """Read `y`, which has a row for each of the truth's ids, as the models' classes suggest.
+
+        `read` is `y` without regard to those classes, if the caller has read it already.
+        """
         if threshold is not None and not 0 <= threshold <= 1:
             raise HieriskError(Option("threshold"), f" must be from 0 to 1, not {threshold:g}")
-        whole, apart = _bound(y, given, decoder)
+        whole, apart = _bound(y, read, given, decoder)
         if not len(kept := np.flatnonzero(~whole.is_blank)):
             measurable(whole)
         if blank := len(whole) - len(kept):
@@ -258,12 +263,13 @@ class Evaluator:
 
     def _add(self, found: Measured, rows: Array, decided: Decided, lots: Array) -> None:
         labels, scores, values, decision = decided
+        labels = sparse_labels(labels)
         found.tally.add(rows, labels, scores, self._risks(rows, decided))
         for aspect, tally in found.by_aspect:
             aspect.add(tally, rows, labels, scores)
         counts = self.plan.truth.row_weights[rows] > 0
         losses = np.where(counts, found.tally.by_row["loss"][rows], -np.inf)
-        found.worst.offer(-losses, rows, compressed(labels))
+        found.worst.offer(-losses, rows, labels)
         if values is not None:
             found.sample.offer(lots[rows], rows, values)
         if decision is not None:
@@ -289,16 +295,19 @@ class Evaluator:
         return risks
 
 
-def _bound(y: Any, given: Sequence[Predictions], decoder: Decoder) -> tuple[BoundTruth, BoundTruth]:
+def _bound(
+    y: Any, read: BoundTruth | None, given: Sequence[Predictions], decoder: Decoder
+) -> tuple[BoundTruth, BoundTruth]:
     """The truth, and the same without the ancestors that lie in another namespace."""
     h = requirements_of(decoder).hierarchy
     assert h is not None
-    truth, classes = true_labels(y, h)[0], None
+    truth, classes = true_labels(y, h)[0] if read is None else read, None
     # Finding the classes may take a pass over a file, and they matter only to these.
     if h.namespaces or not h.graph.is_leaf[end_nodes(truth.labels, h.graph).indices].all():
         known = (found for each in given if (found := _classes(each, decoder, h)) is not None)
         if (classes := next(known, None)) is not None:
-            truth = true_labels(y, h, classes)[0]
+            is_plain = not (truth.is_partial.any() or isinstance(y, PartialTruth | BoundTruth))
+            truth = true_labels(truth.labels if is_plain else y, h, classes)[0]
     if (within := within_namespaces(h)) is h:
         return truth, truth
     apart = true_labels(y, within, classes)[0]

@@ -88,17 +88,16 @@ class KernelRidge:
         return cls(kernel, landmarks, coefficients.astype(np.float32), prior)
 
     def predict(self, full: Matrix) -> Array:
-        if not is_sparse(self.landmarks):
-            return self.kernel.between(full, self.landmarks) @ self.coefficients + self.prior
         (by_column, norms), rows = self._index, full.astype(np.float64)
-        squared = -2 * (rows @ by_column).toarray() + row_norms(rows, squared=True)[:, None] + norms
+        squared = -2 * dense(rows @ by_column) + row_norms(rows, squared=True)[:, None] + norms
         return self.kernel.at(squared.astype(np.float32).clip(0)) @ self.coefficients + self.prior
 
     @cached_property
     def _index(self) -> tuple[Matrix, Array]:
-        """Sparse landmarks by column, and their squared lengths: too slow to find for each row."""
+        """The landmarks by column, and their squared lengths: too slow to find for each row."""
         landmarks = self.landmarks.astype(np.float64)
-        return landmarks.T.tocsr(), row_norms(landmarks, squared=True)
+        by_column = landmarks.T.tocsr() if is_sparse(landmarks) else landmarks.T
+        return by_column, row_norms(landmarks, squared=True)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_index"}
