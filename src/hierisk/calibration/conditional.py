@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import chain
-from operator import add, mul
+from operator import add
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class ConditionalMap(Map):
         given = [dense(posterior.values) for posterior in scores]
         rows, size = given[0].shape
         features = _Logits.of(given, np.tile(np.arange(size), rows), scores[0].graph)
-        learnt = self.model.probabilities(features, np.zeros(size)).reshape(rows, size)
+        learnt = self.model.probabilities(features).reshape(rows, size)
         mixed = self.trust * learnt + (1 - self.trust) * reduce(add, given) / len(given)
         return mixed.clip(self.least, 1)
 
@@ -77,16 +77,11 @@ class _Logits(Features):
     def of(cls, given: list[Array], nodes: Array, graph: Graph) -> _Logits:
         return cls(np.array([logit(part.ravel()) for part in given]), nodes, graph)
 
-    @property
-    def count(self) -> int:
-        return 2 + len(_KNOTS) + len(self.logits)
-
-    def take(self, cells: Array) -> _Logits:
+    def take(self, cells: Array | slice) -> _Logits:
         return replace(self, logits=self.logits[:, cells], nodes=self.nodes[cells])
 
-    def weighed(self, weights: Array) -> tuple[Array, Array]:
+    def columns(self) -> Iterator[Array]:
         mean = reduce(add, self.logits) / np.float32(len(self.logits))
-        place = self.graph.is_root[self.nodes], self.graph.is_leaf[self.nodes]
-        bends = (np.maximum(mean - knot, 0) for knot in _KNOTS)
-        features = chain([mean], place, bends, self.logits[1:] - mean)
-        return mean, reduce(add, map(mul, weights.astype(np.float32), features))
+        yield from (mean, self.graph.is_root[self.nodes], self.graph.is_leaf[self.nodes])
+        yield from (np.maximum(mean - knot, 0) for knot in _KNOTS)
+        yield from self.logits[1:] - mean

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, compressed, row_dot, stack
-from hierisk._core.threads import DENSE_CELLS, map_chunks
+from hierisk._core.threads import DENSE_CELLS, ONE_PASS_CELLS, map_chunks, thread_count
 from hierisk.calibration import conditional, marginal, softmax, softmax_fit
 from hierisk.calibration.base import Learner, Map, Unchanged
 from hierisk.calibration.checks import FEW_ROWS, lacking_classes, marginals_of, standard_error
@@ -137,7 +137,12 @@ def _values(learnt: Map, scores: Scores, n_jobs: int | None) -> Matrix:
     def work(start: int, stop: int) -> Matrix:
         return learnt.values(tuple(posterior.chunk(start, stop) for posterior in scores))
 
-    rows = DENSE_CELLS // learnt.cells_per_row(scores)
+    width, cells = learnt.cells_per_row(scores), DENSE_CELLS
+    if isinstance(learnt, marginal.MarginalMap) and len(scores[0]) * width > cells:
+        # It takes a row at a time, so chunks are only for the threads, and joining them costs.
+        share = (len(scores[0]) // thread_count(n_jobs) + 1) * width
+        cells = max(cells, min(share, 8 * ONE_PASS_CELLS))
+    rows = cells // width
     return stack(map_chunks(work, len(scores[0]), rows, n_jobs))
 
 

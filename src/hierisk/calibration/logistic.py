@@ -10,17 +10,20 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from itertools import chain
+from operator import add, mul
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from hierisk._core.arrays import Array, frozen
-from hierisk._core.jit import kernel, step
+from hierisk._core.arrays import Array
+from hierisk._core.threads import map_chunks
 
 NODE_FEATURES = 5
 
-_SAMPLE = 25_000
+_SAMPLE, _CACHED_CELLS = 25_000, 2**14
 _PSEUDOCOUNTS = (1.0, 8.0)
 _SLOPE_PRIOR = 20.0
 _FARTHEST = np.float32(25)
@@ -31,20 +34,28 @@ class Features(ABC):
 
     nodes: Array
 
-    @property
     @abstractmethod
-    def count(self) -> int: ...
+    def take(self, cells: Array | slice) -> Features: ...
 
     @abstractmethod
-    def take(self, cells: Array) -> Features: ...
-
-    @abstractmethod
-    def weighed(self, weights: Array) -> tuple[Array, Array]:
-        """Each cell's logit and weighted sum, in single precision."""
+    def columns(self) -> Iterator[Array]:
+        """Each feature in turn, in single precision."""
 
     def table(self) -> Array:
         """(cells, features)."""
-        return np.array([self.weighed(unit)[1] for unit in np.eye(self.count)]).T
+        return np.array(list(self.columns())).T
+
+    def weighed(self, weights: Array) -> tuple[Array, Array]:
+        """Each cell's logit and weighted sum. The order is fixed, so none depends on the batch."""
+
+        def work(start: int, stop: int) -> Array:
+            columns = self.take(slice(start, stop)).columns()
+            logit = next(columns)
+            terms = map(mul, weights.astype(np.float32), chain([logit], columns))
+            return np.array([logit, reduce(add, terms)])
+
+        logit, totals = np.hstack(map_chunks(work, len(self.nodes), _CACHED_CELLS, 1))
+        return logit, totals
 
 
 class _Record(NamedTuple):
@@ -74,34 +85,11 @@ class Logistic:
     by_node: Array
     """(3, nodes): an intercept, and further weights of the logit and of the score."""
 
-    def probabilities(self, features: Features, least: Array) -> Array:
-        """The probability of each cell, which is at least its node's `least`."""
+    def probabilities(self, features: Features) -> Array:
         logit, totals = features.weighed(self.weights)
-        nodes, by_node = frozen(features.nodes, np.int32), frozen(self.by_node, np.float32)
-        _add_own(totals, logit, np.exp(logit), nodes, by_node)
-        return _probabilities(np.exp(totals, out=totals), nodes, frozen(least, np.float64))
-
-
-@step
-def _add_own(totals: Array, logit: Array, odds: Array, nodes: Array, by_node: Array) -> None:
-    for cell in range(len(totals)):
-        odds[cell] /= np.float32(1) + odds[cell]
-    for cell in range(len(totals)):
-        node = np.uint32(nodes[cell])
-        own = by_node[1, node] * logit[cell] + by_node[2, node] * odds[cell]
-        totals[cell] += by_node[0, node] + own
-    for cell in range(len(totals)):
-        totals[cell] = min(max(totals[cell], -_FARTHEST), _FARTHEST)
-
-
-@kernel
-def _probabilities(odds: Array, nodes: Array, least: Array) -> Array:
-    probabilities = np.empty(len(odds))
-    for cell in range(len(odds)):
-        probabilities[cell] = odds[cell] / (1.0 + odds[cell])
-    for cell in range(len(odds)):
-        probabilities[cell] = max(probabilities[cell], least[np.uint32(nodes[cell])])
-    return probabilities
+        intercept, slope, by_score = self.by_node.take(features.nodes, axis=1)
+        totals += intercept + slope * logit + by_score * _squashed(logit)
+        return _squashed(totals.clip(-_FARTHEST, _FARTHEST).astype(np.float64))
 
 
 class LogisticTrainer:

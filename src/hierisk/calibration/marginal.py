@@ -6,41 +6,42 @@ out get a small probability, the floor, which all rows share and none has to sto
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
-from operator import add
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import add, gt
+from typing import Any
 
 import numpy as np
 import scipy
-from scipy import sparse
 
 from hierisk._core.arrays import (
     Array,
     Matrix,
     by_column,
     compressed,
+    csr,
     csr_parts,
     dense,
     frozen,
-    is_sparse,
     row_sums,
     weighted_sums,
+    with_data,
 )
 from hierisk._core.jit import kernel
+from hierisk._core.records import cached_property, replace
 from hierisk.calibration.base import SUREST, Learner, Map, always_true, certainty, logit
-from hierisk.calibration.cells import RowCells
-from hierisk.calibration.features import Scales, Surroundings, feature_count, logits_around
+from hierisk.calibration.cells import NO_MODEL, Core, Mix, Model, sweep
+from hierisk.calibration.features import Scales, Surroundings, feature_count
 from hierisk.calibration.logistic import Logistic, LogisticTrainer
 from hierisk.calibration.sources import Evidence, Scores
 from hierisk.inputs.truth import BoundTruth
 from hierisk.posterior.bound import BoundPosterior, Marginals
 from hierisk.posterior.coherence import repair
-from hierisk.spaces.graph import Graph
 from hierisk.spaces.propagate import close_upward, lift
 
 _MOST_LISTED = 2000
 """The most scores that an average row keeps. Lower ones count as left out."""
-_MOST_COMMON = 500
+_MOST_COMMON, _OFTEN = 500, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,14 +69,13 @@ class Calibrated(Marginals):
     def scores_above_floor(self) -> tuple[Matrix, Array | None]:
         if self.floor is None:
             return self.values, None
-        return by_column(np.subtract, self.values, self.floor), self.floor
+        _, nodes, values = csr_parts(self.values)
+        return with_data(self.values, _less_floor(values, nodes, frozen(self.floor))), self.floor
 
     def expected_total(self, weights: Array | None = None) -> Array:
         weights = np.ones(self.graph.size) if weights is None else weights
-        if self.floor is None:
-            return weighted_sums(self.values, weights)
-        above = _sums_above(*csr_parts(self.values), frozen(self.floor), frozen(weights, float))
-        return above + (self.floor * weights).sum()
+        above, floor = self.scores_above_floor()
+        return weighted_sums(above, weights) + (0 if floor is None else (floor * weights).sum())
 
     def probability_of_empty(self) -> Array:
         if not self.emptiness:
@@ -99,15 +99,12 @@ def _probability_of_none(probabilities: Matrix, floor: Array | None = None) -> A
 
 
 @kernel
-def _sums_above(pointers: Array, nodes: Array, values: Array, floor: Array, costs: Array) -> Array:
-    sums = np.zeros(len(pointers) - 1)
-    for row in range(len(sums)):
-        total = 0.0
-        for cell in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
-            node = np.uint32(nodes[cell])
-            total += (values[cell] - floor[node]) * costs[node]
-        sums[row] = total
-    return sums
+def _less_floor(values: Array, nodes: Array, floor: Array) -> Array:
+    """`values - floor[nodes]`, which takes NumPy three passes."""
+    above = np.empty(len(values))
+    for cell in range(len(values)):
+        above[cell] = values[cell] - floor[np.uint32(nodes[cell])]
+    return above
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,15 +116,11 @@ class Layout:
     cutoffs: Array
     """For each model, what a score must be above to be listed."""
 
-    def cells(self, scores: Scores) -> tuple[RowCells, list[Array]]:
-        """The cells of these rows, and each model's score in them."""
-        matrices, graph = [posterior.scores() for posterior in scores], scores[0].graph
-        if self.common is None:
-            cells = RowCells.every(len(scores[0]), graph.mandatory)
-        else:
-            matrices = list(map(_above, matrices, self.cutoffs))
-            cells = RowCells.around(reduce(add, matrices), self.common, graph)
-        return cells, [cells.pick(matrix) for matrix in matrices]
+    def sweep(self, scores: Scores, mix: Mix, *more: Any) -> tuple[Array, Array, Array]:
+        """`cells.sweep` over these rows."""
+        cutoffs = np.zeros(len(scores)) if self.common is None else self.cutoffs
+        core = Core.of(self.common, scores[0].graph)
+        return sweep([posterior.scores() for posterior in scores], cutoffs, core, mix, *more)
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,25 +138,21 @@ class MarginalMap(Map):
     """The weight of the floor, if it is not `trust`. Scores say nothing of what they leave out."""
 
     def values(self, scores: Scores) -> Matrix:
-        cells, owns = self.layout.cells(scores)
-        probabilities, graph = np.zeros(1), scores[0].graph
-        if self.trust:
-            seen = Surroundings(logits_around(cells, owns), cells.nodes, cells.graph, self.scales)
-            # The model has not seen the nodes that are always true, and they must cap no child.
-            # Mixing the two simple repairs evenly takes far less time than the isotonic one.
-            probabilities = _coherent(
-                self.model.probabilities(seen, self._least), cells, graph, 0.5
-            )
-        if self.trust < 1:
-            given = reduce(add, (_coherent(own, cells, graph, 1) for own in owns)) / len(owns)
-            probabilities = self.trust * probabilities + (1 - self.trust) * given
-        if self.trust < 1 or graph.any_parent:
-            np.clip(probabilities, self._least.take(cells.nodes), 1, out=probabilities)
-        return (
-            probabilities.reshape(cells.shape)
-            if self.floor is None
-            else cells.matrix(probabilities)
-        )
+        graph, scales, trust = scores[0].graph, self.scales, float(self.trust)
+        singles = self.model.weights, self.model.by_node, scales.lowest, scales.knots, scales.usual
+        # The model has not seen the nodes that are always true, and they must cap no child.
+        model = Model.of(*singles, least=self._least)
+        mix = Mix(1.0, repairs=False) if graph.any_parent else Mix(trust, 1 - trust)
+        cells = self.layout.sweep(scores, mix, model)
+        if self.floor is not None:
+            return csr(*cells, graph.size)
+        values = cells[0].reshape(-1, graph.size)
+        if not graph.any_parent:
+            return values
+        values = trust / 2 * (repair(values, graph, "max") + repair(values, graph, "min"))
+        for posterior in scores if trust < 1 else ():
+            values += (1 - trust) / len(scores) * repair(dense(posterior.scores()), graph, "max")
+        return values.clip(self._least, 1)
 
     def posterior(self, values: Matrix, like: BoundPosterior) -> Calibrated:
         floor = None if self.floor is None else self._floor
@@ -202,24 +191,22 @@ def learner(evidence: Evidence) -> Learner:
     graph, truth, rows = evidence.hierarchy.graph, evidence.truth, len(evidence)
     counts, always = truth.true_weights(), always_true(truth)
     layout = _layout(evidence, counts, always)
-    cells, owns = layout.cells(evidence.scores)
-    true = cells.pick(truth.labels) > 0
-    logits = logits_around(cells, owns)
-    scales = Scales.of(logits, true, cells)
-    features = Surroundings(logits, cells.nodes, cells.graph, scales)
-    weights = truth.cell_weights(cells.each_of_row(np.arange(rows, dtype=np.int32)), cells.nodes)
+    _, nodes, pointers = layout.sweep(evidence.scores, Mix())
+    logits = np.empty((len(evidence.scores), 8, len(nodes)), np.float32)
+    layout.sweep(evidence.scores, Mix(), NO_MODEL, logits)
+    of_row = np.repeat(np.arange(rows, dtype=np.int32), np.diff(pointers))
+    true = dense(truth.labels[of_row, nodes], bool)
+    scales = Scales.of(logits, true, nodes, (rows, graph.size))
+    features = Surroundings(logits, nodes, graph.mandatory, scales)
+    weights = truth.cell_weights(of_row, nodes)
     # A row's true nodes come in paths, and so say less than as many separate ones would.
     ridge = max(2.0, truth.labels.nnz / rows / 2)
-    trainer = LogisticTrainer(features, true, weights * ~always[cells.nodes], graph.size, ridge)
+    trainer = LogisticTrainer(features, true, weights * ~always[nodes], graph.size, ridge)
     least = always * certainty(truth.stated_rows)
-    floor = (
-        None
-        if layout.common is None
-        else _floor(cells, true, weights, counts, truth.node_weights())
-    )
+    floor = None if layout.common is None else _floor(nodes, true, weights, truth)
 
     def learn(chosen: Array) -> MarginalMap:
-        model = trainer.fit(cells.each_of_row(chosen))
+        model = trainer.fit(chosen[of_row])
         return MarginalMap(layout, scales, model, least, floor, floor_trust=1.0)
 
     return learn
@@ -250,39 +237,21 @@ def _layout(evidence: Evidence, counts: Array, always: Array) -> Layout:
     samples = [compressed(posterior.chunk(0, 200).scores()) for posterior in evidence.scores]
     most = max(_MOST_LISTED, 10 * evidence.truth.labels.nnz // rows) * samples[0].shape[0]
     cutoffs = np.array([np.sort(s.data)[-most] if s.nnz > most else 0.0 for s in samples])
-    listed = lift(reduce(add, map(_above, samples, cutoffs)), graph)
+    listed = lift(reduce(add, map(gt, samples, cutoffs)), graph)
     common = None
     if not graph.any_parent and listed.nnz < 0.7 * listed.shape[0] * graph.size:
         frequent = counts >= max(5, rows / 100)
         frequent[np.argsort(-counts, kind="stable")[_MOST_COMMON:]] = False
+        # A node that most rows list costs less if all rows have it.
+        frequent |= np.bincount(listed.indices, minlength=graph.size) > listed.shape[0] * _OFTEN
         common = np.flatnonzero(close_upward((frequent | always)[None], graph)[0])
     return Layout(common, cutoffs)
 
 
-def _floor(cells: RowCells, true: Array, weights: Array, counts: Array, seen: Array) -> Array:
+def _floor(nodes: Array, true: Array, weights: Array, truth: BoundTruth) -> Array:
     """How often each node was true where it had no cell, scaled to the total that was missed."""
-    graph, rows = cells.graph, cells.shape[0]
-    absent = np.maximum(seen - np.bincount(cells.nodes, weights, graph.size), 0)
-    missed = (counts - np.bincount(cells.nodes, true * weights, graph.size)).round(6)
+    graph, rows = truth.hierarchy.graph, len(truth)
+    absent = np.maximum(truth.node_weights() - np.bincount(nodes, weights, graph.size), 0)
+    missed = (truth.true_weights() - np.bincount(nodes, true * weights, graph.size)).round(6)
     floor = lift((missed / (absent + rows / 10))[None], graph)[0]
     return np.minimum(floor * (missed.sum() / (floor @ absent or 1)), 1)
-
-
-def _above(matrix: Matrix, cutoff: float) -> Matrix:
-    if not is_sparse(matrix):
-        return sparse.csr_array(np.where(matrix > cutoff, matrix, 0) if cutoff else matrix)
-    if matrix.nnz and matrix.data.min() <= cutoff:
-        matrix = matrix.copy()
-        matrix.data[matrix.data <= cutoff] = 0
-        matrix.eliminate_zeros()
-    return matrix
-
-
-def _coherent(probabilities: Array, cells: RowCells, graph: Graph, lift: float) -> Array:
-    """A mix of raising the parents, which has the share `lift`, and lowering the children."""
-    if not graph.any_parent:
-        return cells.coherent(probabilities, lift)
-    raised, lowered = (
-        repair(probabilities.reshape(cells.shape), graph, way) for way in ("max", "min")
-    )
-    return np.ravel(lift * raised + (1 - lift) * lowered)

@@ -17,7 +17,7 @@ from scipy import sparse
 from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse
 from hierisk.calibration import Calibration, Scores
 from hierisk.calibration.base import tilted
-from hierisk.calibration.cells import RowCells
+from hierisk.calibration.cells import coherent
 from hierisk.calibration.checks import marginals_of
 from hierisk.calibration.marginal import Calibrated
 from hierisk.decoding.problem import Problem
@@ -141,9 +141,7 @@ def _coherent(posterior: BoundPosterior, kind: RuleKind) -> Matrix:
         return scores
     if posterior.graph.any_parent:
         return repair(scores, posterior.graph, "max" if kind == "lifted" else "min")
-    scores = compressed(scores)
-    cells = RowCells.around(scores, np.empty(0), posterior.graph)
-    return cells.matrix(cells.coherent(cells.pick(scores), lift=kind == "lifted"))
+    return coherent(scores, posterior.graph, lifts=kind == "lifted")
 
 
 def _argmax(posterior: BoundPosterior) -> Matrix:
