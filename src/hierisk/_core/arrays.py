@@ -26,7 +26,14 @@ def dense(matrix: Matrix, dtype: DTypeLike = np.float64) -> Array:
 
 
 def compressed(matrix: Matrix) -> Matrix:
-    return matrix if is_sparse(matrix) else sparse.csr_array(matrix)
+    """A dense matrix as a sparse one, several times quicker than by SciPy's own conversion."""
+    if is_sparse(matrix):
+        return matrix
+    (rows, width), flat = matrix.shape, np.ravel(matrix)
+    kind: Any = np.int32 if flat.size + width < 2**31 else np.int64
+    cells = flat.astype(bool, copy=False).nonzero()[0]
+    pointers = cells.searchsorted(np.arange(rows + 1) * width).astype(kind)
+    return csr(flat[cells], cells.astype(kind) % kind(max(width, 1)), pointers, width)
 
 
 def frozen(array: Array, dtype: DTypeLike | None = None) -> Array:
@@ -76,11 +83,7 @@ def indicator(pointers: Array, columns: Array, width: int) -> Matrix:
 
 
 def sparse_labels(labels: Matrix) -> Matrix:
-    """Bools as a sparse matrix, several times quicker than by SciPy's own conversion."""
-    if is_sparse(labels):
-        return labels
-    (rows, width), cells = labels.shape, dense(labels, bool).ravel().nonzero()[0]
-    return indicator(cells.searchsorted(np.arange(rows + 1) * width), cells % width, width)
+    return labels if is_sparse(labels) else compressed(dense(labels, bool))
 
 
 def highest_by_cell(rows: Array, columns: Array, scores: Array, shape: tuple[int, int]) -> Matrix:

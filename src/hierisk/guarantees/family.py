@@ -50,6 +50,7 @@ from hierisk.spaces.propagate import (
     ancestor_sums,
     cap,
     close_upward,
+    complete,
     descendant_sums,
     lift,
     lineages,
@@ -133,7 +134,8 @@ class Family:
             labels = self.above(own, thresholds, partial(self.tail, posterior))
             is_closed = isinstance(posterior, OneClass) and posterior.graph.is_forest
             is_closed &= self._reaches_all and not self.follows_one_class(posterior)
-            return labels if is_closed else close_upward(labels, posterior.graph)
+            close = complete if is_sparse(labels) else close_upward
+            return labels if is_closed else close(labels, posterior.graph)
         levels = self.levels(posterior, pins)
         if not self.is_nested:
             return self.heaviest(self.weights(levels, thresholds), posterior, pins)

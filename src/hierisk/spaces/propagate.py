@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, csr, csr_parts, dense, frozen, indicator, is_sparse
-from hierisk._core.jit import kernel
+from hierisk._core.jit import inlined_step, kernel
 from hierisk.spaces.graph import Graph, Links
 
 _ESTIMATES = 32
@@ -240,7 +240,7 @@ def _lift_sparse(
     return out_values[:total].copy(), out_columns[:total].copy(), out_pointers
 
 
-@kernel
+@inlined_step
 def _is_supported(node: int, on: Array, links: Links, any_parent: bool) -> bool:
     first, last = links.parent_start[node], links.parent_start[node + 1]
     count = 0
