@@ -130,7 +130,7 @@ def decodings(feature, held, new, kind):
         write_pairs("forbid.tsv", forbid, new.h.nodes)
         every, first = {"forbid": forbid}, {"forbid": forbid[:1]}
     estimators = None, None
-    if decoder.guarantee is None:
+    if feature.settings.keys() <= {"loss", "constraints"}:
         model = FrozenEstimator(GivenScores().fit(None, new.classes or range(len(new.h))))
         calibration = "decoder" if feature.fitted else None
         model = hr.DecodedClassifier(model, new.h, calibration=calibration, **feature.settings)

@@ -26,14 +26,8 @@ from hierisk.estimators.base import (
 from hierisk.estimators.features import ScaledEncoder, Selection, takes_as_it_is
 from hierisk.estimators.folds import Folds, folds_of, hides_no_branch
 from hierisk.estimators.imputation import derived_nodes, with_inner_nodes
-from hierisk.estimators.local import (
-    LocalModel,
-    LocalTrainer,
-    PerNode,
-    PerParent,
-    StepScorer,
-    branching_rows,
-)
+from hierisk.estimators.local import LocalModel, LocalTrainer, PerNode, PerParent, StepScorer
+from hierisk.inputs.paths import end_nodes
 from hierisk.inputs.table import take_rows
 from hierisk.inputs.truth import BoundTruth
 from hierisk.losses import Loss
@@ -214,8 +208,8 @@ class ChainRuleClassifier(DecisionClassifier):
             return PerNode(h)
         if not h.is_tree:
             obstacle: list[Part] = ["the hierarchy is a DAG"]
-        elif len(branching := branching_rows(truth.labels, h.graph)):
-            obstacle = [Row(int(branching[0])), " has several"]
+        elif (branches := end_nodes(truth.labels, h.graph).sum(axis=1) > 1).any():
+            obstacle = [Row(int(branches.argmax())), " has several"]
         elif self.local == "parent" or hides_no_branch(truth, self.form_):
             return PerParent.of(truth.labels[(weights > 0) & ~truth.is_partial], h)
         if self.local == "parent":

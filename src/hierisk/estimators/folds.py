@@ -101,16 +101,12 @@ def cross_val_marginals(
     tested = np.sort(np.concatenate([test for _, test in folds]))
     if not np.array_equal(tested, np.arange(labels.shape[0])):
         raise HieriskError(Option("cv"), " must test each row exactly once")
-    options = {"params": params, "n_jobs": n_jobs, "error_score": "raise"}
-    fits = cross_validate(model, X, y, cv=folds, scoring=_none, return_estimator=True, **options)
+    options = {"params": params, "n_jobs": n_jobs, "error_score": "raise", "return_estimator": True}
+    fits = cross_validate(model, X, y, cv=folds, scoring=lambda *_: 0.0, **options)
     marginals = np.empty(labels.shape)
     for fitted, (_, test) in zip(fits["estimator"], folds, strict=True):
         marginals[test] = fitted.predict_proba(take_rows(X, test))
     return marginals, h
-
-
-def _none(estimator: Any, X: Any, y: Any) -> float:
-    return 0.0
 
 
 def read_training_truth(

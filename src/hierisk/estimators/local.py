@@ -28,7 +28,6 @@ from hierisk.inputs.table import take_rows
 from hierisk.inputs.truth import BoundTruth
 from hierisk.posterior.chain_rule import parents_allow
 from hierisk.posterior.kinds import Conditionals, Outcomes, Posterior, Softmax
-from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import lineages
 
@@ -126,16 +125,6 @@ class PerParent:
             return Softmax(ending, self.hierarchy.resolver.named(ends))
         paths = sparse.vstack([lineages(ends, graph), sparse.csr_array((1, graph.size))])
         return Outcomes(paths, np.column_stack([ending, steps[-1]]))
-
-
-def branching_rows(labels: Matrix, graph: Graph) -> Array:
-    """The rows that are not one path of a tree."""
-    above = np.where(graph.is_root, graph.size, graph.first_parent)[labels.indices]
-    children_on = sparse.csr_array(
-        (np.ones(labels.nnz), above, labels.indptr.copy()), (labels.shape[0], graph.size + 1)
-    )
-    children_on.sum_duplicates()
-    return np.flatnonzero(np.diff(children_on.indptr) < np.diff(labels.indptr))
 
 
 def _rows_of(by_node: Matrix, node: int) -> Array:
