@@ -233,9 +233,10 @@ def array_table(
 
     def load(_: object) -> Iterator[Block]:
         for start in range(0, rows, step := max(1, _BLOCK_CELLS // columns)):
-            part = np.array(values[start : start + step], np.float64, order="F")
-            cells = pl.from_numpy(part, orient="row").insert_column(0, keys[start : start + step])
-            yield Block(cells, partial(row_place, name, start), (start + len(part)) / rows)
+            part = np.array(values[start : start + step], np.float64, order="C")
+            cells = pl.DataFrame([keys[start : start + step], pl.Series("values", part)])
+            share = (start + len(part)) / rows
+            yield Block(cells, partial(row_place, name, start), share, is_packed=True)
 
     return Table(name, [["id", *names]], load=load, is_numbered=ids is None, layout="wide")
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 from hierisk.errors import HieriskError, Option, Part, counted, listing, note, suggestion
@@ -110,6 +110,7 @@ _SEVERAL = ("label", "score", "level")
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _NUMBER = re.compile(r"[-+\u2212]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?\s*%?|nan|-?inf", re.I)
 _FRACTION = re.compile(r"-?0?[.,]\d+|[\d.,]+(?:e-\d+|\s*%)", re.I)
+_BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _LONGEST_HEADING = 60
 _ROWS_SHOWN, _COLUMNS_SHOWN, _CELL_SHOWN = 4, 10, 24
 
@@ -131,18 +132,27 @@ def folded(name: str) -> str:
 
 
 @lru_cache(maxsize=2**12)
-def heading_tier(name: str, role: str) -> int | None:
-    """How surely a header's name stands for a role: 0 is the surest, and None is not at all."""
+def _spellings(name: str) -> set[str]:
+    """Without any mark between its words, and with an underscore."""
     if len(name) > _LONGEST_HEADING:
-        return None
-    words = re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip("# "))).casefold()
-    spellings = words.replace("_", ""), words
-    tiers = enumerate(HEADINGS[role])
-    return next((at for at, tier in tiers if any(re.fullmatch(tier, s) for s in spellings)), None)
+        return set()
+    words = _BETWEEN_WORDS.sub("_", name.strip("# ")).casefold()
+    return {words.replace("_", ""), words}
+
+
+@cache
+def _any_heading(roles: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(tier for role in roles for tier in HEADINGS[role]))
 
 
 def is_heading(name: str, *roles: str) -> bool:
-    return any(heading_tier(name, role) is not None for role in roles)
+    return any(map(_any_heading(roles).fullmatch, _spellings(name)))
+
+
+def heading_tier(name: str, role: str) -> int | None:
+    """How surely a header's name stands for a role: 0 is the surest, and None is not at all."""
+    tiers = enumerate(HEADINGS[role] if is_heading(name, role) else ())
+    return next((at for at, tier in tiers for s in _spellings(name) if re.fullmatch(tier, s)), None)
 
 
 def headed(names: Sequence[str], role: str, skip: Collection[int] = ()) -> list[int]:

@@ -18,6 +18,8 @@ from hierisk.io.source import Source, line_at
 
 BLOCK_BYTES = 8 * 2**20
 HEAD_ROWS = 200
+MANY_COLUMNS = 500
+"""Polars spends some time on each column of each block, so more than this are packed into one."""
 
 # "#1,0.5" is a row, and "#id,a" a header: a comment has a space, a second mark or no delimiter.
 # Backticks are the fence around a table copied from Markdown, and "sep=" is a hint to Excel.
@@ -25,6 +27,7 @@ COMMENT = r"#(?:[ #].*|[^\t,;\n]*)|```\w*|sep=."
 
 _HEAD_BYTES = 2**20
 _FEWEST_HEAD_LINES = 20
+_LONG_LINE, _MOST_LONG_LINES = 2**16, 5
 _LONGEST_QUOTED_CELL = 2**20
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
 _ANY_QUOTED_CELL = re.compile(rf"(?<![^\s,;]){_QUOTED}(?![^\s,;])")
@@ -52,12 +55,14 @@ class _Tidied(NamedTuple):
 
 def first_lines(source: Source, skipped: str) -> str:
     """The beginning of a table: enough lines to tell its form, whatever is skipped above it."""
-    lines, size, rows, is_blank = [], 0, 0, re.compile(rf'{skipped}|[\s,;"]*').fullmatch
+    lines, is_blank = [], re.compile(rf'{skipped}|[\s,;"]*').fullmatch
+    size = rows = long = 0
     for line in source.lines():
         lines.append(line)
         if not is_blank(line):
-            size, rows = size + len(line), rows + 1
-        if rows >= HEAD_ROWS or (size > _HEAD_BYTES and rows >= _FEWEST_HEAD_LINES):
+            size, rows, long = size + len(line), rows + 1, long + (len(line) > _LONG_LINE)
+        is_large = size > _HEAD_BYTES and (rows >= _FEWEST_HEAD_LINES or long >= _MOST_LONG_LINES)
+        if rows >= HEAD_ROWS or is_large:
             break
     return "\n".join(lines)
 
@@ -124,9 +129,11 @@ class Dialect:
         """The cells of each block, a function that gives each row's line, and the share read.
 
         `fields` is the width with any trailing empty columns. The columns in `numbers` are floats
-        where a whole block parses so. Empty rows are kept.
+        where a whole block parses so. If they are many, all cells come as text in one column of
+        arrays. Empty rows are kept.
         """
         name, size, strays = self.source.name, self.source.path.stat().st_size, list[Line]()
+        packs = len(numbers) > MANY_COLUMNS
         with self.source.path.open("rb") as file:
             above = b"".join(islice(file, lines_above)).decode()
             skipped = self._without_skipped(above)[1]
@@ -140,10 +147,14 @@ class Dialect:
                         raise HieriskError(
                             strays[-1], ": the quoting is broken or the file is truncated"
                         )
-                    frame, skipped = self._parsed(text, width, fields, first), skipped + comments
+                    frame = self._packed(text.encode(), width, fields) if packs else None
+                    frame = self._parsed(text, width, fields, first) if frame is None else frame
+                    skipped += comments
                 lines = partial(_lines_of, frame, first)
                 if b'"' in data and not self._may_lack_quoting:
                     self._check_joined_rows(frame, lines)
+                if packs and frame.width > 1:
+                    frame = frame.select(pl.concat_arr(pl.all()))
                 yield frame, lines, file.tell() / size
         if skipped:
             note(f"{name}: skipped {counted(skipped, 'line')} of comments or metadata")
@@ -172,6 +183,8 @@ class Dialect:
             return None
         if b'"' in data and not self._is_plainly_quoted(data.decode()):
             return None
+        if len(numbers) > MANY_COLUMNS:
+            return None if self.delimiter == " " else self._packed(data, width, fields)
         try:
             frame = self._read(data, fields, numbers)
         except PolarsError:
@@ -179,6 +192,22 @@ class Dialect:
         nulls = frame.null_count().row(0)
         is_whole = not any(nulls[:width]) and all(count == len(frame) for count in nulls[width:])
         return frame.drop(frame.columns[width:]) if is_whole else None
+
+    def _packed(self, regular: bytes, width: int, fields: int) -> pl.DataFrame | None:
+        """Each row as an array, or None unless every line is empty or a whole row."""
+        mark = self.delimiter.encode()
+        lines = regular.replace(b"\r\n", b"\n") if b"\r" in regular else regular
+        rows = [line or mark * (fields - 1) for line in lines.removesuffix(b"\n").split(b"\n")]
+        # No text has a NUL, so one can show where each row ends, and that no quote hid an end.
+        column = b"".join([b"cell" + mark, *(row + mark + b"\0" + mark for row in rows)])
+        cells = pl.read_csv(column, separator="\n", eol_char=self.delimiter, infer_schema=False)
+        if cells.height != len(rows) * (fields + 1):
+            return None
+        frame = cells["cell"].fill_null("").reshape((-1, fields + 1))
+        ends = [frame.arr.get(at) == "" for at in range(width, fields)]
+        if not all(each.all() for each in (*ends, frame.arr.last() == "\0")):
+            return None
+        return frame.arr.head(width, as_array=True).to_frame("0")
 
     @property
     def _may_lack_quoting(self) -> bool:

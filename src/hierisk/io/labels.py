@@ -342,13 +342,11 @@ def _wide(columns: Columns, matcher: FileLabels, gaps: bool) -> Pairs:
     for row in (~ids.is_first_distinct()).arg_true().head(1):
         raise HieriskError(block.place(row), f": the id {ids[row]!r} is repeated", *advice)
     rows = pl.DataFrame({"id": ids}).with_row_index("row")
-    parts, has_false = [rows.with_columns(label=pl.lit(None, pl.String), is_gap=False)], False
-    for at, name in names.items():
-        marks = _marked(block, at, *advice, gaps=gaps)
-        cells = rows.with_columns(label=pl.lit(name), is_gap=marks.is_null())
-        parts.append(cells.filter(marks.fill_null(True)))
-        has_false |= not marks.all()
-    frame = pl.concat(parts)
+    marks = _marked(block, list(names), *advice, gaps=gaps)
+    cells, has_false = marks.fill_null(True).arg_true(), not marks.all()
+    labels = pl.Series(list(names.values()), dtype=pl.String).gather(cells // len(block))
+    listed = rows[cells % len(block)].with_columns(label=labels, is_gap=marks[cells].is_null())
+    frame = pl.concat([rows.with_columns(label=pl.lit(None, pl.String), is_gap=False), listed])
     for row in frame.filter(pl.col("is_gap") & (not has_false))["row"].sort().head(1):
         raise HieriskError(
             block.place(row),
@@ -374,7 +372,7 @@ def _rows_that_hold(block: Block, columns: Columns) -> pl.Series | None:
                     "or a whole number such as a grade, for each one that is true",
                 )
             return entries > 0
-        return _marked(block, mark, "; see ", options.option_for("mark"))
+        return _marked(block, [mark], "; see ", options.option_for("mark"))
     if options.mark_column is not None:
         return None
     if (at := columns["qualifier"]) is not None:
@@ -422,14 +420,16 @@ def _are_marks(cells: Sequence[str] | pl.Series, *, wholly: bool = False) -> boo
     return is_clear and (marks.all() if wholly else 2 * marks.sum() > len(words))
 
 
-def _marked(block: Block, column: int, *advice: Part, gaps: bool = False) -> pl.Series:
-    """With `gaps`, a cell that is empty, or spelt as missing, is null."""
-    cells = block.cells.to_series(column)
-    marks = _mark_values(cells if cells.dtype.is_numeric() else block.text(column))
-    wrong = marks.is_null()
-    if gaps and wrong.any():
-        wrong &= ~block.text(column).str.strip_chars().str.to_lowercase().is_in(_UNKNOWN)
-    for row in wrong.arg_true().head(1):
-        cause = f": a label must be marked 0 or 1, not {block.text(column)[row]!r}"
-        raise HieriskError(block.place(row), cause, *advice)
+def _marked(block: Block, columns: list[int], *advice: Part, gaps: bool = False) -> pl.Series:
+    """One column after another. With `gaps`, a cell that is empty, or spelt as missing, is null."""
+    if not columns:
+        return pl.Series(dtype=pl.Boolean)
+    numbers = block.numbers(columns)
+    marks = _mark_values(block.spelt(columns) if numbers is None else pl.Series(numbers.T.ravel()))
+    if len(wrong := marks.is_null().arg_true()):
+        words = block.spelt(columns).gather(wrong).str.strip_chars().str.to_lowercase()
+        for cell in wrong.filter(~words.is_in(_UNKNOWN if gaps else ())).head(1):
+            at, row = divmod(cell, len(block))
+            cause = f": a label must be marked 0 or 1, not {block.text(columns[at])[row]!r}"
+            raise HieriskError(block.place(row), cause, *advice)
     return marks

@@ -47,12 +47,16 @@ class FileLabels:
 
     def is_node(self, name: str, *, any_case: bool = False) -> bool:
         """Case counts while a table's layout is in doubt: "gene" may head the ids beside "Gene"."""
-        name, resolvers = self._unguarded(name), (self.hierarchy.resolver, self._elsewhere)
-        return any(each.find(name, any_case=any_case) is not None for each in resolvers)
+        name = self._unguarded(name)
+        return self.hierarchy.resolver.find(name, any_case=any_case) is not None or (
+            self._elsewhere.find(name, any_case=any_case) is not None
+        )
 
     def are_unknown(self, labels: Sequence[str], columns: NDArray[np.int32]) -> NDArray[np.bool_]:
         """Which labels have no column, and are no term of a namespace that was left out either."""
-        return np.asarray((columns == UNKNOWN) & (self._elsewhere.columns(labels) == UNKNOWN))
+        lacking = np.asarray(columns == UNKNOWN)
+        lacking[lacking] = self._elsewhere.columns(compress(labels, lacking)) == UNKNOWN
+        return lacking
 
     def match(self, labels: Sequence[str]) -> NDArray[np.int32]:
         """The column of each of these distinct labels, or UNKNOWN."""

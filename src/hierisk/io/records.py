@@ -36,12 +36,14 @@ def parquet_frames(source: Source, most_rows: int | None = None) -> Frames:
     with _reading_parquet(source.name):
         scan, start = _with_index(_scan(source.path), source.path), 0
         rows = scan.select(pl.len()).collect().item()
-        step = max(1, PARQUET_CELLS // max(1, scan.collect_schema().len()))
+        schema = scan.collect_schema()
+        step = max(1, PARQUET_CELLS // max(1, schema.len()))
+        binary = [name for name, kind in schema.items() if kind == pl.Binary]
         first = [scan.head(most_rows).collect()] if most_rows else None
         for frame in first or scan.collect_batches(chunk_size=step):
-            texts = [_as_text(cells) for cells in frame if cells.dtype == pl.Binary]
+            texts = [_as_text(frame[name]) for name in binary]
             place, start = partial(row_place, source.name, start), start + frame.height
-            yield frame.with_columns(texts), place, start / max(rows, 1)
+            yield frame.with_columns(texts) if texts else frame, place, start / max(rows, 1)
 
 
 def _scan(path: Path) -> pl.LazyFrame:

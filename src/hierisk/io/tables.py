@@ -15,6 +15,7 @@ from functools import cache, cached_property, partial
 from itertools import accumulate
 from typing import Literal
 
+import numpy as np
 import polars as pl
 from scipy.sparse import csr_array, vstack
 
@@ -67,20 +68,55 @@ class Block:
     """The features of libsvm or sparse ARFF, which are not among the cells."""
     lines: Callable[[], pl.Series] | None = None
     """Gives the line of each row, in a text or a workbook."""
+    is_packed: bool = False
+    """Whether the last column of `cells` holds arrays, which stand for all further columns."""
 
     def __len__(self) -> int:
         return self.cells.height if self.sparse is None else int(self.sparse.shape[0])
 
     def only(self, rows: Array) -> Block:
-        return Block(self.cells[rows], lambda row: self.place(int(rows[row])), self.share)
+        def place(row: int) -> Part:
+            return self.place(int(rows[row]))
+
+        lines = None if (every := self.lines) is None else lambda: every().gather(rows)
+        return replace(self, cells=self.cells[rows], place=place, lines=lines)
+
+    def column(self, at: int) -> pl.Series:
+        if self.is_packed and at >= (last := self.cells.width - 1):
+            return self.cells.to_series(last).arr.get(at - last)
+        return self.cells.to_series(at)
+
+    def numbers(self, columns: Sequence[int]) -> Array | None:
+        """These columns as floats, (rows, columns), or None if any needs to be read as text."""
+        if self.is_packed and len(columns) == 1:
+            return None
+        if self.is_packed:
+            cells = self.cells.to_series(-1).explode().cast(pl.Float64, strict=False)
+            values = cells.to_numpy().reshape(len(self), -1)
+            values = values.take(np.subtract(columns, self.cells.width - 1), axis=1)
+            return None if cells.has_nulls() and np.isnan(values).any() else values
+        frame = self.cells.select(pl.selectors.by_index(columns))
+        is_numeric = all(kind.is_numeric() for kind in set(frame.dtypes))
+        return frame.to_numpy().astype(np.float64, copy=False) if is_numeric else None
+
+    def spelt(self, columns: Sequence[int]) -> pl.Series:
+        """The cells of these columns as text, one column after another."""
+        if self.is_packed:
+            arrays = self.cells.to_series(-1)
+            starts = np.arange(len(self)) * len(arrays[0]) - (self.cells.width - 1)
+            return _spelt(arrays.explode().gather(np.add.outer(columns, starts).ravel()))
+        return pl.concat([_spelt(self._single(at)) for at in columns], rechunk=True)
 
     def text(self, column: int) -> pl.Series:
-        cells = self.cells.to_series(column)
+        return self._single(column).cast(pl.String).fill_null("")
+
+    def _single(self, column: int) -> pl.Series:
+        cells = self.column(column)
         if cells.dtype.is_nested() or cells.dtype == pl.Binary:
             raise HieriskError(
                 self.place(0), f": column {cells.name!r} holds {cells.dtype}, not single values"
             )
-        return cells.cast(pl.String).fill_null("")
+        return cells
 
     def names(self, column: int) -> pl.Series:
         """Labels, without their outer spaces. A failed formula is no name."""
@@ -88,6 +124,11 @@ class Block:
         for row in cells.str.contains(_SPREADSHEET_ERROR).arg_true().head(1):
             raise HieriskError(self.place(row), f": {cells[row]} is a spreadsheet's error")
         return cells
+
+
+def _spelt(cells: pl.Series) -> pl.Series:
+    text = (cells.cast(pl.Int8) if cells.dtype == pl.Boolean else cells).cast(pl.String)
+    return (text.str.strip_suffix(".0") if cells.dtype.is_float() else text).fill_null("")
 
 
 @dataclass(frozen=True)
@@ -152,11 +193,12 @@ class Table:
             place,
             sparse=vstack(matrices, format="csr") if matrices else None,
             lines=(lambda: pl.concat(each() for each in lines)) if lines else None,
+            is_packed=blocks[0].is_packed,
         )
 
     def ids(self, block: Block, column: int) -> pl.Series:
         """Without outer spaces or the guard against formulas. Stored integers stay integers."""
-        cells = block.cells.to_series(column)
+        cells = block.column(column)
         if not (self.is_typed and cells.dtype.is_integer() and not cells.has_nulls()):
             cells = block.text(column).str.strip_chars()
         return (cells if self.is_typed else unguarded(cells)).alias("id")
@@ -291,21 +333,31 @@ class _Top:
         place: Callable[[int], Part],
     ) -> Block:
         """Without its empty rows, and those that repeat the header."""
+        is_packed = frame.width < self.width
         if self.is_padded:
-            frame = frame.with_columns(pl.col(pl.String).str.strip_chars())
-        dropped = self._rows_like(frame, [""] * self.width)
-        if self._may_repeat_header and (again := self._rows_like(frame, self.head[0])).any():
+            bare = pl.element().str.strip_chars()
+            cells = pl.all().arr.eval(bare) if is_packed else pl.col(pl.String).str.strip_chars()
+            frame = frame.with_columns(cells)
+        lines = cache(all_lines)
+        block = Block(frame, lambda row: place(lines()[int(row)]), share, None, lines, is_packed)
+        dropped = self._rows_like(block, [""] * self.width)
+        if self._may_repeat_header and (again := self._rows_like(block, self.head[0])).any():
             note(f"{self.file}: skipped {counted(int(again.sum()), 'repeat')} of the header")
             dropped |= again
-        lines = cache(lambda: all_lines().filter(~dropped))
-        frame = frame.filter(~dropped) if dropped.any() else frame
-        return Block(frame, lambda row: place(lines()[int(row)]), share, lines=lines)
+        return block.only(np.flatnonzero(~dropped)) if dropped.any() else block
 
-    def _rows_like(self, frame: pl.DataFrame, cells: Cells) -> pl.Series:
+    def _rows_like(self, block: Block, cells: Cells) -> pl.Series:
         """From the last column, which is the quickest to compare if it holds numbers."""
-        like = pl.repeat(True, frame.height, eager=True)
-        for at, cell in reversed(list(enumerate(cells))):
-            if (column := frame.to_series(at)).dtype != pl.String:
+        like = pl.repeat(True, len(block), eager=True)
+        if block.is_packed:
+            rows = block.cells.to_series()
+            like = rows.arr.last().str.strip_chars().str.to_lowercase() == cells[-1].strip().lower()
+            for row in like.arg_true():
+                pairs = zip(rows[row], cells, strict=True)
+                like[row] = all(a.strip().lower() == b.strip().lower() for a, b in pairs)
+            return like
+        for at, cell in zip(reversed(range(len(cells))), reversed(cells), strict=True):
+            if (column := block.column(at)).dtype != pl.String:
                 like &= column == int(cell) if cell.isdecimal() and len(cell) < 9 else False
             elif self.width == 1:  # under the header "class", Class may be a label
                 like &= column.str.strip_chars() == cell.strip()

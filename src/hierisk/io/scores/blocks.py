@@ -94,9 +94,8 @@ class BlockReader:
 
     def read(self, block: Block) -> NDArray[np.float64]:
         """The scores as (rows, score columns)."""
-        frame = block.cells[:, self.scores]
-        if all(kind.is_numeric() for kind in frame.dtypes):
-            values = self._rescale(frame.to_numpy().astype(np.float64, copy=False))
+        if (numbers := block.numbers(self.scores)) is not None:
+            values = self._rescale(numbers)
             low, high = values.min(initial=self._most), values.max(initial=self._least)
             if low >= self._least - ROUNDING and high <= self._most + ROUNDING:
                 is_within = low >= self._least and high <= self._most
@@ -111,20 +110,19 @@ class BlockReader:
         return cells
 
     def _from_text(self, block: Block) -> NDArray[np.float64]:
-        frame = block.cells
-        cells = pl.concat([_spelt(block, at) for at in self.scores], rechunk=True)
+        cells = block.spelt(self.scores)
         numbers = parse_numbers(cells)
         values = self._rescale(numbers)
         percentages = cells.str.contains("%", literal=True).to_numpy()
         values = np.where(percentages, numbers / 100, values)
-        values = values.reshape(len(self.scores), frame.height).T
+        values = values.reshape(len(self.scores), len(block)).T
         outside = (values < self._least - ROUNDING) | (values > self._most + ROUNDING)
         faults = {"scores that are not numbers": np.isnan(values), "scores out of range": outside}
         for kind, wrong in sorted(faults.items(), key=lambda fault: _first(fault[1])):
             if not wrong.any():
                 continue
             row, at = divmod(_first(wrong), len(self.scores))
-            cell = cells[at * frame.height + row]
+            cell = cells[at * len(block) + row]
             fault = self._fault(cell, is_number=not np.isnan(values[row, at]))
             place = self._place(block, row, self.scores[at])
             self.complain(kind, int(wrong.sum()), *place, *fault)
@@ -154,14 +152,6 @@ class BlockReader:
     def _place(self, block: Block, row: int, column: int) -> list[Part]:
         name = repr(self.table.names[column]) if self.table.has_header else column + 1
         return [block.place(row), f", column {name}: "]
-
-
-def _spelt(block: Block, column: int) -> pl.Series:
-    if (cells := block.cells.to_series(column)).dtype == pl.Boolean:
-        return cells.cast(pl.Int8).cast(pl.String).fill_null("")
-    return (
-        block.text(column).str.strip_suffix(".0") if cells.dtype.is_float() else block.text(column)
-    )
 
 
 def _first(flags: NDArray[np.bool_]) -> int:

@@ -53,21 +53,20 @@ def _known_names(matcher: FileLabels | None, options: ScoreOptions, row: Cells) 
     is_headed = not cells[0] or is_heading(cells[0], "id", "subject", "index")
     if len(cells) == 2 < len(row) and not is_headed:  # a long row with no score
         return 0
-    nodes = [matcher is not None and matcher.is_node(cell) for cell in cells]
-    names = sum(nodes) + sum(is_heading(cell, *_LONG, "subject", "index") for cell in cells)
+    is_node = matcher.is_node if matcher else lambda _: False
     if options.layout == "wide" or not is_number(cells[-1]):
-        is_data = any(
-            is_fraction(c) and not is_node for c, is_node in zip(cells, nodes, strict=True)
-        )
-        return 0 if is_data else 1 + names
-    if cells == ["0", "1", "2"]:  # a frame that was saved without names
-        return 1 + names
-    if options.layout == "long" or options.table.score_column is not None:
-        return 0
-    if len(cells) == 3:
-        is_wide = all(nodes[1:]) if matcher else is_headed and is_number(cells[1])
-        return 1 + names if is_wide and cells[1] != cells[2] else 0
-    return 1 + names if nodes[-1] or not is_fraction(cells[-1]) else 0
+        is_header = not any(is_fraction(cell) and not is_node(cell) for cell in cells)
+    elif cells == ["0", "1", "2"]:  # a frame that was saved without names
+        is_header = True
+    elif options.layout == "long" or options.table.score_column is not None:
+        is_header = False
+    elif len(cells) == 3:
+        is_wide = all(map(is_node, cells[1:])) if matcher else is_headed and is_number(cells[1])
+        is_header = is_wide and cells[1] != cells[2]
+    else:
+        is_header = is_node(cells[-1]) or not is_fraction(cells[-1])
+    names = (is_heading(cell, *_LONG, "subject", "index") for cell in cells)
+    return 1 + sum(map(is_node, cells)) + sum(names) if is_header else 0
 
 
 def find_layout(table: Table, matcher: FileLabels | None, options: ScoreOptions) -> Columns:

@@ -54,7 +54,7 @@ def read_tokens(
             ids = sentences.cast(pl.String)
         elif token is None and not is_heading(table.names[id], "id"):
             ids, token = sentences.cast(pl.String), id
-    values = np.column_stack([_numbers(block, at, scale) for at in scores])
+    values = _numbers(block, scores, scale)
     for row, at in np.argwhere(np.isnan(values))[:1].tolist():
         cell, name = block.text(scores[at])[row], table.names[scores[at]]
         raise HieriskError(
@@ -137,9 +137,9 @@ def _sentences(source: Source, block: Block) -> pl.Series:
     return runs.rle_id().cast(pl.Int64) + 1
 
 
-def _numbers(block: Block, column: int, scale: str) -> Array:
-    if (cells := block.cells.to_series(column)).dtype.is_numeric():
-        return cells.cast(pl.Float64).to_numpy()
-    numbers = parse_numbers(cells := block.text(column))
-    is_percentage = cells.str.contains("%", literal=True).to_numpy() & (scale != "percent")
-    return np.where(is_percentage, numbers / 100, numbers)
+def _numbers(block: Block, columns: Sequence[int], scale: str) -> Array:
+    if (values := block.numbers(columns)) is None:
+        numbers = parse_numbers(cells := block.spelt(columns))
+        is_percentage = cells.str.contains("%", literal=True).to_numpy() & (scale != "percent")
+        values = np.where(is_percentage, numbers / 100, numbers).reshape(len(columns), -1).T
+    return np.array(values, order="C")
