@@ -6,12 +6,7 @@ from typing import Annotated
 from hierisk.cli import terminal
 from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.guarantee import GroupFile
-from hierisk.cli.inputs import (
-    HierarchyOptions,
-    PosteriorOptions,
-    ReadingOptions,
-    without_collection,
-)
+from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
 from hierisk.cli.options import given, panel, with_groups
 from hierisk.cli.output import SubmissionOptions
 from hierisk.cli.pins import PinOptions
@@ -41,9 +36,6 @@ def decode(
     adapt: _Adapt = False,
 ) -> None:
     """Give each row of scores the valid labels with the least expected loss."""
-    with without_collection():
-        import hierisk.io.scores  # noqa: F401
-
     if adapt and decoder_file is None:
         raise HieriskError("--adapt needs a --decoder, from hierisk calibrate")
     destination.check(loss_options if decoder_file is None else None, rules, solver, pins)

@@ -1,6 +1,5 @@
 """From command-line options to a hierarchy and batches of a posterior."""
 
-import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -114,19 +113,7 @@ class HierarchyOptions:
             return None
         from hierisk.io.hierarchy import load_hierarchy
 
-        with without_collection():
-            return load_hierarchy(self.hierarchy_file, **self.keywords).hierarchy
-
-
-@contextmanager
-def without_collection() -> Iterator[None]:
-    """For work whose many objects last to the end: searching them takes a third of its time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
+        return load_hierarchy(self.hierarchy_file, **self.keywords).hierarchy
 
 
 @dataclass(frozen=True)
@@ -363,10 +350,9 @@ def _start_up(read: "Callable[[], hr.Hierarchy | None]") -> "hr.Hierarchy | None
     sys.setswitchinterval(_SWITCH_SECONDS)
     try:
         hierarchy = read()
-        with without_collection():
-            import_module("hierisk.cli.stream")
-            # numba sets itself up when the first kernel runs, whichever that is.
-            hr.make_coherent([[0.0, 1.0]], hr.Hierarchy.from_edges([(0, 1)]), "max")
+        import_module("hierisk.cli.stream")
+        # numba sets itself up when the first kernel runs, whichever that is.
+        hr.make_coherent([[0.0, 1.0]], hr.Hierarchy.from_edges([(0, 1)]), "max")
         return hierarchy
     finally:
         sys.setswitchinterval(usual)

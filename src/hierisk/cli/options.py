@@ -1,5 +1,7 @@
 """What the commands' options share: their grouping, a few declarations, and checks of files."""
 
+import atexit
+import gc
 import os
 from collections.abc import Callable, Container, Iterable
 from dataclasses import fields, is_dataclass
@@ -14,6 +16,9 @@ from typer.models import ArgumentInfo
 from hierisk.cli.terminal import flag
 from hierisk.errors import HieriskError
 from hierisk.io.source import InputFile
+
+# Modules, kernels and nodes last to the end, and searching them often takes a fifth of a short run.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def panel(title: str | None) -> Callable[..., Any]:
@@ -104,6 +109,8 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
             name: group(**{field.name: values.pop(field.name) for field in fields(group)})
             for name, group in groups.items()
         }
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
         command(**values, **built)
 
     members = {
