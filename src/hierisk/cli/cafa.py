@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from hierisk import errors, metrics
 from hierisk.cli import terminal
-from hierisk.cli.options import with_groups
+from hierisk.cli.options import option, with_groups
 from hierisk.errors import HieriskError, HieriskWarning
 
 
@@ -26,19 +26,13 @@ def cafa(
     ),
     ia: Annotated[
         str | None,
-        Option(
-            "-ia",
-            metavar="FILE",
-            help="Information accretion, as `term value` lines; adds weighted measures.",
+        option(
+            "FILE", "Information accretion, as `term value` lines; adds weighted measures.", "-ia"
         ),
     ] = None,
     known: Annotated[
         str | None,
-        Option(
-            "-known",
-            metavar="FILE",
-            help="`target term` lines to leave out, along with their ancestors.",
-        ),
+        option("FILE", "`target term` lines to leave out, along with their ancestors.", "-known"),
     ] = None,
     toi: Annotated[
         str | None,
@@ -116,4 +110,4 @@ def _as_cafaeval(*, quiet: bool) -> Iterator[None]:
         try:
             yield
         except HieriskError as error:
-            raise error.replacing(errors.Option, lambda option: f"-{option.name}") from None
+            raise error.replacing(errors.Option, lambda each: f"-{each.name}") from None

@@ -6,30 +6,23 @@ from typing import Annotated, Any, Literal, get_args
 
 import hierisk as hr
 from hierisk._core.display import listing_of
-from hierisk.cli import figures, terminal
+from hierisk.cli import document, figures, terminal
 from hierisk.cli.evaluate import TruthOptions
 from hierisk.cli.evaluate_tags import TruthColumn, read_truth
-from hierisk.cli.explain import write_listing
 from hierisk.cli.fit import check_model_destination
 from hierisk.cli.guarantee import GuaranteeOptions
 from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
 from hierisk.cli.options import (
     given,
     given_among,
+    option,
     output_option,
-    output_path,
     panel,
     refuse,
     with_groups,
 )
 from hierisk.cli.pins import PinOptions
-from hierisk.cli.problem import (
-    ConstraintOptions,
-    LossName,
-    LossOptions,
-    SolverOptions,
-    build_decoder,
-)
+from hierisk.cli.problem import ConstraintOptions, LossName, LossOptions, SolverOptions
 from hierisk.cli.sequence_options import (
     PositionWeights,
     RuleOptions,
@@ -39,15 +32,7 @@ from hierisk.cli.sequence_options import (
     TokenScoreOptions,
     TransitionScores,
 )
-from hierisk.cli.stored import (
-    REMEMBERED,
-    ScoreFiles,
-    Setting,
-    files_for,
-    files_of,
-    named_files,
-    open_models,
-)
+from hierisk.cli.stored import REMEMBERED, ScoreFiles, Setting, files_for, named_files, open_models
 from hierisk.errors import HieriskError, counted
 
 _FOR_SEQUENCES = (
@@ -59,7 +44,7 @@ _FOR_SEQUENCES = (
 DecoderOutput = Annotated[Path, output_option("The decoder file to write, for --decoder.")]
 _Target = Annotated[
     list[str] | None,
-    panel(None)(
+    option(
         "FILE",
         "Scores of unlabelled rows, whose class mix the decoder and its guarantee are to be for. "
         "Give it once for each model.",
@@ -113,22 +98,13 @@ def calibrate(
         given(posterior_options, "repair"),
         "does not apply here: calibrated probabilities are coherent",
     )
-    check_model_destination(output_path(output))
+    check_model_destination(output)
     if guarantee_options.build() is None:
         refuse(given(pins), "applies here only with --guarantee")
     figures.check_plot(guarantee_options.plot)
+    setting = Setting(hierarchy_options, loss_options, rules, solver, posterior_options, reading)
     if given(tagger):
-        groups = (
-            hierarchy_options,
-            truth,
-            loss_options,
-            posterior_options,
-            rules,
-            pins,
-            solver,
-            reading,
-            guarantee_options,
-        )
+        groups = hierarchy_options, truth, *setting.groups, pins, guarantee_options
         refuse(given_among(groups, but=_FOR_SEQUENCES), "does not apply to sequences")
         if target:
             raise HieriskError("--target does not apply to sequences")
@@ -141,17 +117,11 @@ def calibrate(
     elif loss_options.loss == "span" or "span" in str(guarantee_options.guarantee):
         raise HieriskError("spans need tags; name their scheme with --scheme, such as bio")
     else:
-        setting = Setting(
-            hierarchy_options, loss_options, rules, solver, posterior_options, reading
-        )
         decoder, extent = _fit_labels(
             score_files, truth, setting.with_file(None), guarantee_options, pins, target
         )
     hr.save_model(decoder, output)
-    write_listing(
-        listing_of(decoder.report_ if guarantee_options.guarantee is None else decoder.guarantee_),
-        None,
-    )
+    document.show(listing_of(decoder.report_ if decoder.guarantee is None else decoder.guarantee_))
     if guarantee_options.plot is not None:
         figures.write(hr.plot.GuaranteeDisplay(decoder.guarantee_), guarantee_options.plot)
     if target and decoder.guarantee is None:
@@ -170,11 +140,7 @@ def _fit_labels(
     from hierisk.decoding import for_files
     from hierisk.pipeline import as_one_batch, rows_with_truth, run_batch
 
-    posterior_options, reading, loss_options = (
-        setting.posterior_options,
-        setting.reading,
-        setting.loss_options,
-    )
+    posterior_options, reading = setting.posterior_options, setting.reading
     # Fitting is what gives any number a meaning.
     any_number = posterior_options.posterior == "marginals" and not given(reading, "scale")
     how = replace(reading, scale="raw") if any_number else reading  # type: ignore[arg-type]
@@ -183,12 +149,14 @@ def _fit_labels(
     models = named_files(score_files)
     with open_models(models, setting.hierarchy_options.read, posterior_options, how) as source:
         h = source.hierarchy
-        decoder = build_decoder(h, loss_options, setting.rules, setting.solver)
-        costs = getattr(decoder.loss, "costs", "uniform") if loss_options.costs else "uniform"
+        decoder = setting.decoder(h)
+        costs = (
+            getattr(decoder.loss, "costs", "uniform") if setting.loss_options.costs else "uniform"
+        )
         decoder = decoder.replace(guarantee=promise.build(costs))
         true, y = truth.read(h, reading)
         per_row = pins.read(h, reading.unknown, promise.groups)
-        name = " and ".join(files_of(score_files))
+        name = " and ".join(models.values())
         fills = true.fills(source.omits_empty)
         batch = rows_with_truth(source.scores.batches(), true, name, fills, per_row)
     labels = y[batch.truth_rows]

@@ -7,15 +7,15 @@ from hierisk.cli import terminal
 from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.guarantee import GroupFile
 from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
-from hierisk.cli.options import given, panel, with_groups
-from hierisk.cli.output import SubmissionOptions
+from hierisk.cli.options import given, option, with_groups
+from hierisk.cli.output import OutputOptions
 from hierisk.cli.pins import PinOptions
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
 from hierisk.cli.stored import DecoderFile, ScoreFiles, Setting, tally_of
 from hierisk.errors import HieriskError
 
 _Adapt = Annotated[
-    bool, panel(None)(None, "First adapt the --decoder to the class mix of these rows.", "--adapt")
+    bool, option(None, "First adapt the --decoder to the class mix of these rows.", "--adapt")
 ]
 
 
@@ -29,7 +29,7 @@ def decode(
     pins: PinOptions,
     solver: SolverOptions,
     reading: ReadingOptions,
-    destination: SubmissionOptions,
+    destination: OutputOptions,
     cluster: ClusterOptions,
     decoder_file: DecoderFile = None,
     group_file: GroupFile = None,
@@ -59,16 +59,8 @@ def decode(
         if are_marginals and destination.form == "cafa" and not decoder.loss.takes_raw_scores:
             # A submission lists the repaired scores, so one repair serves it and the loss.
             repair_first = decoder.repair
-        stream = Stream(
-            decoder,
-            h,
-            source.as_posterior,
-            destination.form,
-            repair_first,
-            loss_options.threshold if has_threshold else None,
-            destination.detail,
-            destination.max_terms,
-        )
+        threshold = loss_options.threshold if has_threshold else None
+        stream = Stream(decoder, h, source.as_posterior, destination, repair_first, threshold)
         per_row = pins.read(h, reading.unknown, group_file)
         with cluster.open() as mapper:
             if adapt:

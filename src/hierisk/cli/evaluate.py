@@ -1,20 +1,20 @@
 """hierisk evaluate"""
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument
 
 import hierisk as hr
 from hierisk.cli import document, figures, options, terminal
 from hierisk.cli.evaluate_tags import TagOptions
 from hierisk.cli.guarantee import GroupFile
-from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
-from hierisk.cli.options import given, given_among, output_path, refuse, with_groups
+from hierisk.cli.inputs import HierarchyOptions, Input, PosteriorOptions, ReadingOptions
+from hierisk.cli.options import given, given_among, panel, prefixed, refuse, with_groups
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
 from hierisk.cli.stored import DecoderFile, Setting, load_decoder, open_models
 from hierisk.errors import HieriskError
@@ -38,44 +38,35 @@ PredictionFiles = Annotated[
 ]
 ReportFile = Annotated[
     Path | None,
-    Option(
-        "--report",
-        metavar="FILE",
-        readable=False,
-        help="Also write one HTML page: measures, plots, and the worst nodes and rows.",
-        rich_help_panel="Output",
-    ),
+    options.file_option("Also write one HTML page: measures, plots, and the worst nodes and rows."),
 ]
 
-
-def _input(help: str, **settings: Any) -> Any:
-    return Option(help=help, rich_help_panel="Truth and predictions", **settings)
-
-
-def _measure(help: str, **settings: Any) -> Any:
-    return Option(help=help, rich_help_panel="Measures", **settings)
+_input, _measure = panel("Truth and predictions"), panel("Measures")
 
 
 @dataclass(frozen=True)
 class TruthOptions:
     truth: Annotated[
         str | None,
-        _input("True labels: a table, a data set, GAF or the like; or CoNLL tags.", metavar="FILE"),
+        _input("FILE", "True labels: a table, a data set, GAF or the like; or CoNLL tags."),
     ] = None
     evidence: Annotated[
-        str | None, _input("The annotations' evidence codes to keep, with commas.", metavar="CODES")
+        str | None, _input("CODES", "The annotations' evidence codes to keep, with commas.")
     ] = None
     unpredicted: Annotated[
         Literal["auto", "skip", "empty"],
-        _input("A true id with no prediction. auto: empty, unless the table is wide or a softmax."),
+        _input(
+            None,
+            "A true id with no prediction. auto: empty, unless the table is wide or a softmax.",
+        ),
     ] = "auto"
     coarse: Annotated[
         bool | None,
-        Option(
-            "--coarse/--no-coarse",
-            help="Whether nothing is known below a row's most specific true labels. "
+        _input(
+            None,
+            "Whether nothing is known below a row's most specific true labels. "
             "Default: only below one that stands above the model's classes.",
-            rich_help_panel="Truth and predictions",
+            "--coarse/--no-coarse",
         ),
     ] = None
     truth_id_column: options.IdColumn = None
@@ -84,13 +75,6 @@ class TruthOptions:
     truth_label_separator: options.LabelSeparator = None
     truth_delimiter: Annotated[str | None, options.delimiter(options.label_panel)] = None
     truth_header: Annotated[bool | None, options.header(options.label_panel, "truth-header")] = None
-
-    @property
-    def _columns(self) -> TableOptions:
-        told = {
-            k.removeprefix("truth_"): v for k, v in vars(self).items() if k.startswith("truth_")
-        }
-        return TableOptions(**told, prefix="truth_")
 
     def sharing_classes(self, reading: ReadingOptions) -> ReadingOptions:
         """--classes names the columns of a truth array too, so the scores need not be one."""
@@ -109,8 +93,8 @@ class TruthOptions:
             self.truth,
             h,
             unknown=reading.unknown,
-            evidence=(self.evidence or "").replace(",", " ").split(),
-            columns=self._columns,
+            evidence=self.evidence or (),
+            columns=TableOptions(**prefixed(self, "truth_"), prefix="truth_"),
             classes=reading.class_names,
             gaps=True,
         )
@@ -120,16 +104,16 @@ class TruthOptions:
 @dataclass(frozen=True)
 class PredictionOptions:
     against: Annotated[
-        str | None, _input("Other predictions, for a paired comparison.", metavar="FILE")
+        str | None, _input("FILE", "Other predictions, for a paired comparison.")
     ] = None
     holds: Annotated[
-        Literal["auto", "scores", "labels"], _input("What the predictions are, if in doubt.")
+        Literal["auto", "scores", "labels"], _input(None, "What the predictions are, if in doubt.")
     ] = "auto"
     threshold: Annotated[
-        float | None, _input("Predict the scores above T instead of decoding.", metavar="T")
+        float | None, _input("T", "Predict the scores above T instead of decoding.")
     ] = None
     size: Annotated[
-        int | None, _input("Which prediction of decode --by-size to take.", metavar="N", min=0)
+        int | None, _input("N", "Which prediction of decode --by-size to take.", min=0)
     ] = None
 
 
@@ -137,29 +121,26 @@ class PredictionOptions:
 class MeasureOptions:
     at: Annotated[
         list[int] | None,
-        _measure("A k for precision at k; repeatable. Default: 1, 3 and 5.", metavar="K", min=1),
+        _measure("K", "A k for precision at k; repeatable. Default: 1, 3 and 5.", min=1),
     ] = None
     weights: Annotated[
         str | None,
-        _measure(
-            "Label and weight, such as information accretion, for Fmax and Smin.", metavar="FILE"
-        ),
+        _measure("FILE", "Label and weight, such as information accretion, for Fmax and Smin."),
     ] = None
     step: Annotated[
-        float, _measure("Between the thresholds of Fmax and Smin.", min=0.001, max=0.5)
+        float, _measure(None, "Between the thresholds of Fmax and Smin.", min=0.001, max=0.5)
     ] = 0.01
     zero_division: Annotated[
-        int, _measure("The value of 0/0 in precision, recall and F.", min=0, max=1)
+        int, _measure(None, "The value of 0/0 in precision, recall and F.", min=0, max=1)
     ] = 0
-    all_losses: Annotated[
-        bool,
-        Option("--all-losses", help="Add those that are slow here.", rich_help_panel="Measures"),
-    ] = False
+    all_losses: Annotated[bool, _measure(None, "Add those that are slow here.", "--all-losses")] = (
+        False
+    )
     resamples: Annotated[
-        int, _measure("Bootstrap resamples; 0 for no intervals.", metavar="N", min=0, max=20_000)
+        int, _measure("N", "Bootstrap resamples; 0 for no intervals.", min=0, max=20_000)
     ] = 1000
-    confidence: Annotated[float, _measure("The level of the intervals.")] = 0.95
-    bootstrap_seed: Annotated[int, _measure("The seed of the resamples.", metavar="N", min=0)] = 0
+    confidence: Annotated[float, _measure(None, "The level of the intervals.")] = 0.95
+    bootstrap_seed: Annotated[int, _measure("N", "The seed of the resamples.", min=0)] = 0
 
     def planner(self, h: "hr.Hierarchy", loss: "hr.losses.Loss") -> Callable[[Any], "Plan"]:
         from hierisk.io.costs import read_costs
@@ -168,8 +149,7 @@ class MeasureOptions:
         settings: dict[str, Any] = vars(self) | {"at": self.at or None}
         settings["seed"] = settings.pop("bootstrap_seed")
         if self.weights is not None:
-            read = read_costs(self.weights, h, unknown="drop", default=0)
-            settings["weights"] = read
+            settings["weights"] = read_costs(self.weights, h, unknown="drop", default=0)
         return partial(Plan.of, loss=loss, **settings)
 
 
@@ -188,7 +168,7 @@ def evaluate(
     tags: TagOptions,
     output: document.Output = None,
     output_format: document.Format = "auto",
-    page: ReportFile = None,
+    report: ReportFile = None,
     decoder_file: DecoderFile = None,
     group_file: GroupFile = None,
 ) -> None:
@@ -201,13 +181,12 @@ def evaluate(
     from hierisk.io.truth import read_groups
 
     others = [] if form.against is None else [form.against]
-    path = output_path(output)
-    if page is not None:
-        figures.check_destination(page, "--report")
+    if report is not None:
+        figures.check_destination(report, "--report")
     stored = None if decoder_file is None else load_decoder(decoder_file, {}, for_sequences=None)
-    groups = truth, form, measuring, loss_options, posterior_options, rules, solver, reading
-    unused = {name: file for name, file in (("report", page), ("groups", group_file)) if file}
-    unused |= given_among(groups, but=("truth", "zero_division"))
+    setting = Setting(hierarchy_options, loss_options, rules, solver, posterior_options, reading)
+    unused = {name: file for name, file in (("report", report), ("groups", group_file)) if file}
+    unused |= given_among((truth, form, measuring, *setting.groups), but=("truth", "zero_division"))
     if stored is not None and is_for_sequences(stored):
         scale = unused.pop("scale", None)
         refuse(unused | given(hierarchy_options), "does not apply to a decoder of sequences")
@@ -216,17 +195,13 @@ def evaluate(
         text, measured = tags.of_decoder(
             stored, prediction_files[0], truth.truth, scale, measuring.zero_division
         )
-        if document.wants_json(path, output_format):
-            return document.write_json(measured, path)
-        return document.write_text(text, path)
-    setting = Setting(
-        hierarchy_options, loss_options, rules, solver, posterior_options, reading
-    ).with_file(decoder_file, stored)
+        return document.write(measured, output, output_format, text)
+    setting = setting.with_file(decoder_file, stored)
     models = setting.files(prediction_files)
     if (h := setting.hierarchy()) is None:
-        report = tags.report(prediction_files[0], truth.truth, measuring.zero_division)
+        spans = tags.report(prediction_files[0], truth.truth, measuring.zero_division)
         refuse(unused, "needs --hierarchy, and does not apply to tags")
-        return _write(report, path, output_format)
+        return document.write(spans, output, output_format)
     refuse(given(tags), "applies only to tags, which take no --hierarchy")
     if truth.truth is None:
         raise HieriskError("evaluate needs --truth, a file of the true labels")
@@ -238,10 +213,7 @@ def evaluate(
     sides += [{None: name} for name in others]
     summaries = [Summary(h) for _ in sides]
     with ExitStack() as stack:
-        files = [
-            stack.enter_context(_open(side, summary, form, setting))
-            for side, summary in zip(sides, summaries, strict=True)
-        ]
+        files = [_open(*each, form, setting, stack) for each in zip(sides, summaries, strict=True)]
         if requirements_of(decoder).is_fitted and others and files[1].as_posterior:
             raise HieriskError(
                 f"--decoder knows nothing of the scores in {others[0]}; decode them first, and "
@@ -269,25 +241,18 @@ def evaluate(
         if summary.rows:
             terminal.report(f"{file.name}: {summary}")
     with all_or_none():
-        if page is not None:
-            result.to_html(page)
-        _write(result, path, output_format)
+        if report is not None:
+            result.to_html(report)
+        document.write(result, output, output_format)
 
 
-def _write(result: "hr.Evaluation | hr.metrics.SpanReport", path: Path | None, format: str) -> None:
-    if document.wants_json(path, format):
-        document.write_json(result.to_dict(), path)
-    else:
-        document.write_text(str(result), path)
-
-
-@contextmanager
 def _open(
     files: dict[Hashable, str],
     summary: "Summary",
     form: PredictionOptions,
     setting: Setting,
-) -> Iterator["Predictions"]:
+    work: ExitStack,
+) -> "Predictions":
     from hierisk.evaluation.stream import Predictions, with_ancestors
     from hierisk.io.truth import holds_labels, read_label_sets
     from hierisk.pipeline import Batch
@@ -296,50 +261,35 @@ def _open(
         summary.add_scores(decision.labels)
         summary.add_decision(decision)
 
+    def of_scores(name: str, opening: AbstractContextManager[Input]) -> Predictions:
+        found = work.enter_context(opening)
+        batches, as_posterior = found.scores.batches, found.as_posterior
+        return Predictions(name, batches, as_posterior, count, omits_empty=found.omits_empty)
+
     h, posterior_options, reading = summary.hierarchy, setting.posterior_options, setting.reading
     if len(files) > 1:
-        with open_models(files, h, posterior_options, reading) as scored:
-            names = " and ".join(files.values())
-            yield Predictions(
-                names,
-                scored.scores.batches,
-                scored.as_posterior,
-                count,
-                omits_empty=scored.omits_empty,
-            )
-        return
-    [name] = files.values()
-    in_doubt = (
-        form.holds == "auto" and reading.layout == "auto" and posterior_options.labelings is None
+        names = " and ".join(files.values())
+        return of_scores(names, open_models(files, h, posterior_options, reading))
+    source = work.enter_context(open_source(*files.values(), arrays=True))
+    in_doubt = form.holds == reading.layout == "auto" and posterior_options.labelings is None
+    if not (form.holds == "labels" or (in_doubt and holds_labels(source, h, reading.table))):
+        return of_scores(source.name, posterior_options.open(source, h, reading))
+    sets = read_label_sets(
+        source,
+        h,
+        unknown=reading.unknown,
+        size=form.size,
+        columns=reading.table,
+        classes=reading.class_names,
     )
-    with open_source(name, arrays=True) as source:
-        columns = reading.table
-        if form.holds == "labels" or (in_doubt and holds_labels(source, h, columns)):
-            sets = read_label_sets(
-                source,
-                h,
-                unknown=reading.unknown,
-                size=form.size,
-                columns=columns,
-                classes=reading.class_names,
-            )
-            held = sets.labels if sets.scores is None else sets.scores
-            if sets.scores is None and not sets.is_wide:
-                held = with_ancestors(held, h, source.name)
-            batch = Batch(sets.ids.values, held, is_numbered=sets.ids.is_numbered)
-            as_posterior = None if sets.scores is None else lambda values: values
-            yield Predictions(
-                source.name, lambda: [batch], as_posterior, count, omits_empty=not sets.is_wide
-            )
-        else:
-            with posterior_options.open(source, h, reading) as scored:
-                yield Predictions(
-                    source.name,
-                    scored.scores.batches,
-                    scored.as_posterior,
-                    count,
-                    omits_empty=scored.omits_empty,
-                )
+    held = sets.labels if sets.scores is None else sets.scores
+    if sets.scores is None and not sets.is_wide:
+        held = with_ancestors(held, h, source.name)
+    batch = Batch(sets.ids.values, held, is_numbered=sets.ids.is_numbered)
+    as_posterior = None if sets.scores is None else lambda values: values
+    return Predictions(
+        source.name, lambda: [batch], as_posterior, count, omits_empty=not sets.is_wide
+    )
 
 
 def _refuse_unused(

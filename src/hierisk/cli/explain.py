@@ -1,17 +1,16 @@
 """hierisk explain"""
 
-import sys
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import hierisk as hr
-from hierisk._core.display import Listing, listing_of
-from hierisk.cli import document, figures, options, terminal
+from hierisk._core.display import listing_of
+from hierisk.cli import document, figures, options
 from hierisk.cli.guarantee import GroupFile
 from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
-from hierisk.cli.options import given, output_path, panel, with_groups
+from hierisk.cli.options import file_option, given, panel, with_groups
 from hierisk.cli.pins import PinOptions
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
 from hierisk.cli.stored import DecoderFile, ScoreFiles, Setting
@@ -25,10 +24,7 @@ if TYPE_CHECKING:
 
 _subject = panel("What to explain")
 
-_Plot = Annotated[
-    Path | None,
-    panel("Output")("FILE", "Also draw the decision, as .png, .svg or .pdf.", readable=False),
-]
+_Plot = Annotated[Path | None, file_option("Also draw the decision, as .png, .svg or .pdf.")]
 
 
 @dataclass(frozen=True)
@@ -94,7 +90,6 @@ def explain(
     from hierisk.pipeline import as_one_batch, run_batch, with_row_options
 
     solver = SolverOptions(time_limit=time_limit)
-    path = output_path(output)
     figures.check_plot(plot)
 
     setting = Setting(
@@ -118,14 +113,12 @@ def explain(
     found = run_batch(explained, batch)
     if plot is not None:
         figures.write(hr.plot.DecisionDisplay(found), plot)
-    if document.wants_json(path, output_format):
-        records = [
-            each._asdict() | {"parents": list(h.parents(each.node)), "name": h.names.get(each.node)}
-            for each in found
-        ]
-        document.write_json(heading(batch.ids[row], found) | {"nodes": records}, path)
-    else:
-        write_listing(listing_of(found), path)
+    records = [
+        each._asdict() | {"parents": list(h.parents(each.node)), "name": h.names.get(each.node)}
+        for each in found
+    ]
+    whole = heading(batch.ids[row], found) | {"nodes": records}
+    document.write(whole, output, output_format, listing_of(found))
 
 
 def unknown_id(flag: str, wanted: str, ids: "pl.Series") -> HieriskError:
@@ -135,10 +128,3 @@ def unknown_id(flag: str, wanted: str, ids: "pl.Series") -> HieriskError:
 
 def heading(id: Hashable, found: "Explanation | SequenceExplanation") -> dict[str, Any]:
     return {"id": id, "risk": found.risk, "optimal": found.optimal, "method": found.method}
-
-
-def write_listing(table: Listing, path: Path | None) -> None:
-    if path is None and sys.stdout.isatty():
-        terminal.show(table.as_rich())
-    else:
-        document.write_text(table.as_text(), path)

@@ -1,8 +1,7 @@
 """hierisk fit"""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
@@ -13,7 +12,7 @@ from typer import Argument, Option
 import hierisk as hr
 from hierisk.cli import terminal
 from hierisk.cli.inputs import DataFileOptions, HierarchyOptions
-from hierisk.cli.options import given, output_path, panel, refuse, with_groups
+from hierisk.cli.options import given, option, panel, refuse, with_groups
 from hierisk.cli.problem import ConstraintOptions, LossOptions
 from hierisk.errors import HieriskError, counted, listing
 
@@ -38,19 +37,18 @@ ModelFile = Annotated[
 ]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="The seed of the training.")]
 Jobs = Annotated[
-    int | None,
-    Option("--jobs", "-j", min=1, metavar="N", help="Threads to train with. Default: every core."),
+    int | None, option("N", "Threads to train with. Default: every core.", "--jobs", "-j", min=1)
 ]
 Fast = Annotated[
     bool,
-    Option("--fast", help="Train several times quicker, for a smaller, slightly weaker model."),
+    option(None, "Train several times quicker, for a smaller, slightly weaker model.", "--fast"),
 ]
 Coarse = Annotated[
     bool,
-    Option(
+    _data(
+        None,
+        "Nothing is known below a row's most specific labels. Default: its paths stop there.",
         "--coarse",
-        help="Nothing is known below a row's most specific labels. Default: its paths stop there.",
-        rich_help_panel="Reading data",
     ),
 ]
 
@@ -118,7 +116,7 @@ def fit(
     """Train the built-in model. The loss and constraints become the defaults of predict."""
     from hierisk.inputs.partial import bind_truth
 
-    check_model_destination(output_path(output))
+    check_model_destination(output)
     examples = dataset.read(data_files, hierarchy_options, file_options)
     hierarchy = examples.hierarchy
     truth: Any = bind_truth(examples.labels, hierarchy, examples.gaps, coarse=coarse)
@@ -134,8 +132,8 @@ def fit(
         random_state=seed,
         n_jobs=n_jobs,
     )
-    with _progress_bar() if sys.stderr.isatty() else nullcontext(_progress_log()) as progress:
-        model.fit(examples.features, truth, examples.weights, progress=progress)
+    with terminal.progress() as show:
+        model.fit(examples.features, truth, examples.weights, progress=_progress(show))
     model.encoder_ = replace(model.encoder_, first_index=examples.first_index)
     hr.save_model(model, output)
     rows = counted(examples.labels.shape[0], "row")
@@ -155,8 +153,10 @@ def check_model_destination(path: Path | None) -> None:
         raise HieriskError(f"cannot write {path}: {cause}")
 
 
-def _progress_log() -> Callable[[int, int], None]:
-    """For a log, where a bar cannot be redrawn: a line now and then, and none for a short fit."""
+def _progress(show: Callable[[str, float], None]) -> Callable[[int, int], None]:
+    """A bar; in a log, where it cannot be redrawn, a line now and then and none for a short fit."""
+    if sys.stderr.isatty():
+        return lambda done, total: show("Fitting", done / total)
     start = told = monotonic()
 
     def tell(done: int, total: int) -> None:
@@ -166,20 +166,6 @@ def _progress_log() -> Callable[[int, int], None]:
             terminal.report(f"Fitting: {done} of {total} steps done after {now - start:.0f} s")
 
     return tell
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int], None]]:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
-
-    console = Console(stderr=True)
-    columns = "Fitting", BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def _describe(encoder: "FeatureEncoder") -> str:

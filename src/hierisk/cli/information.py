@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from hierisk.cli import options, terminal
 from hierisk.cli.inputs import HierarchyOptions
-from hierisk.cli.options import output_path, with_groups
+from hierisk.cli.options import given_among, with_groups
 from hierisk.errors import HieriskError, counted
 from hierisk.io.columns import TableOptions
 from hierisk.io.source import open_source
@@ -63,24 +63,13 @@ class AnnotationOptions:
         hierarchy = hierarchy_options.read()
         if hierarchy is None:
             raise HieriskError("--hierarchy is needed, to add the ancestors of each label")
-        codes = (self.evidence or "").replace(",", " ").split()
-        told = options.given(self).items()
-        columns = TableOptions(
-            **{k: v for k, v in told if k not in ("file", "evidence", "unknown")}
-        )
+        columns = TableOptions(**given_among([self], but=("file", "evidence", "unknown")))
+        how: dict[str, Any] = {"evidence": self.evidence or (), "columns": columns}
         with open_source(self.file) as source:
             if is_gaf(source):
-                labels = parse_gaf(source, hierarchy, evidence=codes, columns=columns).labels
-            else:
-                labels = read_label_sets(
-                    source,
-                    hierarchy,
-                    unknown=self.unknown,
-                    evidence=codes,
-                    columns=columns,
-                    gaps=True,
-                ).marks
-        return labels, hierarchy
+                return parse_gaf(source, hierarchy, **how).labels, hierarchy
+            found = read_label_sets(source, hierarchy, unknown=self.unknown, gaps=True, **how)
+        return found.marks, hierarchy
 
 
 @with_groups
@@ -94,9 +83,10 @@ def accretion(
     from hierisk.io.costs import write_costs
     from hierisk.metrics.information import information_accretion, label_frequency
 
-    path = output_path(output)
     labels, hierarchy = annotations.read(hierarchy_options)
-    write_costs(information_accretion(labels, hierarchy, pseudocount=pseudocount), hierarchy, path)
+    write_costs(
+        information_accretion(labels, hierarchy, pseudocount=pseudocount), hierarchy, output
+    )
     if not pseudocount and (unseen := int((label_frequency(labels, hierarchy) == 0).sum())):
         terminal.note(f"gave 0 to {counted(unseen, 'node')} that no id has; see --pseudocount")
     ids = counted(labels.shape[0], "id")
@@ -117,8 +107,7 @@ def baseline(
     from hierisk.io.truth import read_targets
     from hierisk.metrics.information import baseline_scores, for_each_target
 
-    path = output_path(output)
-    target = Target.choose(path, "auto" if path else "tsv")
+    target = Target.choose(output, "auto" if output else "tsv")
     if target.format == "jsonl":
         raise HieriskError("scores are written as a .tsv, .csv or .parquet file")
     ids = read_targets(targets, whole_names=whole_names)

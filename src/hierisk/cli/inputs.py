@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import hierisk as hr
 from hierisk.cli import options, terminal
-from hierisk.cli.options import given, panel, refuse
+from hierisk.cli.options import given, given_among, panel, prefixed, refuse
 from hierisk.errors import HieriskError, note
 from hierisk.io.columns import TableOptions
 from hierisk.io.source import Source
@@ -31,16 +31,6 @@ _Format = Literal[
     "auto", "edges", "paths", "levels", "outline", "lineages", "codes", "indexed",
     "obo", "rdf", "json", "yaml", "newick", "ncbi", "arff", "taxonomy",
 ]  # fmt: skip
-_SHARED = ("rule", "relations", "namespace", "within_namespaces")
-_LAYOUT = (
-    "id_column",
-    "parent_column",
-    "name_column",
-    "level_columns",
-    "children_key",
-    "delimiter",
-    "header",
-)
 
 
 @dataclass(frozen=True)
@@ -98,14 +88,14 @@ class HierarchyOptions:
     @property
     def keywords(self) -> dict[str, Any]:
         """Those of `load_hierarchy`."""
-        shared = {name: getattr(self, name) for name in _SHARED}
-        shared |= {name: getattr(self, f"hierarchy_{name}") for name in _LAYOUT}
-        return {"format": self.hierarchy_format, "sep": self.path_separator, **shared}
+        own = prefixed(self, "hierarchy_") | {"sep": self.path_separator}
+        del own["file"]
+        return own | given(self, "rule", "relations", "namespace", "within_namespaces")
 
     def check(self) -> None:
         if self.hierarchy_file is None:
-            layout = (f"hierarchy_{name}" for name in _LAYOUT)
-            refuse(given(self, *_SHARED, *layout), "needs --hierarchy")
+            for_labels = "hierarchy_format", "path_separator"
+            refuse(given_among([self], but=for_labels), "needs --hierarchy")
 
     def read(self) -> "hr.Hierarchy | None":
         self.check()

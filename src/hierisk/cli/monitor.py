@@ -10,26 +10,23 @@ import hierisk as hr
 from hierisk._core.display import listing_of
 from hierisk.cli import document, figures
 from hierisk.cli.cluster import ClusterOptions
-from hierisk.cli.explain import write_listing
 from hierisk.cli.inputs import HierarchyOptions, PosteriorOptions, ReadingOptions
-from hierisk.cli.options import Jobs, output_path, panel, with_groups
+from hierisk.cli.options import Jobs, file_option, in_output, option, with_groups
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
 from hierisk.cli.stored import ScoreFiles, Setting, tally_of
 
 DRIFTED = 3
 """The exit status on drift. An error has 1, and a wrong option 2."""
 
-_output = panel("Output")
-_Decoder = Annotated[str, panel(None)("FILE", "What hierisk calibrate wrote.", "--decoder")]
+_Decoder = Annotated[str, option("FILE", "What hierisk calibrate wrote.", "--decoder")]
 _Rate = Annotated[
-    float, panel(None)("RATE", "How often drift may be detected where there is none.", min=0, max=1)
+    float, option("RATE", "How often drift may be detected where there is none.", min=0, max=1)
 ]
 _All = Annotated[
-    bool, _output(None, "List every label's share, and not just those that moved most.", "--all")
+    bool, in_output(None, "List every label's share, and not just those that moved most.", "--all")
 ]
 _Plot = Annotated[
-    Path | None,
-    _output("FILE", "Also draw the old and the new mix, as .png, .svg or .pdf.", readable=False),
+    Path | None, file_option("Also draw the old and the new mix, as .png, .svg or .pdf.")
 ]
 
 
@@ -48,7 +45,7 @@ def monitor(
     n_jobs: Jobs = None,
 ) -> None:
     """Test new rows for drift, and estimate their class mix. The exit status is 3 on drift."""
-    path, solver = output_path(output), cluster.share(SolverOptions(n_jobs=n_jobs))
+    solver = cluster.share(SolverOptions(n_jobs=n_jobs))
     figures.check_plot(plot)
     setting = Setting(
         HierarchyOptions(), LossOptions(), ConstraintOptions(), solver, posterior_options, reading
@@ -60,9 +57,6 @@ def monitor(
     if plot is not None:
         figures.write(hr.plot.DriftDisplay(found), plot)
     shown = replace(found, moved=found.shares) if every_label else found
-    if document.wants_json(path, output_format):
-        document.write_json(found.to_dict(), path)
-    else:
-        write_listing(listing_of(shown), path)
+    document.write(found, output, output_format, listing_of(shown))
     if found.detected:
         raise typer.Exit(DRIFTED)

@@ -3,55 +3,55 @@
 import atexit
 import gc
 import os
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import fields, is_dataclass
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from typer import Argument, Option
+from typer import Option
 from typer.models import ArgumentInfo
 
 from hierisk.cli.terminal import flag
 from hierisk.errors import HieriskError
 from hierisk.io.source import InputFile
 
-# Modules, kernels and nodes last to the end, and searching them often takes a fifth of a short run.
+# Modules, kernels and nodes last to the end, so frequent searches for garbage only waste time.
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def panel(title: str | None) -> Callable[..., Any]:
     """Makes the options that `--help` lists under `title`."""
 
-    def option(metavar: str | None, help: str, *flags: str, **settings: Any) -> Any:
+    def declare(metavar: str | None, help: str, *flags: str, **settings: Any) -> Any:
         return Option(*flags, metavar=metavar, help=help, rich_help_panel=title, **settings)
 
-    return option
+    return declare
+
+
+option = panel(None)
+in_output = panel("Output")
 
 
 def output_option(help: str, *, panel: str | None = "Output") -> Any:
     return Option("--output", "-o", metavar="OUT", readable=False, help=help, rich_help_panel=panel)
 
 
-ScoreFile = Annotated[
-    str,
-    Argument(
-        metavar="SCORES",
-        help="Scores in a wide or long table, JSON or fastText lines, or an array in .npy, .npz or "
-        "safetensors; gzip too; - for standard input.",
-    ),
-]
+def file_option(help: str, *flags: str) -> Any:
+    """For a second output, beside that of -o."""
+    return in_output("FILE", help, *flags, readable=False)
+
+
 Jobs = Annotated[
-    int | None,
-    Option("--jobs", "-j", min=1, metavar="N", help="Threads to decode with. Default: every core."),
+    int | None, option("N", "Threads to decode with. Default: every core.", "--jobs", "-j", min=1)
 ]
 TimeLimit = Annotated[
     float | None, panel("Solver")("SECONDS", "For each integer program. Default: 60.")
 ]
 _Encoding = Annotated[
     str | None,
-    panel(None)(
+    option(
         "NAME",
         "The encoding of the text files read, such as latin-1 or shift_jis. "
         "Default: UTF-8, UTF-16 or Windows-1252.",
@@ -80,12 +80,12 @@ LabelSeparator = Annotated[
 ]
 
 
-def delimiter(option: Callable[..., Any]) -> Any:
-    return option("CHAR", "The delimiter between cells, such as '|' or tab.")
+def delimiter(declare: Callable[..., Any]) -> Any:
+    return declare("CHAR", "The delimiter between cells, such as '|' or tab.")
 
 
-def header(option: Callable[..., Any], name: str = "header") -> Any:
-    return option(None, "Whether the first row names the columns.", f"--{name}/--no-{name}")
+def header(declare: Callable[..., Any], name: str = "header") -> Any:
+    return declare(None, "Whether the first row names the columns.", f"--{name}/--no-{name}")
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -93,11 +93,9 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     The command also gets --encoding, which holds for every text file that it reads. Its inputs
     are its arguments and the text options whose metavar has FILE; its outputs are of type Path.
+    It gets None for an `output` that is standard output.
     """
-    own = signature(command).parameters
-    groups: dict[str, Any] = {
-        name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)
-    }
+    members = {member.name: member for member in _members(command)}
 
     @wraps(command)
     def run(encoding: str | None, **values: Any) -> None:
@@ -105,26 +103,26 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
         values |= {name: _with_encoding(values[name], encoding) for name in inputs}
         outputs = {name: value for name, value in values.items() if isinstance(value, Path)}
         _check_files([file for name in inputs for file in _listed(values[name])], outputs)
-        built = {
-            name: group(**{field.name: values.pop(field.name) for field in fields(group)})
-            for name, group in groups.items()
-        }
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
-        command(**values, **built)
+        _called(command, values | {"output": output_path(values.get("output"))})
 
-    members = {
-        member.name: member
-        for name, parameter in own.items()
-        for member in (
-            signature(groups[name]).parameters.values() if name in groups else [parameter]
-        )
-    }
     flat = [member.replace(kind=Parameter.KEYWORD_ONLY) for member in members.values()]
     flat.append(Parameter("encoding", Parameter.KEYWORD_ONLY, default=None, annotation=_Encoding))
     run.__signature__ = Signature(flat)  # type: ignore[attr-defined]
     run.__annotations__ = {member.name: member.annotation for member in flat}
     return run
+
+
+def _members(taker: Any) -> Iterator[Parameter]:
+    for each in signature(taker).parameters.values():
+        yield from _members(each.annotation) if is_dataclass(each.annotation) else [each]
+
+
+def _called(taker: Any, values: dict[str, Any]) -> Any:
+    kinds = {name: each.annotation for name, each in signature(taker).parameters.items()}
+    groups = {name: _called(kind, values) for name, kind in kinds.items() if is_dataclass(kind)}
+    return taker(**{name: (values | groups)[name] for name in kinds})
 
 
 def given(group: Any, *names: str) -> dict[str, Any]:
@@ -139,6 +137,11 @@ def given(group: Any, *names: str) -> dict[str, Any]:
 
 def given_among(groups: Iterable[Any], but: Container[str] = ()) -> dict[str, Any]:
     return {k: v for group in groups for k, v in given(group).items() if k not in but}
+
+
+def prefixed(group: Any, prefix: str) -> dict[str, Any]:
+    """The fields whose names begin so, under the rest of their names."""
+    return {k.removeprefix(prefix): v for k, v in vars(group).items() if k.startswith(prefix)}
 
 
 def refuse(options: dict[str, Any], reason: str) -> None:
@@ -176,7 +179,7 @@ def _check_files(inputs: list[str], outputs: dict[str, Path]) -> None:
         raise HieriskError("standard input can hold only one of the input files")
     taken: dict[str, str] = {}
     for name, path in outputs.items():
-        option = {"output": "-o", "page": "--report"}.get(name, flag(name))
+        option = "-o" if name == "output" else flag(name)
         if output_path(path) is None:
             continue
         if any(_is_same_file(path, file) for file in inputs):

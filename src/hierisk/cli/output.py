@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from hierisk._core.display import Listing, readable
 from hierisk.cli import terminal
-from hierisk.cli.options import given, output_option, output_path, panel, refuse
+from hierisk.cli.options import given, in_output, output_option, refuse
 from hierisk.cli.pins import PinOptions
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions
 from hierisk.errors import HieriskError, counted
@@ -26,10 +26,6 @@ Form = Literal["decisions", "ranked", "by_size", "cafa"]
 _ROWS_SHOWN = 20
 _LABELS_SHOWN = 12
 
-_output = panel("Output")
-_format = partial(_output, "FORMAT", show_default=False)
-_DEFAULT_FORMAT = "Default: a table on a terminal, CSV in a pipe."
-
 
 @dataclass(frozen=True)
 class OutputOptions:
@@ -41,30 +37,34 @@ class OutputOptions:
         ),
     ] = None
     output_format: Annotated[
-        Literal["auto", "table", "csv", "tsv", "jsonl", "parquet", "long"],
-        _format(
-            "table, csv, tsv, jsonl, parquet, or long for one id and label a row. "
-            f"{_DEFAULT_FORMAT}",
+        Literal["auto", "table", "csv", "tsv", "jsonl", "parquet", "long", "cafa"],
+        in_output(
+            "FORMAT",
+            "table, csv, tsv, jsonl, parquet, long for one id and label a row, or cafa for a "
+            "CAFA submission. Default: a table on a terminal, CSV in a pipe.",
             "--format",
+            show_default=False,
         ),
     ] = "auto"
     ranked: Annotated[
         bool,
-        _output(
+        in_output(
             None, "With --loss ranking: each row's labels in order, with their scores.", "--ranked"
         ),
     ] = False
     by_size: Annotated[
         bool,
-        _output(None, "The best labels and their risk at each size up to --max-size.", "--by-size"),
+        in_output(
+            None, "The best labels and their risk at each size up to --max-size.", "--by-size"
+        ),
     ] = False
 
     k_best: Annotated[
-        int, _output("K", "The K best predictions of each row, with their rank.", min=1)
+        int, in_output("K", "The K best predictions of each row, with their rank.", min=1)
     ] = 1
     review: Annotated[
         bool,
-        _output(
+        in_output(
             None,
             "For a person to check: the most specific labels, with their names, probabilities and "
             "paths, and each row's doubt and probability of having no label.",
@@ -72,17 +72,29 @@ class OutputOptions:
         ),
     ] = False
     sort_by_doubt: Annotated[
-        bool, _output(None, "--review, with the most doubtful rows first.", "--sort-by-doubt")
+        bool, in_output(None, "--review, with the most doubtful rows first.", "--sort-by-doubt")
     ] = False
     most_specific: Annotated[
         bool | None,
-        _output(
+        in_output(
             None,
             "Whether to leave out the ancestors of other labels. Default: only with --review.",
             "--most-specific/--with-ancestors",
             show_default=False,
         ),
     ] = None
+    author: Annotated[str | None, in_output("TEAM", "cafa: the AUTHOR line.")] = None
+    model_number: Annotated[int | None, in_output("N", "cafa: the MODEL line.", min=1)] = None
+    keywords: Annotated[str | None, in_output("TEXT", "cafa: the KEYWORDS line.")] = None
+    max_terms: Annotated[
+        int | None, in_output("N", "cafa: keep a target's N best terms; CAFA takes 1500.", min=1)
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.form == "cafa" and (self.ranked or self.by_size):
+            raise HieriskError(
+                "--format cafa holds one decision a row; drop --ranked and --by-size"
+            )
 
     @property
     def detail(self) -> "Detail":
@@ -95,6 +107,8 @@ class OutputOptions:
 
     @property
     def form(self) -> Form:
+        if self.output_format == "cafa":
+            return "cafa"
         return "ranked" if self.ranked else "by_size" if self.by_size else "decisions"
 
     def check(
@@ -123,59 +137,6 @@ class OutputOptions:
             "does not apply to --ranked, which orders all labels",
         )
 
-    def writer(self) -> Writer:
-        """Settle the output options before any work is done."""
-        from hierisk.io.decisions import most_doubtful_first
-
-        write = self._in_format()
-        return (
-            (lambda frames: write([most_doubtful_first(frames)])) if self.sort_by_doubt else write
-        )
-
-    def _in_format(self) -> Writer:
-        from hierisk.io.decisions import Target, write_decisions
-
-        format = self.output_format
-        path = output_path(self.output)
-        on_terminal = path is None and sys.stdout.isatty()
-        if format == "table" and path is not None:
-            raise HieriskError("--format table shows only the first rows, so it cannot go with -o")
-        if format == "table" or (format == "auto" and on_terminal):
-            return _show_first_rows
-        if format == "parquet" and on_terminal:
-            raise HieriskError("Parquet is not text; name a file with -o, or use a pipe")
-        return partial(write_decisions, target=Target.choose(path, format))
-
-
-@dataclass(frozen=True)
-class SubmissionOptions(OutputOptions):
-    """The same, with a CAFA submission as one more format."""
-
-    output_format: Annotated[
-        Literal["auto", "table", "csv", "tsv", "jsonl", "parquet", "long", "cafa"],
-        _format(
-            "table, csv, tsv, jsonl, parquet, long for one id and label a row, or cafa for a "
-            f"CAFA submission. {_DEFAULT_FORMAT}",
-            "--format",
-        ),
-    ] = "auto"  # type: ignore[assignment]
-    author: Annotated[str | None, _output("TEAM", "cafa: the AUTHOR line.")] = None
-    model_number: Annotated[int | None, _output("N", "cafa: the MODEL line.", min=1)] = None
-    keywords: Annotated[str | None, _output("TEXT", "cafa: the KEYWORDS line.")] = None
-    max_terms: Annotated[
-        int | None, _output("N", "cafa: keep a target's N best terms; CAFA takes 1500.", min=1)
-    ] = None
-
-    def __post_init__(self) -> None:
-        if self.form == "cafa" and (self.ranked or self.by_size):
-            raise HieriskError(
-                "--format cafa holds one decision a row; drop --ranked and --by-size"
-            )
-
-    @property
-    def form(self) -> Form:
-        return "cafa" if self.output_format == "cafa" else super().form
-
     def check_decoder(self, decoder: "Decoder", h: "Hierarchy", pins: PinOptions) -> None:
         """What a submission cannot keep of a decoder's rules, and what it cannot shed."""
         from hierisk.spaces.namespaces import within_namespaces
@@ -190,15 +151,31 @@ class SubmissionOptions(OutputOptions):
             )
 
     def writer(self) -> Writer:
+        """Settle the output options before any work is done."""
+        from hierisk.io.decisions import most_doubtful_first
         from hierisk.io.submission import submission_heading, write_submission
 
         about = given(self, "author", "model_number", "keywords")
-        if self.output_format != "cafa":
-            refuse(about | given(self, "max_terms"), "applies only to --format cafa")
-            return super().writer()
-        path = output_path(self.output)
-        heading = submission_heading(**about)
-        return partial(write_submission, path=path, heading=heading)
+        if self.form == "cafa":
+            return partial(write_submission, path=self.output, heading=submission_heading(**about))
+        refuse(about | given(self, "max_terms"), "applies only to --format cafa")
+        write = self._in_format()
+        return (
+            (lambda frames: write([most_doubtful_first(frames)])) if self.sort_by_doubt else write
+        )
+
+    def _in_format(self) -> Writer:
+        from hierisk.io.decisions import Target, write_decisions
+
+        format, path = self.output_format, self.output
+        on_terminal = path is None and sys.stdout.isatty()
+        if format == "table" and path is not None:
+            raise HieriskError("--format table shows only the first rows, so it cannot go with -o")
+        if format == "table" or (format == "auto" and on_terminal):
+            return _show_first_rows
+        if format == "parquet" and on_terminal:
+            raise HieriskError("Parquet is not text; name a file with -o, or use a pipe")
+        return partial(write_decisions, target=Target.choose(path, format))
 
 
 def _show_first_rows(frames: Iterable["pl.DataFrame"]) -> None:

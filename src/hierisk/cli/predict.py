@@ -7,15 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import hierisk as hr
 from hierisk.cli import terminal
 from hierisk.cli.cluster import ClusterOptions
 from hierisk.cli.fit import FORMATS, Drop, IdColumn
 from hierisk.cli.inputs import DataFileOptions
-from hierisk.cli.options import given, output_path, refuse, with_groups
-from hierisk.cli.output import SubmissionOptions
+from hierisk.cli.options import file_option, given, output_path, refuse, with_groups
+from hierisk.cli.output import OutputOptions
 from hierisk.cli.pins import PinOptions, UnknownPins
 from hierisk.cli.problem import ConstraintOptions, LossName, LossOptions, SolverOptions
 from hierisk.errors import HieriskError
@@ -32,12 +32,9 @@ ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file that hierisk f
 DataFile = Annotated[str, Argument(metavar="DATA", help=f"The features. {FORMATS}")]
 Probabilities = Annotated[
     Path | None,
-    Option(
-        metavar="FILE",
-        readable=False,
-        help="Also write each label's probability, as a .csv, .tsv or .parquet file that "
-        "hierisk decode reads.",
-        rich_help_panel="Output",
+    file_option(
+        "Also write each label's probability, as a .csv, .tsv or .parquet file that "
+        "hierisk decode reads."
     ),
 ]
 
@@ -63,7 +60,7 @@ def predict(
     rules: ConstraintOptions,
     pins: PinOptions,
     solver: SolverOptions,
-    destination: SubmissionOptions,
+    destination: OutputOptions,
     cluster: ClusterOptions,
     file_options: DataFileOptions,
     id_column: IdColumn = None,
@@ -99,14 +96,7 @@ def predict(
         terminal.note("--ranked orders all labels, so the stored constraints do not apply")
     destination.check_decoder(decoder, h, pins)
     as_posterior = partial(posterior_of, model, loss=decoder.loss)
-    stream = Stream(
-        decoder,
-        h,
-        as_posterior,
-        destination.form,
-        detail=destination.detail,
-        max_terms=destination.max_terms,
-    )
+    stream = Stream(decoder, h, as_posterior, destination)
     with (
         _open_rows(data_file, model, id_column, drop or [], file_options) as batches,
         all_or_none(),

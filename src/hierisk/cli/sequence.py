@@ -9,8 +9,8 @@ from typer import Argument
 import hierisk as hr
 from hierisk._core.display import listing_of
 from hierisk.cli import document, options, terminal
-from hierisk.cli.explain import heading, unknown_id, write_listing
-from hierisk.cli.options import given, output_path, panel, with_groups
+from hierisk.cli.explain import heading, unknown_id
+from hierisk.cli.options import given, in_output, with_groups
 from hierisk.cli.sequence_options import (
     LinearRules,
     RuleOptions,
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from hierisk.io.sequences import Sequences
     from hierisk.sequences import Rule
 
-_output = panel("Output")
-
 _File = Annotated[
     str,
     Argument(metavar="FILE", help="A token table, JSON Lines or .npy; - for standard input."),
@@ -40,19 +38,21 @@ _Output = Annotated[
 ]
 _Format = Annotated[
     Literal["conll", "tsv", "csv", "parquet", "jsonl", "npy", "json"] | None,
-    _output(
+    in_output(
         "FORMAT",
         "One of those, whatever the ending. Default: conll. With --explain: json.",
         "--format",
     ),
 ]
-_KBest = Annotated[int, _output("K", "The K best valid outputs.", min=1)]
+_KBest = Annotated[int, in_output("K", "The K best valid outputs.", min=1)]
 _Spans = Annotated[
-    bool, _output(None, "Write a row for each span, with its probability.", "--spans")
+    bool, in_output(None, "Write a row for each span, with its probability.", "--spans")
 ]
 _Explain = Annotated[
     str | None,
-    _output("ID", "Instead, show why this sequence got each symbol, and the regret of any other."),
+    in_output(
+        "ID", "Instead, show why this sequence got each symbol, and the regret of any other."
+    ),
 ]
 
 
@@ -81,8 +81,7 @@ def sequence(
         stored = load_decoder(decoder_file, fixed, for_sequences=True)
     elif time_limit is not None and not linear:
         raise HieriskError("--time-limit applies only to --linear")
-    path = output_path(output)
-    format = _format(path, output_format, explaining=explain is not None)
+    format = _format(output, output_format, explaining=explain is not None)
     if explain is not None and k_best > 1:
         raise HieriskError("--k-best does not apply to --explain, which is about the best output")
     if spans and (explain is not None or k_best > 1 or format == "npy"):
@@ -98,18 +97,16 @@ def sequence(
             found: Any = decoder.explain(
                 posterior, row=row, symbols=sequences.symbols, logits=False
             )
-            return _write_explanation(found, sequences, row, path, format)
+            return _write_explanation(found, sequences, row, output, format)
         sequences, decision = decoded(decoder, sequences, posterior, k_best)
         summary = _summary(sequences, decoder.h, decision)
-        if spans:
-            write_spans(sequences, decision, path, format)
-        else:
-            write_sequences(sequences, decision, path, format)
+        (write_spans if spans else write_sequences)(sequences, decision, output, format)
     terminal.report(summary)
 
 
 def _format(path: Path | None, asked: str | None, *, explaining: bool) -> str:
-    from hierisk.io.sequences.results import format_by_ending
+    from hierisk.io.decisions import format_by_ending
+    from hierisk.io.sequences.results import FORMATS
 
     if explaining:
         if asked not in (None, "json"):
@@ -117,7 +114,7 @@ def _format(path: Path | None, asked: str | None, *, explaining: bool) -> str:
         return asked or "auto"
     if asked == "json":
         raise HieriskError("--format json applies only to --explain; for decisions, use jsonl")
-    format = asked or format_by_ending(path)
+    format = asked or format_by_ending(path, FORMATS, "txt")
     if format in ("npy", "parquet") and path is None and sys.stdout.isatty():
         raise HieriskError(f"{format} is not text; name a file with -o, or use a pipe")
     return format
@@ -157,16 +154,14 @@ def _write_explanation(
     places: dict[str, list[object]] = {"position": list(range(1, len(found) + 1))}
     if sequences.tokens is not None:
         places["token"] = sequences.tokens.slice(int(sequences.starts[row]), len(found)).to_list()
-    if document.wants_json(path, format):
-        records = [
-            reason._asdict() | {name: column[at] for name, column in places.items()}
-            for at, reason in enumerate(found)
-        ]
-        document.write_json(heading(sequences.ids[row], found) | {"positions": records}, path)
-    else:
-        table = listing_of(found)
-        rows = [
-            [*map(str, place), *cells[1:]]
-            for cells, *place in zip(table.rows, *places.values(), strict=True)
-        ]
-        write_listing(table._replace(columns=[*places, *table.columns[1:]], rows=rows), path)
+    records = [
+        reason._asdict() | {name: column[at] for name, column in places.items()}
+        for at, reason in enumerate(found)
+    ]
+    whole, table = heading(sequences.ids[row], found) | {"positions": records}, listing_of(found)
+    rows = [
+        [*map(str, place), *cells[1:]]
+        for cells, *place in zip(table.rows, *places.values(), strict=True)
+    ]
+    shown = table._replace(columns=[*places, *table.columns[1:]], rows=rows)
+    document.write(whole, path, format, shown)

@@ -207,18 +207,15 @@ def decoded(
     return sequences, decision
 
 
-def _file_in(text: str | None) -> str | None:
-    """The text, if it names a file and is not a list itself."""
-    if text is None or "," in text or " " in text:
-        return text if text and len(text) < 256 and Path(text).is_file() else None
-    return None if text.replace(".", "", 1).isdecimal() else text
-
-
 def _items(text: str) -> list[str]:
     """A list separated by commas or spaces, or a file with one item a line."""
     from hierisk.io.sequences.rules import read_text
 
-    if _file_in(text):
+    if "," in text or " " in text:
+        is_file = len(text) < 256 and Path(text).is_file()
+    else:
+        is_file = not text.replace(".", "", 1).isdecimal()
+    if is_file:
         text = read_text(text).strip()
     parts = text.split("\n" if "\n" in text else "," if "," in text else None)
     return [part.strip() for part in parts if part.strip()]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from typer import Argument, Option
+from typer import Argument
 
 import hierisk as hr
 from hierisk.cli import terminal
@@ -18,7 +18,7 @@ from hierisk.cli.inputs import (
     ReadingOptions,
     as_the_model_says,
 )
-from hierisk.cli.options import given, refuse, split_name
+from hierisk.cli.options import given, option, refuse, split_name
 from hierisk.cli.problem import ConstraintOptions, LossOptions, SolverOptions, build_decoder
 from hierisk.errors import HieriskError, counted, listing
 
@@ -34,10 +34,10 @@ ScoreFiles = Annotated[
 ]
 DecoderFile = Annotated[
     str | None,
-    Option(
+    option(
+        "FILE",
+        "What hierisk calibrate wrote. It holds the loss, and the hierarchy or the rules.",
         "--decoder",
-        metavar="FILE",
-        help="What hierisk calibrate wrote. It holds the loss, and the hierarchy or the rules.",
     ),
 ]
 
@@ -51,10 +51,6 @@ _POSTERIORS = {
 }
 
 
-def files_of(arguments: Sequence[str]) -> list[str]:
-    return [split_name(argument)[1] for argument in arguments]
-
-
 def named_files(arguments: Sequence[str]) -> dict[Hashable, str]:
     """Each model's file, under its NAME or else under the file's own name."""
     pairs = [split_name(argument) for argument in arguments]
@@ -63,7 +59,7 @@ def named_files(arguments: Sequence[str]) -> dict[Hashable, str]:
         names = [name or file for name, file in pairs]
     if len(set(names)) < len(names):
         raise HieriskError(f"two of the models have the same name or file: {listing(names)}")
-    return dict(zip(names, files_of(arguments), strict=True))
+    return {name: file for name, (_, file) in zip(names, pairs, strict=True)}
 
 
 @contextmanager
@@ -132,6 +128,11 @@ class Setting:
     stored: "hr.Decoder | None" = None
     for_cafa: bool = False
 
+    @property
+    def groups(self) -> tuple[Any, ...]:
+        """All the options but those of the hierarchy."""
+        return self.loss_options, self.posterior_options, self.rules, self.solver, self.reading
+
     def with_file(self, path: str | None, loaded: "hr.Decoder | None" = None) -> "Setting":
         """With the decoder that --decoder names, and the way in which its scores were read."""
         if path is None:
@@ -143,17 +144,16 @@ class Setting:
             given(self.loss_options) | given(self.rules) | given(self.posterior_options, "repair")
         )
         decoder = load_decoder(path, fixed, loaded, for_sequences=False)
+        needs = requirements_of(decoder)
         if (other := self.hierarchy_options.read()) is not None:
-            _check_hierarchy(decoder, other, path, self.hierarchy_options.hierarchy_file)
-        how = _reading_of(decoder)
-        if requirements_of(decoder).is_fitted and (kind := how.get("posterior", "marginals")) != (
-            asked := given(self.posterior_options).get("posterior", kind)
-        ):
+            _check_hierarchy(needs.hierarchy, other, path, self.hierarchy_options.hierarchy_file)
+        how = _reading_of(needs)
+        kind = how.get("posterior", "marginals")
+        asked = given(self.posterior_options).get("posterior", kind)
+        if needs.is_fitted and kind != asked:
             raise HieriskError(f"{path} was fitted with --posterior {kind}, not {asked}")
-        posterior_options, reading = (
-            _filled(self.posterior_options, how),
-            _filled(self.reading.with_classes(), how),
-        )
+        posterior_options = _filled(self.posterior_options, how)
+        reading = _filled(self.reading.with_classes(), how)
         stored = for_files(decoder.replace(**given(self.solver)))
         return replace(self, stored=stored, posterior_options=posterior_options, reading=reading)
 
@@ -161,7 +161,9 @@ class Setting:
         from hierisk.spaces.namespaces import within_namespaces
 
         if self.stored is not None:
-            return _hierarchy_of(self.stored)
+            from hierisk.decoding import requirements_of
+
+            return requirements_of(self.stored).hierarchy
         h = self.hierarchy_options.read()
         return within_namespaces(h, terminal.note) if h and self.for_cafa else h
 
@@ -192,7 +194,7 @@ def files_for(
         fitted = "one model" if len(models) == 1 else f"the models {listing(models)}"
         amount = counted(len(arguments), f"{noun} file")
         raise HieriskError(f"the decoder was fitted on {fitted}, but is given {amount}")
-    files = files_of(arguments) if len(models) == 1 else _in_order(models, arguments)
+    files = [split_name(arguments[0])[1]] if len(models) == 1 else _in_order(models, arguments)
     return dict(zip(models, files, strict=True))
 
 
@@ -205,14 +207,8 @@ def tally_of(decoder: "hr.Decoder", user: str, source: Input, mapper: Any) -> An
     return tally_batches(tally, source.as_posterior, source.scores.batches(), mapper)
 
 
-def _hierarchy_of(decoder: "hr.Decoder") -> "hr.Hierarchy | None":
-    from hierisk.decoding import requirements_of
-
-    return requirements_of(decoder).hierarchy
-
-
-def _check_hierarchy(decoder: "hr.Decoder", other: "hr.Hierarchy", *files: str | None) -> None:
-    if (own := _hierarchy_of(decoder)) is None:
+def _check_hierarchy(own: "hr.Hierarchy | None", other: "hr.Hierarchy", *files: str | None) -> None:
+    if own is None:
         raise HieriskError(f"{files[0]} is for labels with no hierarchy; leave --hierarchy out")
     for noun, ours, theirs in (
         ("node", own.nodes, other.nodes),
@@ -231,11 +227,8 @@ def _as_text(item: Hashable) -> str:
     return " -> ".join(map(str, item)) if isinstance(item, tuple) else str(item)
 
 
-def _reading_of(decoder: "hr.Decoder") -> dict[str, Any]:
+def _reading_of(needs: Any) -> dict[str, Any]:
     """What `calibrate` recorded, or else what a fit in Python implies."""
-    from hierisk.decoding import requirements_of
-
-    needs = requirements_of(decoder)
     implied: dict[str, Any] = {"scale": "raw"} if needs.takes_any_scores else {}
     if needs.posterior in _POSTERIORS:
         implied["posterior"] = _POSTERIORS[needs.posterior]

@@ -12,10 +12,10 @@ import polars as pl
 
 import hierisk as hr
 from hierisk._core.arrays import Matrix
-from hierisk.cli.output import Form, Writer
+from hierisk.cli.output import OutputOptions, Writer
 from hierisk.decoding import Decision, Provenance, Ranked, calibrated_marginals, requirements_of
 from hierisk.errors import counted
-from hierisk.io.decisions import Detail, decision_frame, ranking_frame, size_frame
+from hierisk.io.decisions import decision_frame, ranking_frame, size_frame
 from hierisk.io.submission import submission_frame
 from hierisk.pipeline import Batch, Mapper, RowOptions, Step, run_batches, with_row_options
 from hierisk.posterior.coherence import Repair, filled
@@ -84,12 +84,10 @@ class Stream:
     decoder: hr.Decoder
     hierarchy: hr.Hierarchy
     as_posterior: Callable[[Any], Any]
-    form: Form
+    output: OutputOptions
     repair_first: Repair | None = None
     """For marginals that are to be made coherent before the decoder sees them."""
     threshold: float | None = None
-    detail: Detail = field(default_factory=Detail)
-    max_terms: int | None = None
 
     def run(
         self,
@@ -100,11 +98,11 @@ class Stream:
     ) -> Summary:
         batches = with_row_options(batches, per_row)
         summary = Summary(self.hierarchy, self.threshold)
-        if self.form in ("ranked", "by_size") and not requirements_of(self.decoder).needs_all_rows:
+        together = requirements_of(self.decoder).needs_all_rows
+        if self.output.form in ("ranked", "by_size") and not together:
             batches = _at_most(max(1, _DENSE_CELLS // len(self.hierarchy)), batches)
 
         def frames() -> Iterator[pl.DataFrame]:
-            together = requirements_of(self.decoder).needs_all_rows
             results = run_batches(self._work_on, batches, together=together, mapper=mapper)
             for frame, method, totals in results:
                 summary.add(method, **totals)
@@ -127,11 +125,11 @@ class Stream:
         return frame, summary.method, summary.totals
 
     def _frame(self, batch: Batch, posterior: Any, summary: Summary) -> pl.DataFrame:
-        ids, detail = batch.ids, self.detail
-        if self.form == "ranked":
+        ids, detail, max_terms = batch.ids, self.output.detail, self.output.max_terms
+        if self.output.form == "ranked":
             summary.add_decision(ranked := self.decoder.rank(posterior))
             return ranking_frame(ids, ranked)
-        if self.form == "by_size":
+        if self.output.form == "by_size":
             path = self.decoder.decode_by_size(posterior)
             sizes = path.sizes[np.isfinite(path.risk).all(axis=0)].tolist()
             frames = {}
@@ -142,16 +140,15 @@ class Stream:
         step = Step(self.decoder, self.as_posterior, detail.k, detail.review)
         decision = step.decide(posterior, batch)
         summary.add_decision(decision)
-        if self.form == "decisions":
+        if self.output.form == "decisions":
             return detail.frame(ids, decision)
         if self.repair_first:
-            return submission_frame(ids, decision, posterior, self.max_terms)
+            return submission_frame(ids, decision, posterior, max_terms)
         if requirements_of(self.decoder).is_fitted:
-            return submission_frame(
-                ids, decision, calibrated_marginals(self.decoder, posterior), self.max_terms
-            )
+            marginals = calibrated_marginals(self.decoder, posterior)
+            return submission_frame(ids, decision, marginals, max_terms)
         bound = bind(posterior, self.hierarchy, self.decoder.repair).filled()
-        frame = submission_frame(ids, decision, bound.marginals, self.max_terms)
+        frame = submission_frame(ids, decision, bound.marginals, max_terms)
         summary.add(Provenance(remarks=bound.trace.remarks))
         return frame
 

@@ -208,7 +208,6 @@ def read_labels(
         [[True, False], [True, True]]
     """
     h, wanted = checked_hierarchy(h), _wanted(ids, missing_ids)
-    codes = evidence.replace(",", " ").split() if isinstance(evidence, str) else list(evidence)
     columns = TableOptions(
         id_column=id_column,
         label_column=label_column,
@@ -222,7 +221,7 @@ def read_labels(
         h,
         unknown=unknown,
         size=size,
-        evidence=codes,
+        evidence=evidence if isinstance(evidence, str) else list(evidence),
         columns=columns,
         classes=_classes(classes, encoding),
         gaps=True,

@@ -20,14 +20,7 @@ from hierisk.io.output import is_gzip_name, open_output
 if TYPE_CHECKING:
     from hierisk.decoding import Decision, Ranked
 
-_FORMATS_BY_ENDING = {
-    "": "csv",
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".parquet": "parquet",
-}
+_FORMATS = "csv", "tsv", "jsonl", "parquet"
 
 # Not a semicolon: many spreadsheets split a line there, and a label would start a cell.
 _LIST_SEPARATOR = "|"
@@ -47,7 +40,7 @@ class Target:
         """Follow the ending of `path`, unless `format` names a file format."""
         long = format == "long"
         if long or format == "auto":
-            format = _format_by_ending(path)
+            format = format_by_ending(path, _FORMATS)
         if format == "parquet" and is_gzip_name(path):
             raise HieriskError(f"cannot write {path}: Parquet is compressed already; drop the .gz")
         return cls(path, format, long)
@@ -214,17 +207,19 @@ def _needs_guard(cell: pl.Expr) -> pl.Expr:
     return risky & ~cell.str.contains(r"^'*-[0-9]+(?:\.[0-9]+)?$")
 
 
-def _format_by_ending(path: Path | None) -> str:
+def format_by_ending(path: Path | None, formats: Sequence[str], *plain: str) -> str:
+    """One of `formats`: the first for no ending, or for one of the `plain` ones."""
     if path is None:
-        return "csv"
-    ending = (path.with_suffix("") if is_gzip_name(path) else path).suffix.lower()
-    if ending not in _FORMATS_BY_ENDING:
+        return formats[0]
+    ending = (path.with_suffix("") if is_gzip_name(path) else path).suffix[1:].lower()
+    format = formats[0] if ending in ("", *plain) else "jsonl" if ending == "ndjson" else ending
+    if format not in formats:
         raise HieriskError(
             f"cannot tell how to write {path} from its ending; "
-            "use .csv, .tsv, .jsonl or .parquet, or name one of them with ",
+            f"use .{', .'.join(formats[:-1])} or .{formats[-1]}, or name one of them with ",
             Option("format"),
         )
-    return _FORMATS_BY_ENDING[ending]
+    return format
 
 
 def _one_label_a_row(frame: pl.DataFrame) -> pl.DataFrame:

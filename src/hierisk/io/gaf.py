@@ -145,7 +145,8 @@ def gaf_pairs(
         at = find_columns(Table(source.name, [names]), ["id"], columns)["id"]
         format = format if at is None else replace(format, places=format.places | {"id": at})
         format = replace(format, prefixed=format.prefixed and at is None)
-    codes = [code.upper() for code in evidence]
+    listed = evidence.replace(",", " ").split() if isinstance(evidence, str) else evidence
+    codes = [code.upper() for code in listed]
     is_wanted = pl.any_horizontal(pl.col("evidence", "code").is_in(codes))
     parts, rows, negated, asserted, uncoded = [], 0, 0, 0, set[str]()
     for block in _blocks(source, format):
