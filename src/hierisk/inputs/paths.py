@@ -16,7 +16,7 @@ _LEAST_STOP_SHARE = 1e-3
 
 def end_nodes(labels: Matrix, graph: Graph) -> Matrix:
     """The on nodes that have no on child, as a canonical sparse indicator matrix."""
-    ends = sparse.csr_array(labels > (labels @ _child_to_parent(graph)).astype(bool))
+    ends = sparse.csr_array(labels > (labels @ graph.parent_matrix).astype(bool))
     ends.sort_indices()
     return ends
 
@@ -37,7 +37,7 @@ def end_probabilities(marginals: Array, ends: Array, graph: Graph) -> Array:
     """
     paths = lineages(ends, graph).astype(np.float64)
     mass = np.maximum(marginals, _LEAST_MASS) * (paths.sum(axis=0) > 0)
-    below = mass @ _child_to_parent(graph)
+    below = mass @ graph.parent_matrix
     shares = np.maximum(mass - below, _LEAST_STOP_SHARE * mass)[:, ends]
     if graph.is_forest:
         below[:, ends] += shares
@@ -49,9 +49,3 @@ def end_probabilities(marginals: Array, ends: Array, graph: Graph) -> Array:
 
 def path_marginals(probabilities: Array, ends: Array, graph: Graph) -> Array:
     return np.minimum(probabilities @ lineages(ends, graph).astype(np.float64), 1)
-
-
-def _child_to_parent(graph: Graph) -> Matrix:
-    parents, children = graph.edges.T
-    ones = np.ones(len(parents), dtype=bool)
-    return sparse.csr_array((ones, (children, parents)), (graph.size, graph.size))

@@ -174,6 +174,15 @@ def _frame(X: Any) -> nw.DataFrame[Any]:
         raise HieriskError(f"X cannot be read as a data frame: {error}") from None
 
 
+def with_id_column(y: Any) -> nw.DataFrame[Any] | None:
+    """The frame, if `y` is one whose first column is text and whose others are numbers."""
+    if not is_into_dataframe(y):
+        return None
+    kinds = (frame := nw.from_native(y, eager_only=True)).schema.dtypes()
+    are_numbers = [kind.is_numeric() or kind == nw.Boolean for kind in kinds]
+    return frame if len(kinds) > 1 and all(are_numbers[1:]) and not are_numbers[0] else None
+
+
 def _has_text(value: Any) -> bool:
     return any(map(_has_text, value)) if isinstance(value, list | tuple) else isinstance(value, str)
 

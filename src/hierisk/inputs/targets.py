@@ -23,7 +23,7 @@ from hierisk._core.tensors import from_tensor
 from hierisk.errors import HieriskError, Option, Row
 from hierisk.inputs.forms import Container, Form, Kind
 from hierisk.inputs.paths import sole_ends
-from hierisk.inputs.table import cells_of, is_missing
+from hierisk.inputs.table import cells_of, is_missing, with_id_column
 from hierisk.spaces.columns import as_matrix, checked_labels
 from hierisk.spaces.hierarchy import Hierarchy, checked_hierarchy, flat_hierarchy
 from hierisk.spaces.labels import plain
@@ -121,9 +121,10 @@ def read_weights(sample_weight: Any, rows: int) -> Array:
 def _read(y: Any, h: Hierarchy | None, like: Kind | None) -> Targets | Stated:
     if is_sparse(y):
         return _from_matrix(y, h, Container(type(y).__name__, y.dtype.name))
-    if h is not None and _has_id_column(y, h):
-        library = nw.from_native(y).implementation.name.lower()
-        return _from_matrix(y, h, Container(library, "|b1", tuple(nw.from_native(y).columns[1:])))
+    if h is not None and (frame := with_id_column(y)) is not None:
+        library, names = frame.implementation.name.lower(), tuple(frame.columns[1:])
+        if all(h.resolver.find(name) is not None for name in names):
+            return _from_matrix(y, h, Container(library, "|b1", names))
     listed = isinstance(y, list | tuple)
     values, container = _unpack(y, as_sets=listed and like == "sets")
     if not values.ndim or not values.size or values.ndim > 3:
@@ -168,7 +169,8 @@ def _from_paths(y: Any, h: Hierarchy | None) -> Targets:
     if rows.ndim != 1 or not rows.size:
         raise HieriskError(Option("paths", True), " needs a list of steps in each row of y")
     for number, row in enumerate(rows):
-        if not isinstance(row, list | tuple | np.ndarray) or not all(map(_is_step, row)):
+        is_path = isinstance(row, list | tuple | np.ndarray)
+        if not is_path or any(isinstance(cell, _COLLECTIONS) for cell in row):
             raise HieriskError(
                 Option("paths", True),
                 " needs a list of steps in each row of y, but ",
@@ -180,15 +182,8 @@ def _from_paths(y: Any, h: Hierarchy | None) -> Targets:
         cells[: len(row)] = row
     labels, h, form = _from_levels(padded, h, container)
     container = replace(container, library="list") if listed else container
-    return labels, h, replace(form, container=container, shape=(), collection=_type_of(rows[0]))
-
-
-def _is_step(cell: Any) -> bool:
-    return not isinstance(cell, _COLLECTIONS)
-
-
-def _type_of(row: Any) -> str:
-    return type(row).__name__
+    collection = type(rows[0]).__name__
+    return labels, h, replace(form, container=container, shape=(), collection=collection)
 
 
 def _unpack(y: Any, as_sets: bool) -> tuple[Array, Container]:
@@ -253,16 +248,6 @@ def _are_marks_with_gaps(values: Array) -> bool:
     return bool(missing.any() and not missing.all() and set(values[~missing]) <= {0, 1})
 
 
-def _has_id_column(y: Any, h: Hierarchy) -> bool:
-    """Whether a frame has ids as text, and then a column of marks for each of several nodes."""
-    if not is_into_dataframe(y):
-        return False
-    first, *others = list(nw.from_native(y).schema.items()) or [(None, nw.Boolean)]
-    are_marks = [kind.is_numeric() or kind == nw.Boolean for _, kind in (first, *others)]
-    is_named = all(h.resolver.find(name) is not None for name, _ in others)
-    return bool(others) and is_named and all(are_marks[1:]) and not are_marks[0]
-
-
 def _from_matrix(y: Any, h: Hierarchy | None, container: Container) -> Stated:
     what = "the labels in y"
     matrix, origin = as_matrix(y, what)
@@ -303,7 +288,7 @@ def _from_sets(rows: Array, h: Hierarchy | None, container: Container) -> Target
     if h is None:
         h = flat_hierarchy(len(seen), seen)
     labels = h.encode(map(list, rows), sparse=True)
-    collection = _type_of(rows[0])
+    collection = type(rows[0]).__name__
     return labels, h, Form("sets", container, spellings=_spelled(seen, h), collection=collection)
 
 

@@ -55,17 +55,13 @@ class ArrayFile:
     def __init__(self, source: Source) -> None:
         self._source = source
 
-    @cached_property
-    def _shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of the arrays that may hold scores."""
-        with self._reading():
-            if self._source.kind == "safetensors":
-                with safe_open(self._source.path, "numpy") as file:
-                    slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
-                    floats = [n for n, each in slices.items() if "F" in each.get_dtype()]
-                    return {name: tuple(slices[name].get_shape()) for name in floats}
-            arrays = {name: self.read(name) for name in self.names}
-        return {name: array.shape for name, array in arrays.items() if array.dtype.kind == "f"}
+    def _is_fitting(self, name: str, dimensions: tuple[int, ...]) -> bool:
+        """Whether an array has floats, in so many dimensions."""
+        if self._source.kind != "safetensors":
+            return (array := self.read(name)).dtype.kind == "f" and array.ndim in dimensions
+        with self._reading(), safe_open(self._source.path, "numpy") as file:
+            part = file.get_slice(name)
+            return "F" in part.get_dtype() and len(part.get_shape()) in dimensions
 
     @cached_property
     def names(self) -> list[str]:
@@ -102,7 +98,7 @@ class ArrayFile:
         if name is None:
             fitting = self.names
             if len(fitting) != 1:
-                fitting = [each for each, shape in self._shapes.items() if len(shape) in dimensions]
+                fitting = [each for each in fitting if self._is_fitting(each, dimensions)]
             if len(fitting) != 1:
                 held = f"{file} holds {counted(len(self.names), 'array')}: {listing(self.names)}"
                 raise HieriskError(f"{held}; ", *in_doubt)

@@ -12,9 +12,8 @@ from hierisk._core.arrays import Array
 from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, Option, Part, counted, listing, note, suggestion
 from hierisk.io.columns import is_number
-from hierisk.io.decisions import guard_formula
+from hierisk.io.decisions import Target, write_decisions
 from hierisk.io.matching import FileLabels, Unknown
-from hierisk.io.output import open_output
 from hierisk.io.source import open_source
 from hierisk.io.tables import Table, read_two_columns
 from hierisk.spaces.hierarchy import Hierarchy
@@ -68,9 +67,7 @@ def read_costs(
 def write_costs(costs: Array, hierarchy: Hierarchy, path: Path | None) -> None:
     """Label and cost, separated by a tab and with no header, as CAFA's evaluators take them."""
     frame = pl.DataFrame({"label": [str(node) for node in hierarchy], "cost": costs})
-    frame = frame.with_columns(guard_formula(pl.col("label")))
-    with open_output(path) as stream:
-        stream.write(frame.write_csv(separator="\t", include_header=False).encode())
+    write_decisions([frame], Target(path, "tsv"), header=False)
 
 
 def _by_node(rows: pl.DataFrame, hierarchy: Hierarchy, file: str) -> Array:

@@ -21,13 +21,12 @@ from hierisk.io.columns import (
 from hierisk.io.decisions import split_labels, unguarded
 from hierisk.io.gaf import NEGATED
 from hierisk.io.matching import FileLabels
-from hierisk.io.numbers import parse_numbers
+from hierisk.io.numbers import MISSING_CELLS, parse_numbers
 from hierisk.io.tables import Block, Cells, Table
 from hierisk.pipeline import row_numbers
 
 _ON = ("true", "yes", "y", "t")
 _OFF = ("false", "no", "n", "f", "-1")
-_UNKNOWN = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?")
 _WRITTEN_BY_DECODE = (
     *("size", "rank", "score", "risk", "optimal", "lower_bound", "doubt", "none_of_these"),
     *("name", "names", "probability", "probabilities", "path", "paths"),
@@ -332,7 +331,7 @@ def _wide(columns: Columns, matcher: FileLabels, gaps: bool) -> Pairs:
         for at in columns.spare
         if table.layout
         or matcher.is_node(table.names[at], any_case=True)
-        or _are_marks([cell for cell in table.sample(at) if cell.lower() not in _UNKNOWN])
+        or _are_marks([cell for cell in table.sample(at) if cell.lower() not in MISSING_CELLS])
     }
     columns.found["labels"] = list(names)
     columns.note_spare()
@@ -428,7 +427,7 @@ def _marked(block: Block, columns: list[int], *advice: Part, gaps: bool = False)
     marks = _mark_values(block.spelt(columns) if numbers is None else pl.Series(numbers.T.ravel()))
     if len(wrong := marks.is_null().arg_true()):
         words = block.spelt(columns).gather(wrong).str.strip_chars().str.to_lowercase()
-        for cell in wrong.filter(~words.is_in(_UNKNOWN if gaps else ())).head(1):
+        for cell in wrong.filter(~words.is_in(MISSING_CELLS if gaps else ())).head(1):
             at, row = divmod(cell, len(block))
             cause = f": a label must be marked 0 or 1, not {block.text(columns[at])[row]!r}"
             raise HieriskError(block.place(row), cause, *advice)

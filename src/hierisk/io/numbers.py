@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 Decimal = Literal[".", ","]
 
+MISSING_CELLS = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
+"""What spreadsheets, R and pandas write for no value, in lower case."""
+
 _SPACE = (
     "[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}]"
 )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -17,9 +16,11 @@ from polars.exceptions import PanicException, PolarsError
 
 from hierisk.errors import HieriskError, Line, Part
 from hierisk.io.documents import json_opening, json_values
-from hierisk.io.source import Lines, Source, writing_temporary
+from hierisk.io.source import Lines, Source, scratch_folder, writing_temporary
 
 PARQUET_CELLS = 2**20
+# Each column of a block takes some time, so even a very wide block has a few hundred rows.
+_MOST_COLUMNS_COUNTED = 2**12
 PANDAS_INDEX = "__index_level_0__"
 _DASK_INDEX = "__null_dask_index__"
 
@@ -37,7 +38,7 @@ def parquet_frames(source: Source, most_rows: int | None = None) -> Frames:
         scan, start = _with_index(_scan(source.path), source.path), 0
         rows = scan.select(pl.len()).collect().item()
         schema = scan.collect_schema()
-        step = max(1, PARQUET_CELLS // max(1, schema.len()))
+        step = max(1, PARQUET_CELLS // min(max(1, schema.len()), _MOST_COLUMNS_COUNTED))
         binary = [name for name, kind in schema.items() if kind == pl.Binary]
         first = [scan.head(most_rows).collect()] if most_rows else None
         for frame in first or scan.collect_batches(chunk_size=step):
@@ -92,10 +93,8 @@ def as_one_file(path: str) -> Iterator[Any]:
         yield path
         return
     parts = _parts(Path(path))
-    with writing_temporary():
-        scratch = tempfile.TemporaryDirectory(prefix="hierisk-")
-    with scratch:
-        merged = Path(scratch.name, "merged.parquet")
+    with scratch_folder() as scratch:
+        merged = Path(scratch, "merged.parquet")
         with _reading_parquet(path), writing_temporary():
             pl.concat(parts, how="vertical_relaxed").sink_parquet(merged, compression="lz4")
         yield Source(path, merged, "parquet")
@@ -139,8 +138,8 @@ def json_frames(source: Source) -> Callable[[], Frames]:
     That takes a pass: a key may first appear, or first hold a fraction, on the last line.
     """
     if json_opening(source) == "[":
-        rows = [row for value, _ in json_values(source) for row in _listed(value)]
-        data = "\n".join(map(json.dumps, rows)).encode()
+        lists = (each if isinstance(each, list) else [each] for each, _ in json_values(source))
+        data = "\n".join(json.dumps(row) for rows in lists for row in rows).encode()
         place = partial(row_place, source.name, 0)
         return partial(iter, [(_objects(Lines(data, 1, 1), source.name, place, None), place, 1.0)])
 
@@ -157,10 +156,6 @@ def json_frames(source: Source) -> Callable[[], Frames]:
         empty.append(block[0].clear())
     with _same_kinds(source.name):
         return partial(frames, pl.concat(empty, how="diagonal_relaxed").schema)
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def _line_place(file: str, lines: Lines, row: int) -> Line:

@@ -163,9 +163,7 @@ def open_source(
         return
     encoding = path.encoding if isinstance(path, InputFile) else None
     name = "standard input" if path == "-" else os.fspath(path)
-    with writing_temporary():
-        folder = tempfile.TemporaryDirectory(prefix="hierisk-")
-    with folder as scratch:
+    with scratch_folder() as scratch:
         opener = _Opener(name, Path(scratch), whole, encoding)
         try:
             source = opener.open(None if path == "-" else Path(path))
@@ -181,6 +179,11 @@ def open_source(
                 "with column names"
             )
         yield source
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    with writing_temporary():
+        return tempfile.TemporaryDirectory(prefix="hierisk-")
 
 
 @contextmanager

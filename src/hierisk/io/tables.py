@@ -91,7 +91,9 @@ class Block:
         if self.is_packed and len(columns) == 1:
             return None
         if self.is_packed:
-            cells = self.cells.to_series(-1).explode().cast(pl.Float64, strict=False)
+            cells = (
+                self.cells.to_series(-1).explode(empty_as_null=False).cast(pl.Float64, strict=False)
+            )
             values = cells.to_numpy().reshape(len(self), -1)
             values = values.take(np.subtract(columns, self.cells.width - 1), axis=1)
             return None if cells.has_nulls() and np.isnan(values).any() else values
@@ -104,7 +106,9 @@ class Block:
         if self.is_packed:
             arrays = self.cells.to_series(-1)
             starts = np.arange(len(self)) * len(arrays[0]) - (self.cells.width - 1)
-            return _spelt(arrays.explode().gather(np.add.outer(columns, starts).ravel()))
+            return _spelt(
+                arrays.explode(empty_as_null=False).gather(np.add.outer(columns, starts).ravel())
+            )
         return pl.concat([_spelt(self._single(at)) for at in columns], rechunk=True)
 
     def text(self, column: int) -> pl.Series:

@@ -28,7 +28,7 @@ from hierisk.errors import (
 from hierisk.io.arrays import Classes, array_table
 from hierisk.io.columns import TableOptions, find_columns, is_fraction, is_heading, is_number
 from hierisk.io.datasets.formats import open_declared
-from hierisk.io.datasets.labels import MISSING_BESIDE_LABELS, LabelReader
+from hierisk.io.datasets.labels import MISSING_BESIDE_LABELS, LabelReader, with_derived_gaps
 from hierisk.io.datasets.table import MISSING
 from hierisk.io.documents import json_opening, json_values
 from hierisk.io.fasttext import has_probabilities, is_fasttext
@@ -139,35 +139,23 @@ def _collect(pairs: Pairs, name: str, matcher: FileLabels) -> LabelSets:
         frame["label"], "(id, label) pair", lambda at: pairs.place(rows[at]), *pairs.advice
     )
     frame = frame.with_columns(column=columns).filter(columns != UNKNOWN)
-    dropped, shape, gaps = len(rows) - frame.height, (ids.count, len(matcher.hierarchy)), None
+    dropped, h, gaps = len(rows) - frame.height, matcher.hierarchy, None
+
+    def matrix(cells: pl.DataFrame, values: Array | None = None) -> csr_array:
+        places = cells["number"].to_numpy(), cells["column"].to_numpy()
+        held = np.ones(cells.height, bool) if values is None else values
+        return csr_array((held, places), (ids.count, len(h)))
+
     if pairs.columns is not None and frame["is_gap"].any():
-        gaps = _gaps(frame.filter("is_gap"), shape, pairs.columns, matcher.hierarchy)
+        gaps = with_derived_gaps(matrix(frame.filter("is_gap")), pairs.columns, h)
         frame = frame.filter(~pl.col("is_gap"))
     distinct = frame.unique(["number", "column"])
     if repeats := frame.height - distinct.height:
         note(f"{name}: merged {counted(repeats, 'repeated (id, label) pair')}")
-
-    def matrix(values: Array) -> csr_array:
-        places = distinct["number"].to_numpy(), distinct["column"].to_numpy()
-        return csr_array((values, places), shape)
-
-    scores = matrix(parse_numbers(distinct["score"])) if "score" in frame.columns else None
-    labels = matrix(np.ones(distinct.height, bool))
-    named = Ids(name, ids.names().alias("id"), pairs.is_numbered)
+    scores = matrix(distinct, parse_numbers(distinct["score"])) if "score" in frame else None
+    labels, named = matrix(distinct), Ids(name, ids.names().alias("id"), pairs.is_numbered)
     gaps = None if gaps is None else gaps > labels
     return LabelSets(named, labels, scores, dropped, gaps, pairs.columns is not None)
-
-
-def _gaps(
-    cells: pl.DataFrame, shape: tuple[int, int], names: Sequence[str], h: Hierarchy
-) -> Matrix:
-    """An inner node with no column follows from its descendants, so a gap in them is its own."""
-    from hierisk.spaces.propagate import close_upward  # loads numba
-
-    places = cells["number"].to_numpy(), cells["column"].to_numpy()
-    gaps = csr_array((np.ones(cells.height, bool), places), shape)
-    is_derived = ~np.isin(np.arange(len(h)), h.resolver.columns(names))
-    return csr_array(gaps + close_upward(gaps, h.graph).multiply(is_derived))
 
 
 def _pairs(

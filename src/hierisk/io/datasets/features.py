@@ -11,10 +11,9 @@ from scipy.sparse import csr_array, vstack
 
 from hierisk.errors import HieriskError, Option, Part, listing, note
 from hierisk.io.datasets.table import DataFile
-from hierisk.io.numbers import Decimal, decimal_marks, in_doubt, parse_amounts
+from hierisk.io.numbers import MISSING_CELLS, Decimal, decimal_marks, in_doubt, parse_amounts
 from hierisk.io.tables import Block
 
-_MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none")
 _ROWS_STUDIED = 200
 
 
@@ -102,7 +101,7 @@ class FeatureReader:
         if cells.dtype != pl.String:
             return cells.cast(pl.Float64)
         numbers = pl.Series(cells.name, parse_amounts(cells, "."))
-        present = ~cells.str.strip_chars().str.to_lowercase().is_in(_MISSING)
+        present = ~cells.str.strip_chars().str.to_lowercase().is_in(MISSING_CELLS)
         wrong = (numbers.is_nan() & present).arg_true()
         if wrong.is_empty():
             is_plain = self._decimal_mark(rows, cells) == "."

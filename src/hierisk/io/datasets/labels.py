@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from hierisk._core.arrays import indicator
+from hierisk._core.arrays import Matrix, indicator
 from hierisk.errors import HieriskError, Option, counted, note, suggestion
 from hierisk.io.columns import Columns
 from hierisk.io.datasets.features import FileRows
@@ -89,13 +89,8 @@ class LabelReader:
         if not (found := _distinct(marks)).len():
             return sparse.csr_array((len(marks), len(h)), dtype=bool)
         ends = {MISSING + x: (self._nodes(x, h) or [])[-1:] for x in rows.file.labels}
-        # An ancestor with no column of its own follows from its descendants, and shares their gaps.
-        meanings = h.encode([ends.get(mark, h.nodes) for mark in found])
-        declared = h.resolver.columns([node for end in ends.values() for node in end])
-        for meaning, mark in zip(meanings, found, strict=True):
-            if mark != MISSING:
-                meaning[np.setdiff1d(declared, h.resolver.columns(ends[mark]))] = False
-        return (_listed(marks, found) @ sparse.csr_array(meanings)).sorted_indices()
+        gaps = _listed(marks, found) @ h.resolver.indicate(ends.get(x, h.nodes) for x in found)
+        return with_derived_gaps(gaps, [node for end in ends.values() for node in end], h)
 
     def _inferred(self, lists: Sequence[pl.Series], files: Sequence[DataFile]) -> Hierarchy:
         declared, name = [label for file in files for label in file.labels], files[0].table.name
@@ -152,6 +147,15 @@ class LabelReader:
             return None
         steps = list(hierarchy.resolver.named(columns))
         return steps if all(a in hierarchy.parents(b) for a, b in pairwise(steps)) else None
+
+
+def with_derived_gaps(gaps: Matrix, stated: Iterable[Hashable], h: Hierarchy) -> Matrix:
+    """An inner node with no column follows from its descendants, so a gap in them is its own."""
+    from hierisk.spaces.propagate import close_upward  # loads numba
+
+    is_derived = ~np.isin(np.arange(len(h)), h.resolver.columns(stated))
+    inherited = close_upward(gaps.sorted_indices(), h.graph).multiply(is_derived)
+    return sparse.csr_array(gaps + inherited).sorted_indices()
 
 
 def _declared(files: Sequence[DataFile]) -> Hierarchy | None:

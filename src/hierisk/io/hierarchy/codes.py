@@ -66,9 +66,8 @@ def _find_columns(request: Request) -> Columns:
     first, *others = table.sample(at) or [""]
     is_worded = _WORD.search(first) and 2 * sum(bool(_WORD.search(c)) for c in others) < len(others)
     if is_worded and not table.has_header and request.options.header is None:
-        header, no_header = (request.options.option("header", value) for value in (True, False))
-        cause = f"{first!r} is unlike the codes below it. If the first row is a header, pass "
-        raise columns.refusal(cause, header, ", and otherwise ", no_header, roles=("node", "name"))
+        cause, advice = f"{first!r} is unlike the codes below it", request.options.header_advice
+        raise columns.refusal(cause, *advice, roles=("node", "name"))
     return columns
 
 

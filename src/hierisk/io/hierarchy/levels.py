@@ -18,6 +18,7 @@ from hierisk.spaces.hierarchy import Hierarchy
 EMPTY_RANK = re.compile(r"(?:[a-zA-Z]{1,2}|D_\d+)?__")
 
 Row = Sequence[str]
+Key = TypeVar("Key")
 End = TypeVar("End")
 
 
@@ -120,16 +121,8 @@ def titles_of(
     rows: Sequence[Row], name: int | None, ends: Sequence[Lineage], request: Request
 ) -> dict[Lineage, str]:
     """The name of each node, unless the column names items of which a node has several."""
-    pairs = {
-        (end, row[name]): None
-        for row, end in zip(rows, ends, strict=True)
-        if name is not None and row[name]
-    }
-    titles = dict(iter(pairs))
-    if len(titles) == len(pairs):
-        return titles
-    request.note("ignored the column of names, since some nodes have several")
-    return {}
+    pairs = [(end, row[name]) for row, end in zip(rows, ends, strict=True) if name is not None]
+    return _one_each(pairs, "ignored the column of names, since some nodes have several", request)
 
 
 def _spelt(rows: Sequence[Row], columns: Sequence[int], request: Request) -> list[Row]:
@@ -146,10 +139,16 @@ def ids_of(
 ) -> dict[str, End]:
     """What each id stands for, if it names one row."""
     pairs = [(row[own], end) for row, end in zip(rows, ends, strict=True) if own is not None]
-    ids = {alias: end for alias, end in pairs if alias}
-    if all(ids[alias] == end for alias, end in pairs if alias):
-        return ids
-    request.note("ignored the column of ids or names, since its values repeat")
+    remark = "ignored the column of ids or names, since its values repeat"
+    return _one_each(pairs, remark, request)
+
+
+def _one_each(pairs: Sequence[tuple[Key, End]], remark: str, request: Request) -> dict[Key, End]:
+    """The pairs with no empty side as a mapping, if no key has several values."""
+    filled = [pair for pair in pairs if "" not in pair]
+    if len(found := dict(filled)) == len(set(filled)):
+        return found
+    request.note(remark)
     return {}
 
 

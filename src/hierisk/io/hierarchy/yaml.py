@@ -58,17 +58,17 @@ def read_yaml(request: Request) -> Hierarchy:
         for depth in accumulate(steps):
             limits.NESTING.check(depth, name)
         documents = list(loader.load_all(text))
+        _settle(documents, name)
     except YAMLError as error:
         mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", None)
         place = Line(name, mark.line + 1) if mark else name
         raise HieriskError(place, f": not valid YAML ({str(cause or error)[:200]})") from None
     except RecursionError:
         raise request.error(": the YAML nests deeper than Python can read") from None
+    except HieriskError:
+        raise
     except (AssertionError, TypeError, ValueError) as error:
-        if isinstance(error, HieriskError):
-            raise
         raise request.error(f": not valid YAML ({error})") from None
-    _settle(documents, name)
     return from_documents([each for each in documents if each is not None], request)
 
 
@@ -109,10 +109,7 @@ def _settle(documents: list[Any], file: str) -> None:
                 _settle_mapping(value, file)
         return measured[id(value)]
 
-    try:
-        measure(documents)
-    except RecursionError:
-        raise HieriskError(f"{file}: the YAML nests deeper than Python can read") from None
+    measure(documents)
 
 
 def _settle_mapping(mapping: dict[Any, Any], file: str) -> None:

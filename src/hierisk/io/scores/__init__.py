@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 __all__ = ["ScoreOptions", "Scores", "open_scores", "score_format"]
 
 _BEYOND_CHANCE = 20
+_LONGEST_LONG_ROW = 1000
 
 
 def score_format(source: Source) -> str:
@@ -116,7 +117,7 @@ def _refuse_probabilities(columns: Columns, scale: str) -> None:
 
 def _long_without_hierarchy(source: Source, options: ScoreOptions) -> Columns | None:
     """The names of the nodes may yet show another layout, and the parsing then starts again."""
-    if score_format(source) == "table":
+    if score_format(source) == "table" and len(source.first_line) < _LONGEST_LONG_ROW:
         with collecting(lambda _: None), suppress(HieriskError):
             columns = _find_columns(source, None, options)
             return columns if is_long(columns) else None
