@@ -5,6 +5,8 @@ import errno
 import importlib.util
 import os
 import sys
+import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import numba
@@ -31,7 +33,7 @@ def borrowed(source):
         for node in ast.walk(tree)
         if isinstance(node, ast.ImportFrom) and node.module.startswith("hierisk")
         for alias in node.names
-        if alias.name != "lowest_bit"  # one instruction, which never changes
+        if alias.name not in ("lowest_bit", "ordered_sum")  # which never change
     }
     return {
         function.name: origins.keys()
@@ -54,10 +56,13 @@ def test_no_kernel_uses_another_file():
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
+def run(tmp_path, monkeypatch, request):
     """Imports a kernel afresh and calls it; gives the result and whether the cache served it."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    tmp_path = request.getfixturevalue("image") if "image" in request.fixturenames else tmp_path
     (tmp_path / "sample.py").write_text(SOURCE.format(1))
+    for home in ("old_home", "new_home"):
+        (tmp_path / f"{home}.py").write_text(PAIR)
 
     def load(name):
         spec = importlib.util.spec_from_file_location(name, tmp_path / f"{name}.py")
@@ -66,7 +71,6 @@ def run(tmp_path, monkeypatch):
         return module
 
     def run(home="old_home"):
-        (tmp_path / f"{home}.py").write_text(PAIR)
         first = load("sample").first
         return first(load(home).Pair(1, 2)), bool(first.stats.cache_hits)
 
@@ -106,3 +110,72 @@ def test_a_file_that_cannot_be_written_leaves_no_stale_code(run, tmp_path, monke
 
     monkeypatch.setattr(os, "replace", full)
     assert [run(), run()] == [(11, False), (11, False)]
+
+
+with_modes = pytest.mark.skipif(os.name != "posix", reason="needs owners and modes")
+NOBODY = 65534
+
+
+@pytest.fixture
+def image(monkeypatch):
+    """A folder that other users can read, and the only place for a cache."""
+    with tempfile.TemporaryDirectory() as name:
+        (folder := Path(name)).chmod(0o755)
+        (folder / "closed").touch()
+        for variable in ("HOME", "XDG_CACHE_HOME"):
+            monkeypatch.setenv(variable, str(folder / "closed"))
+        yield folder
+
+
+@contextmanager
+def read_only(folder):
+    """Modes do not bind root, who therefore becomes another user."""
+    user = os.geteuid()
+    for path in (folder, *folder.rglob("*")):
+        path.chmod(0o555)
+    os.seteuid(user or NOBODY)
+    try:
+        yield
+    finally:
+        os.seteuid(user)
+
+
+@compiling
+@with_modes
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_read_only_cache_is_used_whatever_the_dates(run, image, monkeypatch, is_named):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(image / "cache") if is_named else "")
+    assert run() == (2, False)
+    os.utime(image / "sample.py", (1, 1))
+    with read_only(image):
+        assert run() == (2, True)
+        assert sys.modules["sample"].first._cache.cache_path is None
+
+
+@compiling
+@with_modes
+def test_a_kernel_runs_where_no_cache_can_be_written(run, image):
+    run()
+    (image / "sample.py").write_text(SOURCE.format(10))
+    with read_only(image):
+        assert [run(), run()] == [(11, False), (11, False)]
+
+
+@compiling
+@with_modes
+@pytest.mark.parametrize("fault", ["anyone may write", "a stranger made it", "a stranger's link"])
+def test_a_cache_that_others_could_have_filled_is_not_loaded(run, image, monkeypatch, fault):
+    if "stranger" in fault and os.geteuid():
+        pytest.skip("only root can give a folder away")
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(image / "shared"))
+    run()
+    (image / "shared").chmod(0o1777)
+    assert run() == (2, True)
+    (folder,) = (image / "shared").iterdir()
+    if fault == "anyone may write":
+        folder.chmod(0o777)
+    else:
+        if "link" in fault:
+            folder.symlink_to(folder.rename(image / "elsewhere"))
+        os.lchown(folder, NOBODY, NOBODY)
+    assert run() == (2, False)

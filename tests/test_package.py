@@ -23,7 +23,10 @@ SOURCE = Path(hr.__file__).parent
 # Every layer may use _core. Python, IPython and Dask document the rest, despite their spelling.
 SHARED = {"_core", "_asdict", "_fields", "_make", "_replace", "_getframe", "_repr_html_", "_meta"}
 # numba has no public switch for a kernel's reference counting, nor a public hold on its cache.
-EXCUSED = {"_core/jit.py": {"_cache", "_nrt"}}
+EXCUSED = {
+    "_core/jit.py": {"_nrt"},
+    "_core/kernel_cache.py": {"_cache_file", "_index_key", "_load_index", "_locator_classes"},
+}
 
 
 def test_importing_loads_no_heavy_library():

@@ -1,5 +1,8 @@
 """The one way to compile a kernel.
 
+Compiling takes seconds, so a kernel that is not in the cache first runs as Python, while its
+arguments are small and until it has used a part of the time that compiling would take.
+
 numba's cache does not notice a change in another file, so a kernel uses only the kernels and
 constants of its own file. Kernels release the GIL and are threaded from Python: `parallel=True`
 would kill the process under Python threads or after a fork.
@@ -7,50 +10,143 @@ would kill the process under Python threads or after a fork.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import linecache
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from pathlib import Path
+from time import monotonic, thread_time
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import cgutils
-from numba.core.caching import FunctionCache
+from numba.core.dispatcher import OmittedArg
+from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic, overload
+
+from hierisk._core import interpreter, progress
+from hierisk._core.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_MOST_CELLS = 2**16
+"""In any one array of a call that runs as Python. A full chunk of a batch has more."""
+# Processor time for Python: somewhat less than numba takes for a kernel and what it calls.
+_SECONDS_PER_KERNEL, _SECONDS_PER_LINE, _SECONDS_PER_ROUTINE = 0.06, 0.007, 0.3
+_LONG_ROUTINES = {"argsort", "concatenate", "heappush", "sort"}
 
-class _OptionalCache(FunctionCache):
-    """numba's cache, except that a file which cannot be read or written only costs a compilation.
+_is_eager = ContextVar("is_eager", default=os.environ.get("HIERISK_COMPILE") == "always")
+_delay = threading.local()
 
-    The files are pickles, so one that is cut short, or that names a module which has since moved,
-    can raise any exception.
-    """
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Within the block no kernel runs as Python, and a long compilation is not announced."""
+    token = _is_eager.set(True)
+    try:
+        yield
+    finally:
+        _is_eager.reset(token)
+
+
+def cache_folder() -> str | None:
+    """The folder in or under which compiled kernels are stored, or None if none can be written."""
+    code = lowest_bit.__code__
+    path = KernelCache(lowest_bit, linecache.getlines(code.co_filename)).cache_path
+    return path and str(Path(path).parents[Path(path).name == "__pycache__"])
+
+
+def working_time() -> float:
+    """A clock for time limits. It stands still while this thread lacks a compiled kernel."""
+    return monotonic() - getattr(_delay, "seconds", 0.0)
+
+
+@contextmanager
+def _off_the_clock() -> Iterator[None]:
+    start = working_time()
+    try:
+        yield
+    finally:
+        _delay.seconds = monotonic() - start
+
+
+class Kernel(CPUDispatcher):
+    """numba calls `_compile_for_args` only if no code fits, so a compiled call pays nothing."""
+
+    def __init__(self, function: Callable[..., Any], *settings: Any) -> None:
+        super().__init__(function, *settings)
+        # Read now, since the package may be upgraded under a running process.
+        linecache.checkcache(file := function.__code__.co_filename)
+        self._lines = linecache.getlines(file, function.__globals__)
+        self._cache = KernelCache(function, self._lines)  # where `cache=True` puts numba's own
+        self._uncached: set[tuple[Any, ...]] = set()
+        self.python_seconds = 0.0
+
+    def _compile_for_args(self, *arguments: Any) -> Callable[..., Any]:
+        return self._try_python if self._suits_python(arguments) else self._compiled(arguments)
+
+    def _suits_python(self, arguments: tuple[Any, ...]) -> bool:
+        if _is_eager.get() or self.python_seconds >= self._allowance:
+            return False
+        if any(array.size > _MOST_CELLS for array in interpreter.arrays_in(arguments)):
+            return False
+        signature = tuple(map(self.typeof_pyval, arguments))
+        if signature not in self._uncached and self._cache.holds(signature, self.targetctx):
+            return False
+        self._uncached.add(signature)
+        return True
+
+    def _compiled(self, arguments: tuple[Any, ...]) -> Any:
+        with _off_the_clock(), progress.compilation(is_expected=_is_eager.get()):
+            return super()._compile_for_args(*arguments)
+
+    def _try_python(self, *arguments: Any) -> Any:
+        start = thread_time()
         try:
-            return super().load_overload(sig, target_context)
-        except Exception:
-            self._forget()
-            return None
+            with _off_the_clock():
+                return self.interpret(arguments, self._allowance - self.python_seconds)
+        except interpreter.GaveUp:
+            self.python_seconds = self._allowance
+        finally:
+            self.python_seconds += thread_time() - start
+        return self._compiled(arguments)(*arguments)
 
-    def save_overload(self, sig: Any, data: Any) -> None:
-        try:
-            super().save_overload(sig, data)
-        except Exception:
-            # The index is written first, and would now point at older code.
-            self._forget()
+    def interpret(self, arguments: tuple[Any, ...], seconds: float) -> Any:
+        """The call's result from Python, within this much processor time, or else `GaveUp`."""
+        given = tuple(each.value if isinstance(each, OmittedArg) else each for each in arguments)
+        return interpreter.run(self._as_python, given, seconds)
 
-    def _forget(self) -> None:
-        with suppress(OSError):
-            self.flush()
+    def _as_python(self, *arguments: Any, **named: Any) -> Any:
+        return self._rewritten(*arguments, **named)
+
+    @cached_property
+    def _rewritten(self) -> Callable[..., Any]:
+        if self.targetoptions["fastmath"]:
+            raise NotImplementedError("the order of its sums is the compiler's choice")
+        names = self.py_func.__globals__.items()
+        callees = {name: each._as_python for name, each in names if isinstance(each, Kernel)}
+        return interpreter.rewritten(self.py_func, self._lines, callees)
+
+    @cached_property
+    def _allowance(self) -> float:
+        reached = [self]
+        for caller in reached:
+            named = map(self.py_func.__globals__.get, caller.__code__.co_names)
+            reached += [each for each in named if isinstance(each, Kernel) and each not in reached]
+        lines = sum(len({line for *_, line in each.__code__.co_lines()}) for each in reached)
+        routines = _LONG_ROUTINES & {name for each in reached for name in each.__code__.co_names}
+        own = _SECONDS_PER_KERNEL * len(reached) + _SECONDS_PER_LINE * lines
+        return own + _SECONDS_PER_ROUTINE * len(routines)
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    # This fails if no cache folder is writable. A shared temporary one would run other users' code.
-    with suppress(RuntimeError):
-        compiled._cache = _OptionalCache(function)  # where `cache=True` puts numba's own
-    return cast(Function, compiled)
+    if numba.config.DISABLE_JIT:
+        return function
+    options |= {"nopython": True, "nogil": True, "error_model": "numpy"}
+    return cast(Function, Kernel(function, {}, options))
 
 
 def kernel(function: Function) -> Function:
@@ -68,7 +164,11 @@ def inlined_step(function: Function) -> Function:
 
 
 def summing_step(function: Function) -> Function:
-    """A step whose sums may be reordered, which lets them vectorise. NaN keeps its meaning."""
+    """A step whose sums may be reordered, which lets them vectorise. NaN keeps its meaning.
+
+    Python cannot follow their order, so a kernel that reaches one is always compiled. On the
+    path of a first run, use `ordered_sum`.
+    """
     return _compile(function, _nrt=False, fastmath={"reassoc", "nsz"}, forceinline=True)
 
 

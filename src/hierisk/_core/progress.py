@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from threading import Lock, Timer
 from time import monotonic
 
 _SLOW_SECONDS = 1.0
+_LONG_COMPILATION_SECONDS = 3.0
 
 _listener: ContextVar[Callable[[str, float], None] | None] = ContextVar("listener", default=None)
+_compiled_seconds = 0.0
+_announced = Lock()
+"""Taken for good by the one thread that announces a compilation."""
 
 
 @contextmanager
@@ -38,3 +44,29 @@ def counting(rows: int) -> Callable[[int], None]:
                 show(f"decoded {sum(finished):,} of {rows:,} rows", sum(finished) / max(1, rows))
 
     return count
+
+
+@contextmanager
+def compilation(is_expected: bool) -> Iterator[None]:
+    """Once such blocks have taken a few seconds in all, say so while one runs, and only once."""
+    global _compiled_seconds
+    if is_expected or _announced.locked():
+        yield
+        return
+    start, timer = monotonic(), Timer(_LONG_COMPILATION_SECONDS - _compiled_seconds, _announce)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+        _compiled_seconds += monotonic() - start
+
+
+def _announce() -> None:
+    if _announced.acquire(blocking=False):
+        logging.getLogger("hierisk").warning(
+            "hierisk is compiling its kernels, which can take a minute; "
+            "`hierisk warm-up` does that in advance"
+        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 import warnings
@@ -109,7 +110,10 @@ def progress() -> Iterator[Callable[[str, float], None]]:
 
 @contextmanager
 def slow_work_shown() -> Iterator[None]:
-    """A bar for slow rows, from any thread; where there is no terminal, a line now and then."""
+    """A bar for slow rows, from any thread; where there is no terminal, a line now and then.
+
+    What the library logs, such as a long compilation, becomes a note above the bar.
+    """
     lock, told_at = Lock(), monotonic() - _SECONDS_BETWEEN_LINES / 2
 
     def show_slow_work(stage: str, share: float) -> None:
@@ -120,8 +124,17 @@ def slow_work_shown() -> Iterator[None]:
                 told_at = monotonic()
                 report(f"working: {stage}")
 
-    with progress(), listening(show_slow_work):
-        yield
+    def as_note(record: logging.LogRecord) -> bool:
+        note(record.getMessage())
+        return False
+
+    logger = logging.getLogger("hierisk")
+    logger.addFilter(as_note)
+    try:
+        with progress(), listening(show_slow_work):
+            yield
+    finally:
+        logger.removeFilter(as_note)
 
 
 def _show_progress(stage: str, share: float) -> None:

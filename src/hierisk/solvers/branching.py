@@ -5,14 +5,13 @@ from __future__ import annotations
 import heapq
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hierisk._core import progress
 from hierisk._core.arrays import Array
+from hierisk._core.jit import working_time
 from hierisk._core.threads import check_stop
 from hierisk.objectives import Program
 from hierisk.solvers import highs, presolve, simplex
@@ -57,27 +56,15 @@ def minimise(
     `holds` has the last word on a point, as a sum at the very edge of a rule may round either way.
     """
     context.ran.add(BRANCH_AND_BOUND)
-    _compile()
-    deadline = monotonic() + context.seconds
+    deadline = working_time() + context.seconds
     if not (tight := box.tightened()):
         return Minimum(None, True, np.inf)
     pieces = [] if program.pieces is None else [program.pieces]
     search = BranchAndBound(Reduced(program, tight, ties, pieces), holds, context, deadline)
     with suppress(_Stopped):
         search.run()
-    progress.searching(context.seconds - (deadline - monotonic()), context.seconds, done=True)
+    progress.searching(context.seconds - (deadline - working_time()), context.seconds, done=True)
     return search.result()
-
-
-@cache
-def _compile() -> None:
-    """Compiling is not to count against the time limit, so a triangle is solved first."""
-    rules = Inequalities.at_least(1 - np.eye(3), 1)
-    box = Box(rules, np.zeros(3, bool), np.ones(3, bool))
-    reduced = Reduced(Program(-np.ones(3), 0), box.tightened() or box, np.ones(3), [])
-    relaxation = Relaxation(reduced, lambda: None)
-    relaxation.solve((0,), np.inf)
-    reduced.rounded(relaxation.point)
 
 
 class _Stopped(Exception):
@@ -216,7 +203,7 @@ class BranchAndBound:
             point,
             proven,
             self.reduced.base + self.bound,
-            not proven and monotonic() >= self.deadline,
+            not proven and working_time() >= self.deadline,
         )
 
     @property
@@ -351,19 +338,19 @@ class BranchAndBound:
         if self.may_ask_highs and len(self.reduced.free) and work >= _WORK_BEFORE_HIGHS:
             self.may_ask_highs = False
             self._ask_highs()
-        if monotonic() >= self.deadline:
+        if working_time() >= self.deadline:
             raise _Stopped
 
     def _keep_watch(self) -> None:
         check_stop()
         progress.searching(
-            self.context.seconds - (self.deadline - monotonic()), self.context.seconds
+            self.context.seconds - (self.deadline - working_time()), self.context.seconds
         )
 
     def _ask_highs(self) -> None:
         """Hand the search to HiGHS. If its point breaks a rule, cut that off and ask again."""
         reduced = self.reduced
-        while (seconds := self.deadline - monotonic()) > highs.STARTING_SECONDS:
+        while (seconds := self.deadline - working_time()) > highs.STARTING_SECONDS:
             self.context.ran.add(highs.HIGHS)
             rows, ceiling = reduced.rows, self.best
             answer = highs.minimise(reduced, ceiling, self.context.gap, seconds, self._keep_watch)

@@ -18,7 +18,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
 from hierisk._core.arrays import Array
-from hierisk._core.jit import inlined_step, kernel, lowest_bit, step, summing_step
+from hierisk._core.jit import inlined_step, kernel, lowest_bit, step
+from hierisk._core.ordered_sums import emit_sum_of_lanes, ordered_sum, sum_in_lanes
 from hierisk.spaces.graph import Tree
 
 # Weights that cancel to within this share are tied, as .8 - .5 and .2 - .5 should be.
@@ -318,16 +319,15 @@ def _sweep_forest(
     for place in range(size):
         node = tree.nodes[place]
         kept[node] = kept[tree.parents[place]] & (worth[node] > 0)
-    return _keep(x, kept, on, scale)
+    return _keep(x, kept, on, scale, worth)
 
 
-@summing_step
-def _keep(x: Array, kept: Array, on: Array, scale: NodeScale) -> float:
-    value = 0.0
+@inlined_step
+def _keep(x: Array, kept: Array, on: Array, scale: NodeScale, terms: Array) -> float:
     for node in range(len(x)):
         on[node] = kept[node] != 0
-        value += kept[node] * scale.slope[node] * (x[node] - scale.threshold[node])
-    return value
+        terms[node] = kept[node] * scale.slope[node] * (x[node] - scale.threshold[node])
+    return ordered_sum(terms[: len(x)])
 
 
 @inlined_step
@@ -582,14 +582,14 @@ def scan(x: Array, cutoff: Any, base: Any, on: Array, bits: Array) -> tuple[floa
     """Threshold a row into `on` and `bits`; give `base . x` and whether all of it is in [0, 1].
 
     Only whole blocks of `LANES` scores are read. `cutoff` and `base` are arrays or single numbers.
-    This body runs only when numba is switched off. Kernels get explicit vector instructions, as
+    This body is for Python, and sums in the same order. Kernels get explicit vector instructions:
     LLVM's vectoriser neither packs comparisons into bits nor prefetches, and takes twice as long.
     """
     whole = slice(len(x) // LANES * LANES)
     on[whole] = (x > cutoff)[whole]
     bits.view(np.uint8)[: whole.stop // 8] = np.packbits(on[whole], bitorder="little")
-    total = (x.astype(np.float64) * base)[whole].sum()
-    return float(total), bool(((x >= 0) & (x <= 1))[whole].all())
+    terms, factor = (x * base, 1.0) if np.ndim(base) else (x, float(base))
+    return sum_in_lanes(terms, LANES) * factor, bool(((x >= 0) & (x <= 1))[whole].all())
 
 
 @overload(scan, strict=False)
@@ -636,7 +636,7 @@ def _emit_scan(context: Any, builder: Any, signature: Any, arguments: Sequence[A
         room = builder.sub(builder.bitcast(scores.type([1.0] * LANES), integers), own)
         builder.store(builder.or_(builder.load(signs), builder.or_(own, room)), signs)
 
-    total = _sum(builder, builder.load(totals))
+    total = emit_sum_of_lanes(builder, builder.load(totals))
     if isinstance(base, ir.Value):
         total = builder.fmul(total, base)
     negative = builder.icmp_signed("<", builder.load(signs), integers(None))
@@ -669,10 +669,3 @@ def _prefetch(builder: Any, address: Any, size: int) -> None:
     for ahead in range(_PREFETCH_BYTES, _PREFETCH_BYTES + size, _CACHE_LINE):
         line = builder.gep(builder.bitcast(address, cgutils.voidptr_t), [_INT(ahead)])
         builder.call(prefetch, [line, for_reading, keep_cached, is_data])
-
-
-def _sum(builder: Any, vector: Any) -> Any:
-    kind = ir.FunctionType(_DOUBLE, [_DOUBLE, vector.type])
-    name = f"llvm.vector.reduce.fadd.v{LANES}f64"
-    reduce = cgutils.get_or_insert_function(builder.module, kind, name)
-    return builder.call(reduce, [_DOUBLE(0), vector], fastmath=("reassoc",))

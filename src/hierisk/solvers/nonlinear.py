@@ -14,7 +14,8 @@ from hierisk._core.arrays import (
     quotient,
     row_sums,
 )
-from hierisk._core.jit import inlined_step, kernel, summing_step
+from hierisk._core.jit import inlined_step, kernel
+from hierisk._core.ordered_sums import ordered_sum
 from hierisk.objectives import BySize, Listed, Menu, Offers, Ratio
 from hierisk.solvers.base import ROUNDING, Solution, SolverContext, first_best
 from hierisk.solvers.path import best_end
@@ -152,14 +153,6 @@ def heaviest_of_any_size(objective: BySize, pinned: Masks, least: int, most: int
     return Solution.proven(labels, value)
 
 
-@summing_step
-def _dot(one: Array, other: Array) -> float:
-    total = 0.0
-    for index in range(len(one)):
-        total += one[index] * other[index]
-    return total
-
-
 @inlined_step
 def _add(sums: Array, terms: Array) -> None:
     for index in range(len(sums)):
@@ -195,15 +188,15 @@ def _search(
             continue
         _add(allowed, required)
         for entry in entries[:count]:
-            weights[entry] = _dot(shares[entry], basis[first])
+            weights[entry] = ordered_sum(shares[entry], basis[first])
         order = entries[np.argsort(-weights[entries[:count]], kind="mergesort")]
         chosen = order[:0].copy()
         for size in range(first, last + 1):
             # Even with every node at this size's weights, no larger size can do better.
-            if _dot(allowed, basis[size]) <= value[row]:
+            if ordered_sum(allowed, basis[size]) <= value[row]:
                 break
             total = _bring_forward(shares, basis[size], weights, order, size - sizes[row])
-            total += _dot(required, basis[size])
+            total += ordered_sum(required, basis[size])
             if total > value[row] + _TIED * total:
                 value[row], chosen = total, order[: size - sizes[row]].copy()
         for entry in chosen:
@@ -215,7 +208,7 @@ def _bring_forward(shares: Array, basis: Array, weights: Array, order: Array, si
     """Sort the heaviest `size` to the front. An old weight bounds the new, so few are refreshed."""
     fresh, lightest = 0, np.inf
     while fresh < len(order) and (fresh < size or weights[order[fresh]] >= lightest):
-        weights[order[fresh]] = _dot(shares[order[fresh]], basis)
+        weights[order[fresh]] = ordered_sum(shares[order[fresh]], basis)
         if fresh < size:
             lightest = min(lightest, weights[order[fresh]])
         fresh += 1

@@ -9,7 +9,8 @@ from scipy import sparse
 
 from hierisk._core import limits
 from hierisk._core.arrays import Array, frozen
-from hierisk._core.jit import kernel, step, summing_step
+from hierisk._core.jit import kernel, step
+from hierisk._core.ordered_sums import ordered_sum
 from hierisk.spaces.sequence.automaton import Dfa, with_last_symbol
 
 # Below this, a sum of exponentials may have lost terms to underflow.
@@ -132,14 +133,6 @@ def _peak(logs: Array) -> float:
     return peak if peak > -np.inf else 0.0
 
 
-@summing_step
-def _dot(one: Array, other: Array) -> float:
-    total = 0.0
-    for index in range(len(one)):
-        total += one[index] * other[index]
-    return total
-
-
 @step
 def _pass_on(logs: Array, links: Array, factors: Array, scratch: Array, message: Array) -> float:
     """`message[j]` becomes log sum_i exp(logs[i] + links[j, i]), less the peak that is returned."""
@@ -147,7 +140,7 @@ def _pass_on(logs: Array, links: Array, factors: Array, scratch: Array, message:
     for symbol in range(len(logs)):
         scratch[symbol] = np.exp(logs[symbol] - peak)
     for symbol in range(len(logs)):
-        message[symbol] = _dot(scratch, factors[symbol])
+        message[symbol] = ordered_sum(scratch, factors[symbol])
     for symbol in range(len(logs)):
         if message[symbol] > _SAFE_SUM:
             message[symbol] = np.log(message[symbol])

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hierisk._core.arrays import Array, dense, frozen
-from hierisk._core.jit import kernel, summing_step
+from hierisk._core.jit import inlined_step, kernel
 from hierisk._core.tensors import from_tensor
 from hierisk.errors import HieriskError, Option, Row, listing
 from hierisk.posterior.sequence.forward_backward import Lattice, pooled
@@ -458,7 +458,7 @@ def _first_improper(values: Array, tolerance: float) -> int:
     return -1
 
 
-@summing_step
+@inlined_step
 def _all_in_range(values: Array) -> bool:
     in_range = True
     for index in range(len(values)):
