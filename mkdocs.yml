@@ -86,6 +86,7 @@ nav:
       - formats.md
       - scores.md
       - model-file.md
+      - serving.md
       - large-files.md
       - cluster.md
       - limits.md

@@ -38,7 +38,7 @@ def test_the_examples_run(page, tmp_path):
 
 
 def test_every_command_is_listed():
-    listed = re.findall(r"^\| \[`hierisk (\w+)`\]", read(DOCS / "command-line.md"), re.MULTILINE)
+    listed = re.findall(r"^\| \[`hierisk ([\w-]+)`\]", read(DOCS / "command-line.md"), re.MULTILINE)
     assert set(listed) == set(get_command(app).commands)
 
 

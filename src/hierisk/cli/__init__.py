@@ -18,6 +18,7 @@ from hierisk.cli import (
     predict,
     sequence,
     terminal,
+    warm_up,
 )
 from hierisk.cli.signals import stopping_cleanly
 from hierisk.errors import HieriskError
@@ -40,6 +41,7 @@ app.command(no_args_is_help=True)(inspect.inspect)
 app.command(no_args_is_help=True)(information.accretion)
 app.command(no_args_is_help=True)(information.baseline)
 app.command(no_args_is_help=True)(cafa.cafa)
+app.command()(warm_up.warm_up)
 
 
 def _show_version(wanted: bool) -> None:

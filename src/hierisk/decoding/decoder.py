@@ -19,6 +19,7 @@ from hierisk.decoding.fit_report import FitReport
 from hierisk.decoding.fitted import Fitted, NotFitted
 from hierisk.decoding.one_row import as_answer, as_batch, as_row
 from hierisk.decoding.prepared import OnHierarchy, Options, Settings, prepare
+from hierisk.decoding.warm_up import warm_up
 from hierisk.errors import HieriskError, Option, check_choice
 from hierisk.guarantees import Certificate, Guarantee
 from hierisk.guarantees.kinds import checked_guarantee
@@ -481,6 +482,14 @@ class Decoder:
             posterior, Options(groups, require, forbid, symbols, logits, mask, word_ids, documents)
         )
         return prepared.policy.explain(query, row, nodes)
+
+    def warm_up(self) -> None:
+        """Compile all that `decode` needs, or load it from the cache, so that no later call waits.
+
+        It covers one row and batches, float32 and float64, dense and sparse scores, and `review`.
+        It does not cover `k` above 1, `require`, `forbid` or `explain`.
+        """
+        warm_up(self)
 
     def _on_hierarchy(self, user: str) -> OnHierarchy:
         if not isinstance(self._prepared, OnHierarchy):
