@@ -26,6 +26,7 @@ NODE_FEATURES = 5
 _SAMPLE, _CACHED_CELLS = 25_000, 2**14
 _PSEUDOCOUNTS = (1.0, 8.0)
 _SLOPE_PRIOR = 20.0
+_NARROW, _LEAST_PROGRESS = 64, 2
 _FARTHEST = np.float32(25)
 
 
@@ -109,7 +110,7 @@ class LogisticTrainer:
             truth[sample],
             weights * counts_for[sample],
             ridge,
-        )
+        ).weights
         logit, totals = features.weighed(first[:-1])
         self._probability = _squashed((totals + np.float32(first[-1])).clip(-_FARTHEST, _FARTHEST))
         certainty = self._probability * (1 - self._probability) * counts_for
@@ -120,7 +121,7 @@ class LogisticTrainer:
         self._sample, self._weights = _draw(truth, usable, surprise, rng)
         self._weights *= counts_for[self._sample]
         self._shared = features.take(self._sample).table()
-        self._start = np.concatenate([first[:-1], np.zeros(NODE_FEATURES), first[-1:]])
+        self._start = Fit(np.concatenate([first[:-1], np.zeros(NODE_FEATURES), first[-1:]]))
 
     def fit(self, chosen: Array) -> Logistic:
         """Fit a model to the cells that the mask keeps."""
@@ -139,8 +140,10 @@ class LogisticTrainer:
         # could profit from that, and none is allowed.
         positive = np.arange(NODE_FEATURES) + shared.shape[1]
         design, truth = _design([shared, *own]), self._truth[sample]
-        found = regress(design, truth, self._weights[taken], self._ridge, self._start, positive)
-        self._start = found
+        self._start = regress(
+            design, truth, self._weights[taken], self._ridge, self._start, positive
+        )
+        found = self._start.weights
         near, far, rate, tilt = record.features()
         to_near, to_far, to_low, to_high, to_tilt = found[positive]
         intercept = to_near * near + to_far * far + to_low * rate - to_tilt * tilt * self._centre
@@ -164,7 +167,7 @@ class LogisticTrainer:
 def plain_regression(features: Array, truth: Array) -> Array:
     """The weights and then the intercept of a logistic regression on standardised features."""
     design = _design([np.zeros(len(truth)), features])  # the first weight is pulled towards 1
-    return regress(design, truth, np.ones(len(truth)), 1.0)[1:]
+    return regress(design, truth, np.ones(len(truth)), 1.0).weights[1:]
 
 
 def _squashed(logit: Array) -> Array:
@@ -190,15 +193,24 @@ def _draw(
     return sample, 1 / rate[sample].astype(np.float64)
 
 
+class Fit(NamedTuple):
+    weights: Array
+    curvature: Array | None = None
+
+
 def regress(
     design: Array,
     truth: Array,
     weights: Array,
     ridge: float,
-    start: Array | None = None,
+    start: Fit | None = None,
     positive: Array | None = None,
-) -> Array:
-    """Projected Newton steps. The penalty pulls towards the first column as the logit."""
+) -> Fit:
+    """Projected Newton steps. The penalty pulls towards the first column as the logit.
+
+    The curvature's cost is quadratic in the columns. Where those are many, an old one is corrected
+    by BFGS updates, as long as each step leaves far less to gain than the last.
+    """
     width = design.shape[1]
     prior, lowest = np.eye(1, width)[0], np.full(width, -np.inf)
     penalty = np.concatenate([[0.1], np.full(width - 2, ridge), [0.01]])
@@ -211,16 +223,27 @@ def regress(
         return weights @ surprise + penalty @ (at - prior) ** 2 / 2, logits
 
     if start is None:
-        start = np.zeros(width)
-        start[-1] = np.log((weights @ truth + 0.5) / (weights @ ~truth + 0.5))
-    at, (value, logits) = start, cost(start)
+        odds = (weights @ truth + 0.5) / (weights @ ~truth + 0.5)
+        start = Fit(np.append(np.zeros(width - 1), np.log(odds)))
+    (at, curvature), (value, logits) = start, cost(start.weights)
+    gain, before = np.inf, None
     for _ in range(50):
         probability = scipy.special.expit(logits)
         slope = (weights * (probability - truth)) @ design + penalty * (at - prior)
-        scaled = design * np.sqrt(weights * probability * (1 - probability))[:, None]
-        curvature = scaled.T @ scaled + np.diag(penalty)
-        move = _newton_step(curvature, slope, at <= lowest)
-        if move @ slope < 0.05:
+        move = None
+        if curvature is not None and width > _NARROW:
+            if before is not None:
+                moved, turned = at - before[0], slope - before[1]
+                old = curvature @ moved
+                curvature = curvature + np.outer(turned, turned / (turned @ moved))
+                curvature -= np.outer(old, old / (old @ moved))
+            move = _newton_step(curvature, slope, at <= lowest)
+        if move is None or move @ slope > gain / _LEAST_PROGRESS:
+            scaled = design * np.sqrt(weights * probability * (1 - probability))[:, None]
+            curvature = scaled.T @ scaled + np.diag(penalty)
+            move = _newton_step(curvature, slope, at <= lowest)
+        gain, before = move @ slope, (at, slope)
+        if gain < 0.05:
             break
         for length in 0.5 ** np.arange(20):
             trial = np.maximum(at - length * move, lowest)
@@ -229,7 +252,7 @@ def regress(
                 break
         else:
             break
-    return at
+    return Fit(at, curvature)
 
 
 def _newton_step(curvature: Array, slope: Array, at_bound: Array) -> Array:

@@ -20,7 +20,7 @@ from hierisk._core.arrays import Array, frozen, quotient, stack
 from hierisk._core.threads import map_chunks
 from hierisk.calibration.checks import check_fit
 from hierisk.calibration.learning import LEAST_ROWS, folds, too_few_rows
-from hierisk.calibration.logistic import regress
+from hierisk.calibration.logistic import Fit, regress
 from hierisk.errors import HieriskError, Option, counted, listing
 from hierisk.objectives import Additive
 from hierisk.posterior.sequence.kinds import Chained, PerPosition, Tabulated, check_scores
@@ -451,7 +451,8 @@ def _learn_spans(
 
     def fit(tally: Array) -> SpanMap:
         design, is_true = features(np.tile(centres, 2)), np.repeat([False, True], len(centres))
-        weights = regress(design, is_true, tally[:-2], _KNOT_RIDGE, np.eye(1, design.shape[1])[0])
+        start = Fit(np.eye(1, design.shape[1])[0])
+        weights = regress(design, is_true, tally[:-2], _KNOT_RIDGE, start).weights
         rising = np.maximum.accumulate(features(_KNOTS) @ weights - 0.01 * _KNOTS) + 0.01 * _KNOTS
         return SpanMap(_KNOTS, rising, float(quotient(tally[-2], tally[-1], 0)))
 
