@@ -4,9 +4,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import sparse, special
 
 import hierisk as hr
+from hierisk.calibration import logistic, softmax_fit
 from hierisk.calibration.marginal import Calibrated
 from hierisk.spaces.columns import Origin
 from tests.calibration.synthetic import TREE
@@ -47,3 +48,41 @@ def test_the_floor_of_unlisted_roots_counts_against_an_empty_truth(written_out):
     )
     expected = (1 - np.maximum(listed, floor))[:, TREE.graph.is_root].prod(axis=1)
     assert posterior.probability_of_empty() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("sharpness", [0.4, 3])
+def test_a_sample_of_many_classes_calibrates_as_well_as_all_of_them(sharpness, monkeypatch):
+    rng, classes = np.random.default_rng(0), list(range(600))
+    seen = rng.normal(0, 2.5, (800, len(classes)))
+    logits = seen + rng.normal(0, 1.5, len(classes))
+    truth = (logits + rng.gumbel(size=seen.shape)).argmax(axis=1)[:500]
+    known, new = (
+        hr.Softmax(special.softmax(sharpness * rows, axis=1), classes)
+        for rows in (seen[:500], seen[500:])
+    )
+
+    def divergence():
+        found = hr.Decoder().fit(known, truth).calibrate(new).probabilities
+        return special.rel_entr(special.softmax(logits[500:], axis=1), found).sum(axis=1).mean()
+
+    sampled = divergence()
+    monkeypatch.setattr(softmax_fit, "_MOST_CELLS", 2**20)
+    assert sampled != (whole := divergence())
+    assert sampled == pytest.approx(whole, abs=0.01)
+
+
+def test_a_wide_regression_that_reuses_its_curvature_ends_where_newton_does(monkeypatch):
+    rng = np.random.default_rng(0)
+    design = rng.normal(size=(3000, 1)) + rng.normal(size=(3000, 100)) / 2
+    design[:, -1], positive = 1, np.arange(90, 99)
+    truth = rng.random(3000) < special.expit(design @ rng.normal(0, 0.3, 100))
+    given = design, truth, rng.random(3000), 2.0
+
+    def two_fits():
+        first = logistic.regress(*(part[:2000] for part in given[:3]), 2.0, None, positive)
+        return logistic.regress(*given, first, positive).weights
+
+    reused = two_fits()
+    monkeypatch.setattr(logistic, "_NARROW", 1000)
+    assert reused == pytest.approx(two_fits(), abs=0.02)
+    assert reused[positive].min() == 0 < reused[positive].max()

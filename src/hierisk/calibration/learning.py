@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, compressed, row_dot, stack
+from hierisk._core.arrays import Array, Matrix, compressed, row_dot, row_range, stack
 from hierisk._core.threads import DENSE_CELLS, ONE_PASS_CELLS, map_chunks, thread_count
 from hierisk.calibration import conditional, marginal, softmax, softmax_fit
 from hierisk.calibration.base import Learner, Map, Unchanged
@@ -47,7 +47,7 @@ class Calibration:
         return read_scores(posterior, self.sources, self.hierarchy)
 
     def apply(self, scores: Scores, n_jobs: int | None = None) -> BoundPosterior:
-        return self.map.posterior(_values(self.map, scores, n_jobs), scores[0])
+        return self.map.posterior(stack(_values(self.map, scores, n_jobs)), scores[0])
 
     def bind(self, posterior: Posteriors, n_jobs: int | None = None) -> BoundPosterior:
         return self.apply(self.read(posterior), n_jobs)
@@ -78,7 +78,6 @@ class _MapTrial(NamedTuple):
     learner: Learner
     trust: float
     held_out: BoundPosterior
-    errors: Array
 
 
 def learn(given: Evidence, n_jobs: int | None = None) -> Learnt:
@@ -92,7 +91,9 @@ def learn(given: Evidence, n_jobs: int | None = None) -> Learnt:
     lacking = lacking_classes(evidence)
     first, *others = (_try(learner, evidence, n_jobs) for learner in _learners(evidence, lacking))
     # A joint says more than marginals, and is given up only for a clear gain.
-    best = next((other for other in others if _is_clearly_less(other.errors, first.errors)), first)
+    best = next(
+        (other for other in others if _is_clearly_better(other, first, evidence.truth)), first
+    )
     learnt = replace(best.learner(np.ones(len(evidence), bool)), trust=best.trust)
     if isinstance(learnt, marginal.MarginalMap):
         learnt = marginal.with_emptiness(learnt, best.held_out, evidence.truth)
@@ -133,7 +134,7 @@ def _learners(evidence: Evidence, lacking: int) -> list[Learner]:
     return [*([joint] if joint else []), marginal.learner(evidence)]
 
 
-def _values(learnt: Map, scores: Scores, n_jobs: int | None) -> Matrix:
+def _values(learnt: Map, scores: Scores, n_jobs: int | None) -> list[Matrix]:
     def work(start: int, stop: int) -> Matrix:
         return learnt.values(tuple(posterior.chunk(start, stop) for posterior in scores))
 
@@ -142,8 +143,7 @@ def _values(learnt: Map, scores: Scores, n_jobs: int | None) -> Matrix:
         # It takes a row at a time, so chunks are only for the threads, and joining them costs.
         share = (len(scores[0]) // thread_count(n_jobs) + 1) * width
         cells = max(cells, min(share, 8 * ONE_PASS_CELLS))
-    rows = cells // width
-    return stack(map_chunks(work, len(scores[0]), rows, n_jobs))
+    return map_chunks(work, len(scores[0]), cells // width, n_jobs)
 
 
 def _try(learner: Learner, evidence: Evidence, n_jobs: int | None) -> _MapTrial:
@@ -155,40 +155,42 @@ def _try(learner: Learner, evidence: Evidence, n_jobs: int | None) -> _MapTrial:
 
     def held_out(trust: float) -> BoundPosterior:
         values = [
-            _values(
+            chunk
+            for learnt, part in zip(maps, parts, strict=True)
+            for chunk in _values(
                 replace(learnt, trust=trust),
                 tuple(posterior.chunk(part.start, part.stop) for posterior in evidence.scores),
                 n_jobs,
             )
-            for learnt, part in zip(maps, parts, strict=True)
         ]
         return replace(maps[0], trust=trust).posterior(stack(values), evidence.scores[0])
 
     posterior, trust = held_out(1), 1.0
     if not any(source.is_rescaled for source in evidence.sources):
-        trust = _trust(marginals_of(posterior), marginals_of(held_out(0)), evidence.truth)
-    posterior = posterior if trust == 1 else held_out(trust)
-    found = marginals_of(posterior)
-    weighted = _weighted(found, evidence.truth)
-    errors = row_dot(weighted, found) - 2 * row_dot(weighted, evidence.truth.labels)
-    return _MapTrial(learner, trust, posterior, errors)
+        trust = _trust(*_compared(posterior, held_out(0), evidence.truth))
+    return _MapTrial(learner, trust, posterior if trust == 1 else held_out(trust))
 
 
-def _weighted(values: Matrix, truth: BoundTruth) -> Matrix:
-    """Each value times what its cell counts for."""
-    if not truth.is_partial.any():
-        return values
-    cells = compressed(values).tocoo()
-    weighted = cells.data * truth.cell_weights(cells.row, cells.col)
-    return sparse.csr_array((weighted, cells.coords), values.shape)
+def _compared(one: BoundPosterior, other: BoundPosterior, truth: BoundTruth) -> Array:
+    """For each row, of the change from the other's marginals to the one's: its product with the
+    other's errors, and its square. The squared error falls by twice the first less the second."""
+
+    def work(start: int, stop: int) -> Array:
+        first, second = (marginals_of(each.chunk(start, stop)) for each in (one, other))
+        weighted = change = first - second
+        if truth.is_partial.any():
+            cells = compressed(change).tocoo()
+            shares = cells.data * truth.cell_weights(start + cells.row, cells.col)
+            weighted = sparse.csr_array((shares, cells.coords), change.shape)
+        gains = row_dot(weighted, row_range(truth.labels, start, stop)) - row_dot(weighted, second)
+        return np.array([gains, row_dot(weighted, change)])
+
+    width = max(each.values.size for each in (one, other)) // len(one) + 1
+    return np.hstack(map_chunks(work, len(one), 4 * DENSE_CELLS // width, 1))
 
 
-def _trust(learnt: Matrix, given: Matrix, truth: BoundTruth) -> float:
+def _trust(gains: Array, sizes: Array) -> float:
     """The weight of the learnt map with the least squared error, shrunk by its uncertainty."""
-    change = learnt - given
-    weighted = _weighted(change, truth)
-    gains = row_dot(weighted, truth.labels) - row_dot(weighted, given)
-    sizes = row_dot(weighted, change)
     if gains.sum() <= 0:
         return 0.0
     best = gains.sum() / sizes.sum()
@@ -197,8 +199,9 @@ def _trust(learnt: Matrix, given: Matrix, truth: BoundTruth) -> float:
     return float(min(1.0 if trust > 0.8 else trust, len(gains) / FEW_ROWS))
 
 
-def _is_clearly_less(errors: Array, than: Array) -> bool:
-    return bool((errors - than).mean() + 2 * standard_error(errors - than) < 0)
+def _is_clearly_better(one: _MapTrial, other: _MapTrial, truth: BoundTruth) -> bool:
+    gains, sizes = _compared(one.held_out, other.held_out, truth)
+    return bool((2 * gains - sizes).mean() > 2 * standard_error(2 * gains - sizes))
 
 
 def _notes(learnt: Map, evidence: Evidence, offered: int, lacking: int) -> tuple[str, ...]:

@@ -24,6 +24,7 @@ from hierisk.decoding.problem import Problem
 from hierisk.losses import Hamming
 from hierisk.posterior.bound import BoundPosterior, Marginals, OutcomeTable
 from hierisk.posterior.coherence import repair
+from hierisk.spaces.columns import take_columns
 from hierisk.spaces.propagate import close_upward, lineages
 
 RuleKind = Literal["bayes", "tilted", "threshold", "given", "lifted", "pruned", "argmax", "viterbi"]
@@ -120,7 +121,12 @@ def thresholds(scores: Matrix, true_count: int) -> Array:
     """The thresholds to try. Each lies between two scores, so none rests on a tie."""
     values = scores.data if is_sparse(scores) else scores.ravel()
     counts = (true_count * _SIZES).astype(int)
-    values = np.sort(np.append(values[values > 0], 0))[-counts[-1] - 2 :].astype(np.float64)
+    most = counts[-1] + 2
+    # The highest of a sample are no higher than those of all, and spare sorting the rest.
+    sample = np.sort(values[:: 1 + len(values) // (16 * most)])
+    least = sample[-most] if len(sample) >= most else 0
+    values = values[values >= least if least else values > 0]
+    values = np.sort(np.append(values, 0))[-most:].astype(np.float64)
     wanted = np.append(values[np.maximum(len(values) - 1 - counts, 0)], _LEVELS)
     distinct = np.unique(np.append(values, 1))
     below = np.unique((np.searchsorted(distinct, wanted, "right") - 1).clip(0, len(distinct) - 2))
@@ -148,9 +154,9 @@ def _argmax(posterior: BoundPosterior) -> Matrix:
     """The likeliest outcome, or else the leaf with the highest score and its ancestors."""
     if isinstance(posterior, OutcomeTable):
         whole = np.flatnonzero(np.diff(posterior.labelings.indptr))
-        return posterior.labelings[whole[posterior.values[:, whole].argmax(axis=1)]].astype(
-            np.float64
-        )
+        return posterior.labelings[
+            whole[take_columns(posterior.values, whole).argmax(axis=1)]
+        ].astype(np.float64)
     leaves = np.flatnonzero(posterior.graph.is_leaf)
     scores = marginals_of(posterior)[:, leaves]
     best = np.where((scores > 0).sum(axis=1) > 0, leaves[scores.argmax(axis=1)], -1)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, compressed, stack
+from hierisk._core.arrays import Array, Matrix, sparse_labels, stack, with_data
 from hierisk.calibration import Calibration, Evidence, Scores, learn
-from hierisk.calibration.checks import FEW_ROWS
+from hierisk.calibration.checks import FEW_ROWS, marginals_of
 from hierisk.calibration.learning import LEAST_ROWS, Learnt, folds
 from hierisk.calibration.marginal import Calibrated
 from hierisk.calibration.sources import rows_of
@@ -165,9 +165,17 @@ class _Contest(Contest):
 
     def tune(self, rule: DecisionRule, view: BoundPosterior | None = None) -> RuleTrial:
         view = rule.view(self.problem.posterior, self.scores) if view is None else view
+        if rule.kind == "threshold" and not isinstance(view, Marginals):
+            view = Calibrated(marginals_of(view), view.hierarchy, view.origin)
         settings = rule.settings(view, self.truth.labels.nnz)
         if self.problem.loss.fixes_size:
             settings = settings[len(settings) // 2 :][:1]
+        is_threshold = rule.kind in ("threshold", "lifted", "pruned")
+        is_free = self.problem.context.space.is_closure and self.problem.loss.is_defined_everywhere
+        if is_threshold and is_free and not view.is_sparse:
+            # The scores are coherent, so those below every threshold have no say in the labels.
+            kept = sparse_labels(is_kept := view.values >= settings[0])
+            view = replace(view, values=with_data(kept, view.values[is_kept]))
         return self.search(rule, view, settings)
 
     def with_learnt_loss(self) -> RuleTrial:
@@ -179,7 +187,7 @@ class _Contest(Contest):
             loss = _row_loss(rest, self.truth[others])
             own = replace(self.problem, posterior=posterior.chunk(fold.start, fold.stop), loss=loss)
             parts.append(own.decide())
-        labels = stack([compressed(part.labels) for part in parts])
+        labels = stack([sparse_labels(part.labels) for part in parts])
         risk = self.weighted(stack([part.risk for part in parts]))
         return RuleTrial(DecisionRule(), labels, self.losses(labels), risk)
 
@@ -198,7 +206,7 @@ class _Contest(Contest):
 
     def run(self, rule: DecisionRule, view: BoundPosterior) -> RuleTrial:
         decision = rule.steer(self.problem, view).decide()
-        labels = compressed(decision.labels)
+        labels = sparse_labels(decision.labels)
         risk = self.weighted(decision.risk) if rule.kind in ("bayes", "given") else None
         return RuleTrial(rule, labels, self.losses(labels), risk, bool(decision.optimal.any()))
 
