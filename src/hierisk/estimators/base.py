@@ -37,7 +37,7 @@ from hierisk.inputs.targets import NoLabels, read_stated, read_weights
 from hierisk.inputs.truth import BoundTruth
 from hierisk.losses import Loss
 from hierisk.losses.base import checked_loss
-from hierisk.posterior.kinds import Posterior, numbers_of, select_rows, with_numbers
+from hierisk.posterior.kinds import Posterior, Softmax, numbers_of, select_rows, with_numbers
 from hierisk.spaces.columns import Origin
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.feasible import as_constraints, feasible_set
@@ -351,6 +351,13 @@ def marginals_of(model: DecisionClassifier, X: Any) -> Array:
     decoder = model.decoder_.replace(n_jobs=model.n_jobs)
     found = decoder.calibrate(model._posterior(X, decoder.loss))
     return dense(found.marginals(model.hierarchy_) if isinstance(found, Posterior) else found)
+
+
+def softmax_over(ends: Array, probabilities: Array, h: Hierarchy) -> Any:
+    """A `Softmax` of these nodes. Naming them takes longer than decoding a row, so is done once."""
+    key = "softmax", h.resolver, ends.astype(np.int64).tobytes()
+    named = h.graph.remember(key, lambda: Softmax(np.empty(0), h.resolver.named(ends)))
+    return with_numbers(named, probabilities)
 
 
 def weight_arguments(estimator: Any, weights: Array) -> dict[str, Array]:

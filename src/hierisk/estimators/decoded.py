@@ -23,6 +23,7 @@ from hierisk.estimators.base import (
     Seed,
     calibration_of,
     fit_classes,
+    softmax_over,
     takes_weights,
     weight_arguments,
 )
@@ -36,7 +37,6 @@ from hierisk.inputs.table import FeatureTable, take_rows
 from hierisk.inputs.truth import BoundTruth
 from hierisk.losses import Loss
 from hierisk.posterior.coherence import make_coherent
-from hierisk.posterior.kinds import Softmax
 from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
 
 
@@ -203,8 +203,7 @@ class DecodedClassifier(DecisionClassifier):
     def _posterior_by(self, wrapped: Wrapped, X: Any) -> Any:
         if (ends := self._ends()) is None:
             return self._coherent(wrapped, X)
-        classes = self.hierarchy_.resolver.named(ends)
-        return Softmax(self._end_probabilities(wrapped, X, ends), classes)
+        return softmax_over(ends, self._end_probabilities(wrapped, X, ends), self.hierarchy_)
 
     def _ends(self) -> Array | None:
         """The exclusive classes, if each row has exactly one."""

@@ -11,7 +11,13 @@ from numpy.typing import ArrayLike
 from hierisk._core.arrays import Array
 from hierisk._core.types import MatrixLike, TruthLike
 from hierisk.errors import HieriskError, Option, check_choice
-from hierisk.estimators.base import Constraints, DecisionClassifier, Seed, rows_that_teach
+from hierisk.estimators.base import (
+    Constraints,
+    DecisionClassifier,
+    Seed,
+    rows_that_teach,
+    softmax_over,
+)
 from hierisk.estimators.builtin.model import Model, Progress
 from hierisk.estimators.builtin.plans import DEFAULT, FAST
 from hierisk.estimators.features import FeatureEncoder, Selection
@@ -20,7 +26,7 @@ from hierisk.inputs.paths import end_probabilities, path_marginals
 from hierisk.inputs.table import take_rows
 from hierisk.inputs.truth import BoundTruth
 from hierisk.losses import Loss
-from hierisk.posterior.kinds import Outcomes, Softmax
+from hierisk.posterior.kinds import Outcomes
 from hierisk.spaces.hierarchy import Hierarchy
 
 
@@ -167,7 +173,7 @@ class HierarchicalClassifier(DecisionClassifier):
         marginals = model.marginals(encoder.transform(X), h.graph, self.n_jobs)
         if ends is None:
             return marginals
-        return Softmax(end_probabilities(marginals, ends, h.graph), h.resolver.named(ends))
+        return softmax_over(ends, end_probabilities(marginals, ends, h.graph), h)
 
 
 def _share_of(progress: Progress | None, part: int, parts: int) -> Progress:

@@ -23,11 +23,11 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from hierisk._core.arrays import Array, Matrix, dense, is_sparse
 from hierisk.errors import HieriskError, Option
-from hierisk.estimators.base import fit_classes, weight_arguments
+from hierisk.estimators.base import fit_classes, softmax_over, weight_arguments
 from hierisk.inputs.table import take_rows
 from hierisk.inputs.truth import BoundTruth
 from hierisk.posterior.chain_rule import parents_allow
-from hierisk.posterior.kinds import Conditionals, Outcomes, Posterior, Softmax
+from hierisk.posterior.kinds import Conditionals, Outcomes, Posterior
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import lineages
 
@@ -122,7 +122,7 @@ class PerParent:
         reached[inner] *= steps[graph.size + inner]
         ending = np.ascontiguousarray(reached[ends].T)
         if not self.has_empty_rows:
-            return Softmax(ending, self.hierarchy.resolver.named(ends))
+            return softmax_over(ends, ending, self.hierarchy)
         paths = sparse.vstack([lineages(ends, graph), sparse.csr_array((1, graph.size))])
         return Outcomes(paths, np.column_stack([ending, steps[-1]]))
 
