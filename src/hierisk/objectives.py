@@ -25,7 +25,9 @@ from hierisk._core.arrays import (
 )
 from hierisk.posterior.sequence.kinds import Chained, Tabulated
 from hierisk.posterior.sequence.spans import SpanProbabilities
+from hierisk.spaces.graph import Graph
 from hierisk.spaces.inequalities import Inequalities
+from hierisk.spaces.row_forest import RowForest
 from hierisk.spaces.sequence.tags import Tagging
 
 Link = Callable[[Array], Array]
@@ -77,6 +79,56 @@ class LinearObjective(Objective):
 
 
 @dataclass(frozen=True, eq=False)
+class Unlisted:
+    """What the nodes that a sparse row leaves out weigh, as far as all rows have that in common."""
+
+    weights: Array
+    tolls: Array | None = None
+    """What a node, and each one below it, loses of its weight if that node is unlisted."""
+
+
+class Weighed(NamedTuple):
+    """The weights of a `RowForest`, and for each entry a bound on the nodes that hang from it.
+
+    A set of j such nodes, whose weight in `Unlisted` is w, weighs at most
+    `factor * w + each * j + once`. No factor is negative, and `each` is never positive.
+    """
+
+    weights: Array
+    """A root's weight is the negative of its row's offset."""
+    factor: Array | float = 1.0
+    each: Array | float = 0.0
+    once: Array | float = 0.0
+
+
+@dataclass(frozen=True)
+class Shortlisted(Objective):
+    """A linear objective of sparse rows, whose weights are worked out only where needed."""
+
+    scores: Matrix
+    graph: Graph
+    unlisted: Unlisted
+    weigh: Callable[[RowForest], Weighed]
+    written_out: Callable[[Array], LinearObjective]
+    """The objective of some rows, with every node."""
+    link: Link = identity
+
+    def __len__(self) -> int:
+        return int(self.scores.shape[0])
+
+    def risk(self, labels: Matrix) -> Array:
+        forest = RowForest.of(self.scores, self.graph, labels)
+        weights, on = self.weigh(forest).weights, forest.added[labels.data]
+        return self.to_risk(
+            weights[forest.roots] + np.bincount(forest.rows[on], weights[on], len(self))
+        )
+
+    def to_risk(self, value: Array) -> Array:
+        """A value includes the weight of its row's root."""
+        return self.link(-value)
+
+
+@dataclass(frozen=True, eq=False)
 class Scale:
     """A score x of node i weighs `slope[i] * (x - threshold[i])`.
 
@@ -90,7 +142,15 @@ class Scale:
 
     def above(self, floor: Array) -> Scale:
         """The same weights and offset, for scores from which `floor` has been taken."""
-        return Scale(self.slope, self.threshold - floor, self.base, float(self.base @ floor))
+        constant = self.constant + float(self.base @ floor)
+        return Scale(self.slope, self.threshold - floor, self.base, constant)
+
+    @cached_property
+    def unlisted(self) -> Unlisted:
+        return Unlisted(-self.slope * self.threshold)
+
+    def weigh(self, forest: RowForest) -> Weighed:
+        return Weighed(forest.take(self.slope) * (forest.scores - forest.take(self.threshold)))
 
 
 @dataclass
@@ -101,6 +161,8 @@ class Scaled(Objective):
     scale: Scale
     checked: Callable[[], Matrix | None] = lambda: None
     """Refuses scores outside [0, 1], and may return them with their rounding clipped."""
+    shift: Array | None = None
+    """What is added to each row's offset."""
 
     def __len__(self) -> int:
         return int(self.scores.shape[0])
@@ -114,7 +176,11 @@ class Scaled(Objective):
     def offset(self) -> Array:
         """The closure fills this in as it reads the scores, which saves a pass."""
         self.check()
-        return weighted_sums(self.scores, self.scale.base) + self.scale.constant
+        return weighted_sums(self.scores, self.scale.base) + self.constant
+
+    @property
+    def constant(self) -> Array | float:
+        return self.scale.constant if self.shift is None else self.scale.constant + self.shift
 
     def risk(self, labels: Matrix) -> Array:
         slope, threshold = self.scale.slope, self.scale.threshold
@@ -128,7 +194,13 @@ class Scaled(Objective):
 
     def take(self, rows: Array) -> Scaled:
         self.offset  # noqa: B018 (the scores are checked once, where their rows are known)
-        return Scaled(self.scores[rows], self.scale)
+        shift = None if self.shift is None else self.shift[rows]
+        return Scaled(self.scores[rows], self.scale, shift=shift)
+
+    def shortlisted(self, graph: Graph) -> Shortlisted:
+        """The same weights. Its roots weigh 0, so its values are those of this objective."""
+        scale = self.scale
+        return Shortlisted(self.scores, graph, scale.unlisted, scale.weigh, self.written_out)
 
     def written_out(self, rows: Array | slice = slice(None)) -> LinearObjective:
         offset = self.offset[rows]

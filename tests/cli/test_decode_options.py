@@ -53,6 +53,7 @@ def assert_same(result, decision):
         ("ranking", losses.Ranking(), {}),
         ("zero-one", losses.ZeroOne(), {}),
         ("top-k --k 2 --method cssa", losses.TopK(2), {"method": "cssa"}),
+        ("top-k --k 3 --costs split", losses.TopK(3, costs="split"), {}),
         ("tree-distance", losses.TreeDistance(), {}),
         ("f1", losses.FBeta(), {}),
         ("fbeta --beta 2 --f-method exact", losses.FBeta(2, method="exact"), {}),

@@ -46,14 +46,14 @@ def constraint_sets(rng):
         yield [cases.random_constraint(rng, name, NODES) for name in names]
 
 
-def check_one_problem(rng, loss_name, posterior_name, kind, constraints):
+def check_one_problem(rng, loss_name, posterior_name, kind, constraints, sparse_share=0.4):
     """Check a random problem, and give its predictions."""
     parents, rule = cases.graph_of_kind(rng, kind, NODES)
     h = cases.hierarchy(parents, rule)
     loss, literal, implied = cases.random_loss(rng, loss_name, parents)
     literal = cache(literal)
     source = posterior_name.replace("marginals", f"marginals of {hidden_joint(loss_name)}")
-    container = sparse.csr_array if rng.random() < 0.4 else np.asarray
+    container = sparse.csr_array if rng.random() < sparse_share else np.asarray
     posterior, joints = cases.random_posterior(rng, source, parents, rule, ROWS, container)
     allowed = oracle.allowed_labelings(parents, rule, constraints + implied)
     if not allowed:

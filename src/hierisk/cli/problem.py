@@ -24,7 +24,7 @@ _LOSSES = {
     "matching": ("Matching", _WEIGHTS),
     "ranking": ("Ranking", ("costs",)),
     "zero-one": ("ZeroOne", ()),
-    "top-k": ("TopK", ("k",)),
+    "top-k": ("TopK", ("k", "costs")),
     "tree-distance": ("TreeDistance", (*_WEIGHTS, "sqrt")),
     "fbeta": ("FBeta", ("beta", "f_method", "costs", "empty")),
     "f1": ("FBeta", ("f_method", "costs", "empty")),

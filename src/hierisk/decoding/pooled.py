@@ -12,7 +12,11 @@ from hierisk.decoding.problem import Problem
 from hierisk.decoding.sequence_problem import SequenceProblem
 from hierisk.errors import counted, warn
 from hierisk.losses import Loss
-from hierisk.losses.pooled import NodeCounts, PooledF
+from hierisk.losses.pooled import MacroF, NodeCounts, PooledF, SteeredF
+from hierisk.objectives import Scaled
+from hierisk.posterior.bound import Marginals
+from hierisk.solvers import listed
+from hierisk.solvers.ascent import macro_f_gains
 
 AnyProblem = TypeVar("AnyProblem", Problem, SequenceProblem)
 
@@ -51,7 +55,44 @@ def linearized(problem: AnyProblem) -> AnyProblem:
             f"{problem.loss!r} takes the rows of one call for the whole data set, and this one has "
             f"{counted(rows, 'row')}; pass them all at once, or fit a decoder on held-out rows"
         )
+    if isinstance(problem, Problem) and _ascent_serves(problem):
+        return _ascended(problem)
     return replace(problem, loss=learn_row_loss(problem))
+
+
+def _ascent_serves(problem: Problem) -> bool:
+    """Whether many flat labels with sparse scores compete for a limited number of places."""
+    posterior, feasible = problem.posterior, problem.context.space
+    return (
+        isinstance(problem.loss, MacroF)
+        and type(posterior) is Marginals
+        and posterior.is_sparse
+        and listed.serves(problem.context)
+        and not len(posterior.graph.edges)
+        and feasible.max_size < posterior.graph.size
+        and feasible.min_size <= feasible.max_size
+        and problem.pins is None
+        and listed.has_only_sizes(feasible)
+    )
+
+
+def _ascended(problem: Problem) -> Problem:
+    """The problem in which each row's best labels are those that coordinate ascent ends at."""
+    goal, posterior, feasible = _goal(problem), problem.posterior, problem.context.space
+    scores, rows, start = posterior.check(), len(posterior), posterior.origin.first_row
+    assert scores is not None
+    gains = macro_f_gains(scores, goal.beta, feasible.min_size, feasible.max_size)
+    near = problem.expected_counts(None)
+    linear = goal.linearized_near(near, rows)
+    scale = linear.objective(posterior.chunk(0, 0)).scale
+    steered = scores.astype(np.float64)
+    steered.data = scale.threshold[scores.indices] + gains / scale.slope[scores.indices]
+    labels = replace(problem, loss=SteeredF(linear, steered, np.zeros(rows), start)).best_labels()
+    # This only multiplies every cost by one number, and so changes no labels.
+    linear = goal.linearized_near(near, rows, problem.expected_counts(labels))
+    real = linear.objective(posterior.chunk(0, rows))
+    shift = real.risk(labels) - Scaled(steered, real.scale).risk(labels)
+    return replace(problem, loss=SteeredF(linear, steered, shift, start))
 
 
 def linearized_at(problem: AnyProblem, labels: Matrix) -> AnyProblem:

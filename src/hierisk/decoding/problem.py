@@ -4,12 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 import numpy as np
 
 from hierisk._core import limits, progress
-from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse, row_range, stack
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    compressed,
+    dense,
+    is_sparse,
+    row_range,
+    sparse_labels,
+    stack,
+)
 from hierisk._core.threads import DENSE_CELLS, ONE_PASS_CELLS, map_chunks, thread_count
 from hierisk._core.types import LabelsLike
 from hierisk.calibration.sources import rows_of
@@ -20,9 +29,16 @@ from hierisk.errors import HieriskError, Option, Part, Row
 from hierisk.inputs.pins import impossible, read_pins
 from hierisk.losses import Hamming, Loss
 from hierisk.losses.pooled import NodeCounts
-from hierisk.objectives import LinearObjective, Objective, Scaled
-from hierisk.posterior.bound import BoundPosterior, OneClass, OutcomeTable, PartialSoftmax, Trace
-from hierisk.solvers import table
+from hierisk.objectives import LinearObjective, Objective, Scaled, Shortlisted
+from hierisk.posterior.bound import (
+    BoundPosterior,
+    Marginals,
+    OneClass,
+    OutcomeTable,
+    PartialSoftmax,
+    Trace,
+)
+from hierisk.solvers import listed, table
 from hierisk.solvers.base import OutOfTime, Solution, SolverContext
 from hierisk.solvers.k_best import k_best
 from hierisk.spaces.constraints import Constraint, Size
@@ -148,7 +164,8 @@ class Problem:
             return replace(self.least_risk(chunk, rows, k, out[rows]), labels=out[rows, :0])
 
         # A row's search keeps three masks for each prediction still wanted.
-        parts, method = self.map(work, self.chunk_rows(0 if k == 1 else size * max(1, k // 8)))
+        rows = self._rows_at_once() if k == 1 else self.chunk_rows(size * max(1, k // 8))
+        parts, method = self.map(work, rows)
         return self.joined(parts, method) if out is None else self.joined(parts, method, labels=out)
 
     def best_labels(self) -> Matrix:
@@ -160,7 +177,10 @@ class Problem:
         """`decide` for one chunk. The best labels are written into `out`, if that is given."""
         context = self.context_for(rows)
         context = context if out is None else replace(context, out=out)
-        objective = self.loss.objective(as_decided(chunk, self.loss))
+        if k == 1 and self._stays_sparse(chunk):
+            objective = self.loss.sparse_objective(chunk)
+        else:
+            objective = self.loss.objective(as_decided(chunk, self.loss))
         found = [self.solve(objective, context, chunk)]
         if k > 1:
             found = k_best(objective, found[0], context, k)
@@ -248,7 +268,9 @@ class Problem:
                 return NodeCounts(hits, predicted, true)
             return NodeCounts(hits + floor * predicted, predicted, true + floor * len(chunk))
 
-        return NodeCounts(*np.sum(replace(self, loss=Hamming()).map(work)[0], axis=0))
+        # Every chunk's counts are as wide as the hierarchy, so no constraint may shrink the chunks.
+        whole = replace(self, loss=Hamming())
+        return NodeCounts(*np.sum(whole.map(work, whole._rows_in_one_pass())[0], axis=0))
 
     def risk(self, prediction: Matrix) -> Array:
         """The expected loss of each row of `prediction`. One row of scores serves for them all."""
@@ -261,11 +283,25 @@ class Problem:
             )
         self.loss.check_objective(prediction, posterior.hierarchy, self.context.space)
 
-        def work(chunk: BoundPosterior, rows: slice) -> Array:
-            return self.risk_in_chunk(chunk, row_range(prediction, rows.start, rows.stop))
-
         problem = self if posterior is self.posterior else replace(self, posterior=posterior)
-        return stack(problem.map(work)[0])
+        is_listed = prediction.dtype == bool and self._stays_sparse(posterior)
+        of_chunk = self._risk_of_listed if is_listed else self.risk_in_chunk
+
+        def work(chunk: BoundPosterior, rows: slice) -> Array:
+            return of_chunk(chunk, row_range(prediction, rows.start, rows.stop))
+
+        return stack(problem.map(work, problem._rows_at_once() if is_listed else None)[0])
+
+    def _risk_of_listed(self, chunk: Any, prediction: Matrix) -> Array:
+        """A row is written out only if the sparse objective does not hold for its labels."""
+        labels, h = sparse_labels(prediction), chunk.hierarchy
+        objective = self.loss.sparse_objective(chunk)
+        risk = objective.risk(labels)
+        if isinstance(objective, Shortlisted) or self.loss.fixes_size:
+            fits = feasible_set(h, self.loss.implied_constraints(h)).contains_sparse(labels)
+            for row in np.flatnonzero(~fits).tolist():
+                risk[[row]] = self.risk_in_chunk(chunk.chunk(row, row + 1), labels[[row]])
+        return np.maximum(risk, self.loss.least)
 
     def risk_in_chunk(self, chunk: BoundPosterior, prediction: Matrix) -> Array:
         """`risk` for one chunk. Under a partial softmax it is the most that the risk can be."""
@@ -335,18 +371,44 @@ class Problem:
             risks[:, size], optimal[:, size], _ = assess(solution, objective, self.loss, trace)
         return risks, optimal
 
+    def _stays_sparse(self, posterior: BoundPosterior) -> TypeGuard[Marginals]:
+        """Whether the best labels are found with no row written out."""
+        return (
+            listed.serves(self.context)
+            and posterior.is_sparse
+            and isinstance(posterior, Marginals)
+            and self.loss.stays_sparse(posterior)
+        )
+
+    def _rows_at_once(self) -> int:
+        """The rows of a chunk in which only the best labels are sought."""
+        posterior = self.posterior
+        if not self._stays_sparse(posterior):
+            return self.chunk_rows()
+        # A chunk's workspace is as wide as the hierarchy, and should serve more than a row or two.
+        # Flat labels need no repair, and so have less to keep in the cache.
+        graph = posterior.graph
+        scores = max(DENSE_CELLS if len(graph.edges) else ONE_PASS_CELLS // 4, graph.size // 2)
+        rows = scores * len(posterior) // (posterior.values.size + len(posterior) + 1)
+        return max(rows, self.chunk_rows())
+
     def chunk_rows(self, cells: int = 0) -> int:
         """The rows of a chunk, if the caller writes out `cells` numbers for each of them."""
-        posterior, context = self.posterior, self.context
-        workload = self.loss.workload(posterior)
-        by_closures = not cells and context.method == "auto" and context.space.is_closure
-        if by_closures and (scores := workload.scores_per_chunk):
+        context = self.context
+        if not cells and context.method == "auto" and context.space.is_closure:
+            return self._rows_in_one_pass()
+        return DENSE_CELLS // max(cells, self.loss.workload(self.posterior).cells_per_row)
+
+    def _rows_in_one_pass(self) -> int:
+        """The rows of a chunk, if none is written out unless the loss itself needs that."""
+        posterior, workload = self.posterior, self.loss.workload(self.posterior)
+        if scores := workload.scores_per_chunk:
             if scores >= ONE_PASS_CELLS and not posterior.is_sparse:
                 # Each pass empties the CPU's caches, which slows the Python that follows: make few.
                 share = posterior.values.size // (2 * thread_count(self.n_jobs))
                 scores = max(scores, min(share, 8 * ONE_PASS_CELLS))
             return scores * len(posterior) // max(1, posterior.values.size)
-        return DENSE_CELLS // max(cells, workload.cells_per_row)
+        return DENSE_CELLS // workload.cells_per_row
 
 
 def _risk_of(prediction: Matrix, posterior: BoundPosterior, loss: Loss) -> Array:

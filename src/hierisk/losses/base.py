@@ -26,7 +26,7 @@ from hierisk._core.types import LabelsLike
 from hierisk.errors import HieriskError, Option, listing
 from hierisk.losses.costs import checked, per_node
 from hierisk.objectives import LinearObjective, Objective, OverStrings
-from hierisk.posterior.bound import BoundPosterior, Trace
+from hierisk.posterior.bound import BoundPosterior, Marginals, Trace
 from hierisk.posterior.sequence.kinds import PerPosition
 from hierisk.posterior.sequence.rows import SequenceBatch
 from hierisk.spaces.columns import as_labels, holds_sets
@@ -100,6 +100,14 @@ class Loss(ABC):
     @abstractmethod
     def objective(self, posterior: BoundPosterior) -> Objective:
         """The risk of a chunk of rows on a hierarchy, as a function of their predictions."""
+
+    def stays_sparse(self, posterior: Marginals) -> bool:
+        """Whether `sparse_objective` serves these sparse marginals, on a tree or an AND-DAG."""
+        return self.workload(posterior).scores_per_chunk is not None
+
+    def sparse_objective(self, posterior: Marginals) -> Objective:
+        """`objective` in a form that writes out no row, and serves only for the best prediction."""
+        return self.objective(posterior)
 
     def sequence_objective(self, posterior: PerPosition, trace: Trace) -> OverStrings:
         """The risk of a chunk of sequences, as a function of their predictions."""
@@ -272,6 +280,10 @@ class BuiltInLoss(Loss):
         for name in _WEIGHT_FIELDS:
             if hasattr(self, name):
                 object.__setattr__(self, name, checked(getattr(self, name), name))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # What a pickle has cached may be from before a field was added.
+        vars(self).update({name: value for name, value in state.items() if name[0] != "_"})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, type(self)) and self._settings == other._settings

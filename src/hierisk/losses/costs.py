@@ -31,19 +31,28 @@ def checked(weights: Any, name: str) -> Any:
         return {node: _number(value, name, f"[{node!r}]") for node, value in weights.items()}
     if isinstance(weights, str) or not np.iterable(weights):
         return _number(weights, name)
+    if is_valid_vector(weights):
+        return tuple(np.asarray(weights, np.float64).tolist())
     return tuple(_number(value, name, f"[{column}]") for column, value in enumerate(weights))
+
+
+def is_valid_vector(weights: Any) -> bool:
+    is_vector = type(weights) is np.ndarray and weights.ndim == 1 and weights.dtype.kind in "biuf"
+    return is_vector and bool(((weights >= 0) & (weights < np.inf)).all())
 
 
 def per_node(weights: Any, name: str, hierarchy: Hierarchy) -> Array:
     """Checked weights, one for each column."""
+    if isinstance(weights, np.ndarray) and len(weights) == len(hierarchy):
+        return frozen(weights, np.float64)
+    if isinstance(weights, np.ndarray | tuple) and len(weights) != len(hierarchy):
+        raise HieriskError(
+            Option(name), f" has {len(weights):,} values, but there are {len(hierarchy):,} nodes"
+        )
     if weights == "split":
         return frozen(split_costs(hierarchy.graph))
     if isinstance(weights, dict):
         return frozen(_from_mapping(weights, name, hierarchy))
-    if isinstance(weights, tuple) and len(weights) != len(hierarchy):
-        raise HieriskError(
-            Option(name), f" has {len(weights):,} values, but there are {len(hierarchy):,} nodes"
-        )
     return frozen(np.full(len(hierarchy), 1 if weights == "uniform" else weights, np.float64))
 
 

@@ -15,6 +15,7 @@ from hierisk._core.threads import ONE_PASS_CELLS
 from hierisk.errors import HieriskError, Option, Row
 from hierisk.losses.base import BuiltInLoss, ErrorCosts, Loss, Workload
 from hierisk.losses.costs import Costs, PerNode
+from hierisk.losses.sparse import for_floor
 from hierisk.objectives import Additive, OverStrings, Scale, Scaled
 from hierisk.posterior.bound import BoundPosterior, Marginals, Trace
 from hierisk.posterior.sequence.kinds import PerPosition
@@ -78,9 +79,7 @@ class Hamming(BuiltInLoss):
         scores, floor = posterior.scores_above_floor()
         if floor is None:
             return Scaled(scores, scale, posterior.check)
-        # The entry holds on to the floor, so no other array can come to have its id.
-        key = self, "scale", id(floor)
-        return Scaled(scores, hierarchy.graph.remember(key, lambda: (floor, scale.above(floor)))[1])
+        return Scaled(scores, for_floor(self, posterior.graph, floor, scale.above))
 
     def risk(self, prediction: Matrix, posterior: BoundPosterior) -> Array:
         return self.objective(posterior).risk(prediction)

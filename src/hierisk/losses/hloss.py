@@ -21,13 +21,15 @@ from hierisk.losses.base import BuiltInLoss, ErrorCosts, Workload
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.gated import gated
 from hierisk.losses.hloss_outcomes import OverOutcomes
-from hierisk.objectives import Objective
-from hierisk.posterior.bound import BoundPosterior
+from hierisk.losses.sparse import SparseWeights, shortlisted
+from hierisk.objectives import Objective, Unlisted, Weighed
+from hierisk.posterior.bound import BoundPosterior, Marginals
 from hierisk.posterior.chain_rule import parents_allow
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import cap, is_valid, over_parents
+from hierisk.spaces.row_forest import RowForest
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +73,35 @@ class HLoss(BuiltInLoss):
         weights *= error_costs.false_alarm
         weights += expected_miss
         return gated(weights, expected_miss, posterior.graph)
+
+    def stays_sparse(self, posterior: Marginals) -> bool:
+        return posterior.graph.is_forest
+
+    def sparse_objective(self, posterior: Marginals) -> Objective:
+        return shortlisted(self, posterior, _Weights)
+
+
+class _Weights(SparseWeights):
+    """A listed node's excess over the floor makes a false positive of each child likelier."""
+
+    def __init__(self, loss: HLoss, hierarchy: Hierarchy, floor: Array) -> None:
+        self.floor, (self.miss, self.false_alarm) = floor, loss._error_costs(hierarchy)
+        graph, whole = hierarchy.graph, RowForest.whole(hierarchy.graph)
+        self.charges = whole.by_node(whole.child_sums(whole.take(self.miss * floor)))
+        cheapest = np.full(graph.size + 1, self.false_alarm.max())
+        np.minimum.at(cheapest, graph.first_parent, self.false_alarm)
+        # Below a node whose children are leaves, every node is such a child.
+        has_leaves_only = whole.by_node(whole.child_sums(whole.take(~graph.is_leaf))) == 0
+        self.each, self.once = -cheapest * has_leaves_only, -cheapest * ~has_leaves_only
+        self.unlisted = Unlisted(whole.by_node(self.weigh(whole).weights)[:-1])
+
+    def weigh(self, forest: RowForest) -> Weighed:
+        marginals, excess, miss = self.marginals(forest), forest.scores, forest.take(self.miss)
+        weights = forest.take(self.false_alarm) * (marginals - marginals[forest.parents])
+        weights += miss * marginals
+        weights -= self.charges[forest.nodes] + forest.child_sums(miss * excess)
+        each, once = (part[forest.nodes] * excess for part in (self.each, self.once))
+        return Weighed(weights, 1.0, each, once)
 
 
 def _first_mistakes(

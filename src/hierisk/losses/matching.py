@@ -14,11 +14,13 @@ from hierisk.losses.base import BuiltInLoss, Loss, Workload
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.coverage import Coverage
 from hierisk.losses.distances import Metric
-from hierisk.objectives import LinearObjective, Objective
+from hierisk.losses.sparse import SparseWeights, shortlisted
+from hierisk.objectives import LinearObjective, Objective, Unlisted, Weighed
 from hierisk.posterior.bound import BoundPosterior, Marginals
 from hierisk.spaces.constraints import Constraint
 from hierisk.spaces.graph import Tree
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.row_forest import RowForest
 
 _PSEUDOCOUNT, _LEAST_ROWS = 0.5, 32
 _MOST_CANDIDATES = 400
@@ -82,6 +84,12 @@ class Matching(BuiltInLoss):
             to_truth = table.expect(metric.to_sets(table.labelings))
         return Coverage(marginals * miss, to_truth * false_alarm, metric)
 
+    def stays_sparse(self, posterior: Marginals) -> bool:
+        return posterior.graph.is_forest
+
+    def sparse_objective(self, posterior: Marginals) -> Objective:
+        return shortlisted(self, posterior, _Weights)
+
     def _to_truth(self, posterior: Marginals, marginals: Array) -> Array:
         """Each node's expected distance to the truth, which marginals do not determine on a DAG."""
         posterior.trace.assume("assumed that a node is on whenever a less likely one is")
@@ -93,6 +101,27 @@ class Matching(BuiltInLoss):
 
     def _weights(self, hierarchy: Hierarchy) -> list[Array]:
         return [self._per_node(name, hierarchy) for name in ("miss", "false_alarm", "costs")]
+
+
+class _Weights(SparseWeights):
+    """An unlisted node is as far from the truth as the entry above it, plus the edges between."""
+
+    def __init__(self, loss: Matching, hierarchy: Hierarchy, floor: Array) -> None:
+        self.floor, (self.miss, self.false_alarm, self.costs) = floor, loss._weights(hierarchy)
+        whole, self.least = RowForest.whole(hierarchy.graph), self.false_alarm.min()
+        mass = whole.by_node(whole.subtree_sums(whole.take(self.miss * floor)))[:-1]
+        self.saved, own = self.costs * mass, self.costs * (1 - floor)
+        self.offset = self.saved.sum()
+        weights = self.saved - (self.false_alarm - self.least) * own
+        self.unlisted = Unlisted(weights, self.least * own)
+
+    def weigh(self, forest: RowForest) -> Weighed:
+        costs = forest.take(self.costs)
+        saved = costs * forest.subtree_sums(forest.take(self.miss) * forest.scores)
+        to_truth = forest.path_sums(costs * (1 - self.marginals(forest)))
+        weights = saved + forest.take(self.saved) - forest.take(self.false_alarm) * to_truth
+        weights[forest.roots] = -self.offset - forest.row_sums(saved)
+        return Weighed(weights, each=-self.least * to_truth)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,8 +152,6 @@ def _detours(marginals: Matrix, truth: Matrix, metric: Metric) -> tuple[float, .
 
     The rows in which a node is likely are those that predict it. A node that was never likely takes
     its plain mean over the rows in which it was false.
-
-    A node that was never likely takes its mean over the rows in which it was false.
     """
 
     def sums(start: int, stop: int) -> Array:

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, quotient, weighted_sums
+from hierisk._core.arrays import Array, Matrix, quotient, row_range, weighted_sums
 from hierisk.errors import HieriskError, counted
 from hierisk.inputs.tags import looks_like_tags, read_tag_pair
-from hierisk.losses.base import BuiltInLoss
+from hierisk.losses.base import BuiltInLoss, Loss, Workload
+from hierisk.losses.costs import is_valid_vector
 from hierisk.losses.fbeta import check_beta
 from hierisk.losses.hamming import Hamming
 from hierisk.losses.span import span_counts, span_objective
@@ -49,6 +51,16 @@ class LinearizedF(Hamming):
 
     lists_spans = True
 
+    def __post_init__(self) -> None:
+        """One is made in every round, so arrays are not copied into tuples."""
+        if not all(map(is_valid_vector, (self.miss, self.false_alarm, self.costs))):
+            super().__post_init__()
+
+    @cached_property
+    def _settings(self) -> tuple[Any, ...]:
+        weights = (np.array(part, float) for part in (self.miss, self.false_alarm, self.costs))
+        return *(part.tobytes() for part in weights), self.normalize, self.remark
+
     def objective(self, posterior: BoundPosterior) -> Scaled:
         if isinstance(posterior, PartialSoftmax):
             raise HieriskError("macro and micro F need a whole softmax, not a partial one")
@@ -63,6 +75,31 @@ class LinearizedF(Hamming):
     def by_type(self) -> Array:
         """On tags, the nodes are the types of span: what a missed one costs, and a false one."""
         return np.array([self.miss, self.false_alarm]) * np.array(self.costs)
+
+
+@dataclass(frozen=True, eq=False)
+class SteeredF(Loss):
+    """`LinearizedF` for the rows of one call, in which each stored cell has a weight of its own."""
+
+    linear: LinearizedF
+    scores: Matrix
+    """The scores that would give the cells those weights. They need not be probabilities."""
+    shift: Array
+    """What makes the risk of each row's best labels that of its real scores."""
+    first_row: int
+
+    takes_raw_scores = True
+
+    def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
+        return self.linear.realised(truth, prediction, hierarchy)
+
+    def workload(self, posterior: BoundPosterior) -> Workload:
+        return self.linear.workload(posterior)
+
+    def objective(self, posterior: BoundPosterior) -> Scaled:
+        start = posterior.origin.first_row - self.first_row
+        scale, stop = self.linear.objective(posterior).scale, start + len(posterior)
+        return Scaled(row_range(self.scores, start, stop), scale, shift=self.shift[start:stop])
 
 
 @dataclass(frozen=True, eq=False)

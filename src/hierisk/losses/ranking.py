@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -14,7 +15,7 @@ from hierisk._core.arrays import (
     dense,
     frozen,
     is_sparse,
-    row_dot,
+    quotient,
     row_sums,
     weighted_sums,
 )
@@ -22,7 +23,8 @@ from hierisk._core.jit import kernel, summing_step
 from hierisk.errors import HieriskError, Option
 from hierisk.losses.base import BuiltInLoss, Workload
 from hierisk.losses.costs import Costs
-from hierisk.objectives import LinearObjective
+from hierisk.losses.sparse import SparseWeights, for_floor, shortlisted
+from hierisk.objectives import LinearObjective, Objective, Scale, Scaled, Unlisted, Weighed
 from hierisk.posterior.bound import (
     BoundPosterior,
     ChainRulePosterior,
@@ -34,26 +36,42 @@ from hierisk.spaces.columns import first_place, holds_sets
 from hierisk.spaces.constraints import Constraint, Size
 from hierisk.spaces.graph import Tree
 from hierisk.spaces.hierarchy import Hierarchy, bind_columns
+from hierisk.spaces.row_forest import RowForest
+
+_TIED = 4e-15
 
 
 @dataclass(frozen=True, eq=False)
 class TopK(BuiltInLoss):
     """One minus the precision at k: the share of false nodes among exactly `k` predicted ones.
 
-    A shorter prediction is still divided by `k`, and a longer one by its own size.
+    A shorter prediction is still divided by `k`, and a longer one by its own size. With `costs`, a
+    true node counts for its cost. Inverse propensities give the propensity-scored precision, which
+    can exceed 1, and the loss is then negative.
 
     Examples:
         >>> import hierisk as hr
         >>> hr.decode([[0.2, 0.4, 0.1]], loss=hr.losses.TopK(2)).to_sets()
         [{0, 1}]
+        >>> hr.decode([[0.2, 0.4, 0.1]], loss=hr.losses.TopK(2, costs=[1, 1, 3])).to_sets()
+        [{1, 2}]
     """
 
     k: int
+    _: KW_ONLY
+    costs: Costs = "uniform"
 
     counts_sparse = fixes_size = True
     most = 1.0
 
+    @cached_property
+    def least(self) -> float:  # type: ignore[override]
+        costs: Any = 1 if isinstance(self.costs, str) else self.costs
+        highest = np.max(list(costs.values()) if isinstance(costs, dict) else costs, initial=1)
+        return float(1 - highest)
+
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not isinstance(self.k, Integral) or self.k < 1:
             raise HieriskError(Option("k"), f" must be a whole number from 1 up, not {self.k!r}")
 
@@ -65,13 +83,35 @@ class TopK(BuiltInLoss):
         return (Size(self.k, self.k),)
 
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
-        return 1 - row_dot(truth, prediction) / np.maximum(self.k, row_sums(prediction))
+        hits = truth.multiply(prediction) if is_sparse(truth) else prediction * truth
+        found = weighted_sums(hits, self._per_node("costs", hierarchy))
+        return 1 - found / np.maximum(self.k, row_sums(prediction))
 
     def risk(self, prediction: Matrix, posterior: BoundPosterior) -> Array:
         return self.realised(posterior.marginals, prediction, posterior.hierarchy)
 
     def objective(self, posterior: BoundPosterior) -> LinearObjective:
-        return LinearObjective(dense(posterior.marginals) / self.k, np.ones(len(posterior)))
+        weights = dense(posterior.marginals) * self._scale(posterior.hierarchy).slope
+        return LinearObjective(weights, np.ones(len(posterior)))
+
+    def stays_sparse(self, posterior: Marginals) -> bool:
+        return True
+
+    def sparse_objective(self, posterior: Marginals) -> Scaled:
+        scale, graph = self._scale(posterior.hierarchy), posterior.graph
+        scores, floor = posterior.scores_above_floor()
+        if floor is not None:
+            return Scaled(scores, for_floor(self, graph, floor, scale.above))
+        if len(graph.edges):
+            return Scaled(posterior.marginals, scale)
+        return Scaled(scores, scale, posterior.check)
+
+    def _scale(self, hierarchy: Hierarchy) -> Scale:
+        def derive() -> Scale:
+            zeros = np.zeros(len(hierarchy))
+            return Scale(self._per_node("costs", hierarchy) / self.k, zeros, zeros, 1.0)
+
+        return hierarchy.graph.remember((self, "scale"), derive)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +163,15 @@ class Ranking(BuiltInLoss):
         weights = _weights(frozen(dense(posterior.marginals)), self._costs(posterior))
         return LinearObjective(weights, self._risk_of_a_tie(posterior))
 
+    def stays_sparse(self, posterior: Marginals) -> bool:
+        """The sparse form subtracts squares of costs, which one cost must not swamp."""
+        costs = self._costs(posterior)
+        return posterior.graph.remember((self, "even"), lambda: costs.max() < 0.99 * costs.sum())
+
+    def sparse_objective(self, posterior: Marginals) -> Objective:
+        _remark_on_constant(posterior, len(posterior.graph.edges) > 0)
+        return shortlisted(self, posterior, _Weights)
+
     def _costs(self, posterior: BoundPosterior) -> Array:
         return self._per_node("costs", posterior.hierarchy)
 
@@ -136,10 +185,7 @@ class Ranking(BuiltInLoss):
             if graph.any_parent:
                 tree = Tree(tree.nodes, frozen(np.full_like(tree.parents, graph.size)))
             if isinstance(posterior, Marginals):
-                given = "" if (tree.parents == graph.size).all() else " given their first parents"
-                posterior.trace.remarks.add(
-                    f"the risk's constant assumes independent labels{given}"
-                )
+                _remark_on_constant(posterior, (tree.parents < graph.size).any())
             return _pairs_on_forest(frozen(dense(posterior.marginals)), tree, costs) / 2
         aside = Trace()
         table = replace(posterior, trace=aside).as_table()
@@ -154,6 +200,57 @@ class Ranking(BuiltInLoss):
             )
             pairs += (mean - drawn) * (costs.sum() - mean - drawn)
         return pairs / 2
+
+
+class _Weights(SparseWeights):
+    """A node weighs its cost times its marginal's distance from the row's mean."""
+
+    def __init__(self, loss: Ranking, hierarchy: Hierarchy, floor: Array) -> None:
+        graph, whole = hierarchy.graph, RowForest.whole(hierarchy.graph)
+        self.floor, self.costs = floor, loss._per_node("costs", hierarchy)
+        self.total, self.unlisted = self.costs.sum(), Unlisted(-self.costs)
+        self.highest_child = np.zeros(graph.size + 1)
+        np.maximum.at(self.highest_child, graph.first_parent, floor)
+        true, every = (whole.subtree_sums(whole.take(self.costs * part)) for part in (floor, 1))
+        self.true, self.every = whole.by_node(true), whole.by_node(every)
+        true[0] = 0
+        self.below = [whole.by_node(whole.child_sums(true * part)) for part in (1, true, every)] + [
+            whole.by_node(whole.child_sums(whole.take(self.every)))
+        ]
+        self.pairs = whole.by_node(self._pairs(whole, 0 * true))
+        self.all_pairs = self.pairs.sum()
+
+    def weigh(self, forest: RowForest) -> Weighed:
+        costs, marginals, nodes = forest.take(self.costs), self.marginals(forest), forest.nodes
+        more = forest.subtree_sums(costs * forest.scores)
+        mean = (more[forest.roots] + self.true[-1])[forest.rows]
+        excess = marginals * self.total - mean
+        # Nodes that equal the mean, to rounding, are tied and stay off.
+        weights = (np.abs(excess) > _TIED * mean) * excess * costs / 2
+        more[forest.roots] = 0
+        pairs = self.all_pairs + forest.row_sums(self._pairs(forest, more) - self.pairs[nodes])
+        weights[forest.roots] = -pairs / 2
+        lead = (mean - self.total * self.highest_child[nodes]) / 2
+        once = (lead < 0) * self.below[0][nodes] * self.total / 2
+        return Weighed(weights, np.maximum(lead, 0), once=once)
+
+    def _pairs(self, forest: RowForest, more: Array) -> Array:
+        """As `_pairs_on_forest`, for the pairs whose lowest common ancestor is each entry.
+
+        `more` is what each subtree's expected true cost has above that of the floor.
+        """
+        nodes, marginals = forest.nodes, self.marginals(forest)
+        true, squares, products, every = (part[nodes] for part in self.below)
+        true += forest.child_sums(more)
+        squares += forest.child_sums(more * (more + 2 * self.true[nodes]))
+        products += forest.child_sums(more * self.every[nodes])
+        across = true * every - products - quotient(true**2 - squares, marginals, 0)
+        return np.asarray(forest.take(self.costs) * (marginals * every - true) + across)
+
+
+def _remark_on_constant(posterior: BoundPosterior, has_parents: Any) -> None:
+    given = " given their first parents" if has_parents else ""
+    posterior.trace.remarks.add(f"the risk's constant assumes independent labels{given}")
 
 
 def _cost_of_the_rest(table: OutcomeTable, costs: Array) -> Array:

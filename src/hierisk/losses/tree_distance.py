@@ -14,7 +14,8 @@ from hierisk.errors import HieriskError, Option
 from hierisk.losses.base import BuiltInLoss, Workload
 from hierisk.losses.costs import Costs, PerNode
 from hierisk.losses.hamming import Hamming
-from hierisk.objectives import ByEndNode, Objective
+from hierisk.losses.sparse import SparseWeights, shortlisted
+from hierisk.objectives import ByEndNode, LinearObjective, Objective, Unlisted, Weighed
 from hierisk.posterior.bound import (
     JOINT_POSTERIORS,
     BoundPosterior,
@@ -25,6 +26,7 @@ from hierisk.posterior.bound import (
 from hierisk.spaces.constraints import Constraint, SinglePath
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import ancestor_sums, lineages
+from hierisk.spaces.row_forest import RowForest
 
 # Scores in files are rounded, so children may sum to slightly more than their parent.
 _MASS_TOLERANCE = 1e-3
@@ -89,6 +91,17 @@ class TreeDistance(BuiltInLoss):
             )
         )
 
+    def stays_sparse(self, posterior: Marginals) -> bool:
+        return not self.sqrt or posterior.chunk(0, 0).scores_above_floor()[1] is None
+
+    def sparse_objective(self, posterior: Marginals) -> Objective:
+        if not self.sqrt:
+            return self.objective(posterior)
+        forest = RowForest.of(posterior.marginals, posterior.graph)
+        for row in forest.rows[_mass(forest) < -_MASS_TOLERANCE][:1].tolist():
+            _as_ends(posterior.chunk(row, row + 1))  # which refuses the row
+        return shortlisted(self, posterior, _Weights)
+
     def objective(self, posterior: BoundPosterior) -> Objective:
         if not self.sqrt:
             return self._hamming.objective(posterior)
@@ -116,6 +129,36 @@ class TreeDistance(BuiltInLoss):
         missed[ancestor_sums(truth, graph) == row_sums(outcomes)[:, None]] = 0
         spurious = ancestor_sums((1 - truth) * error_costs.false_alarm, graph)
         return np.hstack([true_cost, np.maximum(missed, 0) + spurious])
+
+
+class _Weights(SparseWeights):
+    """Under the square root, a node on a path weighs what ending there saves over its parent."""
+
+    def __init__(self, loss: TreeDistance, hierarchy: Hierarchy, floor: Array) -> None:
+        self.costs, self.parent = loss._error_costs(hierarchy), hierarchy.graph.first_parent
+        farthest = ancestor_sums(np.array(self.costs), hierarchy.graph).max(axis=1).sum()
+        # No truth lies below an unlisted node, and the root rises least at the greatest distance.
+        self.unlisted = Unlisted(-self.costs.false_alarm / (2 * np.sqrt(farthest) or 1))
+
+    def weigh(self, forest: RowForest) -> Weighed:
+        mass = np.maximum(_mass(forest), 0)
+        mass /= forest.row_sums(mass)[forest.rows]
+        risks = _by_pairs(forest.pointers, forest.parents, mass, *map(forest.take, self.costs))
+        weights = risks[forest.parents] - risks
+        weights[forest.roots] = -risks[forest.roots]
+        return Weighed(weights)
+
+    def as_linear(self, objective: Objective) -> LinearObjective:
+        assert isinstance(objective, ByEndNode)
+        risks = objective.risks
+        return LinearObjective(risks.take(self.parent + 1, axis=1) - risks[:, 1:], risks[:, 0])
+
+
+def _mass(forest: RowForest) -> Array:
+    """The probability that the true path ends at each entry."""
+    mass = forest.scores - forest.child_sums(forest.scores)
+    mass[forest.roots] += 1
+    return mass
 
 
 def _check_tree(hierarchy: Hierarchy) -> None:
@@ -168,6 +211,30 @@ def _ends_of_paths(table: OutcomeTable) -> Matrix | None:
     ends = np.zeros(len(sizes), np.int32)
     ends[sizes > 0] = depths.indices[depths.data == np.repeat(sizes, sizes)] + 1
     return indicator(np.arange(len(sizes) + 1), ends, table.graph.size + 1)
+
+
+@kernel
+def _by_pairs(
+    pointers: Array, parents: Array, mass: Array, miss: Array, false_alarm: Array
+) -> Array:
+    """Each entry's expected root of its distance from the truth, one true path at a time."""
+    risks, distance = np.zeros(len(mass)), np.empty(len(mass))
+    leads_to = np.full(len(mass), -1)
+    for row in range(len(pointers) - 1):
+        root, end = pointers[row], pointers[row + 1]
+        for true in range(root, end):
+            if mass[true] == 0:
+                continue
+            entry, distance[true], leads_to[true] = true, 0, true
+            while entry != root:
+                distance[parents[entry]] = distance[entry] + miss[entry]
+                entry = parents[entry]
+                leads_to[entry] = true
+            for entry in range(root, end):
+                if leads_to[entry] != true:
+                    distance[entry] = distance[parents[entry]] + false_alarm[entry]
+                risks[entry] += mass[true] * np.sqrt(distance[entry])
+    return risks
 
 
 @kernel

@@ -5,11 +5,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, distinct_sparse_rows, indicator, row_sums
+from hierisk._core.arrays import Array, Matrix, distinct_sparse_rows, indicator, quotient, row_sums
 from hierisk.losses.base import BuiltInLoss
 from hierisk.losses.gated import gated
-from hierisk.objectives import Additive, Listed, ListedStrings, Objective, OverStrings
+from hierisk.losses.sparse import SparseWeights, shortlisted
+from hierisk.objectives import (
+    Additive,
+    Listed,
+    ListedStrings,
+    Objective,
+    OverStrings,
+    Unlisted,
+    Weighed,
+)
 from hierisk.posterior.bound import (
     BoundPosterior,
     ChainRulePosterior,
@@ -20,6 +30,7 @@ from hierisk.posterior.bound import (
 from hierisk.posterior.sequence.kinds import Chained, PerPosition, Tabulated
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import is_valid
+from hierisk.spaces.row_forest import RowForest
 
 # Its exponential is 0 in float64, so it stands for log(0) and keeps the weights finite.
 _LOG_ZERO = -750.0
@@ -51,9 +62,17 @@ class ZeroOne(BuiltInLoss):
             return _listed(posterior)
         chain = posterior.as_chain_rule() if isinstance(posterior, Marginals) else posterior
         assert isinstance(chain, ChainRulePosterior)
-        with np.errstate(divide="ignore"):
-            log_off = np.maximum(np.log1p(-chain.conditionals), _LOG_ZERO)
-        return gated(_log(chain.conditionals) - log_off, -log_off, posterior.graph, _from_surprisal)
+        return gated(*_weights_and_charges(chain.conditionals), posterior.graph, _from_surprisal)
+
+    def stays_sparse(self, posterior: Marginals) -> bool:
+        return posterior.graph.is_forest
+
+    def sparse_objective(self, posterior: Marginals) -> Objective:
+        flat = not len(posterior.graph.edges)
+        posterior.trace.assume(
+            f"assumed independent labels{'' if flat else ' given their parents'}"
+        )
+        return shortlisted(self, posterior, _Weights, _from_surprisal)
 
     def sequence_objective(self, posterior: PerPosition, trace: Trace) -> OverStrings:
         rows = posterior.rows
@@ -68,6 +87,43 @@ class ZeroOne(BuiltInLoss):
 
     def needs_joint(self, hierarchy: Hierarchy) -> bool:
         return True
+
+
+class _Weights(SparseWeights):
+    """A listed node changes the conditional of each child that has a floor, so those are listed."""
+
+    def __init__(self, loss: ZeroOne, hierarchy: Hierarchy, floor: Array) -> None:
+        self.floor, whole = floor, RowForest.whole(hierarchy.graph)
+        self.charges = whole.by_node(charges := self._own(whole)[1])
+        self.charges_below = whole.by_node(whole.child_sums(charges))
+        self.unlisted = Unlisted(whole.by_node(self.weigh(whole).weights)[:-1])
+        self.floored = sparse.csr_array(hierarchy.graph.parent_matrix.T.multiply(floor > 0))
+        self.floored.eliminate_zeros()
+
+    def listed(self, excess: Matrix) -> Matrix:
+        if not self.floored.nnz:
+            return excess
+        given, children = excess.tocoo(), (excess @ self.floored).tocoo()
+        values = np.append(given.data, np.zeros(children.nnz))
+        return sparse.csr_array((values, np.hstack([given.coords, children.coords])), excess.shape)
+
+    def weigh(self, forest: RowForest) -> Weighed:
+        weights, charges = self._own(forest)
+        changes = forest.child_sums(charges - self.charges[forest.nodes])
+        return Weighed(weights - self.charges_below[forest.nodes] - changes)
+
+    def _own(self, forest: RowForest) -> tuple[Array, Array]:
+        marginals = self.marginals(forest)
+        conditionals = np.minimum(quotient(marginals, marginals[forest.parents], 0), 1)
+        weights, charges = _weights_and_charges(conditionals)
+        weights[forest.roots] = charges[forest.roots] = 0
+        return weights, charges
+
+
+def _weights_and_charges(conditionals: Array) -> tuple[Array, Array]:
+    with np.errstate(divide="ignore"):
+        log_off = np.maximum(np.log1p(-conditionals), _LOG_ZERO)
+    return _log(conditionals) - log_off, -log_off
 
 
 def _log(probabilities: Array) -> Array:

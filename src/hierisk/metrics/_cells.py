@@ -135,16 +135,16 @@ class ScoredCells:
         unscored = self.true_sizes - self.row_sums(self.is_true)
         return np.asarray(self.row_sums(errors) + unscored)
 
-    def precision_at(self, k: int) -> Array:
-        """Nodes that tie for the last places share them equally."""
-        values = self.scores.data
+    def precision_at(self, k: int, weights: Array | None = None) -> Array:
+        """Nodes that tie for the last places share them equally. A true one counts its weight."""
+        values, hits, true = self.scores.data, self.is_true, self.true_sizes
+        if weights is not None:
+            hits, true = hits * weights[self.scores.indices], weighted_sums(self.truth, weights)
         last = self._kth_scores(k)
         above, tied = values > last[self.rows], values == last[self.rows]
-        sure, sure_hits = self.row_sums(above), self.row_sums(above & self.is_true)
+        sure, sure_hits = self.row_sums(above), self.row_sums(above * hits)
         ties = np.where(last > 0, self.row_sums(tied), self.cells - sure)
-        tied_hits = np.where(
-            last > 0, self.row_sums(tied & self.is_true), self.true_sizes - sure_hits
-        )
+        tied_hits = np.where(last > 0, self.row_sums(tied * hits), true - sure_hits)
         places = np.minimum(k, self.cells)
         return quotient(sure_hits + (places - sure) * quotient(tied_hits, ties, 0), places, np.nan)
 

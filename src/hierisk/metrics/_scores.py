@@ -26,23 +26,34 @@ from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
 
 
 def precision_at_k(
-    y_true: TruthLike, scores: MatrixLike, h: Hierarchy | None = None, *, k: int
+    y_true: TruthLike,
+    scores: MatrixLike,
+    h: Hierarchy | None = None,
+    *,
+    k: int,
+    weights: Weights | None = None,
 ) -> float:
     """The mean share of true nodes among each row's `k` best. Tied nodes share their places.
 
+    With `weights`, a true node counts for its weight. Inverse propensities give the
+    propensity-scored precision (Jain, Prabhu and Varma, 2016). The ranking is still by `scores`.
+
     Returns:
-        A number from 0 to 1. `y_true` and `scores` are as for `fmax`.
+        A number from 0 to 1, or to the highest weight. `y_true` and `scores` are as for `fmax`.
 
     Examples:
         >>> from hierisk import metrics
         >>> metrics.precision_at_k([[1, 0, 1]], [[0.9, 0.6, 0.3]], k=2)
         0.5
+        >>> metrics.precision_at_k([[1, 0, 1]], [[0.9, 0.6, 0.3]], k=2, weights=[3, 1, 5])
+        1.5
     """
     truth, values, h = score_pair(y_true, scores, h)
     if check_count("k", k) > len(h):
         raise HieriskError(Option("k"), f" is {k:,}, but there are only {len(h):,} nodes")
     parts = ScoredCells.chunks(truth, values, k)
-    shares = np.concatenate([part.precision_at(k) for part in parts])
+    worth = None if weights is None else node_weights(weights, h)
+    shares = np.concatenate([part.precision_at(k, worth) for part in parts])
     return weighted_mean(shares, truth.row_weights)
 
 

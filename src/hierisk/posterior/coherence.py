@@ -21,6 +21,7 @@ from hierisk.spaces.graph import Graph, Links
 from hierisk.spaces.hierarchy import Hierarchy, bind_columns
 from hierisk.spaces.namespaces import aspects_of
 from hierisk.spaces.propagate import cap, lift
+from hierisk.spaces.row_forest import RowForest
 
 Repair = Literal["isotonic", "max", "min"]
 
@@ -110,17 +111,40 @@ def _lifted(
 
 def repair(scores: Matrix, graph: Graph, method: Repair) -> Matrix:
     """Valid scores, repaired, as float64 and sparse if they were."""
+    if is_sparse(scores) and graph.is_forest:
+        return _repair_listed(scores, graph, method)
     if graph.any_parent:
         repaired = _repair_or_dag(dense(scores), graph, method)
     elif method == "max":
         repaired = lift(scores, graph)
     elif method == "min":
-        repaired = cap(dense(scores), graph)
-    elif graph.is_forest and not is_sparse(scores):
+        return _capped(scores, graph)
+    elif graph.is_forest:
         repaired = isotonic_on_forest(scores, graph)
     else:
         repaired = isotonic_on_dag(compressed(scores).astype(np.float64, copy=False), graph)
     return compressed(repaired) if is_sparse(scores) else dense(repaired)
+
+
+def _repair_listed(scores: Matrix, graph: Graph, method: Repair) -> Matrix:
+    """The rows' forests are repaired together, as one dense row of a graph of their entries."""
+    if len(graph.edges):
+        forest = RowForest.of(scores, graph)
+        values = forest.scores
+        values[forest.roots] = 1
+        if (values > values[forest.parents]).any():
+            return forest.matrix(repair(values[None], forest.as_graph(), method)[0])
+    return scores.astype(np.float64, copy=False)
+
+
+def _capped(scores: Matrix, graph: Graph) -> Matrix:
+    if not is_sparse(scores):
+        return cap(scores, graph)
+
+    def written_out(start: int, stop: int) -> Matrix:
+        return compressed(cap(dense(row_range(scores, start, stop)), graph))
+
+    return stack(map_chunks(written_out, scores.shape[0], DENSE_CELLS // graph.size, 1))
 
 
 def _repair_or_dag(scores: Array, graph: Graph, method: str) -> Array:

@@ -42,7 +42,7 @@ def best_closure(
         if not closure.in_range:
             objective.check()  # which refuses the scores, or clips their rounding
             closure = solver.solve(objective.scores, context.out, context.pins)
-        objective.offset = closure.offset + objective.scale.constant
+        objective.offset = closure.offset + objective.constant
     return Solution.proven(closure.labels, closure.value)
 
 

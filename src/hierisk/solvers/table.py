@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from hierisk._core.arrays import dense
+from hierisk._core.arrays import dense, is_sparse
 from hierisk.errors import HieriskError, Option
 from hierisk.objectives import (
     Additive,
@@ -30,9 +30,10 @@ from hierisk.objectives import (
     Objective,
     Ratio,
     Scaled,
+    Shortlisted,
     Spanned,
 )
-from hierisk.solvers import cssa, knapsack, milp, nonlinear, path, ratio
+from hierisk.solvers import cssa, knapsack, listed, milp, nonlinear, path, ratio
 from hierisk.solvers.base import Language, Method, Solution, SolverContext
 from hierisk.solvers.branching import BRANCH_AND_BOUND
 from hierisk.solvers.closure import best_closure
@@ -80,7 +81,19 @@ def _ruled_by(*kinds: type) -> Callable[[Language], bool]:
 _LINEAR = LinearObjective | Scaled
 _CSSA, _KNAPSACK = "CSSA", "tree knapsack"
 
+_ON_LISTED = Solver(
+    "search of the listed nodes",
+    "O(S L) for S listed nodes and their ancestors",
+    Shortlisted,
+    listed.best_listed,
+    heeds_pins=True,
+)
+_DINKELBACH = Solver(
+    "Dinkelbach iteration", "a few linear solves", Ratio, ratio.best_ratio, heeds_pins=True
+)
+
 SOLVERS = (
+    _ON_LISTED,
     Solver(
         "closure by dynamic program",
         "O(N)",
@@ -167,7 +180,7 @@ SOLVERS = (
         nonlinear.best_of_each_size,
         heeds_pins=True,
     ),
-    Solver("Dinkelbach iteration", "a few linear solves", Ratio, ratio.best_ratio, heeds_pins=True),
+    _DINKELBACH,
     Solver(
         "scan of the lineages",
         "O(N + E) and the ancestors, or for matching the true nodes times that",
@@ -199,6 +212,8 @@ NAMES = (*dict.fromkeys(solver.name for solver in SOLVERS), BRANCH_AND_BOUND, HI
 def solve(objective: Objective, context: SolverContext) -> Solution:
     """The best allowed prediction of each row, by the cheapest solver that settles it."""
     first, *later = plan(type(objective), context.space, context.method)
+    if isinstance(objective, Scaled | Ratio) and is_sparse(objective.scores):
+        first, *later = _for_sparse_rows(objective, context) or (first, *later)
     if not context.ran:
         context = replace(context, ran=set())
     solution = _run(first, objective, context)
@@ -218,6 +233,13 @@ def solve(objective: Objective, context: SolverContext) -> Solution:
         found.bound = np.maximum(found.value, ceiling[rows])
         solution.replace_rows(rows, found)
     return solution
+
+
+def _for_sparse_rows(objective: Scaled | Ratio, context: SolverContext) -> list[Solver]:
+    """The solver that keeps these rows sparse, where the usual ones would write them out."""
+    if context.space.is_closure or not listed.serves(context):
+        return []
+    return [_ON_LISTED if isinstance(objective, Scaled) else _DINKELBACH]
 
 
 def best_of_every_size(

@@ -26,6 +26,8 @@ class Kind:
     """The attribute of each field whose name in the code is not that in the file."""
     adapter: str | None = None
     """A module with `take_apart(value) -> dict` and `put_together(**parts)`, for other classes."""
+    optional: Mapping[str, Any] = field(default_factory=dict)
+    """The fields that are not written while they have these values, which are their defaults."""
     is_model: bool = False
     """Whether it can be a whole file."""
 
@@ -37,9 +39,13 @@ class Kind:
 
     def take_apart(self, value: Any) -> dict[str, Any]:
         if self.adapter is None:
-            return {name: getattr(value, own) for name, own in self.attributes().items()}
+            parts = {name: getattr(value, own) for name, own in self.attributes().items()}
+            return {n: part for n, part in parts.items() if not self._is_default(n, part)}
         parts = resolve_name(f"hierisk.{self.adapter}:take_apart")(value)
         return {name: parts[own] for name, own in self.attributes().items()}
+
+    def _is_default(self, name: str, part: Any) -> bool:
+        return name in self.optional and part == self.optional[name]
 
     def put_together(self, parts: Mapping[str, Any]) -> Any:
         attributes = self.attributes()
@@ -173,7 +179,7 @@ KINDS = {
     "loss.ranking": Kind("losses:Ranking", "costs"),
     "loss.span": Kind("losses:Span", "miss false_alarm"),
     "loss.symbol_hamming": Kind("losses:SymbolHamming", "position_weights symbol_costs normalize"),
-    "loss.top_k": Kind("losses:TopK", "k"),
+    "loss.top_k": Kind("losses:TopK", "k costs", optional={"costs": "uniform"}),
     "loss.tree_distance": Kind("losses:TreeDistance", "sqrt miss false_alarm costs"),
     "loss.zero_one": Kind("losses:ZeroOne"),
     "constraint.end_at_leaves": Kind("constraints:EndAtLeaves"),
