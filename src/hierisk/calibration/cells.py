@@ -125,7 +125,7 @@ def sweep(
     else:
         starts = frozen(np.arange(rows * len(scores) + 1) * size, np.int64)
         entries = starts, _NO_COLUMNS, frozen(stack(scores), np.float64).ravel()
-    room = min(rows * size, rows * len(core.nodes) + len(entries[1]))
+    room = min(rows * size, rows * len(core.nodes) + len(entries[1]) + size)
     cells, done = (np.empty(room), np.empty(room, np.int32), np.zeros(rows + 1, np.int64)), 0
     given = *entries, frozen(cutoffs, np.float64), core, model, mix, logits
     while (done := _sweep(*given, *cells, done)) < rows:

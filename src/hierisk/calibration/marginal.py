@@ -138,12 +138,9 @@ class MarginalMap(Map):
     """The weight of the floor, if it is not `trust`. Scores say nothing of what they leave out."""
 
     def values(self, scores: Scores) -> Matrix:
-        graph, scales, trust = scores[0].graph, self.scales, float(self.trust)
-        singles = self.model.weights, self.model.by_node, scales.lowest, scales.knots, scales.usual
-        # The model has not seen the nodes that are always true, and they must cap no child.
-        model = Model.of(*singles, least=self._least)
+        graph, trust = scores[0].graph, float(self.trust)
         mix = Mix(1.0, repairs=False) if graph.any_parent else Mix(trust, 1 - trust)
-        cells = self.layout.sweep(scores, mix, model)
+        cells = self.layout.sweep(scores, mix, self._model)
         if self.floor is not None:
             return csr(*cells, graph.size)
         values = cells[0].reshape(-1, graph.size)
@@ -152,7 +149,7 @@ class MarginalMap(Map):
         values = trust / 2 * (repair(values, graph, "max") + repair(values, graph, "min"))
         for posterior in scores if trust < 1 else ():
             values += (1 - trust) / len(scores) * repair(dense(posterior.scores()), graph, "max")
-        return values.clip(self._least, 1)
+        return values.clip(self.least, 1)
 
     def posterior(self, values: Matrix, like: BoundPosterior) -> Calibrated:
         floor = None if self.floor is None else self._floor
@@ -177,9 +174,16 @@ class MarginalMap(Map):
         paired = (common is None) == (self.floor is None)
         return paired and self.scales.fit(size, models) and all(a.shape == s for a, s in shapes)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Pickle would drop the read-only flags that the kernel is typed by.
+        return {name: value for name, value in vars(self).items() if name[0] != "_"}
+
     @cached_property
-    def _least(self) -> Array:
-        return self.least if self.floor is None else np.maximum(self.least, self._floor)
+    def _model(self) -> Model:
+        """The model has not seen the nodes that are always true, and they must cap no child."""
+        least = self.least if self.floor is None else np.maximum(self.least, self._floor)
+        scales = self.scales.lowest, self.scales.knots, self.scales.usual
+        return Model.of(self.model.weights, self.model.by_node, *scales, least=least)
 
     @cached_property
     def _floor(self) -> Array:
