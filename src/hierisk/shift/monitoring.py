@@ -117,7 +117,7 @@ class Drift(Displayed):
         return Listing(Move._fields, rows, self.summary, numeric=Move._fields[1:])
 
 
-def adapt(held_out: HeldOut, tally: Tally) -> Adaptation:
+def adapt(held_out: HeldOut, tally: Tally, mix: Estimate | None = None) -> Adaptation:
     """The adaptation to these rows. It changes nothing unless a test shows that the mix moved."""
     _check(held_out, tally, 0, "adapting")
     rows, old = counted(tally.rows, "new row"), old_shares(held_out, tally.hierarchy.graph)
@@ -129,7 +129,7 @@ def adapt(held_out: HeldOut, tally: Tally) -> Adaptation:
         )
         ones = np.ones(len(old) + 1)
         return Adaptation(held_out.is_softmax, ones, old, old, f"not adapted, since {said}")
-    mix = estimate(held_out, tally)
+    mix = mix or estimate(held_out, tally)
     found = _prevalence(tally, mix)
     moved = [found.node[node] for node in _moved(old, tally, found)[:3]]
     said = f"adapted to the class mix estimated from {rows}, in which {listing(moved)} moved most"
@@ -146,14 +146,15 @@ def adapt(held_out: HeldOut, tally: Tally) -> Adaptation:
 def adapt_for_guarantee(held_out: HeldOut, tally: Tally, level: float) -> Adaptation:
     """As `adapt`, but it refuses rows that no weighting of the held-out ones could stand for."""
     _check(held_out, tally, LEAST_ROWS, "a guarantee for a new mix")
-    if drift(held_out, tally, _SURE).explained_by_mix is False:
+    mix = estimate(held_out, tally)
+    if drift(held_out, tally, _SURE, mix=mix).explained_by_mix is False:
         raise HieriskError(
             "the rows of ",
             Option("target"),
             " differ from the held-out ones by more than their class mix, as with new classes or "
             "another source, so no guarantee carries over; fit on labelled rows like them",
         )
-    found, h = adapt(held_out, tally), tally.hierarchy
+    found, h = adapt(held_out, tally, mix), tally.hierarchy
     lacking = (found.new - found.old).clip(0) * (held_out.positives == 0) * h.graph.is_leaf
     if lacking.sum() > _MOST_LACKING * (1 - level) * max(1, float(found.new @ h.graph.is_leaf)):
         most = np.argsort(-lacking)[: np.count_nonzero(lacking)]
@@ -178,7 +179,11 @@ def prevalence(held_out: HeldOut, tally: Tally) -> Prevalence:
 
 
 def drift(
-    held_out: HeldOut, tally: Tally, false_alarm_rate: float = 0.05, since: Adaptation | None = None
+    held_out: HeldOut,
+    tally: Tally,
+    false_alarm_rate: float = 0.05,
+    since: Adaptation | None = None,
+    mix: Estimate | None = None,
 ) -> Drift:
     """Two tests, of the mean marginals and of the rows' entropy.
 
@@ -194,7 +199,7 @@ def drift(
     change, variances = _differences(old, tally)
     noise = variances[-1] * (1 / old.rows + 1 / tally.rows)
     p_value = min(1.0, _MARGIN * min(_mix_p_value(old, tally), _two_sided(change[-1], noise)))
-    found = _prevalence(tally, estimate(held_out, tally))
+    found = _prevalence(tally, mix or estimate(held_out, tally))
     detected = bool(p_value <= false_alarm_rate)
     is_explained = _unexplained_p_value(held_out, tally, found) > false_alarm_rate
     verdict = detected, p_value, float(false_alarm_rate), bool(is_explained) if detected else None
