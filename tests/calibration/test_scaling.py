@@ -26,7 +26,7 @@ def short_lists(rows, labels, listed=10):
 @pytest.mark.parametrize("loss", [hr.losses.Hamming(), hr.losses.FBeta()], ids=repr)
 def test_an_empty_truth_does_not_write_sparse_rows_out(loss):
     hr.Decoder(loss=loss).fit(*short_lists(60, 500)).decode(short_lists(2, 500)[0], review=True)
-    scores, truth = short_lists(rows := 400, labels := 20_000)
+    scores, truth = short_lists(rows := 400, labels := 40_000)
     tracemalloc.start()
     try:
         decision = hr.Decoder(loss=loss, n_jobs=1).fit(scores, truth).decode(scores, review=True)

@@ -35,6 +35,20 @@ def test_the_list_is_that_of_enumeration_in_any_batch(kind, name, source, k):
         assert [cases.as_set(each.labels) for each in alone.k_best(0)] == list(found)
 
 
+@pytest.mark.parametrize("costs", ["uniform", [0, 1, 5, 0, 2, 1, 9, 1, 3, 0.5]])
+@pytest.mark.parametrize("kind", cases.KINDS)
+def test_the_list_under_the_approximate_f_is_that_of_its_own_risks(kind, costs):
+    rng = cases.seeded("ratios", kind)
+    parents, rule = cases.graph_of_kind(rng, kind, NODES)
+    h, loss = cases.hierarchy(parents, rule), hr.losses.FBeta(costs=costs)
+    scores = rng.random((6, NODES)) ** np.arange(1, 7)[:, None]
+    every = cases.as_matrix(oracle.allowed_labelings(parents, rule, []), NODES)
+    decision = hr.decode(scores, h, loss, k=8)
+    for row, own in enumerate(scores):
+        expected = np.sort(hr.risk(every, own[None], h, loss))[:8]
+        assert [each.risk for each in decision.k_best(row)] == pytest.approx(expected)
+
+
 def test_ten_times_the_length_takes_far_fewer_than_ten_times_the_rounds(monkeypatch):
     split, rounds = k_best._KBestSearch.split, []
 

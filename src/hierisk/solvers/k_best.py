@@ -3,7 +3,7 @@
 Once the best prediction of a part is listed, the rest of that part splits into smaller ones: the
 j-th agrees with the prediction on the nodes that come before its j-th branch, and differs there.
 A part is only a set of pins, so the parts of all rows go to the solvers together. Where the
-objective is linear, or linear at each size, a bound spares most of them.
+objective is linear, or is F, a bound spares most of them.
 
 A round splits a fixed share more of each row's best parts, so that the rounds are few. Some of
 those turn out not to be among the k best, which wastes a bounded share of the work.
@@ -18,10 +18,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierisk._core.arrays import Array, dense, row_dot, sparse_labels
+from hierisk._core.arrays import Array, dense, quotient, row_dot, sparse_labels, weighted_sums
 from hierisk._core.threads import ONE_PASS_CELLS
 from hierisk.errors import HieriskError, Option
-from hierisk.objectives import BySize, LinearObjective, Objective, Scaled
+from hierisk.objectives import BySize, LinearObjective, Objective, Ratio, Scaled
 from hierisk.solvers.base import Solution, SolverContext
 from hierisk.spaces.feasible import FeasibleSet
 from hierisk.spaces.pins import Pins
@@ -153,7 +153,7 @@ class _KBestSearch:
         removable = on if graph.any_parent else branch_ends(on, graph)
         parent, node = np.nonzero(free & (addable | removable))
         is_on, ceiling = on[parent, node], listed.bound[parent]
-        hope = np.zeros(len(node))
+        objective, hope = self._objective, np.zeros(len(node))
         if self._weights is not None:
             gains = np.where(on, -1, 1) * self._weights[listed.row]
             upside = np.where(free, np.maximum(gains, 0), 0)
@@ -161,32 +161,32 @@ class _KBestSearch:
             slack = np.where(is_on, upside.sum(axis=1)[parent], (upside * ~on).sum(axis=1)[parent])
             hope = gains[parent, node]
             ceiling = np.minimum(ceiling, listed.value[parent] + slack + np.minimum(hope, 0))
-        elif type(self._objective) is BySize:
-            next_weights, at_next = self._worth(listed, 1)
-            hope = next_weights[parent, node]
+        elif type(objective) is BySize:
+            own = objective.take(listed.row)
+            # The weights in a prediction with one more node, and in one with two more.
+            near, far = (
+                own.weights(np.minimum(listed.size + more, graph.size), graph.size)
+                for more in (1, 2)
+            )
+            hope = near[parent, node]
+        elif isinstance(objective, Ratio) and not graph.any_parent:
+            hope, most = _ratio_with(objective.take(listed.row), on, parent, node)
+            ceiling = np.where(is_on, ceiling, np.minimum(ceiling, most * (1 + _TIED)))
         # Under the rule "or", parents go first, so that what a part requires is a valid set.
         within = np.where(is_on & graph.any_parent, graph.rank[node], -hope)
         order = np.lexsort((within, ~is_on, parent))
         place = np.full(on.shape, graph.size, np.int32)
         place[parent[order], node[order]] = _ranks(parent[order])
-        if type(self._objective) is BySize:
+        if type(objective) is BySize:
             # A part that adds its node alone has a known value. One that adds more takes them
             # from below the later branches, and weights fall as the size grows.
-            weights, beyond = self._worth(listed, 2)
             below, at = np.zeros(on.shape), place[parent, node]
-            below[parent, at] = descendant_sums(weights * (free & ~on), graph)[parent, node]
+            below[parent, at] = descendant_sums(far * (free & ~on), graph)[parent, node]
             later = below[:, ::-1].cumsum(axis=1)[parent, -1 - at]
-            most = np.maximum(at_next[parent] + hope, beyond[parent] + later) * (1 + _TIED)
-            ceiling = np.where(is_on, ceiling, np.minimum(ceiling, most))
+            most = np.maximum(row_dot(near, on)[parent] + hope, row_dot(far, on)[parent] + later)
+            ceiling = np.where(is_on, ceiling, np.minimum(ceiling, most * (1 + _TIED)))
         order = np.lexsort((-hope, -ceiling, parent))
         return _Branches(parent[order], node[order], ceiling[order], place)
-
-    def _worth(self, listed: _Parts, more: int) -> tuple[Array, Array]:
-        """The weights in a prediction of `more` further nodes, and their sum over the on nodes."""
-        objective, width = self._objective.take(listed.row), listed.labels.shape[1]
-        assert isinstance(objective, BySize)
-        weights = objective.weights(np.minimum(listed.size + more, width), width)
-        return weights, row_dot(weights, listed.labels)
 
     def _solve(self, listed: _Parts, branches: _Branches, which: Array) -> _Parts:
         parent, node, each = branches.parent[which], branches.node[which], np.arange(len(which))
@@ -225,6 +225,17 @@ class _KBestSearch:
         values, is_last = np.full(len(self._rest), -np.inf), _ranks(self._pool.row) == self._k - 1
         values[self._pool.row[is_last]] = self._pool.value[is_last]
         return values
+
+
+def _ratio_with(ratio: Ratio, on: Array, rows: Array, nodes: Array) -> tuple[Array, Array]:
+    """Each node's marginal, and a bound on the value of its row's on nodes with it and with any
+    less likely ones. Those pull the ratio towards their own marginals."""
+    marginals, costs = dense(ratio.marginals), ratio.costs
+    own = marginals[rows, nodes]
+    hits = weighted_sums(marginals * on, costs)[rows] + costs[nodes] * own
+    sizes = weighted_sums(on, costs)[rows] + costs[nodes]
+    most = ratio.factor * np.maximum(quotient(hits, ratio.load[rows] + sizes, 0), own)
+    return own, np.maximum(most, ratio.empty[rows] * (sizes == 0))
 
 
 def _ranks(groups: Array) -> Array:
