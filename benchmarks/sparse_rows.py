@@ -65,6 +65,7 @@ def on_a_tree(size, rows, repeats):
         "required": rules.Require(some[:2]),
         "forbidden": rules.Forbid(some),
         "exclusive roots": rules.Exclusive(h.roots),
+        "one of five": rules.Linear(dict.fromkeys(some[:5], 1), min=1),
         "a budget": rules.Linear(
             dict(enumerate(random.integers(1, 4, size // 100).tolist())), max=6
         ),

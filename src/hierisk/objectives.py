@@ -6,12 +6,14 @@ A solver maximises a value, and `to_risk` turns that value into the risk.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from scipy import sparse
 
 from hierisk._core.arrays import (
     Array,
@@ -23,6 +25,7 @@ from hierisk._core.arrays import (
     row_dot,
     weighted_sums,
 )
+from hierisk._core.threads import ONE_PASS_CELLS
 from hierisk.posterior.sequence.kinds import Chained, Tabulated
 from hierisk.posterior.sequence.spans import SpanProbabilities
 from hierisk.spaces.graph import Graph
@@ -85,6 +88,15 @@ class Unlisted:
     weights: Array
     tolls: Array | None = None
     """What a node, and each one below it, loses of its weight if that node is unlisted."""
+    followers: Matrix | None = None
+    """(nodes, nodes): for each node, the others that must be listed wherever it is."""
+    derived: WeakKeyDictionary[Any, dict[Hashable, Any]] = field(default_factory=WeakKeyDictionary)
+    """What solvers work out from these weights, for as long as each feasible set is in use."""
+
+    @cached_property
+    def gainers(self) -> int:
+        """How many nodes weigh more than 0."""
+        return int(np.count_nonzero(self.weights > 0))
 
 
 class Weighed(NamedTuple):
@@ -116,12 +128,32 @@ class Shortlisted(Objective):
     def __len__(self) -> int:
         return int(self.scores.shape[0])
 
+    @cached_property
+    def widths(self) -> Array:
+        """About how many nodes each row lists."""
+        followers, widths = self.unlisted.followers, np.diff(self.scores.indptr).astype(np.int64)
+        if followers is None:
+            return widths
+        return np.asarray(widths + self.scores.astype(bool) @ np.diff(followers.indptr))
+
+    def listed(self, rows: Array) -> Matrix:
+        """The scores of some rows, with a stored 0 for each follower."""
+        scores = self.scores if np.array_equal(rows, np.arange(len(self))) else self.scores[rows]
+        if self.unlisted.followers is None:
+            return scores
+        given, more = scores.tocoo(), (scores @ self.unlisted.followers).tocoo()
+        values = np.append(given.data, np.zeros(more.nnz))
+        return sparse.csr_array((values, np.hstack([given.coords, more.coords])), scores.shape)
+
     def risk(self, labels: Matrix) -> Array:
-        forest = RowForest.of(self.scores, self.graph, labels)
-        weights, on = self.weigh(forest).weights, forest.added[labels.data]
-        return self.to_risk(
-            weights[forest.roots] + np.bincount(forest.rows[on], weights[on], len(self))
-        )
+        value = np.empty(len(self))
+        for rows in np.array_split(np.arange(len(self)), 1 + self.widths.sum() // ONE_PASS_CELLS):
+            forest = RowForest.of(self.listed(rows), self.graph, own := labels[rows])
+            weights, on = self.weigh(forest).weights, forest.added[own.data]
+            value[rows] = weights[forest.roots] + np.bincount(
+                forest.rows[on], weights[on], len(rows)
+            )
+        return self.to_risk(value)
 
     def to_risk(self, value: Array) -> Array:
         """A value includes the weight of its row's root."""

@@ -82,8 +82,9 @@ def test_against_dense_rows(name, kind, has_floor):
             cases.random_constraint(rng, each, 9 if each == "Size" else count) for each in names
         ]
         if "Linear" in names:
-            lowest, most = rng.choice([0, 0, -1]), int(rng.integers(5))
-            rules[names.index("Linear")] = "Linear", rng.integers(lowest, 3, count), None, most
+            terms = rng.integers(rng.choice([0, -2]), 3, count) * (rng.random(count) < 0.3)
+            least, unit = rng.choice([None, None, 1]), rng.choice([1, 1, 0.7])
+            rules[names.index("Linear")] = "Linear", unit * terms, least, int(rng.integers(1, 5))
         if set(names) == {"Require", "Forbid"}:
             rules.pop()  # they may clash, which is refused before any row is seen
         decoder = hr.Decoder(h, loss, cases.constraints(rules))

@@ -390,6 +390,8 @@ class Problem:
         graph = posterior.graph
         scores = max(DENSE_CELLS if len(graph.edges) else ONE_PASS_CELLS // 4, graph.size // 2)
         rows = scores * len(posterior) // (posterior.values.size + len(posterior) + 1)
+        if self.pins is not None:  # which may have a solver mark a row's nodes, at a byte each
+            rows = min(rows, 32 * ONE_PASS_CELLS // graph.size)
         return max(rows, self.chunk_rows())
 
     def chunk_rows(self, cells: int = 0) -> int:

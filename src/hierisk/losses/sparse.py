@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix
+from hierisk._core.arrays import Array
 from hierisk.losses.base import Loss
 from hierisk.objectives import (
     LinearObjective,
@@ -38,10 +38,6 @@ class SparseWeights(ABC):
     def weigh(self, forest: RowForest) -> Weighed:
         """The forest's scores are the excess."""
 
-    def listed(self, excess: Matrix) -> Matrix:
-        """The excess, with a stored 0 for any further node that `unlisted` does not bound."""
-        return excess
-
     def as_linear(self, objective: Objective) -> LinearObjective:
         """The same weights for every node, from the loss's objective on dense rows."""
         assert isinstance(objective, LinearObjective)
@@ -67,8 +63,7 @@ def shortlisted(
             vars(some)["marginals"] = excess[rows]  # which spares a second repair
         return weights.as_linear(loss.objective(some))
 
-    scores = weights.listed(excess)
-    return Shortlisted(scores, graph, weights.unlisted, weights.weigh, written_out, link)
+    return Shortlisted(excess, graph, weights.unlisted, weights.weigh, written_out, link)
 
 
 def for_floor(

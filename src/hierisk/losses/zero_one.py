@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from hierisk._core.arrays import Array, Matrix, distinct_sparse_rows, indicator, quotient, row_sums
 from hierisk.losses.base import BuiltInLoss
@@ -96,16 +95,10 @@ class _Weights(SparseWeights):
         self.floor, whole = floor, RowForest.whole(hierarchy.graph)
         self.charges = whole.by_node(charges := self._own(whole)[1])
         self.charges_below = whole.by_node(whole.child_sums(charges))
-        self.unlisted = Unlisted(whole.by_node(self.weigh(whole).weights)[:-1])
-        self.floored = sparse.csr_array(hierarchy.graph.parent_matrix.T.multiply(floor > 0))
-        self.floored.eliminate_zeros()
-
-    def listed(self, excess: Matrix) -> Matrix:
-        if not self.floored.nnz:
-            return excess
-        given, children = excess.tocoo(), (excess @ self.floored).tocoo()
-        values = np.append(given.data, np.zeros(children.nnz))
-        return sparse.csr_array((values, np.hstack([given.coords, children.coords])), excess.shape)
+        floored = hierarchy.graph.parent_matrix.T.multiply(floor > 0).tocsr()
+        floored.eliminate_zeros()
+        weights = whole.by_node(self.weigh(whole).weights)[:-1]
+        self.unlisted = Unlisted(weights, followers=floored if floored.nnz else None)
 
     def weigh(self, forest: RowForest) -> Weighed:
         weights, charges = self._own(forest)

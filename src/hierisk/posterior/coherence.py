@@ -132,7 +132,8 @@ def _repair_listed(scores: Matrix, graph: Graph, method: Repair) -> Matrix:
         forest = RowForest.of(scores, graph)
         values = forest.scores
         values[forest.roots] = 1
-        if (values > values[forest.parents]).any():
+        # Stored zeros are dropped in either case, or they would depend on the other rows.
+        if (values > values[forest.parents]).any() or not scores.data.all():
             return forest.matrix(repair(values[None], forest.as_graph(), method)[0])
     return scores.astype(np.float64, copy=False)
 

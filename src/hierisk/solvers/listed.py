@@ -9,7 +9,7 @@ which the program does not heed, go to the other solvers a few at a time.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -64,6 +64,19 @@ class _Found(NamedTuple):
     labels: Matrix
     value: Array
     bound: Array
+
+
+class _Sum(NamedTuple):
+    """How the program counts a linear rule with whole coefficients: as a code below `values`."""
+
+    values: int
+    lowest: int
+    low: float
+    high: float
+    is_budget: bool
+    """Whether no node can help to meet the rule. A sum past the codes is then refused, and a
+    stand-in may count as 0. Otherwise sums wrap around, and all the rule's nodes are listed.
+    """
 
 
 def serves(context: Context) -> bool:
@@ -123,21 +136,33 @@ def has_only_sizes(feasible: FeasibleSet) -> bool:
     return feasible.only_pins_and_size and not (feasible.required | feasible.forbidden).any()
 
 
-@lru_cache(maxsize=2)
-def _sorting_plan(scale: Scale, graph: Graph, least: int, most: int) -> tuple[Array, Array, int]:
-    """The scale by lines, the nodes by their unlisted weight, and how many of those a row takes."""
+def _kept(
+    unlisted: Unlisted, feasible: FeasibleSet, key: Hashable, derive: Callable[[], Any]
+) -> Any:
+    """`derive()`, worked out once for these weights and this feasible set."""
+    kept = unlisted.derived.setdefault(feasible, {})
+    if key not in kept:
+        kept[key] = derive()
+    return kept[key]
+
+
+def _sorting_plan(scale: Scale, graph: Graph) -> tuple[Array, Array]:
+    """The scale by lines, and the nodes by their unlisted weight."""
     lines = np.column_stack([scale.slope, scale.threshold, scale.base])
     order = graph.links.order
     by_weight = order[np.argsort(-scale.unlisted.weights[order], kind="stable")]
-    fillers = max(least, int(np.count_nonzero(scale.unlisted.weights > 0)))
-    return lines[:1].copy() if (lines == lines[0]).all() else lines, by_weight, min(fillers, most)
+    return lines[:1].copy() if (lines == lines[0]).all() else lines, by_weight
 
 
 def _by_sorting(objective: Scaled, feasible: FeasibleSet) -> _Found:
     """The rows whose heaviest nodes happen to be valid."""
     objective.check()
     graph, scores, sizes = feasible.graph, objective.scores, (feasible.min_size, feasible.max_size)
-    lines, by_weight, fillers = _sorting_plan(objective.scale, graph, *sizes)
+    unlisted = objective.scale.unlisted
+    lines, by_weight = _kept(
+        unlisted, feasible, "order", lambda: _sorting_plan(objective.scale, graph)
+    )
+    fillers = max(feasible.min_size, unlisted.gainers)
     out = np.empty(min(len(objective) * sizes[1], scores.nnz + len(objective) * fillers), np.int32)
     pointers, value, offset = heaviest_listed(
         *csr_parts(scores), lines, by_weight, graph.rank, *sizes, out
@@ -151,30 +176,31 @@ def _by_sorting(objective: Scaled, feasible: FeasibleSet) -> _Found:
 
 
 @lru_cache(maxsize=32)
-def _shape(feasible: FeasibleSet, is_capped: bool, budgets: tuple[int, ...] = ()) -> Shape:
+def _shape(feasible: FeasibleSet, last: int, is_capped: bool, counted: tuple[_Sum, ...]) -> Shape:
     """The rules that the program heeds."""
-    least, path, leaves = feasible.min_size, feasible.single_path, feasible.end_at_leaves
-    last = feasible.max_size if is_capped else max(least, 1)
-    sums = _sums(max(last, 1), is_capped, budgets)
-    stride = len(sums) // (max(last, 1) + 1)
-    return Shape(sums, stride, least, last, is_capped, path, leaves, least > 0 or leaves)
-
-
-def _sums(last: int, is_capped: bool, budgets: tuple[int, ...] = ()) -> Array:
-    sides = 1 + np.array([last, *budgets])
+    sides = np.array([max(last, 1) + 1, *(each.values for each in counted)])
     limits.TABLE_CELLS.check(len(sides) * int(sides.prod()) ** 2, "the knapsack table")
-    counts = np.indices(sides).reshape(len(sides), -1)
-    both = counts[:, :, None] + counts[:, None, :]
-    fits = (both < sides[:, None, None])[0 if is_capped else 1 :].all(axis=0)
-    return frozen(np.where(fits, np.ravel_multi_index(both, sides, "clip"), -1), np.int32)
+    codes = np.indices(sides.tolist()).reshape(len(sides), -1)
+    both = codes[:, :, None] + codes[:, None, :]
+    fits = (both[0] <= last) | (not is_capped)
+    accepts = codes[0] >= max(feasible.min_size, feasible.end_at_leaves)
+    for side, each in enumerate(counted, 1):
+        total = (codes[side] - each.lowest) % each.values + each.lowest
+        accepts &= (each.low <= total) & (total <= each.high)
+        fits &= (both[side] < each.values) | (not each.is_budget)
+        both[side] %= each.values
+    sums = frozen(np.where(fits, np.ravel_multi_index(both, sides, "clip"), -1), np.int32)
+    ends, stride = (feasible.single_path, feasible.end_at_leaves), int(sides[1:].prod())
+    is_forced = not (accepts[0] and all(each.is_budget for each in counted))
+    return Shape(sums, accepts, stride, last, is_capped, *ends, is_forced)
 
 
-@lru_cache(maxsize=4)
 def _stand_ins(unlisted: Unlisted, feasible: FeasibleSet, is_capped: bool) -> StandIns:
     """The same program on the whole hierarchy, with the heaviest of each node's children first."""
-    graph, shape = feasible.graph, _shape(feasible, is_capped)
-    last = max(1, min(shape.last, max(shape.least, _COUNTED * shape.is_forced)))
-    if unlisted.tolls is not None and shape.end_at_leaves and not is_capped:
+    graph, last = feasible.graph, max(1, feasible.min_size)
+    if is_capped and (feasible.min_size or feasible.end_at_leaves):
+        last = max(1, min(feasible.max_size, max(last, _COUNTED)))
+    if unlisted.tolls is not None and feasible.end_at_leaves and not is_capped:
         last = max(last, _COUNTED // 2)  # a toll is charged only for the nodes that are counted
     limits.TABLE_CELLS.check(2 * graph.size * last, "the knapsack table")
     weights = np.where(feasible.forbidden, -np.inf, unlisted.weights)
@@ -185,8 +211,7 @@ def _stand_ins(unlisted: Unlisted, feasible: FeasibleSet, is_capped: bool) -> St
     start = np.append(0, np.cumsum(np.bincount(above, minlength=graph.size + 1)))
     family = StandIns(start, whole.nodes[by_parent], np.empty((0, last + 1, 2)), False)
     entries = _entries(whole, Weighed(whole.take(weights)))._replace(tolls=whole.take(tolls))
-    is_capped = is_capped and last == shape.last
-    shape = shape._replace(sums=_sums(last, is_capped), last=last, is_capped=is_capped)
+    shape = _shape(feasible, last, is_capped and last == feasible.max_size, ())
     tables = np.full((graph.size + 1, last + 1, 2), -np.inf)
     best_subtrees(entries, family, shape._replace(is_forced=True), tables)
     return family._replace(tables=tables[by_parent], any_gains=bool(tables[..., 0].max() > 0))
@@ -206,10 +231,13 @@ class _Task(NamedTuple):
     added: Matrix
     """The nodes that have joined each row."""
     rules: Array
-    """(rows, budgets): the linear rules that each row counts."""
-    budgets: tuple[int, ...]
+    """(rows, sums): the linear rules that each row counts."""
+    sums: tuple[_Sum, ...]
     is_capped: bool
     turn: int = 0
+
+    def last(self, feasible: FeasibleSet) -> int:
+        return feasible.max_size if self.is_capped else max(feasible.min_size, 1)
 
     def some(self, which: Array | slice, **changes: Any) -> _Task:
         rows, added, rules = (part[which] for part in self[:3])
@@ -223,15 +251,16 @@ def _by_subtrees(objective: Shortlisted, rows: Array, context: Context) -> _Foun
     # A generous size limit costs time, and so is left out until a row exceeds it.
     is_tight = feasible.max_size < min(size, feasible.min_size + _COUNTED)
     tasks = [_Task(rows, *nothing, (), is_tight)]
+    # A rule that even the empty prediction breaks is counted from the start.
+    if (rule := _first_broken(nothing[0][:1], feasible)[0]) >= 0:
+        tasks = list(_counting(tasks[0], np.full(len(rows), rule), feasible)) or tasks
     while tasks:
         check_stop()
         task = tasks.pop()
-        cells = (1 + (feasible.max_size if task.is_capped else feasible.min_size)) * prod(
-            budget + 1 for budget in task.budgets
-        )
+        cells = (1 + task.last(feasible)) * prod(each.values for each in task.sums)
         if not len(task.rows) or task.turn == _MOST_ROUNDS or cells > _MOST_CELLS:
             continue
-        widths = np.diff(objective.scores.indptr)[task.rows] + np.diff(task.added.indptr)
+        widths = objective.widths[task.rows] + np.diff(task.added.indptr)
         widths += _pinned(feasible)
         if not (is_narrow := widths <= MOST_SHARE * size).all():
             tasks.append(task.some(is_narrow))
@@ -246,14 +275,21 @@ def _by_subtrees(objective: Shortlisted, rows: Array, context: Context) -> _Foun
 
 def _one_round(objective: Shortlisted, task: _Task, context: Context) -> tuple[_Found, list[_Task]]:
     feasible, turn = context.space, task.turn + 1
-    shape = _shape(feasible, task.is_capped, task.budgets)
-    stand_ins = _stand_ins(objective.unlisted, feasible, task.is_capped)
+    shape = _shape(feasible, task.last(feasible), task.is_capped, task.sums)
     forest, entries = _posed(objective, task.rows, task.added, context)
-    for rules, budget in zip(task.rules.T, task.budgets, strict=True):
+    shared, is_capped = objective.unlisted, task.is_capped
+    if feasible.min_size or feasible.end_at_leaves or shared.gainers or (entries.once > 0).any():
+        stand_ins = _kept(
+            shared, feasible, is_capped, lambda: _stand_ins(shared, feasible, is_capped)
+        )
+    else:  # no unlisted node can be of use
+        childless = np.zeros(feasible.graph.size + 2, np.int64)
+        stand_ins = StandIns(childless, childless[:0], np.empty((0, 1, 2)), False)
+    for rules, each in zip(task.rules.T, task.sums, strict=True):
         spent = _by_node(feasible)[forest.nodes % feasible.graph.size, rules[forest.rows]]
         spent[forest.roots] = 0
-        entries.weights[spent > budget] = -np.inf
-        entries.cells[:] = entries.cells * (budget + 1) + np.minimum(spent, budget)
+        entries.weights[spent >= each.values] = -np.inf
+        entries.cells[:] = entries.cells * each.values + spent % each.values
     value, on, unlisted = best_subtrees(entries, stand_ins, shape, stand_ins.tables[:0])
     value += entries.weights[forest.roots]
     labels, further = forest.matrix(on), []
@@ -264,16 +300,25 @@ def _one_round(objective: Shortlisted, task: _Task, context: Context) -> tuple[_
     if (is_large := is_closed & (np.diff(labels.indptr) > feasible.max_size)).any():
         further.append(task.some(is_large, is_capped=True, turn=turn))
     broken = np.where(is_closed & ~is_large, _first_broken(labels, feasible), -1)
-    budgets = np.append(_budgets(feasible), -1)[broken]
-    for budget in np.unique(budgets[budgets >= 0]).tolist():
-        wider = task._replace(rules=np.column_stack([task.rules, broken]), turn=turn)
-        further.append(wider.some(budgets == budget, budgets=(*task.budgets, budget)))
+    further += _counting(task._replace(turn=turn), broken, feasible)
     done = is_closed & ~is_large & (broken < 0)
     if not feasible.graph.is_forest:
         done &= _without_rows(feasible).contains_sparse(labels)
     done |= np.isneginf(value)
     labels = labels if done.all() else labels[done]
     return _Found(task.rows[done], labels, value[done], value[done]), further
+
+
+def _counting(task: _Task, broken: Array, feasible: FeasibleSet) -> Iterator[_Task]:
+    """The rows again, each now counting the rule that it broke."""
+    sums, kind = _sums(feasible)
+    task = task._replace(rules=np.column_stack([task.rules, broken]))
+    for which in np.setdiff1d(kind[broken], -1).tolist():
+        some = task.some(kind[broken] == which, sums=(*task.sums, sums[which]))
+        if sums[which].is_budget:
+            yield some
+        elif sums[which].values <= _MOST_CELLS:
+            yield some._replace(added=some.added + (feasible.rows[some.rules[:, -1]] != 0))
 
 
 @lru_cache(maxsize=8)
@@ -291,9 +336,8 @@ def _posed(
         marks = marks + 2 * sparse_labels(feasible.required[None])[np.zeros(len(rows), int)]
     if pins is not None:
         marks = marks.maximum(2 * close_upward(pins.required, feasible.graph)) + 4 * pins.forbidden
-    is_whole = np.array_equal(rows, np.arange(len(objective)))
-    scores = objective.scores if is_whole else objective.scores[rows]
-    forest = RowForest.of(scores, feasible.graph, marks)
+    marks.sort_indices()  # the order of the entries breaks ties
+    forest = RowForest.of(objective.listed(rows), feasible.graph, marks)
     entries = _entries(forest, objective.weigh(forest))
     entries.required[forest.added[marks.data & 2 > 0]] = True
     entries.weights[forest.added[marks.data & 4 > 0]] = -np.inf
@@ -323,12 +367,21 @@ def _first_broken(labels: Matrix, feasible: FeasibleSet) -> Array:
 
 
 @lru_cache(maxsize=8)
-def _budgets(feasible: FeasibleSet) -> Array:
-    """The limit of each rule that only caps a sum of whole numbers from 0 up; -1 for the others."""
-    rules = feasible.rows.tocoo()
-    is_odd = (rules.data < 0) | (rules.data != np.floor(rules.data))
-    is_budget = (np.bincount(rules.row, is_odd, len(feasible.low)) == 0) & (feasible.low <= 0)
-    return np.where(is_budget, np.floor(feasible.high.clip(-1, _MOST_CELLS)), -1).astype(int)
+def _sums(feasible: FeasibleSet) -> tuple[list[_Sum], Array]:
+    """The distinct ways to count the linear rules, and each rule's; -1 if it has fractions."""
+    rules, kinds = feasible.rows.tocoo(), dict[_Sum, int]()
+    parts = rules.data.clip(max=0), rules.data.clip(min=0), rules.data != np.floor(rules.data)
+    totals = (np.bincount(rules.row, part, len(feasible.low)).tolist() for part in parts)
+    kind = np.full(len(feasible.low) + 1, -1)
+    for rule, (lowest, highest, fractions) in enumerate(zip(*totals, strict=True)):
+        low, high = float(feasible.low[rule]), float(feasible.high[rule])
+        is_budget = lowest == 0 and low <= 0 <= high
+        values = int((min(high, highest) if is_budget else highest) - lowest) + 1
+        if not fractions:
+            kind[rule] = kinds.setdefault(
+                _Sum(values, int(lowest), low, high, is_budget), len(kinds)
+            )
+    return list(kinds), kind
 
 
 @lru_cache(maxsize=8)
@@ -349,11 +402,11 @@ def _each_alone(objective: Shortlisted, offset: Array, rows: Array, context: Con
     """
     feasible, graph, found = context.space, context.space.graph, list[_Found]()
     common = (objective.unlisted.weights > 0) | feasible.required | feasible.may_be_needed
-    widths = np.diff(objective.scores.indptr)[rows] + np.count_nonzero(common)
+    widths = objective.widths[rows] + np.count_nonzero(common)
     rows, shared = rows[widths <= MOST_SHARE * graph.size], sparse_labels(common[None])
     for some in _in_steps(rows, _MOST_ENTRIES // widths.max(initial=1)):
         own = context.on_rows(some)
-        scores = objective.scores[some]
+        scores = objective.listed(some)
         needed = indicator(scores.indptr, scores.indices, graph.size) + shared[0 * some]
         if own.pins is not None:
             needed = needed + own.pins.required + own.pins.forbidden
@@ -376,26 +429,28 @@ def _solve_part(entries: Entries, span: Array, offset: float, context: Context, 
     feasible, graph = context.space, context.space.graph
     root, span = entries.weights[span[0]], span[np.argsort(entries.nodes[span])[:-1]]
     nodes, weights, required = entries.nodes[span], entries.weights[span], entries.required[span]
-    labels, value, bound = nodes[:0], np.array([-np.inf]), np.array([-np.inf])
     parents = graph.parent_matrix[nodes].tocoo()
     part = Graph(len(nodes), np.column_stack([np.searchsorted(nodes, parents.col), parents.row]))
-    forbidden = ~reachable(np.isfinite(weights)[None], part)[0]
-    if not len(nodes):
-        value[:] = bound[:] = (
-            0 if feasible.meets_rows(np.zeros((1, len(feasible.low)))) else -np.inf
+    forbidden, best = (
+        ~reachable(np.isfinite(weights)[None], part)[0],
+        Solution.impossible(1, part.size),
+    )
+    if not len(nodes) and feasible.meets_rows(np.zeros((1, len(feasible.low)))):
+        best = Solution.proven(best.labels, np.zeros(1))
+    elif len(nodes) and not (required & forbidden).any():
+        within = replace(
+            feasible,
+            graph=part,
+            required=frozen(required),
+            forbidden=frozen(forbidden),
+            min_size=0,
+            max_size=min(feasible.max_size, part.size),
+            end_at_leaves=False,
+            rows=_by_node(feasible)[nodes].T.tocsr(),
         )
-    elif not (required & forbidden).any():
-        rules = _by_node(feasible)[nodes].T.tocsr(), feasible.low, feasible.high
-        shape = (
-            0,
-            min(feasible.max_size, len(nodes)),
-            feasible.single_path,
-            False,
-        )
-        within = FeasibleSet(part, frozen(required), frozen(forbidden), *shape, *rules)
         linear = LinearObjective(np.where(forbidden, 0, weights)[None], np.array([offset - root]))
         with suppress(Infeasible):
             best = context.within(within).solve(linear)
-            labels, value, bound = nodes[best.labels[0]], best.value, best.bound
-    labels = indicator(np.array([0, len(labels)]), labels, graph.size)
-    return _Found(np.array([row]), labels, value + root, bound + root)
+    chosen = nodes[best.labels[0]]
+    labels = indicator(np.array([0, len(chosen)]), chosen, graph.size)
+    return _Found(np.array([row]), labels, best.value + root, best.bound + root)

@@ -19,13 +19,14 @@ _FEW = 16
 class Shape(NamedTuple):
     """What a prediction must be like. A table has a cell for each way in which it can count.
 
-    A cell is the number of nodes times `stride`, plus a code for what they use of the budgets.
+    A cell is the number of nodes times `stride`, plus a code for their sums in linear rules.
     """
 
     sums: Array
     """The cell of two sets together, or -1 if they exceed a limit."""
+    accepts: Array
+    """Whether each cell is that of an allowed prediction."""
     stride: int
-    least: int
     last: int
     """The highest number of nodes that has a cell."""
     is_capped: bool
@@ -110,9 +111,10 @@ def best_subtrees(
                 merged[entry, cell, _VALUE] = tables[above, cell, _VALUE]
                 merged[entry, cell, _SIZE] = tables[above, cell, _SIZE]
         value[row], size, left[0] = -np.inf, 0.0, -1
-        for cell in range(max(shape.least, int(shape.end_at_leaves)) * shape.stride, reach[0] + 1):
-            if _beats(tables[0, cell, _VALUE], tables[0, cell, _SIZE], value[row], size):
-                value[row], size, left[0] = tables[0, cell, _VALUE], tables[0, cell, _SIZE], cell
+        for cell in range(reach[0] + 1):
+            held = tables[0, cell]
+            if shape.accepts[cell] and _beats(held[_VALUE], held[_SIZE], value[row], size):
+                value[row], size, left[0] = held[_VALUE], held[_SIZE], cell
         for entry in range(root + 1, end):
             own, above = entry - root, parents[entry] - root
             left[own] = -1
@@ -190,7 +192,9 @@ def _merge(
                 picks[own, cell, 0], picks[own, cell, 1] = -1, cell
         subtree, size = shape.sums[below, entries.cells[entry]], 1 + tables[own, below, _SIZE]
         most = 0 if shape.single_path else before
-        for beside in range(min(most + 1, limit - subtree) if shape.is_capped else most + 1):
+        if shape.is_capped:
+            most = min(most, limit - 1 - (subtree - subtree % shape.stride))
+        for beside in range(most + 1):
             cell, value = shape.sums[subtree, beside], gain + tables[above, beside, _VALUE]
             if cell < 0 or value == -np.inf:
                 continue
