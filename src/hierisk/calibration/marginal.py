@@ -27,7 +27,7 @@ from hierisk._core.arrays import (
     weighted_sums,
     with_data,
 )
-from hierisk._core.jit import kernel
+from hierisk._core.jit import step
 from hierisk._core.records import cached_property, replace
 from hierisk.calibration.base import SUREST, Learner, Map, always_true, certainty, logit
 from hierisk.calibration.cells import NO_MODEL, Core, Mix, Model, sweep
@@ -70,7 +70,9 @@ class Calibrated(Marginals):
         if self.floor is None:
             return self.values, None
         _, nodes, values = csr_parts(self.values)
-        return with_data(self.values, _less_floor(values, nodes, frozen(self.floor))), self.floor
+        above = np.empty(len(values))  # NumPy asks for large pages, which numba does not
+        _less_floor(values, nodes, frozen(self.floor), above)
+        return with_data(self.values, above), self.floor
 
     def expected_total(self, weights: Array | None = None) -> Array:
         weights = np.ones(self.graph.size) if weights is None else weights
@@ -98,13 +100,11 @@ def _probability_of_none(probabilities: Matrix, floor: Array | None = None) -> A
     return np.exp(np.minimum(row_sums(by_column(np.subtract, logs, usual)) + usual.sum(), 0))
 
 
-@kernel
-def _less_floor(values: Array, nodes: Array, floor: Array) -> Array:
+@step
+def _less_floor(values: Array, nodes: Array, floor: Array, above: Array) -> None:
     """`values - floor[nodes]`, which takes NumPy three passes."""
-    above = np.empty(len(values))
     for cell in range(len(values)):
         above[cell] = values[cell] - floor[np.uint32(nodes[cell])]
-    return above
 
 
 @dataclass(frozen=True, eq=False)
