@@ -8,7 +8,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
@@ -18,13 +17,15 @@ from scipy import sparse
 from hierisk._core.arrays import (
     Array,
     Matrix,
+    cells_of,
     compressed,
     dense,
-    is_sparse,
     quotient,
     row_dot,
+    values_at,
     weighted_sums,
 )
+from hierisk._core.records import cached_property
 from hierisk._core.threads import ONE_PASS_CELLS
 from hierisk.posterior.sequence.kinds import Chained, Tabulated
 from hierisk.posterior.sequence.spans import SpanProbabilities
@@ -216,10 +217,9 @@ class Scaled(Objective):
 
     def risk(self, labels: Matrix) -> Array:
         slope, threshold = self.scale.slope, self.scale.threshold
-        slopes = labels.multiply(slope) if is_sparse(labels) else labels * slope
-        return self.offset - (
-            row_dot(slopes, self.scores) - weighted_sums(labels, slope * threshold)
-        )
+        offset, (rows, nodes) = self.offset, cells_of(labels)
+        weights = slope[nodes] * (values_at(self.scores, rows, nodes) - threshold[nodes])
+        return offset - np.bincount(rows, weights, len(offset))
 
     def to_risk(self, value: Array) -> Array:
         return self.offset - value

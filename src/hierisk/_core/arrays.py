@@ -78,6 +78,19 @@ def entry_rows(matrix: Matrix) -> Array:
     return np.arange(matrix.shape[0]).repeat(matrix.indptr[1:] - matrix.indptr[:-1])
 
 
+def cells_of(labels: Matrix) -> tuple[Array, Array]:
+    """The rows and the columns of the labels that are on, several times quicker than `nonzero`."""
+    if not is_sparse(labels):
+        return np.divmod(labels.ravel().nonzero()[0], max(1, labels.shape[1]))
+    is_on = labels.data != 0
+    return entry_rows(labels)[is_on], labels.indices[is_on]
+
+
+def values_at(matrix: Matrix, rows: Array, columns: Array) -> Array:
+    """The values of some cells of a dense or a sparse matrix, as float64."""
+    return np.asarray(matrix[rows, columns] if len(rows) else (), np.float64)
+
+
 def indicator(pointers: Array, columns: Array, width: int) -> Matrix:
     return csr(np.ones(len(columns), dtype=bool), np.asarray(columns), np.asarray(pointers), width)
 

@@ -12,14 +12,11 @@ else:
 
     def replace(record: Any, /, **changes: Any) -> Any:
         """`dataclasses.replace` but quicker, for a class whose `__init__` only assigns."""
-        other, state, fields = (
-            object.__new__(type(record)),
-            vars(record),
-            record.__dataclass_fields__,
-        )
-        if not state.keys() <= fields.keys():  # what was cached may not hold for the new values
+        other, state = object.__new__(type(record)), record.__dict__ | changes
+        if not state.keys() <= (fields := record.__dataclass_fields__).keys():
+            # What was cached may not hold for the new values.
             state = {name: state[name] for name in state if name in fields}
-        vars(other).update(state, **changes)
+        object.__setattr__(other, "__dict__", state)
         return other
 
     class cached_property(functools.cached_property):

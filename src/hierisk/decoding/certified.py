@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, compressed, csr, dense, stack
+from hierisk._core.arrays import Array, Matrix, cells_of, compressed, csr, dense, stack
 from hierisk._core.records import cached_property, replace
 from hierisk._core.threads import DENSE_CELLS, map_chunks
 from hierisk.calibration.sources import rows_of
@@ -156,11 +156,14 @@ def _decided(
     best = problem.least_risk(chunk, rows, 1 if selects else k)
     chunk.trace.solvers.clear()  # `method` names only the solvers that chose the labels
     labels = _labels(problem, chunk, rows, family, thresholds)
-    decision = _in_place_of(best, labels, problem.risk_in_chunk(chunk, labels))
+    decision, differs = best, _any_in_row(labels != best.labels)
+    if np.count_nonzero(differs):
+        risk = np.where(differs, problem.risk_in_chunk(chunk, labels), best.risk)
+        decision = _in_place_of(best, labels, risk, differs)
     others = [(each.labels, each.risk) for each in (best, *best.runners_up)]
     if isinstance(family, Selection):
         given, pins = with_shared_floor(chunk), problem.context_for(rows).pins
-        is_open = labels.sum(axis=1) == 0
+        is_open = ~_any_in_row(labels)
         listed = _suggestions(family, given, pins, is_open, max(k, _LEAST_SUGGESTED))
         # Constraints may not allow an empty row, which is then no prediction at all.
         is_allowed = ~is_open | (family.feasible.is_closure and pins is None)
@@ -191,7 +194,7 @@ def _runners_up(chosen: Decision, ranked: Sequence[tuple[Matrix, Array]]) -> tup
     is_new = np.isfinite(risks)
     for place, (own, previous) in enumerate(zip(labels, (chosen.labels, *labels), strict=False)):
         for earlier in (chosen.labels, previous):
-            is_new[place] &= (own != earlier).sum(axis=1) > 0
+            is_new[place] &= _any_in_row(own != earlier)
     every, risk = stack(labels), np.where(is_new, risks, np.inf).ravel()
     blank = replace(chosen, optimal=np.zeros(count, bool), suggestions=None, is_suggestion=True)
     return tuple(
@@ -216,12 +219,16 @@ def _labels(
     return stack(map_chunks(of_piece, len(chunk), DENSE_CELLS // cells if cells else len(chunk), 1))
 
 
-def _in_place_of(best: Decision, labels: Matrix, risk: Array) -> Decision:
+def _any_in_row(marks: Matrix) -> Array:
+    return np.bincount(cells_of(marks)[0], minlength=marks.shape[0]) > 0
+
+
+def _in_place_of(best: Decision, labels: Matrix, risk: Array, differs: Array) -> Decision:
     """The decision for `labels`. It is `optimal` where they provably cost no more than `best`."""
     # Under a partial softmax a risk is only an upper bound, even that of an optimal row.
     is_exact = best.lower_bound >= best.risk
     is_tied = is_exact & (risk <= best.risk + ROUNDING * np.abs(best.risk))
-    optimal = best.optimal & (is_tied | ((labels != best.labels).sum(axis=1) == 0))
+    optimal = best.optimal & (is_tied | ~differs)
     lower_bound = np.where(optimal & is_exact, risk, np.minimum(best.lower_bound, risk))
     return replace(best, labels=labels, risk=risk, optimal=optimal, lower_bound=lower_bound)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 import numpy as np
@@ -19,6 +20,7 @@ from hierisk._core.arrays import (
     sparse_labels,
     stack,
 )
+from hierisk._core.records import replace
 from hierisk._core.threads import DENSE_CELLS, ONE_PASS_CELLS, map_chunks, thread_count
 from hierisk._core.types import LabelsLike
 from hierisk.calibration.sources import rows_of
@@ -62,13 +64,17 @@ def assess(solution: Solution, objective: Objective, loss: Loss, trace: Trace) -
     risk = np.maximum(objective.to_risk(solution.value), loss.least)
     if not trace.exact:
         return Assessment(risk, np.zeros(len(risk), dtype=bool), np.full(len(risk), loss.least))
-    lower_bound = np.maximum(objective.to_risk(solution.bound), loss.least)
-    return Assessment(risk, solution.bound <= solution.value, lower_bound)
+    optimal = solution.bound <= solution.value
+    if np.count_nonzero(optimal) == len(risk):
+        return Assessment(risk, optimal, risk.copy())
+    return Assessment(risk, optimal, np.maximum(objective.to_risk(solution.bound), loss.least))
 
 
 def provenance(traces: list[Trace]) -> Provenance:
-    solvers = (name for trace in traces for name in trace.solvers)
-    return Provenance(solvers, (remark for trace in traces for remark in trace.remarks))
+    first, *others = traces
+    for trace in others:
+        first = Trace(first.solvers | trace.solvers, first.remarks | trace.remarks)
+    return Provenance(first.solvers, first.remarks)
 
 
 def timed_out(row: Row, seconds: float) -> HieriskError:
@@ -155,10 +161,12 @@ class Problem:
     def decide(self, k: int = 1) -> Decision:
         """The `k` valid predictions with the least risk in each row."""
         posterior, size = self.posterior, self.posterior.graph.size
-        out = None if posterior.is_sparse else np.empty((len(posterior), size), dtype=bool)
+        if (count := len(posterior)) == 1:
+            return self.joined(*self.map(partial(self.least_risk, k=k), 1))
+        out = None if posterior.is_sparse else np.empty((count, size), dtype=bool)
 
         def work(chunk: BoundPosterior, rows: slice) -> Decision:
-            if out is None or len(chunk) == len(posterior):
+            if out is None or len(chunk) == count:
                 return self.least_risk(chunk, rows, k, out)
             # The labels are in `out` already, and must not be copied again when the chunks join.
             return replace(self.least_risk(chunk, rows, k, out[rows]), labels=out[rows, :0])
@@ -198,8 +206,9 @@ class Problem:
         shared: dict[str, Any] = {"method": method, "_origin": self.posterior.origin}
         if isinstance(self.posterior, OneClass) or getattr(self.posterior, "is_filled", False):
             shared["_classes"] = self.posterior.classes()
-        runners_up = tuple(replace(each, **shared) for each in whole.runners_up)
-        decision = replace(whole, runners_up=runners_up, **shared, **fields)
+        if whole.runners_up:
+            fields["runners_up"] = tuple(replace(each, **shared) for each in whole.runners_up)
+        decision = replace(whole, **shared, **fields)
         self.loss.check_objective(decision.labels, self.posterior.hierarchy, self.context.space)
         return decision
 

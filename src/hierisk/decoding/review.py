@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, entry_rows, row_sums, sparse_labels, with_data
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    entry_rows,
+    row_sums,
+    sparse_labels,
+    values_at,
+    with_data,
+)
 from hierisk.inputs.paths import end_nodes
 from hierisk.posterior.bound import BoundPosterior
 from hierisk.spaces.columns import Origin
@@ -32,7 +40,7 @@ class Support(NamedTuple):
 def label_probabilities(rows: Array, columns: Array, posterior: BoundPosterior, raw: bool) -> Array:
     """The probabilities of these cells. They are `raw` if the loss repairs none."""
     scores, floor = _scores(posterior, raw)
-    values = np.array(scores[rows, columns] if len(rows) else (), np.float64)
+    values = values_at(scores, rows, columns)
     return np.minimum(np.maximum(values if floor is None else values + floor[columns], 0.0), 1.0)
 
 

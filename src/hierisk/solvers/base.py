@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Generic, Literal, NamedTuple, Self, TypeVar
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from hierisk._core import limits
 from hierisk._core.arrays import Array, Matrix
+from hierisk._core.records import replace
 from hierisk.errors import HieriskError, Option
 from hierisk.objectives import LinearObjective, Objective
 from hierisk.spaces.feasible import FeasibleSet

@@ -97,10 +97,15 @@ def _upward(graph: Graph) -> Upward:
 
 def _row_pins(pins: Pins | None, rows: int) -> RowPins:
     if pins is None:
-        nothing = frozen(np.zeros(rows + 1, np.int64)), frozen(np.empty(0, np.uint32))
-        return RowPins(*nothing, *nothing)
+        return _no_pins(rows)
     required, forbidden = (
         (frozen(marks.indptr, np.int64), frozen(marks.indices, np.uint32))
         for marks in (pins.required, pins.forbidden)
     )
     return RowPins(*required, *forbidden)
+
+
+@lru_cache(maxsize=4)
+def _no_pins(rows: int) -> RowPins:
+    nothing = frozen(np.zeros(rows + 1, np.int64)), frozen(np.empty(0, np.uint32))
+    return RowPins(*nothing, *nothing)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from types import UnionType
 from typing import Any
@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from hierisk._core.arrays import dense, is_sparse
+from hierisk._core.records import replace
 from hierisk.errors import HieriskError, Option
 from hierisk.objectives import (
     Additive,

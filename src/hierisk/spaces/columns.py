@@ -102,8 +102,8 @@ def column_names(given: Names, what: Part) -> list[Hashable]:
 
     Positions may be text, as in JSON. A model's whole configuration stands for its `id2label`.
     """
-    if type(given) is list and _PLAIN.issuperset(map(type, given)):
-        return given.copy()
+    if type(given) in (list, tuple) and _PLAIN.issuperset(map(type, given)):
+        return list(given)
     for key in ("id2label", "label2id"):
         inner = given.get(key) if isinstance(given, Mapping) else getattr(given, key, None)
         if isinstance(inner, Mapping):
