@@ -9,6 +9,7 @@ import pytest
 from scipy import sparse
 
 import hierisk as hr
+from hierisk._core.arrays import dense
 from hierisk.calibration.marginal import Calibrated
 from hierisk.solvers import listed
 from hierisk.spaces.propagate import lift
@@ -206,3 +207,37 @@ def test_no_row_can_raise_macro_f_by_other_labels(least):
         assert expected_f(np.where(np.arange(12)[:, None] == row, other, labels)) <= reached + 1e-9
     reasons = decoder.explain(sparse.csr_array(scores), row=7).reasons
     assert {reason.node for reason in reasons if reason.on} == decision.to_sets()[7]
+
+
+@pytest.mark.usefixtures("on_any_hierarchy")
+def test_a_runner_up_under_macro_f_risks_more_by_what_f_would_lose():
+    rng, rows = cases.seeded("ascent", "runners-up"), 12
+    scores = rng.random((rows, 9)) * (rng.random((rows, 9)) < 0.5)
+    loss, rule = hr.losses.MacroF(2), hr.constraints.Size(max=2)
+    decision = hr.decode(sparse.csr_array(scores), None, loss, rule, k=46)
+    best = decision.labels.toarray()
+    for row in (0, 7):
+        for other in decision.k_best(row)[::5]:
+            labels = np.where(np.arange(rows)[:, None] == row, np.ravel(dense(other.labels)), best)
+            lost = hr.risk(labels, scores, None, loss).sum() - decision.risk.sum()
+            assert other.risk - decision.risk[row] == pytest.approx(lost, abs=1e-8)
+
+
+def test_no_rows_need_no_valid_prediction():
+    nothing = sparse.csr_array((0, listed.LEAST_NODES))
+    assert not len(hr.decode(nothing, None, hr.losses.TopK(3), hr.constraints.Size(max=2)))
+
+
+def test_pinned_rows_with_nothing_to_find_are_not_written_out(wide):
+    h, rows = wide[0], 400
+    scores, costs = sparse.csr_array((rows, len(h))), np.arange(len(h)) % 2
+    require = sparse.csr_array((np.ones(2), ([0, 1], [0, 1])), scores.shape)
+    decoder = hr.Decoder(h, hr.losses.FBeta(costs=costs), n_jobs=1)
+    decoder.decode(scores[:3], require=require[:3])
+    tracemalloc.start()
+    decision = decoder.decode(scores, require=require)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert decision.to_sets()[:3] == [{0}, {1}, set()]
+    assert decision.risk[:3].tolist() == [0, 1, 0]
+    assert peak < rows * len(h) / 2

@@ -13,7 +13,7 @@ from hierisk.decoding.sequence_problem import SequenceProblem
 from hierisk.errors import counted, warn
 from hierisk.losses import Loss
 from hierisk.losses.pooled import MacroF, NodeCounts, PooledF, SteeredF
-from hierisk.objectives import Scaled
+from hierisk.objectives import Scale, Scaled
 from hierisk.posterior.bound import Marginals
 from hierisk.solvers import listed
 from hierisk.solvers.ascent import macro_f_gains
@@ -81,18 +81,15 @@ def _ascended(problem: Problem) -> Problem:
     goal, posterior, feasible = _goal(problem), problem.posterior, problem.context.space
     scores, rows, start = posterior.check(), len(posterior), posterior.origin.first_row
     assert scores is not None
-    gains = macro_f_gains(scores, goal.beta, feasible.min_size, feasible.max_size)
-    near = problem.expected_counts(None)
-    linear = goal.linearized_near(near, rows)
-    scale = linear.objective(posterior.chunk(0, 0)).scale
-    steered = scores.astype(np.float64)
-    steered.data = scale.threshold[scores.indices] + gains / scale.slope[scores.indices]
-    labels = replace(problem, loss=SteeredF(linear, steered, np.zeros(rows), start)).best_labels()
-    # This only multiplies every cost by one number, and so changes no labels.
+    gains, losses = macro_f_gains(scores, goal.beta, feasible.min_size, feasible.max_size)
+    scale = Scale(np.full(len(losses), rows / len(losses)), losses, np.zeros(len(losses)))
+    steered, near = scores.astype(np.float64), problem.expected_counts(None)
+    steered.data = losses[scores.indices] + gains
+    loss = SteeredF(goal.linearized_near(near, rows), steered, scale, np.zeros(rows), start)
+    labels = replace(problem, loss=loss).best_labels()
     linear = goal.linearized_near(near, rows, problem.expected_counts(labels))
-    real = linear.objective(posterior.chunk(0, rows))
-    shift = real.risk(labels) - Scaled(steered, real.scale).risk(labels)
-    return replace(problem, loss=SteeredF(linear, steered, shift, start))
+    shift = linear.risk(labels, posterior.chunk(0, rows)) - Scaled(steered, scale).risk(labels)
+    return replace(problem, loss=replace(loss, linear=linear, shift=shift))
 
 
 def linearized_at(problem: AnyProblem, labels: Matrix) -> AnyProblem:

@@ -21,7 +21,7 @@ from hierisk.losses.costs import is_valid_vector
 from hierisk.losses.fbeta import check_beta
 from hierisk.losses.hamming import Hamming
 from hierisk.losses.span import span_counts, span_objective
-from hierisk.objectives import Scaled, Spanned
+from hierisk.objectives import Scale, Scaled, Spanned
 from hierisk.posterior.bound import BoundPosterior, PartialSoftmax, Trace
 from hierisk.posterior.sequence.kinds import PerPosition
 from hierisk.spaces.hierarchy import Hierarchy
@@ -79,13 +79,18 @@ class LinearizedF(Hamming):
 
 @dataclass(frozen=True, eq=False)
 class SteeredF(Loss):
-    """`LinearizedF` for the rows of one call, in which each stored cell has a weight of its own."""
+    """Macro F on the rows of one call, where coordinate ascent has weighed each cell.
+
+    A row's best labels risk what they do under `linear`. Any others risk more by what F would lose,
+    times the number of rows, if that row alone took them.
+    """
 
     linear: LinearizedF
     scores: Matrix
-    """The scores that would give the cells those weights. They need not be probabilities."""
+    """The scores to which `scale` gives those weights. They need not be probabilities."""
+    scale: Scale
     shift: Array
-    """What makes the risk of each row's best labels that of its real scores."""
+    """Each row's risk with no label on."""
     first_row: int
 
     takes_raw_scores = True
@@ -97,9 +102,10 @@ class SteeredF(Loss):
         return self.linear.workload(posterior)
 
     def objective(self, posterior: BoundPosterior) -> Scaled:
+        posterior.trace.assume(self.linear.remark)
         start = posterior.origin.first_row - self.first_row
-        scale, stop = self.linear.objective(posterior).scale, start + len(posterior)
-        return Scaled(row_range(self.scores, start, stop), scale, shift=self.shift[start:stop])
+        stop = start + len(posterior)
+        return Scaled(row_range(self.scores, start, stop), self.scale, shift=self.shift[start:stop])
 
 
 @dataclass(frozen=True, eq=False)

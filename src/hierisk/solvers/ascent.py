@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, csr_parts
+from hierisk._core.arrays import Array, Matrix, csr_parts, quotient
 from hierisk._core.jit import kernel
 from hierisk._core.threads import check_stop
 
@@ -20,8 +20,10 @@ _MOST_SWEEPS = 100
 _LOYALTY = 1e-9
 
 
-def macro_f_gains(scores: Matrix, beta: float, least: int, most: int) -> Array:
-    """What each stored cell adds to its node's F, once no row gains by changing its labels."""
+def macro_f_gains(scores: Matrix, beta: float, least: int, most: int) -> tuple[Array, Array]:
+    """What each stored cell adds to its node's F, once no row gains by changing its labels; and
+    what each node's F loses by one more row in which it has no score.
+    """
     pointers, columns, values = csr_parts(scores)
     counts = np.zeros((scores.shape[1], 2))
     counts[:, 1] = beta**2 * np.bincount(columns, values, scores.shape[1])
@@ -33,7 +35,8 @@ def macro_f_gains(scores: Matrix, beta: float, least: int, most: int) -> Array:
             and heed == 1
         ):
             break
-    return (1 + beta**2) * gains
+    hits, sizes = counts.T
+    return (1 + beta**2) * gains, (1 + beta**2) * quotient(hits.clip(0), sizes * (sizes + 1), 0)
 
 
 @kernel

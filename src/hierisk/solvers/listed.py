@@ -90,7 +90,7 @@ def serves(context: Context) -> bool:
 def best_listed(objective: Shortlisted | Scaled, context: Context) -> Solution:
     feasible, rows, found = context.space, np.arange(len(objective)), list[_Found]()
     graph, is_scaled = feasible.graph, isinstance(objective, Scaled)
-    if feasible.min_size > feasible.max_size:
+    if len(rows) and feasible.min_size > feasible.max_size:
         raise Infeasible
 
     def settle(some: _Found) -> Array:

@@ -12,7 +12,6 @@ from scipy import sparse
 from hierisk._core.arrays import (
     Array,
     Matrix,
-    compressed,
     dense,
     frozen,
     is_sparse,
@@ -169,6 +168,14 @@ def _level_scale(costs: bytes) -> Scale:
     return Scale(slope, np.full(len(slope), _LEAST_LEVEL), slope)
 
 
+@lru_cache(maxsize=8)
+def _size_scale(costs: bytes) -> Scale:
+    """At scores of 0 a free node weighs -1, and any other less than all of those together."""
+    has_cost = np.frombuffer(costs) > 0
+    slope = np.where(has_cost, 1.0 + len(has_cost), 1.0)
+    return Scale(slope, np.ones(len(slope)), np.zeros(len(slope)))
+
+
 def _with_rows(matrix: Matrix, rows: Array, others: Matrix) -> Matrix:
     order = np.arange(matrix.shape[0])
     order[rows] = len(order) + np.arange(len(rows))
@@ -180,14 +187,18 @@ def _sizeless(
 ) -> tuple[Matrix, Array]:
     """The smallest allowed prediction whose nodes cost nothing, sparse; and the rows with one."""
     costs, distinct = objective.costs, 1 if context.pins is None else rows
-    labels = np.zeros((distinct, len(costs)), dtype=bool)
-    found = context.allows(labels)
+    labels = sparse.csr_array((distinct, len(costs)), dtype=bool)
+    found = np.repeat(context.space.contains_sparse(labels[:1]), distinct)
+    if context.pins is not None:
+        found &= context.pins.hold(labels)
     if not (found.all() or costs.all()):
-        weights = np.tile(np.where(costs > 0, -1.0 - len(costs), -1.0), (distinct, 1))
-        labels = dense(context.maximise(weights).labels, bool)
+        # Scores of 0 weigh the same in every row, so that no row need be written out.
+        labels = sparse_labels(
+            context.solve(Scaled(labels.astype(np.float64), _size_scale(costs.tobytes()))).labels
+        )
         found = weighted_sums(labels, costs) == 0
     which = np.arange(rows) % distinct
-    return compressed(labels)[which], found[which]
+    return labels[which], found[which]
 
 
 def best_by_weight(objective: ByWeight, context: SolverContext[FeasibleSet]) -> Solution:
