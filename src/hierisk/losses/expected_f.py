@@ -8,7 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from hierisk._core import limits
-from hierisk._core.arrays import Array, Matrix, compressed, csr_parts, frozen, weighted_sums
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    cells_of,
+    compressed,
+    csr_parts,
+    frozen,
+    weighted_sums,
+)
 from hierisk._core.jit import kernel
 from hierisk.objectives import BySize, ByWeight, Ratio
 from hierisk.posterior.bound import BoundPosterior, ChainRulePosterior, OutcomeTable
@@ -98,10 +106,11 @@ def _probability_of_size_0(conditionals: Array, costs: Array, graph: Graph) -> A
 
 def _entries(marginals: Matrix, graph: Graph) -> tuple[Array, Array]:
     """Each row's possible nodes, in topological order."""
-    possible = compressed(marginals > 0)
-    rows = np.repeat(np.arange(possible.shape[0]), np.diff(possible.indptr))
-    nodes = possible.indices[np.argsort(rows * graph.size + graph.rank[possible.indices])]
-    return frozen(possible.indptr, np.int64), frozen(nodes, np.int32)
+    rows, nodes = cells_of(marginals > 0)
+    # A stable sort is quick where the columns are nearly in that order, as they mostly are.
+    nodes = nodes[np.argsort(rows * graph.size + graph.rank[nodes], kind="stable")]
+    pointers = np.searchsorted(rows, np.arange(marginals.shape[0] + 1))
+    return frozen(pointers, np.int64), frozen(nodes, np.int32)
 
 
 @lru_cache(maxsize=4)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from hierisk.posterior.bound import (
     BoundPosterior,
     ChainRulePosterior,
     Marginals,
+    OneClass,
     OutcomeTable,
 )
 from hierisk.spaces.hierarchy import Hierarchy
@@ -29,6 +30,8 @@ from hierisk.spaces.hierarchy import Hierarchy
 Method = Literal["auto", "exact", "approximate"]
 
 _MOST_NODES_EXACT_BY_DEFAULT = 20_000
+# A chunk of rows leaves room for this many of the exact F's shares at each node.
+_SHARES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,10 +70,6 @@ class FBeta(BuiltInLoss):
         if not isinstance(self.empty, Real) or self.empty not in (0, 1):
             raise HieriskError(Option("empty"), f" must be 0 or 1, not {self.empty!r}")
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # What a pickle has cached may be from before `costs` and `empty` were fields.
-        vars(self).update({name: value for name, value in state.items() if name[0] != "_"})
-
     def realised(self, truth: Matrix, prediction: Matrix, hierarchy: Hierarchy) -> Array:
         sizes = self._sizes(hierarchy)
         hits, true, predicted = (
@@ -90,7 +89,10 @@ class FBeta(BuiltInLoss):
     def workload(self, posterior: BoundPosterior) -> Workload:
         graph = posterior.graph
         if self._uses_joint(posterior):
-            return Workload(max(posterior.cells_per_row(not graph.is_forest), 16 * graph.size))
+            shares = _SHARES
+            if isinstance(posterior, OneClass) and graph.is_forest and self.costs == "uniform":
+                shares = min(shares, int(graph.depths.max(initial=1)))  # one for each true size
+            return Workload(max(posterior.cells_per_row(not graph.is_forest), shares * graph.size))
         stays_sparse = isinstance(posterior, Marginals) and posterior.repair != "min"
         scores = 8 * DENSE_CELLS if stays_sparse else None
         return Workload(posterior.cells_per_row(as_table=False), scores)
