@@ -60,6 +60,7 @@ def on_a_tree(size, rows, repeats):
     for name, rule in {
         "at most 3": rules.Size(max=3),
         "exactly 10": rules.Size(10, 10),
+        "exactly 30": rules.Size(30, 30),
         "a single path": rules.SinglePath(),
         "at leaves": rules.EndAtLeaves(),
         "required": rules.Require(some[:2]),
@@ -70,7 +71,7 @@ def on_a_tree(size, rows, repeats):
             dict(enumerate(random.integers(1, 4, size // 100).tolist())), max=6
         ),
     }.items():
-        for loss in ("Hamming", "H-loss", "F1"):
+        for loss in ("Hamming", "H-loss", "Matching", "Ranking", "F1"):
             cases[f"{loss}, {name}"] = cases[loss][0], rule
     decoders = {name: hr.Decoder(h, *case, n_jobs=1) for name, case in cases.items()}
     calls = {name: lambda decoder=each: decoder.decode(scores) for name, each in decoders.items()}
