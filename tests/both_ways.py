@@ -9,7 +9,7 @@ from unittest.mock import patch
 import numpy as np
 from numba.core.registry import CPUDispatcher
 
-from hierisk._core.interpreter import GaveUp, arrays_in
+from hierisk._core.interpreter import GaveUp, leaves_of
 from hierisk._core.jit import Kernel
 
 
@@ -36,7 +36,7 @@ def comparing(calls, seconds):
     counts, inside, lock = Counter(), threading.local(), threading.Lock()
 
     def call(kernel, *arguments):
-        arrays = list(arrays_in(arguments))
+        arrays = [each for each in leaves_of(arguments) if isinstance(each, np.ndarray)]
         name = f"{kernel.py_func.__module__.removeprefix('hierisk.')}.{kernel.__name__}"
         key = name, *(array.dtype for array in arrays)
         is_large = any(array.size > 2**16 for array in arrays)

@@ -76,17 +76,17 @@ def rewritten(
     return result
 
 
-def arrays_in(value: Any) -> Iterator[Array]:
-    if isinstance(value, np.ndarray):
-        yield value
-    elif isinstance(value, tuple):
+def leaves_of(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple):
         for item in value:
-            yield from arrays_in(item)
+            yield from leaves_of(item)
+    else:
+        yield value
 
 
 def run(function: Callable[..., Any], arguments: tuple[Any, ...], seconds: float) -> Any:
     """Call a rewritten function, or raise `GaveUp` after this much processor time."""
-    given = {id(array): array for array in arrays_in(arguments)}
+    given = {id(each): each for each in leaves_of(arguments) if isinstance(each, np.ndarray)}
     before = {key: array.copy("K") for key, array in given.items() if array.flags.writeable}
     copies = {key: array.copy("K") for key, array in before.items()}
     _run.deadline = thread_time() + seconds

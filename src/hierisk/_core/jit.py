@@ -14,7 +14,7 @@ import linecache
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,7 @@ from time import monotonic, thread_time
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import cgutils
 from numba.core.dispatcher import OmittedArg
 from numba.core.registry import CPUDispatcher
@@ -36,6 +37,7 @@ _MOST_CELLS = 2**16
 """In any one array of a call that runs as Python. A full chunk of a batch has more."""
 # Processor time for Python: somewhat less than numba takes for a kernel and what it calls.
 _SECONDS_PER_KERNEL, _SECONDS_PER_LINE, _SECONDS_PER_ROUTINE = 0.06, 0.007, 0.3
+_SECONDS_TO_START = 0.2
 _LONG_ROUTINES = {"argsort", "concatenate", "heappush", "sort"}
 
 _is_eager = ContextVar("is_eager", default=os.environ.get("HIERISK_COMPILE") == "always")
@@ -91,16 +93,18 @@ class Kernel(CPUDispatcher):
     def _suits_python(self, arguments: tuple[Any, ...]) -> bool:
         if _is_eager.get() or self.python_seconds >= self._allowance:
             return False
-        if any(array.size > _MOST_CELLS for array in interpreter.arrays_in(arguments)):
-            return False
+        is_small = all(map(_is_small, interpreter.leaves_of(arguments)))
+        return is_small and not self._is_cached(arguments)
+
+    def _is_cached(self, arguments: tuple[Any, ...]) -> bool:
         signature = tuple(map(self.typeof_pyval, arguments))
-        if signature not in self._uncached and self._cache.holds(signature, self.targetctx):
-            return False
-        self._uncached.add(signature)
-        return True
+        if signature not in self._uncached and not self._cache.holds(signature, self.targetctx):
+            self._uncached.add(signature)
+        return signature not in self._uncached
 
     def _compiled(self, arguments: tuple[Any, ...]) -> Any:
-        with _off_the_clock(), progress.compilation(is_expected=_is_eager.get()):
+        is_quiet = _is_eager.get() or self._is_cached(arguments)
+        with _off_the_clock(), nullcontext() if is_quiet else progress.compilation():
             return super()._compile_for_args(*arguments)
 
     def _try_python(self, *arguments: Any) -> Any:
@@ -139,7 +143,14 @@ class Kernel(CPUDispatcher):
         lines = sum(len({line for *_, line in each.__code__.co_lines()}) for each in reached)
         routines = _LONG_ROUTINES & {name for each in reached for name in each.__code__.co_names}
         own = _SECONDS_PER_KERNEL * len(reached) + _SECONDS_PER_LINE * lines
-        return own + _SECONDS_PER_ROUTINE * len(routines)
+        return _SECONDS_TO_START + own + _SECONDS_PER_ROUTINE * len(routines)
+
+
+def _is_small(value: Any) -> bool:
+    """Changes to a list or a random generator could not be undone, so those are compiled for."""
+    if isinstance(value, np.ndarray):
+        return value.size <= _MOST_CELLS
+    return value is None or isinstance(value, int | float | np.generic | OmittedArg)
 
 
 def _compile(function: Function, **options: Any) -> Function:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from threading import Lock, Timer
 from time import monotonic
@@ -47,20 +47,22 @@ def counting(rows: int) -> Callable[[int], None]:
 
 
 @contextmanager
-def compilation(is_expected: bool) -> Iterator[None]:
+def compilation() -> Iterator[None]:
     """Once such blocks have taken a few seconds in all, say so while one runs, and only once."""
     global _compiled_seconds
-    if is_expected or _announced.locked():
+    if _announced.locked():
         yield
         return
     start, timer = monotonic(), Timer(_LONG_COMPILATION_SECONDS - _compiled_seconds, _announce)
     timer.daemon = True
-    timer.start()
+    with suppress(RuntimeError):  # no thread can start while Python exits
+        timer.start()
     try:
         yield
     finally:
         timer.cancel()
-        timer.join()
+        if timer.is_alive():
+            timer.join()
         _compiled_seconds += monotonic() - start
 
 

@@ -585,6 +585,8 @@ def scan(x: Array, cutoff: Any, base: Any, on: Array, bits: Array) -> tuple[floa
     This body is for Python, and sums in the same order. Kernels get explicit vector instructions:
     LLVM's vectoriser neither packs comparisons into bits nor prefetches, and takes twice as long.
     """
+    if len(x) < LANES:
+        return 0.0, True
     whole = slice(len(x) // LANES * LANES)
     on[whole] = (x > cutoff)[whole]
     bits.view(np.uint8)[: whole.stop // 8] = np.packbits(on[whole], bitorder="little")
