@@ -8,7 +8,7 @@ from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 from socketserver import ThreadingMixIn
-from wsgiref.simple_server import WSGIServer, make_server
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 
 import pytest
 
@@ -23,6 +23,11 @@ BAD_BODIES = [b"", b"{", b"\xff", b"[" * 5000, *(json.dumps(row).encode() for ro
 
 class Server(ThreadingMixIn, WSGIServer):
     request_queue_size = 64
+
+
+class Handler(WSGIRequestHandler):
+    def log_message(self, *_):
+        pass
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +45,7 @@ def served(tmp_path_factory):
             response = connection.getresponse()
             return response.status, json.load(response)
 
-    with make_server("127.0.0.1", 0, application, Server) as server:
+    with make_server("127.0.0.1", 0, application, Server, Handler) as server:
         (thread := threading.Thread(target=server.serve_forever, args=(0.01,))).start()
         yield ask, decoder, scores[:60]
         server.shutdown()

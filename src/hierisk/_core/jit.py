@@ -16,7 +16,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from time import monotonic, thread_time
 from typing import Any, TypeVar, cast
@@ -87,8 +87,11 @@ class Kernel(CPUDispatcher):
         self._uncached: set[tuple[Any, ...]] = set()
         self.python_seconds = 0.0
 
-    def _compile_for_args(self, *arguments: Any) -> Callable[..., Any]:
-        return self._try_python if self._suits_python(arguments) else self._compiled(arguments)
+    def _compile_for_args(self, *arguments: Any) -> Any:
+        start = thread_time()
+        if self._suits_python(arguments):
+            return partial(self._try_python, start)
+        return self._compiled(arguments)
 
     def _suits_python(self, arguments: tuple[Any, ...]) -> bool:
         if _is_eager.get() or self.python_seconds >= self._allowance:
@@ -107,8 +110,7 @@ class Kernel(CPUDispatcher):
         with _off_the_clock(), nullcontext() if is_quiet else progress.compilation():
             return super()._compile_for_args(*arguments)
 
-    def _try_python(self, *arguments: Any) -> Any:
-        start = thread_time()
+    def _try_python(self, start: float, *arguments: Any) -> Any:
         try:
             with _off_the_clock():
                 return self.interpret(arguments, self._allowance - self.python_seconds)
@@ -147,7 +149,7 @@ class Kernel(CPUDispatcher):
 
 
 def _is_small(value: Any) -> bool:
-    """Changes to a list or a random generator could not be undone, so those are compiled for."""
+    """A list or a random generator never is, since changes to it could not be undone."""
     if isinstance(value, np.ndarray):
         return value.size <= _MOST_CELLS
     return value is None or isinstance(value, int | float | np.generic | OmittedArg)
