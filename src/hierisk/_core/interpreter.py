@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial, reduce
 from itertools import cycle, product
 from textwrap import dedent
-from time import thread_time
+from time import process_time
 from typing import Any
 
 import numpy as np
@@ -89,7 +89,8 @@ def run(function: Callable[..., Any], arguments: tuple[Any, ...], seconds: float
     given = {id(each): each for each in leaves_of(arguments) if isinstance(each, np.ndarray)}
     before = {key: array.copy("K") for key, array in given.items() if array.flags.writeable}
     copies = {key: array.copy("K") for key, array in before.items()}
-    _run.deadline = thread_time() + seconds
+    # Every thread's time counts, or each of many would use up the same seconds.
+    _run.deadline = process_time() + seconds
     try:
         with np.errstate(all="ignore"):
             result = function(*_replaced(arguments, copies))
@@ -185,7 +186,7 @@ def _call(helper: str, *arguments: ast.expr) -> ast.Call:
 
 
 def _tick() -> None:
-    if next(_looks_at_clock) and thread_time() > _run.deadline:
+    if next(_looks_at_clock) and process_time() > _run.deadline:
         raise TimeoutError
 
 
