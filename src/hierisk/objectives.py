@@ -22,7 +22,6 @@ from hierisk._core.arrays import (
     dense,
     quotient,
     row_dot,
-    values_at,
     weighted_sums,
 )
 from hierisk._core.records import cached_property
@@ -33,6 +32,7 @@ from hierisk.spaces.graph import Graph
 from hierisk.spaces.inequalities import Inequalities
 from hierisk.spaces.row_forest import RowForest
 from hierisk.spaces.sequence.tags import Tagging
+from hierisk.spaces.shortlist import values_at
 
 Link = Callable[[Array], Array]
 """An increasing function from the cost that a solver minimises to the risk."""

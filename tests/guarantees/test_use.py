@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pytest
 from scipy import sparse
 
 import hierisk as hr
+from hierisk.decoding.access import fit_state, with_fit_state
 from hierisk.decoding.problem import Problem
 from hierisk.guarantees import AllCorrect, AllFound, Guarantee, Precision, Recall
 from tests import cases
@@ -409,3 +411,16 @@ def test_dask_takes_the_pins_that_were_certified(share):
     assert found.to_sets() == decoder.decode(SCORES, require=known).to_sets()
     with refused("could break"):
         hr.dask.decode(scores, decoder=decoder, require=known, forbid=[set()] * 200)
+
+
+@pytest.mark.parametrize("guarantee", [Recall(0.6), AllCorrect(0.7)])
+def test_tied_labels_stay_on_their_side_of_a_threshold_that_was_rounded_otherwise(guarantee):
+    votes = np.round(SCORES)
+    decoder = hr.Decoder(PETS, guarantee=guarantee).fit(votes, TRUTH)
+    expected, (learnt, certificate) = decoder.decode(votes).labels, fit_state(decoder)
+    (point,) = certificate.points
+    moved = point._replace(threshold=point.threshold * (1 + 1e-6 * (2 * guarantee.wants_more - 1)))
+    for is_of_release in (False, True):
+        stored = replace(certificate, points=(moved,), counts_all_rows=is_of_release)
+        labels = with_fit_state(decoder.replace(), learnt, stored).decode(votes).labels
+        assert np.array_equal(labels, expected) == is_of_release

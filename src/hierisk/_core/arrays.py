@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from copy import copy
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -54,18 +53,17 @@ def csr_parts(matrix: Matrix) -> tuple[Array, Array, Array]:
 
 def csr(values: Array, columns: Array, pointers: Array, width: int) -> Matrix:
     """A sparse matrix from parts that are known to fit together."""
-    if len(pointers) != 2:
-        return sparse.csr_array((values, columns, pointers), (len(pointers) - 1, width))
-    # SciPy's checks would take longer than all the rest of a step on one row.
-    row, kind = copy(_empty_row(width)), np.result_type(columns, pointers, np.int32)
-    row.data, row.indices = values, columns.astype(kind, copy=False)
-    row.indptr = pointers.astype(kind, copy=False)
-    return row
+    # SciPy's own constructor copies slices, and checks for longer than most steps take on one row.
+    matrix, kind = object.__new__(sparse.csr_array), np.result_type(columns, pointers, np.int32)
+    vars(matrix).update(_besides_parts(len(pointers) - 1, width))
+    matrix.data, matrix.indices = values, columns.astype(kind, copy=False)
+    matrix.indptr = pointers.astype(kind, copy=False)
+    return matrix
 
 
-@lru_cache(maxsize=16)
-def _empty_row(width: int) -> Matrix:
-    return sparse.csr_array((1, width))
+@lru_cache(maxsize=64)
+def _besides_parts(rows: int, width: int) -> dict[str, Any]:
+    return vars(sparse.csr_array((rows, width))) | {"indptr": None}
 
 
 def with_data(matrix: Matrix, values: Array) -> Matrix:
@@ -73,9 +71,14 @@ def with_data(matrix: Matrix, values: Array) -> Matrix:
     return csr(values, matrix.indices, matrix.indptr, matrix.shape[1])
 
 
+def row_sizes(matrix: Matrix) -> Array:
+    """The number of stored entries in each row of a sparse matrix."""
+    return np.subtract(matrix.indptr[1:], matrix.indptr[:-1])
+
+
 def entry_rows(matrix: Matrix) -> Array:
     """The row of each stored entry of a sparse matrix."""
-    return np.arange(matrix.shape[0]).repeat(matrix.indptr[1:] - matrix.indptr[:-1])
+    return np.arange(matrix.shape[0]).repeat(row_sizes(matrix))
 
 
 def cells_of(labels: Matrix) -> tuple[Array, Array]:
@@ -84,11 +87,6 @@ def cells_of(labels: Matrix) -> tuple[Array, Array]:
         return np.divmod(labels.ravel().nonzero()[0], max(1, labels.shape[1]))
     is_on = labels.data != 0
     return entry_rows(labels)[is_on], labels.indices[is_on]
-
-
-def values_at(matrix: Matrix, rows: Array, columns: Array) -> Array:
-    """The values of some cells of a dense or a sparse matrix, as float64."""
-    return np.asarray(matrix[rows, columns] if len(rows) else (), np.float64)
 
 
 def indicator(pointers: Array, columns: Array, width: int) -> Matrix:
@@ -168,7 +166,7 @@ def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
     """A float64 copy with each row multiplied by its factor."""
     if not is_sparse(matrix):
         return matrix * factors[:, None]
-    return with_data(matrix, matrix.data * np.repeat(factors, np.diff(matrix.indptr)))
+    return with_data(matrix, matrix.data * factors.repeat(row_sizes(matrix)))
 
 
 def by_column(change: Callable[..., Array], matrix: Matrix, operands: Array) -> Matrix:

@@ -13,6 +13,7 @@ import numpy as np
 
 from hierisk._core.arrays import Array
 from hierisk._core.jit import inlined_step, step
+from hierisk._core.ordered_sums import ordered_sum
 
 _EXP_SERIES = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
 _ATANH_SERIES = tuple(2 / n for n in range(19, 0, -2))
@@ -31,18 +32,25 @@ _MANTISSA, _MANTISSA_MASK, _BIAS = np.uint64(52), np.uint64(2**52 - 1), 1023
 def softmax_rows(values: Array) -> int:
     """Turn each row of logits into its softmax. Gives the first row that has none, or else -1."""
     for row in range(len(values)):
-        own, highest, total = values[row], -np.inf, 0.0
-        for column in range(len(own)):
-            highest = max(highest, own[column])
+        own = values[row]
+        highest = _highest(own)
         if not -np.inf < highest < np.inf:
             return row
         for column in range(len(own)):
             own[column] = _exp(own[column] - highest)
-        for column in range(len(own)):
-            total += own[column]
+        total = ordered_sum(own)
         for column in range(len(own)):
             own[column] /= total
     return -1
+
+
+@inlined_step
+def _highest(values: Array) -> float:
+    """From both ends at once, since each comparison must wait for the last."""
+    front = back = -np.inf
+    for at in range((len(values) + 1) // 2):
+        front, back = max(front, values[at]), max(back, values[np.uint64(len(values) - 1 - at)])
+    return max(front, back)
 
 
 @inlined_step

@@ -9,8 +9,7 @@ from typing import ClassVar, get_args
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, frozen
-from hierisk._core.jit import step
+from hierisk._core.arrays import Array, Matrix
 from hierisk.calibration.sources import Scores
 from hierisk.inputs.truth import BoundTruth
 from hierisk.posterior.bound import BoundPosterior, Marginals
@@ -94,16 +93,7 @@ def tilted(probabilities: Array, ratios: Array | float) -> Array:
     return np.asarray(raised / (1 - probabilities + raised))
 
 
-def logit(probabilities: Array, out: Array | None = None) -> Array:
+def logit(probabilities: Array) -> Array:
     """The log-odds in single precision. The subtraction from 1 is done in double precision."""
-    odds = np.empty(len(probabilities), np.float32) if out is None else out
-    _odds(frozen(probabilities, np.float64), odds)
-    return np.log(odds, out=odds)
-
-
-@step
-def _odds(probabilities: Array, odds: Array) -> None:
-    for cell in range(len(odds)):
-        odds[cell] = np.float32(probabilities[cell] + SUREST) / np.float32(
-            (1 + SUREST) - probabilities[cell]
-        )
+    given = np.asarray(probabilities, np.float64)
+    return np.log((given + SUREST).astype(np.float32) / ((1 + SUREST) - given).astype(np.float32))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, compressed, row_dot
+from hierisk._core.arrays import Array, Matrix, row_dot, row_sums
 from hierisk.calibration.sources import Evidence
 from hierisk.errors import HieriskError, warn
 from hierisk.inputs.paths import end_nodes
@@ -92,6 +92,6 @@ def lacking_classes(evidence: Evidence) -> int:
     is_lacking = (counts == 0) & (truth.stated_rows[classes] == len(truth))
     if is_lacking.sum() <= _LEAST_LACKING * len(classes):
         return 0
-    scores = compressed(posterior.values[:, columns])
-    strays = is_lacking[scores.argmax(axis=1)] & (sizes > 0) & (np.diff(scores.indptr) > 0)
+    scores = posterior.values[:, columns]
+    strays = is_lacking[scores.argmax(axis=1)] & (sizes > 0) & (row_sums(scores) > 0)
     return int(is_lacking.sum()) if strays.sum() > 2 * (counts == 1).sum() + 4 else 0

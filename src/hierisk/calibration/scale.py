@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy
-from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, dense, is_sparse, row_dot, row_sums
+from hierisk._core.arrays import Array, Matrix, dense, is_sparse, row_dot, row_sums, with_data
 from hierisk.posterior.validation import ROUNDING
 
 _MOST_SAMPLED = 2**20
@@ -90,8 +89,7 @@ class Squash:
 
     def __call__(self, matrix: Matrix) -> Matrix:
         if is_sparse(matrix) and self.has_gaps:
-            parts = self._squashed(matrix.data), matrix.indices, matrix.indptr
-            return sparse.csr_array(parts, matrix.shape)
+            return with_data(matrix, self._squashed(matrix.data))
         values = dense(matrix)
         squashed = self._squashed(values)
         return np.where(values == 0, 0, squashed) if self.has_gaps else squashed

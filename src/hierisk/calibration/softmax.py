@@ -33,6 +33,7 @@ from hierisk._core.arrays import (
 )
 from hierisk._core.exponential import softmax_rows, take_logs
 from hierisk._core.jit import step
+from hierisk._core.ordered_sums import ordered_sum
 from hierisk.calibration.base import SUREST, Map, logit
 from hierisk.calibration.sources import Scores
 from hierisk.errors import HieriskError, listing
@@ -245,9 +246,7 @@ def _mix(values: Array, share: float, given: Array, possible: Array) -> None:
     for column in range(len(possible)):
         count += int(possible[column])
     for row in range(len(values)):
-        own, total = values[row], 0.0
-        for column in range(given.shape[1]):
-            total += given[row, column]
+        own, total = values[row], ordered_sum(given[row]) if len(given) else 0.0
         if total > 0:
             for column in range(len(own)):
                 own[column] = (1 - share) * own[column] + share / total * given[row, column]

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeGuard
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse, row_range
+from hierisk._core.arrays import Array, Matrix, compressed, csr, dense, is_sparse, row_range
 from hierisk.calibration.scale import Profile, Squash
 from hierisk.errors import HieriskError, counted, listing, warn
 from hierisk.inputs.paths import sole_ends
@@ -359,9 +359,7 @@ def _has_others(matrix: Matrix, nodes: Array) -> bool:
 
 def _spread(matrix: Matrix, nodes: Any, width: int) -> Matrix:
     if is_sparse(matrix):
-        return sparse.csr_array(
-            (matrix.data, nodes[matrix.indices], matrix.indptr), (matrix.shape[0], width)
-        )
+        return csr(matrix.data, nodes[matrix.indices], matrix.indptr, width)
     wide = np.zeros((len(matrix), width))
     wide[:, nodes] = matrix
     return wide

@@ -12,9 +12,9 @@ from hierisk._core.arrays import (
     Array,
     Matrix,
     entry_rows,
+    row_sizes,
     row_sums,
     sparse_labels,
-    values_at,
     with_data,
 )
 from hierisk.inputs.paths import end_nodes
@@ -22,6 +22,7 @@ from hierisk.posterior.bound import BoundPosterior
 from hierisk.spaces.columns import Origin
 from hierisk.spaces.graph import Graph
 from hierisk.spaces.hierarchy import Hierarchy
+from hierisk.spaces.shortlist import values_at
 
 if TYPE_CHECKING:
     import polars as pl
@@ -53,7 +54,7 @@ def support(labels: Matrix, posterior: BoundPosterior, raw: bool) -> Support:
     """The labels' probabilities and each row's doubt."""
     (scores, floor), marks = _scores(posterior, raw), sparse_labels(labels)
     expected = row_sums(scores) + (0 if floor is None else floor.sum())
-    rows, sizes = entry_rows(marks), marks.indptr[1:] - marks.indptr[:-1]
+    rows, sizes = entry_rows(marks), row_sizes(marks)
     values = label_probabilities(rows, marks.indices, posterior, raw)
     both = sizes + expected
     mistakes = both - 2 * np.bincount(rows, values, len(sizes))

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hierisk._core.arrays import Array, Matrix, compressed, dense, stack, weighted_sums
+from hierisk._core.arrays import Array, Matrix, compressed, dense, entry_rows, stack, weighted_sums
 from hierisk._core.threads import check_stop
 from hierisk.guarantees.bounds import Sums
 from hierisk.guarantees.family import NEVER
@@ -160,7 +160,7 @@ class Sizes:
     def __call__(self, weights: Array, thresholds: Array) -> Answers:
         rows, tail = np.flatnonzero(weights), self.tail
         levels, shares = compressed(self.levels[rows]), weights[rows] / weights.sum()
-        row, scored = np.repeat(np.arange(len(rows)), np.diff(levels.indptr)), thresholds.clip(0)
+        row, scored = entry_rows(levels), thresholds.clip(0)
         top = np.zeros(len(rows), np.float32)
         np.maximum.at(top, row, levels.data * self.telling[levels.indices])
         unscored = 1 - np.bincount(levels.indices, shares[row] * (levels.data > 0), len(tail))

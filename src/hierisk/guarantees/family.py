@@ -30,6 +30,7 @@ from hierisk._core.arrays import (
     indicator,
     is_sparse,
     quotient,
+    row_sizes,
     scale_rows,
     weighted_sums,
     with_data,
@@ -325,7 +326,7 @@ def _above(levels: Matrix, thresholds: Array) -> Matrix:
     by_entry = (
         thresholds[0, levels.indices]
         if thresholds.shape[1] > 1
-        else np.broadcast_to(thresholds[:, 0], levels.shape[0]).repeat(np.diff(levels.indptr))
+        else np.broadcast_to(thresholds[:, 0], levels.shape[0]).repeat(row_sizes(levels))
     )
     passed = (levels.data > by_entry).nonzero()[0]
     labels = indicator(passed.searchsorted(levels.indptr), levels.indices[passed], levels.shape[1])

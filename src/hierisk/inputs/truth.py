@@ -20,6 +20,7 @@ from hierisk._core.arrays import (
     Matrix,
     dense,
     distinct_sparse_rows,
+    entry_rows,
     is_sparse,
     quotient,
 )
@@ -104,7 +105,7 @@ class BoundTruth:
             return values
         if not is_sparse(values):
             return values * ~dense(self.unknown, bool)
-        rows = np.repeat(np.arange(len(self)), np.diff(values.indptr))
+        rows = entry_rows(values)
         kept = ~self.is_unstated(rows, values.indices) | _entries(self.labels, rows, values.indices)
         pointers = np.append(0, np.cumsum(kept))[values.indptr].astype(values.indptr.dtype)
         return sparse.csr_array((values.data[kept], values.indices[kept], pointers), values.shape)

@@ -18,7 +18,7 @@ from safetensors import SafetensorError, safe_open
 from scipy.sparse import csr_array, load_npz
 
 from hierisk._core import limits
-from hierisk._core.arrays import Array, Matrix, is_sparse
+from hierisk._core.arrays import Array, Matrix, entry_rows, is_sparse
 from hierisk._core.tensors import from_tensor
 from hierisk._core.types import PathLike
 from hierisk.errors import HieriskError, Option, Part, counted, listing, suggestion
@@ -239,6 +239,6 @@ def array_table(
 
 def _entries(file: str, values: Matrix, ids: pl.Series, names: list[str], numbered: bool) -> Table:
     labels = pl.Series(names, dtype=pl.String).gather(values.indices)
-    rows = np.repeat(np.arange(len(ids)), np.diff(values.indptr))
+    rows = entry_rows(values)
     cells = under_ids(ids, rows, label=labels, score=values.data.astype(np.float64))
     return pair_table(file, cells, partial(row_place, file, 0), numbered)

@@ -17,7 +17,7 @@ from hierisk.spaces.graph import Graph, Links
 
 _MOST_REMEMBERED = 2**25
 _NODES_BETWEEN_PAUSES = 2**20
-_ROWS_ABREAST = 32
+_LEAST_ROWS_ABREAST, _CELLS_ABREAST = 32, 2**17
 
 
 class Servers(NamedTuple):
@@ -82,6 +82,8 @@ class Metric:
     def travel(self, clients: Matrix, weights: Array, sets: Matrix) -> Array:
         """For each row, the weighted distances of its clients to its set, summed."""
         clients, totals = compressed(clients), np.zeros(sets.shape[0])
+        if not (clients.nnz and compressed(sets).nnz):
+            return np.asarray(clients @ (weights * self.to_root))
         for rows, found in self._abreast(sets):
             own, nodes = row_range(clients, rows.start, rows.stop).nonzero()
             lengths = found[self._round.place[nodes], own]
@@ -110,9 +112,10 @@ class Metric:
     def _abreast(self, sets: Matrix) -> Iterator[tuple[slice, Array]]:
         """Some rows at a time, with their distances as (places, rows)."""
         sets, (place, *edges) = compressed(sets), self._round
-        for first in range(0, max(1, sets.shape[0]), _ROWS_ABREAST):
+        step = max(_LEAST_ROWS_ABREAST, _CELLS_ABREAST // len(place))
+        for first in range(0, max(1, sets.shape[0]), step):
             check_stop()
-            some = row_range(sets, first, min(first + _ROWS_ABREAST, sets.shape[0]))
+            some = row_range(sets, first, min(first + step, sets.shape[0]))
             own, nodes = some.nonzero()
             found = np.full((len(place), some.shape[0]), np.inf)
             found[place[-1]] = found[place[nodes], own] = 0

@@ -53,7 +53,8 @@ class Hamming(BuiltInLoss):
         if not isinstance(posterior, Marginals):
             return super().workload(posterior)
         # A chunk's workspace is as wide as the hierarchy, and should serve more than a row or two.
-        scores = max(ONE_PASS_CELLS, 16 * posterior.values.size // max(1, len(posterior)))
+        least = ONE_PASS_CELLS // 4 if posterior.is_sparse else ONE_PASS_CELLS
+        scores = max(least, 16 * posterior.values.size // max(1, len(posterior)))
         return Workload(posterior.graph.size, scores)
 
     def sequence_objective(self, posterior: PerPosition, trace: Trace) -> OverStrings:

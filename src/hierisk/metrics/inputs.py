@@ -8,7 +8,6 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
@@ -19,6 +18,7 @@ from hierisk.decoding.access import classes_behind
 from hierisk.errors import HieriskError, Option, counted, warn
 from hierisk.inputs.forms import Kind
 from hierisk.inputs.partial import PartialTruth, read_truth, stated_labels
+from hierisk.inputs.table import with_id_column
 from hierisk.inputs.targets import NoLabels, read_targets
 from hierisk.inputs.truth import BoundTruth
 from hierisk.losses.costs import checked, per_node
@@ -125,12 +125,8 @@ def row_ids(y: Any) -> list[Hashable] | None:
     y = numbers_of(stated_labels(y))
     if (index := getattr(y, "index", None)) is not None and not callable(index):
         return list(index)
-    if not hasattr(y, "columns"):
-        return None
-    frame = nw.from_native(y, eager_only=True)
-    are_numbers = [kind.is_numeric() or kind == nw.Boolean for kind in frame.schema.dtypes()]
-    has_ids = len(are_numbers) > 1 and all(are_numbers[1:]) and not are_numbers[0]
-    return frame[:, 0].to_list() if has_ids else None
+    frame = with_id_column(y)
+    return None if frame is None else frame[:, 0].to_list()
 
 
 def are_reordered(one: list[Hashable] | None, other: list[Hashable] | None) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix
+from hierisk._core.arrays import Array, Matrix, entry_rows
 
 TOLERANCE = 1e-12
 """A rule with fractions may pass its bound by this share of the sizes of the terms that are on."""
@@ -64,7 +64,7 @@ def without_tolerance(rows: Matrix, low: Array, high: Array) -> tuple[Matrix, Ar
     rows.eliminate_zeros()
     if not rows.nnz:
         return rows, low, high
-    row_of = np.repeat(np.arange(len(low)), np.diff(rows.indptr))
+    row_of = entry_rows(rows)
     fractions, sizes = (
         np.bincount(row_of, part, len(low)) for part in (rows.data % 1, abs(rows.data))
     )

@@ -13,6 +13,7 @@ from hierisk._core.arrays import (
     Matrix,
     dense,
     distinct_sparse_rows,
+    entry_rows,
     frozen,
     is_sparse,
     row_dot,
@@ -98,5 +99,5 @@ def masks(feasible: FeasibleSet, pins: Pins | None) -> Masks:
 def _count_on(marks: Matrix, labels: Matrix) -> Array:
     if is_sparse(labels):
         return row_dot(marks, labels)
-    rows = np.repeat(np.arange(len(labels)), np.diff(marks.indptr))
+    rows = entry_rows(marks)
     return np.bincount(rows, labels[rows, marks.indices], len(labels))
