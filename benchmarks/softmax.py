@@ -71,15 +71,12 @@ def measure(name, h, classes, logits, true, quick):
         def decode(some, decoder=decoder, **more):
             return decoder.decode(hr.Softmax.from_logits(some, classes), **more)
 
-        def decode_one(row, decoder=decoder):
-            return decoder.decode_one(hr.Softmax.from_logits(row, classes))
-
         calls = {
             "batch": (decode, batches),
             "rule, batch": (by_rule, batches),
             "row": (decode, singles),
             "review": (partial(decode, review=True), singles),
-            "one": (decode_one, singles),
+            "one": (decoder.decode_one, rows),
             "rule, row": (by_rule, singles),
         }
         took = best_means(calls, repeats + 1)
