@@ -116,8 +116,9 @@ def test_labels_that_json_lacks_become_text():
         (False, {"pet/cow": 1}, "unknown class"),
         (True, {}, "empty"),
         (True, [], "0 scores"),
-        (True, "pet", "real numbers|two dimensions"),
-        (True, None, "real numbers|two dimensions"),
+        (True, "pet", "must be a list"),
+        (True, None, "must be a list"),
+        (True, [{"label": ["pet"], "score": 1}], "must be a list of dicts"),
         (True, [[1.0, 2.0, 3.0, 4.0]] * 2, "one row, not 2"),
         (True, [1.0, None, 3.0, 4.0], "NaN"),
     ],
@@ -128,3 +129,32 @@ def test_a_bad_row_is_refused(has_logits, row, message):
     scores = scores if has_logits else hr.Softmax(special.softmax(logits, axis=1), CLASSES)
     with pytest.raises(hr.HieriskError, match=message):
         hr.Decoder(H).fit(scores, y).decode_one(row)
+
+
+@pytest.mark.parametrize("of_classes", [False, True])
+def test_a_logit_that_is_left_out_is_not_taken_for_0(of_classes):
+    logits, y = held_out()
+    marginals = hr.Softmax.from_logits(logits, CLASSES).marginals(H).clip(1e-6, 1 - 1e-6)
+    scores = pd.DataFrame(logits, columns=CLASSES)
+    scores = scores if of_classes else pd.DataFrame(special.logit(marginals), columns=H.nodes)
+    decoder, whole = hr.Decoder(H).fit(scores, y), scores.iloc[0].to_dict() | {"pet/dog": 0.0}
+    assert decoder.decode_one(whole) == decoder.decode_one(pd.Series(whole))
+    with pytest.raises(hr.HieriskError, match=r"lists 2 labels.*give them all"):
+        decoder.decode_one({"pet/cat": 3, "pet/dog": -3})
+    if of_classes:
+        with pytest.raises(hr.HieriskError, match="were logits in fitting"):
+            decoder.decode_one([0.1, 0.7, 0.1, 0.1])
+
+
+def test_the_order_of_a_mappings_keys_never_decides():
+    by_column = hr.Decoder(loss=losses.TopK(1, costs=[1, 5]))
+    assert by_column.decode_one([0.9, 0.3])["labels"] == [1]
+    with pytest.raises(hr.HieriskError, match="a mapping has no order"):
+        by_column.decode_one({"a": 0.9, "b": 0.3})
+    by_name = hr.Decoder(loss=losses.TopK(1, costs={"a": 1, "b": 5}))
+    assert by_name.decode_one({"b": 0.3, "a": 0.9})["labels"] == ["b"]
+
+
+def test_the_pins_of_a_batch_are_refused():
+    with pytest.raises(hr.HieriskError, match="require must list the row's labels"):
+        hr.Decoder(H).decode_one({"pet": 0.9}, require=[{"car"}])

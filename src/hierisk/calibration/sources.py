@@ -9,7 +9,17 @@ from typing import Any, TypeAlias, TypeGuard
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, compressed, csr, dense, is_sparse, row_range
+from hierisk._core.arrays import (
+    Array,
+    Matrix,
+    compressed,
+    csr,
+    dense,
+    is_sparse,
+    row_range,
+    row_sizes,
+    row_sums,
+)
 from hierisk.calibration.scale import Profile, Squash
 from hierisk.errors import HieriskError, counted, listing, warn
 from hierisk.inputs.paths import sole_ends
@@ -39,6 +49,7 @@ MATRIX = "a matrix of scores"
 
 _ROWS_COMPARED = 32
 _MOST_DILUTION = 4
+_EXACTLY = 1e-3
 _TELLING = 0.5
 """A softmax whose top probability is on average less than this far from even to 1 is of scores
 on another scale, such as cosines."""
@@ -116,7 +127,9 @@ class Source:
         if isinstance(given, Posterior):
             return bind(given, h, "isotonic")
         matrix, origin = as_matrix(given, self.title, h)
-        if self.reordered and _named_nodes(origin, h) is None and not lists_labels(given):
+        if lists_labels(given):
+            self._check_listed(matrix, h, origin)
+        elif self.reordered and _named_nodes(origin, h) is None:
             matrix = self._in_fitted_order(matrix, origin, h)
         nodes, part = self.nodes, h
         if nodes is not None:
@@ -135,6 +148,16 @@ class Source:
         if self.is_softmax:
             return OneClass(values, h, origin, np.arange(len(h)) if nodes is None else nodes)
         return Marginals(values if nodes is None else _spread(values, nodes, len(h)), h, origin)
+
+    def _check_listed(self, matrix: Matrix, h: Hierarchy, origin: Origin) -> None:
+        """A label that a row leaves out has the score 0, which among logits is not a low one."""
+        width, sizes = len(h) if self.nodes is None else len(self.nodes), row_sizes(matrix)
+        if self.squash and not self.squash.has_gaps and (is_short := sizes < width).any():
+            raise HieriskError(
+                origin.row(row := int(is_short.argmax())),
+                f" lists {counted(sizes[row], 'label')}, but {self.title} that the decoder was "
+                f"fitted on were for all {width:,}, and were not probabilities; give them all",
+            )
 
     def _in_fitted_order(self, matrix: Matrix, origin: Origin, h: Hierarchy) -> Matrix:
         """Columns without names, moved from their places in the fitted frame to node order."""
@@ -159,6 +182,8 @@ class Source:
             raise HieriskError(f"{self.title} {fault}; pass them on the same scale, or fit again")
         if self.is_softmax and 0 < np.count_nonzero(values) < np.prod(matrix.shape) / 2 - 2:
             raise HieriskError(f"{self.title} are mostly 0, but were all the logits in fitting")
+        if self.is_softmax and low >= 0 and _are_distributions(matrix):
+            raise HieriskError(f"{self.title} sum to 1 in each row, but were logits in fitting")
         if self.is_softmax:
             return softmax(dense(matrix), origin)
         if self.squash is not None:
@@ -294,6 +319,10 @@ def _are_logits(source: Source, read: BoundPosterior, given: Any, truth: BoundTr
     except HieriskError:  # infinite scores have no softmax
         return False
     return bool(probabilities.max(axis=1).mean() > _TELLING + 1 / len(nodes) * (1 - _TELLING))
+
+
+def _are_distributions(matrix: Matrix) -> bool:
+    return bool(matrix.shape[0] and (np.abs(row_sums(matrix) - 1) <= _EXACTLY).all())
 
 
 def _excess(scores: Matrix, h: Hierarchy) -> float:

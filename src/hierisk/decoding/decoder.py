@@ -417,10 +417,10 @@ class Decoder:
             (['cat'], [1.0, 0.75], 0.5)
         """
         prepared = self._on_hierarchy("decode_one")
-        options = Options(None if group is None else [group], as_row(require), as_row(forbid))
-        prepared.policy.check(options.groups)
-        calibration = prepared.fitted.calibration if prepared.fitted else None
-        query = prepared.query(as_batch(row, calibration), options)
+        groups = None if group is None else [group]
+        prepared.policy.check(groups)
+        options = Options(groups, as_row(require, "require"), as_row(forbid, "forbid"))
+        query = prepared.query(as_batch(row, prepared), options)
         if (rows := len(query.problem.posterior)) != 1:
             raise HieriskError(f"decode_one takes one row, not {rows:,}; for a batch, use decode")
         return as_answer(prepared.policy.decide(query, 1), query.problem)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -9,32 +10,52 @@ import numpy as np
 
 from hierisk._core.arrays import Array, dense
 from hierisk._core.tensors import from_tensor
-from hierisk.calibration import Calibration
 from hierisk.calibration.sources import PARTIAL, Source, is_by_model
 from hierisk.decoding.decision import Decision
+from hierisk.decoding.prepared import Prepared, Settings
 from hierisk.decoding.problem import Problem
 from hierisk.decoding.review import label_probabilities
-from hierisk.errors import HieriskError
+from hierisk.errors import HieriskError, Option
 from hierisk.posterior.kinds import Posterior, Softmax, numbers_of, with_numbers
 from hierisk.posterior.validation import SUM_TOLERANCE
 from hierisk.spaces.columns import as_matrix
+from hierisk.spaces.constraints import Linear
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import branch_ends
 
 
-def as_batch(row: Any, calibration: Calibration | None) -> Any:
-    """One row as a batch, of the kind that a fitted decoder's calibration takes."""
-    if calibration is None:
+def as_batch(row: Any, prepared: Prepared) -> Any:
+    """One row as a batch, of the kind that the decoder takes."""
+    if prepared.fitted is None:
+        if prepared.settings.h is None and is_by_model(row):
+            _check_order_is_free(prepared.settings)
         return _as_matrix_like(row)
+    calibration = prepared.fitted.calibration
     by_name, h = {source.name: source for source in calibration.sources}, calibration.hierarchy
     if is_by_model(row) and (len(by_name) > 1 or row.keys() == by_name.keys()):
         return {name: _of_model(own, by_name.get(name), h) for name, own in row.items()}
     return _of_model(row, calibration.sources[0], h)
 
 
-def as_row(labels: Iterable[Hashable] | None) -> list[set[Hashable]] | None:
-    """One row's required or forbidden labels as those of a batch. Text is one label."""
-    return None if labels is None else [{labels} if isinstance(labels, str) else set(labels)]
+def as_row(labels: Iterable[Hashable] | None, option: str) -> list[set[Hashable]] | None:
+    """One row's required or forbidden labels as those of a batch. One label may stand alone."""
+    if labels is None:
+        return None
+    try:
+        return [{labels} if isinstance(labels, str | int) else set(labels)]
+    except TypeError:
+        raise HieriskError(Option(option), f" must list the row's labels, not {labels!r}") from None
+
+
+def _check_order_is_free(settings: Settings) -> None:
+    """Without a hierarchy the keys become the columns, and JSON keeps them in no order."""
+    costs = (getattr(settings.loss, name, None) for name in ("miss", "false_alarm", "costs"))
+    rules = (each._names is None for each in settings.constraints if isinstance(each, Linear))
+    if any(isinstance(each, tuple) for each in costs) or any(rules):
+        raise HieriskError(
+            "the decoder has costs or coefficients by column, but a mapping has no order; give "
+            "the row as a list, or give the decoder a hierarchy that names its columns"
+        )
 
 
 def _of_model(row: Any, source: Source | None, h: Hierarchy) -> Any:
@@ -57,7 +78,11 @@ def _as_matrix_like(row: Any) -> Any:
         return [[{"label": label, "score": _score(label, own)} for label, own in row.items()]]
     if isinstance(row, list | tuple):
         return row if row and isinstance(row[0], list | tuple | np.ndarray) else [row]
-    if getattr(row, "ndim", 2 if hasattr(row, "columns") else 1) == 1:
+    if not (shape := getattr(row, "shape", ())):
+        raise HieriskError(
+            f"the row must be a list, an array or a mapping of scores, not {reprlib.repr(row)}"
+        )
+    if len(shape) == 1:
         return row.reshape((1, -1)) if hasattr(row, "ndim") else [row]
     return row
 

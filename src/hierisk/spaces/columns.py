@@ -321,6 +321,7 @@ def _from_listed(data: list[Any], what: str, space: Labelled | None) -> tuple[Ma
         try:
             for entry in entries:
                 labels.append(plain(entry["label"]))
+                hash(labels[-1])
                 scores.append(float(entry["score"]))
                 rows.append(row)
         except (KeyError, TypeError, ValueError):
