@@ -17,6 +17,9 @@ from scipy import optimize, sparse
 
 import hierisk as hr
 
+# Otherwise small calls would be timed as Python wherever the cache lacks their kernels.
+os.environ.setdefault("HIERISK_COMPILE", "always")
+
 REPOSITORY = Path(__file__).resolve().parent.parent
 SCORE_SETS = ("eisen_FUN", "eisen_GO")
 # A child's peak memory starts at its parent's, so a small process starts each command.

@@ -114,6 +114,8 @@ def test_labels_that_json_lacks_become_text():
         (True, {"pet/cat": 3.0, "pet/dog": -1.0}, "give them all"),
         (True, {"pet/cat": "high"}, "'pet/cat' must be a number"),
         (False, {"pet/cow": 1}, "unknown class"),
+        (True, {"pet/cat": 10**400}, "must be a number"),
+        (True, [10**400] * 4, "too large"),
         (True, {}, "empty"),
         (True, [], "0 scores"),
         (True, "pet", "must be a list"),

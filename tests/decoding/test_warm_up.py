@@ -111,3 +111,22 @@ def test_the_command_says_where_the_cache_is_or_that_there_is_none(
     with pytest.raises(RuntimeError, match="failed"):
         run_command(["hierisk", "warm-up", str(file)])
     assert "no cache can be written" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("loss", "constraints", "row"),
+    [
+        (hr.losses.TopK(50), (), [0.5] * 60),
+        (hr.losses.TopK(1, costs={"a": 1, "b": 5}), (), {"a": 0.9, "b": 0.3}),
+        (hr.losses.Hamming(), hr.constraints.Forbid("a"), {"a": 0.9, "b": 0.8}),
+    ],
+)
+def test_a_decoder_with_no_hierarchy_is_warmed_up_on_labels_that_suit_it(loss, constraints, row):
+    decoder = hr.Decoder(None, loss, constraints)
+    decoder.warm_up()
+    assert len(decoder.decode_one(row)["labels"]) == getattr(loss, "k", 1)
+
+
+def test_warming_up_does_not_load_polars_which_would_hang_in_a_forked_worker():
+    code = "import sys, hierisk; hierisk.Decoder().warm_up(); sys.exit('polars' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

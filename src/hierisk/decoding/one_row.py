@@ -90,8 +90,10 @@ def _as_matrix_like(row: Any) -> Any:
 def _score(label: Hashable, given: Any) -> float:
     try:
         return float(given)
-    except (TypeError, ValueError):
-        raise HieriskError(f"the score of {label!r} must be a number, not {given!r}") from None
+    except (TypeError, ValueError, OverflowError):
+        raise HieriskError(
+            f"the score of {label!r} must be a number, not {reprlib.repr(given)}"
+        ) from None
 
 
 def _as_softmax(row: Any, source: Source, h: Hierarchy) -> Softmax:

@@ -25,6 +25,7 @@ from hierisk.posterior.kinds import Conditionals, LocalSoftmax, Outcomes, Softma
 from hierisk.posterior.sequence.kinds import Chain
 from hierisk.posterior.sequence.rows import as_symbols
 from hierisk.solvers.branching import BRANCH_AND_BOUND
+from hierisk.solvers.listed import LEAST_NODES
 from hierisk.spaces.constraints import Exclusive, Size
 from hierisk.spaces.hierarchy import Hierarchy, flat_hierarchy
 from hierisk.spaces.propagate import lift, lineages
@@ -104,10 +105,7 @@ def _on_labels(decoder: Decoder) -> list[Decision]:
     if fitted := decoder._prepared.fitted:
         spaces, models = [fitted.calibration.hierarchy], [fitted.calibration.sources]
     else:
-        # Without a hierarchy, only the loss's costs can tell the number of labels.
-        sizes = [len(each) for each in vars(decoder.loss).values() if np.ndim(each)]
-        spaces = [flat_hierarchy(size, None) for size in (*sizes, _LABELS)]
-        spaces = spaces if decoder.h is None else [decoder.h]
+        spaces = _flat_spaces(decoder) if decoder.h is None else [decoder.h]
         models = [(Source(None, kind),) for kind in _KINDS]
     learnt = fitted and fitted.calibration.map
 
@@ -122,7 +120,8 @@ def _on_labels(decoder: Decoder) -> list[Decision]:
             decoder.decode_one(scores, group=options.get("groups", [None])[0])
         if decoder.loss.ranks and not (decoder.constraints or decoder.guarantee):
             decoder.rank(scores)
-        decoder.decode(scores, review=True, **options).to_review()
+        # No frame is made of it, since Polars would then hang in a forked worker.
+        decoder.decode(scores, review=True, **options)
         return decision
 
     batch, alone = slice(0, _ROWS), [slice(row, row + 1) for row in range(_ROWS)]
@@ -134,6 +133,19 @@ def _on_labels(decoder: Decoder) -> list[Decision]:
     return _accepted(
         partial(attempt, *model, *case) for model in product(spaces, models) for case in cases
     )
+
+
+def _flat_spaces(decoder: Decoder) -> list[Hierarchy]:
+    """Without a hierarchy, the labels may be those that the loss or the constraints speak of."""
+    settings = [
+        each for part in (decoder.loss, *decoder.constraints) for each in vars(part).items()
+    ]
+    costs = [[*each] for name, each in settings if isinstance(each, dict) and name[0] != "_"]
+    named = [node for name, each in settings if name in ("nodes", "_names") for node in each or ()]
+    sizes = [len(each) for name, each in settings if isinstance(each, tuple) and name[0] != "_"]
+    sizes += [len(each[0]) for name, each in settings if name == "coefficients"]
+    padded = ([*dict.fromkeys([*named, *range(size)])] for size in (*sizes, _LABELS, LEAST_NODES))
+    return [flat_hierarchy(len(nodes), nodes) for nodes in (*costs, *padded) if nodes]
 
 
 def _scores(source: Source, h: Hierarchy, learnt: Any, form: _Form) -> Any:

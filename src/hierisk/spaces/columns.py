@@ -276,7 +276,7 @@ def _from_nested(data: Any, what: str) -> Array:
             return np.ma.filled(data.astype(np.float64), np.nan)
         array = np.asarray(data)
         return array.astype(np.float64) if array.dtype == object and array.ndim else array
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise HieriskError(f"{what} must be rows of numbers, all equally long: {error}") from None
 
 
@@ -324,7 +324,7 @@ def _from_listed(data: list[Any], what: str, space: Labelled | None) -> tuple[Ma
                 hash(labels[-1])
                 scores.append(float(entry["score"]))
                 rows.append(row)
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError, OverflowError):
             raise HieriskError(
                 f"in {what}, ",
                 Row(row),
