@@ -241,3 +241,16 @@ def test_pinned_rows_with_nothing_to_find_are_not_written_out(wide):
     assert decision.to_sets()[:3] == [{0}, {1}, set()]
     assert decision.risk[:3].tolist() == [0, 1, 0]
     assert peak < rows * len(h) / 2
+
+
+@pytest.mark.usefixtures("on_any_hierarchy")
+def test_explain_and_the_k_best_break_ties_as_decode_does():
+    rng = cases.seeded("ties")
+    for kind in ("forest", "and-dag") * 3:
+        h = cases.hierarchy(cases.graph_of_kind(rng, kind, 12)[0])
+        decoder = hr.Decoder(h, hr.losses.Ranking(), hr.constraints.Size(4, 4))
+        scores = few_scores(rng, h, 2)
+        wanted = decoder.decode(scores).to_sets()
+        assert decoder.decode(scores, k=2).to_sets() == wanted
+        for row, own in enumerate(wanted):
+            assert {r.node for r in decoder.explain(scores, row=row).reasons if r.on} == own

@@ -166,7 +166,7 @@ def explain_row(whole: Problem, row: int, nodes: Nodes) -> Explanation:
     def work(posterior: BoundPosterior, _: slice) -> tuple[float, bool, list[NodeReason]]:
         posterior = as_decided(posterior, loss)
         objective = loss.objective(posterior)
-        best = context.solve(objective)
+        best = whole.tied_alike(context.solve(objective), posterior, slice(row, row + 1))
         loss.check_objective(best.labels, hierarchy, context.space)
         (risk,), (optimal,), __ = assess(best, objective, loss, posterior.trace)
         reasons, proven = _reasons(objective, best, posterior, problem, asked)

@@ -191,7 +191,7 @@ class Problem:
             objective = self.loss.objective(as_decided(chunk, self.loss))
         found = [self.solve(objective, context, chunk)]
         if k > 1:
-            found = k_best(objective, found[0], context, k)
+            found = k_best(objective, self.tied_alike(found[0], chunk, rows), context, k)
         if out is not None and found[0].labels is not out:
             out[:] = found[0].labels
         first, *others = self._decisions(found, objective, chunk)
@@ -199,6 +199,16 @@ class Problem:
         if isinstance(chunk, PartialSoftmax):
             return bracketed(self, chunk, rows, decision)
         return decision
+
+    def tied_alike(self, best: Solution, chunk: BoundPosterior, rows: slice) -> Solution:
+        """The solution of rows that were written out, with ties broken as `decide` breaks them."""
+        if not self._stays_sparse(chunk):
+            return best
+        aside = chunk.chunk(0, len(chunk))  # which has a trace of its own
+        other = self.context_for(rows).solve(self.loss.sparse_objective(aside))
+        is_tied = (best.bound <= best.value) & (other.bound <= other.value)
+        labels = np.where(is_tied[:, None], dense(other.labels, bool), dense(best.labels, bool))
+        return replace(best, labels=labels)
 
     def joined(self, parts: list[Decision], method: Provenance, **fields: Any) -> Decision:
         """The decisions of all chunks as one, with these further `fields` of `Decision`."""
