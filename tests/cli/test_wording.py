@@ -59,7 +59,7 @@ def takes(flag, value):
     choices = [
         choices_in(signature(command.callback).parameters[parameter.name].annotation)
         for command in app.registered_commands
-        for parameter in COMMANDS[command.callback.__name__].params
+        for parameter in COMMANDS[command.callback.__name__.replace("_", "-")].params
         if flag in parameter.opts
     ]
     values = set(re.split(", | or ", value)) if isinstance(value, str) else set()
@@ -107,8 +107,8 @@ def test_other_warnings_stay_warnings(capsys):
     assert not capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_every_command_takes_an_encoding(name):
+@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "warm-up"])
+def test_every_command_that_reads_text_takes_an_encoding(name):
     assert any("--encoding" in parameter.opts for parameter in COMMANDS[name].params)
 
 

@@ -34,6 +34,7 @@ from hierisk.spaces.pins import Pins
 # A chunk as small as one piece would spend its time setting up the solver for the least risk.
 _PIECES = 16
 _LEAST_SUGGESTED = 3
+# The release that stored certificates with `counts_all_rows` rounded calibrated scores otherwise.
 _ROUNDED_OTHERWISE = 5e-5
 _OUTSIDE = Provenance((), ["a suggestion, outside the guarantee"])
 
@@ -119,6 +120,8 @@ class CertifiedThreshold(Policy):
         if (family := self._families.get(query.pins)) is None:
             hierarchy, context = query.problem.posterior.hierarchy, query.problem.context
             family = family_for(self.guarantee, hierarchy, context, query.pins, certificate.scored)
+            if certificate.counts_all_rows:
+                family = replace(family, margin=_ROUNDED_OTHERWISE)
             if certificate.by_label:
                 check_family(family, has_groups=False)
             _check_pins(family, certificate)
@@ -256,27 +259,14 @@ def thresholds_for(
                 " and is given none, so every row gets the safest group's threshold; the guarantee "
                 "holds for rows of the groups that it saw, with less useful answers",
             )
-        return np.full((rows, 1), _applied(certificate.threshold, certificate)), None
+        return np.full((rows, 1), certificate.threshold), None
     if not known:
         raise HieriskError(
             "this guarantee holds over all rows together; to hold it in each group, fit with ",
             Option("groups"),
         )
     groups = Groups.read(given, rows, origin).among(known, origin)
-    each = np.array([[_applied(point.threshold, certificate)] for point in certificate.points])
-    return each[groups.codes], groups
-
-
-def _applied(threshold: float, certificate: Certificate) -> float:
-    """A threshold lies right beside a level, at which many labels may be tied.
-
-    The release that stored a certificate with `counts_all_rows` rounded calibrated scores
-    otherwise, so its threshold moves to the safe side by more than that rounding.
-    """
-    if not (certificate.counts_all_rows and 0 < threshold < 1):
-        return threshold
-    margin = _ROUNDED_OTHERWISE * threshold * (1 - threshold)
-    return threshold - margin if certificate.guarantee.wants_more else threshold + margin
+    return np.array([[point.threshold] for point in certificate.points])[groups.codes], groups
 
 
 def _check_pins(family: Family, certificate: Certificate) -> None:

@@ -76,6 +76,9 @@ class Family:
     context: SolverContext[FeasibleSet]
     pins: tuple[str, ...] = ()
     """Which of "require" and "forbid" the rows bring."""
+    margin: float = 0.0
+    """How far a nested family moves a threshold to the safe side, in log-odds. A threshold lies
+    right beside a level, so a change in rounding could take all labels that tie there across it."""
 
     @property
     def feasible(self) -> FeasibleSet:
@@ -144,7 +147,10 @@ class Family:
 
     def above(self, levels: Matrix, thresholds: Array, tail: Callable[[], Array]) -> Matrix:
         """The prediction of a nested family, for thresholds as in `predict`."""
-        labels = _above(levels, np.maximum(thresholds, 0.0))
+        bar = np.maximum(thresholds, 0.0)
+        if self.margin:
+            bar += (-self.margin if self.guarantee.wants_more else self.margin) * bar * (1 - bar)
+        labels = _above(levels, bar)
         if np.count_nonzero(thresholds < 0):
             if self._is_by_label:
                 forced = sparse.csr_array(tail() > thresholds)[np.zeros(labels.shape[0], int)]
