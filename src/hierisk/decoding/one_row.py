@@ -19,7 +19,7 @@ from hierisk.errors import HieriskError, Option
 from hierisk.posterior.kinds import Posterior, Softmax, numbers_of, with_numbers
 from hierisk.posterior.validation import SUM_TOLERANCE
 from hierisk.spaces.columns import as_matrix
-from hierisk.spaces.constraints import Linear
+from hierisk.spaces.constraints import is_by_column
 from hierisk.spaces.hierarchy import Hierarchy
 from hierisk.spaces.propagate import branch_ends
 
@@ -50,8 +50,9 @@ def as_row(labels: Iterable[Hashable] | None, option: str) -> list[set[Hashable]
 def _check_order_is_free(settings: Settings) -> None:
     """Without a hierarchy the keys become the columns, and JSON keeps them in no order."""
     costs = (getattr(settings.loss, name, None) for name in ("miss", "false_alarm", "costs"))
-    rules = (each._names is None for each in settings.constraints if isinstance(each, Linear))
-    if any(isinstance(each, tuple) for each in costs) or any(rules):
+    if any(isinstance(each, tuple) for each in costs) or any(
+        map(is_by_column, settings.constraints)
+    ):
         raise HieriskError(
             "the decoder has costs or coefficients by column, but a mapping has no order; give "
             "the row as a list, or give the decoder a hierarchy that names its columns"

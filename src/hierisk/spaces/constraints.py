@@ -185,3 +185,8 @@ class Linear(Constraint):
         object.__setattr__(self, "coefficients", tuple(map(tuple, matrix.tolist())))
         object.__setattr__(self, "min", tuple(low.tolist()))
         object.__setattr__(self, "max", tuple(high.tolist()))
+
+
+def is_by_column(constraint: Constraint) -> bool:
+    """Whether it tells nodes apart by their position, and not by name."""
+    return isinstance(constraint, Linear) and constraint._names is None
