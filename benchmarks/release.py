@@ -121,7 +121,7 @@ def ratios(measure, *arguments, rounds):
 
 def main():
     parser = options(__doc__)
-    parser.add_argument("--rounds", type=int, default=2, help="keep the best of so many runs")
+    parser.add_argument("--rounds", type=int, default=3, help="keep the best of so many runs")
     arguments = parser.parse_args()
     quick = arguments.quick
     rounds, targets = (1, 200) if quick else (arguments.rounds, 10_000)
