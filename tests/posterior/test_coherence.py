@@ -111,3 +111,10 @@ def test_decoding_repairs_first_and_says_so(method):
     assert f"repaired ({method})" in repaired.method
     assert "repaired" not in coherent.method
     assert "repaired" not in hr.decode(scores, h, repair=method).method
+
+
+@pytest.mark.parametrize("n_jobs", [0, 1.5])
+def test_a_bad_number_of_threads_is_refused_even_for_one_row(n_jobs):
+    h = hr.Hierarchy.from_edges([("animal", "cat")])
+    with pytest.raises(hr.HieriskError, match="n_jobs must be None or a whole number"):
+        hr.make_coherent([[0.5, 0.25]], h, n_jobs=n_jobs)

@@ -82,9 +82,9 @@ def map_chunks(
     work: Callable[[int, int], Result], rows: int, chunk_rows: int, n_jobs: int | None
 ) -> list[Result]:
     """`work(start, stop)` for each chunk, in order; no rows at all are one empty chunk."""
-    if rows <= chunk_rows or rows <= 1:
-        return [work(0, rows)]
     threads, step = thread_count(n_jobs), max(1, chunk_rows)
+    if rows <= step:
+        return [work(0, rows)]
 
     def on_chunk(start: int) -> Result:
         return work(start, min(start + step, rows))
