@@ -9,7 +9,7 @@ from functools import cache, partial
 from resource import RUSAGE_SELF, getrusage
 
 import numpy as np
-from common import data_folder, hardware, in_fresh_processes, options, publish, table
+from common import data_folder, in_fresh_processes, options, publish, table, timings
 from scipy import sparse, special
 
 import hierisk as hr
@@ -327,9 +327,7 @@ def cost(case):
 def speed(quick):
     names = ("human, all of GO", "GORetriever MF", "eisen_GO", "eisen_FUN")
     cases = [("eisen_FUN", 60)] if quick else [(name, None) for name in names]
-    publish(
-        "speed", "fit cost", f"{table(in_fresh_processes(cost, cases))}\n\n{hardware('scipy')}."
-    )
+    publish("speed", "fit cost", timings(in_fresh_processes(cost, cases), "scipy"))
 
 
 def main():

@@ -4,7 +4,7 @@ import time
 from functools import partial
 
 import numpy as np
-from common import data_folder, hardware, options, publish, table
+from common import data_folder, options, publish, timings
 
 import hierisk as hr
 from hierisk import guarantees, losses
@@ -97,7 +97,7 @@ def main():
     quick = options(__doc__).parse_args().quick
     sets = {"CIFAR-100": cifar} | ({} if quick else {"1,000 classes": generated})
     rows = [row for name, load in sets.items() for row in measure(name, *load(), quick)]
-    publish("speed", "softmax", f"{table(rows)}\n\n{hardware()}")
+    publish("speed", "softmax", timings(rows))
 
 
 if __name__ == "__main__":

@@ -12,9 +12,8 @@ from operator import add
 from typing import Literal
 
 import numpy as np
-from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse
+from hierisk._core.arrays import Array, Matrix, compressed, dense, is_sparse, with_data
 from hierisk.calibration import Calibration, Scores
 from hierisk.calibration.base import tilted
 from hierisk.calibration.cells import coherent
@@ -167,8 +166,7 @@ def _tilted(posterior: Calibrated, factor: float) -> Calibrated:
     values, floor = posterior.values, posterior.floor
     if floor is None:
         return replace(posterior, values=tilted(values, factor))
-    parts = tilted(values.data, factor), values.indices, values.indptr
-    values = sparse.csr_array(parts, values.shape)
+    values = with_data(values, tilted(values.data, factor))
     return replace(posterior, values=values, floor=tilted(floor, factor))
 
 

@@ -40,7 +40,10 @@ class Support(NamedTuple):
 
 def label_probabilities(rows: Array, columns: Array, posterior: BoundPosterior, raw: bool) -> Array:
     """The probabilities of these cells. They are `raw` if the loss repairs none."""
-    scores, floor = _scores(posterior, raw)
+    return _probabilities_at(rows, columns, *_scores(posterior, raw))
+
+
+def _probabilities_at(rows: Array, columns: Array, scores: Matrix, floor: Array | None) -> Array:
     values = values_at(scores, rows, columns)
     return np.minimum(np.maximum(values if floor is None else values + floor[columns], 0.0), 1.0)
 
@@ -55,7 +58,7 @@ def support(labels: Matrix, posterior: BoundPosterior, raw: bool) -> Support:
     (scores, floor), marks = _scores(posterior, raw), sparse_labels(labels)
     expected = row_sums(scores) + (0 if floor is None else floor.sum())
     rows, sizes = entry_rows(marks), row_sizes(marks)
-    values = label_probabilities(rows, marks.indices, posterior, raw)
+    values = _probabilities_at(rows, marks.indices, scores, floor)
     both = sizes + expected
     mistakes = both - 2 * np.bincount(rows, values, len(sizes))
     doubt = np.minimum(np.maximum(mistakes, 0.0) / np.maximum(both, 1.0), 1.0)

@@ -191,7 +191,7 @@ class Family:
     @cached_property
     def _is_plain(self) -> bool:
         """Whether a node's level is just the highest worth at or below it."""
-        return self.stays_sparse and not (self._is_by_label or self.feasible.graph.any_parent)
+        return self.stays_sparse and not self._is_by_label
 
     @cached_property
     def _reaches_all(self) -> bool:

@@ -67,10 +67,7 @@ class ZeroOne(BuiltInLoss):
         return posterior.graph.is_forest
 
     def sparse_objective(self, posterior: Marginals) -> Objective:
-        flat = not len(posterior.graph.edges)
-        posterior.trace.assume(
-            f"assumed independent labels{'' if flat else ' given their parents'}"
-        )
+        posterior.assume_independence()
         return shortlisted(self, posterior, _Weights, _from_surprisal)
 
     def sequence_objective(self, posterior: PerPosition, trace: Trace) -> OverStrings:

@@ -13,6 +13,7 @@ from scipy import sparse
 from hierisk._core.arrays import (
     Array,
     Matrix,
+    entry_rows,
     indicator,
     is_sparse,
     quotient,
@@ -94,7 +95,7 @@ class ScoredCells:
 
     @cached_property
     def rows(self) -> Array:
-        return np.repeat(np.arange(len(self)), np.diff(self.scores.indptr))
+        return entry_rows(self.scores)
 
     @cached_property
     def is_true(self) -> Array:

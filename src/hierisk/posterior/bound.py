@@ -397,14 +397,17 @@ class Marginals(BoundPosterior):
             self.trace.assume("assumed that a node's parents are all on when the least likely is")
         return over_parents(dense(self.marginals), self.graph, np.minimum, 1)
 
+    def assume_independence(self) -> None:
+        flat = not len(self.graph.edges)
+        self.trace.assume(f"assumed independent labels{'' if flat else ' given their parents'}")
+
     def as_chain_rule(self) -> ChainRulePosterior:
         marginals = dense(self.marginals)
         if self.graph.any_parent:
             allowed = 1 - over_parents(1 - marginals, self.graph, np.multiply, 0)
         else:
             allowed = over_parents(marginals, self.graph, np.minimum, 1)
-        flat = not len(self.graph.edges)
-        self.trace.assume(f"assumed independent labels{'' if flat else ' given their parents'}")
+        self.assume_independence()
         conditionals = np.minimum(quotient(marginals, allowed, 0), 1)
         return ChainRulePosterior(conditionals, self.hierarchy, self.origin, trace=self.trace)
 

@@ -274,7 +274,7 @@ def layout_of(posterior: Softmax, h: Hierarchy) -> tuple[Array | None, bool]:
 
 def _class_names(classes: Names | None) -> list[Hashable] | None:
     if isinstance(classes, (set, frozenset)) and len(classes) > 1 and str in map(type, classes):
-        raise HieriskError(Option("classes"), " is a set, which has no order; give a list")
+        raise HieriskError(_CLASSES, " is a set, which has no order; give a list")
     return None if classes is None else column_names(classes, _CLASSES)
 
 
@@ -306,7 +306,7 @@ def _scattered(top_k: Any, classes: list[Hashable] | None) -> Matrix:
     """The values and indices of `torch.topk` as a sparse matrix."""
     values, columns = (as_matrix(part, "the top k")[0] for part in top_k)
     if classes is None or columns.max(initial=0) >= len(classes):
-        raise HieriskError("the top k need ", Option("classes"), " to name all the model's columns")
+        raise HieriskError("the top k need ", _CLASSES, " to name all the model's columns")
     cells = np.arange(len(values)).repeat(values.shape[1]), columns.ravel()
     return sparse.csr_array((values.ravel(), cells), (len(values), len(classes)))
 

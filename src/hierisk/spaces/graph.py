@@ -107,9 +107,14 @@ class Graph:
         return frozen(np.where(self.is_root, -1, padded[self.links.parent_start[:-1]]), np.int32)
 
     @cached_property
+    def parent_or_root(self) -> Array:
+        """Each node's first parent, or for a root the implicit one, which is the node `size`."""
+        return frozen(np.where(self.is_root, self.size, self.first_parent), np.int32)
+
+    @cached_property
     def tree(self) -> Tree:
         """The forest of first parents."""
-        above = np.where(self.is_root, self.size, self.first_parent)[self.links.order]
+        above = self.parent_or_root[self.links.order]
         return Tree(frozen(self.links.order, np.uint32), frozen(above, np.uint32))
 
     @cached_property

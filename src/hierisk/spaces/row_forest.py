@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from hierisk._core.arrays import Array, Matrix, csr_parts, frozen, indicator
+from hierisk._core.arrays import Array, Matrix, csr_parts, indicator
 from hierisk._core.jit import kernel
 from hierisk.spaces.graph import Graph
 
@@ -34,8 +34,7 @@ class RowForest:
     def of(cls, scores: Matrix, graph: Graph, added: Matrix | None = None) -> RowForest:
         """The stored cells of `scores` and of `added`, with their ancestors."""
         added = sparse.csr_array(scores.shape) if added is None else added
-        parent = graph.remember("parent or root", lambda: _parent_or_root(graph))
-        return cls(graph, *_span(*csr_parts(scores), *csr_parts(added)[:2], parent))
+        return cls(graph, *_span(*csr_parts(scores), *csr_parts(added)[:2], graph.parent_or_root))
 
     @classmethod
     def whole(cls, graph: Graph, order: Array | None = None) -> RowForest:
@@ -89,10 +88,6 @@ class RowForest:
         """The graph whose nodes are the entries."""
         below = np.flatnonzero(self.nodes < self.graph.size)
         return Graph(len(self.nodes), np.column_stack([self.parents[below], below]))
-
-
-def _parent_or_root(graph: Graph) -> Array:
-    return frozen(np.where(graph.is_root, graph.size, graph.first_parent), np.int32)
 
 
 @kernel
